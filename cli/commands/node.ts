@@ -1,0 +1,115 @@
+import { hostname } from "node:os";
+import { Command } from "@commander-js/extra-typings";
+import type { NodeOptions } from "../../node/host.js";
+import { DEFAULTS } from "../../shared/defaults.js";
+import { invalid } from "../../shared/errors.js";
+import { formatLayers } from "../../shared/model/spec.js";
+import { ALL_INTERFACES, formatAddress, isLoopback, LOOPBACK } from "../../shared/wire/address.js";
+import { address, flag, host, layerRange, port, text } from "../flags.js";
+import {
+  cacheFlags,
+  computeFlags,
+  computeSettings,
+  memberFlags,
+  modelFlags,
+  securityFlags,
+  securityOf,
+  sourceSettings,
+  type ValuesOf,
+  withGroups,
+} from "../options.js";
+import { FETCH_LABEL } from "../ring-report.js";
+import { dieNow, stopSignal } from "../signals.js";
+import { Terminal } from "../terminal.js";
+
+const nodeFlags = new Command()
+  .addOption(flag("--join <host:port>", "the gateway's ring port").argParser(address(DEFAULTS.ringPort)))
+  .addOption(
+    flag("--host <host>", "address to listen on (default: loopback, unless the gateway is elsewhere)").argParser(host),
+  )
+  .addOption(flag("--port <port>", "port to listen on").argParser(port).default(0, "any free one"))
+  .addOption(
+    flag("--advertise <host[:port]>", "where others reach this node (default: as the gateway sees it)").argParser(
+      address(0),
+    ),
+  )
+  .addOption(
+    flag("--name <name>", "what the ring calls this node")
+      .argParser(text)
+      .default(hostname().slice(0, 64), "the host name"),
+  )
+  .addOption(flag("--layers <first-last>", "hold exactly these layers, both ends included").argParser(layerRange));
+
+const GROUPS = [nodeFlags, computeFlags, memberFlags, securityFlags, modelFlags, cacheFlags] as const;
+type Values = ValuesOf<typeof GROUPS>;
+
+async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOptions & { prefetch: boolean }> {
+  const { join, discover, advertise, name, layers } = values;
+  const security = await securityOf(values);
+  const remote = discover || [join, advertise].some((peer) => peer && !isLoopback(peer.host));
+  const guarded = security.identity !== undefined || security.insecure;
+  return {
+    ...computeSettings(values),
+    ...sourceSettings(values),
+    name,
+    layers,
+    security,
+    listen: { host: values.host ?? (remote || guarded ? ALL_INTERFACES : LOOPBACK), port: values.port },
+    log: (message) => terminal.say(message),
+    onDead(reason) {
+      process.stderr.write(`ringlet: ${reason}; ending this node so that it can be restarted\n`, dieNow);
+      // In a container, process 1 cannot kill itself.
+      setTimeout(() => process.abort(), 1000);
+    },
+  };
+}
+
+async function joinRing(values: Values, terminal: Terminal): Promise<void> {
+  const { RingNode } = await import("../../node/ring-node.js");
+  const options = await nodeOptions(values, terminal);
+  const stopped = stopSignal();
+  const node = await RingNode.start({
+    ...options,
+    gateway: values.join ?? "discover",
+    advertise: values.advertise,
+    narrate: options.log,
+  });
+  const signal = await Promise.race([stopped, node.finished]);
+  if (!signal) return;
+  terminal.say("Leaving the ring once its layers are held elsewhere");
+  await node.leave(1000 * values.drainTimeout);
+}
+
+async function standAlone(model: string, values: Values, terminal: Terminal): Promise<void> {
+  const { startLayerServer } = await import("../../node/layer-server.js");
+  const options = await nodeOptions(values, terminal);
+  const interrupted = new AbortController();
+  const stopped = stopSignal().then(() => interrupted.abort(invalid("interrupted")));
+  const server = await startLayerServer({
+    ...values,
+    ...options,
+    model,
+    contextTokens: values.context,
+    signal: interrupted.signal,
+    onProgress: (done, total) => terminal.progress(FETCH_LABEL, done, total),
+  });
+  terminal.say(
+    `Serving layers ${formatLayers(server.layers)} of ${server.modelLayers} of ${server.modelId} at ${formatAddress(server.address)}`,
+  );
+  await stopped;
+  await server.close();
+}
+
+export function nodeCommand(): Command<[string | undefined]> {
+  return withGroups(new Command("node"), GROUPS)
+    .description("join a gateway's ring, or serve a model's layers alone for direct calls")
+    .argument("[model]", "only for a node that stands alone; a ring's nodes take the model from their gateway")
+    .action((model, values) => {
+      const joins = values.join !== undefined || values.discover;
+      if (joins && model)
+        throw invalid("a node that joins takes its model from the gateway; leave out the model, or --join");
+      if (!joins && !model)
+        throw invalid("give --join HOST:PORT or --discover to join a ring, or a model to stand alone");
+      return model ? standAlone(model, values, new Terminal()) : joinRing(values, new Terminal());
+    });
+}

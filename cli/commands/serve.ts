@@ -1,0 +1,133 @@
+// `ringlet serve` and `ringlet gateway`: the same gateway, with and without nodes of its own.
+import { Command } from "@commander-js/extra-typings";
+import type { LocalNodes } from "../../client/local-nodes.js";
+import { checkNodeCount, startLocalNodes } from "../../client/local-ring.js";
+import { DEFAULTS } from "../../shared/defaults.js";
+import { invalid } from "../../shared/errors.js";
+import { openModel } from "../../shared/source/open-model.js";
+import {
+  type Address,
+  ALL_INTERFACES,
+  formatAddress,
+  isLoopback,
+  LOOPBACK,
+  localAddress,
+} from "../../shared/wire/address.js";
+import { checkExposure, type Security } from "../../shared/wire/channel.js";
+import { flag, integer } from "../flags.js";
+import {
+  apiFlags,
+  cacheFlags,
+  computeFlags,
+  computeSettings,
+  memberFlags,
+  modelFlags,
+  ringFlags,
+  securityFlags,
+  securityOf,
+  sourceSettings,
+  type ValuesOf,
+  withGroups,
+} from "../options.js";
+import { reportRing } from "../ring-report.js";
+import { stopSignal } from "../signals.js";
+import { Terminal } from "../terminal.js";
+
+const GATEWAY_GROUPS = [modelFlags, apiFlags, ringFlags, memberFlags, securityFlags, cacheFlags] as const;
+const countFlags = new Command().addOption(
+  flag("--nodes <n>", "node processes to run here").argParser(integer(1, 1024)).default(1),
+);
+
+type GatewayValues = ValuesOf<typeof GATEWAY_GROUPS>;
+type LocalValues = ValuesOf<[typeof countFlags, typeof computeFlags]>;
+
+/** A ring that no one else is meant to join stays on loopback, at any free port. */
+function ringAddressOf(values: GatewayValues, security: Security, joinable: boolean): Address {
+  if (!joinable) return { host: LOOPBACK, port: 0 };
+  const guarded = security.identity !== undefined || security.insecure;
+  const host = values.ringHost ?? (guarded || values.discover ? ALL_INTERFACES : values.host);
+  return { host, port: values.ringPort ?? DEFAULTS.ringPort };
+}
+
+async function run(reference: string, values: GatewayValues, local: LocalValues | undefined): Promise<void> {
+  const terminal = new Terminal();
+  const security = await securityOf(values);
+  const asked = [
+    values.ringPort,
+    values.ringHost,
+    values.minNodes,
+    values.discover,
+    values.insecure,
+    security.identity,
+  ];
+  const joinable = !local || asked.some((value) => value !== undefined);
+  const wanted = ringAddressOf(values, security, joinable);
+  checkExposure(wanted.host, security);
+  if (values.discover && isLoopback(wanted.host))
+    throw invalid("--discover needs a --ring-host that other machines can reach");
+
+  const source = sourceSettings(values);
+  terminal.say(`Opening ${reference}`);
+  // Loaded here, so that other commands start without Fastify and the tokenizer.
+  const [{ Gateway }, model] = await Promise.all([import("../../gateway/gateway.js"), openModel(reference, source)]);
+  if (local) checkNodeCount(local.nodes, model.spec);
+  const gateway = new Gateway(model, {
+    ...values,
+    security,
+    contextTokens: values.context,
+    objective: values.optimize,
+    minNodes: Math.max(values.minNodes ?? 1, local?.nodes ?? 1),
+    maxQueued: values.maxQueue,
+    recoveryTimeoutMs: 1000 * values.recoveryTimeout,
+    corsOrigins: values.corsOrigin,
+    defaults: { maxTokens: values.defaultMaxTokens, stop: values.defaultStop },
+  });
+
+  const stopped = stopSignal();
+  let nodes: LocalNodes | undefined;
+  let drainMs = 0;
+  try {
+    const url = `http://${formatAddress(localAddress(await gateway.listenForClients(values)))}`;
+    const ringAddress = await gateway.listenForNodes(wanted);
+    if (values.discover) gateway.announce(ringAddress.port);
+    reportRing(gateway, terminal, url, values.apiKey !== undefined);
+    // A private ring's start either works or ends in one line; the steps on the way are noise.
+    let verbose = joinable;
+    gateway.ring.on("notice", (notice) => verbose && terminal.say(notice));
+    gateway.ring.once("live", () => (verbose = true));
+    if (joinable) {
+      const how = security.identity ? "mutual TLS" : "no TLS";
+      terminal.say(`API at ${url}/v1`, `Nodes join at ${formatAddress(ringAddress)} (${how})`);
+    }
+    if (local) {
+      const node = { ...computeSettings(local), ...source, security };
+      const onLog = (name: string, message: string): void => terminal.say(`${name}: ${message}`);
+      const started = startLocalNodes(gateway.ring, { count: local.nodes, node, ringAddress, open: joinable, onLog });
+      nodes = started.nodes;
+      await Promise.race([started.ready, stopped]);
+    }
+    if ((await stopped) === "SIGTERM") drainMs = 1000 * values.drainTimeout;
+    terminal.say(drainMs > 0 ? "Finishing the requests in progress, then stopping" : "Stopping");
+  } finally {
+    terminal.clearProgress();
+    await gateway.close(drainMs);
+    await nodes?.close();
+  }
+}
+
+const MODEL_HELP = "a Hugging Face id, optionally with @revision, or a folder (env: RINGLET_MODEL)";
+const defaultModel = (): string => process.env.RINGLET_MODEL ?? DEFAULTS.model;
+
+export function serveCommand(): Command<[string]> {
+  return withGroups(new Command("serve"), [countFlags, ...GATEWAY_GROUPS, computeFlags])
+    .description("run a gateway and its nodes on this machine")
+    .argument("[model]", MODEL_HELP, defaultModel())
+    .action((model, values) => run(model, values, values));
+}
+
+export function gatewayCommand(): Command<[string]> {
+  return withGroups(new Command("gateway"), GATEWAY_GROUPS)
+    .description("run a gateway for nodes on other machines to join")
+    .argument("[model]", MODEL_HELP, defaultModel())
+    .action((model, values) => run(model, values, undefined));
+}

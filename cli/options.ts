@@ -1,0 +1,156 @@
+// The groups of flags that several commands take, and the settings that they stand for.
+import { readFile } from "node:fs/promises";
+import { resolve } from "node:path";
+import { Command } from "@commander-js/extra-typings";
+import { OBJECTIVES } from "../gateway/ring/placement.js";
+import type { RingNodeOptions } from "../node/ring-node.js";
+import { DEFAULTS } from "../shared/defaults.js";
+import { codeOf, invalid } from "../shared/errors.js";
+import { decodeText } from "../shared/format.js";
+import { QUANTS } from "../shared/model/layout.js";
+import { hubSettings } from "../shared/source/hub-settings.js";
+import type { SourceSettings } from "../shared/source/open-model.js";
+import { LOOPBACK } from "../shared/wire/address.js";
+import type { Security } from "../shared/wire/channel.js";
+import { deriveIdentity } from "../shared/wire/secret.js";
+import { appendOrigins, appendUnescaped, flag, host, integer, port, seconds, size, text } from "./flags.js";
+
+/** Commander infers a command's values from its flags, so each group is declared as a command that never runs. */
+type Group = Pick<Command, "options"> & { opts(): object };
+
+export type ValuesOf<Groups extends readonly Group[]> = Groups extends readonly [
+  infer First extends Group,
+  ...infer Rest extends Group[],
+]
+  ? ReturnType<First["opts"]> & ValuesOf<Rest>
+  : Record<never, never>;
+
+export function withGroups<const Groups extends readonly Group[]>(
+  command: Command,
+  groups: Groups,
+): Command<[], ValuesOf<Groups>>;
+export function withGroups(command: Command, groups: readonly Group[]): Command {
+  for (const { options } of groups) for (const option of options) command.addOption(option);
+  return command;
+}
+
+export const cacheFlags = new Command().addOption(
+  flag("--cache-dir <dir>", "where converted layers are kept").argParser(text).default(DEFAULTS.cacheDir),
+);
+
+export const modelFlags = new Command()
+  .optionsGroup("Model:")
+  .addOption(flag("--quant <type>", "how weights are stored").choices(QUANTS).default(DEFAULTS.quant))
+  .addOption(
+    flag("--context <tokens>", "prompt plus reply (default: the model's, up to 8192)").argParser(integer(2, 2 ** 24)),
+  )
+  .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)))
+  .addOption(flag("--served-name <name>", "the model's name in the API").argParser(text));
+
+export const apiFlags = new Command()
+  .optionsGroup("API:")
+  .addOption(flag("--host <host>", "address of the API").argParser(host).default(LOOPBACK))
+  .addOption(flag("--port <port>", "port of the API; 0 picks a free one").argParser(port).default(DEFAULTS.port))
+  .addOption(flag("--api-key <key>", "require this bearer token").argParser(text))
+  .addOption(
+    flag("--cors-origin <origins>", "web origins that may call the API, or *")
+      .argParser(appendOrigins)
+      .default<string[]>([], "none"),
+  )
+  .addOption(flag("--default-max-tokens <n>", "for requests that set no limit").argParser(integer(1, 2 ** 24)))
+  .addOption(
+    flag("--default-stop <text>", "for requests that set no stop; may be repeated")
+      .argParser(appendUnescaped)
+      .default<string[]>([], "none"),
+  )
+  .addOption(
+    flag("--max-queue <n>", "requests that may wait; more get 503")
+      .argParser(integer(1, 100_000))
+      .default(DEFAULTS.maxQueued),
+  );
+
+export const ringFlags = new Command()
+  .optionsGroup("Ring:")
+  .addOption(flag("--ring-port <port>", `port that nodes join (default: ${DEFAULTS.ringPort})`).argParser(port))
+  .addOption(
+    flag("--ring-host <host>", "address of that port (default: every interface, given a secret)").argParser(host),
+  )
+  .addOption(flag("--min-nodes <n>", "nodes to wait for before the first plan").argParser(integer(1, 64)))
+  .addOption(
+    flag("--optimize <goal>", "use every node, or the fewest and fastest").choices(OBJECTIVES).default(OBJECTIVES[0]),
+  )
+  .addOption(
+    flag("--recovery-timeout <seconds>", "how long requests wait for a missing node")
+      .argParser(seconds)
+      .default(DEFAULTS.recoveryTimeoutMs / 1000),
+  );
+
+export const memberFlags = new Command()
+  .optionsGroup("Ring:")
+  .addOption(flag("--discover", "meet over mDNS on the local network"))
+  .addOption(
+    flag("--drain-timeout <seconds>", "how long SIGTERM waits for work in progress").argParser(seconds).default(30),
+  );
+
+export const securityFlags = new Command()
+  .optionsGroup("Security:")
+  .addOption(flag("--secret <secret>", 'shared by the whole ring, for mutual TLS; see "ringlet secret"'))
+  .addOption(flag("--secret-file <file>", "a file that holds the secret").argParser(text))
+  .addOption(flag("--insecure", "allow ring ports beyond loopback with no secret"));
+
+export const computeFlags = new Command()
+  .optionsGroup("Nodes:")
+  .addOption(
+    flag("--device <device>", "where layers run")
+      .choices(["auto", "cpu"] as const)
+      .default("auto" as const),
+  )
+  .addOption(flag("--threads <n>", "threads for each node (default: every core)").argParser(integer(1, 1024)))
+  .addOption(flag("--memory <size>", "most memory for each node, such as 8G (default: what is free)").argParser(size))
+  .addOption(flag("--no-prefetch", "do not fetch neighbours' layers ahead of need"))
+  .addOption(
+    flag("--hang-timeout <seconds>", "least time before a step counts as hung")
+      .argParser(seconds)
+      .default(DEFAULTS.hangTimeoutMs / 1000),
+  )
+  .addOption(
+    flag("--direct-idle-timeout <seconds>", "when an idle direct call's sequence expires")
+      .argParser(seconds)
+      .default(DEFAULTS.directIdleMs / 1000),
+  );
+
+export function computeSettings(
+  values: ValuesOf<[typeof computeFlags]>,
+): Pick<RingNodeOptions, "threads" | "memoryBytes" | "prefetch" | "hangTimeoutMs" | "directIdleMs"> {
+  const { threads, memory, prefetch, hangTimeout, directIdleTimeout } = values;
+  return {
+    threads,
+    prefetch,
+    memoryBytes: memory,
+    hangTimeoutMs: 1000 * hangTimeout,
+    directIdleMs: 1000 * directIdleTimeout,
+  };
+}
+
+export function sourceSettings({ cacheDir }: ValuesOf<[typeof cacheFlags]>): SourceSettings {
+  return { cacheDir: resolve(cacheDir), hub: hubSettings(process.env) };
+}
+
+export async function securityOf({
+  secret,
+  secretFile,
+  insecure,
+}: ValuesOf<[typeof securityFlags]>): Promise<Security> {
+  // The path is left out of the message, in case the secret itself was given here by mistake.
+  const stored =
+    secret === undefined &&
+    secretFile !== undefined &&
+    (await readFile(secretFile).catch((error) => {
+      throw invalid(`cannot read --secret-file (${codeOf(error)})`);
+    }));
+  const given = stored ? decodeText(stored) : secret;
+  return {
+    insecure: insecure ?? false,
+    identity: given === undefined ? undefined : await deriveIdentity(given.trim()),
+  };
+}

@@ -1,0 +1,42 @@
+// What a gateway tells the person who started it.
+import type { Gateway } from "../gateway/gateway.js";
+import type { RingView } from "../gateway/ring/topology.js";
+import { formatLayers } from "../shared/model/spec.js";
+import { sum } from "../shared/sum.js";
+import { type Terminal, table } from "./terminal.js";
+
+export const FETCH_LABEL = "Fetching and converting layers";
+
+export function nodeRows({ nodes }: Pick<RingView, "nodes">): string[] {
+  return table(
+    nodes.map(({ id, layers, device, address, problem }) => [
+      id,
+      layers ? `layers ${formatLayers(layers)}` : "standby",
+      device,
+      address,
+      problem ?? "",
+    ]),
+  );
+}
+
+function curlLine({ served }: Gateway, url: string, hasKey: boolean): string {
+  const key = hasKey ? ' -H "Authorization: Bearer $RINGLET_API_KEY"' : "";
+  const [route, body] =
+    served.text.chatTemplate === undefined
+      ? ["completions", { prompt: "Once upon a time" }]
+      : ["chat/completions", { messages: [{ role: "user", content: "Why is the sky blue?" }] }];
+  return `curl ${url}/v1/${route}${key} -d '${JSON.stringify(body)}'`;
+}
+
+export function reportRing(gateway: Gateway, terminal: Terminal, url: string, hasKey: boolean): void {
+  const { ring, served } = gateway;
+  served.monitor.on("download", () => {
+    const downloads = served.monitor.view().nodes.flatMap(({ download }) => download ?? []);
+    terminal.progress(FETCH_LABEL, sum(downloads.map((d) => d.done_bytes)), sum(downloads.map((d) => d.total_bytes)));
+  });
+  ring.on("live", ({ pages, pageTokens }) => {
+    const sizes = `context ${served.text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;
+    terminal.say(`Serving ${served.name} (${sizes})`, ...nodeRows(served.monitor.view()));
+  });
+  ring.once("live", () => terminal.say("", `Ready at ${url}/v1. Try:`, `  ${curlLine(gateway, url, hasKey)}`, ""));
+}

@@ -1,0 +1,18 @@
+/** Resolves with the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once. */
+export function stopSignal(): Promise<NodeJS.Signals> {
+  return new Promise((resolve) => {
+    let firstMs: number | undefined;
+    const onSignal = (signal: NodeJS.Signals): void => {
+      // npm passes on a Ctrl-C that this process has already had from the terminal.
+      if (signal === "SIGINT" && performance.now() - (firstMs ?? Infinity) > 1000) dieNow();
+      firstMs ??= performance.now();
+      resolve(signal);
+    };
+    process.on("SIGINT", onSignal).on("SIGTERM", onSignal);
+  });
+}
+
+/** `process.exit` would wait for a run that may never end, or abort in the middle of one. */
+export function dieNow(): void {
+  process.kill(process.pid, "SIGKILL");
+}

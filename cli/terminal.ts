@@ -1,0 +1,42 @@
+import { formatBytes, oneLine } from "../shared/format.js";
+
+const BAR_WIDTH = 24;
+const PLAIN_PROGRESS_STEPS = 4;
+
+/** Lines for people. On a terminal, progress redraws one line; elsewhere it prints a few plain ones. */
+export class Terminal {
+  private progressShown = false;
+  private lastStep = -1;
+
+  constructor(private readonly out: NodeJS.WriteStream = process.stdout) {}
+
+  say(...lines: string[]): void {
+    this.clearProgress();
+    this.out.write(lines.map((line) => `${/^ */.exec(line)?.[0]}${oneLine(line)}\n`).join(""));
+  }
+
+  progress(label: string, doneBytes: number, totalBytes: number): void {
+    const share = totalBytes > 0 ? Math.min(1, doneBytes / totalBytes) : 1;
+    const figures = `${Math.floor(100 * share)}% of ${formatBytes(totalBytes)}`;
+    if (this.out.isTTY && share < 1) {
+      const bar = "█".repeat(Math.floor(share * BAR_WIDTH)).padEnd(BAR_WIDTH, "░");
+      this.out.write(`\r\x1b[K${`${label} ${bar} ${figures}`.slice(0, (this.out.columns || 80) - 1)}`);
+      this.progressShown = true;
+      this.lastStep = -1;
+      return;
+    }
+    const step = Math.floor(share * PLAIN_PROGRESS_STEPS);
+    if (step !== this.lastStep) this.say(`${label}: ${figures}`);
+    this.lastStep = step;
+  }
+
+  clearProgress(): void {
+    if (this.progressShown) this.out.write("\r\x1b[K");
+    this.progressShown = false;
+  }
+}
+
+export function table(rows: readonly (readonly string[])[]): string[] {
+  const widths = rows[0]?.map((_, column) => Math.max(...rows.map((row) => row[column].length))) ?? [];
+  return rows.map((row) => `  ${row.map((cell, column) => cell.padEnd(widths[column])).join("  ")}`);
+}

@@ -1,0 +1,48 @@
+// A gateway together with nodes on the same machine.
+import type { Coordinator } from "../gateway/ring/coordinator.js";
+import { invalid, RingletError } from "../shared/errors.js";
+import type { ModelSpec } from "../shared/model/spec.js";
+import { type Address, localAddress } from "../shared/wire/address.js";
+import { type LocalNodeEvents, type LocalNodeOptions, LocalNodes } from "./local-nodes.js";
+
+export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
+  readonly count: number;
+  readonly node: Omit<LocalNodeOptions, "name" | "gateway" | "listen">;
+  readonly ringAddress: Address;
+  /** Whether nodes from elsewhere may yet join, so that a model which does not fit is worth waiting with. */
+  readonly open: boolean;
+}
+
+export function checkNodeCount(count: number, { layers }: ModelSpec): void {
+  if (count > layers)
+    throw invalid(`${count} nodes are more than the model's ${layers} layers; each node needs at least one`);
+}
+
+/** `ready` rejects on the first failure: before a ring has ever worked, trying again would only hide the cause. */
+export function startLocalNodes(
+  ring: Coordinator,
+  options: LocalRingOptions,
+): { nodes: LocalNodes; ready: Promise<void> } {
+  const { count, node, ringAddress, open, onLog } = options;
+  const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
+  const each = { ...node, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
+  let fail: ((reason: string) => void) | undefined;
+  const ready = new Promise<void>((resolve, reject) => {
+    fail = (reason) => reject(new RingletError("failed", reason));
+    ring.once("live", () => {
+      fail = undefined;
+      resolve();
+    });
+  });
+  ring.on("unloadable", (name, reason) => names.includes(name) && fail?.(reason));
+  ring.on("unfit", (reason) => open || fail?.(reason));
+  const onExit = (name: string, reason: string): void =>
+    fail ? fail(`${name} could not start: ${reason}`) : onLog(name, `ended (${reason}); starting it again`);
+  return {
+    ready,
+    nodes: new LocalNodes(
+      names.map((name) => ({ ...each, name })),
+      { onLog, onExit },
+    ),
+  };
+}

@@ -1,0 +1,126 @@
+// Puts a gateway together: the ring's port, the engine and the HTTP API.
+import { randomInt } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { FastifyInstance } from "fastify";
+import { systemClock } from "../shared/clock.js";
+import { messageOf } from "../shared/errors.js";
+import { NodeServiceService } from "../shared/generated/node_service.js";
+import { RingServiceService } from "../shared/generated/ring_service.js";
+import { chooseContext, footprintOf } from "../shared/model/footprint.js";
+import type { Quant } from "../shared/model/layout.js";
+import type { OpenModel } from "../shared/source/open-model.js";
+import { type Address, explainListenError } from "../shared/wire/address.js";
+import { createServer, listen, type Security } from "../shared/wire/channel.js";
+import { announce } from "../shared/wire/discovery.js";
+import { Engine } from "./engine/engine.js";
+import type { AccessOptions } from "./http/access.js";
+import { buildApp } from "./http/app.js";
+import type { Served } from "./http/generation.js";
+import { gatewayService } from "./node-service.js";
+import { Coordinator } from "./ring/coordinator.js";
+import type { Objective } from "./ring/placement.js";
+import { ringService } from "./ring/ring-service.js";
+import { RingMonitor } from "./ring/topology.js";
+import { Prompts } from "./text/prompts.js";
+import { textModelOf } from "./text/text-model.js";
+
+const CHUNK_TOKENS = 128;
+/** Time for the last bytes of finished replies to leave before their connections are closed. */
+const FLUSH_MS = 100;
+
+export interface GatewayOptions extends AccessOptions {
+  readonly quant: Quant;
+  readonly contextTokens?: number;
+  readonly kvTokens?: number;
+  readonly servedName?: string;
+  readonly objective: Objective;
+  readonly minNodes: number;
+  readonly maxQueued: number;
+  readonly recoveryTimeoutMs: number;
+  readonly defaults: Served["defaults"];
+  readonly security: Security;
+}
+
+export class Gateway {
+  readonly ring: Coordinator;
+  readonly served: Served;
+  private readonly server = createServer();
+  private app: FastifyInstance | undefined;
+  private stopAnnouncing: (() => void) | undefined;
+
+  /** Takes over `model`, and closes it with itself. */
+  constructor(
+    private readonly model: OpenModel,
+    private readonly options: GatewayOptions,
+  ) {
+    const { quant, kvTokens, objective, minNodes, maxQueued, recoveryTimeoutMs, security, defaults } = options;
+    const { spec, manifest } = model;
+    const { vocabulary } = spec;
+    const name = options.servedName ?? manifest.name;
+    const contextTokens = chooseContext(spec, options.contextTokens, kvTokens);
+    const text = textModelOf(model, contextTokens);
+    const demand = { footprint: footprintOf(model, quant, contextTokens), contextTokens, kvTokens, objective };
+    const ring = new Coordinator({
+      demand,
+      minNodes,
+      firstEpoch: Date.now() * 1000 + randomInt(1000),
+      clock: systemClock,
+    });
+    const engine = new Engine(ring, {
+      clock: systemClock,
+      chunkTokens: CHUNK_TOKENS,
+      vocabulary,
+      maxQueued,
+      recoveryTimeoutMs,
+    });
+    const monitor = new RingMonitor(ring, name);
+    this.ring = ring;
+    this.served = { name, root: manifest.name, text, prompts: new Prompts(text), engine, monitor, defaults };
+
+    const sampledVocabulary = Math.min(vocabulary, text.tokenizer.size);
+    const welcome = {
+      servedName: name,
+      manifestJson: JSON.stringify(manifest),
+      quant,
+      contextTokens,
+      sampledVocabulary,
+    };
+    const modelIds = [name, manifest.name];
+    this.server.addService(RingServiceService, ringService({ ring, model, welcome, security }));
+    this.server.addService(
+      NodeServiceService,
+      gatewayService({ ring, monitor, engine, modelIds, vocabulary, contextTokens }),
+    );
+  }
+
+  listenForNodes(address: Address): Promise<Address> {
+    return listen(this.server, address, this.options.security, "--ring-port");
+  }
+
+  announce(ringPort: number): void {
+    this.stopAnnouncing = announce(ringPort, (error) => this.ring.emit("notice", `mDNS failed: ${messageOf(error)}`));
+  }
+
+  async listenForClients(address: Address): Promise<Address> {
+    this.app = await buildApp(this.served, this.options);
+    await this.app.listen(address).catch((error) => {
+      throw explainListenError(error, address, "--port");
+    });
+    const [bound] = this.app.addresses();
+    return { host: address.host, port: typeof bound === "string" ? address.port : bound.port };
+  }
+
+  /** Refuses new requests and gives those in progress `drainMs` to finish. */
+  async close(drainMs = 0): Promise<void> {
+    const { engine } = this.served;
+    const busy = engine.load.running + engine.load.waiting > 0;
+    await Promise.race([engine.drain(), sleep(drainMs, undefined, { ref: false })]);
+    engine.close();
+    this.ring.close();
+    this.stopAnnouncing?.();
+    if (busy) await sleep(FLUSH_MS);
+    await this.app?.close();
+    this.server.forceShutdown();
+    await this.model.close();
+  }
+}

@@ -1,0 +1,61 @@
+import Fastify, { type FastifyBaseLogger, type FastifyInstance } from "fastify";
+import { RingletError } from "../../shared/errors.js";
+import { quote } from "../../shared/format.js";
+import { type AccessOptions, guardAccess } from "./access.js";
+import { MAX_BODY_BYTES, parseJsonBody } from "./body.js";
+import { chatRoutes } from "./chat.js";
+import { completionRoutes } from "./completions.js";
+import { sendError } from "./errors.js";
+import { randomId, type Served } from "./generation.js";
+import { infoRoutes } from "./info.js";
+
+const RECEIVE_TIMEOUT_MS = 120_000;
+
+const REFUSED_ROUTES: ReadonlyArray<readonly [RegExp, string]> = [
+  [/^\/v1\/embeddings/, "Embeddings are"],
+  [/^\/v1\/(images|audio)\//, "Images and audio are"],
+  [/^\/v1\/fine_tuning\//, "Training is"],
+  [/^\/v1\/responses/, "The Responses API is"],
+  [/^\/(tokenize|detokenize|tokenizer_info)/, "The tokenizer routes are"],
+];
+
+export async function buildApp(
+  served: Served,
+  access: AccessOptions,
+  logger?: FastifyBaseLogger,
+): Promise<FastifyInstance> {
+  const app = Fastify({
+    loggerInstance: logger,
+    bodyLimit: MAX_BODY_BYTES,
+    requestTimeout: RECEIVE_TIMEOUT_MS,
+    routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
+    forceCloseConnections: true,
+    return503OnClosing: false,
+    genReqId: ({ headers }) => /^[\w.:/-]{1,128}$/.exec(String(headers["x-request-id"] ?? ""))?.[0] ?? randomId("req_"),
+    frameworkErrors: (error, _request, reply) => void sendError(reply, error),
+  });
+
+  app.addHook("onRequest", async (request, reply) => {
+    reply.header("x-request-id", request.id);
+    // `curl -d` calls its body a form, so every body is read as JSON whatever it is called.
+    delete request.raw.headers["content-type"];
+  });
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("*", { parseAs: "buffer" }, async (_request: unknown, bytes: Buffer) =>
+    parseJsonBody(bytes),
+  );
+  await guardAccess(app, access);
+
+  app.setErrorHandler((error, _request, reply) => sendError(reply, error));
+  app.setNotFoundHandler(({ method, url }) => {
+    const refusal = REFUSED_ROUTES.find(([pattern]) => pattern.test(url))?.[1];
+    if (refusal) throw new RingletError("unsupported", `${refusal} not supported.`, { code: "unsupported_route" });
+    throw new RingletError("not_found", `There is no route ${method} ${quote(url.split("?")[0])}.`, {
+      code: "unknown_url",
+    });
+  });
+  infoRoutes(app, served);
+  completionRoutes(app, served);
+  chatRoutes(app, served);
+  return app;
+}

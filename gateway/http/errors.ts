@@ -1,0 +1,46 @@
+// Every error leaves through here, in OpenAI's shape.
+import type { FastifyReply } from "fastify";
+import { codeOf, type ErrorKind, messageOf, RingletError } from "../../shared/errors.js";
+import { formatBytes } from "../../shared/format.js";
+import { MAX_BODY_BYTES } from "./body.js";
+
+const STATUS: Record<ErrorKind, number> = {
+  invalid: 400,
+  unsupported: 400,
+  precondition: 400,
+  unauthorized: 401,
+  forbidden: 403,
+  not_found: 404,
+  failed: 500,
+  exhausted: 503,
+  unavailable: 503,
+};
+export const RETRY_AFTER_SECONDS = 2;
+
+export interface ErrorBody {
+  readonly error: { message: string; type: string; param: string | null; code: string | null };
+}
+
+export function describeError(error: unknown): { status: number; body: ErrorBody } {
+  function described(status: number, message: string, code?: string, param?: string): ReturnType<typeof describeError> {
+    // LiteLLM reads invalid_request_error as final, so a status worth retrying must not carry it.
+    const type = status < 500 ? "invalid_request_error" : "server_error";
+    return { status, body: { error: { message, type, param: param ?? null, code: code ?? null } } };
+  }
+  if (error instanceof RingletError) return described(STATUS[error.kind], error.message, error.code, error.param);
+  if (codeOf(error) === "FST_ERR_CTP_BODY_TOO_LARGE") {
+    return described(413, `The request body is over the limit of ${formatBytes(MAX_BODY_BYTES)}.`, "body_too_large");
+  }
+  const status = error instanceof Error && "statusCode" in error ? Number(error.statusCode) : 500;
+  return status < 500 ? described(status, messageOf(error)) : described(500, "The server had an internal error.");
+}
+
+export function sendError(reply: FastifyReply, error: unknown): FastifyReply {
+  const { status, body } = describeError(error);
+  if (status === 503) reply.header("retry-after", RETRY_AFTER_SECONDS);
+  // A request that failed in the model would fail again.
+  if (status === 500) reply.header("x-should-retry", "false");
+  if (status === 500 && !(error instanceof RingletError) && !reply.raw.destroyed)
+    reply.log.error(error, "internal error");
+  return reply.status(status).send(body);
+}

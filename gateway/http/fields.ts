@@ -1,0 +1,52 @@
+// The request fields that every dialect shares. Unknown fields are dropped, and null means absent.
+import { z } from "zod";
+
+const MAX_STOPS = 64;
+const MAX_STOP_CHARACTERS = 1024;
+
+/** The message tells the error mapper which of OpenAI's codes to give. */
+export function decimal(min: number, max: number): z.ZodNumber {
+  return z.number().min(min, "decimal").max(max, "decimal");
+}
+
+/** A field that changes the meaning of a request and cannot be honoured, unless its value asks for nothing. */
+export function refused(why: string, harmless: (value: unknown) => boolean = () => false): z.ZodType {
+  const accepted = (value: unknown): boolean => value === null || harmless(value);
+  return z
+    .unknown()
+    .refine(accepted, { error: why, params: { code: "unsupported_parameter" } })
+    .optional();
+}
+
+export function isEmptyList(value: unknown): boolean {
+  return Array.isArray(value) && value.length === 0;
+}
+
+const stopString = z.string().max(MAX_STOP_CHARACTERS);
+
+export const generationFields = z.object({
+  model: z.string().nullish(),
+  temperature: decimal(0, 2).nullish(),
+  top_p: decimal(0, 1).nullish(),
+  top_k: z.int().nullish(),
+  min_p: decimal(0, 1).nullish(),
+  frequency_penalty: decimal(-2, 2).nullish(),
+  presence_penalty: decimal(-2, 2).nullish(),
+  repetition_penalty: decimal(0.01, 100).nullish(),
+  logit_bias: z.record(z.string().regex(/^\d{1,9}$/), decimal(-100, 100), "Keys must be token ids").nullish(),
+  seed: z
+    .number()
+    .refine(Number.isInteger, { error: "expected an integer", params: { code: "invalid_type" } })
+    .nullish(),
+  stop: z.union([stopString, z.array(stopString).max(MAX_STOPS)], "expected a string or an array of strings").nullish(),
+  min_tokens: z.int().min(0).nullish(),
+  ignore_eos: z.boolean().nullish(),
+  stream: z.boolean().nullish(),
+  stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
+  n: refused("only one choice is supported", (n) => n === 1),
+  response_format: refused(
+    "structured output is not supported",
+    (format) => z.object({ type: z.literal("text") }).safeParse(format).success,
+  ),
+});
+export type GenerationFields = z.infer<typeof generationFields>;

@@ -1,0 +1,149 @@
+// The gateway's side of RingService: it admits nodes, and serves them the model's bytes.
+import type { ServerDuplexStream } from "@grpc/grpc-js";
+import { z } from "zod";
+import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
+import { bytesOf } from "../../shared/floats.js";
+import { oneLine, quote } from "../../shared/format.js";
+import type {
+  Hello,
+  JoinRequest,
+  JoinResponse,
+  RingServiceServer,
+  Welcome,
+} from "../../shared/generated/ring_service.js";
+import { formatLayers } from "../../shared/model/spec.js";
+import type { OpenModel } from "../../shared/source/open-model.js";
+import { drained } from "../../shared/streams.js";
+import { PROTOCOL, VERSION } from "../../shared/version.js";
+import { formatAddress, hostOfPeer, isHost } from "../../shared/wire/address.js";
+import { messagesOf, toStatus, unary } from "../../shared/wire/calls.js";
+import type { Security } from "../../shared/wire/channel.js";
+import { openStepLink } from "../../shared/wire/link.js";
+import { checkLink, describeBrokenLink } from "../../shared/wire/link-check.js";
+import type { Coordinator } from "./coordinator.js";
+import type { Member } from "./member.js";
+
+const MAX_MEMBERS = 64;
+const MAX_REASON_CHARACTERS = 1000;
+
+const helloSchema = z.object({
+  name: z.string().min(1).max(64),
+  instance: z.string().min(1).max(64),
+  port: z.int().min(1).max(65535),
+  advertisedHost: z.string().refine((host) => host === "" || isHost(host), "not a host name or address"),
+  device: z.string().max(64),
+  chip: z.string().max(256),
+  flops: z.number().min(1),
+  memory: z
+    .array(z.object({ id: z.string().max(512), bytes: z.number() }))
+    .min(1)
+    .max(8),
+});
+
+export interface RingServiceOptions {
+  readonly ring: Coordinator;
+  readonly model: OpenModel;
+  readonly welcome: Omit<Welcome, "nodeId">;
+  readonly security: Security;
+}
+
+type JoinCall = ServerDuplexStream<JoinRequest, JoinResponse>;
+
+function checkHello(message: JoinRequest["message"], layers: number): Hello {
+  if (message?.$case !== "hello") throw invalid("a node's first message must be hello");
+  const hello = message.value;
+  if (hello.protocol !== PROTOCOL) {
+    throw new RingletError(
+      "precondition",
+      `version mismatch: node ${quote(hello.name)} runs Ringlet ${quote(hello.version)} (protocol ${hello.protocol}) and ` +
+        `the gateway runs ${VERSION} (protocol ${PROTOCOL}); install the same release on both`,
+    );
+  }
+  parseAs(helloSchema, hello, "the node's hello");
+  if (hello.pinned && !(hello.pinned.start < hello.pinned.end && hello.pinned.end <= layers)) {
+    throw invalid(`--layers ${formatLayers(hello.pinned)} is out of range: the model's layers are 0-${layers - 1}`);
+  }
+  return { ...hello, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
+}
+
+export function ringService({ ring, model, welcome, security }: RingServiceOptions): RingServiceServer {
+  let lastRefusal = "";
+
+  async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
+    const hello = checkHello(message, model.spec.layers);
+    const address = { host: hello.advertisedHost || hostOfPeer(call.getPeer()), port: hello.port };
+    await checkLink(address, security, hello.instance).catch((error) => {
+      const reason = describeBrokenLink("the gateway", `node ${hello.name}`, formatAddress(address), messageOf(error));
+      throw new RingletError("unavailable", reason);
+    });
+    // Whoever answers at an address now, an earlier member there is gone, though its pings may not have lapsed.
+    for (const earlier of ring.members) {
+      const sameAddress = formatAddress(earlier.address) === formatAddress(address);
+      if (sameAddress || earlier.instance === hello.instance) ring.lose(earlier, "connected again");
+    }
+    if (ring.members.length >= MAX_MEMBERS)
+      throw new RingletError("exhausted", `a ring has at most ${MAX_MEMBERS} nodes`);
+    let id = hello.name;
+    for (let n = 2; ring.members.some((member) => member.id === id); n++) id = `${hello.name}-${n}`;
+
+    const member: Member = {
+      ...hello,
+      id,
+      address,
+      send: (order) => void call.write({ message: order }),
+      openLink: (onBroken) => openStepLink(address, security, onBroken),
+    };
+    member.send({ $case: "welcome", value: { ...welcome, nodeId: id } });
+    ring.join(member);
+    return member;
+  }
+
+  return {
+    async join(call) {
+      let member: Member | undefined;
+      try {
+        for await (const { message } of messagesOf(call)) {
+          if (message?.$case === "failed") {
+            message.value.reason = oneLine(message.value.reason.slice(0, MAX_REASON_CHARACTERS));
+          }
+          if (member) ring.receive(member, message);
+          else member = await admit(call, message);
+        }
+        call.end();
+      } catch (error) {
+        if (error instanceof RingletError && error.message !== lastRefusal) {
+          lastRefusal = error.message;
+          ring.emit("notice", `refused a node: ${error.message}`);
+        }
+        call.emit("error", toStatus(error));
+      } finally {
+        if (member) ring.lose(member, "was lost");
+      }
+    },
+
+    describe: unary(() => {
+      const { fingerprint, files } = model.manifest;
+      return { ...welcome, fingerprint, tokenizerBytes: files["tokenizer.json"] };
+    }),
+
+    async readFile(call) {
+      const { fingerprint, name, start, end } = call.request;
+      const { files } = model.manifest;
+      try {
+        if (fingerprint !== model.manifest.fingerprint)
+          throw new RingletError("precondition", "the gateway serves another model");
+        if (!Object.hasOwn(files, name))
+          throw new RingletError("not_found", `${quote(name)} is not one of the model's files`);
+        if (start > end || end > files[name])
+          throw invalid(`${name} has ${files[name]} bytes, so ${start}-${end} is out of range`);
+        for await (const chunk of model.read(name, start, end)) {
+          if (call.cancelled) return;
+          if (!call.write({ data: bytesOf(chunk) })) await drained(call);
+        }
+        call.end();
+      } catch (error) {
+        call.emit("error", toStatus(error));
+      }
+    },
+  };
+}

@@ -1,0 +1,68 @@
+import { z } from "zod";
+import { invalid, parseAs, parseJsonAs } from "../../shared/errors.js";
+import type { OpenModel } from "../../shared/source/open-model.js";
+import { Tokenizer } from "../../shared/text/tokenizer.js";
+
+const spelling = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]).nullish();
+const specialTokensSchema = z.object({
+  bos_token: spelling,
+  eos_token: spelling,
+  pad_token: spelling,
+  unk_token: spelling,
+});
+const tokenizerConfigSchema = specialTokensSchema.extend({
+  chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),
+});
+const idsSchema = z.object({
+  bos_token_id: z.int().nullish(),
+  eos_token_id: z.union([z.int(), z.array(z.int())]).nullish(),
+});
+
+export type SpecialTokens = Partial<Record<keyof z.infer<typeof specialTokensSchema>, string>>;
+
+/** What the gateway knows of a model's text: its tokenizer, its markers and its chat template. */
+export interface TextModel {
+  readonly tokenizer: Tokenizer;
+  readonly contextTokens: number;
+  /** Ids that the model takes. */
+  readonly vocabulary: number;
+  readonly specialTokens: SpecialTokens;
+  /** Any of these ends a reply. */
+  readonly endTokens: readonly number[];
+  /** What an empty prompt starts from. */
+  readonly separatorToken: number | undefined;
+  readonly chatTemplate: string | undefined;
+}
+
+export function textModelOf({ texts, manifest, spec }: OpenModel, contextTokens: number): TextModel {
+  const read = <T>(schema: z.ZodType<T>, file: string): T => parseJsonAs(schema, texts[file] ?? "{}", file);
+  const tokenizer = new Tokenizer(texts["tokenizer.json"] ?? "");
+  const { chat_template, ...fromConfig } = read(tokenizerConfigSchema, "tokenizer_config.json");
+  const named = [read(specialTokensSchema, "special_tokens_map.json"), fromConfig].flatMap(Object.entries);
+  const specialTokens: SpecialTokens = Object.fromEntries(named.filter(([, token]) => token));
+  const ids = [read(idsSchema, "generation_config.json"), parseAs(idsSchema, manifest.config, "config.json")];
+
+  const known = (id: number | null | undefined): id is number =>
+    typeof id === "number" && id >= 0 && id < spec.vocabulary;
+  const idOf = (token: string | undefined): number | undefined => (token ? tokenizer.idOf(token) : undefined);
+  const ends = [...ids.flatMap(({ eos_token_id }) => eos_token_id), idOf(specialTokens.eos_token)];
+  const separators = [
+    idOf("<|endoftext|>"),
+    idOf(specialTokens.bos_token),
+    ...ids.map((id) => id.bos_token_id),
+    ...ends,
+  ];
+  const listed = Array.isArray(chat_template)
+    ? chat_template.find(({ name }) => name === "default")?.template
+    : chat_template;
+  if (tokenizer.size === 0) throw invalid("tokenizer.json has no tokens");
+  return {
+    tokenizer,
+    contextTokens,
+    vocabulary: spec.vocabulary,
+    specialTokens,
+    endTokens: [...new Set(ends.filter(known))],
+    separatorToken: separators.find(known),
+    chatTemplate: texts["chat_template.jinja"] ?? listed ?? undefined,
+  };
+}

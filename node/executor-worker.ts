@@ -1,0 +1,36 @@
+// The thread that loads and runs a node's shard. `session.run` blocks, so it cannot share a thread with gRPC.
+import type { StepSequence } from "../shared/generated/node_service.js";
+import { serveCalls } from "../shared/worker-rpc.js";
+import type { ShardSettings } from "./runtime/backend.js";
+import { type DirectChunk, Shard, type StepOutput } from "./runtime/shard.js";
+import { measureFlops } from "./runtime/speed.js";
+
+let shard: Shard | undefined;
+
+function loaded(): Shard {
+  if (!shard) throw new Error("no layers are loaded");
+  return shard;
+}
+
+async function unload(): Promise<void> {
+  const old = shard;
+  shard = undefined;
+  await old?.close();
+  // The old pool is freed only by a collection, which an idle thread might not make for minutes.
+  if (old) setImmediate(() => globalThis.gc?.());
+}
+
+const api = {
+  measureFlops,
+  unload,
+  async load(settings: ShardSettings): Promise<void> {
+    await unload();
+    shard = await Shard.load(settings);
+  },
+  runStep: (sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> =>
+    loaded().runStep(sequences, hidden),
+  runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),
+};
+
+export type ExecutorApi = typeof api;
+serveCalls(api);

@@ -1,0 +1,65 @@
+// A range of a decoder's layers as a graph. It takes "hidden", and gives "output": hidden states again,
+// or, after the last layer, logits for the rows that "logit_rows" names.
+import type { LayerRange, ModelSpec } from "../../shared/model/spec.js";
+import type { Unit } from "../../shared/model/weights.js";
+import type { Graph, Value } from "./graph.js";
+import type { UnitWeights } from "./unit-weights.js";
+
+/** How a device lays tokens out and attends over its KV pool. */
+export interface Attention {
+  /** The axes before the hidden one. */
+  readonly tokenAxes: readonly string[];
+  /** Applies rope, and attends over the pool and the new tokens. Heads are side by side on the last axis. */
+  attend(layer: number, q: Value, k: Value, v: Value): Value;
+}
+
+export function buildDecoder(
+  g: Graph,
+  spec: ModelSpec,
+  range: LayerRange,
+  attention: Attention,
+  weightsOf: (unit: Unit) => UnitWeights,
+): void {
+  const sameTokens = attention.tokenAxes.map(() => 0);
+
+  function norm(w: UnitWeights, name: string, x: Value): Value {
+    const options = { axis: -1, epsilon: { float: spec.norm.epsilon } };
+    if (spec.norm.kind === "rms") return g.op("SimplifiedLayerNormalization", [x, w.vector(name)], options);
+    return g.op("LayerNormalization", [x, w.vector(name), w.vector(`${name}.bias`)], options);
+  }
+
+  function headNorm(w: UnitWeights, name: string, x: Value): Value {
+    if (!spec.qkNorm) return x;
+    return g.reshape(norm(w, name, g.reshape(x, ...sameTokens, -1, spec.headDim)), ...sameTokens, -1);
+  }
+
+  function activate(x: Value): Value {
+    return spec.activation === "silu" ? g.op("ms.QuickGelu", [x], { alpha: { float: 1 } }) : g.op("ms.FastGelu", [x]);
+  }
+
+  function selfAttention(w: UnitWeights, layer: number, x: Value): Value {
+    const keys = spec.kvHeads * spec.headDim;
+    const [q, k, v] = g.split(w.linear("qkv", x), spec.heads * spec.headDim, keys, keys);
+    return w.linear("out", attention.attend(layer, headNorm(w, "q_norm", q), headNorm(w, "k_norm", k), v));
+  }
+
+  function mlp(w: UnitWeights, x: Value): Value {
+    if (!spec.gated) return w.linear("down", activate(w.linear("up", x)));
+    const [gate, up] = g.split(w.linear("up", x), spec.intermediate, spec.intermediate);
+    return w.linear("down", g.mul(activate(gate), up));
+  }
+
+  function block(w: UnitWeights, layer: number, x: Value): Value {
+    const h = g.add(x, selfAttention(w, layer, norm(w, "attention_norm", x)));
+    return g.add(h, mlp(w, norm(w, "mlp_norm", h)));
+  }
+
+  function head(w: UnitWeights, x: Value): Value {
+    const rows = g.op("Gather", [g.reshape(x, -1, spec.hidden), g.input("logit_rows", "int32", ["rows"])]);
+    return w.linear("lm_head", norm(w, "norm", rows));
+  }
+
+  let x = g.input("hidden", "float32", [...attention.tokenAxes, spec.hidden]);
+  for (let layer = range.start; layer < range.end; layer++) x = block(weightsOf(layer), layer, x);
+  g.output("output", "float32", range.end === spec.layers ? head(weightsOf("head"), x) : x);
+}

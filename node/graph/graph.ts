@@ -1,0 +1,124 @@
+// A small builder for ONNX graphs: operators take values and return values.
+import { bytesOf } from "../../shared/floats.js";
+import * as onnx from "../../shared/generated/onnx.js";
+
+const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, int32: 6, int64: 7, float16: 10 } as const;
+export type ElementType = keyof typeof ELEMENT_TYPES;
+
+/** The name of a tensor in the graph. The empty name leaves out an optional input. */
+export type Value = string;
+export const ABSENT: Value = "";
+
+/** A number is an integer attribute. */
+type Attributes = Record<string, number | { float: number } | string | readonly number[]>;
+
+/** A tensor whose bytes stay in a file, which ONNX Runtime maps. */
+export interface ExternalTensor {
+  readonly file: string;
+  readonly offset: number;
+  readonly bytes: number;
+  readonly type: ElementType;
+  readonly dims: readonly number[];
+}
+
+function attribute(name: string, value: Attributes[string]): onnx.Attribute {
+  if (typeof value === "number") return { name, type: 2, i: value, ints: [] };
+  if (typeof value === "string") return { name, type: 3, s: value, ints: [] };
+  return "float" in value ? { name, type: 1, f: value.float, ints: [] } : { name, type: 7, ints: [...value] };
+}
+
+function valueInfo(name: string, type: ElementType, dims?: readonly (number | string)[]): onnx.ValueInfo {
+  const dim = dims?.map((size) => (typeof size === "number" ? { dimValue: size } : { dimParam: size }));
+  return { name, type: { tensorType: { elemType: ELEMENT_TYPES[type], shape: dim && { dim } } } };
+}
+
+export class Graph {
+  private readonly graph = onnx.Graph.create({ name: "ringlet" });
+  private readonly declared = new Set<string>();
+
+  /** Asking again for the same name gives the same input. */
+  input(name: string, type: ElementType, dims: readonly (number | string)[]): Value {
+    if (this.declare(name)) this.graph.input.push(valueInfo(name, type, dims));
+    return name;
+  }
+
+  output(name: string, type: ElementType, value: Value): void {
+    this.graph.node.push(onnx.Node.create({ name, opType: "Identity", input: [value], output: [name] }));
+    this.graph.output.push(valueInfo(name, type));
+  }
+
+  external(name: string, { file, offset, bytes, type, dims }: ExternalTensor): Value {
+    const place = { location: file, offset, length: bytes };
+    const externalData = Object.entries(place).map(([key, value]) => ({ key, value: String(value) }));
+    return this.initializer({ name, dims: [...dims], dataType: ELEMENT_TYPES[type], dataLocation: 1, externalData });
+  }
+
+  constant(name: string, type: ElementType, dims: readonly number[], data: ArrayBufferView): Value {
+    const fields = { name, dims: [...dims], dataType: ELEMENT_TYPES[type], rawData: bytesOf(data) };
+    return this.initializer(onnx.Initializer.create(fields));
+  }
+
+  ints(...values: number[]): Value {
+    return this.constant(`ints(${values})`, "int64", [values.length], BigInt64Array.from(values, BigInt));
+  }
+
+  /** `ms.` before the type selects the com.microsoft domain. */
+  op(type: string, inputs: readonly Value[], attributes: Attributes = {}): Value {
+    return this.ops(type, inputs, [true], attributes)[0];
+  }
+
+  /** An operator with several outputs; `wanted` says which of them to produce. */
+  ops(type: string, inputs: readonly Value[], wanted: readonly boolean[], attributes: Attributes = {}): Value[] {
+    const opType = type.replace(/^ms\./, "");
+    const name = `${opType}_${this.graph.node.length}`;
+    const output = wanted.map((isWanted, index) => (isWanted ? `${name}:${index}` : ABSENT));
+    this.graph.node.push({
+      name,
+      opType,
+      domain: opType === type ? "" : "com.microsoft",
+      input: [...inputs],
+      output,
+      attribute: Object.entries(attributes).map(([key, value]) => attribute(key, value)),
+    });
+    return output;
+  }
+
+  add(a: Value, b: Value): Value {
+    return this.op("Add", [a, b]);
+  }
+
+  mul(a: Value, b: Value): Value {
+    return this.op("Mul", [a, b]);
+  }
+
+  cast(x: Value, type: ElementType): Value {
+    return this.op("Cast", [x], { to: ELEMENT_TYPES[type] });
+  }
+
+  reshape(x: Value, ...dims: number[]): Value {
+    return this.op("Reshape", [x, this.ints(...dims)]);
+  }
+
+  /** Along the last axis. */
+  split(x: Value, ...sizes: number[]): Value[] {
+    const wanted = sizes.map(() => true);
+    return this.ops("Split", [x, this.ints(...sizes)], wanted, { axis: -1 });
+  }
+
+  encode(): Uint8Array {
+    const opsetImport = [
+      { domain: "", version: 21 },
+      { domain: "com.microsoft", version: 1 },
+    ];
+    return onnx.Model.encode({ irVersion: 10, opsetImport, graph: this.graph }).finish();
+  }
+
+  private declare(name: string): boolean {
+    return this.declared.size < this.declared.add(name).size;
+  }
+
+  private initializer(initializer: onnx.Initializer): Value {
+    if (this.declare(initializer.name)) this.graph.initializer.push(initializer);
+    return initializer.name;
+  }
+}

@@ -1,0 +1,76 @@
+// The parts of a node that are the same whether it joins a ring or stands alone.
+import { randomUUID } from "node:crypto";
+import { cpus } from "node:os";
+import { NodeServiceService } from "../shared/generated/node_service.js";
+import type { Hello } from "../shared/generated/ring_service.js";
+import type { LayerRange } from "../shared/model/spec.js";
+import type { SourceSettings } from "../shared/source/open-model.js";
+import { PROTOCOL, VERSION } from "../shared/version.js";
+import type { Address } from "../shared/wire/address.js";
+import { checkExposure, createServer, listen, type Security } from "../shared/wire/channel.js";
+import { DirectCalls } from "./direct-calls.js";
+import { Executor } from "./executor.js";
+import { memoryPools, usableCores } from "./resources.js";
+import { nodeService, type Role } from "./service.js";
+import { Stocker } from "./weights/stocker.js";
+
+export interface NodeOptions extends SourceSettings {
+  readonly name: string;
+  readonly listen: Address;
+  readonly security: Security;
+  /** Default: every core that this process may use. */
+  readonly threads?: number;
+  readonly memoryBytes?: number;
+  readonly layers?: LayerRange;
+  readonly hangTimeoutMs: number;
+  readonly directIdleMs: number;
+  readonly log: (message: string) => void;
+  /** The executor hung or crashed. The process must end without waiting for it. */
+  readonly onDead: (reason: string) => void;
+}
+
+export class Host {
+  readonly stocker: Stocker;
+  readonly direct: DirectCalls;
+  readonly hello: Hello;
+  private readonly server = createServer();
+
+  static async start(options: NodeOptions): Promise<Host> {
+    checkExposure(options.listen.host, options.security);
+    const instance = randomUUID();
+    const { threads = usableCores(), hangTimeoutMs, onDead } = options;
+    return new Host(options, instance, await Executor.start({ threads, hangTimeoutMs, onDead }));
+  }
+
+  private constructor(
+    readonly options: NodeOptions,
+    instance: string,
+    readonly executor: Executor,
+  ) {
+    this.stocker = new Stocker(options.log);
+    this.direct = new DirectCalls(executor, options.directIdleMs);
+    this.hello = {
+      protocol: PROTOCOL,
+      version: VERSION,
+      name: options.name,
+      instance,
+      port: 0,
+      advertisedHost: "",
+      device: "cpu",
+      chip: cpus()[0]?.model ?? "unknown",
+      flops: executor.flops,
+      memory: memoryPools(instance, options.memoryBytes),
+      pinned: options.layers,
+    };
+  }
+
+  serve(role: Role): Promise<Address> {
+    this.server.addService(NodeServiceService, nodeService(this.hello.instance, this.executor, this.direct, role));
+    return listen(this.server, this.options.listen, this.options.security, "--port");
+  }
+
+  async close(): Promise<void> {
+    this.server.forceShutdown();
+    await Promise.all([this.stocker.settled(), this.executor.close()]);
+  }
+}

@@ -1,0 +1,87 @@
+// A node with no ring: it holds the layers that its user names and answers direct calls.
+import { invalid, RingletError } from "../shared/errors.js";
+import { formatBytes } from "../shared/format.js";
+import { chooseContext, footprintOf, poolTokensFor, rangeBytes } from "../shared/model/footprint.js";
+import type { Quant } from "../shared/model/layout.js";
+import { formatLayers, type LayerRange } from "../shared/model/spec.js";
+import { unitsOf } from "../shared/model/weights.js";
+import { pagesFor, ZERO_PAGE } from "../shared/page-ledger.js";
+import { openModel } from "../shared/source/open-model.js";
+import { PAGE_TOKENS } from "../shared/step-limits.js";
+import { Tokenizer } from "../shared/text/tokenizer.js";
+import type { Address } from "../shared/wire/address.js";
+import { capabilitiesOf } from "../shared/wire/topology.js";
+import { Host, type NodeOptions } from "./host.js";
+
+export interface LayerServerOptions extends NodeOptions {
+  readonly model: string;
+  readonly quant: Quant;
+  readonly contextTokens?: number;
+  readonly kvTokens?: number;
+  readonly servedName?: string;
+  readonly signal: AbortSignal;
+  readonly onProgress: (doneBytes: number, totalBytes: number) => void;
+}
+
+export interface LayerServer {
+  readonly address: Address;
+  readonly layers: LayerRange;
+  readonly modelId: string;
+  readonly modelLayers: number;
+  close(): Promise<void>;
+}
+
+export async function startLayerServer(options: LayerServerOptions): Promise<LayerServer> {
+  const { quant, cacheDir, hub, signal, onProgress } = options;
+  const opened = await openModel(options.model, options);
+  await opened.close();
+  const { spec, manifest } = opened;
+  const layers = options.layers ?? { start: 0, end: spec.layers };
+  if (layers.end > spec.layers) {
+    throw invalid(`--layers ${formatLayers(layers)} is out of range: the model's layers are 0-${spec.layers - 1}`);
+  }
+  const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens);
+  const footprint = footprintOf(opened, quant, contextTokens);
+
+  const host = await Host.start(options);
+  try {
+    const bytes = Math.min(...host.hello.memory.map((pool) => pool.bytes));
+    const missing = rangeBytes(footprint, layers, options.kvTokens ?? contextTokens) - bytes;
+    if (missing > 0) {
+      throw new RingletError(
+        "exhausted",
+        `layers ${formatLayers(layers)} do not fit: ${formatBytes(missing)} of memory is missing`,
+      );
+    }
+    const kvTokens = options.kvTokens ?? poolTokensFor(footprint, layers, bytes, contextTokens);
+    const cache = { model: { spec, manifest }, quant, cacheDir };
+    const route = { reference: options.model, hub };
+    await host.stocker.stock({ cache, route, units: unitsOf(spec, layers), signal, onProgress });
+    const settings = await host.executor.load({
+      cache,
+      layers,
+      contextTokens,
+      sampledVocabulary: spec.vocabulary,
+      pages: 1 + pagesFor(kvTokens, PAGE_TOKENS),
+      pageTokens: PAGE_TOKENS,
+    });
+    let tokenizer: Tokenizer | undefined;
+    const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];
+    host.direct.hold({
+      settings,
+      modelIds,
+      firstPage: ZERO_PAGE + 1,
+      tokenizer: async () => (tokenizer ??= new Tokenizer(opened.texts["tokenizer.json"] ?? "")),
+    });
+    const address = await host.serve({
+      receiveStep: async () => {},
+      score: () =>
+        Promise.reject(new RingletError("precondition", "SendExample needs a ring, and this node stands alone")),
+      collectTopology: async () => ({ nodes: { [options.name]: capabilitiesOf(host.hello) }, peerGraph: {} }),
+    });
+    return { address, layers, modelId: modelIds[0], modelLayers: spec.layers, close: () => host.close() };
+  } catch (error) {
+    await host.close();
+    throw error;
+  }
+}

@@ -1,0 +1,207 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Metadata } from "@grpc/grpc-js";
+import { z } from "zod";
+import { invalid, messageOf, parseAs, parseJsonAs } from "../shared/errors.js";
+import { NodeServiceClient } from "../shared/generated/node_service.js";
+import {
+  type Assignment,
+  Failure_Kind,
+  type JoinRequest,
+  type JoinResponse,
+  type Welcome,
+} from "../shared/generated/ring_service.js";
+import { QUANTS } from "../shared/model/layout.js";
+import { manifestSchema, modelOf } from "../shared/model/manifest.js";
+import { formatLayers, type LayerRange } from "../shared/model/spec.js";
+import { unitsOf } from "../shared/model/weights.js";
+import { pagesFor } from "../shared/page-ledger.js";
+import { GatewaySource } from "../shared/source/gateway.js";
+import { DIRECT_CALL_TOKENS } from "../shared/step-limits.js";
+import { Tokenizer } from "../shared/text/tokenizer.js";
+import type { Address } from "../shared/wire/address.js";
+import { dial } from "../shared/wire/channel.js";
+import { openResultLink, openStepLink } from "../shared/wire/link.js";
+import { checkLink } from "../shared/wire/link-check.js";
+import type { OpaqueStatus } from "../shared/wire/status.js";
+import type { Host } from "./host.js";
+import { Stage } from "./stage.js";
+import type { LayerCache } from "./weights/layer-cache.js";
+import type { RingRoute } from "./weights/ring-source.js";
+
+const IDLE_BEFORE_PREFETCH_MS = 500;
+const STATUS_TIMEOUT_MS = 5000;
+
+type Plan = Assignment & { readonly layers: LayerRange };
+
+export interface MembershipOptions {
+  readonly gateway: Address;
+  readonly prefetch: boolean;
+  readonly send: (message: JoinRequest["message"]) => void;
+  readonly narrate: (message: string) => void;
+  readonly onReleased: () => void;
+}
+
+/** Carries out one gateway's orders, from its welcome until the connection ends. */
+export class Membership {
+  readonly id: string;
+  readonly client: NodeServiceClient;
+  stage: Stage | undefined;
+  private readonly cache: LayerCache;
+  private readonly route: RingRoute;
+  private prepared: Plan | undefined;
+  /** Each order cancels the one before it. */
+  private order = new AbortController();
+  private tokenizer: Tokenizer | undefined;
+
+  constructor(
+    private readonly host: Host,
+    private readonly welcome: Welcome,
+    private readonly options: MembershipOptions,
+  ) {
+    const { cacheDir, hub, security } = host.options;
+    const model = modelOf(parseJsonAs(manifestSchema, welcome.manifestJson, "the gateway's manifest"));
+    this.cache = { model, cacheDir, quant: parseAs(z.enum(QUANTS), welcome.quant, "the gateway's quantisation") };
+    this.route = { gateway: options.gateway, security, hub };
+    this.id = welcome.nodeId;
+    this.client = dial(NodeServiceClient, options.gateway, security);
+  }
+
+  obey(message: JoinResponse["message"]): void {
+    this.order.abort();
+    this.order = new AbortController();
+    const { signal } = this.order;
+    if (message?.$case === "prepare") void this.prepare(message.value, signal);
+    else if (message?.$case === "activate") void this.activate(message.value, signal);
+    else if (message?.$case === "prefetch") void this.prefetch(message.value.ranges, signal);
+    else if (message?.$case === "release") this.release();
+  }
+
+  /** The layers stay loaded, since a restarted gateway is likely to ask for the same ones. */
+  close(): void {
+    this.order.abort();
+    this.stage?.close();
+    this.client.close();
+  }
+
+  private fail(epoch: number, kind: Failure_Kind, reason: string): void {
+    this.options.send({ $case: "failed", value: { epoch, kind, reason } });
+  }
+
+  private report(status: OpaqueStatus): void {
+    const request = { requestId: "", status: JSON.stringify({ ...status, instance: this.host.hello.instance }) };
+    this.client.sendOpaqueStatus(request, new Metadata(), { deadline: Date.now() + STATUS_TIMEOUT_MS }, () => {});
+  }
+
+  private checkRange(range: LayerRange | undefined): LayerRange {
+    if (range && range.start < range.end && range.end <= this.cache.model.spec.layers) return range;
+    throw invalid("the gateway assigned layers that the model does not have");
+  }
+
+  private nextAddress({ next }: Assignment): Address | undefined {
+    return next && { host: next.host || this.options.gateway.host, port: next.port };
+  }
+
+  /** Leaves the current epoch running. */
+  private async prepare(assignment: Assignment, signal: AbortSignal): Promise<void> {
+    const { cache, route } = this;
+    const next = this.nextAddress(assignment);
+    let kind: Failure_Kind = Failure_Kind.LINK;
+    try {
+      if (next) await checkLink(next, route.security, assignment.next?.instance);
+      kind = Failure_Kind.LOAD;
+      const layers = this.checkRange(assignment.layers);
+      const onProgress = (done_bytes: number, total_bytes: number): void => {
+        if (!signal.aborted) this.report({ type: "download_progress", done_bytes, total_bytes });
+      };
+      await this.host.stocker.stock({ cache, route, units: unitsOf(cache.model.spec, layers), signal, onProgress });
+      signal.throwIfAborted();
+      this.prepared = { ...assignment, layers };
+      this.options.send({ $case: "prepared", value: assignment.epoch });
+    } catch (error) {
+      if (!signal.aborted) this.fail(assignment.epoch, kind, messageOf(error));
+    }
+  }
+
+  private async activate(epoch: number, signal: AbortSignal): Promise<void> {
+    const { host, cache, welcome, prepared: plan } = this;
+    this.stage?.close();
+    try {
+      if (plan?.epoch !== epoch) throw new Error(`epoch ${epoch} was never prepared`);
+      const { layers, pages, pageTokens } = plan;
+      const { contextTokens, sampledVocabulary, servedName } = welcome;
+      const firstPage = 1 + pages;
+      const allPages = firstPage + pagesFor(DIRECT_CALL_TOKENS, pageTokens);
+      const wanted = { cache, layers, contextTokens, sampledVocabulary, pageTokens, pages: allPages };
+      if (!host.executor.holds(wanted)) host.direct.hold(undefined);
+      const settings = await host.executor.load(wanted);
+      signal.throwIfAborted();
+      const modelIds = [servedName, cache.model.manifest.name];
+      host.direct.hold({ settings, modelIds, firstPage, tokenizer: () => this.loadTokenizer() });
+      this.stage = this.openStage(plan);
+      this.options.narrate(`holding layers ${formatLayers(layers)} of ${servedName}`);
+      this.report({ type: "node_status", rss_bytes: process.memoryUsage.rss() });
+      this.options.send({ $case: "activated", value: epoch });
+    } catch (error) {
+      if (!signal.aborted) this.fail(epoch, Failure_Kind.LOAD, messageOf(error));
+    }
+  }
+
+  private openStage(plan: Plan): Stage {
+    const { epoch, layers, pages, pageTokens } = plan;
+    const { gateway, security } = this.route;
+    const { vocabulary, hidden } = this.cache.model.spec;
+    const next = this.nextAddress(plan);
+    const onBroken = (reason: string): void => this.fail(epoch, Failure_Kind.LINK, reason);
+    return new Stage(this.host.executor, {
+      epoch,
+      bounds: { pages, pageTokens, vocabulary, contextTokens: this.welcome.contextTokens },
+      first: layers.start === 0,
+      hiddenSize: hidden,
+      out: next
+        ? { steps: openStepLink(next, security, onBroken) }
+        : { results: openResultLink(gateway, security, onBroken) },
+      onFailure: (reason) => {
+        // Whatever broke may have spoiled the session, so the next epoch loads it afresh.
+        this.unload();
+        this.fail(epoch, Failure_Kind.STEP, reason);
+      },
+    });
+  }
+
+  private async prefetch(ranges: readonly LayerRange[], signal: AbortSignal): Promise<void> {
+    if (!this.options.prefetch) return;
+    const { cache, route, host } = this;
+    async function pause(): Promise<void> {
+      while (host.executor.idleMs < IDLE_BEFORE_PREFETCH_MS)
+        await sleep(IDLE_BEFORE_PREFETCH_MS, undefined, { signal });
+    }
+    try {
+      const units = ranges.flatMap((range) => unitsOf(cache.model.spec, this.checkRange(range)));
+      await pause();
+      await host.stocker.stock({ cache, route, units, signal, pause });
+      this.options.narrate("the layers that a neighbour's loss would need are on disk");
+    } catch (error) {
+      if (!signal.aborted) host.options.log(`could not fetch neighbours' layers ahead of need: ${messageOf(error)}`);
+    }
+  }
+
+  private release(): void {
+    this.stage?.close();
+    this.unload();
+    this.options.onReleased();
+  }
+
+  private unload(): void {
+    this.host.direct.hold(undefined);
+    this.host.executor.unload().catch((error) => this.host.options.log(messageOf(error)));
+  }
+
+  private async loadTokenizer(): Promise<Tokenizer> {
+    const { fingerprint, files } = this.cache.model.manifest;
+    const { gateway, security } = this.route;
+    this.tokenizer ??= new Tokenizer(
+      await GatewaySource.readText(fingerprint, "tokenizer.json", files["tokenizer.json"], gateway, security),
+    );
+    return this.tokenizer;
+  }
+}

@@ -1,0 +1,43 @@
+import { layoutOf } from "../../shared/model/layout.js";
+import type { LayerRange } from "../../shared/model/spec.js";
+import type { Unit } from "../../shared/model/weights.js";
+import type { Graph } from "../graph/graph.js";
+import { UnitWeights } from "../graph/unit-weights.js";
+import { type LayerCache, unitFile } from "../weights/layer-cache.js";
+
+/** Everything that decides what a node has loaded. */
+export interface ShardSettings {
+  readonly cache: LayerCache;
+  readonly layers: LayerRange;
+  readonly contextTokens: number;
+  readonly sampledVocabulary: number;
+  /** The whole pool, the zero page included. */
+  readonly pages: number;
+  readonly pageTokens: number;
+  readonly threads: number;
+}
+
+/** One sequence's share of a step. */
+export interface Chunk {
+  readonly position: number;
+  readonly tokens: number;
+  readonly pages: readonly number[];
+  /** [tokens, hidden]. */
+  readonly hidden: Float32Array;
+  /** How many of its last rows need logits. */
+  readonly logitRows: number;
+}
+
+/** Runs a shard's graph on one device and keeps its KV pool. */
+export interface Backend {
+  /**
+   * For each chunk: hidden states, or logits on the last shard. Undefined for a chunk whose numbers were not
+   * finite; nothing of it stays in the pool.
+   */
+  forward(chunks: readonly Chunk[]): Promise<(Float32Array | undefined)[]>;
+  close(): Promise<void>;
+}
+
+export function cachedWeights(g: Graph, cache: LayerCache): (unit: Unit) => UnitWeights {
+  return (unit) => new UnitWeights(g, unitFile(cache, unit), layoutOf(cache.model, unit, cache.quant).slabs);
+}

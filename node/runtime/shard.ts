@@ -1,0 +1,98 @@
+import { invalid } from "../../shared/errors.js";
+import type { SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
+import { formatLayers } from "../../shared/model/spec.js";
+import { sum } from "../../shared/sum.js";
+import { logitRowsIn } from "../../shared/wire/step.js";
+import type { Backend, Chunk, ShardSettings } from "./backend.js";
+import { CpuBackend } from "./cpu-backend.js";
+import { Embedding } from "./embedding.js";
+import { logSumExp, Sampler } from "./sampler.js";
+
+/** What a node passes on: hidden states and each sequence's failure, if any; or, from the last node, results. */
+export type StepOutput = { hidden: Float32Array; failures: string[] } | { results: SequenceResult[] };
+
+/** Part of a direct call: token ids on the first shard, hidden states on any other. */
+export interface DirectChunk {
+  readonly position: number;
+  readonly pages: readonly number[];
+  readonly input: readonly number[] | Float32Array;
+}
+
+/** A loaded range of layers. */
+export class Shard {
+  private readonly embedding: Embedding | undefined;
+  private readonly sampler: Sampler | undefined;
+
+  static async load(settings: ShardSettings): Promise<Shard> {
+    return new Shard(settings, await CpuBackend.load(settings));
+  }
+
+  private constructor(
+    private readonly settings: ShardSettings,
+    private readonly backend: Backend,
+  ) {
+    const { cache, layers, sampledVocabulary } = settings;
+    this.embedding = layers.start === 0 ? new Embedding(cache) : undefined;
+    this.sampler = layers.end === cache.model.spec.layers ? new Sampler(sampledVocabulary) : undefined;
+  }
+
+  /** `hidden` is [tokens of all sequences, hidden], and absent on the first shard. */
+  async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
+    const width = this.settings.cache.model.spec.hidden;
+    const states = hidden ?? new Float32Array(sum(sequences.map(({ tokens }) => tokens.length)) * width);
+    let end = 0;
+    const chunks = sequences.map((sequence): Chunk => {
+      const { position, pages, tokens } = sequence;
+      end += tokens.length * width;
+      const own = states.subarray(end - tokens.length * width, end);
+      if (this.embedding) own.set(this.embedding.embed(tokens, position));
+      return { position, pages, tokens: tokens.length, hidden: own, logitRows: logitRowsIn(sequence) };
+    });
+    const ran = await this.backend.forward(chunks.filter((_, index) => !sequences[index].failure));
+    const outputs = sequences.map(({ failure }) => (failure ? undefined : ran.shift()));
+    const failures = sequences.map(({ failure }, index) => (outputs[index] ? "" : failure || this.notFinite()));
+
+    const { sampler } = this;
+    if (sampler) {
+      return { results: sequences.map((s, index) => this.conclude(sampler, s, outputs[index], failures[index])) };
+    }
+    for (const [index, output] of outputs.entries()) if (output) chunks[index].hidden.set(output);
+    return { hidden: states, failures };
+  }
+
+  /** Hidden states for every token or, on the last shard, logits for the last. */
+  async runDirect({ position, pages, input }: DirectChunk): Promise<Float32Array> {
+    const hidden = input instanceof Float32Array ? input : this.embedding?.embed(input, position);
+    if (!hidden) throw invalid("only the shard that starts at layer 0 takes token ids");
+    const tokens = hidden.length / this.settings.cache.model.spec.hidden;
+    const [output] = await this.backend.forward([{ position, pages, tokens, hidden, logitRows: 1 }]);
+    if (!output) throw invalid(this.notFinite());
+    return output;
+  }
+
+  private notFinite(): string {
+    return `layers ${formatLayers(this.settings.layers)} produced numbers that are not finite`;
+  }
+
+  private conclude(
+    sampler: Sampler,
+    { id, generation, position, tokens, targets, sampling }: StepSequence,
+    logits: Float32Array | undefined,
+    failure: string,
+  ): SequenceResult {
+    const result: SequenceResult = { id, generation, tokens: [], targetLogprobs: [], failure };
+    if (!logits) return result;
+    const { vocabulary } = this.settings.cache.model.spec;
+    result.targetLogprobs = targets.map((target, index) => {
+      const row = logits.subarray(index * vocabulary, (index + 1) * vocabulary);
+      return row[target] - logSumExp(row);
+    });
+    if (sampling) result.tokens.push(sampler.sample(logits.subarray(-vocabulary), sampling, position + tokens.length));
+    return result;
+  }
+
+  async close(): Promise<void> {
+    this.embedding?.close();
+    await this.backend.close();
+  }
+}

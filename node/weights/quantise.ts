@@ -1,0 +1,90 @@
+// Encodes rows of float32 weights in the formats that shared/model/layout.ts names.
+import { BLOCK, type Format, type Slab } from "../../shared/model/layout.js";
+
+/** Writes `values`, whole rows starting at the slab's row `firstRow`, into one buffer for each of its parts. */
+type Encoder = (slab: Slab, values: Float32Array, firstRow: number, parts: readonly ArrayBuffer[]) => void;
+
+/** The value of largest magnitude, with its sign. */
+function extreme(values: Float32Array, from: number, to: number): number {
+  let low = 0;
+  let high = 0;
+  for (let i = from; i < to; i++) {
+    const value = values[i];
+    if (value < low) low = value;
+    if (value > high) high = value;
+  }
+  return -low > high ? low : high;
+}
+
+function level4(scaled: number): number {
+  const level = (scaled + 64.5) | 0;
+  return Math.max(56, Math.min(71, level)) - 64;
+}
+
+/** Where the largest weight may land on the 4-bit grid of -8 to 7. The first is plain rounding. */
+const Q4_TARGETS = [-8, -7, -7.33, -7.67, -8.33, -8.67, 7, 7.4];
+
+/** Tries each target and returns the scale with the least squared error, as fitted by least squares. */
+function searchScale4(values: Float32Array, from: number, to: number): number {
+  const peak = extreme(values, from, to);
+  let best = 0;
+  let bestFit = 0;
+  for (let target = 0; peak !== 0 && target < Q4_TARGETS.length; target++) {
+    const inverse = Q4_TARGETS[target] / peak;
+    let cross = 0;
+    let squares = 0;
+    for (let i = from; i < to; i++) {
+      const level = level4(values[i] * inverse);
+      cross += level * values[i];
+      squares += level * level;
+    }
+    if ((cross * cross) / squares > bestFit) {
+      bestFit = (cross * cross) / squares;
+      best = cross / squares;
+    }
+  }
+  return best;
+}
+
+function block4(values: Float32Array, from: number, to: number, levels: Uint8Array, at: number): number {
+  const scale = searchScale4(values, from, to);
+  const inverse = scale === 0 ? 0 : 1 / scale;
+  for (let i = 0; i < BLOCK; i += 2) {
+    const low = from + i < to ? level4(values[from + i] * inverse) : 0;
+    const high = from + i + 1 < to ? level4(values[from + i + 1] * inverse) : 0;
+    levels[(at * BLOCK + i) / 2] = (low + 8) | ((high + 8) << 4);
+  }
+  return scale;
+}
+
+function block8(values: Float32Array, from: number, to: number, levels: Uint8Array, at: number): number {
+  const scale = Math.abs(extreme(values, from, to)) / 127;
+  const inverse = scale === 0 ? 0 : 1 / scale;
+  const shift = at * BLOCK - from;
+  for (let i = from; i < to; i++) levels[shift + i] = values[i] * inverse + 128.5;
+  for (let i = to; i < from + BLOCK; i++) levels[shift + i] = 128;
+  return scale;
+}
+
+function blockwise(encodeBlock: typeof block8): Encoder {
+  return ({ weight: { columns } }, values, firstRow, parts) => {
+    const levels = new Uint8Array(parts[0]);
+    const scales = new Float32Array(parts[1]);
+    let block = firstRow * Math.ceil(columns / BLOCK);
+    for (let rowStart = 0; rowStart < values.length; rowStart += columns) {
+      for (let from = rowStart; from < rowStart + columns; from += BLOCK, block++) {
+        scales[block] = encodeBlock(values, from, Math.min(from + BLOCK, rowStart + columns), levels, block);
+      }
+    }
+  };
+}
+
+const copy: Encoder = ({ weight }, values, firstRow, parts) =>
+  new Float32Array(parts[0]).set(values, firstRow * weight.columns);
+
+export const ENCODERS: Record<Format, Encoder> = {
+  vector: copy,
+  f32: copy,
+  q8: blockwise(block8),
+  q4: blockwise(block4),
+};

@@ -1,0 +1,61 @@
+import { messageOf, RingletError } from "../../shared/errors.js";
+import type { Manifest } from "../../shared/model/manifest.js";
+import { GatewaySource } from "../../shared/source/gateway.js";
+import { HubStore } from "../../shared/source/hub.js";
+import type { HubSettings } from "../../shared/source/hub-settings.js";
+import type { ByteSource } from "../../shared/source/store.js";
+import type { Address } from "../../shared/wire/address.js";
+import type { Security } from "../../shared/wire/channel.js";
+
+/** Reads from the hub until that fails, and from then on through the gateway. */
+class FallbackSource implements ByteSource {
+  private hubFailure: string | undefined;
+
+  constructor(
+    private readonly hub: ByteSource,
+    private readonly gateway: ByteSource,
+    private readonly onFallback: (reason: string) => void,
+  ) {}
+
+  async *read(file: string, start: number, end: number): AsyncGenerator<Uint8Array> {
+    let at = start;
+    if (this.hubFailure === undefined) {
+      try {
+        for await (const chunk of this.hub.read(file, start, end)) {
+          at += chunk.length;
+          yield chunk;
+        }
+        return;
+      } catch (error) {
+        if (error instanceof RingletError && error.kind === "exhausted") throw error;
+        if (this.hubFailure === undefined) this.onFallback(messageOf(error));
+        this.hubFailure = messageOf(error);
+      }
+    }
+    yield* this.gateway.read(file, at, end);
+  }
+
+  async close(): Promise<void> {
+    this.hubFailure ??= "closed";
+    await Promise.all([this.hub.close(), this.gateway.close()]);
+  }
+}
+
+/** Where a node in a ring gets weights from. Plain data, so that it can go to a worker. */
+export interface RingRoute {
+  readonly gateway: Address;
+  readonly security: Security;
+  readonly hub: HubSettings;
+}
+
+export function ringSource(
+  { fingerprint, hub }: Manifest,
+  route: RingRoute,
+  cacheDir: string,
+  onFallback: (reason: string) => void,
+): ByteSource {
+  const gateway = new GatewaySource(fingerprint, route.gateway, route.security);
+  return hub
+    ? new FallbackSource(new HubStore(hub.repo, hub.commit, route.hub, cacheDir), gateway, onFallback)
+    : gateway;
+}

@@ -1,0 +1,98 @@
+import { stat } from "node:fs/promises";
+import { MessageChannel, Worker } from "node:worker_threads";
+import pLimit from "p-limit";
+import { isIntact, sweepAbandoned } from "../../shared/cache-file.js";
+import type { Unit } from "../../shared/model/weights.js";
+import { sum } from "../../shared/sum.js";
+import { WorkerCalls } from "../../shared/worker-rpc.js";
+import type { ConverterApi, ConverterEvent, ConverterSetup, Route } from "./converter-worker.js";
+import { cacheFolder, type LayerCache, sourceBytes, unitPath } from "./layer-cache.js";
+
+const PROGRESS_EVERY_MS = 200;
+
+export interface StockRequest {
+  readonly cache: LayerCache;
+  readonly route: Route;
+  readonly units: readonly Unit[];
+  readonly signal: AbortSignal;
+  /** Awaited before each unit is built. */
+  readonly pause?: () => Promise<void>;
+  readonly onProgress?: (doneBytes: number, totalBytes: number) => void;
+}
+
+/** Gets units onto this node's disk, one request at a time. */
+export class Stocker {
+  private readonly turn = pLimit(1);
+  /** The size and times of each file when its checksum last held, so that a new plan need not read it again. */
+  private readonly verified = new Map<string, string>();
+
+  constructor(private readonly log: (message: string) => void) {}
+
+  stock(request: StockRequest): Promise<void> {
+    return this.turn(async () => {
+      const missing: Unit[] = [];
+      for (const unit of new Set(request.units)) {
+        request.signal.throwIfAborted();
+        if (!(await this.has(request.cache, unit))) missing.push(unit);
+      }
+      if (missing.length === 0) return;
+      await sweepAbandoned(cacheFolder(request.cache));
+      await this.build(request, missing);
+    });
+  }
+
+  /** Resolves once the requests so far have ended. */
+  settled(): Promise<void> {
+    return this.turn(() => {});
+  }
+
+  private async has(cache: LayerCache, unit: Unit): Promise<boolean> {
+    const path = unitPath(cache, unit);
+    const stats = await stat(path).catch(() => undefined);
+    if (!stats) return false;
+    const stamp = `${stats.size} ${stats.mtimeMs} ${stats.ctimeMs}`;
+    if (this.verified.get(path) !== stamp && !(await isIntact(path))) {
+      this.log(`${path} is damaged; building it again`);
+      return false;
+    }
+    this.verified.set(path, stamp);
+    return true;
+  }
+
+  private async build({ cache, route, signal, pause, onProgress }: StockRequest, units: Unit[]): Promise<void> {
+    signal.throwIfAborted();
+    const totalBytes = sum(units.map((unit) => sourceBytes(cache.model, unit)));
+    let doneBytes = 0;
+    let reportedMs = -Infinity;
+    const { port1: port, port2: events } = new MessageChannel();
+    port.on("message", (event: ConverterEvent) => {
+      if ("fallback" in event) return this.log(`fetching weights through the gateway instead: ${event.fallback}`);
+      doneBytes += event.bytes;
+      if (performance.now() - reportedMs < PROGRESS_EVERY_MS || doneBytes >= totalBytes) return;
+      reportedMs = performance.now();
+      onProgress?.(doneBytes, totalBytes);
+    });
+    const cancel = (): void => port.postMessage("cancel");
+    signal.addEventListener("abort", cancel);
+
+    const workerData: ConverterSetup = { cache, route, events };
+    const worker = new Worker(new URL("./converter-worker.js", import.meta.url), {
+      workerData,
+      transferList: [events],
+    });
+    const converter = new WorkerCalls<ConverterApi>(worker);
+    try {
+      for (const unit of units) {
+        await pause?.();
+        signal.throwIfAborted();
+        // Another node that shares this cache may have built it meanwhile.
+        if (!(await isIntact(unitPath(cache, unit)))) await converter.call("build", unit);
+      }
+    } finally {
+      signal.removeEventListener("abort", cancel);
+      port.close();
+      await worker.terminate();
+    }
+    onProgress?.(totalBytes, totalBytes);
+  }
+}

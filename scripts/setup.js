@@ -1,0 +1,30 @@
+// Installs and builds whatever is missing or stale, so that `npm start` and `npm test` work in a fresh clone.
+import { spawnSync } from "node:child_process";
+import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+const at = (path) => join(root, path);
+const modifiedMs = (path) => statSync(at(path), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+
+function run(label, command) {
+  console.error(label);
+  const { status } = spawnSync(command, { cwd: root, shell: true, stdio: ["ignore", 2, 2] });
+  if (status !== 0) process.exit(status ?? 1);
+}
+
+if (modifiedMs("package-lock.json") > modifiedMs("node_modules/.package-lock.json")) {
+  run("Installing dependencies", "npm ci --include=dev --ignore-scripts --no-audit --no-fund");
+}
+
+const sources = JSON.parse(readFileSync(at("tsconfig.json"), "utf8"))
+  .include.filter((folder) => existsSync(at(folder)))
+  .flatMap((folder) => [folder, ...readdirSync(at(folder), { recursive: true }).map((file) => join(folder, file))]);
+
+if ([...sources, "tsconfig.json"].some((path) => modifiedMs(path) > modifiedMs("dist/.built"))) {
+  rmSync(at("dist"), { recursive: true, force: true });
+  run("Building", "node node_modules/typescript/bin/tsc");
+  chmodSync(at("dist/cli/main.js"), 0o755);
+  writeFileSync(at("dist/.built"), "");
+}

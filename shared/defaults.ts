@@ -1,0 +1,13 @@
+import envPaths from "env-paths";
+
+export const DEFAULTS = {
+  model: "HuggingFaceTB/SmolLM2-135M-Instruct",
+  quant: "int8",
+  port: 8080,
+  ringPort: 7070,
+  cacheDir: envPaths("ringlet", { suffix: "" }).cache,
+  maxQueued: 256,
+  recoveryTimeoutMs: 30_000,
+  hangTimeoutMs: 30_000,
+  directIdleMs: 300_000,
+} as const;

@@ -1,0 +1,85 @@
+// What a range of layers costs a node, in memory and in work.
+import { invalid } from "../errors.js";
+import { MIB } from "../format.js";
+import { MAX_GATHERED_TOKENS, MAX_LOGIT_ROWS, MAX_STEP_TOKENS, maxAttentionCells } from "../step-limits.js";
+import { sum } from "../sum.js";
+import { layoutOf, type Quant } from "./layout.js";
+import type { Model } from "./manifest.js";
+import type { LayerRange, ModelSpec } from "./spec.js";
+import { type Unit, weightsOf } from "./weights.js";
+
+/** Node.js, ONNX Runtime and gRPC with no model loaded. */
+const PROCESS_BYTES = 160 * MIB;
+const DEFAULT_CONTEXT_TOKENS = 8192;
+const MAX_POOL_CONTEXTS = 16;
+
+export interface Footprint {
+  readonly layers: number;
+  readonly layerBytes: number;
+  readonly embeddingBytes: number;
+  readonly headBytes: number;
+  /** The process and a largest step's intermediate tensors. */
+  readonly scratchBytes: number;
+  /** For one token in one layer. */
+  readonly kvBytes: number;
+  /** Multiply-adds for one token. */
+  readonly layerWork: number;
+  readonly headWork: number;
+}
+
+export function kvType(quant: Quant): "float32" | "float16" {
+  return quant === "none" ? "float32" : "float16";
+}
+
+export function workOf(spec: ModelSpec, unit: Unit): number {
+  return sum(weightsOf(spec, unit).map(({ rows, columns }) => rows * columns));
+}
+
+export function footprintOf(model: Model, quant: Quant, contextTokens: number): Footprint {
+  const { spec } = model;
+  const kvWidth = spec.kvHeads * spec.headDim;
+  const activations = MAX_STEP_TOKENS * (8 * spec.hidden + 6 * spec.intermediate);
+  const attention = 2 * spec.heads * maxAttentionCells(contextTokens);
+  const gathered = 3 * kvWidth * Math.max(contextTokens, MAX_GATHERED_TOKENS);
+  return {
+    layers: spec.layers,
+    layerBytes: layoutOf(model, 0, quant).bytes,
+    embeddingBytes: layoutOf(model, "embedding", quant).bytes,
+    headBytes: layoutOf(model, "head", quant).bytes + 3 * 4 * MAX_LOGIT_ROWS * spec.vocabulary,
+    scratchBytes: PROCESS_BYTES + 4 * (activations + attention + gathered),
+    kvBytes: 2 * kvWidth * (kvType(quant) === "float32" ? 4 : 2),
+    layerWork: workOf(spec, 0),
+    headWork: workOf(spec, "head"),
+  };
+}
+
+export function rangeBytes(footprint: Footprint, { start, end }: LayerRange, kvTokens: number): number {
+  return (
+    footprint.scratchBytes +
+    (end - start) * (footprint.layerBytes + footprint.kvBytes * kvTokens) +
+    (start === 0 ? footprint.embeddingBytes : 0) +
+    (end === footprint.layers ? footprint.headBytes : 0)
+  );
+}
+
+export function rangeWork(footprint: Footprint, { start, end }: LayerRange): number {
+  return (end - start) * footprint.layerWork + (end === footprint.layers ? footprint.headWork : 0);
+}
+
+/** The KV pool when the user names no size: one context, and half of the memory that is then left. */
+export function poolTokensFor(footprint: Footprint, range: LayerRange, bytes: number, contextTokens: number): number {
+  const spareBytes = Math.max(0, bytes - rangeBytes(footprint, range, contextTokens));
+  const spareContexts = spareBytes / 2 / ((range.end - range.start) * footprint.kvBytes * contextTokens);
+  return Math.floor(contextTokens * Math.min(MAX_POOL_CONTEXTS, 1 + spareContexts));
+}
+
+/** The pool must hold one whole context, or a request could be admitted that can never finish. */
+export function chooseContext(spec: ModelSpec, asked: number | undefined, kvTokens: number | undefined): number {
+  if (asked === undefined) return Math.min(spec.maxPositions, DEFAULT_CONTEXT_TOKENS, kvTokens ?? Infinity);
+  if (asked > spec.maxPositions)
+    throw invalid(`--context ${asked} is more than this model's ${spec.maxPositions} tokens`);
+  if (kvTokens !== undefined && kvTokens < asked) {
+    throw invalid(`--kv-tokens ${kvTokens} cannot hold one --context of ${asked} tokens`);
+  }
+  return asked;
+}

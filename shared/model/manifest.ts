@@ -1,0 +1,66 @@
+import { z } from "zod";
+import { invalid } from "../errors.js";
+import { type FloatType, isFloatType } from "../floats.js";
+import { quote } from "../format.js";
+import { specOf } from "./families/index.js";
+import type { ModelSpec } from "./spec.js";
+import { storedShape, unitsOf, weightsOf } from "./weights.js";
+
+const count = z.int().min(0);
+
+/** One path segment or several, none of which can leave the model's folder. */
+export const fileNameSchema = z.string().regex(/^\w[\w.+-]*(\/\w[\w.+-]*)*$/, "not a plain file name");
+export const REPO_PATTERN = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
+
+const locationSchema = z.object({ file: fileNameSchema, dtype: z.string(), shape: z.array(count), offset: count });
+export type TensorLocation = z.infer<typeof locationSchema>;
+
+/** One exact version of a model. The gateway pins it and sends it to every node. */
+export const manifestSchema = z.object({
+  name: z.string(),
+  fingerprint: z.string().regex(/^[0-9a-f]{16}$/),
+  /** Absent for a folder. */
+  hub: z.object({ repo: z.string().regex(REPO_PATTERN), commit: z.string() }).optional(),
+  config: z.looseObject({}),
+  /** The size of each file that a node may read. */
+  files: z.record(fileNameSchema, count),
+  tensors: z.record(z.string(), locationSchema),
+});
+export type Manifest = z.infer<typeof manifestSchema>;
+
+export interface Model {
+  readonly manifest: Manifest;
+  readonly spec: ModelSpec;
+}
+
+export function locate(manifest: Manifest, tensor: string): TensorLocation & { dtype: FloatType } {
+  const location: TensorLocation | undefined = manifest.tensors[tensor];
+  if (!location) throw invalid(`the checkpoint has no tensor ${quote(tensor)}, which its config.json calls for`);
+  const { dtype } = location;
+  if (!isFloatType(dtype)) {
+    throw invalid(
+      `tensor ${quote(tensor)} in ${location.file} is ${quote(dtype)}; only BF16, F16 and F32 are supported`,
+    );
+  }
+  return { ...location, dtype };
+}
+
+/** Checks that the checkpoint has exactly the tensors that its config describes. */
+export function modelOf(manifest: Manifest): Model {
+  const spec = specOf(manifest.config);
+  const unused = new Set(Object.keys(manifest.tensors));
+  unused.delete("lm_head.weight");
+  for (const weight of unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit))) {
+    for (const source of weight.sources) {
+      const { shape, file } = locate(manifest, source.tensor);
+      const expected = storedShape(weight, source);
+      if (shape.join() !== expected.join()) {
+        throw invalid(`tensor ${quote(source.tensor)} in ${file} is [${shape}], but config.json implies [${expected}]`);
+      }
+      unused.delete(source.tensor);
+    }
+  }
+  const stray = [...unused].find((name) => !spec.names.ignored.test(name));
+  if (stray) throw invalid(`the checkpoint has a tensor ${quote(stray)} that this architecture does not use`);
+  return { manifest, spec };
+}

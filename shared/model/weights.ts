@@ -1,0 +1,94 @@
+// The weights of a model under Ringlet's own names, and the checkpoint tensors that each is made from.
+import { sum } from "../sum.js";
+import type { LayerRange, ModelSpec } from "./spec.js";
+
+/** What is fetched, cached and moved between nodes as one piece. A number is a layer. */
+export type Unit = "embedding" | "head" | number;
+
+export interface Weight {
+  readonly name: string;
+  /** A vector stays float32, a matrix is quantised, and a table is looked up by row as the checkpoint stores it. */
+  readonly kind: "vector" | "matrix" | "table";
+  readonly rows: number;
+  /** 1 for a vector. */
+  readonly columns: number;
+  /** Stacked by rows. */
+  readonly sources: readonly Source[];
+  /** Whether the sources are stored [columns, rows]. */
+  readonly transposed: boolean;
+}
+
+export interface Source {
+  readonly tensor: string;
+  readonly rows: number;
+}
+
+export function unitsOf(spec: ModelSpec, { start, end }: LayerRange): Unit[] {
+  const units: Unit[] = Array.from({ length: end - start }, (_, index) => start + index);
+  if (start === 0) units.unshift("embedding");
+  if (end === spec.layers) units.push("head");
+  return units;
+}
+
+export function weightsOf(spec: ModelSpec, unit: Unit): Weight[] {
+  const { names, hidden, vocabulary } = spec;
+  if (unit === "embedding") {
+    const tables = [weight("tokens", "table", [{ tensor: `${names.embedding}.weight`, rows: vocabulary }], hidden)];
+    if (!names.positions) return tables;
+    const positions = { tensor: `${names.positions}.weight`, rows: spec.maxPositions };
+    return [...tables, weight("positions", "table", [positions], hidden)];
+  }
+  if (unit === "head") {
+    const head = { tensor: `${spec.tiedHead ? names.embedding : "lm_head"}.weight`, rows: vocabulary };
+    return [...norm(spec, "norm", names.finalNorm, hidden), weight("lm_head", "matrix", [head], hidden)];
+  }
+  return layerWeights(spec, `${names.layers}.${unit}.`);
+}
+
+function layerWeights(spec: ModelSpec, prefix: string): Weight[] {
+  const { names, hidden, headDim, intermediate, bias } = spec;
+  const [queries, keys] = [spec.heads * headDim, spec.kvHeads * headDim];
+
+  function linear(
+    name: string,
+    modules: readonly string[],
+    rows: number[],
+    columns: number,
+    biased: boolean,
+  ): Weight[] {
+    const sources = (suffix: string): Source[] =>
+      modules.map((module, index) => ({
+        tensor: `${prefix}${module}.${suffix}`,
+        rows: modules.length === 1 ? sum(rows) : rows[index],
+      }));
+    const matrix = { ...weight(name, "matrix", sources("weight"), columns), transposed: names.transposed };
+    return biased ? [matrix, weight(`${name}.bias`, "vector", sources("bias"), 1)] : [matrix];
+  }
+
+  const headNorms = spec.qkNorm ? ["q_norm", "k_norm"] : [];
+  return [
+    ...norm(spec, "attention_norm", prefix + names.attentionNorm, hidden),
+    ...linear("qkv", names.qkv, [queries, keys, keys], hidden, bias.qkv),
+    ...headNorms.flatMap((name) => norm(spec, name, `${prefix}self_attn.${name}`, headDim)),
+    ...linear("out", [names.out], [hidden], queries, bias.out),
+    ...norm(spec, "mlp_norm", prefix + names.mlpNorm, hidden),
+    ...linear("up", names.up, spec.gated ? [intermediate, intermediate] : [intermediate], hidden, bias.mlp),
+    ...linear("down", [names.down], [hidden], intermediate, bias.mlp),
+  ];
+}
+
+function norm(spec: ModelSpec, name: string, module: string, rows: number): Weight[] {
+  const scale = weight(name, "vector", [{ tensor: `${module}.weight`, rows }], 1);
+  if (spec.norm.kind === "rms") return [scale];
+  return [scale, weight(`${name}.bias`, "vector", [{ tensor: `${module}.bias`, rows }], 1)];
+}
+
+function weight(name: string, kind: Weight["kind"], sources: Source[], columns: number): Weight {
+  return { name, kind, rows: sum(sources.map((source) => source.rows)), columns, sources, transposed: false };
+}
+
+/** The shape that the checkpoint must give `source`. */
+export function storedShape(weight: Weight, source: Source): number[] {
+  if (weight.kind === "vector") return [source.rows];
+  return weight.transposed ? [weight.columns, source.rows] : [source.rows, weight.columns];
+}

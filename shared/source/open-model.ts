@@ -1,0 +1,110 @@
+import { createHash } from "node:crypto";
+import { realpath, stat } from "node:fs/promises";
+import { basename, join, resolve } from "node:path";
+import { cacheRoot, readCacheFile, writeAt, writeCacheFile } from "../cache-file.js";
+import { invalid, messageOf, RingletError } from "../errors.js";
+import { type Model, modelOf, REPO_PATTERN } from "../model/manifest.js";
+import { FolderStore } from "./folder.js";
+import { HubStore } from "./hub.js";
+import type { HubSettings } from "./hub-settings.js";
+import { readContents, type Snapshot, snapshotSchema } from "./snapshot.js";
+import type { ByteSource, ModelStore } from "./store.js";
+
+export interface SourceSettings {
+  readonly cacheDir: string;
+  readonly hub: HubSettings;
+}
+
+export interface OpenModel extends Model, ByteSource {
+  /** Tokenizer and generation files, by name. */
+  readonly texts: Readonly<Record<string, string | undefined>>;
+}
+
+interface Opened {
+  readonly snapshot: Snapshot;
+  readonly store: ModelStore;
+}
+
+/** Pins a Hugging Face id, optionally with `@revision`, or a folder, and checks it without reading any weights. */
+export async function openModel(reference: string, settings: SourceSettings): Promise<OpenModel> {
+  try {
+    const stats = await stat(reference).catch(() => undefined);
+    if (stats?.isFile()) throw invalid("it is a file; give the folder that holds config.json and the safetensors");
+    const { snapshot, store } = stats ? await openFolder(reference) : await openHub(reference, settings);
+    const { texts } = snapshot;
+    return {
+      ...modelOf(snapshot.manifest),
+      texts,
+      async *read(file, start, end) {
+        if (Object.hasOwn(texts, file)) yield Buffer.from(texts[file]).subarray(start, end);
+        else yield* store.read(file, start, end);
+      },
+      close: () => store.close(),
+    };
+  } catch (error) {
+    const kind = error instanceof RingletError ? error.kind : "failed";
+    throw new RingletError(kind, `cannot use model ${reference}: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+function fingerprintOf(identity: unknown): string {
+  return createHash("sha256").update(JSON.stringify(identity)).digest("hex").slice(0, 16);
+}
+
+async function openFolder(path: string): Promise<Opened> {
+  const store = new FolderStore(await realpath(path));
+  const contents = await readContents(store);
+  if (!contents) throw invalid("the folder has no config.json");
+  const { texts, ...rest } = contents;
+  const manifest = { name: basename(resolve(path)), fingerprint: fingerprintOf(store.identity), ...rest };
+  return { store, snapshot: { manifest, texts } };
+}
+
+/** A revision stays pinned to the commit first seen, so a second start makes no request at all. */
+async function openHub(reference: string, { cacheDir, hub }: SourceSettings): Promise<Opened> {
+  const [, repo, revision = "main"] = /^([^@]*)(?:@(\w[\w./-]*))?$/.exec(reference) ?? [];
+  if (!repo || !REPO_PATTERN.test(repo) || reference.includes("..")) {
+    throw invalid("there is no such folder, and it is not a Hugging Face id such as owner/name");
+  }
+  const path = join(cacheRoot(cacheDir), "models", encodeURIComponent(`${repo}@${revision}`));
+  const saved = snapshotSchema.safeParse(JSON.parse((await readCacheFile(path))?.toString() ?? "null")).data;
+  const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, hub, cacheDir);
+  if (saved) return { store, snapshot: saved };
+  try {
+    await store.adoptCachedRevision();
+    const view = new CachedView(store, await store.isCached("config.json"));
+    const contents = await readContents(view);
+    if (!contents) throw new RingletError("not_found", "it was not found on the hub; check the name and revision");
+    const { texts, ...rest } = contents;
+    const pin = { repo, commit: store.commit };
+    const snapshot = { texts, manifest: { name: repo, hub: pin, fingerprint: fingerprintOf([pin, rest]), ...rest } };
+    modelOf(snapshot.manifest);
+    const data = Buffer.from(JSON.stringify(snapshot));
+    if (!view.unreachable) await writeCacheFile(path, data.length, (file) => writeAt(file, data, 0));
+    return { store, snapshot };
+  } catch (error) {
+    await store.close();
+    throw error;
+  }
+}
+
+/** Lets a model in the Hugging Face cache open without the hub: what that cache lacks then counts as absent. */
+class CachedView {
+  unreachable = false;
+
+  constructor(
+    private readonly store: HubStore,
+    private readonly inHubCache: boolean,
+  ) {}
+
+  prefix: ModelStore["prefix"] = async (file, maxBytes) => {
+    if (this.unreachable && !(await this.store.isCached(file))) return undefined;
+    try {
+      return await this.store.prefix(file, maxBytes);
+    } catch (error) {
+      if (!this.inHubCache) throw error;
+      this.unreachable = true;
+      return undefined;
+    }
+  };
+}

@@ -1,0 +1,25 @@
+/** Where a node gets its tensors' bytes. */
+export interface ByteSource {
+  /** Yields exactly the bytes from `start` up to `end`, or throws. */
+  read(file: string, start: number, end: number): AsyncIterable<Uint8Array>;
+  close(): Promise<void>;
+}
+
+export interface Prefix {
+  readonly data: Buffer;
+  readonly fileBytes: number;
+}
+
+export interface PrefixSource {
+  /** Up to `maxBytes` from the start of a file. Undefined when there is no such file. */
+  prefix(file: string, maxBytes: number): Promise<Prefix | undefined>;
+}
+
+/** A model's files, in a folder or on a hub. */
+export type ModelStore = ByteSource & PrefixSource;
+
+export async function collect(chunks: AsyncIterable<Uint8Array>): Promise<Buffer> {
+  const parts: Uint8Array[] = [];
+  for await (const chunk of chunks) parts.push(chunk);
+  return Buffer.concat(parts);
+}

@@ -1,0 +1,71 @@
+// How every ring connection is dialled and accepted.
+import { type ChannelCredentials, type ChannelOptions, credentials, Server, ServerCredentials } from "@grpc/grpc-js";
+import { invalid } from "../errors.js";
+import { MIB } from "../format.js";
+import { type Address, explainListenError, formatAddress, isLoopback } from "./address.js";
+import { RING_NAME, type RingIdentity } from "./secret.js";
+
+export const MAX_MESSAGE_BYTES = 64 * MIB;
+
+export interface Security {
+  /** Absent: no TLS. */
+  readonly identity?: RingIdentity;
+  /** Whether a port without TLS may face the network. */
+  readonly insecure: boolean;
+}
+
+const OPTIONS: ChannelOptions = {
+  "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+  "grpc.max_send_message_length": MAX_MESSAGE_BYTES,
+  // A frozen or cut-off peer closes nothing, so only a missed ping reveals it.
+  "grpc.keepalive_time_ms": 1000,
+  "grpc.keepalive_timeout_ms": 3000,
+};
+
+type ClientClass<T> = new (address: string, credentials: ChannelCredentials, options: ChannelOptions) => T;
+
+export function dial<T>(Client: ClientClass<T>, address: Address, { identity }: Security): T {
+  const channel = identity
+    ? credentials.createSsl(Buffer.from(identity.ca), Buffer.from(identity.key), Buffer.from(identity.cert))
+    : credentials.createInsecure();
+  return new Client(`dns:${formatAddress(address)}`, channel, {
+    ...OPTIONS,
+    ...(identity && { "grpc.ssl_target_name_override": RING_NAME }),
+    // Proxy variables are for the hub; they must not capture ring traffic.
+    "grpc.enable_http_proxy": 0,
+    // A new client gets a new connection, not an old one's back-off.
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.service_config_disable_resolution": 1,
+    "grpc.enable_retries": 0,
+    "grpc.enable_channelz": 0,
+  });
+}
+
+export function createServer(): Server {
+  return new Server({ ...OPTIONS, "grpc.enable_channelz": 0 });
+}
+
+export function checkExposure(host: string, { identity, insecure }: Security): void {
+  if (identity || insecure || isLoopback(host)) return;
+  throw invalid(
+    `refusing to open a ring port on ${host} without a secret: give every machine the same --secret ` +
+      '(make one with "ringlet secret"), or pass --insecure on a network that you trust',
+  );
+}
+
+/** Returns the address with the port that was bound. */
+export async function listen(server: Server, address: Address, security: Security, portFlag: string): Promise<Address> {
+  checkExposure(address.host, security);
+  const { identity } = security;
+  const pair = identity && { private_key: Buffer.from(identity.key), cert_chain: Buffer.from(identity.cert) };
+  const accepted =
+    identity && pair
+      ? ServerCredentials.createSsl(Buffer.from(identity.ca), [pair], true)
+      : ServerCredentials.createInsecure();
+  return new Promise((resolve, reject) => {
+    server.bindAsync(formatAddress(address), accepted, (error, port) => {
+      if (error) reject(explainListenError(error, address, portFlag));
+      else resolve({ host: address.host, port });
+    });
+  });
+}

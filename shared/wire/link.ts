@@ -1,0 +1,66 @@
+// The streams that steps and results travel on: one open call for each link, for as long as an epoch lasts.
+import { NodeServiceClient, type Step, type StepResult, type Tensor } from "../generated/node_service.js";
+import type { Address } from "./address.js";
+import { fromStatus } from "./calls.js";
+import { dial, type Security } from "./channel.js";
+
+export interface Link<Message> {
+  send(message: Message): void;
+  /** After this, the link reports nothing. */
+  close(): void;
+}
+
+export interface StepFrame {
+  readonly step: Step;
+  readonly tensor?: Tensor;
+}
+
+type OnBroken = (reason: string) => void;
+
+interface OpenCall<Message> {
+  write(message: Message): void;
+  cancel(): void;
+}
+
+function openLink<Message>(
+  client: NodeServiceClient,
+  onBroken: OnBroken,
+  start: (ended: (error?: unknown) => void) => OpenCall<Message>,
+): Link<Message> {
+  let open = true;
+  function close(): void {
+    if (!open) return;
+    open = false;
+    call.cancel();
+    client.close();
+  }
+  const call = start((error) => {
+    if (!open) return;
+    close();
+    onBroken(error ? fromStatus(error).message : "the peer closed the link");
+  });
+  return { close, send: (message) => void (open && call.write(message)) };
+}
+
+export function openStepLink(address: Address, security: Security, onBroken: OnBroken): Link<StepFrame> {
+  const client = dial(NodeServiceClient, address, security);
+  return openLink(client, onBroken, (ended) => {
+    const call = client.sendTensor();
+    call
+      .on("error", ended)
+      .on("status", () => ended())
+      .resume();
+    return { cancel: () => call.cancel(), write: ({ step, tensor }) => call.write({ shard: undefined, tensor, step }) };
+  });
+}
+
+export function openResultLink(address: Address, security: Security, onBroken: OnBroken): Link<StepResult> {
+  const client = dial(NodeServiceClient, address, security);
+  return openLink(client, onBroken, (ended) => {
+    const call = client.sendResult(ended);
+    return {
+      cancel: () => call.cancel(),
+      write: (step) => call.write({ requestId: "", result: [], isFinished: false, step }),
+    };
+  });
+}

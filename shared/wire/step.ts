@@ -1,0 +1,62 @@
+import { invalid } from "../errors.js";
+import type { Sampling, Step, StepSequence } from "../generated/node_service.js";
+import { pagesFor, ZERO_PAGE } from "../page-ledger.js";
+import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS, maxChunkTokens } from "../step-limits.js";
+import { sum } from "../sum.js";
+import { checkTokenIds } from "./tensor.js";
+
+export interface StepBounds {
+  /** The ring's pages are 1 to this. */
+  readonly pages: number;
+  readonly pageTokens: number;
+  readonly contextTokens: number;
+  readonly vocabulary: number;
+}
+
+export function tokensIn(step: Step): number {
+  return sum(step.sequences.map(({ tokens }) => tokens.length));
+}
+
+export function logitRowsIn({ targets, sampling }: StepSequence): number {
+  return Math.max(targets.length, sampling ? 1 : 0);
+}
+
+function checkSampling(sampling: Sampling, { vocabulary, contextTokens }: StepBounds): void {
+  const { temperature, topP, minP, frequencyPenalty, presencePenalty, repetitionPenalty, biases, history } = sampling;
+  const numbers = [
+    temperature,
+    frequencyPenalty,
+    presencePenalty,
+    repetitionPenalty,
+    ...biases.map(({ bias }) => bias),
+  ];
+  const inRange = temperature >= 0 && topP >= 0 && topP <= 1 && minP >= 0 && minP <= 1;
+  if (!inRange || !numbers.every(Number.isFinite) || history.length > contextTokens) {
+    throw invalid("a step's sampling settings are out of range");
+  }
+  checkTokenIds([...history, ...sampling.suppressed, ...biases.map(({ token }) => token)], vocabulary, "sampling");
+}
+
+function checkSequence({ position, tokens, pages, targets, sampling }: StepSequence, bounds: StepBounds): void {
+  const end = position + tokens.length;
+  if (tokens.length === 0 || tokens.length > maxChunkTokens(position) || targets.length > tokens.length) {
+    throw invalid(`a sequence at position ${position} may bring 1 to ${maxChunkTokens(position)} tokens`);
+  }
+  if (end > bounds.contextTokens) throw invalid(`position ${end} is beyond the context of ${bounds.contextTokens}`);
+  const needed = pagesFor(end, bounds.pageTokens);
+  if (pages.length !== needed) throw invalid(`${end} tokens take ${needed} pages, but the table has ${pages.length}`);
+  const stray = pages.find((page) => page === ZERO_PAGE || page > bounds.pages);
+  if (stray !== undefined) throw invalid(`page ${stray} is outside the pool's pages, 1 to ${bounds.pages}`);
+  checkTokenIds([...tokens, ...targets], bounds.vocabulary, "the step");
+  if (sampling) checkSampling(sampling, bounds);
+}
+
+/** Refuses a step that would read or write outside the pool, or take unbounded memory. */
+export function checkStep(step: Step, bounds: StepBounds): void {
+  const tokens = tokensIn(step);
+  if (tokens === 0 || tokens > MAX_STEP_TOKENS)
+    throw invalid(`a step has 1 to ${MAX_STEP_TOKENS} tokens, not ${tokens}`);
+  const rows = sum(step.sequences.map(logitRowsIn));
+  if (rows > MAX_LOGIT_ROWS) throw invalid(`a step has at most ${MAX_LOGIT_ROWS} rows of logits, not ${rows}`);
+  for (const sequence of step.sequences) checkSequence(sequence, bounds);
+}
