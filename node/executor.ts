@@ -47,7 +47,7 @@ export class Executor {
     return executor;
   }
 
-  private constructor(private readonly options: ExecutorOptions) {
+  private constructor(readonly options: ExecutorOptions) {
     this.calls = new WorkerCalls(new Worker(new URL("./executor-worker.js", import.meta.url)));
     this.calls.worker.on("error", (error) => this.die(`the executor crashed: ${messageOf(error)}`));
   }

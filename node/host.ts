@@ -59,6 +59,7 @@ export class Host {
       device: "cpu",
       chip: cpus()[0]?.model ?? "unknown",
       flops: executor.flops,
+      threads: executor.options.threads,
       memory: memoryPools(instance, options.memoryBytes),
       pinned: options.layers,
     };

@@ -15,6 +15,8 @@ const SAME_SPEED_RATIO = 1.25;
 export interface Candidate {
   readonly memory: readonly MemoryPool[];
   readonly flops: number;
+  readonly device: string;
+  readonly threads: number;
   readonly pinned?: LayerRange;
 }
 
@@ -69,14 +71,19 @@ function better<Node>(
 
 function rate<Node extends Candidate>(nodes: readonly Node[]): Rated<Node>[] {
   const budgets = shareMemory(nodes.map((node) => node.memory));
+  // Like nodes on one machine are equally fast; they differ only in how they disturbed each other's measurement.
+  const kind = ({ memory, device, threads }: Node): string => `${memory[0].id} ${device} ${threads}`;
+  const speeds = nodes.map((node) =>
+    Math.max(...nodes.filter((other) => kind(other) === kind(node)).map(({ flops }) => flops)),
+  );
   const tiers: number[] = [];
-  for (const flops of nodes.map((node) => node.flops).sort((a, b) => b - a)) {
+  for (const flops of speeds.toSorted((a, b) => b - a)) {
     if (flops * SAME_SPEED_RATIO < (tiers.at(-1) ?? Infinity)) tiers.push(flops);
   }
   return nodes.map((node, index) => ({
     node,
     bytes: budgets[index],
-    flops: tiers.findLast((tier) => tier >= node.flops) ?? node.flops,
+    flops: Math.min(...tiers.filter((tier) => tier >= speeds[index])),
   }));
 }
 

@@ -53,8 +53,10 @@ export interface Hello {
   chip: string;
   /** Measured operations a second. */
   flops: number;
+  /** The first is the whole machine's. */
   memory: MemoryPool[];
   pinned?: LayerRange | undefined;
+  threads: number;
 }
 
 /** A limit on a node's memory. Nodes that give the same id share it. */
@@ -378,6 +380,7 @@ function createBaseHello(): Hello {
     flops: 0,
     memory: [],
     pinned: undefined,
+    threads: 0,
   };
 }
 
@@ -415,6 +418,9 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.pinned !== undefined) {
       LayerRange.encode(message.pinned, writer.uint32(90).fork()).join();
+    }
+    if (message.threads !== 0) {
+      writer.uint32(96).uint32(message.threads);
     }
     return writer;
   },
@@ -520,6 +526,14 @@ export const Hello: MessageFns<Hello> = {
             message.pinned = LayerRange.decode(reader, reader.uint32());
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.threads = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -550,6 +564,7 @@ export const Hello: MessageFns<Hello> = {
     message.pinned = (object.pinned !== undefined && object.pinned !== null)
       ? LayerRange.fromPartial(object.pinned)
       : undefined;
+    message.threads = object.threads ?? 0;
     return message;
   },
 };

@@ -1,0 +1,111 @@
+import fc from "fast-check";
+import { expect, it } from "vitest";
+import { shareMemory } from "../../gateway/ring/budgets.js";
+import { place } from "../../gateway/ring/placement.js";
+import { rangeBytes, rangeWork } from "../../shared/model/footprint.js";
+import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+
+const MB = 1e6;
+const footprint = {
+  layers: 12,
+  layerBytes: 100 * MB,
+  embeddingBytes: 150 * MB,
+  headBytes: 200 * MB,
+  scratchBytes: 50 * MB,
+  kvBytes: 0,
+  layerWork: 1,
+  headWork: 2,
+};
+const demand = { footprint, contextTokens: 1000, objective: "throughput" };
+
+const node = (id, megabytes = 10_000, flops = 1, rest = {}) => ({
+  id,
+  flops,
+  device: "cpu",
+  threads: 1,
+  memory: [{ id, bytes: megabytes * MB }],
+  ...rest,
+});
+const layout = (nodes, extra = {}) =>
+  place(nodes, { ...demand, ...extra })
+    .stages.map(({ node, layers }) => `${node.id}${layers.start}-${layers.end}`)
+    .join(" ");
+
+it("evens out stage times, counting the head and each node's speed", () => {
+  expect(layout([node("a"), node("b")])).toBe("a0-7 b7-12");
+  expect(layout([node("a", 10_000, 6), node("b")])).toBe("b0-2 a2-12");
+  expect(layout([node("a", 10_000, 1.15), node("b")])).toBe("a0-7 b7-12");
+});
+
+it("gives a small node what it can hold, and one that can hold nothing none", () => {
+  expect(layout([node("a"), node("b", 260), node("c"), node("d", 100)])).toBe("a0-6 b6-8 c8-12");
+});
+
+it("uses the fewest, fastest nodes for latency", () => {
+  const objective = "latency";
+  expect(layout([node("a"), node("b", 10_000, 3), node("c")], { objective })).toBe("b0-12");
+  expect(layout([node("a", 900, 1), node("b", 900, 4), node("c", 900, 2)], { objective })).toMatch(/^c0-6 b6-12$/);
+});
+
+it("keeps pinned ranges and fills the gaps between them", () => {
+  const pin = (id, start, end) => node(id, 10_000, 1, { pinned: { start, end } });
+  expect(layout([node("a"), node("b"), pin("p", 3, 5), pin("q", 4, 6)])).toBe("a0-3 p3-5 b5-12");
+  expect(place([pin("p", 0, 5)], demand)).toMatchObject({
+    fits: false,
+    missingBytes: 950 * MB,
+    reason: expect.stringContaining("layers 5-11"),
+  });
+});
+
+it("says how much memory is missing", () => {
+  expect(place([node("a", 600), node("b", 650)], demand)).toMatchObject({ fits: false, missingBytes: 400 * MB });
+  expect(place([], demand)).toMatchObject({ fits: false, missingBytes: 1600 * MB });
+});
+
+it("shares a machine's and a container's memory among their nodes", () => {
+  const [host, box] = [
+    { id: "host", bytes: 1200 },
+    { id: "box", bytes: 400 },
+  ];
+  expect(shareMemory([[host], [host], [host]])).toEqual([400, 400, 400]);
+  expect(shareMemory([[host, box], [host, box], [host], [host, { id: "own", bytes: 100 }]])).toEqual([
+    200, 200, 700, 100,
+  ]);
+  const sharing = (megabytes) =>
+    ["a", "b"].map((id) => node(id, 0, 1, { memory: [{ id: "host", bytes: megabytes * MB }] }));
+  expect(place(sharing(1500), demand).fits).toBe(false);
+  expect(layout(sharing(1620))).toBe("a0-12");
+});
+
+it("finds a plan that fits, and is as even as an exhaustive search of three nodes in order finds", () => {
+  const withKv = { ...footprint, kvBytes: 5000 };
+  const nodes = fc.array(fc.tuple(fc.integer({ min: 100, max: 1500 }), fc.constantFrom(1, 2, 4)), {
+    minLength: 3,
+    maxLength: 3,
+  });
+  fc.assert(
+    fc.property(nodes, (specs) => {
+      const all = specs.map(([megabytes, flops], index) => node(`n${index}`, megabytes, flops));
+      const fits = ({ node, layers }, kvTokens) =>
+        rangeBytes(withKv, layers, kvTokens + DIRECT_CALL_TOKENS) <= node.memory[0].bytes;
+      const slowest = (stages) => Math.max(...stages.map(({ node, layers }) => rangeWork(withKv, layers) / node.flops));
+      let best = Infinity;
+      for (let first = 1; first < 11; first++) {
+        for (let second = first + 1; second < 12; second++) {
+          const cuts = [0, first, second, 12];
+          const stages = all.map((node, index) => ({ node, layers: { start: cuts[index], end: cuts[index + 1] } }));
+          if (stages.every((stage) => fits(stage, 1000))) best = Math.min(best, slowest(stages));
+        }
+      }
+      const plan = place(all, { ...demand, footprint: withKv });
+      if (best < Infinity) expect(slowest(plan.stages)).toBeLessThanOrEqual(best);
+      if (!plan.fits) return;
+      expect(plan.kvTokens).toBeGreaterThanOrEqual(1000);
+      expect(plan.stages.every((stage) => fits(stage, plan.kvTokens))).toBe(true);
+      expect([0, ...plan.stages.map(({ layers }) => layers.end)]).toEqual([
+        ...plan.stages.map(({ layers }) => layers.start),
+        12,
+      ]);
+    }),
+  );
+});

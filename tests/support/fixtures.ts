@@ -1,0 +1,88 @@
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { hubSettings } from "../../shared/source/hub-settings.js";
+import { openModel } from "../../shared/source/open-model.js";
+
+export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+export const FAMILIES = ["llama", "qwen2", "qwen3", "gpt2"];
+export const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
+export const GPT2 = "openai-community/gpt2";
+/** Kept between runs, so that the real models are downloaded once. */
+export const REAL_CACHE = join(ROOT, ".cache");
+
+export const fixture = (...path) => join(ROOT, "tests/fixtures", ...path);
+export const tiny = (family) => fixture("models", family);
+export const readJson = (path) => JSON.parse(readFileSync(path, "utf8"));
+export const referenceOf = (family) => readJson(join(tiny(family), "reference.json"));
+
+/** transformers' logits for the reference prompt, a row for each position. */
+export function logitsOf(family) {
+  const all = new Float32Array(new Uint8Array(readFileSync(join(tiny(family), "logits.f32"))).buffer);
+  const { prompt } = referenceOf(family);
+  const width = all.length / prompt.length;
+  return prompt.map((_, row) => all.subarray(row * width, (row + 1) * width));
+}
+
+let scratchRoot: string | undefined;
+
+export function scratch() {
+  scratchRoot ??= mkdtempSync(join(tmpdir(), "ringlet-test-"));
+  return mkdtempSync(join(scratchRoot, "t"));
+}
+
+export function removeScratch() {
+  if (scratchRoot) rmSync(scratchRoot, { recursive: true, force: true });
+}
+
+export function copyOfTiny(family, config = {}) {
+  const folder = join(scratch(), family);
+  cpSync(tiny(family), folder, { recursive: true });
+  writeFileSync(join(folder, "config.json"), JSON.stringify({ ...readJson(join(folder, "config.json")), ...config }));
+  return folder;
+}
+
+/** Calls `change` with a tensor's bytes in a one-file model, and saves what it did to them. */
+export function editTensor(folder, name, change) {
+  const path = join(folder, "model.safetensors");
+  const bytes = readFileSync(path);
+  const dataStart = 8 + Number(bytes.readBigUInt64LE());
+  const [start, end] = JSON.parse(bytes.toString("utf8", 8, dataStart))[name].data_offsets;
+  change(bytes.subarray(dataStart + start, dataStart + end));
+  writeFileSync(path, bytes);
+}
+
+export const open = (reference, env = {}, cacheDir = scratch()) =>
+  openModel(reference, { cacheDir, hub: hubSettings({ HF_HOME: scratch(), ...env }) });
+
+export function maxDifference(a, b) {
+  if (a.length !== b.length || a.length === 0) throw new Error(`lengths ${a.length} and ${b.length}`);
+  return a.reduce((most, value, index) => Math.max(most, Math.abs(value - b[index])), 0);
+}
+
+/** A seeded generator of numbers in [0, 1). */
+export function seeded(seed) {
+  let state = seed;
+  return () => {
+    state = (state + 0x6d2b79f5) | 0;
+    const a = Math.imul(state ^ (state >>> 15), 1 | state);
+    const b = (a + Math.imul(a ^ (a >>> 7), 61 | a)) ^ a;
+    return ((b ^ (b >>> 14)) >>> 0) / 2 ** 32;
+  };
+}
+
+export const GREEDY = {
+  temperature: 0,
+  topP: 1,
+  topK: 0,
+  minP: 0,
+  frequencyPenalty: 0,
+  presencePenalty: 0,
+  repetitionPenalty: 1,
+  seed: 0,
+  biases: [],
+  suppressed: [],
+  history: [],
+  promptTokens: 0,
+};

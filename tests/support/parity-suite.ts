@@ -1,0 +1,79 @@
+// What every device must compute, checked against logits recorded from transformers.
+import { describe, expect, it, onTestFinished } from "vitest";
+import { GREEDY, logitsOf, maxDifference, referenceOf, tiny } from "./fixtures.js";
+import { loadShards } from "./shards.js";
+
+function logSoftmax(row, id) {
+  return row[id] - Math.log(row.reduce((mass, logit) => mass + Math.exp(logit), 0));
+}
+
+/** `tolerance` is the largest error allowed in a logit; the logits themselves span about ±4. */
+export function paritySuite(family, options, tolerance) {
+  const { prompt } = referenceOf(family);
+  const expected = logitsOf(family);
+  const expectedScores = prompt.slice(1).map((next, row) => logSoftmax(expected[row], next));
+  const scored = (position, end, pages) => ({
+    position,
+    pages,
+    tokens: prompt.slice(position, end),
+    targets: prompt.slice(position + 1, end + 1),
+  });
+
+  async function load(cuts = []) {
+    const shards = await loadShards(tiny(family), { ...options, cuts });
+    onTestFinished(() => shards.close());
+    return shards;
+  }
+
+  describe(`${family}, ${options.quant}`, () => {
+    it.each([[[]], [[2]], [[1, 3]]])("gives transformers' logits when cut at %j, whole and in chunks", async (cuts) => {
+      const shards = await load(cuts);
+      expect(maxDifference(await shards.logits(prompt, 0, [3, 1, 2]), expected.at(-1))).toBeLessThan(tolerance);
+      // The same pages in another order, so each still holds what the first pass left.
+      let position = 0;
+      for (const end of [1, 2, 15, 16, 17, 33, 34, 35, 45]) {
+        const logits = await shards.logits(prompt.slice(position, end), position, [2, 3, 1]);
+        expect(maxDifference(logits, expected[end - 1]), `after ${end} tokens`).toBeLessThan(tolerance);
+        position = end;
+      }
+    });
+
+    it("scores a ragged batch of prefills and decodes as it scores each alone", async () => {
+      const shards = await load([2]);
+      const tables = [
+        [9, 4, 7],
+        [1, 8, 2],
+        [5, 12, 3],
+        [6, 11, 10],
+      ];
+      const schedule = [
+        [30, 3, 17, 3],
+        [31, 4, 18, 40],
+        [32, 5, 44, 41],
+        [44, 17, 0, 42],
+      ];
+      const done = [0, 0, 0, 0];
+      for (const ends of schedule) {
+        const parts = ends.flatMap((end, index) => (end ? [scored(done[index], end, tables[index])] : []));
+        for (const [index, { targetLogprobs }] of (await shards.step(parts)).entries()) {
+          const { position, tokens } = parts[index];
+          expect(maxDifference(targetLogprobs, expectedScores.slice(position, position + tokens.length))).toBeLessThan(
+            tolerance,
+          );
+        }
+        for (const [index, end] of ends.entries()) done[index] = end;
+      }
+    });
+
+    it("runs a chunk that needs no logits, and samples after the next", async () => {
+      const shards = await load();
+      const [silent] = await shards.step([{ position: 0, tokens: prompt.slice(0, 20), pages: [1, 2, 3] }]);
+      expect(silent).toMatchObject({ tokens: [], failure: "" });
+      const [{ tokens }] = await shards.step([
+        { position: 20, tokens: prompt.slice(20), pages: [1, 2, 3], sampling: GREEDY },
+      ]);
+      const row = expected.at(-1).subarray(0, 505);
+      expect(row[tokens[0]]).toBeGreaterThan(Math.max(...row) - 2 * tolerance);
+    });
+  });
+}

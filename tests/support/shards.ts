@@ -1,0 +1,53 @@
+// A model's shards in this process, driven step by step as the ring would drive them.
+import { Shard } from "../../node/runtime/shard.js";
+import { buildUnit } from "../../node/weights/layer-cache.js";
+import { unitsOf } from "../../shared/model/weights.js";
+import { pagesFor } from "../../shared/page-ledger.js";
+import { PAGE_TOKENS } from "../../shared/step-limits.js";
+import { open, scratch } from "./fixtures.js";
+
+/** `cuts` are the layers at which one shard ends and the next begins. */
+export async function loadShards(folder, { quant = "none", cuts = [], ...rest } = {}) {
+  const model = await open(folder);
+  const { spec } = model;
+  const cache = { model, quant, cacheDir: scratch() };
+  for (const unit of unitsOf(spec, { start: 0, end: spec.layers })) await buildUnit(cache, unit, model, () => {});
+  const bounds = [0, ...cuts, spec.layers];
+  const settings = {
+    cache,
+    contextTokens: 128,
+    sampledVocabulary: 505,
+    pages: 33,
+    pageTokens: PAGE_TOKENS,
+    threads: 2,
+    ...rest,
+  };
+  const shards = [];
+  for (const [index, start] of bounds.slice(0, -1).entries()) {
+    shards.push(await Shard.load({ ...settings, layers: { start, end: bounds[index + 1] } }));
+  }
+  const tableFor = (pages, end) => pages.slice(0, pagesFor(end, PAGE_TOKENS));
+
+  return {
+    /** The logits after the last of `tokens`. */
+    async logits(tokens, position, pages) {
+      let input = tokens;
+      for (const shard of shards)
+        input = await shard.runDirect({ position, pages: tableFor(pages, position + tokens.length), input });
+      return input;
+    },
+    async step(parts) {
+      let sequences = parts.map((part, id) => ({
+        ...{ id, generation: 0, targets: [], failure: "", ...part },
+        pages: tableFor(part.pages, part.position + part.tokens.length),
+      }));
+      let output = {};
+      for (const shard of shards) {
+        output = await shard.runStep(sequences, output.hidden);
+        sequences = sequences.map((sequence, index) => ({ ...sequence, failure: output.failures?.[index] }));
+      }
+      return output.results;
+    },
+    close: () => Promise.all(shards.map((shard) => shard.close())),
+  };
+}
