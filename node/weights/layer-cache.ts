@@ -9,6 +9,7 @@ import { type Unit, weightsOf } from "../../shared/model/weights.js";
 import { FolderStore } from "../../shared/source/folder.js";
 import type { ByteSource } from "../../shared/source/store.js";
 import { sum } from "../../shared/sum.js";
+import { applyBalance, readBalance } from "./balance.js";
 import { ENCODERS } from "./quantise.js";
 import { type Checkpoint, tensorRows } from "./tensor-rows.js";
 
@@ -44,7 +45,12 @@ export function sourceBytes({ spec, manifest }: Model, unit: Unit): number {
   );
 }
 
-async function writeSlab(checkpoint: Checkpoint, slab: Slab, file: FileHandle): Promise<void> {
+async function writeSlab(
+  checkpoint: Checkpoint,
+  slab: Slab,
+  balance: Float32Array | undefined,
+  file: FileHandle,
+): Promise<void> {
   const { weight } = slab;
   const buffers = slab.parts.map((part) => new ArrayBuffer(part.bytes));
   let sourceStart = 0;
@@ -55,6 +61,7 @@ async function writeSlab(checkpoint: Checkpoint, slab: Slab, file: FileHandle): 
     sourceStart += source.rows;
     if (from >= to) continue;
     for await (const values of tensorRows(checkpoint, weight, source, from, to)) {
+      if (balance) applyBalance(weight, values, balance);
       ENCODERS[slab.format](slab, values, row, buffers);
       row += values.length / weight.columns;
     }
@@ -108,10 +115,12 @@ export async function buildUnit(
     },
   };
   const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache.quant);
+  const gain = cache.quant === "none" ? undefined : slabs[0]?.weight.balancedBy;
+  const balance = gain ? await readBalance(checkpoint, gain) : undefined;
   await writeCacheFile(unitPath(cache, unit), bytes, async (file) => {
     const jobs = [
       ...tables.map((table) => () => writeTable(checkpoint, table, file)),
-      ...slabs.map((slab) => () => writeSlab(checkpoint, slab, file)),
+      ...slabs.map((slab) => () => writeSlab(checkpoint, slab, balance, file)),
     ];
     // Every job ends before the file is closed, and the first error stops the others.
     await pLimit(SLABS_AT_ONCE).map(jobs, (job) => job().catch((error) => failure.abort(error)));

@@ -16,6 +16,11 @@ export interface Weight {
   readonly sources: readonly Source[];
   /** Whether the sources are stored [columns, rows]. */
   readonly transposed: boolean;
+  /**
+   * A norm's gain, whose square root is moved from the norm into the columns of the matrix after it when that is
+   * quantised. GPT-2's last gain spans 0.004 to 17, which would otherwise cost 6% in perplexity at 8 bits.
+   */
+  readonly balancedBy?: string;
 }
 
 export interface Source {
@@ -40,7 +45,8 @@ export function weightsOf(spec: ModelSpec, unit: Unit): Weight[] {
   }
   if (unit === "head") {
     const head = { tensor: `${spec.tiedHead ? names.embedding : "lm_head"}.weight`, rows: vocabulary };
-    return [...norm(spec, "norm", names.finalNorm, hidden), weight("lm_head", "matrix", [head], hidden)];
+    const weights = [...norm(spec, "norm", names.finalNorm, hidden), weight("lm_head", "matrix", [head], hidden)];
+    return weights.map((each) => ({ ...each, balancedBy: `${names.finalNorm}.weight` }));
   }
   return layerWeights(spec, `${names.layers}.${unit}.`);
 }
