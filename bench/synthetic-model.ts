@@ -1,0 +1,185 @@
+// Writes a checkpoint of any supported shape with random weights: speed and memory depend on the shape alone.
+import { copyFile, mkdir, readdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { specOf } from "../shared/model/families/index.js";
+import type { ModelSpec } from "../shared/model/spec.js";
+import { storedShape, unitsOf, weightsOf } from "../shared/model/weights.js";
+import { sum } from "../shared/sum.js";
+
+export const LLAMA2_7B = {
+  model_type: "llama",
+  num_hidden_layers: 32,
+  hidden_size: 4096,
+  intermediate_size: 11008,
+  num_attention_heads: 32,
+  num_key_value_heads: 32,
+  vocab_size: 32000,
+  max_position_embeddings: 4096,
+  rms_norm_eps: 1e-5,
+  rope_theta: 10_000,
+  tie_word_embeddings: false,
+};
+
+export const QWEN3_0_6B = {
+  model_type: "qwen3",
+  num_hidden_layers: 28,
+  hidden_size: 1024,
+  intermediate_size: 3072,
+  num_attention_heads: 16,
+  num_key_value_heads: 8,
+  head_dim: 128,
+  vocab_size: 151936,
+  max_position_embeddings: 40960,
+  rms_norm_eps: 1e-6,
+  rope_theta: 1_000_000,
+  tie_word_embeddings: true,
+};
+
+const BF16_BYTES = 2;
+const BF16_ONE = 0x3f80;
+/** With the norms at one, this keeps every layer's output of the order of its input. */
+const WEIGHT_DEVIATION = 0.02;
+const NOISE_VALUES = 2 ** 23;
+const TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
+const CHAT_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:";
+
+export interface SyntheticOptions {
+  /** A model folder. Without one, a text has a token for each byte, and no token ends a reply. */
+  readonly tokenizerFrom?: string;
+  /** A tensor is never split, so one that is larger has a file to itself. */
+  readonly maxFileBytes?: number;
+}
+
+interface Tensor {
+  readonly name: string;
+  readonly shape: readonly number[];
+  readonly bytes: number;
+  readonly isNormScale: boolean;
+}
+
+function tensorsOf(spec: ModelSpec): Tensor[] {
+  const weights = unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit));
+  // By name, because a tied head lists the embedding a second time.
+  const tensors = new Map<string, Tensor>();
+  for (const weight of weights) {
+    for (const source of weight.sources) {
+      const name = source.tensor.startsWith("lm_head") ? source.tensor : `model.${source.tensor}`;
+      const bytes = source.rows * weight.columns * BF16_BYTES;
+      tensors.set(name, { name, bytes, shape: storedShape(weight, source), isNormScale: weight.name.endsWith("norm") });
+    }
+  }
+  return [...tensors.values()];
+}
+
+function splitIntoFiles(tensors: readonly Tensor[], maxFileBytes: number): Tensor[][] {
+  const files: Tensor[][] = [];
+  let room = 0;
+  for (const tensor of tensors) {
+    if (tensor.bytes > room) {
+      files.push([]);
+      room = maxFileBytes;
+    }
+    files[files.length - 1].push(tensor);
+    room -= tensor.bytes;
+  }
+  return files;
+}
+
+/** Drawing billions of numbers would take minutes, so tensors are cut from one pool at random offsets. */
+class Noise {
+  private state = 0x9e3779b9;
+  private readonly pool: Uint8Array;
+
+  constructor() {
+    const floats = new Float32Array(NOISE_VALUES).map(() => (2 * this.next() - 1) * Math.sqrt(3) * WEIGHT_DEVIATION);
+    this.pool = new Uint8Array(new Uint16Array(new Uint32Array(floats.buffer).map((bits) => bits >>> 16)).buffer);
+  }
+
+  *chunks(bytes: number): Generator<Uint8Array> {
+    const half = this.pool.length / 2;
+    for (let left = bytes; left > 0; left -= half) {
+      const start = BF16_BYTES * Math.floor((this.next() * half) / BF16_BYTES);
+      yield this.pool.subarray(start, start + Math.min(left, half));
+    }
+  }
+
+  /** xorshift32, in [0, 1). */
+  private next(): number {
+    this.state ^= this.state << 13;
+    this.state ^= this.state >>> 17;
+    this.state ^= this.state << 5;
+    return (this.state >>> 0) / 2 ** 32;
+  }
+}
+
+function* safetensors(tensors: readonly Tensor[], noise: Noise): Generator<Uint8Array> {
+  const entries: Record<string, object> = { __metadata__: { format: "pt" } };
+  let offset = 0;
+  for (const { name, shape, bytes } of tensors) {
+    entries[name] = { dtype: "BF16", shape, data_offsets: [offset, offset + bytes] };
+    offset += bytes;
+  }
+  const json = JSON.stringify(entries);
+  const header = Buffer.from(json.padEnd(8 * Math.ceil(json.length / 8)));
+  yield new Uint8Array(BigUint64Array.of(BigInt(header.length)).buffer);
+  yield header;
+  for (const { bytes, isNormScale } of tensors) {
+    if (isNormScale) yield new Uint8Array(new Uint16Array(bytes / BF16_BYTES).fill(BF16_ONE).buffer);
+    else yield* noise.chunks(bytes);
+  }
+}
+
+/** Every id has a spelling, so that sampling covers the whole vocabulary, as it does with a real tokenizer. */
+function byteTokenizer(vocabulary: number): object {
+  // Byte-level BPE spells a byte that is not printable with a character from U+0100 on.
+  let unprintable = 0x100;
+  const bytes = Array.from({ length: 256 }, (_, byte) => {
+    const printable = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte !== 0xad);
+    return String.fromCodePoint(printable ? byte : unprintable++);
+  });
+  const pieces = Array.from({ length: vocabulary }, (_, id) => [bytes[id] ?? `${bytes[0x20]}t${id}`, id]);
+  const byteLevel = { type: "ByteLevel", add_prefix_space: false, trim_offsets: true, use_regex: true };
+  return {
+    version: "1.0",
+    added_tokens: [],
+    pre_tokenizer: byteLevel,
+    decoder: byteLevel,
+    model: { type: "BPE", vocab: Object.fromEntries(pieces), merges: [] },
+  };
+}
+
+/** The same config always gives the same bytes. Returns the size of the weights, in bytes. */
+export async function writeSyntheticModel(
+  folder: string,
+  config: Record<string, unknown>,
+  { tokenizerFrom, maxFileBytes = 5e9 }: SyntheticOptions = {},
+): Promise<number> {
+  const spec = specOf(config);
+  const writeJson = (name: string, value: object): Promise<void> =>
+    writeFile(join(folder, name), JSON.stringify(value));
+  await mkdir(folder, { recursive: true });
+  await writeJson("config.json", config);
+  if (tokenizerFrom) {
+    for (const name of await readdir(tokenizerFrom))
+      if (TOKENIZER_FILES.includes(name)) await copyFile(join(tokenizerFrom, name), join(folder, name));
+  } else {
+    await writeJson("tokenizer.json", byteTokenizer(spec.vocabulary));
+    await writeJson("tokenizer_config.json", { chat_template: CHAT_TEMPLATE });
+  }
+
+  const tensors = tensorsOf(spec);
+  const files = splitIntoFiles(tensors, maxFileBytes);
+  const noise = new Noise();
+  const weightMap: Record<string, string> = {};
+  const padded = (n: number): string => String(n).padStart(5, "0");
+  for (const [index, held] of files.entries()) {
+    const part = files.length > 1 ? `-${padded(index + 1)}-of-${padded(files.length)}` : "";
+    const file = `model${part}.safetensors`;
+    await writeFile(join(folder, file), safetensors(held, noise));
+    for (const { name } of held) weightMap[name] = file;
+  }
+  const bytes = sum(tensors.map((tensor) => tensor.bytes));
+  if (files.length > 1)
+    await writeJson("model.safetensors.index.json", { metadata: { total_size: bytes }, weight_map: weightMap });
+  return bytes;
+}
