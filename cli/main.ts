@@ -5,6 +5,7 @@ import { messageOf } from "../shared/errors.js";
 import { oneLine } from "../shared/format.js";
 import { VERSION } from "../shared/version.js";
 import { evalCommand } from "./commands/eval.js";
+import { healthCommand } from "./commands/health.js";
 import { nodeCommand } from "./commands/node.js";
 import { secretCommand } from "./commands/secret.js";
 import { gatewayCommand, serveCommand } from "./commands/serve.js";
@@ -14,7 +15,7 @@ if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
 // A closed pipe must not end a server.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
-const commands = [serveCommand(), gatewayCommand(), nodeCommand(), evalCommand(), secretCommand()];
+const commands = [serveCommand(), gatewayCommand(), nodeCommand(), evalCommand(), secretCommand(), healthCommand()];
 const program = new Command("ringlet")
   .description("Run a language model across the machines you have, behind an OpenAI-compatible API.")
   .version(VERSION);

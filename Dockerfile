@@ -1,0 +1,29 @@
+# Debian, because ONNX Runtime's binaries need glibc.
+FROM node:22-bookworm-slim AS base
+WORKDIR /app
+
+FROM base AS build
+COPY package.json package-lock.json .npmrc ./
+RUN npm ci --no-audit --no-fund
+COPY . ./
+RUN npm run build && npm prune --omit=dev --no-audit --no-fund
+# onnxruntime-node carries binaries for every operating system.
+RUN rm -rf node_modules/onnxruntime-node/bin/*/darwin node_modules/onnxruntime-node/bin/*/win32
+
+# Everything that does not depend on the device.
+FROM base AS runtime
+COPY --from=build /app/node_modules node_modules
+COPY --from=build /app/dist dist
+COPY --from=build /app/proto proto
+COPY --from=build /app/package.json /app/LICENSE ./
+# A new volume takes its owner from the folder that it is mounted over.
+RUN install -d -o 1000 -g 1000 /var/cache/ringlet /var/lib/ringlet \
+  && ln -s /app/dist/cli/main.js /usr/local/bin/ringlet
+ENV RINGLET_CACHE_DIR=/var/cache/ringlet RINGLET_HOST=0.0.0.0 ORT_DISABLE_TELEMETRY=1
+# By number, so that Kubernetes can tell that it is not root.
+USER 1000:1000
+EXPOSE 8080
+ENTRYPOINT ["ringlet"]
+CMD ["serve"]
+
+FROM runtime AS cpu
