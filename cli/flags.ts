@@ -1,5 +1,7 @@
 // Building blocks for flags: each is also a RINGLET_* variable, and each value is parsed once, here.
+
 import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { type Device, parseDevice } from "../shared/devices.js";
 import { messageOf } from "../shared/errors.js";
 import type { LayerRange } from "../shared/model/spec.js";
 import { type Address, isHost, parseAddress } from "../shared/wire/address.js";
@@ -43,15 +45,21 @@ export function host(text: string): string {
   throw new InvalidArgumentError("Expected a host name or an IP address.");
 }
 
-export function address(defaultPort: number): (text: string) => Address {
+function explaining<T>(parse: (text: string) => T): (text: string) => T {
   return (text) => {
     try {
-      return parseAddress(text, defaultPort);
+      return parse(text);
     } catch (error) {
       throw new InvalidArgumentError(`${messageOf(error)}.`);
     }
   };
 }
+
+export function address(defaultPort: number): (text: string) => Address {
+  return explaining((text) => parseAddress(text, defaultPort));
+}
+
+export const device = explaining<Device | "auto">((text) => (text === "auto" ? text : parseDevice(text)));
 
 export function text(value: string): string {
   if (value.trim() !== "") return value;

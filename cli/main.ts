@@ -6,6 +6,7 @@ import { oneLine } from "../shared/format.js";
 import { VERSION } from "../shared/version.js";
 import { evalCommand } from "./commands/eval.js";
 import { healthCommand } from "./commands/health.js";
+import { installCudaCommand } from "./commands/install-cuda.js";
 import { nodeCommand } from "./commands/node.js";
 import { secretCommand } from "./commands/secret.js";
 import { gatewayCommand, serveCommand } from "./commands/serve.js";
@@ -15,7 +16,15 @@ if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
 // A closed pipe must not end a server.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
-const commands = [serveCommand(), gatewayCommand(), nodeCommand(), evalCommand(), secretCommand(), healthCommand()];
+const commands = [
+  serveCommand(),
+  gatewayCommand(),
+  nodeCommand(),
+  evalCommand(),
+  secretCommand(),
+  healthCommand(),
+  installCudaCommand(),
+];
 const program = new Command("ringlet")
   .description("Run a language model across the machines you have, behind an OpenAI-compatible API.")
   .version(VERSION);

@@ -13,7 +13,7 @@ import type { SourceSettings } from "../shared/source/open-model.js";
 import { LOOPBACK } from "../shared/wire/address.js";
 import type { Security } from "../shared/wire/channel.js";
 import { deriveIdentity } from "../shared/wire/secret.js";
-import { appendOrigins, appendUnescaped, flag, host, integer, port, seconds, size, text } from "./flags.js";
+import { appendOrigins, appendUnescaped, device, flag, host, integer, port, seconds, size, text } from "./flags.js";
 
 /** Commander infers a command's values from its flags, so each group is declared as a command that never runs. */
 type Group = Pick<Command, "options"> & { opts(): object };
@@ -101,8 +101,8 @@ export const securityFlags = new Command()
 export const computeFlags = new Command()
   .optionsGroup("Nodes:")
   .addOption(
-    flag("--device <device>", "where layers run")
-      .choices(["auto", "cpu"] as const)
+    flag("--device <device>", "auto, cpu, webgpu, cuda or cuda:N")
+      .argParser(device)
       .default("auto" as const),
   )
   .addOption(flag("--threads <n>", "threads for each node (default: every core)").argParser(integer(1, 1024)))
@@ -121,9 +121,10 @@ export const computeFlags = new Command()
 
 export function computeSettings(
   values: ValuesOf<[typeof computeFlags]>,
-): Pick<RingNodeOptions, "threads" | "memoryBytes" | "prefetch" | "hangTimeoutMs" | "directIdleMs"> {
+): Pick<RingNodeOptions, "device" | "threads" | "memoryBytes" | "prefetch" | "hangTimeoutMs" | "directIdleMs"> {
   const { threads, memory, prefetch, hangTimeout, directIdleTimeout } = values;
   return {
+    device: values.device,
     threads,
     prefetch,
     memoryBytes: memory,

@@ -1,12 +1,14 @@
 // Puts a gateway together: the ring's port, the engine and the HTTP API.
+
 import { randomInt } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { systemClock } from "../shared/clock.js";
+import type { Kernels } from "../shared/devices.js";
 import { messageOf } from "../shared/errors.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import { RingServiceService } from "../shared/generated/ring_service.js";
-import { chooseContext, footprintOf } from "../shared/model/footprint.js";
+import { chooseContext, type Footprint, footprintOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import type { OpenModel } from "../shared/source/open-model.js";
 import { type Address, explainListenError } from "../shared/wire/address.js";
@@ -59,7 +61,8 @@ export class Gateway {
     const name = options.servedName ?? manifest.name;
     const contextTokens = chooseContext(spec, options.contextTokens, kvTokens);
     const text = textModelOf(model, contextTokens);
-    const demand = { footprint: footprintOf(model, quant, contextTokens), contextTokens, kvTokens, objective };
+    const footprint = (kernels: Kernels): Footprint => footprintOf(model, { quant, kernels }, contextTokens);
+    const demand = { footprints: { cpu: footprint("cpu"), gpu: footprint("gpu") }, contextTokens, kvTokens, objective };
     const ring = new Coordinator({
       demand,
       minNodes,
@@ -86,7 +89,7 @@ export class Gateway {
       sampledVocabulary,
     };
     const modelIds = [name, manifest.name];
-    this.server.addService(RingServiceService, ringService({ ring, model, welcome, security }));
+    this.server.addService(RingServiceService, ringService({ ring, demand, model, welcome, security }));
     this.server.addService(
       NodeServiceService,
       gatewayService({ ring, monitor, engine, modelIds, vocabulary, contextTokens }),

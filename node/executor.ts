@@ -2,12 +2,17 @@ import { isDeepStrictEqual } from "node:util";
 import { setFlagsFromString } from "node:v8";
 import { Worker } from "node:worker_threads";
 import pLimit from "p-limit";
+import { CPU, type Device } from "../shared/devices.js";
 import { messageOf } from "../shared/errors.js";
 import { MIB } from "../shared/format.js";
 import type { StepSequence } from "../shared/generated/node_service.js";
 import { footprintOf, rangeBytes, rangeWork } from "../shared/model/footprint.js";
 import { sum } from "../shared/sum.js";
 import { WorkerCalls } from "../shared/worker-rpc.js";
+import { type Choice, chooseDevice } from "./devices/choose.js";
+import { isDeviceLost } from "./devices/faults.js";
+import { inspectHardware } from "./devices/gpus.js";
+import { probe } from "./devices/probe.js";
 import type { ExecutorApi } from "./executor-worker.js";
 import type { ShardSettings } from "./runtime/backend.js";
 import type { DirectChunk, StepOutput } from "./runtime/shard.js";
@@ -19,7 +24,10 @@ const SLOWEST_LOAD_BYTES_PER_MS = (5 * MIB) / 1000;
 const MEMORY_BOUND_TOKENS = 16;
 const WATCH_TICK_MS = 250;
 
+type Wanted = Omit<ShardSettings, "threads" | "device">;
+
 export interface ExecutorOptions {
+  readonly device: Device | "auto";
   readonly threads: number;
   /** A run is hung after this long, or ten times its predicted time if that is more. */
   readonly hangTimeoutMs: number;
@@ -29,7 +37,7 @@ export interface ExecutorOptions {
 
 /** The main thread's handle on the worker, and its watchdog. */
 export class Executor {
-  flops = 0;
+  choice: Choice = { device: CPU, chip: "", flops: 1, explanation: "" };
   private readonly calls: WorkerCalls<ExecutorApi>;
   /** Calls wait here, so that each is timed from when it starts. */
   private readonly turn = pLimit(1);
@@ -42,8 +50,18 @@ export class Executor {
     process.env.ORT_DISABLE_TELEMETRY = "1";
     setFlagsFromString("--expose-gc");
     const executor = new Executor(options);
-    const measure = (): Promise<number> => executor.calls.call("measureFlops", options.threads);
-    executor.flops = await executor.watched("starting", START_LIMIT_MS, measure);
+    try {
+      const measure = (): Promise<number> =>
+        executor.calls.call("measureFlops", { device: CPU, threads: options.threads });
+      const [cpuFlops, hardware] = await Promise.all([
+        executor.watched("starting", START_LIMIT_MS, measure),
+        inspectHardware(),
+      ]);
+      executor.choice = await chooseDevice(options.device, { cpuFlops, hardware, probe });
+    } catch (error) {
+      await executor.close();
+      throw error;
+    }
     return executor;
   }
 
@@ -60,14 +78,17 @@ export class Executor {
     return this.turn.activeCount > 0 ? 0 : performance.now() - this.lastRunMs;
   }
 
-  holds(wanted: Omit<ShardSettings, "threads">): boolean {
-    return isDeepStrictEqual({ ...wanted, threads: this.options.threads }, this.shard?.settings);
+  holds(wanted: Wanted): boolean {
+    return isDeepStrictEqual(
+      { ...wanted, threads: this.options.threads, device: this.choice.device },
+      this.shard?.settings,
+    );
   }
 
   /** Returns the same object for as long as the same shard, and its pool, stay loaded. */
-  load(wanted: Omit<ShardSettings, "threads">): Promise<ShardSettings> {
-    const settings = { ...wanted, threads: this.options.threads };
-    const footprint = footprintOf(settings.cache.model, settings.cache.quant, settings.contextTokens);
+  load(wanted: Wanted): Promise<ShardSettings> {
+    const settings = { ...wanted, threads: this.options.threads, device: this.choice.device };
+    const footprint = footprintOf(settings.cache.model, settings.cache, settings.contextTokens);
     const limitMs = START_LIMIT_MS + rangeBytes(footprint, settings.layers, 0) / SLOWEST_LOAD_BYTES_PER_MS;
     return this.watched("loading", limitMs, async () => {
       if (this.shard && this.holds(wanted)) return this.shard.settings;
@@ -113,7 +134,7 @@ export class Executor {
         ({ position, tokens }) => (tokens + MEMORY_BOUND_TOKENS) * (workPerToken + attention * (position + tokens)),
       ),
     );
-    return Math.max(this.options.hangTimeoutMs, (HUNG_AFTER_PREDICTIONS * 2000 * work) / this.flops);
+    return Math.max(this.options.hangTimeoutMs, (HUNG_AFTER_PREDICTIONS * 2000 * work) / this.choice.flops);
   }
 
   private watched<T>(what: string, limitMs: number, action: () => Promise<T>): Promise<T> {
@@ -126,6 +147,9 @@ export class Executor {
       }, WATCH_TICK_MS);
       try {
         return await action();
+      } catch (error) {
+        if (isDeviceLost(error)) this.die(`the device was lost: ${messageOf(error)}`);
+        throw error;
       } finally {
         clearInterval(watch);
         this.lastRunMs = performance.now();

@@ -1,6 +1,7 @@
 // The parts of a node that are the same whether it joins a ring or stands alone.
+
 import { randomUUID } from "node:crypto";
-import { cpus } from "node:os";
+import { DEVICES, type Device, type DeviceTraits, formatDevice } from "../shared/devices.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import type { Hello } from "../shared/generated/ring_service.js";
 import type { LayerRange } from "../shared/model/spec.js";
@@ -20,6 +21,7 @@ export interface NodeOptions extends SourceSettings {
   readonly security: Security;
   /** Default: every core that this process may use. */
   readonly threads?: number;
+  readonly device: Device | "auto";
   readonly memoryBytes?: number;
   readonly layers?: LayerRange;
   readonly hangTimeoutMs: number;
@@ -33,13 +35,14 @@ export class Host {
   readonly stocker: Stocker;
   readonly direct: DirectCalls;
   readonly hello: Hello;
+  readonly traits: DeviceTraits;
   private readonly server = createServer();
 
   static async start(options: NodeOptions): Promise<Host> {
     checkExposure(options.listen.host, options.security);
     const instance = randomUUID();
-    const { threads = usableCores(), hangTimeoutMs, onDead } = options;
-    return new Host(options, instance, await Executor.start({ threads, hangTimeoutMs, onDead }));
+    const { threads = usableCores(), device, hangTimeoutMs, onDead } = options;
+    return new Host(options, instance, await Executor.start({ threads, device, hangTimeoutMs, onDead }));
   }
 
   private constructor(
@@ -47,6 +50,9 @@ export class Host {
     instance: string,
     readonly executor: Executor,
   ) {
+    const { device, chip, flops, explanation } = executor.choice;
+    if (options.device === "auto" || device.kind !== "cpu") options.log(explanation);
+    this.traits = DEVICES[device.kind];
     this.stocker = new Stocker(options.log);
     this.direct = new DirectCalls(executor, options.directIdleMs);
     this.hello = {
@@ -56,11 +62,11 @@ export class Host {
       instance,
       port: 0,
       advertisedHost: "",
-      device: "cpu",
-      chip: cpus()[0]?.model ?? "unknown",
-      flops: executor.flops,
+      device: formatDevice(device),
+      chip,
+      flops,
       threads: executor.options.threads,
-      memory: memoryPools(instance, options.memoryBytes),
+      memory: memoryPools(instance, executor.choice, options.memoryBytes, options.log),
       pinned: options.layers,
     };
   }

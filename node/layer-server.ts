@@ -1,13 +1,12 @@
 // A node with no ring: it holds the layers that its user names and answers direct calls.
 import { invalid, RingletError } from "../shared/errors.js";
 import { formatBytes } from "../shared/format.js";
-import { chooseContext, footprintOf, poolTokensFor, rangeBytes } from "../shared/model/footprint.js";
+import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import { formatLayers, type LayerRange } from "../shared/model/spec.js";
 import { unitsOf } from "../shared/model/weights.js";
 import { pagesFor, ZERO_PAGE } from "../shared/page-ledger.js";
 import { openModel } from "../shared/source/open-model.js";
-import { PAGE_TOKENS } from "../shared/step-limits.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
 import type { Address } from "../shared/wire/address.js";
 import { capabilitiesOf } from "../shared/wire/topology.js";
@@ -41,10 +40,12 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
     throw invalid(`--layers ${formatLayers(layers)} is out of range: the model's layers are 0-${spec.layers - 1}`);
   }
   const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens);
-  const footprint = footprintOf(opened, quant, contextTokens);
 
   const host = await Host.start(options);
   try {
+    const { kernels, pageTokens } = host.traits;
+    const cache = { model: { spec, manifest }, quant, kernels, cacheDir };
+    const footprint = footprintOf(opened, cache, contextTokens);
     const bytes = Math.min(...host.hello.memory.map((pool) => pool.bytes));
     const missing = rangeBytes(footprint, layers, options.kvTokens ?? contextTokens) - bytes;
     if (missing > 0) {
@@ -53,8 +54,11 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
         `layers ${formatLayers(layers)} do not fit: ${formatBytes(missing)} of memory is missing`,
       );
     }
-    const kvTokens = options.kvTokens ?? poolTokensFor(footprint, layers, bytes, contextTokens);
-    const cache = { model: { spec, manifest }, quant, cacheDir };
+    const mostTokens = maxPoolTokens(footprint, host.traits);
+    if ((options.kvTokens ?? contextTokens) > mostTokens) {
+      throw invalid(`this device's buffers hold ${mostTokens} tokens of KV at most; lower --context or --kv-tokens`);
+    }
+    const kvTokens = options.kvTokens ?? Math.min(mostTokens, poolTokensFor(footprint, layers, bytes, contextTokens));
     const route = { reference: options.model, hub };
     await host.stocker.stock({ cache, route, units: unitsOf(spec, layers), signal, onProgress });
     const settings = await host.executor.load({
@@ -62,8 +66,8 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
       layers,
       contextTokens,
       sampledVocabulary: spec.vocabulary,
-      pages: 1 + pagesFor(kvTokens, PAGE_TOKENS),
-      pageTokens: PAGE_TOKENS,
+      pages: 1 + pagesFor(kvTokens, pageTokens),
+      pageTokens,
     });
     let tokenizer: Tokenizer | undefined;
     const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];

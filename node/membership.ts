@@ -23,6 +23,7 @@ import { dial } from "../shared/wire/channel.js";
 import { openResultLink, openStepLink } from "../shared/wire/link.js";
 import { checkLink } from "../shared/wire/link-check.js";
 import type { OpaqueStatus } from "../shared/wire/status.js";
+import { isOutOfMemory } from "./devices/faults.js";
 import type { Host } from "./host.js";
 import { Stage } from "./stage.js";
 import type { LayerCache } from "./weights/layer-cache.js";
@@ -60,7 +61,12 @@ export class Membership {
   ) {
     const { cacheDir, hub, security } = host.options;
     const model = modelOf(parseJsonAs(manifestSchema, welcome.manifestJson, "the gateway's manifest"));
-    this.cache = { model, cacheDir, quant: parseAs(z.enum(QUANTS), welcome.quant, "the gateway's quantisation") };
+    this.cache = {
+      model,
+      cacheDir,
+      kernels: host.traits.kernels,
+      quant: parseAs(z.enum(QUANTS), welcome.quant, "the gateway's quantisation"),
+    };
     this.route = { gateway: options.gateway, security, hub };
     this.id = welcome.nodeId;
     this.client = dial(NodeServiceClient, options.gateway, security);
@@ -142,7 +148,8 @@ export class Membership {
       this.report({ type: "node_status", rss_bytes: process.memoryUsage.rss() });
       this.options.send({ $case: "activated", value: epoch });
     } catch (error) {
-      if (!signal.aborted) this.fail(epoch, Failure_Kind.LOAD, messageOf(error));
+      if (!signal.aborted)
+        this.fail(epoch, isOutOfMemory(error) ? Failure_Kind.MEMORY : Failure_Kind.LOAD, messageOf(error));
     }
   }
 
@@ -163,7 +170,7 @@ export class Membership {
       onFailure: (reason) => {
         // Whatever broke may have spoiled the session, so the next epoch loads it afresh.
         this.unload();
-        this.fail(epoch, Failure_Kind.STEP, reason);
+        this.fail(epoch, isOutOfMemory(reason) ? Failure_Kind.MEMORY : Failure_Kind.STEP, reason);
       },
     });
   }

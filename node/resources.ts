@@ -1,9 +1,16 @@
 // What this machine, or the container round this process, lets a node use.
+
 import { readFileSync } from "node:fs";
 import { availableParallelism, freemem, hostname, totalmem } from "node:os";
+import { formatBytes, GIB, MIB } from "../shared/format.js";
 import type { MemoryPool } from "../shared/generated/ring_service.js";
+import type { Choice } from "./devices/choose.js";
 
-function readOr(path: string, fallback: string): string {
+/** What a driver takes for itself in each process. */
+const GPU_CONTEXT_BYTES = 512 * MIB;
+const ASSUMED_GPU_BYTES = 4 * GIB;
+
+export function readOr(path: string, fallback: string): string {
   try {
     return readFileSync(path, "utf8").trim();
   } catch {
@@ -12,7 +19,7 @@ function readOr(path: string, fallback: string): string {
 }
 
 /** Equal in every container on one Linux host. */
-export function machineId(): string {
+function machineId(): string {
   return readOr("/proc/sys/kernel/random/boot_id", hostname());
 }
 
@@ -21,8 +28,7 @@ export function usableCores(): number {
   return Math.min(availableParallelism(), quota > 0 ? Math.ceil(quota / period) : Infinity);
 }
 
-/** Every limit on this node's memory: the machine's, its container's, and the user's. */
-export function memoryPools(instance: string, limitBytes: number | undefined): MemoryPool[] {
+function machinePools(): MemoryPool[] {
   // macOS counts its file cache as used, so its free figure says little.
   const machineBytes = process.platform === "darwin" ? 0.7 * totalmem() : freemem() + process.memoryUsage.rss();
   const pools = [{ id: machineId(), bytes: Math.floor(machineBytes) }];
@@ -33,6 +39,23 @@ export function memoryPools(instance: string, limitBytes: number | undefined): M
       bytes: containerBytes,
     });
   }
-  if (limitBytes !== undefined) pools.push({ id: instance, bytes: limitBytes });
   return pools;
+}
+
+/** Every limit on a node's memory: its GPU's, or its machine's and container's; and the user's. */
+export function memoryPools(
+  instance: string,
+  { device, gpu }: Pick<Choice, "device" | "gpu">,
+  limitBytes: number | undefined,
+  log: (message: string) => void,
+): MemoryPool[] {
+  const own = limitBytes === undefined ? [] : [{ id: instance, bytes: limitBytes }];
+  if (gpu && gpu.freeBytes > 0) {
+    return [{ id: `${machineId()} ${gpu.id}`, bytes: Math.max(0, gpu.freeBytes - GPU_CONTEXT_BYTES) }, ...own];
+  }
+  // Apple's GPUs share the machine's memory.
+  if (device.kind === "cpu" || process.platform === "darwin") return [...machinePools(), ...own];
+  if (own.length > 0) return own;
+  log(`the GPU's memory is unknown, so ${formatBytes(ASSUMED_GPU_BYTES)} is assumed; give it with --memory`);
+  return [{ id: `${machineId()} gpu`, bytes: ASSUMED_GPU_BYTES }, ...machinePools()];
 }

@@ -53,3 +53,18 @@ export function allFinite(values: Float32Array | Uint16Array): boolean {
   for (let i = 0; i < bits.length; i++) if ((bits[i] & 0x7f800000) === 0x7f800000) return false;
   return true;
 }
+
+/** Rounds to the nearest float16, ties to even, and returns the bits. */
+export function encodeHalves(values: Float32Array): Uint16Array {
+  const bits = new Uint32Array(values.buffer, values.byteOffset, values.length);
+  const halves = new Uint16Array(values.length);
+  for (let i = 0; i < values.length; i++) {
+    const sign = (bits[i] >>> 16) & 0x8000;
+    const magnitude = bits[i] & 0x7fffffff;
+    if (magnitude >= 0x477ff000) halves[i] = sign | (magnitude > 0x7f800000 ? 0x7e00 : 0x7c00);
+    // Below 2⁻¹⁴ the step is 2⁻²⁴, which is also float32's step just above a half.
+    else if (magnitude < 0x38800000) halves[i] = sign | ((Math.fround(Math.abs(values[i]) + 0.5) - 0.5) * 2 ** 24);
+    else halves[i] = sign | ((magnitude - 0x38000000 + 0xfff + ((magnitude >>> 13) & 1)) >>> 13);
+  }
+  return halves;
+}

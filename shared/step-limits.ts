@@ -1,6 +1,5 @@
 // What one step may hold. The scheduler keeps within these, nodes refuse more, and scratch memory follows from them.
 
-export const PAGE_TOKENS = 16;
 export const MAX_STEP_TOKENS = 256;
 /** Rows whose logits are computed: each takes a vocabulary's worth of floats. */
 export const MAX_LOGIT_ROWS = 64;

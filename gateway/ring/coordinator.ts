@@ -1,18 +1,24 @@
 // Turns a changing set of nodes into one working pipeline after another. A plan is first prepared, which puts
 // layers on disk and checks links while the old plan still serves, and then activated, which ends the old epoch.
+
 import { EventEmitter } from "node:events";
 import type { CancelTimer, Clock } from "../../shared/clock.js";
+import { traitsOf } from "../../shared/devices.js";
+import { formatBytes } from "../../shared/format.js";
 import type { Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
 import { type Failure, Failure_Kind, type JoinRequest, type Peer } from "../../shared/generated/ring_service.js";
+import { rangeBytes } from "../../shared/model/footprint.js";
 import { formatLayers, type LayerRange } from "../../shared/model/spec.js";
 import { pagesFor } from "../../shared/page-ledger.js";
-import { PAGE_TOKENS } from "../../shared/step-limits.js";
 import { formatAddress, isLoopback } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Member } from "./member.js";
 import { type Demand, type Placed, type Placement, place } from "./placement.js";
 import { Roster } from "./roster.js";
+
+/** A node that ran out of memory is next asked for this share of what it could not hold. */
+const KEPT_AFTER_OUT_OF_MEMORY = 0.8;
 
 export interface Plan {
   readonly epoch: number;
@@ -196,7 +202,17 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (!plan || index < 0) return;
     if (kind === Failure_Kind.LINK) this.onBrokenLink(plan, member, plan.stages[index + 1]?.node, reason);
     else if (kind === Failure_Kind.STEP) this.bench(member, `node ${member.id} failed a step: ${reason}`);
-    else {
+    else if (kind === Failure_Kind.MEMORY) {
+      const footprint = this.options.demand.footprints[traitsOf(member.device).kernels];
+      const bytes = Math.floor(
+        KEPT_AFTER_OUT_OF_MEMORY * rangeBytes(footprint, plan.stages[index].layers, plan.pages * plan.pageTokens),
+      );
+      member.memory = [...member.memory.filter(({ id }) => id !== member.instance), { id: member.instance, bytes }];
+      this.drop(
+        member,
+        `node ${member.id} ran out of memory, and will be given ${formatBytes(bytes)} at most: ${reason}`,
+      );
+    } else {
       const problem = `node ${member.id} cannot load layers ${formatLayers(plan.stages[index].layers)}: ${reason}`;
       this.emit("unloadable", member.id, problem);
       this.bench(member, problem);
@@ -232,7 +248,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
   }
 
   private prepare(stages: Plan["stages"], kvTokens: number): void {
-    const pageTokens = PAGE_TOKENS;
+    const pageTokens = Math.max(...stages.map(({ node }) => traitsOf(node.device).pageTokens));
     const plan = { epoch: this.nextEpoch++, stages, pageTokens, pages: pagesFor(kvTokens, pageTokens) };
     this.pending = { plan, activating: false, awaited: new Set(stages.map(({ node }) => node)) };
     for (const [index, { node, layers }] of stages.entries()) {

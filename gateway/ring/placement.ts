@@ -1,7 +1,8 @@
 // Which node holds which layers: a pure function of the nodes' memory and speed.
+import { type Kernels, traitsOf } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
-import { type Footprint, poolTokensFor, rangeBytes, rangeWork } from "../../shared/model/footprint.js";
+import { type Footprint, maxPoolTokens, poolTokensFor, rangeBytes, rangeWork } from "../../shared/model/footprint.js";
 import { formatLayers, type LayerRange } from "../../shared/model/spec.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { shareMemory } from "./budgets.js";
@@ -21,7 +22,7 @@ export interface Candidate {
 }
 
 export interface Demand {
-  readonly footprint: Footprint;
+  readonly footprints: Readonly<Record<Kernels, Footprint>>;
   readonly contextTokens: number;
   /** Absent: sized from memory. */
   readonly kvTokens?: number;
@@ -39,6 +40,7 @@ export type Placement<Node> =
 
 interface Rated<Node> {
   readonly node: Node;
+  readonly footprint: Footprint;
   readonly bytes: number;
   readonly flops: number;
 }
@@ -69,7 +71,23 @@ function better<Node>(
   return differs >= 0 && ranksB[differs] < ranksA[differs] ? b : a;
 }
 
-function rate<Node extends Candidate>(nodes: readonly Node[]): Rated<Node>[] {
+function leastPoolTokens({ kvTokens, contextTokens }: Demand): number {
+  return (kvTokens ?? contextTokens) + DIRECT_CALL_TOKENS;
+}
+
+function mostPoolTokens({ device }: Candidate, { footprints }: Demand): number {
+  const traits = traitsOf(device);
+  return maxPoolTokens(footprints[traits.kernels], traits);
+}
+
+/** Why a node can hold no layer of this ring however much memory it has. */
+export function unsuitable(node: Candidate, demand: Demand): string | undefined {
+  const most = mostPoolTokens(node, demand);
+  if (most >= leastPoolTokens(demand)) return undefined;
+  return `a ${node.device} buffer holds ${most - DIRECT_CALL_TOKENS} tokens of this model's KV at most; lower --context or --kv-tokens`;
+}
+
+function rate<Node extends Candidate>(nodes: readonly Node[], { footprints }: Demand): Rated<Node>[] {
   const budgets = shareMemory(nodes.map((node) => node.memory));
   // Like nodes on one machine are equally fast; they differ only in how they disturbed each other's measurement.
   const kind = ({ memory, device, threads }: Node): string => `${memory[0].id} ${device} ${threads}`;
@@ -82,6 +100,7 @@ function rate<Node extends Candidate>(nodes: readonly Node[]): Rated<Node>[] {
   }
   return nodes.map((node, index) => ({
     node,
+    footprint: footprints[traitsOf(node.device).kernels],
     bytes: budgets[index],
     flops: Math.min(...tiers.filter((tier) => tier >= speeds[index])),
   }));
@@ -91,16 +110,18 @@ function rate<Node extends Candidate>(nodes: readonly Node[]): Rated<Node>[] {
 function solve<Node extends Candidate>(
   free: readonly Rated<Node>[],
   pinned: readonly Rated<Node>[],
-  { footprint, contextTokens, kvTokens, objective }: Demand,
+  demand: Demand,
 ): Tail<Node> | undefined {
-  const poolTokens = (kvTokens ?? contextTokens) + DIRECT_CALL_TOKENS;
+  const { objective } = demand;
+  const layerCount = demand.footprints.cpu.layers;
+  const poolTokens = leastPoolTokens(demand);
   const pinAt = new Map(pinned.map((rated) => [rated.node.pinned?.start, rated]));
 
   function prepend(rated: Rated<Node>, layers: LayerRange, rest: Tail<Node> | undefined): Tail<Node> | undefined {
     if (!rest) return undefined;
-    const time = rangeWork(footprint, layers) / rated.flops;
+    const time = rangeWork(rated.footprint, layers) / rated.flops;
     return {
-      missingBytes: rest.missingBytes + Math.max(0, rangeBytes(footprint, layers, poolTokens) - rated.bytes),
+      missingBytes: rest.missingBytes + Math.max(0, rangeBytes(rated.footprint, layers, poolTokens) - rated.bytes),
       count: rest.count + 1,
       slowest: Math.max(rest.slowest, time),
       total: rest.total + time,
@@ -112,12 +133,12 @@ function solve<Node extends Candidate>(
   let later: (Tail<Node> | undefined)[] = [];
   for (let index = free.length; index >= 0; index--) {
     const tails: (Tail<Node> | undefined)[] = [];
-    tails[footprint.layers] = { missingBytes: 0, count: 0, slowest: 0, total: 0, squares: 0 };
-    for (let start = footprint.layers - 1; start >= 0; start--) {
+    tails[layerCount] = { missingBytes: 0, count: 0, slowest: 0, total: 0, squares: 0 };
+    for (let start = layerCount - 1; start >= 0; start--) {
       const pin = pinAt.get(start);
       if (pin?.node.pinned) tails[start] = prepend(pin, pin.node.pinned, tails[pin.node.pinned.end]);
       if (pin || index === free.length) continue;
-      for (let end = start + 1; end <= footprint.layers; end++) {
+      for (let end = start + 1; end <= layerCount; end++) {
         tails[start] = better(objective, tails[start], prepend(free[index], { start, end }, later[end]));
         if (pinAt.has(end)) break;
       }
@@ -136,10 +157,11 @@ function ordersOf<Node>(free: readonly Rated<Node>[]): (readonly Rated<Node>[])[
 }
 
 function placeAll<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Placement<Node> {
-  const { footprint, contextTokens, objective } = demand;
+  const { contextTokens, objective } = demand;
+  const footprint = demand.footprints.cpu;
   const pinned: Rated<Node>[] = [];
   const free: Rated<Node>[] = [];
-  for (const rated of rate(nodes)) {
+  for (const rated of rate(nodes, demand)) {
     const range = rated.node.pinned;
     const clashes = ({ node }: Rated<Node>): boolean =>
       !!range && !!node.pinned && range.start < node.pinned.end && node.pinned.start < range.end;
@@ -153,12 +175,11 @@ function placeAll<Node extends Candidate>(nodes: readonly Node[], demand: Demand
     undefined,
   );
   if (!best) {
-    const poolTokens = (demand.kvTokens ?? contextTokens) + DIRECT_CALL_TOKENS;
     const gaps = gapsBetween(
       pinned.flatMap(({ node }) => node.pinned ?? []),
       footprint.layers,
     );
-    const missingBytes = gaps.reduce((bytes, gap) => bytes + rangeBytes(footprint, gap, poolTokens), 0);
+    const missingBytes = gaps.reduce((bytes, gap) => bytes + rangeBytes(footprint, gap, leastPoolTokens(demand)), 0);
     const reason = `too few nodes to hold layers ${gaps.map(formatLayers).join(", ")}, which need ${formatBytes(missingBytes)} of memory`;
     return { fits: false, missingBytes, reason };
   }
@@ -173,9 +194,13 @@ function placeAll<Node extends Candidate>(nodes: readonly Node[], demand: Demand
   let kvTokens = Infinity;
   for (let stage = best.stage; stage; stage = stage.rest.stage) {
     const { rated, layers } = stage;
-    const directBytes = (layers.end - layers.start) * footprint.kvBytes * DIRECT_CALL_TOKENS;
+    const directBytes = (layers.end - layers.start) * rated.footprint.kvBytes * DIRECT_CALL_TOKENS;
     stages.push({ node: rated.node, layers });
-    kvTokens = Math.min(kvTokens, poolTokensFor(footprint, layers, rated.bytes - directBytes, contextTokens));
+    kvTokens = Math.min(
+      kvTokens,
+      poolTokensFor(rated.footprint, layers, rated.bytes - directBytes, contextTokens),
+      mostPoolTokens(rated.node, demand) - DIRECT_CALL_TOKENS,
+    );
   }
   return { fits: true, stages, kvTokens: demand.kvTokens ?? kvTokens };
 }

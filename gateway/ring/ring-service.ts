@@ -1,4 +1,5 @@
 // The gateway's side of RingService: it admits nodes, and serves them the model's bytes.
+
 import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { z } from "zod";
 import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
@@ -22,6 +23,7 @@ import { openStepLink } from "../../shared/wire/link.js";
 import { checkLink, describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Coordinator } from "./coordinator.js";
 import type { Member } from "./member.js";
+import { type Demand, unsuitable } from "./placement.js";
 
 const MAX_MEMBERS = 64;
 const MAX_REASON_CHARACTERS = 1000;
@@ -42,6 +44,7 @@ const helloSchema = z.object({
 
 export interface RingServiceOptions {
   readonly ring: Coordinator;
+  readonly demand: Demand;
   readonly model: OpenModel;
   readonly welcome: Omit<Welcome, "nodeId">;
   readonly security: Security;
@@ -66,11 +69,13 @@ function checkHello(message: JoinRequest["message"], layers: number): Hello {
   return { ...hello, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
 }
 
-export function ringService({ ring, model, welcome, security }: RingServiceOptions): RingServiceServer {
+export function ringService({ ring, demand, model, welcome, security }: RingServiceOptions): RingServiceServer {
   let lastRefusal = "";
 
   async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
     const hello = checkHello(message, model.spec.layers);
+    const problem = unsuitable(hello, demand);
+    if (problem) throw new RingletError("precondition", `node ${hello.name} cannot hold a layer: ${problem}`);
     const address = { host: hello.advertisedHost || hostOfPeer(call.getPeer()), port: hello.port };
     await checkLink(address, security, hello.instance).catch((error) => {
       const reason = describeBrokenLink("the gateway", `node ${hello.name}`, formatAddress(address), messageOf(error));

@@ -1,5 +1,5 @@
-// A range of a decoder's layers as a graph. It takes "hidden", and gives "output": hidden states again,
-// or, after the last layer, logits for the rows that "logit_rows" names.
+// A range of a decoder's layers as a graph. The residual stream and the norms are float32 on every device:
+// real models carry values there that overflow float16.
 import type { LayerRange, ModelSpec } from "../../shared/model/spec.js";
 import type { Unit } from "../../shared/model/weights.js";
 import type { Graph, Value } from "./graph.js";
@@ -13,24 +13,25 @@ export interface Attention {
   attend(layer: number, q: Value, k: Value, v: Value): Value;
 }
 
+/** From the input "hidden" to hidden states or, after the last layer, to logits for the input "logit_rows". */
 export function buildDecoder(
   g: Graph,
   spec: ModelSpec,
   range: LayerRange,
   attention: Attention,
   weightsOf: (unit: Unit) => UnitWeights,
-): void {
+): Value {
   const sameTokens = attention.tokenAxes.map(() => 0);
 
   function norm(w: UnitWeights, name: string, x: Value): Value {
     const options = { axis: -1, epsilon: { float: spec.norm.epsilon } };
-    if (spec.norm.kind === "rms") return g.op("SimplifiedLayerNormalization", [x, w.vector(name)], options);
-    return g.op("LayerNormalization", [x, w.vector(name), w.vector(`${name}.bias`)], options);
+    if (spec.norm.kind === "rms") return w.narrow(g.op("SimplifiedLayerNormalization", [x, w.vector(name)], options));
+    return w.narrow(g.op("LayerNormalization", [x, w.vector(name), w.vector(`${name}.bias`)], options));
   }
 
   function headNorm(w: UnitWeights, name: string, x: Value): Value {
     if (!spec.qkNorm) return x;
-    return g.reshape(norm(w, name, g.reshape(x, ...sameTokens, -1, spec.headDim)), ...sameTokens, -1);
+    return g.reshape(norm(w, name, g.reshape(w.widen(x), ...sameTokens, -1, spec.headDim)), ...sameTokens, -1);
   }
 
   function activate(x: Value): Value {
@@ -50,16 +51,16 @@ export function buildDecoder(
   }
 
   function block(w: UnitWeights, layer: number, x: Value): Value {
-    const h = g.add(x, selfAttention(w, layer, norm(w, "attention_norm", x)));
-    return g.add(h, mlp(w, norm(w, "mlp_norm", h)));
+    const h = g.add(x, w.widen(selfAttention(w, layer, norm(w, "attention_norm", x))));
+    return g.add(h, w.widen(mlp(w, norm(w, "mlp_norm", h))));
   }
 
   function head(w: UnitWeights, x: Value): Value {
     const rows = g.op("Gather", [g.reshape(x, -1, spec.hidden), g.input("logit_rows", "int32", ["rows"])]);
-    return w.linear("lm_head", norm(w, "norm", rows));
+    return w.widen(w.linear("lm_head", norm(w, "norm", rows)));
   }
 
   let x = g.input("hidden", "float32", [...attention.tokenAxes, spec.hidden]);
   for (let layer = range.start; layer < range.end; layer++) x = block(weightsOf(layer), layer, x);
-  g.output("output", "float32", range.end === spec.layers ? head(weightsOf("head"), x) : x);
+  return range.end === spec.layers ? head(weightsOf("head"), x) : x;
 }

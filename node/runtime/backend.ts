@@ -1,3 +1,4 @@
+import type { Device } from "../../shared/devices.js";
 import { layoutOf } from "../../shared/model/layout.js";
 import type { LayerRange } from "../../shared/model/spec.js";
 import type { Unit } from "../../shared/model/weights.js";
@@ -14,6 +15,7 @@ export interface ShardSettings {
   /** The whole pool, the zero page included. */
   readonly pages: number;
   readonly pageTokens: number;
+  readonly device: Device;
   readonly threads: number;
 }
 
@@ -26,6 +28,8 @@ export interface Chunk {
   readonly hidden: Float32Array;
   /** How many of its last rows need logits. */
   readonly logitRows: number;
+  /** Set when only this many of each row's best logits matter; the rest may then be given as -Infinity. */
+  readonly candidates?: number;
 }
 
 /** Runs a shard's graph on one device and keeps its KV pool. */
@@ -39,5 +43,5 @@ export interface Backend {
 }
 
 export function cachedWeights(g: Graph, cache: LayerCache): (unit: Unit) => UnitWeights {
-  return (unit) => new UnitWeights(g, unitFile(cache, unit), layoutOf(cache.model, unit, cache.quant).slabs);
+  return (unit) => new UnitWeights(g, cache.kernels, unitFile(cache, unit), layoutOf(cache.model, unit, cache).slabs);
 }

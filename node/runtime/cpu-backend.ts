@@ -24,14 +24,14 @@ export class CpuBackend implements Backend {
   private readonly runCost: number;
 
   static async load(settings: ShardSettings): Promise<CpuBackend> {
-    const { cache, layers, contextTokens, threads } = settings;
+    const { cache, layers, contextTokens } = settings;
     const { spec } = cache.model;
     const g = new Graph();
-    const rope = spec.rope && (await ensureRopeTable(cache, spec.rope, contextTokens));
-    const attention = new GatheredAttention(g, spec, kvType(cache.quant), rope);
-    buildDecoder(g, spec, layers, attention, cachedWeights(g, cache));
+    const rope = spec.rope && (await ensureRopeTable(cache, spec.rope, contextTokens, "float32"));
+    const attention = new GatheredAttention(g, spec, kvType(cache), rope);
+    g.output("output", "float32", buildDecoder(g, spec, layers, attention, cachedWeights(g, cache)));
     attention.finish();
-    return new CpuBackend(settings, await createSession(g, { threads, folder: cacheFolder(cache) }));
+    return new CpuBackend(settings, await createSession(g, { ...settings, folder: cacheFolder(cache) }));
   }
 
   private constructor(
@@ -45,7 +45,7 @@ export class CpuBackend implements Backend {
     const length = kvHeads * pages * pageTokens * headDim;
     for (let index = 0; index < 2 * (layers.end - layers.start); index++) {
       const tensor =
-        kvType(cache.quant) === "float32"
+        kvType(cache) === "float32"
           ? new Tensor("float32", new Float32Array(length), dims)
           : new Tensor("float16", new Uint16Array(length), dims);
       this.pools.push(poolValuesOf(tensor));

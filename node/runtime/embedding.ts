@@ -13,7 +13,7 @@ export class Embedding {
   private readonly positions: Table | undefined;
 
   constructor(cache: LayerCache) {
-    [this.tokens, this.positions] = layoutOf(cache.model, "embedding", cache.quant).tables;
+    [this.tokens, this.positions] = layoutOf(cache.model, "embedding", cache).tables;
     this.fd = openSync(unitPath(cache, "embedding"), "r");
   }
 

@@ -42,6 +42,17 @@ function adjust(logits: Float32Array, sampling: Sampling): void {
   for (const id of sampling.suppressed) logits[id] = -Infinity;
 }
 
+function isGreedy({ temperature, topP, topK }: Sampling): boolean {
+  return temperature < MIN_TEMPERATURE || topP === 0 || topK === 1;
+}
+
+/** How many of the best logits decide the draw, when that is known before they are adjusted. */
+export function candidatesFor(sampling: Sampling): number | undefined {
+  const { biases, history, suppressed, topK } = sampling;
+  if (biases.length > 0 || history.length > 0 || (topK === 0 && !isGreedy(sampling))) return undefined;
+  return (isGreedy(sampling) ? 1 : topK) + suppressed.length;
+}
+
 export class Sampler {
   private readonly ids: Int32Array;
   /** Each candidate's probability, relative to the best token's. */
@@ -60,7 +71,7 @@ export class Sampler {
     const logits = row.subarray(0, this.vocabulary);
     adjust(logits, sampling);
     const best = argmax(logits);
-    if (temperature < MIN_TEMPERATURE || topP === 0 || topK === 1 || !Number.isFinite(logits[best])) return best;
+    if (isGreedy(sampling) || !Number.isFinite(logits[best])) return best;
 
     this.gather(logits, logits[best], temperature);
     if (topK > 0 && topK < this.count) this.keepHeaviest(topK, false);

@@ -1,15 +1,24 @@
 import { InferenceSession } from "onnxruntime-node";
+import type { Device, DeviceKind } from "../../shared/devices.js";
 import type { Graph } from "../graph/graph.js";
 
 export interface SessionSettings {
+  readonly device: Device;
   readonly threads: number;
   /** The folder that the graph's external tensors are in. */
   readonly folder?: string;
 }
 
-export function createSession(graph: Graph, { threads, folder }: SessionSettings): Promise<InferenceSession> {
+const PROVIDERS: Record<DeviceKind, (index: number) => InferenceSession.ExecutionProviderConfig> = {
+  cpu: () => "cpu",
+  webgpu: () => ({ name: "webgpu", enableMatmulFp32Accumulation: true }),
+  cuda: (deviceId) => ({ name: "cuda", deviceId }),
+};
+
+export function createSession(graph: Graph, { device, threads, folder }: SessionSettings): Promise<InferenceSession> {
   return InferenceSession.create(graph.encode(), {
-    intraOpNumThreads: threads,
+    executionProviders: [PROVIDERS[device.kind](device.index)],
+    intraOpNumThreads: device.kind === "cpu" ? threads : 1,
     // Errors arrive as exceptions; logging them as well would print each twice.
     logSeverityLevel: 4,
     // Shapes differ from step to step, so a plan for each would only accumulate.
@@ -18,6 +27,8 @@ export function createSession(graph: Graph, { threads, folder }: SessionSettings
       session: {
         // Idle threads must not spin on cores that the next node, on the same machine, needs.
         force_spinning_stop: "1",
+        // An operator that the GPU lacks fails the load, instead of quietly copying tensors to and fro.
+        disable_cpu_ep_fallback: device.kind === "cpu" ? "0" : "1",
         ...(folder && { model_external_initializers_file_folder_path: folder }),
       },
     },

@@ -1,4 +1,5 @@
 import { invalid } from "../../shared/errors.js";
+import { allFinite } from "../../shared/floats.js";
 import type { SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { formatLayers } from "../../shared/model/spec.js";
 import { sum } from "../../shared/sum.js";
@@ -6,7 +7,8 @@ import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Backend, Chunk, ShardSettings } from "./backend.js";
 import { CpuBackend } from "./cpu-backend.js";
 import { Embedding } from "./embedding.js";
-import { logSumExp, Sampler } from "./sampler.js";
+import { GpuBackend } from "./gpu-backend.js";
+import { candidatesFor, logSumExp, Sampler } from "./sampler.js";
 
 /** What a node passes on: hidden states and each sequence's failure, if any; or, from the last node, results. */
 export type StepOutput = { hidden: Float32Array; failures: string[] } | { results: SequenceResult[] };
@@ -18,13 +20,15 @@ export interface DirectChunk {
   readonly input: readonly number[] | Float32Array;
 }
 
+const BACKENDS = { cpu: CpuBackend, gpu: GpuBackend };
+
 /** A loaded range of layers. */
 export class Shard {
   private readonly embedding: Embedding | undefined;
   private readonly sampler: Sampler | undefined;
 
   static async load(settings: ShardSettings): Promise<Shard> {
-    return new Shard(settings, await CpuBackend.load(settings));
+    return new Shard(settings, await BACKENDS[settings.cache.kernels].load(settings));
   }
 
   private constructor(
@@ -44,9 +48,11 @@ export class Shard {
     const chunks = sequences.map((sequence): Chunk => {
       const { position, pages, tokens } = sequence;
       end += tokens.length * width;
+      const candidates =
+        sequence.sampling && sequence.targets.length === 0 ? candidatesFor(sequence.sampling) : undefined;
       const own = states.subarray(end - tokens.length * width, end);
       if (this.embedding) own.set(this.embedding.embed(tokens, position));
-      return { position, pages, tokens: tokens.length, hidden: own, logitRows: logitRowsIn(sequence) };
+      return { position, pages, tokens: tokens.length, hidden: own, logitRows: logitRowsIn(sequence), candidates };
     });
     const ran = await this.backend.forward(chunks.filter((_, index) => !sequences[index].failure));
     const outputs = sequences.map(({ failure }) => (failure ? undefined : ran.shift()));
@@ -64,6 +70,7 @@ export class Shard {
   async runDirect({ position, pages, input }: DirectChunk): Promise<Float32Array> {
     const hidden = input instanceof Float32Array ? input : this.embedding?.embed(input, position);
     if (!hidden) throw invalid("only the shard that starts at layer 0 takes token ids");
+    if (!allFinite(hidden)) throw invalid("the hidden states are not finite");
     const tokens = hidden.length / this.settings.cache.model.spec.hidden;
     const [output] = await this.backend.forward([{ position, pages, tokens, hidden, logitRows: 1 }]);
     if (!output) throw invalid(this.notFinite());

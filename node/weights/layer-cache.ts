@@ -2,8 +2,8 @@ import type { FileHandle } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { cacheRoot, isIntact, writeAt, writeCacheFile } from "../../shared/cache-file.js";
-import { FLOAT_BYTES } from "../../shared/floats.js";
-import { KERNEL_LAYOUT, layoutOf, type Quant, type Slab, type Table } from "../../shared/model/layout.js";
+import { bytesOf, encodeHalves, FLOAT_BYTES } from "../../shared/floats.js";
+import { LAYOUT_NAMES, layoutOf, type Slab, type Storage, type Table } from "../../shared/model/layout.js";
 import { locate, type Model } from "../../shared/model/manifest.js";
 import { type Unit, weightsOf } from "../../shared/model/weights.js";
 import { FolderStore } from "../../shared/source/folder.js";
@@ -17,9 +17,8 @@ import { type Checkpoint, tensorRows } from "./tensor-rows.js";
 const SLABS_AT_ONCE = 3;
 
 /** One model's converted weights on this node's disk: a file for each unit. */
-export interface LayerCache {
+export interface LayerCache extends Storage {
   readonly model: Model;
-  readonly quant: Quant;
   readonly cacheDir: string;
 }
 
@@ -27,9 +26,9 @@ export function cacheFolder({ model, cacheDir }: LayerCache): string {
   return join(cacheRoot(cacheDir), "layers", model.manifest.fingerprint);
 }
 
-export function unitFile({ quant }: LayerCache, unit: Unit): string {
+export function unitFile({ quant, kernels }: LayerCache, unit: Unit): string {
   if (unit === "embedding") return unit;
-  return `${unit === "head" ? unit : `layer-${unit}`}.${quant}.${KERNEL_LAYOUT}`;
+  return `${unit === "head" ? unit : `layer-${unit}`}.${quant}.${LAYOUT_NAMES[kernels]}`;
 }
 
 export function unitPath(cache: LayerCache, unit: Unit): string {
@@ -52,7 +51,8 @@ async function writeSlab(
   file: FileHandle,
 ): Promise<void> {
   const { weight } = slab;
-  const buffers = slab.parts.map((part) => new ArrayBuffer(part.bytes));
+  // Encoders write float32, which is narrowed on the way out.
+  const buffers = slab.parts.map(({ type, bytes }) => new ArrayBuffer(type === "float16" ? 2 * bytes : bytes));
   let sourceStart = 0;
   let row = 0;
   for (const source of weight.sources) {
@@ -66,7 +66,10 @@ async function writeSlab(
       row += values.length / weight.columns;
     }
   }
-  for (const [index, part] of slab.parts.entries()) await writeAt(file, new Uint8Array(buffers[index]), part.offset);
+  for (const [index, { type, offset }] of slab.parts.entries()) {
+    const data = type === "float16" ? encodeHalves(new Float32Array(buffers[index])) : new Uint8Array(buffers[index]);
+    await writeAt(file, bytesOf(data), offset);
+  }
 }
 
 async function writeTable(checkpoint: Checkpoint, table: Table, file: FileHandle): Promise<void> {
@@ -84,7 +87,7 @@ async function readerFor(cache: LayerCache, unit: Unit, source: ByteSource): Pro
   const { spec, manifest } = cache.model;
   const fetch: Checkpoint["read"] = (file, start, end) => source.read(file, start, end);
   if (unit !== "head" || !spec.tiedHead || !(await isIntact(unitPath(cache, "embedding")))) return fetch;
-  const [table] = layoutOf(cache.model, "embedding", cache.quant).tables;
+  const [table] = layoutOf(cache.model, "embedding", cache).tables;
   const original = locate(manifest, table.weight.sources[0].tensor);
   const local = new FolderStore(cacheFolder(cache));
   return (file, start, end) => {
@@ -114,7 +117,7 @@ export async function buildUnit(
       }
     },
   };
-  const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache.quant);
+  const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache);
   const gain = cache.quant === "none" ? undefined : slabs[0]?.weight.balancedBy;
   const balance = gain ? await readBalance(checkpoint, gain) : undefined;
   await writeCacheFile(unitPath(cache, unit), bytes, async (file) => {

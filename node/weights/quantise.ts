@@ -4,6 +4,9 @@ import { BLOCK, type Format, type Slab } from "../../shared/model/layout.js";
 /** Writes `values`, whole rows starting at the slab's row `firstRow`, into one buffer for each of its parts. */
 type Encoder = (slab: Slab, values: Float32Array, firstRow: number, parts: readonly ArrayBuffer[]) => void;
 
+/** The smallest normal float16. A GPU may read a smaller scale as zero. */
+const MIN_SCALE = 2 ** -14;
+
 /** The value of largest magnitude, with its sign. */
 function extreme(values: Float32Array, from: number, to: number): number {
   let low = 0;
@@ -58,8 +61,8 @@ function block4(values: Float32Array, from: number, to: number, levels: Uint8Arr
 }
 
 function block8(values: Float32Array, from: number, to: number, levels: Uint8Array, at: number): number {
-  const scale = Math.abs(extreme(values, from, to)) / 127;
-  const inverse = scale === 0 ? 0 : 1 / scale;
+  const scale = Math.max(MIN_SCALE, Math.abs(extreme(values, from, to)) / 127);
+  const inverse = 1 / scale;
   const shift = at * BLOCK - from;
   for (let i = from; i < to; i++) levels[shift + i] = values[i] * inverse + 128.5;
   for (let i = to; i < from + BLOCK; i++) levels[shift + i] = 128;
@@ -84,7 +87,7 @@ const copy: Encoder = ({ weight }, values, firstRow, parts) =>
 
 export const ENCODERS: Record<Format, Encoder> = {
   vector: copy,
-  f32: copy,
+  float: copy,
   q8: blockwise(block8),
   q4: blockwise(block4),
 };

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { isIntact, writeAt, writeCacheFile } from "../../shared/cache-file.js";
-import { bytesOf } from "../../shared/floats.js";
+import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import type { Rope } from "../../shared/model/spec.js";
 import type { ExternalTensor } from "../graph/graph.js";
 import { cacheFolder, type LayerCache } from "./layer-cache.js";
@@ -10,10 +10,15 @@ export interface RopeTable {
   readonly sin: ExternalTensor;
 }
 
-export async function ensureRopeTable(cache: LayerCache, rope: Rope, positions: number): Promise<RopeTable> {
-  const file = `rope-${positions}`;
+export async function ensureRopeTable(
+  cache: LayerCache,
+  rope: Rope,
+  positions: number,
+  type: "float32" | "float16",
+): Promise<RopeTable> {
+  const file = `rope-${positions}.${type}`;
   const pairs = rope.frequencies.length;
-  const bytes = 4 * positions * pairs;
+  const bytes = (type === "float32" ? 4 : 2) * positions * pairs;
   const path = join(cacheFolder(cache), file);
   if (!(await isIntact(path))) {
     const table = new Float32Array(2 * positions * pairs);
@@ -23,8 +28,10 @@ export async function ensureRopeTable(cache: LayerCache, rope: Rope, positions: 
       table[cell] = Math.cos(angle);
       table[positions * pairs + cell] = Math.sin(angle);
     }
-    await writeCacheFile(path, 2 * bytes, (handle) => writeAt(handle, bytesOf(table), 0));
+    await writeCacheFile(path, 2 * bytes, (handle) =>
+      writeAt(handle, bytesOf(type === "float32" ? table : encodeHalves(table)), 0),
+    );
   }
-  const half = { file, bytes, type: "float32", dims: [positions, pairs] } as const;
+  const half = { file, bytes, type, dims: [positions, pairs] } as const;
   return { cos: { ...half, offset: 0 }, sin: { ...half, offset: bytes } };
 }

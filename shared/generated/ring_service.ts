@@ -49,11 +49,12 @@ export interface Hello {
   port: number;
   /** Empty: the address that the gateway saw. */
   advertisedHost: string;
+  /** cpu, webgpu or cuda:N. */
   device: string;
   chip: string;
   /** Measured operations a second. */
   flops: number;
-  /** The first is the whole machine's. */
+  /** The first is the whole machine's, or the GPU's. */
   memory: MemoryPool[];
   pinned?: LayerRange | undefined;
   threads: number;
@@ -79,6 +80,8 @@ export const Failure_Kind = {
   LINK: 2,
   /** STEP - A step failed or came out of order. */
   STEP: 3,
+  /** MEMORY - The device ran out of memory, loading or running. */
+  MEMORY: 4,
   UNRECOGNIZED: -1,
 } as const;
 
@@ -89,6 +92,7 @@ export namespace Failure_Kind {
   export type LOAD = typeof Failure_Kind.LOAD;
   export type LINK = typeof Failure_Kind.LINK;
   export type STEP = typeof Failure_Kind.STEP;
+  export type MEMORY = typeof Failure_Kind.MEMORY;
   export type UNRECOGNIZED = typeof Failure_Kind.UNRECOGNIZED;
 }
 

@@ -1,9 +1,10 @@
 // What a range of layers costs a node, in memory and in work.
+import { DEVICES, type DeviceTraits } from "../devices.js";
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
 import { MAX_GATHERED_TOKENS, MAX_LOGIT_ROWS, MAX_STEP_TOKENS, maxAttentionCells } from "../step-limits.js";
 import { sum } from "../sum.js";
-import { layoutOf, type Quant } from "./layout.js";
+import { layoutOf, type Storage } from "./layout.js";
 import type { Model } from "./manifest.js";
 import type { LayerRange, ModelSpec } from "./spec.js";
 import { type Unit, weightsOf } from "./weights.js";
@@ -27,15 +28,15 @@ export interface Footprint {
   readonly headWork: number;
 }
 
-export function kvType(quant: Quant): "float32" | "float16" {
-  return quant === "none" ? "float32" : "float16";
+export function kvType({ quant, kernels }: Storage): "float32" | "float16" {
+  return quant === "none" && kernels === "cpu" ? "float32" : "float16";
 }
 
 export function workOf(spec: ModelSpec, unit: Unit): number {
   return sum(weightsOf(spec, unit).map(({ rows, columns }) => rows * columns));
 }
 
-export function footprintOf(model: Model, quant: Quant, contextTokens: number): Footprint {
+export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
   const kvWidth = spec.kvHeads * spec.headDim;
   const activations = MAX_STEP_TOKENS * (8 * spec.hidden + 6 * spec.intermediate);
@@ -43,11 +44,12 @@ export function footprintOf(model: Model, quant: Quant, contextTokens: number): 
   const gathered = 3 * kvWidth * Math.max(contextTokens, MAX_GATHERED_TOKENS);
   return {
     layers: spec.layers,
-    layerBytes: layoutOf(model, 0, quant).bytes,
-    embeddingBytes: layoutOf(model, "embedding", quant).bytes,
-    headBytes: layoutOf(model, "head", quant).bytes + 3 * 4 * MAX_LOGIT_ROWS * spec.vocabulary,
+    layerBytes: layoutOf(model, 0, storage).bytes,
+    // It stays on disk, but lookups are quick only while it is in the machine's own memory.
+    embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
+    headBytes: layoutOf(model, "head", storage).bytes + 3 * 4 * MAX_LOGIT_ROWS * spec.vocabulary,
     scratchBytes: PROCESS_BYTES + 4 * (activations + attention + gathered),
-    kvBytes: 2 * kvWidth * (kvType(quant) === "float32" ? 4 : 2),
+    kvBytes: 2 * kvWidth * (kvType(storage) === "float32" ? 4 : 2),
     layerWork: workOf(spec, 0),
     headWork: workOf(spec, "head"),
   };
@@ -82,4 +84,9 @@ export function chooseContext(spec: ModelSpec, asked: number | undefined, kvToke
     throw invalid(`--kv-tokens ${kvTokens} cannot hold one --context of ${asked} tokens`);
   }
   return asked;
+}
+
+/** The most tokens whose keys, for one layer, fit one of a device's buffers, less what rounding to pages may add. */
+export function maxPoolTokens(footprint: Footprint, { maxBufferBytes }: DeviceTraits): number {
+  return Math.floor(maxBufferBytes / (footprint.kvBytes / 2)) - 2 * DEVICES.cuda.pageTokens;
 }

@@ -1,4 +1,5 @@
 // Where each weight lies in a unit's cache file. It follows from the model and the quantisation alone.
+import type { Kernels } from "../devices.js";
 import { FLOAT_BYTES, type FloatType } from "../floats.js";
 import { MIB } from "../format.js";
 import { locate, type Model } from "./manifest.js";
@@ -7,16 +8,26 @@ import { type Unit, type Weight, weightsOf } from "./weights.js";
 export const QUANTS = ["none", "int8", "int4"] as const;
 export type Quant = (typeof QUANTS)[number];
 
-/** Part of every cache path. Change it with any format below, or with how weights are rounded. */
-export const KERNEL_LAYOUT = "nbits32";
+/** How a node stores weights. */
+export interface Storage {
+  readonly quant: Quant;
+  readonly kernels: Kernels;
+}
+
+/** Part of every cache path. Change one with any of its formats, or with how its weights are rounded. */
+export const LAYOUT_NAMES: Record<Kernels, string> = { cpu: "cpu1", gpu: "gpu1" };
+
+/** The type that products are computed in. */
+export const COMPUTE_TYPES = { cpu: "float32", gpu: "float16" } as const;
+type ComputeType = (typeof COMPUTE_TYPES)[Kernels];
 
 /** Columns that share one scale. */
 export const BLOCK = 32;
-/** Bounds the memory that converting, and then packing, one matrix takes. */
+/** Bounds the memory that converting and packing one matrix takes, and keeps it within any GPU's buffer limit. */
 const MAX_SLAB_BYTES = 64 * MIB;
 const ALIGNMENT = 64;
 
-const ELEMENT_BYTES = { float32: 4, uint8: 1 } as const;
+const ELEMENT_BYTES = { float32: 4, float16: 2, uint8: 1 } as const;
 
 interface PartShape {
   readonly type: keyof typeof ELEMENT_BYTES;
@@ -24,16 +35,16 @@ interface PartShape {
 }
 
 function blockwise(bits: number) {
-  return (rows: number, columns: number): PartShape[] => [
+  return (rows: number, columns: number, type: ComputeType): PartShape[] => [
     { type: "uint8", dims: [rows, Math.ceil(columns / BLOCK), (BLOCK * bits) / 8] },
-    { type: "float32", dims: [rows, Math.ceil(columns / BLOCK)] },
+    { type, dims: [rows, Math.ceil(columns / BLOCK)] },
   ];
 }
 
 /** The tensors that each format stores for a matrix. */
 const FORMATS = {
   vector: (rows: number): PartShape[] => [{ type: "float32", dims: [rows] }],
-  f32: (rows: number, columns: number): PartShape[] => [{ type: "float32", dims: [rows, columns] }],
+  float: (rows: number, columns: number, type: ComputeType): PartShape[] => [{ type, dims: [rows, columns] }],
   q8: blockwise(8),
   q4: blockwise(4),
 };
@@ -70,7 +81,7 @@ export interface UnitLayout {
 
 function formatOf(weight: Weight, quant: Quant): Format {
   if (weight.kind === "vector") return "vector";
-  if (quant === "none") return "f32";
+  if (quant === "none") return "float";
   // The head's error reaches the logits with nothing after it to average it out.
   return quant === "int8" || weight.name === "lm_head" ? "q8" : "q4";
 }
@@ -79,7 +90,8 @@ function bytesIn({ type, dims }: PartShape): number {
   return dims.reduce((bytes: number, size) => bytes * size, ELEMENT_BYTES[type]);
 }
 
-export function layoutOf({ spec, manifest }: Model, unit: Unit, quant: Quant): UnitLayout {
+export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels }: Storage): UnitLayout {
+  const type = COMPUTE_TYPES[kernels];
   const slabs: Slab[] = [];
   const tables: Table[] = [];
   let end = 0;
@@ -97,11 +109,11 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, quant: Quant): U
       continue;
     }
     const format = formatOf(weight, quant);
-    const count = Math.ceil(bytesIn(FORMATS[format](weight.rows, weight.columns)[0]) / MAX_SLAB_BYTES);
+    const count = Math.ceil(bytesIn(FORMATS[format](weight.rows, weight.columns, type)[0]) / MAX_SLAB_BYTES);
     const slabRows = Math.ceil(weight.rows / count / ALIGNMENT) * ALIGNMENT;
     for (let firstRow = 0; firstRow < weight.rows; firstRow += slabRows) {
       const rows = Math.min(slabRows, weight.rows - firstRow);
-      const shapes = FORMATS[format](rows, weight.columns);
+      const shapes = FORMATS[format](rows, weight.columns, type);
       const parts = shapes.map((shape) => ({ ...shape, bytes: bytesIn(shape), offset: reserve(bytesIn(shape)) }));
       slabs.push({ weight, format, firstRow, rows, parts });
     }

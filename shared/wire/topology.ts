@@ -4,7 +4,8 @@ import type { Hello } from "../generated/ring_service.js";
 
 export function capabilitiesOf({ device, chip, memory, flops }: Hello): DeviceCapabilities {
   const bytes = Math.min(...memory.map((pool) => pool.bytes));
-  return { model: device, chip, memory: Math.floor(bytes / MIB), flops: { fp32: 0, fp16: 0, int8: flops / 1e12 } };
+  const measured = { [device === "cpu" ? "int8" : "fp16"]: flops / 1e12 };
+  return { model: device, chip, memory: Math.floor(bytes / MIB), flops: { fp32: 0, fp16: 0, int8: 0, ...measured } };
 }
 
 /** The part of `whole` within `maxDepth` links of `origin`, not passing through a visited node. */

@@ -1,9 +1,7 @@
-// Separate gateway and node processes, killed, frozen, drained and restarted.
-import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
-import { ROOT, scratch, tiny } from "../support/fixtures.js";
+import { scratch, tiny } from "../support/fixtures.js";
 import { REPO, startHub } from "../support/hub.js";
-import { freePort, gateway, node, serve, stopAll } from "../support/processes.js";
+import { freePort, gateway, node, sabotage, serve, stopAll } from "../support/processes.js";
 import { longBodies, streamThrough } from "../support/streams.js";
 
 const MODEL = tiny("llama");
@@ -73,8 +71,7 @@ it("drains on SIGTERM, and its nodes rejoin its successor", async () => {
 
 it("ends a node whose executor hangs, and finishes the replies", async () => {
   const { api } = await ringOf("a");
-  const env = { NODE_OPTIONS: `--import ${join(ROOT, "tests/support/hang-executor.js")}` };
-  const hanging = node(api.ring, "b", ["--hang-timeout", 1], { env });
+  const hanging = node(api.ring, "b", ["--hang-timeout", 1], sabotage("hang"));
   await api.ready(2);
   expect(await Promise.all(bodies.map(api.text))).toEqual(expected);
   expect(await hanging.exited).toBe("SIGKILL");

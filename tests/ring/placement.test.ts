@@ -16,7 +16,7 @@ const footprint = {
   layerWork: 1,
   headWork: 2,
 };
-const demand = { footprint, contextTokens: 1000, objective: "throughput" };
+const demand = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 1000, objective: "throughput" };
 
 const node = (id, megabytes = 10_000, flops = 1, rest = {}) => ({
   id,
@@ -97,7 +97,7 @@ it("finds a plan that fits, and is as even as an exhaustive search of three node
           if (stages.every((stage) => fits(stage, 1000))) best = Math.min(best, slowest(stages));
         }
       }
-      const plan = place(all, { ...demand, footprint: withKv });
+      const plan = place(all, { ...demand, footprints: { cpu: withKv } });
       if (best < Infinity) expect(slowest(plan.stages)).toBeLessThanOrEqual(best);
       if (!plan.fits) return;
       expect(plan.kvTokens).toBeGreaterThanOrEqual(1000);

@@ -24,7 +24,7 @@ export class Ringlet {
     this.child = spawn(command, rest, {
       cwd,
       detached,
-      env: { ...Object.fromEntries(inherited), RINGLET_CACHE_DIR: scratch(), ...env },
+      env: { ...Object.fromEntries(inherited), RINGLET_CACHE_DIR: scratch(), RINGLET_DEVICE: "cpu", ...env },
     });
     this.child.stdout.on("data", (data) => (this.output += data));
     this.child.stderr.on("data", (data) => {
@@ -150,3 +150,7 @@ export async function gateway(model, args = [], options?) {
 
 export const node = (ring, name, args = [], options?) =>
   new Ringlet(["node", "--join", ring, "--name", name, "--threads", 1, ...args], options);
+
+export const sabotage = (how) => ({
+  env: { SABOTAGE: how, NODE_OPTIONS: `--import ${join(ROOT, "tests/support/sabotage.js")}` },
+});

@@ -1,16 +1,19 @@
 // A model's shards in this process, driven step by step as the ring would drive them.
+
 import { Shard } from "../../node/runtime/shard.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
+import { CPU, DEVICES } from "../../shared/devices.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
-import { PAGE_TOKENS } from "../../shared/step-limits.js";
 import { open, scratch } from "./fixtures.js";
 
 /** `cuts` are the layers at which one shard ends and the next begins. */
-export async function loadShards(folder, { quant = "none", cuts = [], ...rest } = {}) {
+export async function loadShards(folder, { quant = "none", cuts = [], device = CPU, ...rest } = {}) {
   const model = await open(folder);
   const { spec } = model;
-  const cache = { model, quant, cacheDir: scratch() };
+  const { kernels } = DEVICES[device.kind];
+  const { pageTokens = DEVICES[device.kind].pageTokens } = rest;
+  const cache = { model, quant, kernels, cacheDir: scratch() };
   for (const unit of unitsOf(spec, { start: 0, end: spec.layers })) await buildUnit(cache, unit, model, () => {});
   const bounds = [0, ...cuts, spec.layers];
   const settings = {
@@ -18,7 +21,8 @@ export async function loadShards(folder, { quant = "none", cuts = [], ...rest } 
     contextTokens: 128,
     sampledVocabulary: 505,
     pages: 33,
-    pageTokens: PAGE_TOKENS,
+    pageTokens,
+    device,
     threads: 2,
     ...rest,
   };
@@ -26,7 +30,7 @@ export async function loadShards(folder, { quant = "none", cuts = [], ...rest } 
   for (const [index, start] of bounds.slice(0, -1).entries()) {
     shards.push(await Shard.load({ ...settings, layers: { start, end: bounds[index + 1] } }));
   }
-  const tableFor = (pages, end) => pages.slice(0, pagesFor(end, PAGE_TOKENS));
+  const tableFor = (pages, end) => pages.slice(0, pagesFor(end, pageTokens));
 
   return {
     /** The logits after the last of `tokens`. */

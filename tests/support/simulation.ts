@@ -211,7 +211,12 @@ export class Simulation {
   constructor(seed, { kvTokens = CONTEXT, minNodes = 1, chunkTokens = 24, recoveryTimeoutMs = 60_000 } = {}) {
     const { clock } = this;
     this.random = seeded(seed);
-    const demand = { footprint: FOOTPRINT, contextTokens: CONTEXT, kvTokens, objective: "throughput" };
+    const demand = {
+      footprints: { cpu: FOOTPRINT, gpu: FOOTPRINT },
+      contextTokens: CONTEXT,
+      kvTokens,
+      objective: "throughput",
+    };
     this.ring = new Coordinator({ demand, minNodes, firstEpoch: 1, clock });
     this.engine = new Engine(this.ring, {
       clock,

@@ -1,0 +1,20 @@
+// Tries a GPU in a process of its own, because a bad driver may crash rather than throw.
+import { z } from "zod";
+import { parseDevice } from "../../shared/devices.js";
+import { messageOf } from "../../shared/errors.js";
+import { measureFlops } from "../runtime/speed.js";
+import type { ProbeResult } from "./probe.js";
+import { selfTest } from "./self-test.js";
+
+process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
+
+let result: ProbeResult;
+try {
+  const { device } = await selfTest(parseDevice(process.argv[2]));
+  const flops = await measureFlops({ device, threads: 1 });
+  const { sharedObjects } = z.object({ sharedObjects: z.array(z.string()) }).parse(process.report.getReport());
+  result = { device, flops, libraries: sharedObjects };
+} catch (error) {
+  result = { failure: messageOf(error) };
+}
+process.send?.(result);

@@ -1,0 +1,48 @@
+// Every way in which devices differ that planning or graph building must know.
+import { invalid } from "./errors.js";
+import { MIB, quote } from "./format.js";
+
+export interface DeviceTraits {
+  /** Which cache layout and graph it uses. */
+  readonly kernels: "cpu" | "gpu";
+  /** The smallest page that it takes. It also takes every larger power of two. */
+  readonly pageTokens: number;
+  /** The largest single tensor. */
+  readonly maxBufferBytes: number;
+}
+
+export const DEVICES = {
+  cpu: { kernels: "cpu", pageTokens: 16, maxBufferBytes: 2 ** 32 },
+  // The binding size that every adapter must offer; onnxruntime-node does not say what this one offers.
+  webgpu: { kernels: "gpu", pageTokens: 16, maxBufferBytes: 128 * MIB },
+  // Its flash kernel needs pages of 256 for small heads, and its kernels index a tensor with 32-bit integers.
+  cuda: { kernels: "gpu", pageTokens: 256, maxBufferBytes: 2 ** 31 },
+} as const satisfies Record<string, DeviceTraits>;
+
+export type DeviceKind = keyof typeof DEVICES;
+export type Kernels = DeviceTraits["kernels"];
+
+export interface Device {
+  readonly kind: DeviceKind;
+  readonly index: number;
+  /** Set when the self-test found attention wrong for longer chunks. */
+  readonly maxChunkTokens?: number;
+}
+
+export const CPU: Device = { kind: "cpu", index: 0 };
+
+export function parseDevice(text: string): Device {
+  if (text === "cpu" || text === "webgpu") return { kind: text, index: 0 };
+  const cuda = /^cuda(?::(\d{1,2}))?$/.exec(text);
+  if (cuda) return { kind: "cuda", index: Number(cuda[1] ?? 0) };
+  const why = text.startsWith("webgpu:") ? "webgpu takes no index, as onnxruntime-node always picks the adapter; " : "";
+  throw invalid(`${quote(text)} is not a device: ${why}use auto, cpu, webgpu, cuda or cuda:N`);
+}
+
+export function formatDevice({ kind, index }: Device): string {
+  return kind === "cuda" ? `cuda:${index}` : kind;
+}
+
+export function traitsOf(device: string): DeviceTraits {
+  return DEVICES[parseDevice(device).kind];
+}

@@ -1,0 +1,123 @@
+// Choosing a device, and planning round its limits. It needs no GPU.
+import { expect, it } from "vitest";
+import { place, unsuitable } from "../../gateway/ring/placement.js";
+import { chooseDevice } from "../../node/devices/choose.js";
+import { memoryPools } from "../../node/resources.js";
+import { parseDevice } from "../../shared/devices.js";
+import { decodeFloats, encodeHalves } from "../../shared/floats.js";
+import { GIB, MIB } from "../../shared/format.js";
+import { specOf } from "../../shared/model/families/index.js";
+import { layoutOf, QUANTS } from "../../shared/model/layout.js";
+import { tiny } from "../support/fixtures.js";
+import { failure, serve } from "../support/processes.js";
+import { Simulation } from "../support/simulation.js";
+
+const card = (name, gigabytes, capability = 8.6) => ({ id: name, name, freeBytes: gigabytes * GIB, capability });
+const works = (flops, libraries = []) => ({ flops, libraries });
+
+function choose(wanted, hardware, probes) {
+  return chooseDevice(wanted === "auto" ? wanted : parseDevice(wanted), {
+    cpuFlops: 100,
+    hardware: { nvidia: [], amd: [], mayHaveGpu: true, hasCudaProvider: false, ...hardware },
+    probe: async (device) => ({ device, ...probes[device.kind] }),
+  });
+}
+
+it.each([
+  [{ nvidia: [card("A", 8), card("B", 24)], hasCudaProvider: true }, { cuda: works(900) }, /^using cuda:1 \(B\)$/],
+  [{ nvidia: [card("A", 8)] }, { webgpu: works(900) }, /^using webgpu \(A\); passed over cuda: .*ringlet install-cuda/],
+  [
+    { nvidia: [card("A", 8, 6.1)], hasCudaProvider: true },
+    { webgpu: works(900) },
+    /^using webgpu.*compute capability 6.1/,
+  ],
+  [
+    {},
+    { webgpu: works(900, ["/usr/lib/libvulkan.so.1", "/usr/lib/libvulkan_lvp.so"]) },
+    /^using cpu.*webgpu: it is a software rasteriser/,
+  ],
+  [{}, { webgpu: works(50) }, /^using cpu.*webgpu: it is slower than the CPU/],
+  [{}, { webgpu: { failure: "it failed its self-test" } }, /^using cpu.*webgpu: it failed its self-test/],
+  [{ mayHaveGpu: false }, {}, /^using cpu.*this machine has no GPU/],
+])("auto %# says what it chose and why not the others", async (hardware, probes, explanation) => {
+  expect((await choose("auto", hardware, probes)).explanation).toMatch(explanation);
+});
+
+it("never falls back from a device asked for by name", async () => {
+  await expect(choose("cuda:2", { nvidia: [card("A", 8)], hasCudaProvider: true }, {})).rejects.toThrow(
+    /cuda:2: nvidia-smi lists only 1/,
+  );
+  const env = { CUDA_VISIBLE_DEVICES: "", VK_DRIVER_FILES: "/nonexistent.json" };
+  const refusal = (device) => failure(["serve", tiny("gpt2"), "--port", 0, "--device", device], { env });
+  expect(await refusal("cuda")).toMatch(/cannot use cuda:0: nvidia-smi lists no NVIDIA GPU/);
+  expect(await refusal("webgpu:1")).toMatch(/webgpu takes no index/);
+  if (process.platform === "linux")
+    expect(await refusal("webgpu")).toMatch(/cannot use webgpu: there is no usable adapter; it needs a GPU driver/);
+});
+
+it("never takes a software rasteriser by itself", async () => {
+  const api = await serve(tiny("gpt2"), ["--device", "auto"]);
+  const [, chip] = await api.process.printed(/node-1: using \S+ \((.*?)\)/);
+  expect(chip).not.toMatch(/software/);
+});
+
+it("budgets a GPU's own memory, or what --memory says", () => {
+  const bytes = (choice, limit?) =>
+    memoryPools("me", { device: parseDevice("webgpu"), ...choice }, limit, () => {}).map((pool) => pool.bytes);
+  expect(bytes({ gpu: card("A", 80) })).toEqual([79.5 * GIB]);
+  expect(bytes({ gpu: card("A", 8) }, GIB)).toEqual([7.5 * GIB, GIB]);
+  expect(bytes({}, 48 * GIB).at(-1)).toBe(48 * GIB);
+});
+
+it("keeps every weight and every layer's pool within WebGPU's binding size", () => {
+  const spec = specOf({
+    model_type: "qwen2",
+    num_hidden_layers: 80,
+    hidden_size: 8192,
+    intermediate_size: 29568,
+    vocab_size: 152064,
+    num_attention_heads: 64,
+    num_key_value_heads: 8,
+  });
+  const parts = QUANTS.flatMap((quant) =>
+    [0, "head"].flatMap((unit) => layoutOf({ spec }, unit, { quant, kernels: "gpu" }).slabs),
+  ).flatMap(({ parts }) => parts);
+  expect(Math.max(...parts.map(({ bytes }) => bytes))).toBeLessThanOrEqual(128 * MIB);
+
+  const gpu = {
+    layers: 2,
+    layerBytes: 1,
+    embeddingBytes: 0,
+    headBytes: 0,
+    scratchBytes: 0,
+    kvBytes: 4096,
+    layerWork: 1,
+    headWork: 1,
+  };
+  const demand = { footprints: { cpu: gpu, gpu }, contextTokens: 8192, objective: "throughput" };
+  const node = { device: "webgpu", flops: 1, threads: 1, memory: [{ id: "a", bytes: 80 * GIB }] };
+  expect(place([node], demand).kvTokens).toBe(64_000);
+  expect(unsuitable(node, demand)).toBeUndefined();
+  expect(unsuitable(node, { ...demand, contextTokens: 131_072 })).toMatch(/holds 64000 tokens.*--context/);
+});
+
+it("moves the whole ring to pages that a CUDA node accepts", () => {
+  const sim = new Simulation(1);
+  sim.join("a");
+  sim.clock.advance(1000);
+  sim.join("b").member.device = "cuda:0";
+  sim.clock.advance(2000);
+  expect(sim.plans.map(({ pageTokens }) => pageTokens)).toEqual([16, 256]);
+});
+
+it("rounds to float16 as IEEE 754 does", () => {
+  const finite = Uint16Array.from({ length: 65536 }, (_, bits) => bits).filter((bits) => (bits & 0x7c00) !== 0x7c00);
+  expect(
+    Buffer.compare(
+      Buffer.from(encodeHalves(decodeFloats(new Uint8Array(finite.buffer), "F16")).buffer),
+      Buffer.from(finite.buffer),
+    ),
+  ).toBe(0);
+  const ties = [1 + 2 ** -11, 1 + 3 * 2 ** -11, 2 ** -25, 3 * 2 ** -25, 65519, 65520, -Infinity, Number.NaN];
+  expect([...encodeHalves(Float32Array.from(ties))]).toEqual([0x3c00, 0x3c02, 0, 2, 0x7bff, 0x7c00, 0xfc00, 0x7e00]);
+});

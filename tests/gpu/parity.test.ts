@@ -1,0 +1,81 @@
+import { InferenceSession } from "onnxruntime-node";
+import { afterEach, describe, expect, it, vi } from "vitest";
+import { selfTest } from "../../node/devices/self-test.js";
+import { Graph } from "../../node/graph/graph.js";
+import { createSession } from "../../node/runtime/session.js";
+import { sum } from "../../shared/sum.js";
+import { FAMILIES, GREEDY, logitsOf, maxDifference, referenceOf, tiny } from "../support/fixtures.js";
+import { needsGpu } from "../support/gpu.js";
+import { paritySuite } from "../support/parity-suite.js";
+import { loadShards } from "../support/shards.js";
+
+const GPU = await needsGpu();
+afterEach(() => vi.restoreAllMocks());
+
+const TOLERANCES = { none: 0.03, int8: 0.15, int4: 1.6 };
+const { prompt } = referenceOf("qwen3");
+
+for (const family of FAMILIES) {
+  for (const [quant, tolerance] of Object.entries(TOLERANCES)) paritySuite(family, { quant, device: GPU }, tolerance);
+}
+
+it("runs with the pages of 256 tokens that a ring with a CUDA node uses", async () => {
+  const shards = await loadShards(tiny("qwen3"), { device: GPU, pageTokens: 256 });
+  await shards.logits(prompt.slice(0, 44), 0, [2]);
+  expect(maxDifference(await shards.logits(prompt.slice(44), 44, [2]), logitsOf("qwen3")[44])).toBeLessThan(
+    TOLERANCES.none,
+  );
+  await shards.close();
+});
+
+it("draws the same token from the device's top-k as from whole logits", async () => {
+  const shards = await loadShards(tiny("qwen3"), { device: GPU });
+  const draw = async (sampling) =>
+    (await shards.step([{ position: 0, tokens: prompt.slice(0, 9), pages: [1], sampling }]))[0].tokens;
+  for (let seed = 0; seed < 8; seed++) {
+    const sampling = { ...GREEDY, temperature: 2, topK: 20, topP: 0.9, seed };
+    // A bias, even of zero, needs every logit.
+    expect(await draw(sampling)).toEqual(await draw({ ...sampling, biases: [{ token: 0, bias: 0 }] }));
+  }
+  await shards.close();
+});
+
+describe("traffic to and from the device", () => {
+  const bytes = (tensors, except = "") =>
+    sum(Object.entries(tensors).map(([name, { data }]) => (name === except ? 0 : data.byteLength)));
+
+  it("does not grow with the context, page table aside, and a ragged step is one run", async () => {
+    const shards = await loadShards(tiny("qwen3"), { device: GPU, quant: "int8" });
+    const run = vi.spyOn(InferenceSession.prototype, "run");
+    const pages = [1, 2, 3, 4, 5, 6, 7, 8];
+    await shards.step([
+      { position: 0, tokens: Array(120).fill(5), pages },
+      { position: 0, tokens: [7, 8], pages: [9] },
+    ]);
+    expect(run).toHaveBeenCalledTimes(1);
+    const moved = [];
+    for (const position of [2, 120]) {
+      await shards.step([{ position, tokens: [5], pages, sampling: GREEDY }]);
+      moved.push([bytes(run.mock.lastCall[0], "page_table"), bytes(await run.mock.results.at(-1).value)]);
+    }
+    // Up: one hidden state and six integers. Down: 64 logits with their ids, and a sum.
+    expect(moved).toEqual(Array(2).fill([64 * 4 + 6 * 4, 64 * 12 + 4]));
+    await shards.close();
+  });
+});
+
+it("refuses to load a graph with an operator that would fall back to the CPU", async () => {
+  const g = new Graph();
+  g.output("y", "float32", g.op("Det", [g.input("x", "float32", [2, 2])]));
+  await expect(createSession(g, { device: GPU, threads: 1 })).rejects.toThrow(/fallback to CPU/);
+});
+
+it("passes the self-test, which a device that forgets its KV fails", async () => {
+  expect((await selfTest(GPU)).error).toBeLessThan(0.025);
+  const { run } = InferenceSession.prototype;
+  vi.spyOn(InferenceSession.prototype, "run").mockImplementation(function (feeds, ...rest) {
+    if (feeds.past_tokens?.data[0] > 0) feeds.page_table.data.fill(0);
+    return run.call(this, feeds, ...rest);
+  });
+  await expect(selfTest(GPU)).rejects.toThrow(/failed its self-test/);
+});
