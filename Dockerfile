@@ -26,4 +26,21 @@ EXPOSE 8080
 ENTRYPOINT ["ringlet"]
 CMD ["serve"]
 
+FROM runtime AS cuda-provider
+USER 0
+RUN ringlet install-cuda
+
+# Experimental. NVIDIA's image has CUDA and cuDNN; the container toolkit adds the driver.
+FROM nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04 AS cuda
+COPY --from=cuda-provider /usr/local/bin/node /usr/local/bin/node
+COPY --from=cuda-provider /app /app
+RUN install -d -o 1000 -g 1000 /var/cache/ringlet /var/lib/ringlet \
+  && ln -s /app/dist/cli/main.js /usr/local/bin/ringlet
+ENV RINGLET_CACHE_DIR=/var/cache/ringlet RINGLET_HOST=0.0.0.0 ORT_DISABLE_TELEMETRY=1
+USER 1000:1000
+EXPOSE 8080
+ENTRYPOINT ["ringlet"]
+CMD ["serve"]
+
+# Last, so that it is the default.
 FROM runtime AS cpu

@@ -116,7 +116,7 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
 }
 
 const MODEL_HELP = "a Hugging Face id, optionally with @revision, or a folder (env: RINGLET_MODEL)";
-const defaultModel = (): string => process.env.RINGLET_MODEL ?? DEFAULTS.model;
+const defaultModel = (): string => process.env.RINGLET_MODEL || DEFAULTS.model;
 
 export function serveCommand(): Command<[string]> {
   return withGroups(new Command("serve"), [countFlags, ...GATEWAY_GROUPS, computeFlags])

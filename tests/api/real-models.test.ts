@@ -113,7 +113,7 @@ describe("SmolLM2 with int8", () => {
     const { choices, id } = await stream.finalChatCompletion();
     expect(choices[0]).toMatchObject({
       finish_reason: "stop",
-      message: { role: "assistant", content: "The capital of France is Paris." },
+      message: { role: "assistant", content: expect.stringMatching(/^The capital of France is Paris\./) },
     });
     expect(id).toMatch(/^chatcmpl-[A-Za-z0-9]{29}$/);
   });

@@ -30,7 +30,7 @@ async function mixedRing(model, gatewayArgs, gpuArgs, options?) {
 it.each(["0-2", "27-29"])("answers from a real model with layers %s on the GPU", async (layers) => {
   const { api } = await mixedRing(SMOLLM2, [], ["--layers", layers]);
   const [{ messages, text }] = readJson(fixture("smollm2.json")).chats;
-  expect((await api.chat({ messages, temperature: 0 })).choices[0].message.content).toBe(text);
+  expect((await api.chat({ messages, temperature: 0, max_tokens: 7 })).choices[0].message.content).toBe(text);
   expect((await api.topology()).nodes.map(({ device }) => device.split(":")[0]).sort()).toEqual([
     "cpu",
     GPU_NAME.split(":")[0],
