@@ -45,6 +45,7 @@ export const modelFlags = new Command()
     flag("--context <tokens>", "prompt plus reply (default: the model's, up to 8192)").argParser(integer(2, 2 ** 24)),
   )
   .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)))
+
   .addOption(flag("--served-name <name>", "the model's name in the API").argParser(text));
 
 export const apiFlags = new Command()
@@ -75,6 +76,7 @@ export const ringFlags = new Command()
   .addOption(
     flag("--ring-host <host>", "address of that port (default: every interface, given a secret)").argParser(host),
   )
+  .addOption(flag("--no-drafts", "turn speculative decoding off"))
   .addOption(flag("--min-nodes <n>", "nodes to wait for before the first plan").argParser(integer(1, 64)))
   .addOption(
     flag("--optimize <goal>", "use every node, or the fewest and fastest").choices(OBJECTIVES).default(OBJECTIVES[0]),

@@ -26,7 +26,8 @@ import { RingMonitor } from "./ring/topology.js";
 import { Prompts } from "./text/prompts.js";
 import { textModelOf } from "./text/text-model.js";
 
-const CHUNK_TOKENS = 128;
+/** A pool sized from memory is there for bursts; idle prefixes should not come to fill it. */
+const CACHED_CONTEXTS = 2;
 /** Time for the last bytes of finished replies to leave before their connections are closed. */
 const FLUSH_MS = 100;
 
@@ -36,6 +37,7 @@ export interface GatewayOptions extends AccessOptions {
   readonly kvTokens?: number;
   readonly servedName?: string;
   readonly objective: Objective;
+  readonly drafts: boolean;
   readonly minNodes: number;
   readonly maxQueued: number;
   readonly recoveryTimeoutMs: number;
@@ -71,7 +73,8 @@ export class Gateway {
     });
     const engine = new Engine(ring, {
       clock: systemClock,
-      chunkTokens: CHUNK_TOKENS,
+      drafts: options.drafts,
+      maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,
       vocabulary,
       maxQueued,
       recoveryTimeoutMs,

@@ -6,6 +6,7 @@ export type ErrorKind =
   | "unauthorized"
   | "forbidden"
   | "not_found"
+  | "too_large"
   | "precondition"
   | "unsupported"
   | "exhausted"

@@ -1,11 +1,14 @@
 // Runs jobs on the ring: schedule a step, send it, commit its result. When an epoch ends, it replays.
+
 import type { CancelTimer, Clock } from "../../shared/clock.js";
+import { traitsOf } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
 import { oneLine } from "../../shared/format.js";
 import type { SequenceResult, Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
+import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS } from "../../shared/step-limits.js";
 import type { Coordinator, Plan } from "../ring/coordinator.js";
-import { Scheduler } from "./scheduler.js";
-import { type Job, type JobEvent, Sequence } from "./sequence.js";
+import { type Load, NO_RING, Scheduler, type SchedulerOptions } from "./scheduler.js";
+import { type Job, type JobEvent, Sequence, type Tally } from "./sequence.js";
 
 /** The first crash may be anyone's doing; the next two came while the sequence ran alone. */
 const MAX_CRASHES = 3;
@@ -13,17 +16,25 @@ const MAX_CRASHES = 3;
 const MAX_RELOAD_MS = 600_000;
 const OUTAGE_TICK_MS = 250;
 
-export interface EngineOptions {
+export interface EngineOptions extends SchedulerOptions {
   readonly clock: Clock;
   readonly vocabulary: number;
-  readonly chunkTokens: number;
+  /** Default: what suits the plan. */
+  readonly chunkTokens?: number;
   /** Jobs that may wait behind those running. */
   readonly maxQueued: number;
   /** How long jobs wait while no plan can be made. 0 fails them as soon as a node is lost. */
   readonly recoveryTimeoutMs: number;
 }
 
+/** A GPU needs long chunks to be busy. On CPUs short ones cost little, and fill a pipeline sooner. */
+function chunkTokensFor({ stages }: Plan): number {
+  if (stages.every(({ node }) => traitsOf(node.device).kernels === "gpu")) return MAX_STEP_TOKENS - MAX_LOGIT_ROWS;
+  return stages.length === 1 ? 128 : 64;
+}
+
 export class Engine {
+  readonly tally: Tally = { cachedTokens: 0, draftedTokens: 0, acceptedDraftTokens: 0 };
   private readonly scheduler: Scheduler;
   private readonly sequences = new Map<number, Sequence>();
   private inFlight: Step[] = [];
@@ -39,13 +50,13 @@ export class Engine {
     private readonly ring: Coordinator,
     private readonly options: EngineOptions,
   ) {
-    this.scheduler = new Scheduler(options.chunkTokens);
+    this.scheduler = new Scheduler(options);
     ring.on("live", (plan) => this.onLive(plan));
     ring.on("down", ({ fault, reason }) => this.onDown(fault, reason));
     ring.on("result", (result) => this.onResult(result));
   }
 
-  get load(): Scheduler["load"] {
+  get load(): Load {
     return this.scheduler.load;
   }
 
@@ -67,7 +78,7 @@ export class Engine {
   submit(job: Job, signal: AbortSignal): AsyncIterable<JobEvent> {
     signal.throwIfAborted();
     this.checkRoom();
-    const sequence = new Sequence(this.nextId++, job);
+    const sequence = new Sequence(this.nextId++, job, this.tally);
     this.sequences.set(sequence.id, sequence);
     this.scheduler.add(sequence);
     this.ring.setBusy(true);
@@ -140,11 +151,17 @@ export class Engine {
     }
   }
 
-  private onLive({ pages, pageTokens, stages }: Plan): void {
+  private onLive(plan: Plan): void {
+    const { pages, pageTokens, stages } = plan;
     this.cancelOutage?.();
     this.accepting = true;
     this.depth = stages.length;
-    this.scheduler.reset({ pages, pageTokens, depth: this.depth });
+    this.scheduler.reset({
+      pages,
+      pageTokens,
+      depth: this.depth,
+      chunkTokens: this.options.chunkTokens ?? chunkTokensFor(plan),
+    });
     this.pump();
   }
 
@@ -152,7 +169,7 @@ export class Engine {
     const exposed = new Set(fault ? this.inFlight.flatMap((step) => step.sequences.map(({ id }) => id)) : []);
     this.inFlight = [];
     this.depth = 0;
-    this.scheduler.reset({ pages: 0, pageTokens: 1, depth: 1 });
+    this.scheduler.reset(NO_RING);
     for (const sequence of [...exposed].flatMap((id) => this.sequences.get(id) ?? [])) {
       if (++sequence.crashes < MAX_CRASHES) continue;
       const message = `This request brought the ring down ${MAX_CRASHES} times, also when it ran alone, so it was stopped. Last: ${reason}.`;
@@ -183,13 +200,17 @@ export class Engine {
       return;
     }
     this.inFlight.shift();
-    for (const result of results) {
+    for (const [index, result] of results.entries()) {
       const sequence = this.sequences.get(result.id);
       if (sequence?.generation !== result.generation) continue;
       if (result.failure) {
         const message = `The model failed on this request: ${oneLine(result.failure.slice(0, 200))}.`;
         this.retire(sequence, new RingletError("failed", message, { code: "non_finite_output" }));
-      } else if (sequence.accept(result)) this.retire(sequence);
+        continue;
+      }
+      const complete = sequence.accept(sent[index], result);
+      this.scheduler.share(sequence);
+      if (complete) this.retire(sequence);
       else this.scheduler.grow(sequence);
     }
     this.pump();
@@ -199,7 +220,8 @@ export class Engine {
     if (result.id !== sent.id || result.generation !== sent.generation) return false;
     if (result.failure) return true;
     const counted =
-      result.tokens.length === (sent.sampling ? 1 : 0) && result.targetLogprobs.length === sent.targets.length;
+      result.tokens.length === (sent.sampling ? 1 + sent.sampling.extraRows : 0) &&
+      result.targetLogprobs.length === sent.targets.length;
     return counted && result.tokens.every((id) => id < this.options.vocabulary);
   }
 }

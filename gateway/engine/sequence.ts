@@ -1,8 +1,9 @@
 import { AsyncQueue } from "../../shared/async-queue.js";
 import type { Sampling, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { pagesFor } from "../../shared/page-ledger.js";
+import { Drafter } from "./drafter.js";
 
-export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens">;
+export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows">;
 
 /** A validated request for tokens, for scores, or for both. */
 export interface Job {
@@ -22,7 +23,14 @@ export interface Job {
 
 export type JobEvent =
   | { readonly type: "scores"; readonly logprobs: readonly number[] }
-  | { readonly type: "token"; readonly id: number; readonly finish?: "stop" | "length" };
+  | { readonly type: "token"; readonly id: number; readonly finish?: "stop" | "length"; readonly cachedTokens: number };
+
+/** Totals over an engine's life. */
+export interface Tally {
+  cachedTokens: number;
+  draftedTokens: number;
+  acceptedDraftTokens: number;
+}
 
 /** One job's tokens, and how far the ring has got with them. */
 export class Sequence {
@@ -31,76 +39,136 @@ export class Sequence {
   readonly pages: number[] = [];
   /** Raised whenever work in flight is taken back. */
   generation = 0;
-  /** Tokens whose KV is in the pool, or will be before any later step runs. */
+  /** Tokens, drafts included, whose KV is in the pool or will be before any later step runs. */
   dispatched = 0;
+  /** Accepted tokens whose step has returned. */
+  computed = 0;
   /** Epochs that have ended in a fault with this sequence in flight, since it last got anywhere. */
   crashes = 0;
   /** The scheduler's count of steps when this sequence was last in one. */
   lastTurn = -1;
   private scored = 0;
+  private cachedTokens = 0;
+  /** Guesses at the tokens after `tokens`, in flight and not yet confirmed. */
+  private drafts: number[] = [];
+  private readonly drafter: Drafter;
 
   constructor(
     readonly id: number,
     private readonly job: Job,
+    private readonly tally: Tally,
   ) {
     this.tokens = [...job.prompt];
+    this.drafter = new Drafter(this.tokens);
   }
 
   get undispatched(): number {
-    return this.tokens.length - this.dispatched;
+    return Math.max(0, this.tokens.length - this.dispatched);
   }
 
   /** Past its prompt, and needing one token's work for each turn. */
   get decoding(): boolean {
-    return this.tokens.length > this.job.prompt.length && this.undispatched <= 1;
+    return this.generated > 0 && this.undispatched <= 1;
   }
 
   get scoring(): boolean {
     return this.scored < (this.job.targets?.length ?? 0);
   }
 
-  /** Forgets what the pool holds. The tokens stay, so the sequence is prefilled again and goes on. */
-  rewind(): void {
-    this.generation++;
-    this.dispatched = 0;
+  private get generated(): number {
+    return this.tokens.length - this.job.prompt.length;
   }
 
-  dispatch(count: number, pageTokens: number): StepSequence {
+  /** Forgets what the pool holds. The tokens stay, so the sequence is prefilled again and goes on. */
+  rewind(): void {
+    this.computed = 0;
+    this.rollBack();
+  }
+
+  /** The pool already holds the first `tokens`, from another request. */
+  skipTo(tokens: number): void {
+    if (this.generation === 0 && this.generated === 0 && tokens > this.dispatched) {
+      this.cachedTokens += tokens - this.dispatched;
+      this.tally.cachedTokens += tokens - this.dispatched;
+    }
+    this.dispatched = Math.max(this.dispatched, tokens);
+    this.computed = Math.max(this.computed, tokens);
+  }
+
+  /** Up to `count` more guesses, which `dispatch` will take. */
+  guess(count: number): number[] {
+    const { generate } = this.job;
+    // Suppressed ids are the same for a whole chunk, so they must not change within one.
+    if (!generate || this.generated < generate.minTokens) return [];
+    return this.drafter.propose(
+      this.drafts,
+      Math.min(count, generate.maxTokens - this.generated - this.drafts.length - 1),
+    );
+  }
+
+  /** The next `count` tokens, followed by `guesses` when they are the last. */
+  dispatch(count: number, pageTokens: number, guesses: readonly number[] = []): StepSequence {
     const position = this.dispatched;
-    const end = position + count;
+    const tokens = [...this.tokens.slice(position, position + count), ...guesses];
+    const end = position + tokens.length;
+    this.drafts.push(...guesses);
+    this.tally.draftedTokens += guesses.length;
     this.dispatched = end;
     return {
       id: this.id,
       generation: this.generation,
       position,
-      tokens: this.tokens.slice(position, end),
+      tokens,
       pages: this.pages.slice(0, pagesFor(end, pageTokens)),
       targets: this.job.targets?.slice(Math.max(position, this.scored), end) ?? [],
-      sampling: end === this.tokens.length ? this.sampling() : undefined,
+      sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
       failure: "",
     };
   }
 
-  /** Passes a result on to the consumer. Returns whether the job is complete. */
-  accept({ targetLogprobs, tokens }: SequenceResult): boolean {
-    const { generate, prompt } = this.job;
+  /** Passes on the result of `sent`. Returns whether the job is complete. */
+  accept(sent: StepSequence, { targetLogprobs, tokens }: SequenceResult): boolean {
+    const { generate } = this.job;
     if (targetLogprobs.length + tokens.length > 0) this.crashes = 0;
     if (targetLogprobs.length > 0) {
       this.scored += targetLogprobs.length;
       this.events.push({ type: "scores", logprobs: targetLogprobs });
     }
+    if (tokens.length === 0) this.computed = Math.max(this.computed, sent.position + sent.tokens.length);
     if (!generate) return !this.scoring;
     for (const id of tokens) {
+      this.computed = this.tokens.length;
       this.tokens.push(id);
       const ended = !generate.ignoreEnd && generate.endTokens.includes(id);
-      const finish = ended ? "stop" : this.tokens.length - prompt.length >= generate.maxTokens ? "length" : undefined;
-      this.events.push({ type: "token", id, finish });
+      const finish = ended ? "stop" : this.generated >= generate.maxTokens ? "length" : undefined;
+      this.events.push({ type: "token", id, finish, cachedTokens: this.cachedTokens });
       if (finish) return true;
+      if (!this.confirmDraft(id)) break;
     }
     return false;
   }
 
-  private sampling(): Sampling | undefined {
+  /** A draft stands only if it equals that position's own draw, so drafting never changes what is drawn. */
+  private confirmDraft(id: number): boolean {
+    if (this.drafts.length === 0) return false;
+    if (this.drafts.shift() === id) {
+      this.drafter.accepted();
+      this.tally.acceptedDraftTokens++;
+      return true;
+    }
+    this.drafter.rejected();
+    this.rollBack();
+    return false;
+  }
+
+  /** KV past `computed` needs no erasing: it is overwritten by position. */
+  private rollBack(): void {
+    this.generation++;
+    this.drafts = [];
+    this.dispatched = this.computed;
+  }
+
+  private sampling(extraRows: number): Sampling | undefined {
     const { generate, prompt } = this.job;
     if (!generate) return undefined;
     const { sampling, minTokens, endTokens } = generate;
@@ -108,8 +176,9 @@ export class Sequence {
       sampling.frequencyPenalty !== 0 || sampling.presencePenalty !== 0 || sampling.repetitionPenalty !== 1;
     return {
       ...sampling,
-      suppressed: this.tokens.length - prompt.length < minTokens ? [...endTokens] : [],
-      history: penalised ? [...this.tokens] : [],
+      extraRows,
+      suppressed: this.generated < minTokens ? [...endTokens] : [],
+      history: penalised ? [...this.tokens, ...this.drafts] : [],
       promptTokens: prompt.length,
     };
   }

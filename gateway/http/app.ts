@@ -1,8 +1,9 @@
+import type { Readable } from "node:stream";
 import Fastify, { type FastifyBaseLogger, type FastifyInstance } from "fastify";
 import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import { type AccessOptions, guardAccess } from "./access.js";
-import { MAX_BODY_BYTES, parseJsonBody } from "./body.js";
+import { readJsonBody } from "./body.js";
 import { chatRoutes } from "./chat.js";
 import { completionRoutes } from "./completions.js";
 import { sendError } from "./errors.js";
@@ -26,7 +27,6 @@ export async function buildApp(
 ): Promise<FastifyInstance> {
   const app = Fastify({
     loggerInstance: logger,
-    bodyLimit: MAX_BODY_BYTES,
     requestTimeout: RECEIVE_TIMEOUT_MS,
     routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
     forceCloseConnections: true,
@@ -41,9 +41,7 @@ export async function buildApp(
     delete request.raw.headers["content-type"];
   });
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser("*", { parseAs: "buffer" }, async (_request: unknown, bytes: Buffer) =>
-    parseJsonBody(bytes),
-  );
+  app.addContentTypeParser("*", (_request: unknown, body: Readable) => readJsonBody(body));
   await guardAccess(app, access);
 
   app.setErrorHandler((error, _request, reply) => sendError(reply, error));

@@ -1,9 +1,12 @@
 // From a request's bytes to a value that a schema vouches for.
+import type { Readable } from "node:stream";
 import type { z } from "zod";
-import { invalid, messageOf, type RingletError } from "../../shared/errors.js";
-import { decodeText, MIB, quote } from "../../shared/format.js";
+import { invalid, messageOf, RingletError } from "../../shared/errors.js";
+import { decodeText, formatBytes, MIB, quote } from "../../shared/format.js";
 
-export const MAX_BODY_BYTES = 4 * MIB;
+const MAX_BODY_BYTES = 4 * MIB;
+/** A client that is still sending when the connection closes never sees the reply, so this much is read and dropped. */
+const MAX_DISCARDED_BYTES = 256 * MIB;
 const MAX_DEPTH = 64;
 
 function checkDepth(text: string): void {
@@ -21,8 +24,22 @@ function checkDepth(text: string): void {
   }
 }
 
-export function parseJsonBody(bytes: Buffer): unknown {
-  const text = decodeText(bytes);
+async function receive(body: Readable): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of body.iterator({ destroyOnReturn: false })) {
+    bytes += chunk.length;
+    if (bytes <= MAX_BODY_BYTES) chunks.push(chunk);
+    if (bytes > MAX_DISCARDED_BYTES) break;
+  }
+  if (bytes <= MAX_BODY_BYTES) return Buffer.concat(chunks);
+  throw new RingletError("too_large", `The request body is over the limit of ${formatBytes(MAX_BODY_BYTES)}.`, {
+    code: "body_too_large",
+  });
+}
+
+export async function readJsonBody(body: Readable): Promise<unknown> {
+  const text = decodeText(await receive(body));
   if (text.trim() === "") return undefined;
   checkDepth(text);
   try {

@@ -95,10 +95,10 @@ export function chatRoutes(app: FastifyInstance, served: Served): void {
       model: served.name,
     };
     if (!body.stream) {
-      const { text, reason, tokens } = await wholeReply(events);
+      const { text, finish } = await wholeReply(events);
       const answer = { role: "assistant", content: text, refusal: null };
-      const choices = [{ index: 0, message: answer, logprobs: null, finish_reason: reason }];
-      return { ...envelope, choices, usage: usageOf(prompt.length, tokens) };
+      const choices = [{ index: 0, message: answer, logprobs: null, finish_reason: finish.reason }];
+      return { ...envelope, choices, usage: usageOf(prompt.length, finish) };
     }
     const choice = (delta: object, finish_reason: string | null = null): object => ({
       index: 0,

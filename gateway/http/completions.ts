@@ -57,8 +57,8 @@ export function completionRoutes(app: FastifyInstance, served: Served): void {
       finish_reason,
     });
     if (!body.stream) {
-      const { text, reason, tokens } = await wholeReply(events);
-      return { ...envelope, choices: [choice(text, reason)], usage: usageOf(prompt.length, tokens) };
+      const { text, finish } = await wholeReply(events);
+      return { ...envelope, choices: [choice(text, finish.reason)], usage: usageOf(prompt.length, finish) };
     }
     const chunks = chunksOf(envelope, body, prompt.length, events, (event) => {
       if (event.type === "finish") return [choice("", event.reason)];

@@ -1,8 +1,6 @@
 // Every error leaves through here, in OpenAI's shape.
 import type { FastifyReply } from "fastify";
-import { codeOf, type ErrorKind, messageOf, RingletError } from "../../shared/errors.js";
-import { formatBytes } from "../../shared/format.js";
-import { MAX_BODY_BYTES } from "./body.js";
+import { type ErrorKind, messageOf, RingletError } from "../../shared/errors.js";
 
 const STATUS: Record<ErrorKind, number> = {
   invalid: 400,
@@ -11,6 +9,7 @@ const STATUS: Record<ErrorKind, number> = {
   unauthorized: 401,
   forbidden: 403,
   not_found: 404,
+  too_large: 413,
   failed: 500,
   exhausted: 503,
   unavailable: 503,
@@ -28,9 +27,6 @@ export function describeError(error: unknown): { status: number; body: ErrorBody
     return { status, body: { error: { message, type, param: param ?? null, code: code ?? null } } };
   }
   if (error instanceof RingletError) return described(STATUS[error.kind], error.message, error.code, error.param);
-  if (codeOf(error) === "FST_ERR_CTP_BODY_TOO_LARGE") {
-    return described(413, `The request body is over the limit of ${formatBytes(MAX_BODY_BYTES)}.`, "body_too_large");
-  }
   const status = error instanceof Error && "statusCode" in error ? Number(error.statusCode) : 500;
   return status < 500 ? described(status, messageOf(error)) : described(500, "The server had an internal error.");
 }

@@ -6,7 +6,7 @@ import { quote } from "../../shared/format.js";
 import type { Engine } from "../engine/engine.js";
 import type { RingMonitor } from "../ring/topology.js";
 import type { Prompts } from "../text/prompts.js";
-import { type FinishReason, type ReplyEvent, type ReplyRequest, startReply } from "../text/reply.js";
+import { type Finish, type ReplyEvent, type ReplyRequest, startReply } from "../text/reply.js";
 import type { TextModel } from "../text/text-model.js";
 import type { GenerationFields } from "./fields.js";
 
@@ -29,6 +29,7 @@ export interface Usage {
   readonly prompt_tokens: number;
   readonly completion_tokens: number;
   readonly total_tokens: number;
+  readonly prompt_tokens_details: { readonly cached_tokens: number };
 }
 
 export function randomId(prefix: string): string {
@@ -39,11 +40,12 @@ export function nowSeconds(): number {
   return Math.floor(Date.now() / 1000);
 }
 
-export function usageOf(promptTokens: number, completionTokens: number): Usage {
+export function usageOf(promptTokens: number, { tokens: completionTokens, cachedTokens }: Finish): Usage {
   return {
     prompt_tokens: promptTokens,
     completion_tokens: completionTokens,
     total_tokens: promptTokens + completionTokens,
+    prompt_tokens_details: { cached_tokens: cachedTokens },
   };
 }
 
@@ -89,12 +91,10 @@ export function generate(
   return startReply(served.engine, served.text, request, signal);
 }
 
-export async function wholeReply(
-  events: AsyncIterable<ReplyEvent>,
-): Promise<{ text: string; reason: FinishReason; tokens: number }> {
+export async function wholeReply(events: AsyncIterable<ReplyEvent>): Promise<{ text: string; finish: Finish }> {
   let text = "";
   for await (const event of events) {
-    if (event.type === "finish") return { text, reason: event.reason, tokens: event.tokens };
+    if (event.type === "finish") return { text, finish: event };
     text += event.text;
   }
   throw new Error("the reply ended without a finish");
@@ -114,7 +114,6 @@ export async function* chunksOf(
     for (const choice of choicesFor(event, first))
       yield { ...envelope, choices: [choice], ...(withUsage && { usage: null }) };
     first = false;
-    if (event.type === "finish" && withUsage)
-      yield { ...envelope, choices: [], usage: usageOf(promptTokens, event.tokens) };
+    if (event.type === "finish" && withUsage) yield { ...envelope, choices: [], usage: usageOf(promptTokens, event) };
   }
 }

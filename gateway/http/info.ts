@@ -22,8 +22,17 @@ export function infoRoutes(app: FastifyInstance, served: Served): void {
     return card;
   });
   app.get("/v1/topology", () => {
-    const { running, waiting, usedPages, pages } = engine.load;
-    return { ...view(), load: { running, waiting, used_pages: usedPages, pages } };
+    const { running, waiting, usedPages, cachedPages, pages } = engine.load;
+    const { cachedTokens, draftedTokens, acceptedDraftTokens } = engine.tally;
+    return {
+      ...view(),
+      load: { running, waiting, used_pages: usedPages, cached_pages: cachedPages, pages },
+      totals: {
+        cached_tokens: cachedTokens,
+        drafted_tokens: draftedTokens,
+        accepted_draft_tokens: acceptedDraftTokens,
+      },
+    };
   });
   app.get("/health", { config: { open: true } }, () => {
     const { state, reason = "the server is shutting down" } = view();

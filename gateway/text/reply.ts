@@ -22,10 +22,12 @@ export interface ReplyRequest {
 
 export type FinishReason = "stop" | "length";
 
+export type Finish = Extract<ReplyEvent, { type: "finish" }>;
+
 /** Each token gives a `text` event, which may be empty. `finish` comes last. */
 export type ReplyEvent =
   | { readonly type: "text"; readonly text: string }
-  | { readonly type: "finish"; readonly reason: FinishReason; readonly tokens: number };
+  | { readonly type: "finish"; readonly reason: FinishReason; readonly tokens: number; readonly cachedTokens: number };
 
 function seedFor(seed: number | undefined): number {
   return createHash("sha256")
@@ -60,7 +62,7 @@ export function startReply(
 }
 
 async function* emptyReply(): AsyncGenerator<ReplyEvent> {
-  yield { type: "finish", reason: "length", tokens: 0 };
+  yield { type: "finish", reason: "length", tokens: 0, cachedTokens: 0 };
 }
 
 async function* spell(
@@ -75,7 +77,7 @@ async function* spell(
   for await (const event of events) {
     if (event.type !== "token") continue;
     tokens++;
-    const { id, finish } = event;
+    const { id, finish, cachedTokens } = event;
     const hidden = tokenizer.isSpecial(id) || endTokens.includes(id);
     let text = "";
     if (!hidden) text = stops.push(detokenizer.push(id));
@@ -85,7 +87,7 @@ async function* spell(
 
     const reason = stops.stopped ? "stop" : finish;
     if (!reason) continue;
-    yield { type: "finish", reason, tokens };
+    yield { type: "finish", reason, tokens, cachedTokens };
     return;
   }
 }

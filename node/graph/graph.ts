@@ -2,7 +2,7 @@
 import { bytesOf } from "../../shared/floats.js";
 import * as onnx from "../../shared/generated/onnx.js";
 
-const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, int32: 6, int64: 7, float16: 10 } as const;
+const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, int32: 6, int64: 7, bool: 9, float16: 10 } as const;
 export type ElementType = keyof typeof ELEMENT_TYPES;
 
 /** The name of a tensor in the graph. The empty name leaves out an optional input. */
@@ -34,6 +34,9 @@ function valueInfo(name: string, type: ElementType, dims?: readonly (number | st
 
 export class Graph {
   private readonly graph = onnx.Graph.create({ name: "ringlet" });
+  /** Where operators are being added: the graph, or a branch of it. */
+  private nodes = this.graph.node;
+  private operators = 0;
   private readonly declared = new Set<string>();
 
   /** Asking again for the same name gives the same input. */
@@ -70,9 +73,9 @@ export class Graph {
   /** An operator with several outputs; `wanted` says which of them to produce. */
   ops(type: string, inputs: readonly Value[], wanted: readonly boolean[], attributes: Attributes = {}): Value[] {
     const opType = type.replace(/^ms\./, "");
-    const name = `${opType}_${this.graph.node.length}`;
+    const name = `${opType}_${this.operators++}`;
     const output = wanted.map((isWanted, index) => (isWanted ? `${name}:${index}` : ABSENT));
-    this.graph.node.push({
+    this.nodes.push({
       name,
       opType,
       domain: opType === type ? "" : "com.microsoft",
@@ -81,6 +84,21 @@ export class Graph {
       attribute: Object.entries(attributes).map(([key, value]) => attribute(key, value)),
     });
     return output;
+  }
+
+  /** Computes only one of two float32 values, by a condition that is known when the graph runs. */
+  choose(condition: Value, whenTrue: () => Value, whenFalse: () => Value): Value {
+    const outer = this.nodes;
+    const branches = Object.entries({ then_branch: whenTrue, else_branch: whenFalse }).map(([name, build]) => {
+      const g = onnx.Graph.create({ name });
+      this.nodes = g.node;
+      g.output.push(valueInfo(build(), "float32"));
+      return { name, type: 5, g, ints: [] };
+    });
+    this.nodes = outer;
+    const chosen = this.op("If", [condition]);
+    outer[outer.length - 1].attribute = branches;
+    return chosen;
   }
 
   add(a: Value, b: Value): Value {

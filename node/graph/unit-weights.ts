@@ -1,5 +1,5 @@
 import type { Kernels } from "../../shared/devices.js";
-import { BLOCK, COMPUTE_TYPES, type Slab } from "../../shared/model/layout.js";
+import { COMPUTE_TYPES, type Slab } from "../../shared/model/layout.js";
 import type { Graph, Value } from "./graph.js";
 
 /** The weights in one cache file, as values and products in a graph. */
@@ -37,7 +37,7 @@ export class UnitWeights {
     const inputs = [x, ...this.partsOf(slab)];
     const onCpu = this.kernels === "cpu";
     if (slab.format === "float") return this.g.op(onCpu ? "ms.FusedMatMul" : "Gemm", inputs, { transB: 1 });
-    const shape = { K: slab.weight.columns, N: slab.rows, bits: slab.format === "q8" ? 8 : 4, block_size: BLOCK };
+    const shape = { K: slab.weight.columns, N: slab.rows, bits: slab.format === "q8" ? 8 : 4, block_size: slab.block };
     // Level 4 rounds activations to int8 by blocks within a row, so no row takes a scale from another.
     // On WebGPU it has ten times the error of level 0.
     return this.g.op("ms.MatMulNBits", inputs, { ...shape, accuracy_level: onCpu ? 4 : 0 });

@@ -16,10 +16,20 @@ import { floatsOf, logitRowsOf, poolValuesOf, stackHidden } from "./tensors.js";
 /** How much more a KV element costs to gather and attend over than a weight costs to read. */
 const KV_COST = 4;
 
+/** Every logit of a row is a sum over the same hidden state, so one speaks for the row. */
+function rowsAreFinite(logits: Float32Array, vocabulary: number): boolean {
+  for (let at = 0; at < logits.length; at += vocabulary) if (!Number.isFinite(logits[at])) return false;
+  return true;
+}
+
+function wordsOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Int32Array {
+  return new Int32Array(buffer, byteOffset, byteLength / 4);
+}
+
 export class CpuBackend implements Backend {
   private readonly spec: ModelSpec;
-  /** K then V for each layer, each [kvHeads, pages, pageTokens, headDim]. Untouched pages take no memory. */
-  private readonly pools: (Float32Array | Uint16Array)[] = [];
+  /** K then V for each layer, each [pages × kvHeads, pageTokens, headDim]. Untouched pages take no memory. */
+  private readonly pools: Int32Array[] = [];
   private readonly poolFeeds: Record<string, Tensor> = {};
   private readonly runCost: number;
 
@@ -41,14 +51,14 @@ export class CpuBackend implements Backend {
     const { cache, layers, pages, pageTokens } = settings;
     this.spec = cache.model.spec;
     const { kvHeads, headDim } = this.spec;
-    const dims = [kvHeads, pages, pageTokens, headDim];
+    const dims = [pages * kvHeads, pageTokens, headDim];
     const length = kvHeads * pages * pageTokens * headDim;
     for (let index = 0; index < 2 * (layers.end - layers.start); index++) {
       const tensor =
         kvType(cache) === "float32"
           ? new Tensor("float32", new Float32Array(length), dims)
           : new Tensor("float16", new Uint16Array(length), dims);
-      this.pools.push(poolValuesOf(tensor));
+      this.pools.push(wordsOf(poolValuesOf(tensor)));
       this.poolFeeds[`pool_${index}`] = tensor;
     }
     this.runCost = workOf(this.spec, 0) / (KV_COST * 2 * kvHeads * headDim);
@@ -56,6 +66,7 @@ export class CpuBackend implements Backend {
 
   async forward(chunks: readonly Chunk[]): Promise<(Float32Array | undefined)[]> {
     const { hidden, vocabulary, layers } = this.spec;
+    const last = this.settings.layers.end === layers;
     const outputs = new Map<Chunk, Float32Array>();
     for (const rectangle of planRectangles(chunks, this.runCost)) {
       const result = await this.session.run(this.feeds(rectangle));
@@ -64,13 +75,13 @@ export class CpuBackend implements Backend {
       const kvLength = newKv.length / rectangle.length;
       let at = 0;
       for (const [row, chunk] of rectangle.entries()) {
-        const length = this.settings.layers.end === layers ? chunk.logitRows * vocabulary : chunk.tokens * hidden;
+        const length = last ? chunk.logitRows * vocabulary : chunk.tokens * hidden;
         const own = output.subarray(at, at + length);
         const kv = newKv.subarray(row * kvLength, (row + 1) * kvLength);
         at += length;
         // A mask does not remove NaN, so one left in the pool would spoil the page's next user.
-        if (!allFinite(own) || !allFinite(kv)) continue;
-        this.store(chunk, kv);
+        if (!allFinite(kv) || !(last ? rowsAreFinite(own, vocabulary) : allFinite(own))) continue;
+        this.store(chunk, wordsOf(kv));
         outputs.set(chunk, own);
       }
     }
@@ -78,53 +89,53 @@ export class CpuBackend implements Backend {
   }
 
   private feeds(rectangle: readonly Chunk[]): Record<string, Tensor> {
-    const { heads, kvHeads, hidden, layers, rope } = this.spec;
+    const { kvHeads, hidden, layers, rope } = this.spec;
     const { pageTokens } = this.settings;
     const batch = rectangle.length;
     const { tokens } = rectangle[0];
-    const group = heads / kvHeads;
-    const width = pagesFor(Math.max(...rectangle.map((chunk) => chunk.position)) + tokens, pageTokens);
+    const longest = Math.max(...rectangle.map((chunk) => chunk.position));
+    const width = pagesFor(longest + tokens, pageTokens);
     const context = width * pageTokens;
 
-    const table = new Int32Array(batch * width).fill(ZERO_PAGE);
+    const table = new Int32Array(batch * kvHeads * width);
     const positions = new BigInt64Array(batch * tokens);
-    const slots = new BigInt64Array(batch * tokens * kvHeads * 3);
-    const mask = new Float32Array(batch * tokens * group * context);
-    for (const [row, chunk] of rectangle.entries()) {
-      table.set(chunk.pages.slice(0, pagesFor(chunk.position + tokens, pageTokens)), row * width);
-      for (let token = 0; token < tokens; token++) {
-        const index = row * tokens + token;
-        const position = chunk.position + token;
-        positions[index] = BigInt(position);
-        for (let head = 0; head < kvHeads; head++) {
-          slots.set([BigInt(head), BigInt(row), positions[index]], (index * kvHeads + head) * 3);
-        }
-        for (let query = index * group; query < (index + 1) * group; query++) {
-          mask.fill(-Infinity, query * context + position + 1, (query + 1) * context);
-        }
+    const mask = new Float32Array(batch * (context + 1));
+    for (const [row, { pages, position }] of rectangle.entries()) {
+      for (let head = 0, at = row * kvHeads * width; head < kvHeads; head++) {
+        for (let page = 0; page < width; page++) table[at++] = (pages[page] ?? ZERO_PAGE) * kvHeads + head;
       }
+      for (let token = 0; token < tokens; token++) positions[row * tokens + token] = BigInt(position + token);
+      mask.fill(-Infinity, row * (context + 1) + position, row * (context + 1) + context);
     }
     return {
       ...this.poolFeeds,
       hidden: new Tensor(stackHidden(rectangle), [batch, tokens, hidden]),
-      page_table: new Tensor(table, [batch, width]),
-      slots: new Tensor(slots, [batch, tokens, kvHeads, 3]),
-      mask: new Tensor(mask, [batch, tokens * group, context]),
+      block_table: new Tensor(table, [batch, kvHeads, width]),
+      decoding: new Tensor("bool", [tokens === 1], []),
+      mask: new Tensor(mask, [batch, 1, 1, context + 1]),
+      past_and_new: new Tensor(BigInt64Array.of(BigInt(context), 1n), [2]),
+      last_positions: new Tensor(
+        Int32Array.from(rectangle, ({ position }) => position + tokens - 1),
+        [batch],
+      ),
+      total_tokens: new Tensor(Int32Array.of(longest + tokens), [1]),
       ...(rope && { positions: new Tensor(positions, [batch, tokens]) }),
       ...(this.settings.layers.end === layers && { logit_rows: logitRowsOf(rectangle) }),
     };
   }
 
-  /** `kv` is [tokens, pools, kvHeads, headDim]. */
-  private store(chunk: Chunk, kv: Float32Array | Uint16Array): void {
-    const { kvHeads, headDim } = this.spec;
-    const { pages, pageTokens } = this.settings;
+  /** `kv` is [tokens, pools, kvHeads, headDim], as 32-bit words. Rows are too short for `set` to pay. */
+  private store({ position, tokens, pages }: Chunk, kv: Int32Array): void {
+    const { kvHeads } = this.spec;
+    const { pageTokens } = this.settings;
+    const rowWords = kv.length / (tokens * this.pools.length * kvHeads);
     let from = 0;
-    for (let position = chunk.position; position < chunk.position + chunk.tokens; position++) {
-      const slot = chunk.pages[Math.floor(position / pageTokens)] * pageTokens + (position % pageTokens);
+    for (let token = position; token < position + tokens; token++) {
+      const firstBlock = pages[Math.floor(token / pageTokens)] * kvHeads;
       for (const pool of this.pools) {
-        for (let head = 0; head < kvHeads; head++, from += headDim) {
-          pool.set(kv.subarray(from, from + headDim), (head * pages * pageTokens + slot) * headDim);
+        for (let head = 0; head < kvHeads; head++) {
+          const to = ((firstBlock + head) * pageTokens + (token % pageTokens)) * rowWords;
+          for (let word = 0; word < rowWords; word++) pool[to + word] = kv[from++];
         }
       }
     }

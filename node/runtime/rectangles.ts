@@ -14,7 +14,8 @@ export function planRectangles<T extends Extent>(chunks: readonly T[], runCost: 
   const rectangles: T[][] = [];
   for (const [index, chunk] of sorted.entries()) {
     const open = rectangles.at(-1);
-    if (open?.[0].tokens === chunk.tokens) {
+    // Several chunks of more than one token can share a run only if none has a past.
+    if (open?.[0].tokens === chunk.tokens && (chunk.tokens === 1 || open[0].position === 0)) {
       const followers = sorted.slice(index).filter((other) => other.tokens === chunk.tokens).length;
       const padding = (open[0].position - chunk.position) * chunk.tokens * followers;
       const gathered = (open.length + 1) * (open[0].position + chunk.tokens);

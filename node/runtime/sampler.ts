@@ -31,8 +31,9 @@ export function logSumExp(logits: Float32Array): number {
   return top + Math.log(mass);
 }
 
-function adjust(logits: Float32Array, sampling: Sampling): void {
-  const { history, promptTokens, repetitionPenalty, frequencyPenalty, presencePenalty } = sampling;
+function adjust(logits: Float32Array, sampling: Sampling, position: number): void {
+  const history = sampling.history.slice(0, position);
+  const { promptTokens, repetitionPenalty, frequencyPenalty, presencePenalty } = sampling;
   // As in transformers, repetition counts the prompt; as at OpenAI, the other two count only the reply.
   for (const id of new Set(history)) logits[id] *= logits[id] > 0 ? 1 / repetitionPenalty : repetitionPenalty;
   const generated = history.slice(promptTokens);
@@ -69,7 +70,7 @@ export class Sampler {
   sample(row: Float32Array, sampling: Sampling, position: number): number {
     const { temperature, topK, topP, minP, seed } = sampling;
     const logits = row.subarray(0, this.vocabulary);
-    adjust(logits, sampling);
+    adjust(logits, sampling, position);
     const best = argmax(logits);
     if (isGreedy(sampling) || !Number.isFinite(logits[best])) return best;
 

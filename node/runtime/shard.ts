@@ -94,7 +94,10 @@ export class Shard {
       const row = logits.subarray(index * vocabulary, (index + 1) * vocabulary);
       return row[target] - logSumExp(row);
     });
-    if (sampling) result.tokens.push(sampler.sample(logits.subarray(-vocabulary), sampling, position + tokens.length));
+    for (let back = sampling?.extraRows ?? -1; sampling && back >= 0; back--) {
+      const row = logits.subarray(logits.length - (back + 1) * vocabulary);
+      result.tokens.push(sampler.sample(row, sampling, position + tokens.length - back));
+    }
     return result;
   }
 

@@ -1,5 +1,5 @@
 // Encodes rows of float32 weights in the formats that shared/model/layout.ts names.
-import { BLOCK, type Format, type Slab } from "../../shared/model/layout.js";
+import type { Format, Slab } from "../../shared/model/layout.js";
 
 /** Writes `values`, whole rows starting at the slab's row `firstRow`, into one buffer for each of its parts. */
 type Encoder = (slab: Slab, values: Float32Array, firstRow: number, parts: readonly ArrayBuffer[]) => void;
@@ -49,34 +49,35 @@ function searchScale4(values: Float32Array, from: number, to: number): number {
   return best;
 }
 
-function block4(values: Float32Array, from: number, to: number, levels: Uint8Array, at: number): number {
+/** Writes one block's levels at `at`, counted in values, and returns its scale. Padding is left at level zero. */
+type BlockEncoder = (values: Float32Array, from: number, to: number, levels: Uint8Array, at: number) => number;
+
+const block4: BlockEncoder = (values, from, to, levels, at) => {
   const scale = searchScale4(values, from, to);
   const inverse = scale === 0 ? 0 : 1 / scale;
-  for (let i = 0; i < BLOCK; i += 2) {
-    const low = from + i < to ? level4(values[from + i] * inverse) : 0;
-    const high = from + i + 1 < to ? level4(values[from + i + 1] * inverse) : 0;
-    levels[(at * BLOCK + i) / 2] = (low + 8) | ((high + 8) << 4);
+  for (let i = from; i < to; i += 2) {
+    const high = i + 1 < to ? level4(values[i + 1] * inverse) : 0;
+    levels[(at + i - from) / 2] = (level4(values[i] * inverse) + 8) | ((high + 8) << 4);
   }
   return scale;
-}
+};
 
-function block8(values: Float32Array, from: number, to: number, levels: Uint8Array, at: number): number {
+const block8: BlockEncoder = (values, from, to, levels, at) => {
   const scale = Math.max(MIN_SCALE, Math.abs(extreme(values, from, to)) / 127);
   const inverse = 1 / scale;
-  const shift = at * BLOCK - from;
-  for (let i = from; i < to; i++) levels[shift + i] = values[i] * inverse + 128.5;
-  for (let i = to; i < from + BLOCK; i++) levels[shift + i] = 128;
+  for (let i = from; i < to; i++) levels[at + i - from] = values[i] * inverse + 128.5;
   return scale;
-}
+};
 
-function blockwise(encodeBlock: typeof block8): Encoder {
-  return ({ weight: { columns } }, values, firstRow, parts) => {
+function blockwise(encodeBlock: BlockEncoder, zeroByte: number): Encoder {
+  return ({ weight: { columns }, block: size }, values, firstRow, parts) => {
     const levels = new Uint8Array(parts[0]);
     const scales = new Float32Array(parts[1]);
-    let block = firstRow * Math.ceil(columns / BLOCK);
+    if (firstRow === 0) levels.fill(zeroByte);
+    let block = firstRow * Math.ceil(columns / size);
     for (let rowStart = 0; rowStart < values.length; rowStart += columns) {
-      for (let from = rowStart; from < rowStart + columns; from += BLOCK, block++) {
-        scales[block] = encodeBlock(values, from, Math.min(from + BLOCK, rowStart + columns), levels, block);
+      for (let from = rowStart; from < rowStart + columns; from += size, block++) {
+        scales[block] = encodeBlock(values, from, Math.min(from + size, rowStart + columns), levels, block * size);
       }
     }
   };
@@ -88,6 +89,6 @@ const copy: Encoder = ({ weight }, values, firstRow, parts) =>
 export const ENCODERS: Record<Format, Encoder> = {
   vector: copy,
   float: copy,
-  q8: blockwise(block8),
-  q4: blockwise(block4),
+  q8: blockwise(block8, 0x80),
+  q4: blockwise(block4, 0x88),
 };

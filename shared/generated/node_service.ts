@@ -202,10 +202,12 @@ export interface Sampling {
   biases: TokenBias[];
   /** Ids that cannot be drawn. */
   suppressed: number[];
-  /** The sequence so far; sent only when a penalty is on. */
+  /** The sequence up to the end of the chunk; sent only when a penalty is on. */
   history: number[];
   /** How many tokens of `history` are the prompt's. */
   promptTokens: number;
+  /** How many rows before the last are sampled too, to check draft tokens. */
+  extraRows: number;
 }
 
 export interface TokenBias {
@@ -2363,6 +2365,7 @@ function createBaseSampling(): Sampling {
     suppressed: [],
     history: [],
     promptTokens: 0,
+    extraRows: 0,
   };
 }
 
@@ -2411,6 +2414,9 @@ export const Sampling: MessageFns<Sampling> = {
     }
     if (message.promptTokens !== 0) {
       writer.uint32(96).uint32(message.promptTokens);
+    }
+    if (message.extraRows !== 0) {
+      writer.uint32(104).uint32(message.extraRows);
     }
     return writer;
   },
@@ -2544,6 +2550,14 @@ export const Sampling: MessageFns<Sampling> = {
             message.promptTokens = reader.uint32();
             continue;
           }
+          case 13: {
+            if (tag !== 104) {
+              break;
+            }
+
+            message.extraRows = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2573,6 +2587,7 @@ export const Sampling: MessageFns<Sampling> = {
     message.suppressed = object.suppressed?.map((e) => e) || [];
     message.history = object.history?.map((e) => e) || [];
     message.promptTokens = object.promptTokens ?? 0;
+    message.extraRows = object.extraRows ?? 0;
     return message;
   },
 };

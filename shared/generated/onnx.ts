@@ -37,6 +37,7 @@ export interface Attribute {
   f?: number | undefined;
   i?: number | undefined;
   s?: string | undefined;
+  g?: Graph | undefined;
   ints: number[];
   type: number;
 }
@@ -444,7 +445,7 @@ export const Node: MessageFns<Node> = {
 };
 
 function createBaseAttribute(): Attribute {
-  return { name: "", f: undefined, i: undefined, s: undefined, ints: [], type: 0 };
+  return { name: "", f: undefined, i: undefined, s: undefined, g: undefined, ints: [], type: 0 };
 }
 
 export const Attribute: MessageFns<Attribute> = {
@@ -460,6 +461,9 @@ export const Attribute: MessageFns<Attribute> = {
     }
     if (message.s !== undefined) {
       writer.uint32(34).string(message.s);
+    }
+    if (message.g !== undefined) {
+      Graph.encode(message.g, writer.uint32(50).fork()).join();
     }
     if (message.ints.length !== 0) {
       writer.uint32(66).fork();
@@ -519,6 +523,14 @@ export const Attribute: MessageFns<Attribute> = {
             message.s = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.g = Graph.decode(reader, reader.uint32());
+            continue;
+          }
           case 8: {
             if (tag === 64) {
               message.ints.push(longToNumber(reader.int64()));
@@ -566,6 +578,7 @@ export const Attribute: MessageFns<Attribute> = {
     message.f = object.f ?? undefined;
     message.i = object.i ?? undefined;
     message.s = object.s ?? undefined;
+    message.g = (object.g !== undefined && object.g !== null) ? Graph.fromPartial(object.g) : undefined;
     message.ints = object.ints?.map((e) => e) || [];
     message.type = object.type ?? 0;
     return message;

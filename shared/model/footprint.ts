@@ -11,6 +11,8 @@ import { type Unit, weightsOf } from "./weights.js";
 
 /** Node.js, ONNX Runtime and gRPC with no model loaded. */
 const PROCESS_BYTES = 160 * MIB;
+/** The head runs for every generated token but for no prompt token, so it counts at a share between the two. */
+const HEAD_SHARE = 0.5;
 const DEFAULT_CONTEXT_TOKENS = 8192;
 const MAX_POOL_CONTEXTS = 16;
 
@@ -36,6 +38,12 @@ export function workOf(spec: ModelSpec, unit: Unit): number {
   return sum(weightsOf(spec, unit).map(({ rows, columns }) => rows * columns));
 }
 
+/** The CPU kernel packs a copy of the scales and a sum for each block, and keeps the original scales mapped. */
+export function loadedBytes(model: Model, unit: Unit, storage: Storage): number {
+  const { bytes, slabs } = layoutOf(model, unit, storage);
+  return storage.kernels === "gpu" ? bytes : bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
+}
+
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
   const kvWidth = spec.kvHeads * spec.headDim;
@@ -44,14 +52,14 @@ export function footprintOf(model: Model, storage: Storage, contextTokens: numbe
   const gathered = 3 * kvWidth * Math.max(contextTokens, MAX_GATHERED_TOKENS);
   return {
     layers: spec.layers,
-    layerBytes: layoutOf(model, 0, storage).bytes,
+    layerBytes: loadedBytes(model, 0, storage),
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
     embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
-    headBytes: layoutOf(model, "head", storage).bytes + 3 * 4 * MAX_LOGIT_ROWS * spec.vocabulary,
+    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * MAX_LOGIT_ROWS * spec.vocabulary,
     scratchBytes: PROCESS_BYTES + 4 * (activations + attention + gathered),
     kvBytes: 2 * kvWidth * (kvType(storage) === "float32" ? 4 : 2),
     layerWork: workOf(spec, 0),
-    headWork: workOf(spec, "head"),
+    headWork: HEAD_SHARE * workOf(spec, "head"),
   };
 }
 

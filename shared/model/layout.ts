@@ -21,8 +21,10 @@ export const LAYOUT_NAMES: Record<Kernels, string> = { cpu: "cpu1", gpu: "gpu1" 
 export const COMPUTE_TYPES = { cpu: "float32", gpu: "float16" } as const;
 type ComputeType = (typeof COMPUTE_TYPES)[Kernels];
 
-/** Columns that share one scale. */
+/** Columns that share one scale: always at 4 bits and on GPUs, and at the least otherwise. */
 export const BLOCK = 32;
+/** The CPU's 8-bit kernel spends much of its time on scales, and 8 bits lose little by sharing one more widely. */
+const WIDE_BLOCKS = [128, 64];
 /** Bounds the memory that converting and packing one matrix takes, and keeps it within any GPU's buffer limit. */
 const MAX_SLAB_BYTES = 64 * MIB;
 const ALIGNMENT = 64;
@@ -35,9 +37,9 @@ interface PartShape {
 }
 
 function blockwise(bits: number) {
-  return (rows: number, columns: number, type: ComputeType): PartShape[] => [
-    { type: "uint8", dims: [rows, Math.ceil(columns / BLOCK), (BLOCK * bits) / 8] },
-    { type, dims: [rows, Math.ceil(columns / BLOCK)] },
+  return (rows: number, columns: number, type: ComputeType, block: number): PartShape[] => [
+    { type: "uint8", dims: [rows, Math.ceil(columns / block), (block * bits) / 8] },
+    { type, dims: [rows, Math.ceil(columns / block)] },
   ];
 }
 
@@ -59,6 +61,8 @@ export interface Part extends PartShape {
 export interface Slab {
   readonly weight: Weight;
   readonly format: Format;
+  /** Columns that share one scale. */
+  readonly block: number;
   readonly firstRow: number;
   readonly rows: number;
   readonly parts: readonly Part[];
@@ -109,13 +113,16 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels
       continue;
     }
     const format = formatOf(weight, quant);
-    const count = Math.ceil(bytesIn(FORMATS[format](weight.rows, weight.columns, type)[0]) / MAX_SLAB_BYTES);
+    const wide =
+      format === "q8" && kernels === "cpu" ? WIDE_BLOCKS.find((size) => weight.columns % size === 0) : undefined;
+    const block = wide ?? BLOCK;
+    const count = Math.ceil(bytesIn(FORMATS[format](weight.rows, weight.columns, type, block)[0]) / MAX_SLAB_BYTES);
     const slabRows = Math.ceil(weight.rows / count / ALIGNMENT) * ALIGNMENT;
     for (let firstRow = 0; firstRow < weight.rows; firstRow += slabRows) {
       const rows = Math.min(slabRows, weight.rows - firstRow);
-      const shapes = FORMATS[format](rows, weight.columns, type);
+      const shapes = FORMATS[format](rows, weight.columns, type, block);
       const parts = shapes.map((shape) => ({ ...shape, bytes: bytesIn(shape), offset: reserve(bytesIn(shape)) }));
-      slabs.push({ weight, format, firstRow, rows, parts });
+      slabs.push({ weight, format, block, firstRow, rows, parts });
     }
   }
   return { unit, slabs, tables, bytes: end };

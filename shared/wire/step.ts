@@ -18,7 +18,7 @@ export function tokensIn(step: Step): number {
 }
 
 export function logitRowsIn({ targets, sampling }: StepSequence): number {
-  return Math.max(targets.length, sampling ? 1 : 0);
+  return Math.max(targets.length, sampling ? 1 + sampling.extraRows : 0);
 }
 
 function checkSampling(sampling: Sampling, { vocabulary, contextTokens }: StepBounds): void {
@@ -37,10 +37,13 @@ function checkSampling(sampling: Sampling, { vocabulary, contextTokens }: StepBo
   checkTokenIds([...history, ...sampling.suppressed, ...biases.map(({ token }) => token)], vocabulary, "sampling");
 }
 
-function checkSequence({ position, tokens, pages, targets, sampling }: StepSequence, bounds: StepBounds): void {
+function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
+  const { position, tokens, pages, targets, sampling } = sequence;
   const end = position + tokens.length;
-  if (tokens.length === 0 || tokens.length > maxChunkTokens(position) || targets.length > tokens.length) {
-    throw invalid(`a sequence at position ${position} may bring 1 to ${maxChunkTokens(position)} tokens`);
+  if (tokens.length === 0 || tokens.length > maxChunkTokens(position) || logitRowsIn(sequence) > tokens.length) {
+    throw invalid(
+      `a sequence at position ${position} may bring 1 to ${maxChunkTokens(position)} tokens, and no more rows of logits`,
+    );
   }
   if (end > bounds.contextTokens) throw invalid(`position ${end} is beyond the context of ${bounds.contextTokens}`);
   const needed = pagesFor(end, bounds.pageTokens);

@@ -13,7 +13,7 @@ function started(names, layers = undefined, options = {}) {
 
 const holders = (sim) => sim.ring.plan.stages.map(({ node }) => node.id).join("");
 
-/** Runs one random schedule of jobs and faults. Returns how many epochs ended with work to replay. */
+/** Runs one random schedule of jobs and faults. Returns counts that show what it exercised. */
 async function runSchedule(seed) {
   const sim = new Simulation(seed, { kvTokens: CONTEXT * (1 + (seed % 3)), chunkTokens: [7, 24, 128][seed % 5] ?? 16 });
   const { random, clock } = sim;
@@ -71,13 +71,17 @@ async function runSchedule(seed) {
     if (error) expect(error, `schedule ${seed}`).toBe(cancel.signal.reason);
     expect(values, `schedule ${seed}`).toEqual(expectedFor(job).slice(0, error ? values.length : undefined));
   }
-  return replays;
+  return { replays, ...sim.engine.tally };
 }
 
 it(`ends ${SCHEDULES} schedules of stalls, crashes, stale steps, joins and cancels with the fault-free tokens`, async () => {
-  let replays = 0;
-  for (let seed = 0; seed < SCHEDULES; seed++) replays += await runSchedule(seed);
-  expect(replays).toBeGreaterThan(SCHEDULES / 2);
+  const runs = [];
+  for (let seed = 0; seed < SCHEDULES; seed++) runs.push(await runSchedule(seed));
+  expect(runs.filter(({ replays }) => replays > 0).length).toBeGreaterThan(SCHEDULES / 4);
+  expect(runs.filter(({ cachedTokens }) => cachedTokens > 0).length).toBeGreaterThan(SCHEDULES / 4);
+  expect(
+    runs.filter((run) => run.acceptedDraftTokens > 0 && run.acceptedDraftTokens < run.draftedTokens).length,
+  ).toBeGreaterThan(SCHEDULES / 8);
 });
 
 it("fails a request that crashes nodes when alone, and finishes its batch-mates", async () => {

@@ -85,4 +85,5 @@ export const GREEDY = {
   suppressed: [],
   history: [],
   promptTokens: 0,
+  extraRows: 0,
 };

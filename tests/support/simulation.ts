@@ -35,7 +35,11 @@ function attend(layer, input, position, cell) {
   return state;
 }
 
-const draw = (state, seed) => (mix(state, seed) >>> 8) % POISON;
+/** With an odd seed it mostly counts round, so that drafts are often right; the pages decide when it does not. */
+function draw(state, seed, position) {
+  const random = mix(state, seed) >>> 8;
+  return seed % 2 === 1 && random % 16 > 0 ? 1 + (position % 3) : random % POISON;
+}
 const score = (state, target) => -(mix(state, target) % 1000);
 
 /** What a job must yield, computed with no pages, steps or faults. */
@@ -45,9 +49,10 @@ export function expectedFor({ prompt, targets, generate }) {
     cells.reduce((state, own, layer) => attend(layer, state, position, (at) => (own[at] ??= {})), token);
   const states = prompt.map(forward);
   if (targets) return targets.map((target, row) => score(states[row], target));
-  const tokens = [draw(states.at(-1), generate.sampling.seed)];
+  const tokens = [draw(states.at(-1), generate.sampling.seed, prompt.length)];
   while (tokens.length < generate.maxTokens && (generate.ignoreEnd || tokens.at(-1) !== END)) {
-    tokens.push(draw(forward(tokens.at(-1), prompt.length + tokens.length - 1), generate.sampling.seed));
+    const position = prompt.length + tokens.length;
+    tokens.push(draw(forward(tokens.at(-1), position - 1), generate.sampling.seed, position));
   }
   return tokens;
 }
@@ -188,11 +193,15 @@ class FakeNode {
 
   private passOn({ next }, step, outputs) {
     if (next) return this.sim.nodes.find((node) => node.member.instance === next.instance).receive(step, outputs);
-    const sequences = step.sequences.map(({ id, generation, sampling, targets }, index) => ({
+    const sequences = step.sequences.map(({ id, generation, sampling, targets, position }, index) => ({
       id,
       generation,
       failure: "",
-      tokens: sampling ? [draw(outputs[index].at(-1), sampling.seed)] : [],
+      tokens: sampling
+        ? outputs[index]
+            .map((state, row) => draw(state, sampling.seed, position + row + 1))
+            .slice(-1 - sampling.extraRows)
+        : [],
       targetLogprobs: targets.map((target, row) => score(outputs[index].at(row - targets.length), target)),
     }));
     this.sim.ring.receiveResult({ ...step, sequences });
@@ -223,6 +232,8 @@ export class Simulation {
       vocabulary: VOCABULARY,
       chunkTokens,
       maxQueued: 100,
+      drafts: true,
+      maxCachedTokens: kvTokens,
       recoveryTimeoutMs,
     });
     this.ring.on("live", (plan) => this.plans.push(plan));

@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { Sampler } from "../../node/runtime/sampler.js";
 import { GREEDY } from "../support/fixtures.js";
 
-function draw(logits, settings, position = 0, vocabulary = logits.length) {
+function draw(logits, settings, position = 3, vocabulary = logits.length) {
   return new Sampler(vocabulary).sample(Float32Array.from(logits), { ...GREEDY, ...settings }, position);
 }
 

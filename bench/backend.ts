@@ -1,0 +1,42 @@
+// A model's layers in this process, for measurements that need logits or bare step times.
+import { CpuBackend } from "../node/runtime/cpu-backend.js";
+import { buildUnit, type LayerCache, unitPath } from "../node/weights/layer-cache.js";
+import { isIntact } from "../shared/cache-file.js";
+import { CPU, DEVICES } from "../shared/devices.js";
+import type { Quant } from "../shared/model/layout.js";
+import type { LayerRange } from "../shared/model/spec.js";
+import { unitsOf } from "../shared/model/weights.js";
+import { pagesFor } from "../shared/page-ledger.js";
+import type { OpenModel } from "../shared/source/open-model.js";
+import { CACHE } from "./processes.js";
+
+const { pageTokens } = DEVICES.cpu;
+const CONTEXT_TOKENS = 1280;
+
+export async function loadBackend(
+  model: OpenModel,
+  quant: Quant,
+  layers: LayerRange,
+  threads: number,
+): Promise<{ backend: CpuBackend; cache: LayerCache }> {
+  const cache: LayerCache = { model, quant, kernels: "cpu", cacheDir: CACHE };
+  for (const unit of unitsOf(model.spec, layers))
+    if (!(await isIntact(unitPath(cache, unit)))) await buildUnit(cache, unit, model, () => {});
+  const contextTokens = Math.min(CONTEXT_TOKENS, model.spec.maxPositions);
+  const pool = { contextTokens, pageTokens, pages: 1 + pagesFor(contextTokens, pageTokens) };
+  return {
+    cache,
+    backend: await CpuBackend.load({
+      ...pool,
+      cache,
+      layers,
+      threads,
+      device: CPU,
+      sampledVocabulary: model.spec.vocabulary,
+    }),
+  };
+}
+
+export function pageTable(tokens: number): number[] {
+  return Array.from({ length: pagesFor(tokens, pageTokens) }, (_, index) => 1 + index);
+}

@@ -1,0 +1,97 @@
+import { Command, Option } from "@commander-js/extra-typings";
+import { integer } from "../cli/flags.js";
+import { DEFAULTS } from "../shared/defaults.js";
+import { QUANTS, type Quant } from "../shared/model/layout.js";
+import { compare, speedScenarios } from "./compare.js";
+import { measureGrowth, soak } from "./growth.js";
+import { QWEN3_SHAPE, referenceFor } from "./models.js";
+import { againstPeer } from "./peer.js";
+import { serve } from "./processes.js";
+import { measureRecovery } from "./recovery.js";
+import { measureDrafts, measurePrefix } from "./reuse.js";
+
+// These two load ONNX Runtime, which reads the variable as it loads.
+process.env.ORT_DISABLE_TELEMETRY = "1";
+const [{ measureQuality }, { project }] = await Promise.all([import("./quality.js"), import("./projection.js")]);
+
+const program = new Command("npm run bench --")
+  .option("--model <model>", `an id, a folder, or ${QWEN3_SHAPE} for random weights in that shape`, DEFAULTS.model)
+  .addOption(new Option("--quant <type>").choices(QUANTS).default(DEFAULTS.quant))
+  .option("--threads <n>", "for one node, and for the peer", integer(1, 1024), 2)
+  .option("--rounds <n>", "turns that each contender gets", integer(1, 1000), 5);
+
+const model = (): Promise<string> => referenceFor(program.opts().model);
+
+program
+  .command("peer", { isDefault: true })
+  .description("one node against llama.cpp")
+  .action(async () => {
+    const { quant, threads, rounds } = program.opts();
+    await againstPeer(await model(), quant, threads, rounds);
+  });
+
+program
+  .command("url")
+  .description("any OpenAI servers that take token ids, each against the last; the key is RINGLET_API_KEY")
+  .argument("<urls...>", "base URLs, each optionally followed by #MODEL")
+  .option("--streams <n>", "concurrent streams", integer(1, 1024), 8)
+  .action(async (urls, { streams }) => {
+    const contenders = urls.map((name) => ({
+      name,
+      url: name.split("#")[0].replace(/\/$/, ""),
+      model: name.split("#")[1],
+    }));
+    await compare(contenders, speedScenarios(streams), program.opts().rounds);
+  });
+
+program
+  .command("nodes")
+  .description("two one-thread nodes against one")
+  .action(async () => {
+    const { quant, rounds } = program.opts();
+    const start = async (name: string, nodes: number) =>
+      serve(name, await model(), "--quant", quant, "--threads", 1, "--nodes", nodes, "--no-drafts");
+    await compare([await start("Two nodes", 2), await start("One node", 1)], speedScenarios(16), rounds);
+  });
+
+program
+  .command("device")
+  .description("a GPU against the CPU")
+  .argument("<device>")
+  .action(async (device) => {
+    const { quant, rounds } = program.opts();
+    const start = async (name: string) => serve(name, await model(), "--quant", quant, "--device", name, "--no-drafts");
+    const gpu = await start(device);
+    if ((await gpu.server.printed(/using (.*)/)).includes("software"))
+      console.log("This is a software driver, whose speed says nothing about a GPU.");
+    else await compare([gpu, await start("cpu")], speedScenarios(8), rounds);
+  });
+
+const withModel = (run: (model: string, quant: Quant, rounds: number) => Promise<void>) => async (): Promise<void> =>
+  run(await model(), program.opts().quant, program.opts().rounds);
+
+program
+  .command("prefix")
+  .description("the next turn of a 2,000-token chat against a cold start")
+  .action(withModel(measurePrefix));
+program
+  .command("drafts")
+  .description("speculative decoding against none, on two nodes")
+  .action(withModel(measureDrafts));
+program
+  .command("recovery")
+  .description("the stall after a node is killed or frozen")
+  .action(withModel(measureRecovery));
+program.command("growth").description("time and memory as context and clients grow").action(withModel(measureGrowth));
+program.command("soak").description("memory over 2,000 mixed and cancelled requests").action(withModel(soak));
+program
+  .command("quality")
+  .description("perplexity and KL divergence of each quantisation")
+  .action(withModel(measureQuality));
+program
+  .command("projection")
+  .description("4, 8 and 16 nodes, by the real scheduler on a simulated clock")
+  .action(withModel(project));
+
+await program.parseAsync();
+process.exit();

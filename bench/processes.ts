@@ -1,0 +1,89 @@
+// The servers under test, and what they cost.
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+
+export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+export const CACHE = join(ROOT, ".cache");
+const CLOCK_TICKS_PER_SECOND = 100;
+
+export interface Usage {
+  readonly pid: number;
+  readonly cpuSeconds: number;
+  readonly rssBytes: number;
+}
+
+const running = new Set<Server>();
+process.on("exit", () => {
+  for (const server of running) server.child.kill("SIGKILL");
+});
+
+export class Server {
+  readonly child: ChildProcess;
+  private output = "";
+
+  constructor(script: string, args: readonly (string | number)[]) {
+    this.child = spawn(process.execPath, [script, ...args.map(String)], { stdio: ["ignore", "pipe", "pipe"] });
+    for (const stream of [this.child.stdout, this.child.stderr]) stream?.on("data", (data) => (this.output += data));
+    running.add(this);
+  }
+
+  /** Waits for `pattern` in the output, and returns its first group. */
+  async printed(pattern: RegExp): Promise<string> {
+    for (; this.child.exitCode === null; await sleep(20)) {
+      const match = pattern.exec(this.output);
+      if (match) return match[1];
+    }
+    throw new Error(`a server ended early:\n${this.output}`);
+  }
+
+  /** Its own process first, then its children. Read from /proc, so empty elsewhere. */
+  usage(): Usage[] {
+    if (process.platform !== "linux") return [];
+    const all = execFileSync("ps", ["-A", "-o", "pid=,ppid="], { encoding: "utf8" }).trim().split("\n");
+    const children = all
+      .map((line) => line.trim().split(/\s+/).map(Number))
+      .filter(([, parent]) => parent === this.child.pid);
+    return [this.child.pid ?? 0, ...children.map(([pid]) => pid)].map((pid) => {
+      const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ").map(Number);
+      const kilobytes = /VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1];
+      return {
+        pid,
+        cpuSeconds: (fields[11] + fields[12]) / CLOCK_TICKS_PER_SECOND,
+        rssBytes: 1024 * Number(kilobytes),
+      };
+    });
+  }
+
+  async stop(): Promise<void> {
+    if (!running.delete(this) || this.child.exitCode !== null || this.child.signalCode !== null) return;
+    this.child.kill("SIGKILL");
+    await once(this.child, "close");
+  }
+}
+
+export function ringlet(...args: (string | number)[]): Server {
+  return new Server(join(ROOT, "dist/cli/main.js"), args);
+}
+
+export interface Contender {
+  readonly name: string;
+  /** An OpenAI base URL. */
+  readonly url: string;
+  readonly model?: string;
+  readonly server?: Server;
+}
+
+export async function contender(name: string, server: Server): Promise<Contender & { readonly server: Server }> {
+  return { name, server, url: await server.printed(/Ready at (http:\S+\/v1)/) };
+}
+
+export function serve(name: string, model: string, ...flags: (string | number)[]): ReturnType<typeof contender> {
+  return contender(
+    name,
+    ringlet("serve", model, "--port", 0, "--cache-dir", CACHE, "--device", "cpu", "--no-prefetch", ...flags),
+  );
+}

@@ -1,0 +1,70 @@
+import fc from "fast-check";
+import { expect, it } from "vitest";
+import { PagePool } from "../../gateway/engine/page-pool.js";
+
+const PAGE = 2;
+
+/** Runs a text through the pool as the scheduler would, and returns how many of its tokens were cached. */
+function visit(pool, tokens) {
+  const table = [];
+  const cached = pool.share(table, tokens, 0);
+  pool.grow(table, Math.ceil(tokens.length / PAGE));
+  pool.share(table, tokens, tokens.length);
+  pool.release(table);
+  return cached;
+}
+
+it("hands a table only pages that hold its own prefix, and loses none", () => {
+  const action = fc.record({
+    slot: fc.nat(3),
+    tokens: fc.array(fc.nat(1), { minLength: 1, maxLength: 11 }),
+    compute: fc.nat(11),
+    drop: fc.boolean(),
+  });
+  fc.assert(
+    fc.property(
+      fc.integer({ min: 6, max: 16 }),
+      fc.nat(16),
+      fc.array(action, { maxLength: 120, size: "max" }),
+      (capacity, maxIdle, actions) => {
+        const pool = new PagePool(capacity, PAGE, maxIdle);
+        const contents = new Map();
+        const slots = [0, 1, 2, 3].map(() => ({ table: [], tokens: [], computed: 0 }));
+        const prefix = (tokens, index) => tokens.slice(0, (index + 1) * PAGE).join();
+        for (const { slot, tokens, compute, drop } of actions) {
+          const own = slots[slot];
+          if (drop || own.table.length === 0) {
+            pool.release(own.table);
+            Object.assign(own, { tokens, computed: pool.share(own.table, tokens, 0) });
+            if (!pool.grow(own.table, Math.ceil(tokens.length / PAGE))) pool.release(own.table);
+          } else {
+            const end = Math.min(own.tokens.length, own.computed + compute);
+            for (let at = own.computed; at < end; at++)
+              contents.set(own.table[Math.floor(at / PAGE)], own.tokens.slice(0, at + 1).join());
+            own.computed = Math.max(end, pool.share(own.table, own.tokens, end));
+          }
+          for (const { table, tokens, computed } of slots.filter(({ table }) => table.length > 0)) {
+            for (let index = 0; (index + 1) * PAGE <= computed; index++)
+              expect(contents.get(table[index])).toBe(prefix(tokens, index));
+          }
+          expect(pool.free).toBe(capacity - new Set(slots.flatMap(({ table }) => table)).size);
+          expect(pool.cached).toBeLessThanOrEqual(maxIdle);
+        }
+      },
+    ),
+  );
+});
+
+it("evicts the least recently used text first, from its end", () => {
+  const pool = new PagePool(7, PAGE, 7);
+  const [a, b, c] = [1, 2, 3].map((token) => Array(5).fill(token));
+  expect([a, b, a, c].map((text) => visit(pool, text))).toEqual([0, 0, 4, 0]);
+  visit(pool, [4, 4, 4]);
+  expect([a, c, b].map((text) => pool.share([], text, 0))).toEqual([4, 4, 2]);
+});
+
+it("always leaves the last token to be computed", () => {
+  const pool = new PagePool(8, PAGE, 8);
+  visit(pool, [1, 2, 3, 4, 5]);
+  expect(visit(pool, [1, 2, 3, 4])).toBe(2);
+});
