@@ -14,6 +14,7 @@ export interface Usage {
   readonly pid: number;
   readonly cpuSeconds: number;
   readonly rssBytes: number;
+  readonly peakBytes: number;
 }
 
 const running = new Set<Server>();
@@ -49,11 +50,13 @@ export class Server {
       .filter(([, parent]) => parent === this.child.pid);
     return [this.child.pid ?? 0, ...children.map(([pid]) => pid)].map((pid) => {
       const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ").map(Number);
-      const kilobytes = /VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1];
+      const status = readFileSync(`/proc/${pid}/status`, "utf8");
+      const bytes = (field: string): number => 1024 * Number.parseInt(status.split(`${field}:`)[1], 10);
       return {
         pid,
         cpuSeconds: (fields[11] + fields[12]) / CLOCK_TICKS_PER_SECOND,
-        rssBytes: 1024 * Number(kilobytes),
+        rssBytes: bytes("VmRSS"),
+        peakBytes: bytes("VmHWM"),
       };
     });
   }

@@ -49,7 +49,12 @@ export async function measureQuality(reference: string): Promise<void> {
   const model = await open(reference);
   const { layers, vocabulary } = model.spec;
   const ids = await new Tokenizer(model.texts["tokenizer.json"] ?? "").encode(OPTICKS, true);
-  const variants = [];
+  const variants: (Awaited<ReturnType<typeof loadBackend>> & {
+    name: string;
+    loss: number;
+    divergence: number;
+    agreed: number;
+  })[] = [];
   for (const [name, source, quant] of [
     ["none", model, "none"],
     ["int8", model, "int8"],

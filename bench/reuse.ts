@@ -33,9 +33,9 @@ const WORK = {
   "Edit and repeat": {
     messages: [
       user(`Rename the function to report and show all of it again.\n\n\`\`\`python\n${CODE}\`\`\``),
-      { role: "assistant", content: "```python\ndef report(orders):\n", prefix: true },
+      { role: "assistant", content: "```python\ndef report(orders):", prefix: true },
     ],
-    max_tokens: 128,
+    max_tokens: 112,
     ignore_eos: false,
   },
   Prose: { messages: [user("Write a story about a lighthouse keeper.")], max_tokens: 128, temperature: 0.8, seed: 1 },

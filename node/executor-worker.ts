@@ -1,11 +1,25 @@
 // The thread that loads and runs a node's shard. `session.run` blocks, so it cannot share a thread with gRPC.
+
 import type { StepSequence } from "../shared/generated/node_service.js";
+import { sum } from "../shared/sum.js";
 import { serveCalls } from "../shared/worker-rpc.js";
 import type { ShardSettings } from "./runtime/backend.js";
 import { type DirectChunk, Shard, type StepOutput } from "./runtime/shard.js";
 import { measureFlops } from "./runtime/speed.js";
 
+const COLLECT_EVERY_TOKENS = 32;
+
 let shard: Shard | undefined;
+
+let tokensSinceCollection = 0;
+
+/** A step's tensors are megabytes behind small handles, so the collector, left alone, lets a hundred MB pile up. */
+function collectAfter(tokens: number): void {
+  tokensSinceCollection += tokens;
+  if (tokensSinceCollection < COLLECT_EVERY_TOKENS) return;
+  tokensSinceCollection = 0;
+  setImmediate(() => globalThis.gc?.({ type: "minor" }));
+}
 
 function loaded(): Shard {
   if (!shard) throw new Error("no layers are loaded");
@@ -27,8 +41,11 @@ const api = {
     await unload();
     shard = await Shard.load(settings);
   },
-  runStep: (sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> =>
-    loaded().runStep(sequences, hidden),
+  async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
+    const output = await loaded().runStep(sequences, hidden);
+    collectAfter(sum(sequences.map(({ tokens }) => tokens.length)));
+    return output;
+  },
   runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),
 };
 

@@ -66,7 +66,9 @@ export class Executor {
   }
 
   private constructor(readonly options: ExecutorOptions) {
-    this.calls = new WorkerCalls(new Worker(new URL("./executor-worker.js", import.meta.url)));
+    this.calls = new WorkerCalls(
+      new Worker(new URL("./executor-worker.js", import.meta.url), { resourceLimits: { maxYoungGenerationSizeMb: 6 } }),
+    );
     this.calls.worker.on("error", (error) => this.die(`the executor crashed: ${messageOf(error)}`));
   }
 

@@ -3,6 +3,7 @@ import { allFinite } from "../../shared/floats.js";
 import { kvType, workOf } from "../../shared/model/footprint.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
+import { sum } from "../../shared/sum.js";
 import { buildDecoder } from "../graph/decoder.js";
 import { GatheredAttention } from "../graph/gathered-attention.js";
 import { Graph } from "../graph/graph.js";
@@ -15,6 +16,13 @@ import { floatsOf, logitRowsOf, poolValuesOf, stackHidden } from "./tensors.js";
 
 /** How much more a KV element costs to gather and attend over than a weight costs to read. */
 const KV_COST = 4;
+
+/** Below this, one sequence decodes faster through the prefill kernel, which is one operator in place of thirteen. */
+const SHORT_CONTEXT_TOKENS = 128;
+
+const LARGE_RUN_CELLS = 2 ** 17;
+const LARGE_RUN_SEQUENCES = 16;
+const SHRINK_AFTER_RUNS = 16;
 
 /** Every logit of a row is a sum over the same hidden state, so one speaks for the row. */
 function rowsAreFinite(logits: Float32Array, vocabulary: number): boolean {
@@ -32,6 +40,7 @@ export class CpuBackend implements Backend {
   private readonly pools: Int32Array[] = [];
   private readonly poolFeeds: Record<string, Tensor> = {};
   private readonly runCost: number;
+  private runsSinceLarge = Infinity;
 
   static async load(settings: ShardSettings): Promise<CpuBackend> {
     const { cache, layers, contextTokens } = settings;
@@ -69,7 +78,7 @@ export class CpuBackend implements Backend {
     const last = this.settings.layers.end === layers;
     const outputs = new Map<Chunk, Float32Array>();
     for (const rectangle of planRectangles(chunks, this.runCost)) {
-      const result = await this.session.run(this.feeds(rectangle));
+      const result = await this.session.run(this.feeds(rectangle), this.runOptions(rectangle));
       const output = floatsOf(result.output);
       const newKv = poolValuesOf(result.new_kv);
       const kvLength = newKv.length / rectangle.length;
@@ -86,6 +95,16 @@ export class CpuBackend implements Backend {
       }
     }
     return chunks.map((chunk) => outputs.get(chunk));
+  }
+
+  /** ONNX Runtime's arena keeps its peak size unless it is told to shrink, which is worth doing once a burst is over. */
+  private runOptions(rectangle: readonly Chunk[]): InferenceSession.RunOptions {
+    const cells = sum(rectangle.map(({ position, tokens }) => tokens * (position + tokens)));
+    this.runsSinceLarge =
+      cells > LARGE_RUN_CELLS || rectangle.length > LARGE_RUN_SEQUENCES ? 0 : this.runsSinceLarge + 1;
+    return this.runsSinceLarge === SHRINK_AFTER_RUNS
+      ? { extra: { memory: { enable_memory_arena_shrinkage: "cpu:0" } } }
+      : {};
   }
 
   private feeds(rectangle: readonly Chunk[]): Record<string, Tensor> {
@@ -111,7 +130,7 @@ export class CpuBackend implements Backend {
       ...this.poolFeeds,
       hidden: new Tensor(stackHidden(rectangle), [batch, tokens, hidden]),
       block_table: new Tensor(table, [batch, kvHeads, width]),
-      decoding: new Tensor("bool", [tokens === 1], []),
+      decoding: new Tensor("bool", [tokens === 1 && (batch > 1 || longest >= SHORT_CONTEXT_TOKENS)], []),
       mask: new Tensor(mask, [batch, 1, 1, context + 1]),
       past_and_new: new Tensor(BigInt64Array.of(BigInt(context), 1n), [2]),
       last_positions: new Tensor(

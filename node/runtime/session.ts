@@ -23,6 +23,7 @@ export function createSession(graph: Graph, { device, threads, folder }: Session
     logSeverityLevel: 4,
     // Shapes differ from step to step, so a plan for each would only accumulate.
     enableMemPattern: false,
+
     extra: {
       session: {
         // Idle threads must not spin on cores that the next node, on the same machine, needs.

@@ -83,11 +83,17 @@ export interface UnitLayout {
   readonly bytes: number;
 }
 
-function formatOf(weight: Weight, quant: Quant): Format {
-  if (weight.kind === "vector") return "vector";
-  if (quant === "none") return "float";
-  // The head's error reaches the logits with nothing after it to average it out.
-  return quant === "int8" || weight.name === "lm_head" ? "q8" : "q4";
+/** A weight's rows, in runs of one format. */
+function sectionsOf(
+  { kind, rows, sensitiveFrom = rows }: Weight,
+  quant: Quant,
+): { format: Format; start: number; end: number }[] {
+  if (kind === "vector") return [{ format: "vector", start: 0, end: rows }];
+  if (quant !== "int4") return [{ format: quant === "none" ? "float" : "q8", start: 0, end: rows }];
+  return [
+    { format: "q4", start: 0, end: sensitiveFrom },
+    { format: "q8", start: sensitiveFrom, end: rows },
+  ];
 }
 
 function bytesIn({ type, dims }: PartShape): number {
@@ -98,10 +104,10 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels
   const type = COMPUTE_TYPES[kernels];
   const slabs: Slab[] = [];
   const tables: Table[] = [];
-  let end = 0;
+  let size = 0;
   function reserve(bytes: number): number {
-    const offset = end;
-    end += Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
+    const offset = size;
+    size += Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
     return offset;
   }
 
@@ -112,18 +118,23 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels
       tables.push({ weight, dtype, rowBytes, offset: reserve(weight.rows * rowBytes) });
       continue;
     }
-    const format = formatOf(weight, quant);
-    const wide =
-      format === "q8" && kernels === "cpu" ? WIDE_BLOCKS.find((size) => weight.columns % size === 0) : undefined;
-    const block = wide ?? BLOCK;
-    const count = Math.ceil(bytesIn(FORMATS[format](weight.rows, weight.columns, type, block)[0]) / MAX_SLAB_BYTES);
-    const slabRows = Math.ceil(weight.rows / count / ALIGNMENT) * ALIGNMENT;
-    for (let firstRow = 0; firstRow < weight.rows; firstRow += slabRows) {
-      const rows = Math.min(slabRows, weight.rows - firstRow);
-      const shapes = FORMATS[format](rows, weight.columns, type, block);
-      const parts = shapes.map((shape) => ({ ...shape, bytes: bytesIn(shape), offset: reserve(bytesIn(shape)) }));
-      slabs.push({ weight, format, block, firstRow, rows, parts });
+    for (const { format, start, end } of sectionsOf(weight, quant)) {
+      // The head's error reaches the logits with nothing after it to average it out.
+      const widens = format === "q8" && kernels === "cpu" && unit !== "head";
+      const block = WIDE_BLOCKS.find((columns) => widens && weight.columns % columns === 0) ?? BLOCK;
+      const shapesOf = (rows: number): PartShape[] => FORMATS[format](rows, weight.columns, type, block);
+      const count = Math.ceil(bytesIn(shapesOf(end - start)[0]) / MAX_SLAB_BYTES);
+      const slabRows = Math.ceil((end - start) / count / ALIGNMENT) * ALIGNMENT;
+      for (let firstRow = start; firstRow < end; firstRow += slabRows) {
+        const rows = Math.min(slabRows, end - firstRow);
+        const parts = shapesOf(rows).map((shape) => ({
+          ...shape,
+          bytes: bytesIn(shape),
+          offset: reserve(bytesIn(shape)),
+        }));
+        slabs.push({ weight, format, block, firstRow, rows, parts });
+      }
     }
   }
-  return { unit, slabs, tables, bytes: end };
+  return { unit, slabs, tables, bytes: size };
 }

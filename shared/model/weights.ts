@@ -21,6 +21,8 @@ export interface Weight {
    * quantised. GPT-2's last gain spans 0.004 to 17, which would otherwise cost 6% in perplexity at 8 bits.
    */
   readonly balancedBy?: string;
+  /** Rows from here on keep 8 bits under int4, because their rounding costs the most. */
+  readonly sensitiveFrom?: number;
 }
 
 export interface Source {
@@ -46,7 +48,7 @@ export function weightsOf(spec: ModelSpec, unit: Unit): Weight[] {
   if (unit === "head") {
     const head = { tensor: `${spec.tiedHead ? names.embedding : "lm_head"}.weight`, rows: vocabulary };
     const weights = [...norm(spec, "norm", names.finalNorm, hidden), weight("lm_head", "matrix", [head], hidden)];
-    return weights.map((each) => ({ ...each, balancedBy: `${names.finalNorm}.weight` }));
+    return weights.map((each) => ({ ...each, sensitiveFrom: 0, balancedBy: `${names.finalNorm}.weight` }));
   }
   return layerWeights(spec, `${names.layers}.${unit}.`);
 }
@@ -74,7 +76,10 @@ function layerWeights(spec: ModelSpec, prefix: string): Weight[] {
   const headNorms = spec.qkNorm ? ["q_norm", "k_norm"] : [];
   return [
     ...norm(spec, "attention_norm", prefix + names.attentionNorm, hidden),
-    ...linear("qkv", names.qkv, [queries, keys, keys], hidden, bias.qkv),
+    ...linear("qkv", names.qkv, [queries, keys, keys], hidden, bias.qkv).map((each) => ({
+      ...each,
+      sensitiveFrom: queries,
+    })),
     ...headNorms.flatMap((name) => norm(spec, name, `${prefix}self_attn.${name}`, headDim)),
     ...linear("out", [names.out], [hidden], queries, bias.out),
     ...norm(spec, "mlp_norm", prefix + names.mlpNorm, hidden),
