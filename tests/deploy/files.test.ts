@@ -1,3 +1,5 @@
+import { readFileSync } from "node:fs";
+import { ROOT } from "../support/fixtures.js";
 import { Deployment, StatefulSet } from "kubernetes-models/apps/v1";
 import { Secret, Service } from "kubernetes-models/v1";
 import { expect, it } from "vitest";
@@ -51,6 +53,14 @@ it("lets Compose's nodes start before the gateway is healthy, be scaled, and dra
     expect(service.depends_on.secret.condition).toBe("service_completed_successfully");
     expect(Number.parseInt(service.stop_grace_period, 10)).toBeGreaterThan(await drainSeconds());
   }
+});
+
+it("reserves GPUs for a node built from the Dockerfile's CUDA stage", ({ skip }) => {
+  needCompose(skip);
+  const { node } = composeServices({}, ["deploy/compose.cuda.yml"]);
+  expect(node.environment.RINGLET_DEVICE).toBe("cuda");
+  expect(node.deploy.resources.reservations.devices).toMatchObject([{ driver: "nvidia", capabilities: ["gpu"] }]);
+  expect(readFileSync(`${ROOT}/Dockerfile`, "utf8")).toMatch(new RegExp(`^FROM nvidia/cuda\\S+ AS ${node.build.target}$`, "m"));
 });
 
 it.for(manifests)("$kind $metadata.name follows the Kubernetes schema", (manifest) => {
