@@ -80,6 +80,26 @@ services:
       test: [CMD, ringlet, health, "127.0.0.1:7071"]
       start_period: 1m
 
+  # docker compose --profile ui up, then http://127.0.0.1:3000
+  ui:
+    profiles: [ui]
+    image: ghcr.io/open-webui/open-webui:main
+    restart: unless-stopped
+    environment:
+      OPENAI_API_BASE_URL: http://gateway:8080/v1
+      OPENAI_API_KEY: ${RINGLET_API_KEY:-none}
+      ENABLE_OLLAMA_API: "false"
+      # No update checks, model downloads or telemetry.
+      OFFLINE_MODE: "true"
+      ANONYMIZED_TELEMETRY: "false"
+    ports:
+      - "127.0.0.1:${RINGLET_UI_PORT:-3000}:8080"
+    volumes:
+      - ui:/app/backend/data
+    depends_on:
+      - gateway
+
 volumes:
+  ui:
   cache:
   secret:

@@ -1,6 +1,7 @@
 // What quantising costs: perplexity, and KL divergence from the unquantised model, on Newton's Opticks.
 import { Embedding } from "../node/runtime/embedding.js";
-import { argmax, logSumExp } from "../node/runtime/sampler.js";
+import { argmax } from "../node/runtime/sampler.js";
+import { logSumExp } from "../node/runtime/scores.js";
 import { bytesOf, decodeFloats } from "../shared/floats.js";
 import type { OpenModel } from "../shared/source/open-model.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";

@@ -52,6 +52,7 @@ export const apiFlags = new Command()
   .optionsGroup("API:")
   .addOption(flag("--host <host>", "address of the API").argParser(host).default(LOOPBACK))
   .addOption(flag("--port <port>", "port of the API; 0 picks a free one").argParser(port).default(DEFAULTS.port))
+  .addOption(flag("--chat-template <file>", "a Jinja template, in place of the model's own").argParser(text))
   .addOption(flag("--api-key <key>", "require this bearer token").argParser(text))
   .addOption(
     flag("--cors-origin <origins>", "web origins that may call the API, or *")

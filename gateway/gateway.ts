@@ -23,6 +23,7 @@ import { Coordinator } from "./ring/coordinator.js";
 import type { Objective } from "./ring/placement.js";
 import { ringService } from "./ring/ring-service.js";
 import { RingMonitor } from "./ring/topology.js";
+import { Grammars } from "./text/grammar/grammars.js";
 import { Prompts } from "./text/prompts.js";
 import { textModelOf } from "./text/text-model.js";
 
@@ -36,6 +37,8 @@ export interface GatewayOptions extends AccessOptions {
   readonly contextTokens?: number;
   readonly kvTokens?: number;
   readonly servedName?: string;
+  /** Jinja source, in place of the model's own. */
+  readonly chatTemplate?: string;
   readonly objective: Objective;
   readonly drafts: boolean;
   readonly minNodes: number;
@@ -62,7 +65,7 @@ export class Gateway {
     const { vocabulary } = spec;
     const name = options.servedName ?? manifest.name;
     const contextTokens = chooseContext(spec, options.contextTokens, kvTokens);
-    const text = textModelOf(model, contextTokens);
+    const text = textModelOf(model, contextTokens, options.chatTemplate);
     const footprint = (kernels: Kernels): Footprint => footprintOf(model, { quant, kernels }, contextTokens);
     const demand = { footprints: { cpu: footprint("cpu"), gpu: footprint("gpu") }, contextTokens, kvTokens, objective };
     const ring = new Coordinator({
@@ -81,7 +84,16 @@ export class Gateway {
     });
     const monitor = new RingMonitor(ring, name);
     this.ring = ring;
-    this.served = { name, root: manifest.name, text, prompts: new Prompts(text), engine, monitor, defaults };
+    this.served = {
+      name,
+      root: manifest.name,
+      text,
+      prompts: new Prompts(text),
+      grammars: new Grammars(text),
+      engine,
+      monitor,
+      defaults,
+    };
 
     const sampledVocabulary = Math.min(vocabulary, text.tokenizer.size);
     const welcome = {
@@ -123,6 +135,7 @@ export class Gateway {
     await Promise.race([engine.drain(), sleep(drainMs, undefined, { ref: false })]);
     engine.close();
     this.ring.close();
+    this.served.grammars.close();
     this.stopAnnouncing?.();
     if (busy) await sleep(FLUSH_MS);
     await this.app?.close();

@@ -30,7 +30,7 @@ async function meanLoss(engine: Engine, rows: readonly ExampleRow[], signal: Abo
   async function totalLoss({ tokens, targets }: ExampleRow): Promise<number> {
     let loss = 0;
     for await (const event of engine.submit({ prompt: tokens, targets }, either)) {
-      if (event.type === "scores") loss -= sum(event.logprobs);
+      if (event.type === "scores") loss -= sum(event.scores.map(({ logprob }) => logprob));
     }
     return loss;
   }

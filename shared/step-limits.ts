@@ -3,6 +3,7 @@
 export const MAX_STEP_TOKENS = 256;
 /** Rows whose logits are computed: each takes a vocabulary's worth of floats. */
 export const MAX_LOGIT_ROWS = 64;
+export const MAX_TOP_LOGPROBS = 20;
 /** New tokens × context for one sequence in one step: attention scores take this many floats per head. */
 const MAX_ATTENTION_CELLS = 2 ** 19;
 /** Context that a CPU node gathers from the pool for one run, unless a single sequence has more. */

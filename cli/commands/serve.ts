@@ -1,9 +1,11 @@
 // `ringlet serve` and `ringlet gateway`: the same gateway, with and without nodes of its own.
+import { readFile } from "node:fs/promises";
 import { Command } from "@commander-js/extra-typings";
 import type { LocalNodes } from "../../client/local-nodes.js";
 import { checkNodeCount, startLocalNodes } from "../../client/local-ring.js";
 import { DEFAULTS } from "../../shared/defaults.js";
-import { invalid } from "../../shared/errors.js";
+import { invalid, messageOf } from "../../shared/errors.js";
+import { decodeText } from "../../shared/format.js";
 import { openModel } from "../../shared/source/open-model.js";
 import {
   type Address,
@@ -49,6 +51,18 @@ function ringAddressOf(values: GatewayValues, security: Security, joinable: bool
   return { host, port: values.ringPort ?? DEFAULTS.ringPort };
 }
 
+async function readTemplate(file: string): Promise<string> {
+  const { Template } = await import("@huggingface/jinja");
+  try {
+    // Jinja reads any line end as LF, and drops the one that ends the file.
+    const source = decodeText(await readFile(file)).replace(/\r\n?/g, "\n");
+    if (!new Template(source).format().includes("messages")) throw new Error("it never mentions the messages");
+    return source;
+  } catch (error) {
+    throw invalid(`cannot use --chat-template ${file}: ${messageOf(error)}`);
+  }
+}
+
 async function run(reference: string, values: GatewayValues, local: LocalValues | undefined): Promise<void> {
   const terminal = new Terminal();
   const security = await securityOf(values);
@@ -66,6 +80,7 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
   if (values.discover && isLoopback(wanted.host))
     throw invalid("--discover needs a --ring-host that other machines can reach");
 
+  const chatTemplate = values.chatTemplate && (await readTemplate(values.chatTemplate));
   const source = sourceSettings(values);
   terminal.say(`Opening ${reference}`);
   // Loaded here, so that other commands start without Fastify and the tokenizer.
@@ -74,6 +89,7 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
   const gateway = new Gateway(model, {
     ...values,
     security,
+    chatTemplate,
     contextTokens: values.context,
     objective: values.optimize,
     minNodes: Math.max(values.minNodes ?? 1, local?.nodes ?? 1),

@@ -74,15 +74,28 @@ export class Engine {
     }
   }
 
-  /** Admits the job or throws. Aborting the signal, or leaving the loop, frees what the job holds. */
   submit(job: Job, signal: AbortSignal): AsyncIterable<JobEvent> {
+    return this.submitAll([job], signal)[0];
+  }
+
+  /** Admits all of the jobs or throws. Aborting the signal, or leaving a job's loop, frees what it holds. */
+  submitAll(jobs: readonly Job[], signal: AbortSignal): AsyncIterable<JobEvent>[] {
     signal.throwIfAborted();
-    this.checkRoom();
-    const sequence = new Sequence(this.nextId++, job, this.tally);
+    this.checkRoom(jobs.length);
+    let leader: Sequence | undefined;
+    return jobs.map((job) => {
+      const sequence = new Sequence(this.nextId++, job, this.tally, job.follows ? leader : undefined);
+      if (!job.follows) leader = sequence;
+      return this.start(sequence, signal);
+    });
+  }
+
+  private start(sequence: Sequence, signal: AbortSignal): AsyncIterable<JobEvent> {
     this.sequences.set(sequence.id, sequence);
     this.scheduler.add(sequence);
     this.ring.setBusy(true);
     this.pumpSoon();
+    if (!sequence.job.generate && !sequence.scoring) this.retire(sequence);
 
     const cancel = (): void => this.retire(sequence, signal.reason);
     signal.addEventListener("abort", cancel);
@@ -211,9 +224,24 @@ export class Engine {
       const complete = sequence.accept(sent[index], result);
       this.scheduler.share(sequence);
       if (complete) this.retire(sequence);
-      else this.scheduler.grow(sequence);
+      else this.goOn(sequence, result.tokens);
     }
     this.pump();
+  }
+
+  /** A constrained sequence sits out until its next mask is known; the others do not wait for it. */
+  private goOn(sequence: Sequence, [token]: readonly number[]): void {
+    this.scheduler.grow(sequence);
+    const constraint = sequence.job.generate?.constraint;
+    if (!constraint || token === undefined) return;
+    sequence.allowed = undefined;
+    constraint.after(token).then(
+      (allowed) => {
+        sequence.allowed = allowed;
+        this.pumpSoon();
+      },
+      (error) => this.retire(sequence, error),
+    );
   }
 
   private answers(result: SequenceResult, sent: StepSequence): boolean {
@@ -221,7 +249,7 @@ export class Engine {
     if (result.failure) return true;
     const counted =
       result.tokens.length === (sent.sampling ? 1 + sent.sampling.extraRows : 0) &&
-      result.targetLogprobs.length === sent.targets.length;
+      result.scores.length === sent.targets.length + (sent.topLogprobs === undefined ? 0 : result.tokens.length);
     return counted && result.tokens.every((id) => id < this.options.vocabulary);
   }
 }

@@ -137,6 +137,7 @@ export class Scheduler {
   private admit(): void {
     for (const next of this.waiting) {
       if (this.running.length >= MAX_RUNNING) return;
+      if (next.leader?.generated === 0 && this.running.includes(next.leader)) continue;
       // Pages that it shares with running sequences cost nothing.
       if (!next.scoring) this.pool.share(next.pages, next.tokens, 0);
       // A page is left for each running sequence, or admitting one would soon preempt it.

@@ -1,15 +1,30 @@
 import { AsyncQueue } from "../../shared/async-queue.js";
-import type { Sampling, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
+import { bytesOf } from "../../shared/floats.js";
+import type { Sampling, Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { Drafter } from "./drafter.js";
 
-export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows">;
+export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows" | "allowed">;
+
+const ANY_TOKEN = new Uint8Array();
+
+/** Which tokens may come next, as a bit for each. */
+export interface Constraint {
+  readonly first: Uint8Array;
+  after(token: number): Promise<Uint8Array>;
+}
+
+export type Scored = Score & { readonly id: number };
 
 /** A validated request for tokens, for scores, or for both. */
 export interface Job {
   readonly prompt: readonly number[];
   /** One for each prompt token: the token whose log-probability after it is wanted. */
   readonly targets?: readonly number[];
+  /** When set, generated tokens are scored too, and every score comes with this many of the likeliest tokens. */
+  readonly topLogprobs?: number;
+  /** It has the same prompt as the job submitted before it, and waits to share that one's pages. */
+  readonly follows?: boolean;
   /** Absent when the job only scores. */
   readonly generate?: {
     /** At least 1; with the prompt, at most the context. */
@@ -18,12 +33,19 @@ export interface Job {
     readonly endTokens: readonly number[];
     readonly ignoreEnd: boolean;
     readonly sampling: SamplingSettings;
+    readonly constraint?: Constraint;
   };
 }
 
 export type JobEvent =
-  | { readonly type: "scores"; readonly logprobs: readonly number[] }
-  | { readonly type: "token"; readonly id: number; readonly finish?: "stop" | "length"; readonly cachedTokens: number };
+  | { readonly type: "scores"; readonly scores: readonly Scored[] }
+  | {
+      readonly type: "token";
+      readonly id: number;
+      readonly finish?: "stop" | "length";
+      readonly cachedTokens: number;
+      readonly scored?: Scored;
+    };
 
 /** Totals over an engine's life. */
 export interface Tally {
@@ -47,6 +69,8 @@ export class Sequence {
   crashes = 0;
   /** The scheduler's count of steps when this sequence was last in one. */
   lastTurn = -1;
+  /** The constraint's mask for the next token. Undefined while it is being worked out. */
+  allowed: Uint8Array | undefined;
   private scored = 0;
   private cachedTokens = 0;
   /** Guesses at the tokens after `tokens`, in flight and not yet confirmed. */
@@ -55,27 +79,30 @@ export class Sequence {
 
   constructor(
     readonly id: number,
-    private readonly job: Job,
+    readonly job: Job,
     private readonly tally: Tally,
+    /** The sequence whose prompt this one waits for. */
+    readonly leader?: Sequence,
   ) {
     this.tokens = [...job.prompt];
     this.drafter = new Drafter(this.tokens);
+    this.allowed = job.generate?.constraint?.first ?? ANY_TOKEN;
   }
 
   get undispatched(): number {
-    return Math.max(0, this.tokens.length - this.dispatched);
+    return this.allowed ? Math.max(0, this.tokens.length - this.dispatched) : 0;
   }
 
   /** Past its prompt, and needing one token's work for each turn. */
   get decoding(): boolean {
-    return this.generated > 0 && this.undispatched <= 1;
+    return this.generated > 0 && this.tokens.length - this.dispatched <= 1;
   }
 
   get scoring(): boolean {
     return this.scored < (this.job.targets?.length ?? 0);
   }
 
-  private get generated(): number {
+  get generated(): number {
     return this.tokens.length - this.job.prompt.length;
   }
 
@@ -99,7 +126,7 @@ export class Sequence {
   guess(count: number): number[] {
     const { generate } = this.job;
     // Suppressed ids are the same for a whole chunk, so they must not change within one.
-    if (!generate || this.generated < generate.minTokens) return [];
+    if (!generate || generate.constraint || this.generated < generate.minTokens) return [];
     return this.drafter.propose(
       this.drafts,
       Math.min(count, generate.maxTokens - this.generated - this.drafts.length - 1),
@@ -122,26 +149,34 @@ export class Sequence {
       pages: this.pages.slice(0, pagesFor(end, pageTokens)),
       targets: this.job.targets?.slice(Math.max(position, this.scored), end) ?? [],
       sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
+      topLogprobs: this.job.topLogprobs,
       failure: "",
     };
   }
 
   /** Passes on the result of `sent`. Returns whether the job is complete. */
-  accept(sent: StepSequence, { targetLogprobs, tokens }: SequenceResult): boolean {
+  accept(sent: StepSequence, { scores, tokens }: SequenceResult): boolean {
     const { generate } = this.job;
-    if (targetLogprobs.length + tokens.length > 0) this.crashes = 0;
-    if (targetLogprobs.length > 0) {
-      this.scored += targetLogprobs.length;
-      this.events.push({ type: "scores", logprobs: targetLogprobs });
+    if (scores.length + tokens.length > 0) this.crashes = 0;
+    if (sent.targets.length > 0) {
+      this.scored += sent.targets.length;
+      this.events.push({ type: "scores", scores: sent.targets.map((id, index) => ({ ...scores[index], id })) });
     }
     if (tokens.length === 0) this.computed = Math.max(this.computed, sent.position + sent.tokens.length);
     if (!generate) return !this.scoring;
-    for (const id of tokens) {
+    for (const [index, id] of tokens.entries()) {
       this.computed = this.tokens.length;
       this.tokens.push(id);
       const ended = !generate.ignoreEnd && generate.endTokens.includes(id);
       const finish = ended ? "stop" : this.generated >= generate.maxTokens ? "length" : undefined;
-      this.events.push({ type: "token", id, finish, cachedTokens: this.cachedTokens });
+      const score: Score | undefined = scores[sent.targets.length + index];
+      this.events.push({
+        type: "token",
+        id,
+        finish,
+        cachedTokens: this.cachedTokens,
+        scored: score && { ...score, id },
+      });
       if (finish) return true;
       if (!this.confirmDraft(id)) break;
     }
@@ -177,6 +212,7 @@ export class Sequence {
     return {
       ...sampling,
       extraRows,
+      allowed: bytesOf(this.allowed ?? ANY_TOKEN),
       suppressed: this.generated < minTokens ? [...endTokens] : [],
       history: penalised ? [...this.tokens, ...this.drafts] : [],
       promptTokens: prompt.length,

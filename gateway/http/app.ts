@@ -9,6 +9,9 @@ import { completionRoutes } from "./completions.js";
 import { sendError } from "./errors.js";
 import { randomId, type Served } from "./generation.js";
 import { infoRoutes } from "./info.js";
+import { openApiDocument } from "./openapi.js";
+import { responsesRoutes } from "./responses/routes.js";
+import { tokenizerRoutes } from "./tokenizer.js";
 
 const RECEIVE_TIMEOUT_MS = 120_000;
 
@@ -16,8 +19,6 @@ const REFUSED_ROUTES: ReadonlyArray<readonly [RegExp, string]> = [
   [/^\/v1\/embeddings/, "Embeddings are"],
   [/^\/v1\/(images|audio)\//, "Images and audio are"],
   [/^\/v1\/fine_tuning\//, "Training is"],
-  [/^\/v1\/responses/, "The Responses API is"],
-  [/^\/(tokenize|detokenize|tokenizer_info)/, "The tokenizer routes are"],
 ];
 
 export async function buildApp(
@@ -55,5 +56,8 @@ export async function buildApp(
   infoRoutes(app, served);
   completionRoutes(app, served);
   chatRoutes(app, served);
+  responsesRoutes(app, served);
+  tokenizerRoutes(app, served);
+  app.get("/openapi.json", openApiDocument);
   return app;
 }

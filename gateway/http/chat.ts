@@ -1,92 +1,96 @@
 import type { FastifyInstance } from "fastify";
-import { z } from "zod";
-import type { Chat } from "../text/chat-template.js";
+import { startTurn, type TurnEvent } from "../text/assistant.js";
+import { type Indexed, merge } from "../text/reply.js";
 import { validate } from "./body.js";
-import { generationFields, isEmptyList, refused } from "./fields.js";
-import {
-  checkModel,
-  chunksOf,
-  disconnectSignal,
-  generate,
-  nowSeconds,
-  randomId,
-  type Served,
-  usageOf,
-  wholeReply,
-} from "./generation.js";
+import { chatSchema, turnOf } from "./chat-request.js";
+import { chunksOf, closeSignal, nowSeconds, randomId, type Served, Usage } from "./generation.js";
+import { chatLogprob } from "./logprobs.js";
 import { sendEvents } from "./sse.js";
 
-const MAX_MESSAGES = 4096;
+type Events = AsyncIterable<Indexed<TurnEvent>>;
+/** Undefined when log-probabilities were not asked for. */
+type Describe = ((token: Parameters<typeof chatLogprob>[1]) => object) | undefined;
 
-const part = z
-  .object({
-    type: z.string().refine((type) => type === "text", "only text is supported, not images, audio or files"),
-    text: z.string(),
-  })
-  .transform(({ text }) => text);
-
-const message = z
-  .object({
-    role: z.enum(["system", "developer", "user", "assistant", "tool"]),
-    content: z
-      .union([z.string(), z.array(part).transform((parts) => parts.join(""))], "expected a string or an array of parts")
-      .nullish(),
-    name: z.string().nullish(),
-    prefix: z.boolean().nullish(),
-    tool_calls: refused("tools are not supported", isEmptyList),
-  })
-  .refine(({ role, content }) => role === "assistant" || typeof content === "string", {
-    path: ["content"],
-    error: "only an assistant message may have no content",
-    params: { code: "missing_required_parameter" },
+/** One kind of payload in each, as some clients keep only one. */
+async function* streamedChoices(events: Events, describe: Describe, usage: Usage): AsyncGenerator<object> {
+  const states: { calls: number; logprobs: object[] }[] = [];
+  const choice = (index: number, delta: object, rest?: object): object => ({
+    index,
+    delta,
+    logprobs: null,
+    finish_reason: null,
+    ...rest,
   });
+  for await (const event of events) {
+    const { index } = event;
+    // Python's SDK lists choices in the order in which they open.
+    while (states.length <= index)
+      yield choice(states.push({ calls: 0, logprobs: [] }) - 1, { role: "assistant", content: "" });
+    const state = states[index];
+    const withLogprobs = (content: string): object =>
+      choice(index, { content }, describe && { logprobs: { content: state.logprobs.splice(0), refusal: null } });
 
-const effort = z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]).nullish();
+    if (event.type === "token") {
+      if (event.token && describe) state.logprobs.push(describe(event.token));
+    } else if (event.type === "call") {
+      const call = state.calls++;
+      const opening = {
+        index: call,
+        id: randomId("call_"),
+        type: "function",
+        function: { name: event.name, arguments: "" },
+      };
+      yield choice(index, { tool_calls: [opening] });
+      yield choice(index, { tool_calls: [{ index: call, function: { arguments: event.arguments } }] });
+    } else if (event.type === "finish") {
+      usage.add(event, index);
+      if (state.logprobs.length > 0) yield withLogprobs("");
+      yield choice(index, {}, { finish_reason: event.reason });
+    } else yield event.type === "content" ? withLogprobs(event.text) : choice(index, { reasoning_content: event.text });
+  }
+}
 
-const chatSchema = generationFields.extend({
-  messages: z.array(message).min(1).max(MAX_MESSAGES),
-  max_completion_tokens: z.int().min(1).nullish(),
-  max_tokens: z.int().min(1).nullish(),
-  reasoning_effort: effort,
-  reasoning: z.object({ effort }).nullish(),
-  chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),
-  logprobs: refused("logprobs are not supported", (wanted) => wanted === false),
-  top_logprobs: refused("logprobs are not supported"),
-  tools: refused("tools are not supported", isEmptyList),
-  functions: refused("tools are not supported", isEmptyList),
-  tool_choice: refused("tools are not supported", (choice) => choice === "none" || choice === "auto"),
-  audio: refused("audio output is not supported"),
-});
-
-function chatOf(body: z.infer<typeof chatSchema>): Chat {
-  const last = body.messages.at(-1);
-  return {
-    messages: body.messages.map(({ role, content, name }) => ({
-      role,
-      content: content ?? "",
-      name: name ?? undefined,
-    })),
-    continueLast: last?.role === "assistant" && last.prefix === true,
-    thinking: (body.reasoning_effort ?? body.reasoning?.effort ?? "none") !== "none",
-    variables: body.chat_template_kwargs ?? undefined,
+async function wholeChoice(
+  events: AsyncIterable<TurnEvent>,
+  index: number,
+  describe: Describe,
+  usage: Usage,
+): Promise<object> {
+  const texts = { content: "", reasoning: "" };
+  const calls: object[] = [];
+  const logprobs: object[] = [];
+  let reason = "";
+  for await (const event of events) {
+    if (event.type === "token") {
+      if (event.token && describe) logprobs.push(describe(event.token));
+    } else if (event.type === "call") {
+      calls.push({
+        id: randomId("call_"),
+        type: "function",
+        function: { name: event.name, arguments: event.arguments },
+      });
+    } else if (event.type === "finish") {
+      usage.add(event, index);
+      reason = event.reason;
+    } else texts[event.type] += event.text;
+  }
+  const message = {
+    role: "assistant",
+    content: calls.length > 0 && texts.content === "" ? null : texts.content,
+    refusal: null,
+    ...(texts.reasoning && { reasoning_content: texts.reasoning }),
+    ...(calls.length > 0 && { tool_calls: calls }),
   };
+  return { index, message, logprobs: describe ? { content: logprobs, refusal: null } : null, finish_reason: reason };
 }
 
 export function chatRoutes(app: FastifyInstance, served: Served): void {
   app.post("/v1/chat/completions", async (request, reply) => {
-    const signal = disconnectSignal(reply);
+    const signal = closeSignal(reply);
     const body = validate(chatSchema, request.body);
-    checkModel(served, body.model);
-    served.engine.checkRoom();
-    const chat = chatOf(body);
-    const limit = body.max_completion_tokens ?? body.max_tokens ?? served.defaults.maxTokens;
-    const prompt = await served.prompts.chat(chat, limit ?? 1);
-    const events = generate(
-      served,
-      body,
-      { prompt, maxTokens: limit ?? Infinity, startsText: !chat.continueLast },
-      signal,
-    );
+    const { promptTokens, replies } = await startTurn(served, turnOf(served, body), signal);
+    const usage = new Usage(promptTokens, replies.length);
+    const describe: Describe = body.logprobs ? (token) => chatLogprob(served.text.tokenizer, token) : undefined;
 
     const envelope = {
       id: randomId("chatcmpl-"),
@@ -94,29 +98,11 @@ export function chatRoutes(app: FastifyInstance, served: Served): void {
       created: nowSeconds(),
       model: served.name,
     };
-    if (!body.stream) {
-      const { text, finish } = await wholeReply(events);
-      const answer = { role: "assistant", content: text, refusal: null };
-      const choices = [{ index: 0, message: answer, logprobs: null, finish_reason: finish.reason }];
-      return { ...envelope, choices, usage: usageOf(prompt.length, finish) };
+    if (body.stream) {
+      const choices = streamedChoices(merge(replies), describe, usage);
+      return sendEvents(reply, chunksOf({ ...envelope, object: "chat.completion.chunk" }, body, choices, usage));
     }
-    const choice = (delta: object, finish_reason: string | null = null): object => ({
-      index: 0,
-      delta,
-      logprobs: null,
-      finish_reason,
-    });
-    const chunks = chunksOf(
-      { ...envelope, object: "chat.completion.chunk" },
-      body,
-      prompt.length,
-      events,
-      (event, first) => {
-        const opening = first ? [choice({ role: "assistant", content: "" })] : [];
-        if (event.type === "finish") return [...opening, choice({}, event.reason)];
-        return event.text ? [...opening, choice({ content: event.text })] : opening;
-      },
-    );
-    return sendEvents(reply, chunks);
+    const choices = await Promise.all(replies.map((events, index) => wholeChoice(events, index, describe, usage)));
+    return { ...envelope, choices, usage };
   });
 }

@@ -43,10 +43,6 @@ export const generationFields = z.object({
   ignore_eos: z.boolean().nullish(),
   stream: z.boolean().nullish(),
   stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
-  n: refused("only one choice is supported", (n) => n === 1),
-  response_format: refused(
-    "structured output is not supported",
-    (format) => z.object({ type: z.literal("text") }).safeParse(format).success,
-  ),
+  n: z.int().min(1).max(128).nullish(),
 });
 export type GenerationFields = z.infer<typeof generationFields>;

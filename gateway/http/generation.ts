@@ -1,35 +1,25 @@
 // What the generating routes do alike, whatever their dialect.
+
 import { randomInt } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import type { FastifyReply } from "fastify";
 import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
-import type { Engine } from "../engine/engine.js";
 import type { RingMonitor } from "../ring/topology.js";
-import type { Prompts } from "../text/prompts.js";
-import { type Finish, type ReplyEvent, type ReplyRequest, startReply } from "../text/reply.js";
-import type { TextModel } from "../text/text-model.js";
+import type { Speaker } from "../text/assistant.js";
+import type { Finish, ReplySettings } from "../text/reply.js";
 import type { GenerationFields } from "./fields.js";
 
 const ID_ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
 
 /** What the routes serve. */
-export interface Served {
+export interface Served extends Speaker {
   readonly name: string;
   /** The model as the hub or the folder names it. */
   readonly root: string;
-  readonly text: TextModel;
-  readonly prompts: Prompts;
-  readonly engine: Engine;
   readonly monitor: RingMonitor;
   /** For requests that leave these fields out. */
   readonly defaults: { readonly maxTokens?: number; readonly stop: readonly string[] };
-}
-
-export interface Usage {
-  readonly prompt_tokens: number;
-  readonly completion_tokens: number;
-  readonly total_tokens: number;
-  readonly prompt_tokens_details: { readonly cached_tokens: number };
 }
 
 export function randomId(prefix: string): string {
@@ -40,13 +30,32 @@ export function nowSeconds(): number {
   return Math.floor(Date.now() / 1000);
 }
 
-export function usageOf(promptTokens: number, { tokens: completionTokens, cachedTokens }: Finish): Usage {
-  return {
-    prompt_tokens: promptTokens,
-    completion_tokens: completionTokens,
-    total_tokens: promptTokens + completionTokens,
-    prompt_tokens_details: { cached_tokens: cachedTokens },
-  };
+/** Adds up a request's replies. A prompt counts once, however many choices it has. */
+export class Usage {
+  completionTokens = 0;
+  cachedTokens = 0;
+  reasoningTokens = 0;
+
+  constructor(
+    readonly promptTokens: number,
+    private readonly choices: number,
+  ) {}
+
+  add({ tokens, cachedTokens, reasoningTokens = 0 }: Finish, index: number): void {
+    this.completionTokens += tokens;
+    this.reasoningTokens += reasoningTokens;
+    if (index % this.choices === 0) this.cachedTokens += cachedTokens;
+  }
+
+  toJSON(): object {
+    return {
+      prompt_tokens: this.promptTokens,
+      completion_tokens: this.completionTokens,
+      total_tokens: this.promptTokens + this.completionTokens,
+      prompt_tokens_details: { cached_tokens: this.cachedTokens },
+      ...(this.reasoningTokens > 0 && { completion_tokens_details: { reasoning_tokens: this.reasoningTokens } }),
+    };
+  }
 }
 
 export function checkModel({ name }: Served, asked: string | null | undefined): void {
@@ -55,23 +64,23 @@ export function checkModel({ name }: Served, asked: string | null | undefined): 
   throw new RingletError("not_found", message, { param: "model", code: "model_not_found" });
 }
 
-/** Closing the connection is the only way in which a client cancels. */
-export function disconnectSignal(reply: FastifyReply): AbortSignal {
+/** Fires when the response ends, finished or not. Closing the connection is the only way in which a client cancels. */
+export function closeSignal(reply: FastifyReply): AbortSignal {
   const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
   const abort = (): void => controller.abort(new RingletError("invalid", "The client disconnected."));
   if (reply.raw.destroyed || reply.raw.socket?.destroyed) abort();
   else reply.raw.once("close", abort);
   return controller.signal;
 }
 
-export function generate(
-  served: Served,
-  body: GenerationFields,
-  own: Pick<ReplyRequest, "prompt" | "maxTokens" | "startsText">,
-  signal: AbortSignal,
-): AsyncIterable<ReplyEvent> {
-  const request: ReplyRequest = {
-    ...own,
+/** Checks that the request can be served now, and fills in its defaults. */
+export function settingsOf(served: Served, body: GenerationFields, maxTokens: number): ReplySettings {
+  checkModel(served, body.model);
+  served.engine.checkRoom();
+  return {
+    maxTokens,
+    choices: body.n ?? 1,
     minTokens: body.min_tokens ?? 0,
     ignoreEos: body.ignore_eos ?? false,
     stop: typeof body.stop === "string" ? [body.stop] : (body.stop ?? served.defaults.stop),
@@ -88,32 +97,16 @@ export function generate(
       biases: Object.entries(body.logit_bias ?? {}).map(([token, bias]) => ({ token: Number(token), bias })),
     },
   };
-  return startReply(served.engine, served.text, request, signal);
 }
 
-export async function wholeReply(events: AsyncIterable<ReplyEvent>): Promise<{ text: string; finish: Finish }> {
-  let text = "";
-  for await (const event of events) {
-    if (event.type === "finish") return { text, finish: event };
-    text += event.text;
-  }
-  throw new Error("the reply ended without a finish");
-}
-
-/** Wraps a dialect's choices as chunks, and adds the usage chunk when it was asked for. */
+/** Wraps each choice as a chunk, and adds the usage chunk when it was asked for. */
 export async function* chunksOf(
   envelope: object,
   body: GenerationFields,
-  promptTokens: number,
-  events: AsyncIterable<ReplyEvent>,
-  choicesFor: (event: ReplyEvent, first: boolean) => object[],
+  choices: AsyncIterable<object>,
+  usage: Usage,
 ): AsyncGenerator<object> {
   const withUsage = body.stream_options?.include_usage;
-  let first = true;
-  for await (const event of events) {
-    for (const choice of choicesFor(event, first))
-      yield { ...envelope, choices: [choice], ...(withUsage && { usage: null }) };
-    first = false;
-    if (event.type === "finish" && withUsage) yield { ...envelope, choices: [], usage: usageOf(promptTokens, event) };
-  }
+  for await (const choice of choices) yield { ...envelope, choices: [choice], ...(withUsage && { usage: null }) };
+  if (withUsage) yield { ...envelope, choices: [], usage };
 }

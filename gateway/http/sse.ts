@@ -6,8 +6,25 @@ const KEEP_ALIVE_MS = 15_000;
 /** A client that reads nothing for this long is disconnected. */
 const STALL_TIMEOUT_MS = 120_000;
 
-/** Sends 200 and streams each value as an event. A failure becomes an error event, with no [DONE] after it. */
-export async function sendEvents(reply: FastifyReply, events: AsyncIterable<object>): Promise<void> {
+/** How a dialect writes its events, and the two ways in which its stream ends. */
+export interface Framing<Event> {
+  readonly event: (event: Event) => string;
+  readonly end: string;
+  readonly failure: (error: unknown) => string;
+}
+
+const CHUNKS: Framing<object> = {
+  event: dataFrame,
+  end: "data: [DONE]\n\n",
+  failure: (error) => dataFrame(describeError(error).body),
+};
+
+/** Sends 200 and streams each value as an event. */
+export async function sendEvents<Event extends object>(
+  reply: FastifyReply,
+  events: AsyncIterable<Event>,
+  framing: Framing<Event> = CHUNKS,
+): Promise<void> {
   const { raw } = reply.hijack();
   for (const [name, value] of Object.entries(reply.getHeaders())) if (value !== undefined) raw.setHeader(name, value);
   raw.writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no" });
@@ -16,21 +33,21 @@ export async function sendEvents(reply: FastifyReply, events: AsyncIterable<obje
   try {
     for await (const event of events) {
       keepAlive.refresh();
-      if (raw.write(frame(event))) continue;
+      if (raw.write(framing.event(event))) continue;
       const stall = setTimeout(() => raw.destroy(), STALL_TIMEOUT_MS);
       await drained(raw);
       clearTimeout(stall);
     }
-    raw.end("data: [DONE]\n\n");
+    raw.end(framing.end);
   } catch (error) {
-    raw.end(frame(describeError(error).body));
+    raw.end(framing.failure(error));
   } finally {
     clearInterval(keepAlive);
   }
 }
 
 /** Some clients split lines on these three characters too, which JSON leaves bare. */
-function frame(event: object): string {
+export function dataFrame(event: object): string {
   const json = JSON.stringify(event).replace(
     /[\u0085\u2028\u2029]/g,
     (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`,

@@ -1,15 +1,35 @@
 import { Template } from "@huggingface/jinja";
 import { invalid, messageOf } from "../../shared/errors.js";
+import { THINK_END } from "./reasoning.js";
 import type { TextModel } from "./text-model.js";
+import { HERMES, idForTemplate, nativeFormatOf, type ToolFormat } from "./tools/formats.js";
+import { withGenericTools } from "./tools/generic.js";
+import type { Call } from "./tools/parser.js";
 
 export interface ChatMessage {
   readonly role: "system" | "developer" | "user" | "assistant" | "tool";
   readonly content: string;
   readonly name?: string;
+  readonly reasoning?: string;
+  readonly calls?: readonly (Call & { readonly id: string })[];
+  /** The call that a tool message answers. */
+  readonly callId?: string;
+}
+
+/** As OpenAI's clients write one, which is also how templates expect it. */
+export interface Tool {
+  readonly type: "function";
+  readonly function: {
+    readonly name: string;
+    readonly description?: string;
+    readonly parameters?: Record<string, unknown>;
+    readonly strict?: boolean;
+  };
 }
 
 export interface Chat {
   readonly messages: readonly ChatMessage[];
+  readonly tools?: readonly Tool[];
   /** Go on from the last message, an assistant's, instead of starting a new turn. */
   readonly continueLast: boolean;
   readonly thinking: boolean;
@@ -18,30 +38,60 @@ export interface Chat {
 
 /** Marks where a continued message ends, whatever the template does to its text. */
 const CONTINUE_MARK = "\uFDD2continue\uFDD2";
+const MAX_ARGUMENT_DEPTH = 64;
+
+/** Templates expect an object, and write it out themselves. */
+function argumentsForTemplate(json: string): unknown {
+  try {
+    return JSON.parse(json || "{}");
+  } catch {
+    return json;
+  }
+}
 
 export class ChatTemplate {
-  private template: Template | undefined;
+  private readonly parsed = new Map<string, Template>();
 
   constructor(private readonly model: TextModel) {}
 
+  /** Whether replies may begin with a think block. */
+  get reasons(): boolean {
+    return this.model.chatTemplate?.includes(THINK_END) ?? false;
+  }
+
+  get toolFormat(): ToolFormat {
+    return nativeFormatOf(this.model.toolTemplate ?? "") ?? HERMES;
+  }
+
   /** The prompt, with everything that the client wrote shielded from being read as special tokens. */
-  render({ messages, continueLast, thinking, variables }: Chat): string {
-    const source = this.model.chatTemplate;
+  render({ messages, tools = [], continueLast, thinking, variables }: Chat): string {
+    const source = tools.length > 0 ? this.model.toolTemplate : this.model.chatTemplate;
     if (source === undefined) {
-      throw invalid("This model has no chat template; use /v1/completions.", { param: "messages" });
+      const message =
+        "This model has no chat template. Start the server with --chat-template FILE, or use /v1/completions.";
+      throw invalid(message, { param: "messages" });
     }
+    const native = nativeFormatOf(source);
     const knowsDeveloper = /["']developer["']/.test(source);
-    const turns = messages.map((message, index) => ({
-      ...message,
+    const turns = (native ? messages : withGenericTools(messages, tools)).map((message, index, all) => ({
       role: message.role === "developer" && !knowsDeveloper ? "system" : message.role,
-      content: continueLast && index === messages.length - 1 ? message.content + CONTINUE_MARK : message.content,
+      content: continueLast && index === all.length - 1 ? message.content + CONTINUE_MARK : message.content,
+      name: message.name,
+      reasoning_content: message.reasoning,
+      tool_call_id: message.callId && idForTemplate(native, message.callId),
+      tool_calls: message.calls?.map((call) => ({
+        id: idForTemplate(native, call.id),
+        type: "function",
+        function: { name: call.name, arguments: argumentsForTemplate(call.arguments) },
+      })),
     }));
     let text: string;
     try {
-      this.template ??= new Template(source);
-      text = this.template.render({
+      const template = this.parsed.get(source) ?? new Template(source);
+      this.parsed.set(source, template);
+      text = template.render({
         enable_thinking: thinking,
-        ...this.shieldAll({ ...variables, messages: turns }),
+        ...this.shieldAll({ ...variables, messages: turns, tools: native && tools.length > 0 ? tools : null }, 0),
         ...this.model.specialTokens,
         add_generation_prompt: !continueLast,
       });
@@ -54,14 +104,15 @@ export class ChatTemplate {
     return text.slice(0, text.lastIndexOf(CONTINUE_MARK));
   }
 
-  private shieldAll(record: object): Record<string, unknown> {
+  private shieldAll(record: object, depth: number): Record<string, unknown> {
     const { tokenizer } = this.model;
-    const shield = (value: unknown): unknown => {
+    const shield = (value: unknown, level: number): unknown => {
+      if (level > MAX_ARGUMENT_DEPTH) throw new Error(`a value is nested more than ${MAX_ARGUMENT_DEPTH} levels deep`);
       if (typeof value === "string") return tokenizer.shield(value);
-      if (Array.isArray(value)) return value.map(shield);
-      return typeof value === "object" && value !== null ? this.shieldAll(value) : value;
+      if (Array.isArray(value)) return value.map((item) => shield(item, level + 1));
+      return typeof value === "object" && value !== null ? this.shieldAll(value, level + 1) : value;
     };
     const present = Object.entries(record).filter(([, value]) => value !== undefined);
-    return Object.fromEntries(present.map(([key, value]) => [tokenizer.shield(key), shield(value)]));
+    return Object.fromEntries(present.map(([key, value]) => [tokenizer.shield(key), shield(value, depth)]));
   }
 }

@@ -25,3 +25,9 @@ export class Detokenizer {
     return this.decoder.decode();
   }
 }
+
+/** The text that each token of a whole text completes, special tokens included. */
+export function spellOut(tokenizer: Tokenizer, ids: readonly number[]): string[] {
+  const detokenizer = new Detokenizer(tokenizer, true);
+  return ids.map((id, index) => detokenizer.push(id) + (index === ids.length - 1 ? detokenizer.flush() : ""));
+}

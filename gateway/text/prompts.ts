@@ -2,26 +2,49 @@
 import { invalid, type RingletError } from "../../shared/errors.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import { type Chat, ChatTemplate } from "./chat-template.js";
+import { THINK_END, THINK_START } from "./reasoning.js";
 import type { TextModel } from "./text-model.js";
 
 type Field = "prompt" | "messages";
 
+/** Before the prefix, before the suffix, and before the middle: Qwen, StarCoder, DeepSeek and Code Llama. */
+const FILL_MARKERS = [
+  ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
+  ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+  ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
+  ["▁<PRE>", "▁<SUF>", "▁<MID>"],
+];
+const FILL_ENDINGS = ["<|endoftext|>", "<|fim_pad|>", "<|file_sep|>", "<file_sep>", "▁<EOT>"];
+
 export class Prompts {
-  private readonly template: ChatTemplate;
+  readonly template: ChatTemplate;
 
   constructor(private readonly model: TextModel) {
     this.template = new ChatTemplate(model);
   }
 
-  /** Token ids are used exactly as given. `replyTokens` is what the client asked for, and only words the error. */
-  async completion(prompt: string | readonly number[], replyTokens: number): Promise<readonly number[]> {
-    if (typeof prompt !== "string") return this.fitting(prompt, "prompt", replyTokens);
-    const { tokenizer, specialTokens, separatorToken } = this.model;
-    this.checkLength(prompt, "prompt", replyTokens);
-    const ids = await tokenizer.encode(
-      prompt,
-      !(specialTokens.bos_token && prompt.startsWith(specialTokens.bos_token)),
+  /** Tokens that end a filled-in middle, besides the model's own end tokens. */
+  get fillEndTokens(): number[] {
+    return FILL_ENDINGS.flatMap((spelling) => this.model.tokenizer.idOf(spelling) ?? []);
+  }
+
+  /** Adds no second BOS to a text that has one. */
+  encode(text: string, addSpecialTokens = true): Promise<number[]> {
+    const { tokenizer, specialTokens } = this.model;
+    return tokenizer.encode(
+      text,
+      addSpecialTokens && !(specialTokens.bos_token && text.startsWith(specialTokens.bos_token)),
     );
+  }
+
+  /** Token ids are used exactly as given. `replyTokens` is what the client asked for. */
+  async completion(prompt: string | readonly number[], replyTokens: number, suffix = ""): Promise<readonly number[]> {
+    if (typeof prompt !== "string" && !suffix) return this.fitting(prompt, "prompt", replyTokens);
+    if (typeof prompt !== "string") throw invalid("'suffix' needs a prompt that is text.", { param: "suffix" });
+    const text = suffix ? this.fillInTheMiddle(prompt, suffix) : prompt;
+    this.checkLength(text, "prompt", replyTokens);
+    const ids = await this.encode(text);
+    const { separatorToken } = this.model;
     return this.fitting(
       ids.length === 0 && separatorToken !== undefined ? [separatorToken] : ids,
       "prompt",
@@ -29,12 +52,37 @@ export class Prompts {
     );
   }
 
-  async chat(chat: Chat, replyTokens: number): Promise<readonly number[]> {
+  /** `thinking` says that the prompt ends inside a think block. Under a grammar, a reply cannot open one by itself. */
+  async chat(
+    chat: Chat,
+    replyTokens: number,
+    constrained = false,
+  ): Promise<{ ids: readonly number[]; thinking: boolean }> {
     const { tokenizer } = this.model;
     this.checkLength(chat.messages.map(({ content }) => content).join(""), "messages", replyTokens);
-    const text = this.template.render(chat);
+    let text = this.template.render(chat);
+    const endsWith = (tag: string): boolean => this.template.reasons && text.trimEnd().endsWith(tag);
+    const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking);
+    // Some templates open a block whatever they are told.
+    if (!wanted && endsWith(THINK_START) && !chat.continueLast) text += `\n${THINK_END}\n\n`;
+    if (wanted && constrained && this.template.reasons && !endsWith(THINK_START) && !endsWith(THINK_END))
+      text += `${THINK_START}\n`;
     this.checkLength(tokenizer.unshield(text), "messages", replyTokens);
-    return this.fitting(await tokenizer.encodeShielded(text), "messages", replyTokens);
+    return {
+      ids: this.fitting(await tokenizer.encodeShielded(text), "messages", replyTokens),
+      thinking: endsWith(THINK_START),
+    };
+  }
+
+  private fillInTheMiddle(prefix: string, suffix: string): string {
+    const markers = FILL_MARKERS.find((set) => set.every((marker) => this.model.tokenizer.idOf(marker) !== undefined));
+    if (!markers) {
+      throw invalid("'suffix' needs a model with fill-in-the-middle tokens, and this one has none.", {
+        param: "suffix",
+        code: "unsupported_parameter",
+      });
+    }
+    return markers[0] + prefix + markers[1] + suffix + markers[2];
   }
 
   /** Encoding megabytes takes seconds, so text that cannot fit however it is cut is refused first. */

@@ -1,14 +1,17 @@
-// The one generation path: a prompt's ids in, a reply's text out.
+// The one generation path: prompts' ids in, replies' text out.
 import { createHash, randomUUID } from "node:crypto";
+import { AsyncQueue } from "../../shared/async-queue.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import type { Engine } from "../engine/engine.js";
-import type { JobEvent, SamplingSettings } from "../engine/sequence.js";
+import type { Constraint, Job, JobEvent, SamplingSettings, Scored } from "../engine/sequence.js";
 import { Detokenizer } from "./detokenizer.js";
 import { StopWords } from "./stop-words.js";
 import type { TextModel } from "./text-model.js";
 
-export interface ReplyRequest {
-  readonly prompt: readonly number[];
+/** What a request asks of every one of its replies. */
+export interface ReplySettings {
+  /** Replies for each prompt. */
+  readonly choices: number;
   /** Cut to what the context has room for. */
   readonly maxTokens: number;
   readonly minTokens: number;
@@ -16,78 +19,127 @@ export interface ReplyRequest {
   readonly stop: readonly string[];
   readonly seed: number | undefined;
   readonly sampling: Omit<SamplingSettings, "seed">;
-  /** False when the reply continues the prompt's text. */
+  /** How many alternatives to report with each token's log-probability. Absent: no log-probabilities. */
+  readonly topLogprobs?: number;
+}
+
+export interface ReplyRequest extends ReplySettings {
+  readonly prompts: readonly (readonly number[])[];
+  /** False when a reply continues its prompt's text. */
   readonly startsText: boolean;
+  readonly scoresPrompts?: boolean;
+  /** One for each reply. */
+  readonly constraints?: readonly Constraint[];
+  readonly extraEndTokens?: readonly number[];
+  /** Special tokens to spell out, for a parser further on. */
+  readonly markers?: readonly string[];
 }
 
-export type FinishReason = "stop" | "length";
+export interface Finish {
+  readonly type: "finish";
+  readonly reason: "stop" | "length" | "tool_calls";
+  readonly tokens: number;
+  readonly cachedTokens: number;
+  readonly reasoningTokens?: number;
+}
 
-export type Finish = Extract<ReplyEvent, { type: "finish" }>;
+/** A generated token, and where its text begins in the reply. */
+export type Spelled = Scored & { readonly offset: number; readonly ends: boolean };
 
-/** Each token gives a `text` event, which may be empty. `finish` comes last. */
+/** Each token gives a `text` event, which may be empty. `scores` comes first, and only for a prompt's first reply. */
 export type ReplyEvent =
-  | { readonly type: "text"; readonly text: string }
-  | { readonly type: "finish"; readonly reason: FinishReason; readonly tokens: number; readonly cachedTokens: number };
+  | { readonly type: "scores"; readonly scores: readonly Scored[] }
+  | { readonly type: "text"; readonly text: string; readonly token?: Spelled }
+  | Finish;
 
-function seedFor(seed: number | undefined): number {
-  return createHash("sha256")
-    .update(String(seed ?? randomUUID()))
-    .digest()
-    .readUIntLE(0, 6);
+/** `index` is the prompt's × choices + the choice's. */
+export type Indexed<Event> = Event & { readonly index: number };
+
+function seedFor(seed: number | string, choice: number): number {
+  return createHash("sha256").update(`${seed} ${choice}`).digest().readUIntLE(0, 6);
 }
 
-/** Admits the request or throws; the work is freed when `signal` aborts or the loop is left. */
-export function startReply(
+function jobsFor(model: TextModel, request: ReplyRequest): Job[] {
+  const { prompts, choices, minTokens, sampling, topLogprobs } = request;
+  const endTokens = [...model.endTokens, ...(request.extraEndTokens ?? [])];
+  return prompts.flatMap((prompt, promptIndex) => {
+    const maxTokens = Math.min(request.maxTokens, model.contextTokens - prompt.length);
+    return Array.from({ length: choices }, (_, choice): Job => {
+      const seed = seedFor(request.seed ?? randomUUID(), choice);
+      const constraint = request.constraints?.[promptIndex * choices + choice];
+      const generate = {
+        maxTokens,
+        minTokens,
+        endTokens,
+        constraint,
+        ignoreEnd: request.ignoreEos,
+        sampling: { ...sampling, seed },
+      };
+      // The last prompt token has no successor to score, but a job scores every row.
+      const targets = request.scoresPrompts && choice === 0 ? [...prompt.slice(1), 0] : undefined;
+      return { prompt, targets, topLogprobs, follows: choice > 0, generate: maxTokens > 0 ? generate : undefined };
+    });
+  });
+}
+
+/** Admits every reply or throws. The work is freed when `signal` aborts. */
+export function startReplies(
   engine: Engine,
   model: TextModel,
   request: ReplyRequest,
   signal: AbortSignal,
-): AsyncIterable<ReplyEvent> {
-  const { prompt, minTokens, sampling } = request;
+): AsyncIterable<ReplyEvent>[] {
   checkTokenIds(
-    sampling.biases.map(({ token }) => token),
+    request.sampling.biases.map(({ token }) => token),
     model.vocabulary,
     "logit_bias",
   );
-  const maxTokens = Math.min(request.maxTokens, model.contextTokens - prompt.length);
-  if (maxTokens === 0) return emptyReply();
-  const generate = {
-    maxTokens,
-    minTokens,
-    endTokens: model.endTokens,
-    ignoreEnd: request.ignoreEos,
-    sampling: { ...sampling, seed: seedFor(request.seed) },
-  };
-  return spell(engine.submit({ prompt, generate }, signal), model, request);
-}
-
-async function* emptyReply(): AsyncGenerator<ReplyEvent> {
-  yield { type: "finish", reason: "length", tokens: 0, cachedTokens: 0 };
+  const jobs = jobsFor(model, request);
+  return engine.submitAll(jobs, signal).map((events, index) => spell(events, model, request, jobs[index]));
 }
 
 async function* spell(
   events: AsyncIterable<JobEvent>,
-  model: TextModel,
+  { tokenizer }: TextModel,
   request: ReplyRequest,
+  job: Job,
 ): AsyncGenerator<ReplyEvent> {
-  const { tokenizer, endTokens } = model;
   const detokenizer = new Detokenizer(tokenizer, request.startsText);
   const stops = new StopWords(request.stop);
+  const markers = request.markers?.map((marker) => tokenizer.idOf(marker)) ?? [];
+  const scores: Scored[] = [];
   let tokens = 0;
+  let offset = 0;
   for await (const event of events) {
-    if (event.type !== "token") continue;
+    if (event.type === "scores") {
+      if (scores.push(...event.scores) === job.prompt.length) yield { type: "scores", scores: scores.slice(0, -1) };
+      continue;
+    }
     tokens++;
-    const { id, finish, cachedTokens } = event;
-    const hidden = tokenizer.isSpecial(id) || endTokens.includes(id);
-    let text = "";
-    if (!hidden) text = stops.push(detokenizer.push(id));
-    else if (finish !== "stop") text = stops.push(Buffer.from(tokenizer.bytesOf(id)).toString(), true);
+    const { id, finish, cachedTokens, scored } = event;
+    const hidden = (tokenizer.isSpecial(id) && !markers.includes(id)) || job.generate?.endTokens.includes(id);
+    const piece = hidden ? "" : detokenizer.push(id);
+    let text =
+      hidden && finish !== "stop" ? stops.push(Buffer.from(tokenizer.bytesOf(id)).toString(), true) : stops.push(piece);
     if (finish && !stops.stopped) text += stops.push(detokenizer.flush()) + stops.flush();
-    yield { type: "text", text };
+    yield { type: "text", text, token: scored && { ...scored, offset, ends: finish === "stop" } };
+    offset += piece.length;
 
     const reason = stops.stopped ? "stop" : finish;
-    if (!reason) continue;
-    yield { type: "finish", reason, tokens, cachedTokens };
-    return;
+    if (reason) return yield { type: "finish", reason, tokens, cachedTokens };
   }
+  yield { type: "finish", reason: "length", tokens: 0, cachedTokens: 0 };
+}
+
+/** Interleaves replies as their events come. The first failure ends them all, once the caller aborts its signal. */
+export function merge<Event extends object>(replies: readonly AsyncIterable<Event>[]): AsyncIterable<Indexed<Event>> {
+  const merged = new AsyncQueue<Indexed<Event>>();
+  const pumps = replies.map(async (events, index) => {
+    for await (const event of events) merged.push({ ...event, index });
+  });
+  Promise.all(pumps).then(
+    () => merged.end(),
+    (error) => merged.end(error),
+  );
+  return merged;
 }

@@ -32,9 +32,15 @@ export interface TextModel {
   /** What an empty prompt starts from. */
   readonly separatorToken: number | undefined;
   readonly chatTemplate: string | undefined;
+  /** The template for chats with tools, which some models keep apart. */
+  readonly toolTemplate: string | undefined;
 }
 
-export function textModelOf({ texts, manifest, spec }: OpenModel, contextTokens: number): TextModel {
+export function textModelOf(
+  { texts, manifest, spec }: OpenModel,
+  contextTokens: number,
+  ownTemplate?: string,
+): TextModel {
   const read = <T>(schema: z.ZodType<T>, file: string): T => parseJsonAs(schema, texts[file] ?? "{}", file);
   const tokenizer = new Tokenizer(texts["tokenizer.json"] ?? "");
   const { chat_template, ...fromConfig } = read(tokenizerConfigSchema, "tokenizer_config.json");
@@ -52,9 +58,9 @@ export function textModelOf({ texts, manifest, spec }: OpenModel, contextTokens:
     ...ids.map((id) => id.bos_token_id),
     ...ends,
   ];
-  const listed = Array.isArray(chat_template)
-    ? chat_template.find(({ name }) => name === "default")?.template
-    : chat_template;
+  const templates = typeof chat_template === "string" ? [{ name: "default", template: chat_template }] : chat_template;
+  const listed = (wanted: string): string | undefined => templates?.find(({ name }) => name === wanted)?.template;
+  const chatTemplate = ownTemplate ?? texts["chat_template.jinja"] ?? listed("default");
   if (tokenizer.size === 0) throw invalid("tokenizer.json has no tokens");
   return {
     tokenizer,
@@ -63,6 +69,7 @@ export function textModelOf({ texts, manifest, spec }: OpenModel, contextTokens:
     specialTokens,
     endTokens: [...new Set(ends.filter(known))],
     separatorToken: separators.find(known),
-    chatTemplate: texts["chat_template.jinja"] ?? listed ?? undefined,
+    chatTemplate,
+    toolTemplate: ownTemplate ?? listed("tool_use") ?? chatTemplate,
   };
 }

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CPU, DEVICES, type Device } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
-import { Sampling, StepSequence } from "../../shared/generated/node_service.js";
+import { Sampling, type SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { QUANTS, type Quant } from "../../shared/model/layout.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
@@ -39,7 +39,7 @@ async function exercise(device: Device, quant: Quant, cacheDir: string, headDim:
   const pool = { pages: 1 + 2 * PAGES_EACH, pageTokens, contextTokens: 48 };
   const shard = await Shard.load({ ...pool, cache, layers, device, threads: 1, sampledVocabulary: vocabulary });
 
-  async function run(parts: Partial<StepSequence>[]): Promise<{ tokens: number[]; targetLogprobs: number[] }[]> {
+  async function run(parts: Partial<StepSequence>[]): Promise<SequenceResult[]> {
     const output = await shard.runStep(
       parts.map((part) => StepSequence.create(part)),
       undefined,
@@ -56,11 +56,11 @@ async function exercise(device: Device, quant: Quant, cacheDir: string, headDim:
     const scores: number[] = [];
     for (const [step, ends] of STEPS.entries()) {
       const results = await run(ends.map((end, id) => part(id, STEPS[step - 1]?.[id] ?? 0, end)));
-      scores.push(...results.flatMap((result) => result.targetLogprobs));
+      scores.push(...results.flatMap((result) => result.scores.map(({ logprob }) => logprob)));
     }
     const [{ tokens }] = await run([{ ...part(0, 43, 44), targets: [], sampling: GREEDY }]);
     const [picked] = await run([{ ...part(0, 43, 44), targets: tokens }]);
-    return [...scores, ...picked.targetLogprobs];
+    return [...scores, picked.scores[0].logprob];
   } finally {
     await shard.close();
   }

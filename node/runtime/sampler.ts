@@ -2,7 +2,7 @@
 import type { Sampling } from "../../shared/generated/node_service.js";
 
 /** Tokens less likely than e⁻²⁵ of the best hold under a millionth of the mass together, and are dropped. */
-const NEGLIGIBLE_LOG_WEIGHT = -25;
+export const NEGLIGIBLE_LOG_WEIGHT = -25;
 const MIN_TEMPERATURE = 1e-5;
 
 function mix(value: number): number {
@@ -22,15 +22,6 @@ export function argmax(values: Float32Array): number {
   return best;
 }
 
-export function logSumExp(logits: Float32Array): number {
-  const top = logits[argmax(logits)];
-  let mass = 0;
-  for (let id = 0; id < logits.length; id++) {
-    if (logits[id] - top > NEGLIGIBLE_LOG_WEIGHT) mass += Math.exp(logits[id] - top);
-  }
-  return top + Math.log(mass);
-}
-
 function adjust(logits: Float32Array, sampling: Sampling, position: number): void {
   const history = sampling.history.slice(0, position);
   const { promptTokens, repetitionPenalty, frequencyPenalty, presencePenalty } = sampling;
@@ -41,6 +32,9 @@ function adjust(logits: Float32Array, sampling: Sampling, position: number): voi
   for (const id of new Set(generated)) logits[id] -= presencePenalty;
   for (const { token, bias } of sampling.biases) logits[token] += bias;
   for (const id of sampling.suppressed) logits[id] = -Infinity;
+  const { allowed } = sampling;
+  if (allowed.length === 0) return;
+  for (let id = 0; id < logits.length; id++) if (((allowed[id >> 3] >> (id & 7)) & 1) === 0) logits[id] = -Infinity;
 }
 
 function isGreedy({ temperature, topP, topK }: Sampling): boolean {
@@ -49,8 +43,8 @@ function isGreedy({ temperature, topP, topK }: Sampling): boolean {
 
 /** How many of the best logits decide the draw, when that is known before they are adjusted. */
 export function candidatesFor(sampling: Sampling): number | undefined {
-  const { biases, history, suppressed, topK } = sampling;
-  if (biases.length > 0 || history.length > 0 || (topK === 0 && !isGreedy(sampling))) return undefined;
+  const { biases, history, suppressed, allowed, topK } = sampling;
+  if (biases.length + history.length + allowed.length > 0 || (topK === 0 && !isGreedy(sampling))) return undefined;
   return (isGreedy(sampling) ? 1 : topK) + suppressed.length;
 }
 

@@ -1,6 +1,6 @@
 import { invalid } from "../../shared/errors.js";
 import { allFinite } from "../../shared/floats.js";
-import type { SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
+import type { Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { formatLayers } from "../../shared/model/spec.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
@@ -8,7 +8,8 @@ import type { Backend, Chunk, ShardSettings } from "./backend.js";
 import { CpuBackend } from "./cpu-backend.js";
 import { Embedding } from "./embedding.js";
 import { GpuBackend } from "./gpu-backend.js";
-import { candidatesFor, logSumExp, Sampler } from "./sampler.js";
+import { candidatesFor, Sampler } from "./sampler.js";
+import { scoreOf } from "./scores.js";
 
 /** What a node passes on: hidden states and each sequence's failure, if any; or, from the last node, results. */
 export type StepOutput = { hidden: Float32Array; failures: string[] } | { results: SequenceResult[] };
@@ -49,7 +50,9 @@ export class Shard {
       const { position, pages, tokens } = sequence;
       end += tokens.length * width;
       const candidates =
-        sequence.sampling && sequence.targets.length === 0 ? candidatesFor(sequence.sampling) : undefined;
+        sequence.sampling && sequence.targets.length === 0 && sequence.topLogprobs === undefined
+          ? candidatesFor(sequence.sampling)
+          : undefined;
       const own = states.subarray(end - tokens.length * width, end);
       if (this.embedding) own.set(this.embedding.embed(tokens, position));
       return { position, pages, tokens: tokens.length, hidden: own, logitRows: logitRowsIn(sequence), candidates };
@@ -83,20 +86,24 @@ export class Shard {
 
   private conclude(
     sampler: Sampler,
-    { id, generation, position, tokens, targets, sampling }: StepSequence,
+    { id, generation, position, tokens, targets, sampling, topLogprobs }: StepSequence,
     logits: Float32Array | undefined,
     failure: string,
   ): SequenceResult {
-    const result: SequenceResult = { id, generation, tokens: [], targetLogprobs: [], failure };
+    const result: SequenceResult = { id, generation, tokens: [], scores: [], failure };
     if (!logits) return result;
     const { vocabulary } = this.settings.cache.model.spec;
-    result.targetLogprobs = targets.map((target, index) => {
-      const row = logits.subarray(index * vocabulary, (index + 1) * vocabulary);
-      return row[target] - logSumExp(row);
-    });
+    const rowAt = (back: number): Float32Array =>
+      logits.subarray(logits.length - (back + 1) * vocabulary, logits.length - back * vocabulary);
+    const score = (back: number, token: number): Score =>
+      scoreOf(rowAt(back), token, topLogprobs ?? 0, this.settings.sampledVocabulary);
+    result.scores = targets.map((target, index) => score(targets.length - 1 - index, target));
     for (let back = sampling?.extraRows ?? -1; sampling && back >= 0; back--) {
-      const row = logits.subarray(logits.length - (back + 1) * vocabulary);
-      result.tokens.push(sampler.sample(row, sampling, position + tokens.length - back));
+      // Sampling changes the row that it is given.
+      const row = topLogprobs === undefined ? rowAt(back) : rowAt(back).slice();
+      const token = sampler.sample(row, sampling, position + tokens.length - back);
+      result.tokens.push(token);
+      if (topLogprobs !== undefined) result.scores.push(score(back, token));
     }
     return result;
   }

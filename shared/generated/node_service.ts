@@ -186,6 +186,8 @@ export interface StepSequence {
   targets: number[];
   /** Set by a node whose output for this sequence was not finite. */
   failure: string;
+  /** When set, sampled tokens are scored too, and every score comes with this many of the likeliest tokens. */
+  topLogprobs?: number | undefined;
 }
 
 export interface Sampling {
@@ -208,6 +210,8 @@ export interface Sampling {
   promptTokens: number;
   /** How many rows before the last are sampled too, to check draft tokens. */
   extraRows: number;
+  /** A bit for each id that may be drawn, lowest first. Empty allows all. */
+  allowed: Buffer;
 }
 
 export interface TokenBias {
@@ -225,9 +229,17 @@ export interface SequenceResult {
   id: number;
   generation: number;
   tokens: number[];
-  /** The log-probability of each of the step's `targets`. */
-  targetLogprobs: number[];
+  /** One for each of the step's `targets` and then, with `top_logprobs`, for each of `tokens`. */
+  scores: Score[];
   failure: string;
+}
+
+/** By the model's own distribution, before temperature, penalties and truncation. */
+export interface Score {
+  logprob: number;
+  /** Likeliest first. */
+  topTokens: number[];
+  topLogprobs: number[];
 }
 
 function createBaseShard(): Shard {
@@ -2169,7 +2181,17 @@ export const Step: MessageFns<Step> = {
 };
 
 function createBaseStepSequence(): StepSequence {
-  return { id: 0, generation: 0, position: 0, tokens: [], pages: [], sampling: undefined, targets: [], failure: "" };
+  return {
+    id: 0,
+    generation: 0,
+    position: 0,
+    tokens: [],
+    pages: [],
+    sampling: undefined,
+    targets: [],
+    failure: "",
+    topLogprobs: undefined,
+  };
 }
 
 export const StepSequence: MessageFns<StepSequence> = {
@@ -2209,6 +2231,9 @@ export const StepSequence: MessageFns<StepSequence> = {
     }
     if (message.failure !== "") {
       writer.uint32(66).string(message.failure);
+    }
+    if (message.topLogprobs !== undefined) {
+      writer.uint32(72).uint32(message.topLogprobs);
     }
     return writer;
   },
@@ -2320,6 +2345,14 @@ export const StepSequence: MessageFns<StepSequence> = {
             message.failure = reader.string();
             continue;
           }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.topLogprobs = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2347,6 +2380,7 @@ export const StepSequence: MessageFns<StepSequence> = {
       : undefined;
     message.targets = object.targets?.map((e) => e) || [];
     message.failure = object.failure ?? "";
+    message.topLogprobs = object.topLogprobs ?? undefined;
     return message;
   },
 };
@@ -2366,6 +2400,7 @@ function createBaseSampling(): Sampling {
     history: [],
     promptTokens: 0,
     extraRows: 0,
+    allowed: Buffer.alloc(0),
   };
 }
 
@@ -2417,6 +2452,9 @@ export const Sampling: MessageFns<Sampling> = {
     }
     if (message.extraRows !== 0) {
       writer.uint32(104).uint32(message.extraRows);
+    }
+    if (message.allowed.length !== 0) {
+      writer.uint32(114).bytes(message.allowed);
     }
     return writer;
   },
@@ -2558,6 +2596,14 @@ export const Sampling: MessageFns<Sampling> = {
             message.extraRows = reader.uint32();
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.allowed = Buffer.from(reader.bytes());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2588,6 +2634,7 @@ export const Sampling: MessageFns<Sampling> = {
     message.history = object.history?.map((e) => e) || [];
     message.promptTokens = object.promptTokens ?? 0;
     message.extraRows = object.extraRows ?? 0;
+    message.allowed = object.allowed ?? Buffer.alloc(0);
     return message;
   },
 };
@@ -2739,7 +2786,7 @@ export const StepResult: MessageFns<StepResult> = {
 };
 
 function createBaseSequenceResult(): SequenceResult {
-  return { id: 0, generation: 0, tokens: [], targetLogprobs: [], failure: "" };
+  return { id: 0, generation: 0, tokens: [], scores: [], failure: "" };
 }
 
 export const SequenceResult: MessageFns<SequenceResult> = {
@@ -2757,12 +2804,8 @@ export const SequenceResult: MessageFns<SequenceResult> = {
       }
       writer.join();
     }
-    if (message.targetLogprobs.length !== 0) {
-      writer.uint32(34).fork();
-      for (const v of message.targetLogprobs) {
-        writer.double(v);
-      }
-      writer.join();
+    for (const v of message.scores) {
+      Score.encode(v!, writer.uint32(34).fork()).join();
     }
     if (message.failure !== "") {
       writer.uint32(42).string(message.failure);
@@ -2818,22 +2861,12 @@ export const SequenceResult: MessageFns<SequenceResult> = {
             break;
           }
           case 4: {
-            if (tag === 33) {
-              message.targetLogprobs.push(reader.double());
-
-              continue;
+            if (tag !== 34) {
+              break;
             }
 
-            if (tag === 34) {
-              const end2 = reader.uint32() + reader.pos;
-              while (reader.pos < end2) {
-                message.targetLogprobs.push(reader.double());
-              }
-
-              continue;
-            }
-
-            break;
+            message.scores.push(Score.decode(reader, reader.uint32()));
+            continue;
           }
           case 5: {
             if (tag !== 42) {
@@ -2863,8 +2896,115 @@ export const SequenceResult: MessageFns<SequenceResult> = {
     message.id = object.id ?? 0;
     message.generation = object.generation ?? 0;
     message.tokens = object.tokens?.map((e) => e) || [];
-    message.targetLogprobs = object.targetLogprobs?.map((e) => e) || [];
+    message.scores = object.scores?.map((e) => Score.fromPartial(e)) || [];
     message.failure = object.failure ?? "";
+    return message;
+  },
+};
+
+function createBaseScore(): Score {
+  return { logprob: 0, topTokens: [], topLogprobs: [] };
+}
+
+export const Score: MessageFns<Score> = {
+  encode(message: Score, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.logprob !== 0) {
+      writer.uint32(9).double(message.logprob);
+    }
+    if (message.topTokens.length !== 0) {
+      writer.uint32(18).fork();
+      for (const v of message.topTokens) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.topLogprobs.length !== 0) {
+      writer.uint32(26).fork();
+      for (const v of message.topLogprobs) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Score {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseScore();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.logprob = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag === 16) {
+              message.topTokens.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 18) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.topTokens.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 3: {
+            if (tag === 25) {
+              message.topLogprobs.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 26) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.topLogprobs.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Score>): Score {
+    return Score.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Score>): Score {
+    const message = createBaseScore();
+    message.logprob = object.logprob ?? 0;
+    message.topTokens = object.topTokens?.map((e) => e) || [];
+    message.topLogprobs = object.topLogprobs?.map((e) => e) || [];
     return message;
   },
 };

@@ -18,6 +18,12 @@ for (let byte = 0, shifted = 256; byte < 256; byte++) {
   BYTE_OF_CHARACTER.set(String.fromCharCode(printable ? byte : shifted++), byte);
 }
 
+const CHARACTER_OF_BYTE = [...BYTE_OF_CHARACTER.keys()];
+
+export function byteLevelSpelling(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => CHARACTER_OF_BYTE[byte]).join("");
+}
+
 function byteLevel(piece: string): Uint8Array {
   const bytes = [...piece].map((character) => BYTE_OF_CHARACTER.get(character));
   return bytes.every((byte) => byte !== undefined) ? Uint8Array.from(bytes) : Buffer.from(piece);

@@ -1,7 +1,7 @@
 import { invalid } from "../errors.js";
 import type { Sampling, Step, StepSequence } from "../generated/node_service.js";
 import { pagesFor, ZERO_PAGE } from "../page-ledger.js";
-import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS, maxChunkTokens } from "../step-limits.js";
+import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS, MAX_TOP_LOGPROBS, maxChunkTokens } from "../step-limits.js";
 import { sum } from "../sum.js";
 import { checkTokenIds } from "./tensor.js";
 
@@ -51,6 +51,7 @@ function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
   const stray = pages.find((page) => page === ZERO_PAGE || page > bounds.pages);
   if (stray !== undefined) throw invalid(`page ${stray} is outside the pool's pages, 1 to ${bounds.pages}`);
   checkTokenIds([...tokens, ...targets], bounds.vocabulary, "the step");
+  if ((sequence.topLogprobs ?? 0) > MAX_TOP_LOGPROBS) throw invalid(`top_logprobs may be ${MAX_TOP_LOGPROBS} at most`);
   if (sampling) checkSampling(sampling, bounds);
 }
 

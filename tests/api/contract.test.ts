@@ -225,16 +225,18 @@ describe("errors", () => {
   });
 
   it.each([
-    ["/v1/chat/completions", { n: 2 }],
-    ["/v1/chat/completions", { logprobs: true }],
-    ["/v1/chat/completions", { tools: [{ type: "function", function: { name: "f" } }] }],
-    ["/v1/chat/completions", { response_format: { type: "json_object" } }],
-    ["/v1/completions", { echo: true }],
-    ["/v1/completions", { logprobs: 0 }],
+    ["/v1/chat/completions", { functions: [{ name: "f" }] }],
+    ["/v1/completions", { response_format: { type: "json_object" } }],
     ["/v1/completions", { suffix: "x" }],
-    ["/v1/completions", { prompt: ["a", "b"] }],
+    ["/v1/responses", { previous_response_id: "resp_1" }],
+    ["/v1/responses", { background: true }],
   ])("%s refuses %j rather than ignore it", async (path, extra) => {
-    const { status, error } = await api.json(path, { ...hi, prompt: "x", ...extra });
+    const { status, error } = await api.json(path, {
+      ...hi,
+      input: "x",
+      ...(path === "/v1/completions" && { prompt: "x" }),
+      ...extra,
+    });
     expect([status, error.param, error.code]).toEqual([400, Object.keys(extra)[0], "unsupported_parameter"]);
   });
 

@@ -70,6 +70,8 @@ it("applies the default limit and stop only where a request has none", async () 
   expect((await force(64)).choices[0]).toMatchObject({ text: "a".repeat(128), finish_reason: "length" });
   expect((await force(newline)).choices[0]).toMatchObject({ text: "", finish_reason: "stop" });
   expect((await force(newline, { stop: [], max_tokens: 3 })).choices[0].text).toBe("\n\n\n");
-  expect((await api.chat({ messages: [{ role: "user", content: "Hi" }] })).error.message).toMatch(/no chat template/);
+  expect((await api.chat({ messages: [{ role: "user", content: "Hi" }] })).error.message).toMatch(
+    /no chat template.*--chat-template FILE/,
+  );
   expect(api.process.output).not.toContain("def f()");
 });

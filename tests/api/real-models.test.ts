@@ -93,6 +93,20 @@ describe("GPT-2 with int8", () => {
     expect(await outcome({ min_tokens: 3 })).toEqual([true, "stop", 4]);
   });
 
+  it("scores an echoed prompt, whatever token comes next", async () => {
+    for (const extra of [{}, { logit_bias: { 50256: 100 } }]) {
+      const { choices } = await api.complete({
+        prompt: [[64, 262, 64, 262]],
+        echo: true,
+        logprobs: 1,
+        max_tokens: 1,
+        temperature: 0,
+        ...extra,
+      });
+      expect(Object.values(choices[0].logprobs).map(({ length }) => length)).toEqual([5, 5, 5, 5]);
+    }
+  });
+
   it("starts an empty prompt from the document separator", async () => {
     expect(await api.text({ prompt: "", temperature: 0 })).toBe(await api.text({ prompt: [50256], temperature: 0 }));
   });

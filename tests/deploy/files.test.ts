@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
-import { ROOT } from "../support/fixtures.js";
 import { Deployment, StatefulSet } from "kubernetes-models/apps/v1";
 import { Secret, Service } from "kubernetes-models/v1";
 import { expect, it } from "vitest";
+import { ROOT } from "../support/fixtures.js";
 import { run } from "../support/processes.js";
 import { composeServices, manifestOf, manifests, needCompose } from "./files.js";
 
@@ -60,7 +60,18 @@ it("reserves GPUs for a node built from the Dockerfile's CUDA stage", ({ skip })
   const { node } = composeServices({}, ["deploy/compose.cuda.yml"]);
   expect(node.environment.RINGLET_DEVICE).toBe("cuda");
   expect(node.deploy.resources.reservations.devices).toMatchObject([{ driver: "nvidia", capabilities: ["gpu"] }]);
-  expect(readFileSync(`${ROOT}/Dockerfile`, "utf8")).toMatch(new RegExp(`^FROM nvidia/cuda\\S+ AS ${node.build.target}$`, "m"));
+  expect(readFileSync(`${ROOT}/Dockerfile`, "utf8")).toMatch(
+    new RegExp(`^FROM nvidia/cuda\\S+ AS ${node.build.target}$`, "m"),
+  );
+});
+
+it("starts a chat UI against the gateway, only in its profile", ({ skip }) => {
+  needCompose(skip);
+  expect(composeServices()).not.toHaveProperty("ui");
+  expect(composeServices({ COMPOSE_PROFILES: "ui", RINGLET_API_KEY: "k" }).ui).toMatchObject({
+    environment: { OPENAI_API_BASE_URL: "http://gateway:8080/v1", OPENAI_API_KEY: "k" },
+    ports: [{ host_ip: "127.0.0.1", published: "3000" }],
+  });
 });
 
 it.for(manifests)("$kind $metadata.name follows the Kubernetes schema", (manifest) => {

@@ -63,9 +63,9 @@ export function buildImage() {
     EXPOSE() {},
   };
   for (const [keyword, ...words] of linesOf("Dockerfile").map((line) => line.split(/\s+/))) {
-// The CUDA stages download from NVIDIA and Microsoft, and the default image does not depend on them.
-if (keyword === "FROM" || !stage.name.startsWith("cuda")) instructions[keyword](words);
-}
+    // The CUDA stages download from NVIDIA and Microsoft, and the default image does not depend on them.
+    if (keyword === "FROM" || !stage.name.startsWith("cuda")) instructions[keyword](words);
+  }
   return stage;
 }
 

@@ -86,4 +86,5 @@ export const GREEDY = {
   history: [],
   promptTokens: 0,
   extraRows: 0,
+  allowed: Buffer.alloc(0),
 };

@@ -50,7 +50,10 @@ export async function loadShards(folder, { quant = "none", cuts = [], device = C
         output = await shard.runStep(sequences, output.hidden);
         sequences = sequences.map((sequence, index) => ({ ...sequence, failure: output.failures?.[index] }));
       }
-      return output.results;
+      return output.results.map((result) => ({
+        ...result,
+        targetLogprobs: result.scores.map(({ logprob }) => logprob),
+      }));
     },
     close: () => Promise.all(shards.map((shard) => shard.close())),
   };

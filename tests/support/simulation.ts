@@ -202,7 +202,7 @@ class FakeNode {
             .map((state, row) => draw(state, sampling.seed, position + row + 1))
             .slice(-1 - sampling.extraRows)
         : [],
-      targetLogprobs: targets.map((target, row) => score(outputs[index].at(row - targets.length), target)),
+      scores: targets.map((target, row) => ({ logprob: score(outputs[index].at(row - targets.length), target) })),
     }));
     this.sim.ring.receiveResult({ ...step, sequences });
   }
@@ -262,7 +262,8 @@ export class Simulation {
     return (async () => {
       const values = [];
       try {
-        for await (const event of events) values.push(...(event.type === "token" ? [event.id] : event.logprobs));
+        for await (const event of events)
+          values.push(...(event.type === "token" ? [event.id] : event.scores.map(({ logprob }) => logprob)));
         return { values };
       } catch (error) {
         return { values, error };

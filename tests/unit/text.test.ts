@@ -7,7 +7,7 @@ import { FAMILIES, open, referenceOf, tiny } from "../support/fixtures.js";
 
 const textModel = async (family) => textModelOf(await open(tiny(family)), 256);
 const chatIds = (model, messages, rest = {}) =>
-  new Prompts(model).chat({ messages, continueLast: false, thinking: false, ...rest }, 1);
+  new Prompts(model).chat({ messages, continueLast: false, thinking: false, ...rest }, 1).then(({ ids }) => ids);
 
 function decode(tokenizer, ids) {
   const detokenizer = new Detokenizer(tokenizer, true);

@@ -1,0 +1,114 @@
+import { z } from "zod";
+import { invalid } from "../../shared/errors.js";
+import { MAX_TOP_LOGPROBS } from "../../shared/step-limits.js";
+import type { TurnRequest } from "../text/assistant.js";
+import type { ChatMessage } from "../text/chat-template.js";
+import { generationFields, isEmptyList, refused } from "./fields.js";
+import { type Served, settingsOf } from "./generation.js";
+import {
+  effort,
+  formatOf,
+  functionFields,
+  jsonObject,
+  MAX_MESSAGES,
+  MAX_TOOLS,
+  schemaFields,
+  textContent,
+  toolMode,
+  toolName,
+  toolOf,
+} from "./turn-fields.js";
+
+const call = z.object({
+  id: z.string().nullish(),
+  function: z.object({
+    name: z.string(),
+    arguments: z.union([z.string(), jsonObject.transform((value) => JSON.stringify(value))]).nullish(),
+  }),
+});
+
+const message = z
+  .object({
+    role: z.enum(["system", "developer", "user", "assistant", "tool"]),
+    content: textContent("text").nullish(),
+    name: z.string().nullish(),
+    prefix: z.boolean().nullish(),
+    reasoning_content: z.string().nullish(),
+    reasoning: z.string().nullish().catch(undefined),
+    tool_calls: z.array(call).nullish(),
+    tool_call_id: z.string().nullish(),
+  })
+  .refine(({ role, content }) => role === "assistant" || typeof content === "string", {
+    path: ["content"],
+    error: "only an assistant message may have no content",
+    params: { code: "missing_required_parameter" },
+  });
+
+export const chatSchema = generationFields.extend({
+  messages: z.array(message).min(1).max(MAX_MESSAGES),
+  max_completion_tokens: z.int().min(1).nullish(),
+  max_tokens: z.int().min(1).nullish(),
+  reasoning_effort: effort,
+  reasoning: z.object({ effort }).nullish(),
+  chat_template_kwargs: jsonObject.nullish(),
+  logprobs: z.boolean().nullish(),
+  top_logprobs: z.int().min(0).max(MAX_TOP_LOGPROBS).nullish(),
+  tools: z
+    .array(z.object({ type: z.literal("function"), function: functionFields }))
+    .max(MAX_TOOLS)
+    .nullish(),
+  tool_choice: z
+    .union(
+      [toolMode, z.object({ function: z.object({ name: toolName }) }).transform((choice) => choice.function)],
+      "expected none, auto, required or a function",
+    )
+    .nullish(),
+  parallel_tool_calls: z.boolean().nullish(),
+  response_format: z
+    .discriminatedUnion("type", [
+      z.object({ type: z.enum(["text", "json_object"]) }),
+      z.object({ type: z.literal("json_schema"), json_schema: schemaFields }),
+    ])
+    .nullish(),
+  functions: refused("use 'tools' in place of 'functions'", isEmptyList),
+  audio: refused("audio output is not supported"),
+});
+export type ChatBody = z.infer<typeof chatSchema>;
+
+function messageOf(given: z.infer<typeof message>): ChatMessage {
+  const calls = given.tool_calls?.map(({ id, function: { name, arguments: args } }) => ({
+    id: id ?? "",
+    name,
+    arguments: args || "{}",
+  }));
+  return {
+    role: given.role,
+    content: given.content ?? "",
+    name: given.name ?? undefined,
+    reasoning: given.reasoning_content ?? given.reasoning ?? undefined,
+    calls: calls?.length ? calls : undefined,
+    callId: given.tool_call_id ?? undefined,
+  };
+}
+
+export function turnOf(served: Served, body: ChatBody): TurnRequest {
+  if (!body.logprobs && body.top_logprobs) {
+    throw invalid("'top_logprobs' needs 'logprobs' to be true.", { param: "top_logprobs", code: "invalid_value" });
+  }
+  const last = body.messages.at(-1);
+  const format = body.response_format ?? undefined;
+  return {
+    ...settingsOf(served, body, body.max_completion_tokens ?? body.max_tokens ?? served.defaults.maxTokens ?? Infinity),
+    topLogprobs: body.logprobs ? (body.top_logprobs ?? 0) : undefined,
+    toolChoice: body.tool_choice ?? "auto",
+    parallelCalls: body.parallel_tool_calls ?? true,
+    format: formatOf(format?.type, format?.type === "json_schema" ? format.json_schema : {}, "response_format"),
+    chat: {
+      messages: body.messages.map(messageOf),
+      tools: body.tools?.map((tool) => toolOf(tool.function)),
+      continueLast: last?.role === "assistant" && last.prefix === true,
+      thinking: (body.reasoning_effort ?? body.reasoning?.effort ?? "none") !== "none",
+      variables: body.chat_template_kwargs ?? undefined,
+    },
+  };
+}

@@ -1,0 +1,115 @@
+// A Responses request as a chat turn. Nothing is stored, so whatever refers to stored state is refused.
+import { z } from "zod";
+import { invalid } from "../../../shared/errors.js";
+import type { TurnRequest } from "../../text/assistant.js";
+import type { ChatMessage } from "../../text/chat-template.js";
+import { generationFields, refused } from "../fields.js";
+import { type Served, settingsOf } from "../generation.js";
+import {
+  effort,
+  formatOf,
+  functionFields,
+  jsonObject,
+  MAX_MESSAGES,
+  MAX_TOOLS,
+  schemaFields,
+  textContent,
+  toolMode,
+  toolName,
+  toolOf,
+} from "../turn-fields.js";
+
+export const STATELESS = "this server stores nothing; send the whole conversation in 'input'";
+
+const text = textContent("input_text", "output_text", "text", "reasoning_text", "summary_text");
+
+const item = z.discriminatedUnion("type", [
+  z.object({
+    type: z.literal("message").nullish(),
+    role: z.enum(["system", "developer", "user", "assistant"]),
+    content: text,
+  }),
+  z.object({ type: z.literal("function_call"), call_id: z.string(), name: z.string(), arguments: z.string() }),
+  z.object({ type: z.literal("function_call_output"), call_id: z.string(), output: text }),
+  z.object({ type: z.literal("reasoning"), content: text.nullish(), summary: text.nullish() }),
+  z
+    .object({ type: z.literal("item_reference") })
+    .refine(() => false, { error: STATELESS, params: { code: "unsupported_parameter" } }),
+]);
+
+/** Codex offers hosted tools whatever the server is. The model is told only of functions. */
+const tool = z.union([
+  functionFields.extend({ type: z.literal("function") }),
+  z.object({ type: z.string().refine((type) => type !== "function") }),
+]);
+
+export const responsesSchema = generationFields.omit({ n: true, stream_options: true }).extend({
+  input: z.union([z.string(), z.array(item).min(1).max(MAX_MESSAGES)], "expected a string or an array of items"),
+  instructions: z.string().nullish(),
+  max_output_tokens: z.int().min(1).nullish(),
+  tools: z.array(tool).max(MAX_TOOLS).nullish(),
+  tool_choice: z
+    .union(
+      [toolMode, z.object({ type: z.literal("function"), name: toolName })],
+      "expected none, auto, required or a function",
+    )
+    .nullish(),
+  parallel_tool_calls: z.boolean().nullish(),
+  text: z
+    .object({
+      format: schemaFields
+        .extend({ type: z.enum(["text", "json_object", "json_schema"]), name: z.string().nullish() })
+        .nullish(),
+    })
+    .nullish(),
+  reasoning: z.object({ effort }).nullish(),
+  chat_template_kwargs: jsonObject.nullish(),
+  metadata: jsonObject.nullish(),
+  previous_response_id: refused(STATELESS),
+  conversation: refused(STATELESS),
+  prompt: refused(STATELESS),
+  background: refused(STATELESS, (wanted) => wanted === false),
+  top_logprobs: refused("log-probabilities need /v1/chat/completions", (count) => count === 0),
+  truncation: refused("input is never truncated", (mode) => mode === "disabled"),
+});
+export type ResponsesBody = z.infer<typeof responsesSchema>;
+
+/** An assistant's reasoning, text and calls are separate items here, and one message in a chat. */
+function messagesOf({ input, instructions }: ResponsesBody): ChatMessage[] {
+  const messages: ChatMessage[] = instructions ? [{ role: "system", content: instructions }] : [];
+  function extendAssistant(change: (turn: ChatMessage) => Partial<ChatMessage>): void {
+    const turn = (messages.at(-1)?.role === "assistant" && messages.pop()) || { role: "assistant", content: "" };
+    messages.push({ ...turn, ...change(turn) });
+  }
+  for (const each of typeof input === "string" ? [{ type: undefined, role: "user", content: input } as const] : input) {
+    if (each.type === "function_call_output")
+      messages.push({ role: "tool", content: each.output, callId: each.call_id });
+    else if (each.type === "function_call")
+      extendAssistant(({ calls = [] }) => ({
+        calls: [...calls, { id: each.call_id, name: each.name, arguments: each.arguments }],
+      }));
+    else if (each.type === "reasoning")
+      extendAssistant(() => ({ reasoning: each.content || each.summary || undefined }));
+    else if (each.type === "item_reference") throw invalid(STATELESS, { param: "input" });
+    else if (each.role === "assistant") extendAssistant(({ content }) => ({ content: content + each.content }));
+    else messages.push({ role: each.role, content: each.content });
+  }
+  return messages;
+}
+
+export function turnOf(served: Served, body: ResponsesBody): TurnRequest {
+  const format = body.text?.format ?? undefined;
+  return {
+    ...settingsOf(served, body, body.max_output_tokens ?? served.defaults.maxTokens ?? Infinity),
+    toolChoice: body.tool_choice ?? "auto",
+    parallelCalls: body.parallel_tool_calls ?? true,
+    format: formatOf(format?.type, format ?? {}, "text.format"),
+    chat: {
+      messages: messagesOf(body),
+      tools: body.tools?.flatMap((each) => ("name" in each ? toolOf(each) : [])),
+      continueLast: false,
+      thinking: (body.reasoning?.effort ?? "none") !== "none",
+      variables: body.chat_template_kwargs ?? undefined,
+    },
+  };
+}

@@ -1,0 +1,68 @@
+import type { FastifyInstance } from "fastify";
+import { RingletError } from "../../../shared/errors.js";
+import { startTurn } from "../../text/assistant.js";
+import { validate } from "../body.js";
+import { describeError } from "../errors.js";
+import { closeSignal, nowSeconds, randomId, type Served } from "../generation.js";
+import { dataFrame, type Framing, sendEvents } from "../sse.js";
+import { ResponseBuilder, type ResponseEvent } from "./events.js";
+import { type ResponsesBody, responsesSchema, STATELESS, turnOf } from "./request.js";
+
+function baseOf(body: ResponsesBody, model: string): object {
+  return {
+    id: randomId("resp_"),
+    object: "response",
+    created_at: nowSeconds(),
+    model,
+    instructions: body.instructions ?? null,
+    max_output_tokens: body.max_output_tokens ?? null,
+    metadata: body.metadata ?? {},
+    parallel_tool_calls: body.parallel_tool_calls ?? true,
+    previous_response_id: null,
+    reasoning: { effort: body.reasoning?.effort ?? null, summary: null },
+    store: false,
+    temperature: body.temperature ?? 1,
+    text: { format: body.text?.format ?? { type: "text" } },
+    tool_choice: body.tool_choice ?? "auto",
+    tools: body.tools?.filter((tool) => "name" in tool) ?? [],
+    top_p: body.top_p ?? 1,
+    truncation: "disabled",
+  };
+}
+
+function framingFor(builder: ResponseBuilder): Framing<ResponseEvent> {
+  let sequence_number = -1;
+  const event = (value: ResponseEvent): string =>
+    `event: ${value.type}\n${dataFrame({ ...value, sequence_number: ++sequence_number })}`;
+  return {
+    event,
+    end: "",
+    failure(cause) {
+      const { error } = describeError(cause).body;
+      const failed = builder.response("failed", {
+        error: { code: error.code ?? "server_error", message: error.message },
+      });
+      // The SDKs raise on the first of these; Codex reads the second.
+      return event({ ...error, type: "error", error }) + event({ type: "response.failed", response: failed });
+    },
+  };
+}
+
+export function responsesRoutes(app: FastifyInstance, served: Served): void {
+  app.post("/v1/responses", async (request, reply) => {
+    const signal = closeSignal(reply);
+    const body = validate(responsesSchema, request.body);
+    const { promptTokens, replies } = await startTurn(served, turnOf(served, body), signal);
+    const builder = new ResponseBuilder(baseOf(body, served.name), promptTokens);
+    const events = builder.events(replies[0]);
+    if (body.stream) return sendEvents(reply, events, framingFor(builder));
+    let response: object | undefined;
+    for await (const event of events) response = event.response;
+    return response;
+  });
+  app.all("/v1/responses/*", () => {
+    throw new RingletError("unsupported", `A response cannot be looked up: ${STATELESS}.`, {
+      code: "unsupported_route",
+    });
+  });
+}

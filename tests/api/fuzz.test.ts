@@ -1,0 +1,107 @@
+// Seeded random bodies, built from the fields that the OpenAPI document lists.
+import fc from "fast-check";
+import { beforeAll, expect, it } from "vitest";
+import { tiny } from "../support/fixtures.js";
+import { serve } from "../support/processes.js";
+
+const schema = { type: "object", properties: { a: { type: "boolean" } } };
+const messages = [{ role: "user", content: "Hi" }];
+const GOOD = {
+  "/v1/completions": { prompt: "Hi", max_tokens: 3 },
+  "/v1/chat/completions": { messages, max_tokens: 3 },
+  "/v1/responses": { input: "Hi", max_output_tokens: 3 },
+  "/tokenize": { prompt: "Hi" },
+  "/detokenize": { tokens: [1] },
+};
+const junk = fc.oneof(
+  fc.jsonValue({ maxDepth: 2 }),
+  fc.constantFrom(
+    true,
+    true,
+    false,
+    0,
+    1,
+    2,
+    2,
+    -1,
+    0.5,
+    1e308,
+    2 ** 53,
+    "",
+    "\ud800",
+    "<|im_end|>",
+    "required",
+    "low",
+    [],
+    [[]],
+    [[1], [2, 3]],
+    ["a", ""],
+    { 7: -100 },
+    { constructor: 1 },
+  ),
+  fc.constantFrom(
+    { type: "json_object" },
+    { type: "json_schema", json_schema: { schema } },
+    { format: { type: "json_schema", schema } },
+    { include_usage: true },
+    { effort: "high" },
+  ),
+  fc.constantFrom(
+    [{ type: "function", name: "f", function: { name: "f", parameters: schema } }],
+    { type: "function", name: "f", function: { name: "f" } },
+    { messages: 1, range: null, true: 0 },
+  ),
+  fc.array(
+    fc.record({
+      role: fc.constantFrom("user", "assistant", "tool", "system"),
+      content: fc.constantFrom("x", null, [], [{}]),
+      prefix: fc.boolean(),
+      tool_calls: fc.constantFrom(null, [{ function: { name: "f", arguments: "{" } }]),
+    }),
+    { maxLength: 3 },
+  ),
+);
+let api, paths;
+
+beforeAll(async () => {
+  api = await serve(tiny("qwen3"), ["--nodes", 2, "--context", 384]);
+  ({ paths } = await (await fetch(`${api.url}/openapi.json`)).json());
+});
+
+it("documents every route that takes a body, and each other route answers", async () => {
+  expect(
+    Object.keys(paths)
+      .filter((path) => paths[path].post)
+      .sort(),
+  ).toEqual(Object.keys(GOOD).sort());
+  const { properties, required } = paths["/v1/chat/completions"].post.requestBody.content["application/json"].schema;
+  expect([required, JSON.stringify(properties.temperature)]).toEqual([
+    ["messages"],
+    expect.stringContaining('"maximum":2'),
+  ]);
+  for (const path of Object.keys(paths).filter((each) => paths[each].get)) {
+    expect((await fetch(api.url + path.replace("{id}", "qwen3"))).status, path).toBe(200);
+    expect((await api.post(path, "{}")).status).toBe(404);
+  }
+});
+
+it.each(Object.entries(GOOD))("%s never answers 5xx or keeps a page", async (path, good) => {
+  const names = Object.keys(paths[path].post.requestBody.content["application/json"].schema.properties);
+  const statuses = new Set();
+  // A change that is accepted is kept for a while, so that valid fields pile up and meet.
+  let base = good;
+  for (const [round, [name, value]] of fc.sample(fc.tuple(fc.constantFrom(...names), junk), 1000).entries()) {
+    const body = { ...base, [name]: value };
+    const response = await api.post(path, body);
+    const text = await response.text();
+    expect(
+      [response.status < 500, text.includes('"server_error"')],
+      `${JSON.stringify(body)} ${text.slice(0, 200)}`,
+    ).toEqual([true, false]);
+    statuses.add(response.status);
+    if (round % 100 === 0) base = good;
+    else if (response.ok && !name.startsWith("max_")) base = body;
+  }
+  expect([...statuses]).toEqual(expect.arrayContaining([200, 400]));
+  await expect.poll(async () => (await api.topology()).load).toMatchObject({ running: 0, waiting: 0, used_pages: 0 });
+});

@@ -1,0 +1,173 @@
+// Tool calls and reasoning that the model chooses to write, in both dialects.
+import { beforeAll, expect, it } from "vitest";
+import { serveScript } from "../support/scripted.js";
+
+const parameters = { type: "object", properties: { key: { type: "string" } } };
+const chat = {
+  messages: [{ role: "user", content: "Look up a, then b." }],
+  tools: [{ type: "function", function: { name: "lookup", parameters } }],
+  temperature: 0,
+};
+const responses = {
+  input: "Look up a, then b.",
+  tools: [{ type: "function", name: "lookup", parameters }, { type: "web_search" }],
+  temperature: 0,
+};
+const expected = ['{"key": "a"}', '{"key": "b"}'].map((args) => ({ name: "lookup", arguments: args }));
+let api;
+
+beforeAll(async () => {
+  api = await serveScript([
+    "<thi",
+    "nk>\nTwo ",
+    "steps.\n</think>\n\nOn it.",
+    "\n<tool_",
+    'call>\n{"name": "lookup", "arguments": {"key": "a',
+    '"}}\n</tool_call>\n<tool_call>{"name": "lookup", ',
+    '"arguments": {"key": "b"}}</tool_call>',
+  ]);
+});
+
+it("streams reasoning, text and two calls as the deltas that clients expect", async () => {
+  const choices = (await api.chunks("/v1/chat/completions", chat)).map((chunk) => chunk.choices[0]);
+  const deltas = choices.map(({ delta }) => delta);
+  const opening = (index) => ({
+    tool_calls: [
+      { index, id: expect.stringMatching(/^call_/), type: "function", function: { name: "lookup", arguments: "" } },
+    ],
+  });
+  const rest = (index) => ({ tool_calls: [{ index, function: { arguments: expected[index].arguments } }] });
+  expect(deltas).toEqual([
+    { role: "assistant", content: "" },
+    { reasoning_content: "Two" },
+    { reasoning_content: " steps." },
+    { content: "On it." },
+    opening(0),
+    rest(0),
+    opening(1),
+    rest(1),
+    {},
+  ]);
+  expect(deltas[4].tool_calls[0].id).not.toBe(deltas[6].tool_calls[0].id);
+  expect(choices.at(-1).finish_reason).toBe("tool_calls");
+});
+
+it("gives the same whole, and honours the fields that limit calls", async () => {
+  const choice = async (extra) => (await api.chat({ ...chat, ...extra })).choices[0];
+  expect((await choice({})).message).toMatchObject({
+    content: "On it.",
+    reasoning_content: "Two steps.",
+    tool_calls: expected.map((call) => ({ function: call })),
+  });
+  expect((await choice({ parallel_tool_calls: false })).message.tool_calls).toHaveLength(1);
+  expect(await choice({ tool_choice: "none" })).toMatchObject({
+    finish_reason: "stop",
+    message: expect.not.objectContaining({ tool_calls: expect.anything() }),
+  });
+  const cut = await choice({ max_tokens: 5 });
+  expect([cut.finish_reason, cut.message.tool_calls, cut.message.content]).toEqual([
+    "length",
+    undefined,
+    expect.not.stringContaining("tool_call"),
+  ]);
+});
+
+it("streams the Responses sequence, whose items can be sent back", async () => {
+  const stream = api.openai.responses.stream(responses);
+  const events = [];
+  for await (const event of stream) events.push(event);
+  const text = (kind, deltas) => [
+    "output_item.added",
+    "content_part.added",
+    ...Array(deltas).fill(`${kind}.delta`),
+    `${kind}.done`,
+    "content_part.done",
+    "output_item.done",
+  ];
+  const call = [
+    "output_item.added",
+    "function_call_arguments.delta",
+    "function_call_arguments.done",
+    "output_item.done",
+  ];
+  const types = [
+    "created",
+    "in_progress",
+    ...text("reasoning_text", 2),
+    ...text("output_text", 1),
+    ...call,
+    ...call,
+    "completed",
+  ];
+  expect(events.map(({ type, sequence_number }) => [sequence_number, type])).toEqual(
+    types.map((type, index) => [index, `response.${type}`]),
+  );
+
+  const { output, usage } = await stream.finalResponse();
+  expect(output).toMatchObject([
+    { type: "reasoning", content: [{ text: "Two steps." }] },
+    { type: "message", content: [{ text: "On it." }] },
+    ...expected,
+  ]);
+  expect(usage).toMatchObject({
+    output_tokens: 8,
+    output_tokens_details: { reasoning_tokens: 2 },
+    total_tokens: usage.input_tokens + 8,
+  });
+
+  const results = output.slice(2).map(({ call_id }) => ({ type: "function_call_output", call_id, output: "7" }));
+  const next = await api.openai.responses.create({
+    ...responses,
+    input: [{ role: "user", content: responses.input }, ...output, ...results],
+    max_output_tokens: 1,
+  });
+  const { message } = (await api.chat(chat)).choices[0];
+  const history = [
+    ...chat.messages,
+    message,
+    ...message.tool_calls.map(({ id }) => ({ role: "tool", tool_call_id: id, content: "7" })),
+  ];
+  expect(next.usage.input_tokens).toBe(
+    (await api.chat({ ...chat, messages: history, max_tokens: 1 })).usage.prompt_tokens,
+  );
+  expect(next).toMatchObject({
+    status: "incomplete",
+    incomplete_details: { reason: "max_output_tokens" },
+    store: false,
+  });
+});
+
+it("refuses what needs stored state", async () => {
+  await expect(api.openai.responses.retrieve("resp_1")).rejects.toMatchObject({
+    status: 400,
+    message: expect.stringContaining("stores nothing"),
+  });
+  expect((await api.json("/v1/responses", { input: [{ type: "item_reference", id: "msg_1" }] })).error.message).toMatch(
+    /stores nothing/,
+  );
+});
+
+it.each([
+  [
+    "llama3",
+    [
+      ["<|python_tag|>"],
+      '{"name": "lookup", "parameters": {"key": "a"}}; ',
+      '{"name": "lookup", "parameters": {"key": "b"}}',
+    ],
+  ],
+  [
+    "mistral",
+    [
+      ["[TOOL_CALLS]"],
+      '[{"name": "lookup", "arguments": {"key": "a"}}, ',
+      '{"name": "lookup", "arguments": {"key": "b"}}]',
+    ],
+  ],
+])("parses %s's calls behind a special token, and takes them back", async (template, pieces) => {
+  const own = await serveScript(pieces, template);
+  const { message } = (await own.chat(chat)).choices[0];
+  expect(message).toMatchObject({ content: null, tool_calls: expected.map((call) => ({ function: call })) });
+  const result = { role: "tool", tool_call_id: message.tool_calls[0].id, content: "7" };
+  expect((await own.chat({ ...chat, messages: [...chat.messages, message, result] })).status).toBe(200);
+});

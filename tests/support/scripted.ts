@@ -1,0 +1,40 @@
+// A real model that always says the same thing: its layers add nothing, and each token's embedding picks the next.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { copyOfTiny, editTensor, fixture, readJson } from "./fixtures.js";
+import { serve } from "./processes.js";
+
+const ROW_BYTES = 128;
+const [ONE, EIGHT] = [0x3f80, 0x4100];
+
+/** Each piece becomes one token; there is room for 15. A piece in an array is a special token. */
+export function serveScript(pieces, template = "hermes") {
+  const folder = copyOfTiny("qwen3");
+  const tokenizer = readJson(join(folder, "tokenizer.json"));
+  const first = tokenizer.added_tokens.at(-1).id + 1;
+  const ids = pieces.map((piece, index) => {
+    tokenizer.added_tokens.push({
+      ...tokenizer.added_tokens.at(-1),
+      id: first + index,
+      content: [piece].flat()[0],
+      special: Array.isArray(piece),
+    });
+    return first + index;
+  });
+  writeFileSync(join(folder, "tokenizer.json"), JSON.stringify(tokenizer));
+  for (const layer of [0, 1, 2, 3]) {
+    for (const name of ["self_attn.o_proj", "mlp.down_proj"])
+      editTensor(folder, `model.layers.${layer}.${name}.weight`, (bytes) => bytes.fill(0));
+  }
+  editTensor(folder, "model.embed_tokens.weight", (bytes) => {
+    bytes.fill(0);
+    for (let id = 0; id * ROW_BYTES < bytes.length; id++)
+      bytes.writeUInt16LE(ONE, id * ROW_BYTES + 2 * (ids.indexOf(id) + 1));
+  });
+  editTensor(folder, "lm_head.weight", (bytes) => {
+    bytes.fill(0);
+    for (const [index, id] of [...ids, readJson(join(folder, "config.json")).eos_token_id].entries())
+      bytes.writeUInt16LE(EIGHT, id * ROW_BYTES + 2 * index);
+  });
+  return serve(folder, ["--nodes", 2, "--chat-template", fixture("templates", `${template}.jinja`)]);
+}
