@@ -38,10 +38,8 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
     const target = await serve("Ringlet", reference, "--quant", quant, "--threads", 2, "--no-drafts");
     await concurrently(target, 2, 16, 8);
     const { rate } = await concurrently(target, clients, promptTokens, 32);
-    const peak = mib(target.server.usage()[1]?.peakBytes);
-    await concurrently(target, 1, 1, 32);
     const tokens = promptTokens + 32;
-    const [gateway, node] = target.server.usage().map(({ rssBytes }) => mib(rssBytes));
+    const [gateway, node] = target.server.usage().map(({ peakBytes }) => mib(peakBytes));
     const bound = 1.25 * (weightBytes + clients * tokens * kvBytes) + 200e6;
     rows.push([
       clients,
@@ -49,23 +47,13 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
       ((2 * clients * work(tokens)) / 1e9).toFixed(0),
       ((32 * clients) / rate).toFixed(2),
       gateway,
-      peak,
       node,
       mib(bound),
     ]);
     await target.server.stop();
   }
   printTable(
-    [
-      "Clients",
-      "Prompt tokens",
-      "Work, GFLOP",
-      "Time, s",
-      "Gateway, MiB",
-      "Node at its peak, MiB",
-      "Node afterwards, MiB",
-      "Node's bound, MiB",
-    ],
+    ["Clients", "Prompt tokens", "Work, GFLOP", "Time, s", "Gateway, MiB", "Node, MiB", "Node's bound, MiB"],
     rows,
   );
 }

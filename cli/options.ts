@@ -108,7 +108,11 @@ export const computeFlags = new Command()
       .argParser(device)
       .default("auto" as const),
   )
-  .addOption(flag("--threads <n>", "threads for each node (default: every core)").argParser(integer(1, 1024)))
+  .addOption(
+    flag("--threads <n>", "threads for each node (default: the cores, shared among local nodes)").argParser(
+      integer(1, 1024),
+    ),
+  )
   .addOption(flag("--memory <size>", "most memory for each node, such as 8G (default: what is free)").argParser(size))
   .addOption(flag("--no-prefetch", "do not fetch neighbours' layers ahead of need"))
   .addOption(

@@ -1,5 +1,7 @@
 // A gateway together with nodes on the same machine.
+
 import type { Coordinator } from "../gateway/ring/coordinator.js";
+import { usableCores } from "../node/resources.js";
 import { invalid, RingletError } from "../shared/errors.js";
 import type { ModelSpec } from "../shared/model/spec.js";
 import { type Address, localAddress } from "../shared/wire/address.js";
@@ -25,7 +27,9 @@ export function startLocalNodes(
 ): { nodes: LocalNodes; ready: Promise<void> } {
   const { count, node, ringAddress, open, onLog } = options;
   const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
-  const each = { ...node, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
+  // Nodes that each take every core get in each other's way as soon as two steps are in flight.
+  const threads = node.threads ?? Math.max(Math.min(2, usableCores()), Math.floor(usableCores() / count));
+  const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
   let fail: ((reason: string) => void) | undefined;
   const ready = new Promise<void>((resolve, reject) => {
     fail = (reason) => reject(new RingletError("failed", reason));

@@ -3,7 +3,6 @@ import { allFinite } from "../../shared/floats.js";
 import { kvType, workOf } from "../../shared/model/footprint.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
-import { sum } from "../../shared/sum.js";
 import { buildDecoder } from "../graph/decoder.js";
 import { GatheredAttention } from "../graph/gathered-attention.js";
 import { Graph } from "../graph/graph.js";
@@ -19,10 +18,6 @@ const KV_COST = 4;
 
 /** Below this, one sequence decodes faster through the prefill kernel, which is one operator in place of thirteen. */
 const SHORT_CONTEXT_TOKENS = 128;
-
-const LARGE_RUN_CELLS = 2 ** 17;
-const LARGE_RUN_SEQUENCES = 16;
-const SHRINK_AFTER_RUNS = 16;
 
 /** Every logit of a row is a sum over the same hidden state, so one speaks for the row. */
 function rowsAreFinite(logits: Float32Array, vocabulary: number): boolean {
@@ -40,7 +35,6 @@ export class CpuBackend implements Backend {
   private readonly pools: Int32Array[] = [];
   private readonly poolFeeds: Record<string, Tensor> = {};
   private readonly runCost: number;
-  private runsSinceLarge = Infinity;
 
   static async load(settings: ShardSettings): Promise<CpuBackend> {
     const { cache, layers, contextTokens } = settings;
@@ -78,7 +72,7 @@ export class CpuBackend implements Backend {
     const last = this.settings.layers.end === layers;
     const outputs = new Map<Chunk, Float32Array>();
     for (const rectangle of planRectangles(chunks, this.runCost)) {
-      const result = await this.session.run(this.feeds(rectangle), this.runOptions(rectangle));
+      const result = await this.session.run(this.feeds(rectangle));
       const output = floatsOf(result.output);
       const newKv = poolValuesOf(result.new_kv);
       const kvLength = newKv.length / rectangle.length;
@@ -95,16 +89,6 @@ export class CpuBackend implements Backend {
       }
     }
     return chunks.map((chunk) => outputs.get(chunk));
-  }
-
-  /** ONNX Runtime's arena keeps its peak size unless it is told to shrink, which is worth doing once a burst is over. */
-  private runOptions(rectangle: readonly Chunk[]): InferenceSession.RunOptions {
-    const cells = sum(rectangle.map(({ position, tokens }) => tokens * (position + tokens)));
-    this.runsSinceLarge =
-      cells > LARGE_RUN_CELLS || rectangle.length > LARGE_RUN_SEQUENCES ? 0 : this.runsSinceLarge + 1;
-    return this.runsSinceLarge === SHRINK_AFTER_RUNS
-      ? { extra: { memory: { enable_memory_arena_shrinkage: "cpu:0" } } }
-      : {};
   }
 
   private feeds(rectangle: readonly Chunk[]): Record<string, Tensor> {
