@@ -2,6 +2,8 @@ import { Command, Option } from "@commander-js/extra-typings";
 import { integer } from "../cli/flags.js";
 import { DEFAULTS } from "../shared/defaults.js";
 import { QUANTS, type Quant } from "../shared/model/layout.js";
+import { measureAgreement } from "./agreement.js";
+import { drawChart } from "./chart.js";
 import { compare, speedScenarios } from "./compare.js";
 import { measureGrowth, soak } from "./growth.js";
 import { QWEN3_SHAPE, referenceFor } from "./models.js";
@@ -92,6 +94,12 @@ program
   .command("projection")
   .description("4, 8 and 16 nodes, by the real scheduler on a simulated clock")
   .action(withModel(project));
+
+program
+  .command("agreement")
+  .description("how often a greedy text survives another split, batch or cache hit")
+  .action(withModel(measureAgreement));
+program.command("chart").description("redraw docs/performance.svg from docs/performance.md").action(drawChart);
 
 await program.parseAsync();
 process.exit();

@@ -52,14 +52,15 @@ it("builds an image with what the package ships, and no tools or sources", (cont
   prepare(context, []);
   expect(image).toMatchObject({ name: "cpu", user: "1000:1000" });
   const has = (path) => existsSync(join(image.root, image.workdir, path));
-  expect(readJson(join(ROOT, "package.json")).files.filter((path) => !has(path))).toEqual([]);
+  expect(readJson(join(ROOT, "package.json")).files.filter((path) => !path.startsWith("!") && !has(path))).toEqual([]);
   expect(["node_modules/typescript", "gateway"].filter(has)).toEqual([]);
 });
 
 it("serves from Compose's gateway and three nodes, and scales up and down", async (context) => {
   needCompose(context.skip);
   const network = prepare(context, ["gw", "n0", "n1", "n2", "n3"]);
-  const services = composeServices({ RINGLET_MODEL: model });
+  // Unquantised, so that texts can be compared across plans.
+  const services = composeServices({ RINGLET_MODEL: model, RINGLET_QUANT: "none" });
   const { up, secretFile } = composeProject(services, { gateway: network.addressOf("gw") });
   expect(await up("secret", network.on("gw")).exited).toBe(0);
   expect(statSync(secretFile())).toMatchObject({ uid: 1000, mode: 0o100600 });

@@ -1,0 +1,40 @@
+import { createHash } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { expect, it } from "vitest";
+import { buildUnit, unitFile, unitPath } from "../../node/weights/layer-cache.js";
+import { QUANTS } from "../../shared/model/layout.js";
+import { open, scratch, tiny } from "../support/fixtures.js";
+
+// Users' caches outlive releases. When this fails, change the layout's name in shared/model/layout.ts as well.
+it("writes the same bytes under the same file name", async () => {
+  const model = await open(tiny("qwen3"));
+  const digests = {};
+  for (const cache of ["cpu", "gpu"].flatMap((kernels) =>
+    QUANTS.map((quant) => ({ model, quant, kernels, cacheDir: scratch() })),
+  )) {
+    for (const unit of ["embedding", 0, "head"]) {
+      await buildUnit(cache, unit, model, () => {});
+      digests[unitFile(cache, unit)] = createHash("sha256")
+        .update(readFileSync(unitPath(cache, unit)))
+        .digest("hex")
+        .slice(0, 12);
+    }
+  }
+  expect(digests).toMatchInlineSnapshot(`
+    {
+      "embedding": "b0165fbe5e8d",
+      "head.int4.cpu1": "57bb7840775f",
+      "head.int4.gpu1": "4842d75cf52e",
+      "head.int8.cpu1": "57bb7840775f",
+      "head.int8.gpu1": "4842d75cf52e",
+      "head.none.cpu1": "4ac7cebb2d41",
+      "head.none.gpu1": "137d795fc213",
+      "layer-0.int4.cpu1": "9fd3145cf28f",
+      "layer-0.int4.gpu1": "46579e960535",
+      "layer-0.int8.cpu1": "49170aff831b",
+      "layer-0.int8.gpu1": "62b890d13993",
+      "layer-0.none.cpu1": "6b3d0755992b",
+      "layer-0.none.gpu1": "6550efba4bec",
+    }
+  `);
+});
