@@ -39,15 +39,15 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
     await concurrently(target, 2, 16, 8);
     const { rate } = await concurrently(target, clients, promptTokens, 32);
     const tokens = promptTokens + 32;
-    const [gateway, node] = target.server.usage().map(({ peakBytes }) => mib(peakBytes));
+    const [gateway, node] = target.server.usage();
     const bound = 1.25 * (weightBytes + clients * tokens * kvBytes) + 200e6;
     rows.push([
       clients,
       promptTokens,
       ((2 * clients * work(tokens)) / 1e9).toFixed(0),
       ((32 * clients) / rate).toFixed(2),
-      gateway,
-      node,
+      mib(gateway.rssBytes),
+      mib(node.peakBytes),
       mib(bound),
     ]);
     await target.server.stop();

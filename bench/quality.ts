@@ -104,7 +104,7 @@ export async function measureQuality(reference: string): Promise<void> {
       name,
       Math.exp(loss / count).toFixed(2),
       `${(100 * Math.expm1((loss - variants[0].loss) / count)).toFixed(2)}%`,
-      (divergence / count).toFixed(4),
+      Math.abs(divergence / count).toFixed(4),
       `${((100 * agreed) / count).toFixed(1)}%`,
     ]),
   );

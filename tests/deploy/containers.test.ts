@@ -92,7 +92,7 @@ it("serves from Compose's gateway and three nodes, and scales up and down", asyn
 it("lets another machine join between two of Compose's nodes, with the LAN override", async (context) => {
   needCompose(context.skip);
   const network = prepare(context, ["host", "other"]);
-  const services = composeServices({ RINGLET_MODEL: model, RINGLET_API_PORT: "9000" }, [LAN]);
+  const services = composeServices({ RINGLET_MODEL: model, RINGLET_QUANT: "none", RINGLET_API_PORT: "9000" }, [LAN]);
   expect([services.gateway.network_mode, services.node.network_mode]).toEqual(["host", "host"]);
   const { up, secretFile } = composeProject(services);
   await up("secret", network.on("host")).exited;
