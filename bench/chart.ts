@@ -17,7 +17,7 @@ export function drawChart(): void {
   let heading = "";
   for (const line of readFileSync(join(ROOT, "docs/performance.md"), "utf8").split("\n")) {
     if (line.startsWith("### ")) heading = line.slice(4);
-    const [, name, ...figures] = ROW_PATTERN.exec(line) ?? [];
+    const [, name, ...figures] = ROW_PATTERN.exec(line.replace(/ +/g, " ")) ?? [];
     if (!name) continue;
     if (heading) {
       y += 1.5 * ROW;
