@@ -25,7 +25,8 @@ function curlLine({ served }: Gateway, url: string, hasKey: boolean): string {
     served.text.chatTemplate === undefined
       ? ["completions", { prompt: "Once upon a time" }]
       : ["chat/completions", { messages: [{ role: "user", content: "Why is the sky blue?" }] }];
-  return `curl ${url}/v1/${route}${key} -d '${JSON.stringify(body)}'`;
+  // A small model rambles at the API's default temperature of 1.
+  return `curl ${url}/v1/${route}${key} -d '${JSON.stringify({ ...body, temperature: 0, max_tokens: 100 })}'`;
 }
 
 export function reportRing(gateway: Gateway, terminal: Terminal, url: string, hasKey: boolean): void {

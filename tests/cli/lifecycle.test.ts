@@ -6,7 +6,7 @@ import { ROOT, readJson, referenceOf, scratch, tiny } from "../support/fixtures.
 import { isAlive, Ringlet, run, serve } from "../support/processes.js";
 
 it("prints the layers, the URL and a curl line that works", async () => {
-  const { process } = await serve(tiny("qwen2"), ["--nodes", 4, "--default-max-tokens", 3]);
+  const { process } = await serve(tiny("qwen2"), ["--nodes", 4]);
   for (const n of [0, 1, 2, 3]) expect(process.output).toMatch(new RegExp(`node-${n + 1} +layers ${n}-${n} +cpu`));
   const [curl] = await process.printed(/curl .*/);
   expect(JSON.parse(execSync(curl, { stdio: "pipe" })).object).toBe("chat.completion");
