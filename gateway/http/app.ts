@@ -2,6 +2,7 @@ import type { Readable } from "node:stream";
 import Fastify, { type FastifyBaseLogger, type FastifyInstance } from "fastify";
 import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
+import { pageRoutes } from "../web/routes.js";
 import { type AccessOptions, guardAccess } from "./access.js";
 import { readJsonBody } from "./body.js";
 import { chatRoutes } from "./chat.js";
@@ -58,6 +59,7 @@ export async function buildApp(
   chatRoutes(app, served);
   responsesRoutes(app, served);
   tokenizerRoutes(app, served);
+  pageRoutes(app);
   app.get("/openapi.json", openApiDocument);
   return app;
 }
