@@ -1,8 +1,7 @@
 // What a gateway tells the person who started it.
 import type { Gateway } from "../gateway/gateway.js";
-import type { RingView } from "../gateway/ring/topology.js";
+import type { RingView } from "../gateway/ring/monitor.js";
 import { formatLayers } from "../shared/model/spec.js";
-import { sum } from "../shared/sum.js";
 import { type Terminal, table } from "./terminal.js";
 
 export const FETCH_LABEL = "Fetching and converting layers";
@@ -32,8 +31,8 @@ function curlLine({ served }: Gateway, url: string, hasKey: boolean): string {
 export function reportRing(gateway: Gateway, terminal: Terminal, url: string, hasKey: boolean): void {
   const { ring, served } = gateway;
   served.monitor.on("download", () => {
-    const downloads = served.monitor.view().nodes.flatMap(({ download }) => download ?? []);
-    terminal.progress(FETCH_LABEL, sum(downloads.map((d) => d.done_bytes)), sum(downloads.map((d) => d.total_bytes)));
+    const { doneBytes, totalBytes } = served.monitor.download;
+    terminal.progress(FETCH_LABEL, doneBytes, totalBytes);
   });
   ring.on("live", ({ pages, pageTokens }) => {
     const sizes = `context ${served.text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;

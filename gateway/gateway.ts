@@ -20,9 +20,9 @@ import { buildApp } from "./http/app.js";
 import type { Served } from "./http/generation.js";
 import { gatewayService } from "./node-service.js";
 import { Coordinator } from "./ring/coordinator.js";
+import { RingMonitor } from "./ring/monitor.js";
 import type { Objective } from "./ring/placement.js";
 import { ringService } from "./ring/ring-service.js";
-import { RingMonitor } from "./ring/topology.js";
 import { Grammars } from "./text/grammar/grammars.js";
 import { Prompts } from "./text/prompts.js";
 import { textModelOf } from "./text/text-model.js";
@@ -82,11 +82,13 @@ export class Gateway {
       maxQueued,
       recoveryTimeoutMs,
     });
-    const monitor = new RingMonitor(ring, name);
+    const monitor = new RingMonitor(ring, demand);
     this.ring = ring;
     this.served = {
       name,
       root: manifest.name,
+      quant,
+      layers: spec.layers,
       text,
       prompts: new Prompts(text),
       grammars: new Grammars(text),

@@ -10,7 +10,8 @@ import { statusSchema } from "../shared/wire/status.js";
 import { reachableFrom } from "../shared/wire/topology.js";
 import type { Engine } from "./engine/engine.js";
 import type { Coordinator } from "./ring/coordinator.js";
-import { GATEWAY_ID, type RingMonitor } from "./ring/topology.js";
+import type { RingMonitor } from "./ring/monitor.js";
+import { GATEWAY_ID, peerGraph } from "./ring/peer-graph.js";
 
 const ROWS_AT_ONCE = 8;
 
@@ -65,7 +66,7 @@ export function gatewayService(options: GatewayServiceOptions): NodeServiceServe
       }
       return { loss: await meanLoss(engine, readExample(request, options.vocabulary, options.contextTokens), signal) };
     }),
-    collectTopology: unary((request) => reachableFrom(monitor.graph(), GATEWAY_ID, request)),
+    collectTopology: unary((request) => reachableFrom(peerGraph(ring), GATEWAY_ID, request)),
     sendOpaqueStatus: unary(({ status }) => {
       monitor.record(parseJsonAs(statusSchema, status, "the status"));
       return {};

@@ -11,6 +11,7 @@ import type { Address } from "../shared/wire/address.js";
 import { checkExposure, createServer, listen, type Security } from "../shared/wire/channel.js";
 import { DirectCalls } from "./direct-calls.js";
 import { Executor } from "./executor.js";
+import { StepMeter } from "./meter.js";
 import { memoryPools, usableCores } from "./resources.js";
 import { nodeService, type Role } from "./service.js";
 import { Stocker } from "./weights/stocker.js";
@@ -34,6 +35,7 @@ export interface NodeOptions extends SourceSettings {
 export class Host {
   readonly stocker: Stocker;
   readonly direct: DirectCalls;
+  readonly meter = new StepMeter();
   readonly hello: Hello;
   readonly traits: DeviceTraits;
   private readonly server = createServer();

@@ -1,43 +1,26 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Metadata } from "@grpc/grpc-js";
 import { z } from "zod";
 import { invalid, messageOf, parseAs, parseJsonAs } from "../shared/errors.js";
-import { NodeServiceClient } from "../shared/generated/node_service.js";
-import {
-  type Assignment,
-  Failure_Kind,
-  type JoinRequest,
-  type JoinResponse,
-  type Welcome,
-} from "../shared/generated/ring_service.js";
+import { type Assignment, Failure_Kind, type JoinResponse, type Welcome } from "../shared/generated/ring_service.js";
 import { QUANTS } from "../shared/model/layout.js";
 import { manifestSchema, modelOf } from "../shared/model/manifest.js";
 import { formatLayers, type LayerRange } from "../shared/model/spec.js";
 import { unitsOf } from "../shared/model/weights.js";
 import { pagesFor } from "../shared/page-ledger.js";
-import { GatewaySource } from "../shared/source/gateway.js";
 import { DIRECT_CALL_TOKENS } from "../shared/step-limits.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
-import type { Address } from "../shared/wire/address.js";
-import { dial } from "../shared/wire/channel.js";
-import { openResultLink, openStepLink } from "../shared/wire/link.js";
-import { checkLink } from "../shared/wire/link-check.js";
-import type { OpaqueStatus } from "../shared/wire/status.js";
 import { isOutOfMemory } from "./devices/faults.js";
 import type { Host } from "./host.js";
 import { Stage } from "./stage.js";
+import type { Uplink } from "./uplink.js";
 import type { LayerCache } from "./weights/layer-cache.js";
-import type { RingRoute } from "./weights/ring-source.js";
 
 const IDLE_BEFORE_PREFETCH_MS = 500;
-const STATUS_TIMEOUT_MS = 5000;
 
 type Plan = Assignment & { readonly layers: LayerRange };
 
 export interface MembershipOptions {
-  readonly gateway: Address;
   readonly prefetch: boolean;
-  readonly send: (message: JoinRequest["message"]) => void;
   readonly narrate: (message: string) => void;
   readonly onReleased: () => void;
 }
@@ -45,10 +28,8 @@ export interface MembershipOptions {
 /** Carries out one gateway's orders, from its welcome until the connection ends. */
 export class Membership {
   readonly id: string;
-  readonly client: NodeServiceClient;
   stage: Stage | undefined;
   private readonly cache: LayerCache;
-  private readonly route: RingRoute;
   private prepared: Plan | undefined;
   /** Each order cancels the one before it. */
   private order = new AbortController();
@@ -56,10 +37,11 @@ export class Membership {
 
   constructor(
     private readonly host: Host,
+    private readonly uplink: Uplink,
     private readonly welcome: Welcome,
     private readonly options: MembershipOptions,
   ) {
-    const { cacheDir, hub, security } = host.options;
+    const { cacheDir } = host.options;
     const model = modelOf(parseJsonAs(manifestSchema, welcome.manifestJson, "the gateway's manifest"));
     this.cache = {
       model,
@@ -67,9 +49,7 @@ export class Membership {
       kernels: host.traits.kernels,
       quant: parseAs(z.enum(QUANTS), welcome.quant, "the gateway's quantisation"),
     };
-    this.route = { gateway: options.gateway, security, hub };
     this.id = welcome.nodeId;
-    this.client = dial(NodeServiceClient, options.gateway, security);
   }
 
   obey(message: JoinResponse["message"]): void {
@@ -86,16 +66,10 @@ export class Membership {
   close(): void {
     this.order.abort();
     this.stage?.close();
-    this.client.close();
   }
 
   private fail(epoch: number, kind: Failure_Kind, reason: string): void {
-    this.options.send({ $case: "failed", value: { epoch, kind, reason } });
-  }
-
-  private report(status: OpaqueStatus): void {
-    const request = { requestId: "", status: JSON.stringify({ ...status, instance: this.host.hello.instance }) };
-    this.client.sendOpaqueStatus(request, new Metadata(), { deadline: Date.now() + STATUS_TIMEOUT_MS }, () => {});
+    this.uplink.send({ $case: "failed", value: { epoch, kind, reason } });
   }
 
   private checkRange(range: LayerRange | undefined): LayerRange {
@@ -103,26 +77,27 @@ export class Membership {
     throw invalid("the gateway assigned layers that the model does not have");
   }
 
-  private nextAddress({ next }: Assignment): Address | undefined {
-    return next && { host: next.host || this.options.gateway.host, port: next.port };
-  }
-
   /** Leaves the current epoch running. */
   private async prepare(assignment: Assignment, signal: AbortSignal): Promise<void> {
-    const { cache, route } = this;
-    const next = this.nextAddress(assignment);
+    const { cache, uplink } = this;
     let kind: Failure_Kind = Failure_Kind.LINK;
     try {
-      if (next) await checkLink(next, route.security, assignment.next?.instance);
+      if (assignment.next) await uplink.checkNext(assignment.next);
       kind = Failure_Kind.LOAD;
       const layers = this.checkRange(assignment.layers);
       const onProgress = (done_bytes: number, total_bytes: number): void => {
-        if (!signal.aborted) this.report({ type: "download_progress", done_bytes, total_bytes });
+        if (!signal.aborted) uplink.report({ type: "download_progress", done_bytes, total_bytes });
       };
-      await this.host.stocker.stock({ cache, route, units: unitsOf(cache.model.spec, layers), signal, onProgress });
+      await this.host.stocker.stock({
+        cache,
+        route: uplink.route,
+        units: unitsOf(cache.model.spec, layers),
+        signal,
+        onProgress,
+      });
       signal.throwIfAborted();
       this.prepared = { ...assignment, layers };
-      this.options.send({ $case: "prepared", value: assignment.epoch });
+      this.uplink.send({ $case: "prepared", value: assignment.epoch });
     } catch (error) {
       if (!signal.aborted) this.fail(assignment.epoch, kind, messageOf(error));
     }
@@ -145,8 +120,7 @@ export class Membership {
       host.direct.hold({ settings, modelIds, firstPage, tokenizer: () => this.loadTokenizer() });
       this.stage = this.openStage(plan);
       this.options.narrate(`holding layers ${formatLayers(layers)} of ${servedName}`);
-      this.report({ type: "node_status", rss_bytes: process.memoryUsage.rss() });
-      this.options.send({ $case: "activated", value: epoch });
+      this.uplink.send({ $case: "activated", value: epoch });
     } catch (error) {
       if (!signal.aborted)
         this.fail(epoch, isOutOfMemory(error) ? Failure_Kind.MEMORY : Failure_Kind.LOAD, messageOf(error));
@@ -155,18 +129,14 @@ export class Membership {
 
   private openStage(plan: Plan): Stage {
     const { epoch, layers, pages, pageTokens } = plan;
-    const { gateway, security } = this.route;
     const { vocabulary, hidden } = this.cache.model.spec;
-    const next = this.nextAddress(plan);
     const onBroken = (reason: string): void => this.fail(epoch, Failure_Kind.LINK, reason);
-    return new Stage(this.host.executor, {
+    return new Stage(this.host, {
       epoch,
       bounds: { pages, pageTokens, vocabulary, contextTokens: this.welcome.contextTokens },
       first: layers.start === 0,
       hiddenSize: hidden,
-      out: next
-        ? { steps: openStepLink(next, security, onBroken) }
-        : { results: openResultLink(gateway, security, onBroken) },
+      out: this.uplink.openOutlet(plan.next, onBroken),
       onFailure: (reason) => {
         // Whatever broke may have spoiled the session, so the next epoch loads it afresh.
         this.unload();
@@ -177,7 +147,7 @@ export class Membership {
 
   private async prefetch(ranges: readonly LayerRange[], signal: AbortSignal): Promise<void> {
     if (!this.options.prefetch) return;
-    const { cache, route, host } = this;
+    const { cache, uplink, host } = this;
     async function pause(): Promise<void> {
       while (host.executor.idleMs < IDLE_BEFORE_PREFETCH_MS)
         await sleep(IDLE_BEFORE_PREFETCH_MS, undefined, { signal });
@@ -185,7 +155,7 @@ export class Membership {
     try {
       const units = ranges.flatMap((range) => unitsOf(cache.model.spec, this.checkRange(range)));
       await pause();
-      await host.stocker.stock({ cache, route, units, signal, pause });
+      await host.stocker.stock({ cache, route: uplink.route, units, signal, pause });
       this.options.narrate("the layers that a neighbour's loss would need are on disk");
     } catch (error) {
       if (!signal.aborted) host.options.log(`could not fetch neighbours' layers ahead of need: ${messageOf(error)}`);
@@ -204,11 +174,7 @@ export class Membership {
   }
 
   private async loadTokenizer(): Promise<Tokenizer> {
-    const { fingerprint, files } = this.cache.model.manifest;
-    const { gateway, security } = this.route;
-    this.tokenizer ??= new Tokenizer(
-      await GatewaySource.readText(fingerprint, "tokenizer.json", files["tokenizer.json"], gateway, security),
-    );
+    this.tokenizer ??= new Tokenizer(await this.uplink.readTokenizer(this.cache.model.manifest));
     return this.tokenizer;
   }
 }

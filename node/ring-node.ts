@@ -20,6 +20,7 @@ import { capabilitiesOf, reachableFrom } from "../shared/wire/topology.js";
 import { Host, type NodeOptions } from "./host.js";
 import { Membership } from "./membership.js";
 import type { Role } from "./service.js";
+import { GrpcUplink } from "./uplink.js";
 
 const REJOIN_DELAY_MS = 500;
 const TOPOLOGY_TIMEOUT_MS = 3000;
@@ -37,7 +38,7 @@ export class RingNode implements Role {
   /** Ends after `close`, or rejects when the gateway will never accept this node as it was started. */
   finished: Promise<void> = Promise.resolve();
   private membership: Membership | undefined;
-  private send: ((message: JoinRequest["message"]) => void) | undefined;
+  private uplink: GrpcUplink | undefined;
   private readonly stopping = new AbortController();
   private leaving = false;
   private everJoined = false;
@@ -65,7 +66,7 @@ export class RingNode implements Role {
   leave(timeoutMs: number): Promise<void> {
     this.leaving = true;
     if (!this.membership) return this.close();
-    this.send?.({ $case: "leave", value: {} });
+    this.uplink?.send({ $case: "leave", value: {} });
     const deadline = setTimeout(() => this.stopping.abort(), timeoutMs);
     return this.finished.finally(() => clearTimeout(deadline));
   }
@@ -80,18 +81,21 @@ export class RingNode implements Role {
   }
 
   async score(request: ExampleRequest, signal: AbortSignal): Promise<Loss> {
-    const client = this.membership?.client;
+    const client = this.uplink?.gateway;
     if (!client) throw new RingletError("unavailable", "this node has not joined a gateway");
     return ask((done) => client.sendExample(request, done), signal);
   }
 
   async collectTopology(request: CollectTopologyRequest): Promise<Topology> {
-    if (!this.membership) return { nodes: { [this.options.name]: capabilitiesOf(this.host.hello) }, peerGraph: {} };
-    const { client, id } = this.membership;
+    const { membership, uplink } = this;
+    if (!membership || !uplink)
+      return { nodes: { [this.options.name]: capabilitiesOf(this.host.hello) }, peerGraph: {} };
     const everything = { visited: [], maxDepth: 2 ** 30 };
     const deadline = Date.now() + TOPOLOGY_TIMEOUT_MS;
-    const whole = await ask<Topology>((done) => client.collectTopology(everything, new Metadata(), { deadline }, done));
-    return reachableFrom(whole, id, request);
+    const whole = await ask<Topology>((done) =>
+      uplink.gateway.collectTopology(everything, new Metadata(), { deadline }, done),
+    );
+    return reachableFrom(whole, membership.id, request);
   }
 
   private notice(message: string): void {
@@ -144,14 +148,14 @@ export class RingNode implements Role {
     signal.addEventListener("abort", cancel);
     const send = (message: JoinRequest["message"]): void => void call.write({ message });
     const onReleased = (): void => void (this.leaving && this.stopping.abort());
-    this.send = send;
     send({ $case: "hello", value: hello });
     try {
       for await (const { message } of messagesOf(call)) {
         if (this.membership) this.membership.obey(message);
         else if (message?.$case === "welcome") {
           const { prefetch, narrate = () => {} } = this.options;
-          this.membership = new Membership(this.host, message.value, { gateway, prefetch, narrate, send, onReleased });
+          this.uplink = new GrpcUplink(this.host, gateway, send);
+          this.membership = new Membership(this.host, this.uplink, message.value, { prefetch, narrate, onReleased });
           this.everJoined = true;
           this.lastNotice = "";
           narrate(`joined the gateway at ${formatAddress(gateway)} as ${this.membership.id}`);
@@ -165,7 +169,9 @@ export class RingNode implements Role {
     } finally {
       signal.removeEventListener("abort", cancel);
       this.membership?.close();
+      this.uplink?.close();
       this.membership = undefined;
+      this.uplink = undefined;
       call.cancel();
       client.close();
     }

@@ -3,16 +3,18 @@ import type { Step, StepResult, Tensor } from "../shared/generated/node_service.
 import type { Link, StepFrame } from "../shared/wire/link.js";
 import { checkStep, type StepBounds, tokensIn } from "../shared/wire/step.js";
 import { floatTensor, readFloats } from "../shared/wire/tensor.js";
-import type { Executor } from "./executor.js";
+import type { Host } from "./host.js";
 import type { StepOutput } from "./runtime/shard.js";
+
+/** To the next node or, from the last, to the gateway. */
+export type Outlet = { readonly steps: Link<StepFrame> } | { readonly results: Link<StepResult> };
 
 export interface StageSettings {
   readonly epoch: number;
   readonly bounds: StepBounds;
   readonly first: boolean;
   readonly hiddenSize: number;
-  /** To the next node or, from the last, to the gateway. */
-  readonly out: { readonly steps: Link<StepFrame> } | { readonly results: Link<StepResult> };
+  readonly out: Outlet;
   /** The epoch cannot go on. */
   readonly onFailure: (reason: string) => void;
 }
@@ -23,7 +25,7 @@ export class Stage {
   private open = true;
 
   constructor(
-    private readonly executor: Executor,
+    private readonly host: Pick<Host, "executor" | "meter">,
     private readonly settings: StageSettings,
   ) {}
 
@@ -38,7 +40,8 @@ export class Stage {
     try {
       if (step.number !== this.nextNumber) throw new Error(`step ${step.number} came in place of ${this.nextNumber}`);
       this.nextNumber++;
-      this.passOn(step, shape, await this.executor.runStep(step.sequences, hidden));
+      const { executor, meter } = this.host;
+      this.passOn(step, shape, await meter.time(() => executor.runStep(step.sequences, hidden)));
     } catch (error) {
       if (!this.open) return;
       this.close();

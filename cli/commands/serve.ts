@@ -109,7 +109,7 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
     reportRing(gateway, terminal, url, values.apiKey !== undefined);
     // A private ring's start either works or ends in one line; the steps on the way are noise.
     let verbose = joinable;
-    gateway.ring.on("notice", (notice) => verbose && terminal.say(notice));
+    gateway.served.monitor.on("event", ({ kind, text }) => verbose && kind !== "ready" && terminal.say(text));
     gateway.ring.once("live", () => (verbose = true));
     if (joinable) {
       const how = security.identity ? "mutual TLS" : "no TLS";

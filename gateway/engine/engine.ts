@@ -1,12 +1,14 @@
 // Runs jobs on the ring: schedule a step, send it, commit its result. When an epoch ends, it replays.
 
+import { EventEmitter } from "node:events";
 import type { CancelTimer, Clock } from "../../shared/clock.js";
 import { traitsOf } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
 import { oneLine } from "../../shared/format.js";
 import type { SequenceResult, Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
 import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS } from "../../shared/step-limits.js";
-import type { Coordinator, Plan } from "../ring/coordinator.js";
+import type { Coordinator } from "../ring/coordinator.js";
+import type { Plan } from "../ring/plan.js";
 import { type Load, NO_RING, Scheduler, type SchedulerOptions } from "./scheduler.js";
 import { type Job, type JobEvent, Sequence, type Tally } from "./sequence.js";
 
@@ -33,12 +35,23 @@ function chunkTokensFor({ stages }: Plan): number {
   return stages.length === 1 ? 128 : 64;
 }
 
-export class Engine {
-  readonly tally: Tally = { cachedTokens: 0, draftedTokens: 0, acceptedDraftTokens: 0 };
+/** How long a job waited: from its submission to its first token, or from one step's tokens to the next's. */
+interface EngineEvents {
+  firstToken: [waitedMs: number];
+  gap: [waitedMs: number];
+}
+
+export class Engine extends EventEmitter<EngineEvents> {
+  readonly tally: Tally = {
+    promptTokens: 0,
+    generatedTokens: 0,
+    cachedTokens: 0,
+    draftedTokens: 0,
+    acceptedDraftTokens: 0,
+  };
   private readonly scheduler: Scheduler;
   private readonly sequences = new Map<number, Sequence>();
   private inFlight: Step[] = [];
-  private depth = 0;
   private nextId = 1;
   /** Whether the ring is live or is being waited for. */
   private accepting = false;
@@ -50,6 +63,7 @@ export class Engine {
     private readonly ring: Coordinator,
     private readonly options: EngineOptions,
   ) {
+    super();
     this.scheduler = new Scheduler(options);
     ring.on("live", (plan) => this.onLive(plan));
     ring.on("down", ({ fault, reason }) => this.onDown(fault, reason));
@@ -91,6 +105,7 @@ export class Engine {
   }
 
   private start(sequence: Sequence, signal: AbortSignal): AsyncIterable<JobEvent> {
+    sequence.waitingSinceMs = this.options.clock.nowMs();
     this.sequences.set(sequence.id, sequence);
     this.scheduler.add(sequence);
     this.ring.setBusy(true);
@@ -157,7 +172,7 @@ export class Engine {
   }
 
   private pump(): void {
-    while (this.inFlight.length < this.depth) {
+    while (this.inFlight.length < this.scheduler.capacity.depth) {
       const sequences = this.scheduler.schedule();
       if (sequences.length === 0) return;
       this.inFlight.push(this.ring.send(sequences));
@@ -168,11 +183,10 @@ export class Engine {
     const { pages, pageTokens, stages } = plan;
     this.cancelOutage?.();
     this.accepting = true;
-    this.depth = stages.length;
     this.scheduler.reset({
       pages,
       pageTokens,
-      depth: this.depth,
+      depth: stages.length,
       chunkTokens: this.options.chunkTokens ?? chunkTokensFor(plan),
     });
     this.pump();
@@ -181,7 +195,6 @@ export class Engine {
   private onDown(fault: boolean, reason: string): void {
     const exposed = new Set(fault ? this.inFlight.flatMap((step) => step.sequences.map(({ id }) => id)) : []);
     this.inFlight = [];
-    this.depth = 0;
     this.scheduler.reset(NO_RING);
     for (const sequence of [...exposed].flatMap((id) => this.sequences.get(id) ?? [])) {
       if (++sequence.crashes < MAX_CRASHES) continue;
@@ -221,12 +234,19 @@ export class Engine {
         this.retire(sequence, new RingletError("failed", message, { code: "non_finite_output" }));
         continue;
       }
+      if (result.tokens.length > 0) this.time(sequence);
       const complete = sequence.accept(sent[index], result);
       this.scheduler.share(sequence);
       if (complete) this.retire(sequence);
       else this.goOn(sequence, result.tokens);
     }
     this.pump();
+  }
+
+  private time(sequence: Sequence): void {
+    const nowMs = this.options.clock.nowMs();
+    this.emit(sequence.generated === 0 ? "firstToken" : "gap", nowMs - sequence.waitingSinceMs);
+    sequence.waitingSinceMs = nowMs;
   }
 
   /** A constrained sequence sits out until its next mask is known; the others do not wait for it. */

@@ -39,10 +39,10 @@ export interface Load {
 }
 
 export class Scheduler {
+  capacity = NO_RING;
   /** Oldest first, as is `running`. */
   private waiting: Sequence[] = [];
   private running: Sequence[] = [];
-  private capacity = NO_RING;
   private pool = new PagePool(0, 1, 0);
   private turn = 0;
 

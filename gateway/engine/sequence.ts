@@ -49,6 +49,8 @@ export type JobEvent =
 
 /** Totals over an engine's life. */
 export interface Tally {
+  promptTokens: number;
+  generatedTokens: number;
   cachedTokens: number;
   draftedTokens: number;
   acceptedDraftTokens: number;
@@ -69,6 +71,8 @@ export class Sequence {
   crashes = 0;
   /** The scheduler's count of steps when this sequence was last in one. */
   lastTurn = -1;
+  /** When it was submitted or, later, last got a token. */
+  waitingSinceMs = 0;
   /** The constraint's mask for the next token. Undefined while it is being worked out. */
   allowed: Uint8Array | undefined;
   private scored = 0;
@@ -85,6 +89,7 @@ export class Sequence {
     readonly leader?: Sequence,
   ) {
     this.tokens = [...job.prompt];
+    tally.promptTokens += job.prompt.length;
     this.drafter = new Drafter(this.tokens);
     this.allowed = job.generate?.constraint?.first ?? ANY_TOKEN;
   }
@@ -167,6 +172,7 @@ export class Sequence {
     for (const [index, id] of tokens.entries()) {
       this.computed = this.tokens.length;
       this.tokens.push(id);
+      this.tally.generatedTokens++;
       const ended = !generate.ignoreEnd && generate.endTokens.includes(id);
       const finish = ended ? "stop" : this.generated >= generate.maxTokens ? "length" : undefined;
       const score: Score | undefined = scores[sent.targets.length + index];

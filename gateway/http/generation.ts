@@ -5,7 +5,7 @@ import { setMaxListeners } from "node:events";
 import type { FastifyReply } from "fastify";
 import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
-import type { RingMonitor } from "../ring/topology.js";
+import type { RingMonitor } from "../ring/monitor.js";
 import type { Speaker } from "../text/assistant.js";
 import type { Finish, ReplySettings } from "../text/reply.js";
 import type { GenerationFields } from "./fields.js";
@@ -17,6 +17,8 @@ export interface Served extends Speaker {
   readonly name: string;
   /** The model as the hub or the folder names it. */
   readonly root: string;
+  readonly quant: string;
+  readonly layers: number;
   readonly monitor: RingMonitor;
   /** For requests that leave these fields out. */
   readonly defaults: { readonly maxTokens?: number; readonly stop: readonly string[] };

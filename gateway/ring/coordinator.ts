@@ -3,29 +3,20 @@
 
 import { EventEmitter } from "node:events";
 import type { CancelTimer, Clock } from "../../shared/clock.js";
-import { traitsOf } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import type { Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
-import { type Failure, Failure_Kind, type JoinRequest, type Peer } from "../../shared/generated/ring_service.js";
-import { rangeBytes } from "../../shared/model/footprint.js";
-import { formatLayers, type LayerRange } from "../../shared/model/spec.js";
-import { pagesFor } from "../../shared/page-ledger.js";
-import { formatAddress, isLoopback } from "../../shared/wire/address.js";
+import { type Failure, Failure_Kind, type JoinRequest } from "../../shared/generated/ring_service.js";
+import { formatLayers } from "../../shared/model/spec.js";
+import { formatAddress } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Member } from "./member.js";
-import { type Demand, type Placed, type Placement, place } from "./placement.js";
+import { type Demand, type Placement, place } from "./placement.js";
+import { assignmentOf, fallbackRanges, type Plan, plannedBytes, planOf, sameStages, uses } from "./plan.js";
 import { Roster } from "./roster.js";
 
 /** A node that ran out of memory is next asked for this share of what it could not hold. */
 const KEPT_AFTER_OUT_OF_MEMORY = 0.8;
-
-export interface Plan {
-  readonly epoch: number;
-  readonly stages: readonly Placed<Member>[];
-  readonly pages: number;
-  readonly pageTokens: number;
-}
 
 export interface RingStatus {
   /** `loading` and `recovering` mean that a plan is on its way; `waiting`, that none can be made. */
@@ -43,6 +34,8 @@ interface RingEvents {
   /** A node could not load its layers. */
   unloadable: [id: string, reason: string];
   unfit: [reason: string];
+  /** For people: something went wrong, or merely happened. */
+  fault: [message: string];
   notice: [message: string];
 }
 
@@ -53,22 +46,6 @@ export interface CoordinatorOptions {
   /** Must differ from every epoch of an earlier gateway. */
   readonly firstEpoch: number;
   readonly clock: Clock;
-}
-
-function uses(plan: Plan | undefined, member: Member): boolean {
-  return plan?.stages.some(({ node }) => node === member) ?? false;
-}
-
-function sameStages(plan: Plan | undefined, stages: Plan["stages"]): boolean {
-  const same = ({ node, layers }: Placed<Member>, index: number): boolean =>
-    node === stages[index].node && layers.end === stages[index].layers.end;
-  return plan?.stages.length === stages.length && plan.stages.every(same);
-}
-
-/** A node that the gateway sees on loopback is on the gateway's machine, which others know by its own address. */
-function peerOf({ id, instance, address, advertisedHost }: Member, from: Member): Peer {
-  const viaGateway = !advertisedHost && isLoopback(address.host) && !isLoopback(from.address.host);
-  return { id, instance, host: viaGateway ? "" : address.host, port: address.port };
 }
 
 export class Coordinator extends EventEmitter<RingEvents> {
@@ -121,11 +98,12 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   lose(member: Member, how: string): void {
     if (!this.roster.has(member) || this.closed) return;
-    const reason = `node ${member.id} (${formatAddress(member.address)}) ${this.roster.isLeaving(member) ? "left" : how}`;
+    const left = this.roster.isLeaving(member);
+    const reason = `node ${member.id} (${formatAddress(member.address)}) ${left ? "left" : how}`;
     this.roster.remove(member, this.options.clock.nowMs());
     // A broken link is often noticed first; the loss is the better explanation.
     if (!this.current) this.lastFault = reason;
-    this.drop(member, reason);
+    this.drop(member, reason, left ? "notice" : "fault");
   }
 
   receive(member: Member, message: JoinRequest["message"]): void {
@@ -181,8 +159,8 @@ export class Coordinator extends EventEmitter<RingEvents> {
     this.drop(member, reason);
   }
 
-  private drop(member: Member, reason: string): void {
-    this.emit("notice", reason);
+  private drop(member: Member, reason: string, kind: "fault" | "notice" = "fault"): void {
+    this.emit(kind, reason);
     if (uses(this.pending?.plan, member)) this.pending = undefined;
     if (uses(this.current?.plan, member)) this.endEpoch(true, reason);
     this.reviewSoon();
@@ -203,10 +181,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (kind === Failure_Kind.LINK) this.onBrokenLink(plan, member, plan.stages[index + 1]?.node, reason);
     else if (kind === Failure_Kind.STEP) this.bench(member, `node ${member.id} failed a step: ${reason}`);
     else if (kind === Failure_Kind.MEMORY) {
-      const footprint = this.options.demand.footprints[traitsOf(member.device).kernels];
-      const bytes = Math.floor(
-        KEPT_AFTER_OUT_OF_MEMORY * rangeBytes(footprint, plan.stages[index].layers, plan.pages * plan.pageTokens),
-      );
+      const bytes = Math.floor(KEPT_AFTER_OUT_OF_MEMORY * plannedBytes(this.options.demand, plan, plan.stages[index]));
       member.memory = [...member.memory.filter(({ id }) => id !== member.instance), { id: member.instance, bytes }];
       this.drop(
         member,
@@ -225,14 +200,14 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (plan === this.current?.plan) {
       // No one is blamed yet: the next plan's link checks tell a lost node from a lost connection.
       const reason = `the link from ${source} to ${target} broke (${why})`;
-      this.emit("notice", reason);
+      this.emit("fault", reason);
       this.endEpoch(true, reason);
     } else {
       this.pending = undefined;
       if (from && to) {
         const reason = describeBrokenLink(source, target, formatAddress(to.address), why);
         this.roster.breakLink(from, to, reason, this.options.clock.nowMs());
-        this.emit("notice", reason);
+        this.emit("fault", reason);
       } else if (from) this.bench(from, `${source} cannot send results to the gateway: ${why}`);
     }
     this.reviewSoon();
@@ -248,13 +223,9 @@ export class Coordinator extends EventEmitter<RingEvents> {
   }
 
   private prepare(stages: Plan["stages"], kvTokens: number): void {
-    const pageTokens = Math.max(...stages.map(({ node }) => traitsOf(node.device).pageTokens));
-    const plan = { epoch: this.nextEpoch++, stages, pageTokens, pages: pagesFor(kvTokens, pageTokens) };
+    const plan = planOf(this.nextEpoch++, stages, kvTokens);
     this.pending = { plan, activating: false, awaited: new Set(stages.map(({ node }) => node)) };
-    for (const [index, { node, layers }] of stages.entries()) {
-      const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node) : undefined;
-      node.send({ $case: "prepare", value: { epoch: plan.epoch, layers, pages: plan.pages, pageTokens, next } });
-    }
+    for (const [index, { node }] of stages.entries()) node.send({ $case: "prepare", value: assignmentOf(plan, index) });
   }
 
   private activate(plan: Plan): void {
@@ -302,7 +273,8 @@ export class Coordinator extends EventEmitter<RingEvents> {
       if (best.missingBytes > 0 && usable.length >= this.options.minNodes) this.emit("unfit", best.reason);
     } else if (sameStages(this.current?.plan, best.stages)) {
       this.pending = undefined;
-      this.stockNeighbours(usable, best.stages);
+      for (const [member, ranges] of fallbackRanges(usable, best.stages, this.options.demand))
+        member.send({ $case: "prefetch", value: { ranges } });
     } else if (!sameStages(this.pending?.plan, best.stages)) this.prepare(best.stages, best.kvTokens);
 
     for (const member of this.members.filter((candidate) => this.roster.isLeaving(candidate))) {
@@ -323,19 +295,5 @@ export class Coordinator extends EventEmitter<RingEvents> {
     }
     const steady = this.everLive && settled.length < usable.length ? place(settled, demand) : all;
     return steady.fits ? steady : all;
-  }
-
-  /** Tells each node which layers it would hold if any one other node were lost. */
-  private stockNeighbours(usable: Member[], stages: Plan["stages"]): void {
-    const ranges = new Map<Member, LayerRange[]>();
-    for (const lost of stages) {
-      const without = place(
-        usable.filter((member) => member !== lost.node),
-        this.options.demand,
-      );
-      for (const { node, layers } of without.fits ? without.stages : [])
-        ranges.set(node, [...(ranges.get(node) ?? []), layers]);
-    }
-    for (const [member, own] of ranges) member.send({ $case: "prefetch", value: { ranges: own } });
   }
 }

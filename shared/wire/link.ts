@@ -42,9 +42,14 @@ function openLink<Message>(
   return { close, send: (message) => void (open && call.write(message)) };
 }
 
-export function openStepLink(address: Address, security: Security, onBroken: OnBroken): Link<StepFrame> {
+/** `client` makes other calls on the link's own connection. */
+export function openStepLink(
+  address: Address,
+  security: Security,
+  onBroken: OnBroken,
+): Link<StepFrame> & { readonly client: NodeServiceClient } {
   const client = dial(NodeServiceClient, address, security);
-  return openLink(client, onBroken, (ended) => {
+  const link = openLink<StepFrame>(client, onBroken, (ended) => {
     const call = client.sendTensor();
     call
       .on("error", ended)
@@ -52,6 +57,7 @@ export function openStepLink(address: Address, security: Security, onBroken: OnB
       .resume();
     return { cancel: () => call.cancel(), write: ({ step, tensor }) => call.write({ shard: undefined, tensor, step }) };
   });
+  return { ...link, client };
 }
 
 export function openResultLink(address: Address, security: Security, onBroken: OnBroken): Link<StepResult> {

@@ -1,15 +1,29 @@
 import { z } from "zod";
 
-const bytes = z.number().min(0);
+const amount = z.number().min(0);
+export const MAX_REPORTED_STEPS = 1024;
+
+const nodeStatus = z.object({
+  type: z.literal("node_status"),
+  instance: z.string().optional(),
+  rss_bytes: amount.optional(),
+  /** This and `step_ms` cover the time since the last report. */
+  busy: amount.max(1).optional(),
+  step_ms: z.array(amount).max(MAX_REPORTED_STEPS).optional(),
+  /** Round trips. */
+  gateway_ms: amount.optional(),
+  next_ms: amount.optional(),
+});
+export type NodeStatus = z.infer<typeof nodeStatus>;
 
 /** The JSON in SendOpaqueStatus. `instance` is the sending node's. */
 export const statusSchema = z.discriminatedUnion("type", [
   z.object({
     type: z.literal("download_progress"),
     instance: z.string().optional(),
-    done_bytes: bytes.default(0),
-    total_bytes: bytes.default(0),
+    done_bytes: amount.default(0),
+    total_bytes: amount.default(0),
   }),
-  z.object({ type: z.literal("node_status"), instance: z.string().optional(), rss_bytes: bytes.optional() }),
+  nodeStatus,
 ]);
 export type OpaqueStatus = z.infer<typeof statusSchema>;

@@ -1,6 +1,5 @@
 // A Responses request as a chat turn. Nothing is stored, so whatever refers to stored state is refused.
 import { z } from "zod";
-import { invalid } from "../../../shared/errors.js";
 import type { TurnRequest } from "../../text/assistant.js";
 import type { ChatMessage } from "../../text/chat-template.js";
 import { generationFields, refused } from "../fields.js";
@@ -34,7 +33,8 @@ const item = z.discriminatedUnion("type", [
   z.object({ type: z.literal("reasoning"), content: text.nullish(), summary: text.nullish() }),
   z
     .object({ type: z.literal("item_reference") })
-    .refine(() => false, { error: STATELESS, params: { code: "unsupported_parameter" } }),
+    .refine(() => false, { error: STATELESS, params: { code: "unsupported_parameter" } })
+    .pipe(z.never()),
 ]);
 
 /** Codex offers hosted tools whatever the server is. The model is told only of functions. */
@@ -90,7 +90,6 @@ function messagesOf({ input, instructions }: ResponsesBody): ChatMessage[] {
       }));
     else if (each.type === "reasoning")
       extendAssistant(() => ({ reasoning: each.content || each.summary || undefined }));
-    else if (each.type === "item_reference") throw invalid(STATELESS, { param: "input" });
     else if (each.role === "assistant") extendAssistant(({ content }) => ({ content: content + each.content }));
     else messages.push({ role: each.role, content: each.content });
   }

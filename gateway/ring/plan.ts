@@ -1,0 +1,63 @@
+// One arrangement of nodes into a pipeline, and what follows from it.
+import { traitsOf } from "../../shared/devices.js";
+import type { Assignment, Peer } from "../../shared/generated/ring_service.js";
+import { rangeBytes } from "../../shared/model/footprint.js";
+import type { LayerRange } from "../../shared/model/spec.js";
+import { pagesFor } from "../../shared/page-ledger.js";
+import { isLoopback } from "../../shared/wire/address.js";
+import type { Member } from "./member.js";
+import { type Candidate, type Demand, type Placed, place } from "./placement.js";
+
+export interface Plan {
+  readonly epoch: number;
+  readonly stages: readonly Placed<Member>[];
+  readonly pages: number;
+  readonly pageTokens: number;
+}
+
+export function planOf(epoch: number, stages: Plan["stages"], kvTokens: number): Plan {
+  const pageTokens = Math.max(...stages.map(({ node }) => traitsOf(node.device).pageTokens));
+  return { epoch, stages, pageTokens, pages: pagesFor(kvTokens, pageTokens) };
+}
+
+export function uses(plan: Plan | undefined, member: Member): boolean {
+  return plan?.stages.some(({ node }) => node === member) ?? false;
+}
+
+export function sameStages(plan: Plan | undefined, stages: Plan["stages"]): boolean {
+  const same = ({ node, layers }: Placed<Member>, index: number): boolean =>
+    node === stages[index].node && layers.end === stages[index].layers.end;
+  return plan?.stages.length === stages.length && plan.stages.every(same);
+}
+
+/** A node that the gateway sees on loopback is on the gateway's machine, which others know by its own address. */
+function peerOf({ id, instance, address, advertisedHost }: Member, from: Member): Peer {
+  const viaGateway = !advertisedHost && isLoopback(address.host) && !isLoopback(from.address.host);
+  return { id, instance, host: viaGateway ? "" : address.host, port: address.port };
+}
+
+export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: number): Assignment {
+  const { node, layers } = stages[index];
+  const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node) : undefined;
+  return { epoch, layers, pages, pageTokens, next };
+}
+
+export function plannedBytes(
+  { footprints }: Demand,
+  { pages, pageTokens }: Pick<Plan, "pages" | "pageTokens">,
+  { node, layers }: Placed<Candidate>,
+): number {
+  return rangeBytes(footprints[traitsOf(node.device).kernels], layers, pages * pageTokens);
+}
+
+/** The layers that each node would hold if any one other node were lost. */
+export function fallbackRanges(usable: Member[], stages: Plan["stages"], demand: Demand): Map<Member, LayerRange[]> {
+  const ranges = new Map<Member, LayerRange[]>();
+  for (const lost of stages) {
+    const survivors = usable.filter((member) => member !== lost.node);
+    const without = place(survivors, demand);
+    for (const { node, layers } of without.fits ? without.stages : [])
+      ranges.set(node, [...(ranges.get(node) ?? []), layers]);
+  }
+  return ranges;
+}
