@@ -49,6 +49,20 @@ function argumentsForTemplate(json: string): unknown {
   }
 }
 
+/** Some templates, such as Mistral's first ones, raise on a system message. Its text then opens the user's. */
+function withSystemFallback(
+  turns: readonly { role: string; content: string }[],
+  render: (turns: readonly object[]) => string,
+): string {
+  try {
+    return render(turns);
+  } catch (error) {
+    const [system, user, ...rest] = turns;
+    if (system?.role !== "system" || user?.role !== "user") throw error;
+    return render([{ ...user, content: `${system.content}\n\n${user.content}` }, ...rest]);
+  }
+}
+
 export class ChatTemplate {
   private readonly parsed = new Map<string, Template>();
 
@@ -89,12 +103,14 @@ export class ChatTemplate {
     try {
       const template = this.parsed.get(source) ?? new Template(source);
       this.parsed.set(source, template);
-      text = template.render({
-        enable_thinking: thinking,
-        ...this.shieldAll({ ...variables, messages: turns, tools: native && tools.length > 0 ? tools : null }, 0),
-        ...this.model.specialTokens,
-        add_generation_prompt: !continueLast,
-      });
+      text = withSystemFallback(turns, (messages) =>
+        template.render({
+          enable_thinking: thinking,
+          ...this.shieldAll({ ...variables, messages, tools: native && tools.length > 0 ? tools : null }, 0),
+          ...this.model.specialTokens,
+          add_generation_prompt: !continueLast,
+        }),
+      );
     } catch (error) {
       throw invalid(`The model's chat template refused these messages: ${messageOf(error)}`, { param: "messages" });
     }

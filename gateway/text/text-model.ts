@@ -46,7 +46,11 @@ export function textModelOf(
   const { chat_template, ...fromConfig } = read(tokenizerConfigSchema, "tokenizer_config.json");
   const named = [read(specialTokensSchema, "special_tokens_map.json"), fromConfig].flatMap(Object.entries);
   const specialTokens: SpecialTokens = Object.fromEntries(named.filter(([, token]) => token));
-  const ids = [read(idsSchema, "generation_config.json"), parseAs(idsSchema, manifest.config, "config.json")];
+  const configs = [manifest.config, manifest.config.text_config ?? {}];
+  const ids = [
+    read(idsSchema, "generation_config.json"),
+    ...configs.map((config) => parseAs(idsSchema, config, "config.json")),
+  ];
 
   const known = (id: number | null | undefined): id is number =>
     typeof id === "number" && id >= 0 && id < spec.vocabulary;

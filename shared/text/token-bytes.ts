@@ -7,6 +7,8 @@ export const decoderSchema = step.extend({ decoders: z.array(step).optional() })
 export interface Spelling {
   /** The bytes that a vocabulary entry stands for; they need not be whole UTF-8 characters. */
   bytesOf(piece: string): Uint8Array;
+  /** The same for an added token that is not special. */
+  bytesOfAdded(piece: string): Uint8Array;
   /** Whether the tokenizer puts a space before a text, which decoding should take off again. */
   readonly prefixesSpace: boolean;
 }
@@ -38,10 +40,12 @@ function sentencePiece(piece: string): Uint8Array {
 export function spellingOf(decoder: z.infer<typeof decoderSchema>): Spelling {
   const steps = decoder?.decoders ?? (decoder ? [decoder] : []);
   const has = (type: string): boolean => steps.some((step) => step.type === type);
-  if (has("ByteLevel")) return { bytesOf: byteLevel, prefixesSpace: false };
+  if (has("ByteLevel"))
+    return { bytesOf: byteLevel, bytesOfAdded: (piece) => Buffer.from(piece), prefixesSpace: false };
   if (has("Metaspace") || has("Replace")) {
     const prefixed = steps.some((step) => step.type === "Metaspace" && step.prepend_scheme !== "never");
-    return { bytesOf: sentencePiece, prefixesSpace: prefixed || has("Strip") };
+    // Gemma's runs of spaces are added tokens, spelled with "▁".
+    return { bytesOf: sentencePiece, bytesOfAdded: sentencePiece, prefixesSpace: prefixed || has("Strip") };
   }
   throw invalid("tokenizer.json's decoder is not supported; byte-level and SentencePiece tokenizers are");
 }

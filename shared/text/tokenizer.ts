@@ -76,7 +76,7 @@ export class Tokenizer {
 
   bytesOf(id: number): Uint8Array {
     const added = this.added.get(id);
-    if (added) return Buffer.from(added.content);
+    if (added) return added.special ? Buffer.from(added.content) : this.spelling.bytesOfAdded(added.content);
     const piece = this.native.idToToken(id);
     return piece === null ? NO_BYTES : this.spelling.bytesOf(piece);
   }
