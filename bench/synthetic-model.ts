@@ -54,7 +54,8 @@ interface Tensor {
   readonly name: string;
   readonly shape: readonly number[];
   readonly bytes: number;
-  readonly isNormScale: boolean;
+  /** The bits of every value, in a tensor that is not random. */
+  readonly constant?: number;
 }
 
 function tensorsOf(spec: ModelSpec): Tensor[] {
@@ -65,7 +66,9 @@ function tensorsOf(spec: ModelSpec): Tensor[] {
     for (const source of weight.sources) {
       const name = source.tensor.startsWith("lm_head") ? source.tensor : `model.${source.tensor}`;
       const bytes = source.rows * weight.columns * BF16_BYTES;
-      tensors.set(name, { name, bytes, shape: storedShape(weight, source), isNormScale: weight.name.endsWith("norm") });
+      const unitGain = weight.offset ? 0 : BF16_ONE;
+      const constant = weight.name.endsWith("norm") ? unitGain : undefined;
+      tensors.set(name, { name, bytes, shape: storedShape(weight, source), constant });
     }
   }
   return [...tensors.values()];
@@ -123,8 +126,8 @@ function* safetensors(tensors: readonly Tensor[], noise: Noise): Generator<Uint8
   const header = Buffer.from(json.padEnd(8 * Math.ceil(json.length / 8)));
   yield new Uint8Array(BigUint64Array.of(BigInt(header.length)).buffer);
   yield header;
-  for (const { bytes, isNormScale } of tensors) {
-    if (isNormScale) yield new Uint8Array(new Uint16Array(bytes / BF16_BYTES).fill(BF16_ONE).buffer);
+  for (const { bytes, constant } of tensors) {
+    if (constant !== undefined) yield new Uint8Array(new Uint16Array(bytes / BF16_BYTES).fill(constant).buffer);
     else yield* noise.chunks(bytes);
   }
 }

@@ -9,14 +9,17 @@ export interface DeviceTraits {
   readonly pageTokens: number;
   /** The largest single tensor. */
   readonly maxBufferBytes: number;
+  /** Whether its operator for experts is right with 8-bit weights. */
+  readonly int8Experts: boolean;
 }
 
 export const DEVICES = {
-  cpu: { kernels: "cpu", pageTokens: 16, maxBufferBytes: 2 ** 32 },
+  cpu: { kernels: "cpu", pageTokens: 16, maxBufferBytes: 2 ** 32, int8Experts: true },
   // The binding size that every adapter must offer; onnxruntime-node does not say what this one offers.
-  webgpu: { kernels: "gpu", pageTokens: 16, maxBufferBytes: 128 * MIB },
+  // One of the shaders that it may pick for 8-bit experts is wrong for every expert but the first.
+  webgpu: { kernels: "gpu", pageTokens: 16, maxBufferBytes: 128 * MIB, int8Experts: false },
   // Its flash kernel needs pages of 256 for small heads, and its kernels index a tensor with 32-bit integers.
-  cuda: { kernels: "gpu", pageTokens: 256, maxBufferBytes: 2 ** 31 },
+  cuda: { kernels: "gpu", pageTokens: 256, maxBufferBytes: 2 ** 31, int8Experts: true },
 } as const satisfies Record<string, DeviceTraits>;
 
 export type DeviceKind = keyof typeof DEVICES;

@@ -1,7 +1,8 @@
 // A range of a decoder's layers as a graph. The residual stream and the norms are float32 on every device:
 // real models carry values there that overflow float16.
-import type { LayerRange, ModelSpec } from "../../shared/model/spec.js";
+import { expertsIn, type LayerRange, type ModelSpec } from "../../shared/model/spec.js";
 import type { Unit } from "../../shared/model/weights.js";
+import { mixOfExperts } from "./experts.js";
 import type { Graph, Value } from "./graph.js";
 import type { UnitWeights } from "./unit-weights.js";
 
@@ -22,11 +23,17 @@ export function buildDecoder(
   weightsOf: (unit: Unit) => UnitWeights,
 ): Value {
   const sameTokens = attention.tokenAxes.map(() => 0);
+  // Nothing in training bounds a branch that ends in a norm, so such a branch is finished in float32.
+  const normsBranches = spec.names.branchNorms !== undefined;
+
+  function wideNorm(w: UnitWeights, name: string, x: Value): Value {
+    const options = { axis: -1, epsilon: { float: spec.norm.epsilon } };
+    if (spec.norm.kind === "rms") return g.op("SimplifiedLayerNormalization", [x, w.vector(name)], options);
+    return g.op("LayerNormalization", [x, w.vector(name), w.vector(`${name}.bias`)], options);
+  }
 
   function norm(w: UnitWeights, name: string, x: Value): Value {
-    const options = { axis: -1, epsilon: { float: spec.norm.epsilon } };
-    if (spec.norm.kind === "rms") return w.narrow(g.op("SimplifiedLayerNormalization", [x, w.vector(name)], options));
-    return w.narrow(g.op("LayerNormalization", [x, w.vector(name), w.vector(`${name}.bias`)], options));
+    return w.narrow(wideNorm(w, name, x));
   }
 
   function headNorm(w: UnitWeights, name: string, x: Value): Value {
@@ -41,18 +48,28 @@ export function buildDecoder(
   function selfAttention(w: UnitWeights, layer: number, x: Value): Value {
     const keys = spec.kvHeads * spec.headDim;
     const [q, k, v] = g.split(w.linear("qkv", x), spec.heads * spec.headDim, keys, keys);
-    return w.linear("out", attention.attend(layer, headNorm(w, "q_norm", q), headNorm(w, "k_norm", k), v));
+    const heads = attention.attend(layer, headNorm(w, "q_norm", q), headNorm(w, "k_norm", k), v);
+    if (!normsBranches) return w.widen(w.linear("out", heads));
+    return wideNorm(w, "attention_branch_norm", w.wideLinear("out", w.widen(heads)));
   }
 
-  function mlp(w: UnitWeights, x: Value): Value {
-    if (!spec.gated) return w.linear("down", activate(w.linear("up", x)));
-    const [gate, up] = g.split(w.linear("up", x), spec.intermediate, spec.intermediate);
-    return w.linear("down", g.mul(activate(gate), up));
+  function gate(x: Value): Value {
+    if (!spec.gated) return activate(x);
+    const [gates, values] = g.split(x, spec.intermediate, spec.intermediate);
+    return g.mul(activate(gates), values);
+  }
+
+  function mlp(w: UnitWeights, layer: number, x: Value): Value {
+    const experts = expertsIn(spec, layer);
+    if (experts) return mixOfExperts(g, w, experts, x);
+    const up = w.linear("up", x);
+    if (!normsBranches) return w.widen(w.linear("down", gate(up)));
+    return wideNorm(w, "mlp_branch_norm", w.wideLinear("down", gate(w.widen(up))));
   }
 
   function block(w: UnitWeights, layer: number, x: Value): Value {
-    const h = g.add(x, w.widen(selfAttention(w, layer, norm(w, "attention_norm", x))));
-    return g.add(h, w.widen(mlp(w, norm(w, "mlp_norm", h))));
+    const h = g.add(x, selfAttention(w, layer, norm(w, "attention_norm", x)));
+    return g.add(h, mlp(w, layer, norm(w, "mlp_norm", h)));
   }
 
   function head(w: UnitWeights, x: Value): Value {

@@ -10,7 +10,7 @@ export type Value = string;
 export const ABSENT: Value = "";
 
 /** A number is an integer attribute. */
-type Attributes = Record<string, number | { float: number } | string | readonly number[]>;
+export type Attributes = Record<string, number | { float: number } | string | readonly number[]>;
 
 /** A tensor whose bytes stay in a file, which ONNX Runtime maps. */
 export interface ExternalTensor {
@@ -63,6 +63,10 @@ export class Graph {
 
   ints(...values: number[]): Value {
     return this.constant(`ints(${values})`, "int64", [values.length], BigInt64Array.from(values, BigInt));
+  }
+
+  float(value: number): Value {
+    return this.constant(`float(${value})`, "float32", [1], Float32Array.of(value));
   }
 
   /** `ms.` before the type selects the com.microsoft domain. */

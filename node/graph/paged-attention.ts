@@ -1,7 +1,7 @@
 import type { ModelSpec } from "../../shared/model/spec.js";
-import type { RopeTable } from "../weights/rope-table.js";
 import type { Attention } from "./decoder.js";
 import { ABSENT, type ExternalTensor, type Graph, type Value } from "./graph.js";
+import { type Reach, ropeValues, scoreAttributes } from "./reach.js";
 
 /** PagedAttention's optional inputs between the rope tables and the length bounds. */
 const UNUSED_INPUTS = 6;
@@ -19,11 +19,12 @@ export class PagedAttention implements Attention {
     private readonly spec: ModelSpec,
     /** [pages, pageTokens, kvHeads, headDim]. */
     private readonly emptyPool: ExternalTensor,
-    private readonly rope: RopeTable | undefined,
+    private readonly reachOf: (layer: number) => Reach,
   ) {}
 
   attend(layer: number, q: Value, k: Value, v: Value): Value {
-    const { g, rope } = this;
+    const { g } = this;
+    const reach = this.reachOf(layer);
     const inputs = [
       q,
       k,
@@ -33,13 +34,17 @@ export class PagedAttention implements Attention {
       g.input("token_starts", "int32", ["batch_and_end"]),
       g.input("past_tokens", "int32", ["batch"]),
       g.input("page_table", "int32", ["batch", "table"]),
-      rope ? g.external("cos", rope.cos) : ABSENT,
-      rope ? g.external("sin", rope.sin) : ABSENT,
+      ...(reach.rope ? ropeValues(g, reach.rope) : [ABSENT, ABSENT]),
       ...Array.from({ length: UNUSED_INPUTS }, () => ABSENT),
       // The longest chunk and context. Without them every layer would wait to read the lengths back.
       g.input("length_bounds", "int32", [2]),
     ];
     const { heads, kvHeads } = this.spec;
-    return g.op("ms.PagedAttention", inputs, { num_heads: heads, kv_num_heads: kvHeads, do_rotary: rope ? 1 : 0 });
+    return g.op("ms.PagedAttention", inputs, {
+      num_heads: heads,
+      kv_num_heads: kvHeads,
+      do_rotary: reach.rope ? 1 : 0,
+      ...scoreAttributes(this.spec, reach),
+    });
   }
 }

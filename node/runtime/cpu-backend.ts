@@ -2,13 +2,13 @@ import { type InferenceSession, Tensor } from "onnxruntime-node";
 import { allFinite } from "../../shared/floats.js";
 import { kvType, workOf } from "../../shared/model/footprint.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
-import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
 import { buildDecoder } from "../graph/decoder.js";
 import { GatheredAttention } from "../graph/gathered-attention.js";
 import { Graph } from "../graph/graph.js";
+import { reachOfLayers } from "../graph/reach.js";
 import { cacheFolder } from "../weights/layer-cache.js";
-import { ensureRopeTable } from "../weights/rope-table.js";
 import { type Backend, type Chunk, cachedWeights, type ShardSettings } from "./backend.js";
+import { pastFeeds } from "./past-feeds.js";
 import { planRectangles } from "./rectangles.js";
 import { createSession } from "./session.js";
 import { floatsOf, logitRowsOf, poolValuesOf, stackHidden } from "./tensors.js";
@@ -40,16 +40,17 @@ export class CpuBackend implements Backend {
     const { cache, layers, contextTokens } = settings;
     const { spec } = cache.model;
     const g = new Graph();
-    const rope = spec.rope && (await ensureRopeTable(cache, spec.rope, contextTokens, "float32"));
-    const attention = new GatheredAttention(g, spec, kvType(cache), rope);
+    const attention = new GatheredAttention(g, spec, kvType(cache), await reachOfLayers(cache, contextTokens));
     g.output("output", "float32", buildDecoder(g, spec, layers, attention, cachedWeights(g, cache)));
     attention.finish();
-    return new CpuBackend(settings, await createSession(g, { ...settings, folder: cacheFolder(cache) }));
+    const session = await createSession(g, { ...settings, folder: cacheFolder(cache) });
+    return new CpuBackend(settings, session, [...attention.windows]);
   }
 
   private constructor(
     private readonly settings: ShardSettings,
     private readonly session: InferenceSession,
+    private readonly windows: readonly (number | undefined)[],
   ) {
     const { cache, layers, pages, pageTokens } = settings;
     this.spec = cache.model.spec;
@@ -97,31 +98,15 @@ export class CpuBackend implements Backend {
     const batch = rectangle.length;
     const { tokens } = rectangle[0];
     const longest = Math.max(...rectangle.map((chunk) => chunk.position));
-    const width = pagesFor(longest + tokens, pageTokens);
-    const context = width * pageTokens;
-
-    const table = new Int32Array(batch * kvHeads * width);
     const positions = new BigInt64Array(batch * tokens);
-    const mask = new Float32Array(batch * (context + 1));
-    for (const [row, { pages, position }] of rectangle.entries()) {
-      for (let head = 0, at = row * kvHeads * width; head < kvHeads; head++) {
-        for (let page = 0; page < width; page++) table[at++] = (pages[page] ?? ZERO_PAGE) * kvHeads + head;
-      }
+    for (const [row, { position }] of rectangle.entries()) {
       for (let token = 0; token < tokens; token++) positions[row * tokens + token] = BigInt(position + token);
-      mask.fill(-Infinity, row * (context + 1) + position, row * (context + 1) + context);
     }
     return {
       ...this.poolFeeds,
+      ...Object.assign({}, ...this.windows.map((window) => pastFeeds(rectangle, kvHeads, pageTokens, window))),
       hidden: new Tensor(stackHidden(rectangle), [batch, tokens, hidden]),
-      block_table: new Tensor(table, [batch, kvHeads, width]),
       decoding: new Tensor("bool", [tokens === 1 && (batch > 1 || longest >= SHORT_CONTEXT_TOKENS)], []),
-      mask: new Tensor(mask, [batch, 1, 1, context + 1]),
-      past_and_new: new Tensor(BigInt64Array.of(BigInt(context), 1n), [2]),
-      last_positions: new Tensor(
-        Int32Array.from(rectangle, ({ position }) => position + tokens - 1),
-        [batch],
-      ),
-      total_tokens: new Tensor(Int32Array.of(longest + tokens), [1]),
       ...(rope && { positions: new Tensor(positions, [batch, tokens]) }),
       ...(this.settings.layers.end === layers && { logit_rows: logitRowsOf(rectangle) }),
     };

@@ -11,8 +11,10 @@ export class Embedding {
   private readonly fd: number;
   private readonly tokens: Table;
   private readonly positions: Table | undefined;
+  private readonly scale: number | undefined;
 
   constructor(cache: LayerCache) {
+    this.scale = cache.model.spec.embeddingScale;
     [this.tokens, this.positions] = layoutOf(cache.model, "embedding", cache).tables;
     this.fd = openSync(unitPath(cache, "embedding"), "r");
   }
@@ -23,6 +25,7 @@ export class Embedding {
     for (const [index, id] of ids.entries())
       readSync(this.fd, rows, index * rowBytes, rowBytes, offset + id * rowBytes);
     const hidden = decodeFloats(rows, dtype);
+    if (this.scale) for (let i = 0; i < hidden.length; i++) hidden[i] *= this.scale;
     if (this.positions) this.addPositions(this.positions, hidden, position, ids.length);
     return hidden;
   }

@@ -4,6 +4,7 @@ import { isIntact, writeCacheFile } from "../../shared/cache-file.js";
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { allFinite } from "../../shared/floats.js";
+import { deviceRefusal } from "../../shared/model/device-support.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
 import { MAX_STEP_TOKENS } from "../../shared/step-limits.js";
@@ -11,8 +12,8 @@ import { sum } from "../../shared/sum.js";
 import { buildDecoder } from "../graph/decoder.js";
 import { type ExternalTensor, Graph } from "../graph/graph.js";
 import { PagedAttention } from "../graph/paged-attention.js";
+import { reachOfLayers } from "../graph/reach.js";
 import { cacheFolder } from "../weights/layer-cache.js";
-import { ensureRopeTable } from "../weights/rope-table.js";
 import { type Backend, type Chunk, cachedWeights, type ShardSettings } from "./backend.js";
 import { createSession } from "./session.js";
 import { floatsOf, logitRowsOf, stackHidden } from "./tensors.js";
@@ -21,12 +22,6 @@ import { floatsOf, logitRowsOf, stackHidden } from "./tensors.js";
 const TOP_K = 64;
 /** Chunk sizes on either side of where the kernels change shader. */
 const WARM_UP_TOKENS = [1, 8, 64];
-
-function checkSupported({ headDim, rope }: ModelSpec): void {
-  const rotated = 2 * (rope?.frequencies.length ?? 0);
-  if (headDim % 8 === 0 && headDim >= 16 && headDim <= 256 && rotated % 16 === 0) return;
-  throw invalid(`the GPU kernels cannot run heads of size ${headDim}; use --device cpu`);
-}
 
 async function ensureEmptyPool({ cache, pages, pageTokens }: ShardSettings): Promise<ExternalTensor> {
   const dims = [pages, pageTokens, cache.model.spec.kvHeads, cache.model.spec.headDim];
@@ -52,10 +47,15 @@ function piecesOf({ position, tokens, pages }: Chunk, most = tokens): Pick<Chunk
 export async function buildGpuGraph(settings: ShardSettings): Promise<Graph> {
   const { cache, layers, contextTokens, sampledVocabulary } = settings;
   const { spec } = cache.model;
-  checkSupported(spec);
+  const refusal = deviceRefusal(cache.model, cache.quant, settings.device.kind);
+  if (refusal) throw invalid(refusal);
   const g = new Graph();
-  const rope = spec.rope && (await ensureRopeTable(cache, spec.rope, contextTokens, "float16"));
-  const attention = new PagedAttention(g, spec, await ensureEmptyPool(settings), rope);
+  const attention = new PagedAttention(
+    g,
+    spec,
+    await ensureEmptyPool(settings),
+    await reachOfLayers(cache, contextTokens),
+  );
   const output = buildDecoder(g, spec, layers, attention, cachedWeights(g, cache));
   g.output("output", "float32", output);
   if (layers.end < spec.layers) return g;

@@ -9,10 +9,10 @@ import type { Checkpoint } from "./tensor-rows.js";
 /** Of the median gain. A gain near zero must not blow up the norm's bias. */
 const GAIN_FLOOR = 0.05;
 
-export async function readBalance(checkpoint: Checkpoint, tensor: string): Promise<Float32Array> {
+export async function readBalance(checkpoint: Checkpoint, tensor: string, gainOffset = 0): Promise<Float32Array> {
   const { file, offset, dtype, shape } = locate(checkpoint.manifest, tensor);
   const bytes = await collect(checkpoint.read(file, offset, offset + shape[0] * FLOAT_BYTES[dtype]));
-  const gains = decodeFloats(bytes, dtype).map(Math.abs);
+  const gains = decodeFloats(bytes, dtype).map((gain) => Math.abs(gain + gainOffset));
   const median = gains.toSorted()[gains.length >> 1] || 1;
   return gains.map((gain) => Math.sqrt(Math.max(GAIN_FLOOR, gain / median)));
 }

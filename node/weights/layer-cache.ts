@@ -10,6 +10,8 @@ import { FolderStore } from "../../shared/source/folder.js";
 import type { ByteSource } from "../../shared/source/store.js";
 import { sum } from "../../shared/sum.js";
 import { applyBalance, readBalance } from "./balance.js";
+import { expertSlabs, interleave } from "./expert-slabs.js";
+import { joinReads } from "./joined-reads.js";
 import { ENCODERS } from "./quantise.js";
 import { type Checkpoint, tensorRows } from "./tensor-rows.js";
 
@@ -61,6 +63,7 @@ async function writeSlab(
     sourceStart += source.rows;
     if (from >= to) continue;
     for await (const values of tensorRows(checkpoint, weight, source, from, to)) {
+      if (weight.offset) for (let i = 0; i < values.length; i++) values[i] += weight.offset;
       if (balance) applyBalance(weight, values, balance);
       ENCODERS[slab.format](slab, values, row, buffers);
       row += values.length / weight.columns;
@@ -68,7 +71,7 @@ async function writeSlab(
   }
   for (const [index, { type, offset }] of slab.parts.entries()) {
     const data = type === "float16" ? encodeHalves(new Float32Array(buffers[index])) : new Uint8Array(buffers[index]);
-    await writeAt(file, bytesOf(data), offset);
+    await writeAt(file, weight.stack?.interleaved ? interleave(bytesOf(data), slab.rows) : bytesOf(data), offset);
   }
 }
 
@@ -104,7 +107,12 @@ export async function buildUnit(
   source: ByteSource,
   onBytes: (bytes: number) => void,
 ): Promise<void> {
-  const read = await readerFor(cache, unit, source);
+  const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache);
+  const experts = expertSlabs(cache.model.manifest, slabs);
+  const read = joinReads(
+    await readerFor(cache, unit, source),
+    experts.flatMap(({ spans }) => spans),
+  );
   const failure = new AbortController();
   const checkpoint: Checkpoint = {
     manifest: cache.model.manifest,
@@ -117,13 +125,14 @@ export async function buildUnit(
       }
     },
   };
-  const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache);
   const gain = cache.quant === "none" ? undefined : slabs[0]?.weight.balancedBy;
-  const balance = gain ? await readBalance(checkpoint, gain) : undefined;
+  const balance = gain ? await readBalance(checkpoint, gain, cache.model.spec.norm.gainOffset) : undefined;
   await writeCacheFile(unitPath(cache, unit), bytes, async (file) => {
     const jobs = [
       ...tables.map((table) => () => writeTable(checkpoint, table, file)),
-      ...slabs.map((slab) => () => writeSlab(checkpoint, slab, balance, file)),
+      ...[...slabs.filter(({ weight }) => !weight.stack), ...experts].map(
+        (slab) => () => writeSlab(checkpoint, slab, balance, file),
+      ),
     ];
     // Every job ends before the file is closed, and the first error stops the others.
     await pLimit(SLABS_AT_ONCE).map(jobs, (job) => job().catch((error) => failure.abort(error)));

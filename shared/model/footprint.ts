@@ -7,7 +7,7 @@ import { sum } from "../sum.js";
 import { layoutOf, type Storage } from "./layout.js";
 import type { Model } from "./manifest.js";
 import type { LayerRange, ModelSpec } from "./spec.js";
-import { type Unit, weightsOf } from "./weights.js";
+import { type Unit, type Weight, weightsOf } from "./weights.js";
 
 /** Node.js, ONNX Runtime and gRPC with no model loaded. */
 const PROCESS_BYTES = 160 * MIB;
@@ -18,6 +18,7 @@ const MAX_POOL_CONTEXTS = 16;
 
 export interface Footprint {
   readonly layers: number;
+  /** The first layer's, as is `layerWork`. */
   readonly layerBytes: number;
   readonly embeddingBytes: number;
   readonly headBytes: number;
@@ -28,14 +29,19 @@ export interface Footprint {
   /** Multiply-adds for one token. */
   readonly layerWork: number;
   readonly headWork: number;
+  /** Where only some layers have experts: what the first n layers take beyond n times the first one, by n. */
+  readonly excess?: { readonly bytes: readonly number[]; readonly work: readonly number[] };
 }
 
 export function kvType({ quant, kernels }: Storage): "float32" | "float16" {
   return quant === "none" && kernels === "cpu" ? "float32" : "float16";
 }
 
+/** Multiply-adds for one token, which passes through only its own experts. */
 export function workOf(spec: ModelSpec, unit: Unit): number {
-  return sum(weightsOf(spec, unit).map(({ rows, columns }) => rows * columns));
+  const rowsUsed = ({ rows, stack }: Weight): number =>
+    stack ? (rows / stack.experts.count) * stack.experts.active : rows;
+  return sum(weightsOf(spec, unit).map((weight) => rowsUsed(weight) * weight.columns));
 }
 
 /** The CPU kernel packs a copy of the scales and a sum for each block, and keeps the original scales mapped. */
@@ -44,10 +50,23 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
   return storage.kernels === "gpu" ? bytes : bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
 }
 
+function excessOf(layers: number, cost: (layer: number) => number): number[] {
+  const first = cost(0);
+  const totals = [0];
+  for (let layer = 0; layer < layers; layer++) totals.push(totals[layer] + cost(layer) - first);
+  return totals;
+}
+
+function between(totals: readonly number[] | undefined, start: number, end: number): number {
+  return totals ? totals[end] - totals[start] : 0;
+}
+
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
+  const { experts } = spec;
   const kvWidth = spec.kvHeads * spec.headDim;
-  const activations = MAX_STEP_TOKENS * (8 * spec.hidden + 6 * spec.intermediate);
+  const routed = experts ? experts.active * (2 * spec.hidden + 3 * experts.intermediate) : 0;
+  const activations = MAX_STEP_TOKENS * (8 * spec.hidden + Math.max(6 * spec.intermediate, routed));
   const attention = 2 * spec.heads * maxAttentionCells(contextTokens);
   const gathered = 3 * kvWidth * Math.max(contextTokens, MAX_GATHERED_TOKENS);
   return {
@@ -60,6 +79,13 @@ export function footprintOf(model: Model, storage: Storage, contextTokens: numbe
     kvBytes: 2 * kvWidth * (kvType(storage) === "float32" ? 4 : 2),
     layerWork: workOf(spec, 0),
     headWork: HEAD_SHARE * workOf(spec, "head"),
+    ...(experts &&
+      experts.layers.length < spec.layers && {
+        excess: {
+          bytes: excessOf(spec.layers, (layer) => loadedBytes(model, layer, storage)),
+          work: excessOf(spec.layers, (layer) => workOf(spec, layer)),
+        },
+      }),
   };
 }
 
@@ -67,13 +93,18 @@ export function rangeBytes(footprint: Footprint, { start, end }: LayerRange, kvT
   return (
     footprint.scratchBytes +
     (end - start) * (footprint.layerBytes + footprint.kvBytes * kvTokens) +
+    between(footprint.excess?.bytes, start, end) +
     (start === 0 ? footprint.embeddingBytes : 0) +
     (end === footprint.layers ? footprint.headBytes : 0)
   );
 }
 
 export function rangeWork(footprint: Footprint, { start, end }: LayerRange): number {
-  return (end - start) * footprint.layerWork + (end === footprint.layers ? footprint.headWork : 0);
+  return (
+    (end - start) * footprint.layerWork +
+    between(footprint.excess?.work, start, end) +
+    (end === footprint.layers ? footprint.headWork : 0)
+  );
 }
 
 /** The KV pool when the user names no size: one context, and half of the memory that is then left. */
@@ -85,7 +116,10 @@ export function poolTokensFor(footprint: Footprint, range: LayerRange, bytes: nu
 
 /** The pool must hold one whole context, or a request could be admitted that can never finish. */
 export function chooseContext(spec: ModelSpec, asked: number | undefined, kvTokens: number | undefined): number {
-  if (asked === undefined) return Math.min(spec.maxPositions, DEFAULT_CONTEXT_TOKENS, kvTokens ?? Infinity);
+  // A longer context would put short prompts on LongRoPE's long frequencies too, so that is left to the user.
+  const unstretched = spec.rope?.long?.abovePositions ?? Infinity;
+  if (asked === undefined)
+    return Math.min(spec.maxPositions, DEFAULT_CONTEXT_TOKENS, unstretched, kvTokens ?? Infinity);
   if (asked > spec.maxPositions)
     throw invalid(`--context ${asked} is more than this model's ${spec.maxPositions} tokens`);
   if (kvTokens !== undefined && kvTokens < asked) {

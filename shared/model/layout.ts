@@ -85,11 +85,12 @@ export interface UnitLayout {
 
 /** A weight's rows, in runs of one format. */
 function sectionsOf(
-  { kind, rows, sensitiveFrom = rows }: Weight,
+  { kind, rows, unquantised, sensitiveFrom = rows }: Weight,
   quant: Quant,
 ): { format: Format; start: number; end: number }[] {
   if (kind === "vector") return [{ format: "vector", start: 0, end: rows }];
-  if (quant !== "int4") return [{ format: quant === "none" ? "float" : "q8", start: 0, end: rows }];
+  if (quant === "none" || unquantised) return [{ format: "float", start: 0, end: rows }];
+  if (quant === "int8") return [{ format: "q8", start: 0, end: rows }];
   return [
     { format: "q4", start: 0, end: sensitiveFrom },
     { format: "q8", start: sensitiveFrom, end: rows },
@@ -98,6 +99,11 @@ function sectionsOf(
 
 function bytesIn({ type, dims }: PartShape): number {
   return dims.reduce((bytes: number, size) => bytes * size, ELEMENT_BYTES[type]);
+}
+
+/** The experts' operator takes [experts, rows, values], with a row's blocks run together. */
+function byExpert({ type, dims: [rows, ...rest] }: PartShape, experts: number): PartShape {
+  return { type, dims: [experts, rows / experts, rest.reduce((length, size) => length * size)] };
 }
 
 export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels }: Storage): UnitLayout {
@@ -118,12 +124,19 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels
       tables.push({ weight, dtype, rowBytes, offset: reserve(weight.rows * rowBytes) });
       continue;
     }
-    for (const { format, start, end } of sectionsOf(weight, quant)) {
+    const experts = weight.stack?.experts;
+    // One operator takes both of the experts' matrices, each whole, with one block size and no padding.
+    const widths = experts ? [spec.hidden, experts.intermediate] : [weight.columns];
+    const divides = (block: number): boolean => widths.every((width) => width % block === 0);
+    for (const { format, start, end } of sectionsOf(weight, experts && !divides(BLOCK) ? "none" : quant)) {
       // The head's error reaches the logits with nothing after it to average it out.
       const widens = format === "q8" && kernels === "cpu" && unit !== "head";
-      const block = WIDE_BLOCKS.find((columns) => widens && weight.columns % columns === 0) ?? BLOCK;
-      const shapesOf = (rows: number): PartShape[] => FORMATS[format](rows, weight.columns, type, block);
-      const count = Math.ceil(bytesIn(shapesOf(end - start)[0]) / MAX_SLAB_BYTES);
+      const block = WIDE_BLOCKS.find((columns) => widens && divides(columns)) ?? BLOCK;
+      const shapesOf = (rows: number): PartShape[] =>
+        FORMATS[format](rows, weight.columns, type, block).map((shape) =>
+          experts ? byExpert(shape, experts.count) : shape,
+        );
+      const count = experts ? 1 : Math.ceil(bytesIn(shapesOf(end - start)[0]) / MAX_SLAB_BYTES);
       const slabRows = Math.ceil((end - start) / count / ALIGNMENT) * ALIGNMENT;
       for (let firstRow = start; firstRow < end; firstRow += slabRows) {
         const rows = Math.min(slabRows, end - firstRow);

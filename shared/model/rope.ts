@@ -5,52 +5,122 @@ import type { Rope } from "./spec.js";
 
 const positive = z.number().positive();
 
-const parameters = z
+export const ropeParameters = z
   .looseObject({ rope_type: z.string().nullish(), type: z.string().nullish(), rope_theta: positive.nullish() })
   .nullish();
 
-/** transformers 5 writes `rope_parameters`; earlier releases wrote the other two. */
-export const ropeFields = { rope_theta: positive.nullish(), rope_scaling: parameters, rope_parameters: parameters };
-type RopeConfig = z.infer<z.ZodObject<typeof ropeFields>>;
-
-const llama3Fields = z.object({
-  factor: positive,
-  low_freq_factor: positive,
-  high_freq_factor: positive,
-  original_max_position_embeddings: positive,
+/** transformers 5 writes `rope_parameters`; earlier releases wrote `rope_theta` and `rope_scaling`. */
+const configSchema = z.object({
+  rope_theta: positive.nullish(),
+  rope_scaling: ropeParameters,
+  rope_parameters: ropeParameters,
+  original_max_position_embeddings: positive.nullish(),
 });
 
-type Scaling = (frequencies: number[], settings: unknown) => Rope;
-
-const SCALINGS: Record<string, Scaling> = {
-  default: (frequencies) => ({ frequencies }),
-  linear(frequencies, settings) {
-    const { factor } = parseAs(z.object({ factor: positive }), settings, "config.json's rope scaling");
-    return { frequencies: frequencies.map((frequency) => frequency / factor) };
-  },
-  llama3(frequencies, settings) {
-    const s = parseAs(llama3Fields, settings, "config.json's rope scaling");
-    return {
-      frequencies: frequencies.map((frequency) => {
-        const turns = (s.original_max_position_embeddings * frequency) / (2 * Math.PI);
-        const kept = clamp((turns - s.low_freq_factor) / (s.high_freq_factor - s.low_freq_factor));
-        return frequency * (kept + (1 - kept) / s.factor);
-      }),
-    };
-  },
-};
-
-function clamp(value: number): number {
-  return Math.min(1, Math.max(0, value));
+interface Unscaled {
+  readonly frequencies: readonly number[];
+  readonly theta: number;
+  /** The context that the model was trained with before it was stretched, and the one that its config states. */
+  readonly originalPositions: number;
+  readonly maxPositions: number;
 }
 
-export function ropeOf(config: RopeConfig, dimensions: number): Rope {
-  const settings = config.rope_scaling ?? config.rope_parameters ?? {};
+type Scaling = (unscaled: Unscaled, settings: unknown) => Rope;
+
+function read<Shape extends z.ZodRawShape>(settings: unknown, shape: Shape): z.infer<z.ZodObject<Shape>> {
+  return parseAs(z.object(shape), settings, "config.json's rope scaling");
+}
+
+/** Slows a frequency by `factor`, but for the share of it that is kept. */
+function blend(frequency: number, kept: number, factor: number): number {
+  const share = Math.min(1, Math.max(0, kept));
+  return frequency * (share + (1 - share) / factor);
+}
+
+const linear: Scaling = ({ frequencies }, settings) => {
+  const { factor } = read(settings, { factor: positive });
+  return { frequencies: frequencies.map((frequency) => frequency / factor), amplitude: 1 };
+};
+
+const llama3: Scaling = ({ frequencies, originalPositions }, settings) => {
+  const s = read(settings, { factor: positive, low_freq_factor: positive, high_freq_factor: positive });
+  const scaled = frequencies.map((frequency) => {
+    const turns = (originalPositions * frequency) / (2 * Math.PI);
+    return blend(frequency, (turns - s.low_freq_factor) / (s.high_freq_factor - s.low_freq_factor), s.factor);
+  });
+  return { frequencies: scaled, amplitude: 1 };
+};
+
+const yarn: Scaling = ({ frequencies, theta, originalPositions, maxPositions }, settings) => {
+  const optional = z.number().min(0).nullish();
+  const s = read(settings, {
+    factor: positive.nullish(),
+    attention_factor: positive.nullish(),
+    beta_fast: optional,
+    beta_slow: optional,
+    mscale: optional,
+    mscale_all_dim: optional,
+    truncate: z.boolean().default(true),
+  });
+  const factor = s.factor ?? maxPositions / originalPositions;
+  const gain = (mscale: number): number => 1 + 0.1 * mscale * Math.log(Math.max(1, factor));
+  const pairThatTurns = (turns: number): number =>
+    (frequencies.length * Math.log(originalPositions / (2 * Math.PI * turns))) / Math.log(theta);
+  const [fast, slow] = [pairThatTurns(s.beta_fast || 32), pairThatTurns(s.beta_slow || 1)];
+  const low = Math.max(0, s.truncate ? Math.floor(fast) : fast);
+  const high = Math.min(2 * frequencies.length - 1, s.truncate ? Math.ceil(slow) : slow);
+  return {
+    frequencies: frequencies.map((frequency, pair) =>
+      blend(frequency, 1 - (pair - low) / (high - low || 1e-3), factor),
+    ),
+    amplitude: s.attention_factor ?? (s.mscale && s.mscale_all_dim ? gain(s.mscale) / gain(s.mscale_all_dim) : gain(1)),
+    // Qwen's instructions add YaRN to a config and leave max_position_embeddings as it was.
+    positions: Math.floor(factor * originalPositions),
+  };
+};
+
+const longrope: Scaling = ({ frequencies, originalPositions, maxPositions }, settings) => {
+  const factors = z.array(positive).length(frequencies.length);
+  const s = read(settings, {
+    short_factor: factors,
+    long_factor: factors,
+    factor: positive.nullish(),
+    attention_factor: positive.nullish(),
+  });
+  const factor = Math.max(1, s.factor ?? maxPositions / originalPositions);
+  const slowed = (by: number[]): number[] => frequencies.map((frequency, pair) => frequency / by[pair]);
+  return {
+    frequencies: slowed(s.short_factor),
+    amplitude: s.attention_factor ?? Math.sqrt(1 + Math.log(factor) / Math.log(originalPositions)),
+    long: { abovePositions: originalPositions, frequencies: slowed(s.long_factor) },
+  };
+};
+
+const SCALINGS: Record<string, Scaling> = {
+  default: ({ frequencies }) => ({ frequencies, amplitude: 1 }),
+  linear,
+  llama3,
+  yarn,
+  longrope,
+};
+
+/** `dimensions` is how many of a head's are rotated. */
+export function ropeOf(config: object, dimensions: number, maxPositions: number): Rope {
+  const c = parseAs(configSchema, config, "config.json");
+  const settings = c.rope_scaling ?? c.rope_parameters ?? {};
   const type = settings.rope_type ?? settings.type ?? "default";
   if (!Object.hasOwn(SCALINGS, type)) {
     throw invalid(`rope type ${quote(type)} is not supported; these are: ${Object.keys(SCALINGS).join(", ")}`);
   }
-  const theta = settings.rope_theta ?? config.rope_parameters?.rope_theta ?? config.rope_theta ?? 10_000;
+  const theta = settings.rope_theta ?? c.rope_parameters?.rope_theta ?? c.rope_theta ?? 10_000;
   const frequencies = Array.from({ length: dimensions / 2 }, (_, pair) => theta ** ((-2 * pair) / dimensions));
-  return SCALINGS[type](frequencies, settings);
+  const stated = read(settings, { original_max_position_embeddings: positive.nullish() });
+  const originalPositions =
+    c.original_max_position_embeddings ?? stated.original_max_position_embeddings ?? maxPositions;
+  return SCALINGS[type]({ frequencies, theta, originalPositions, maxPositions }, settings);
+}
+
+/** Cached keys are already rotated, so one set of frequencies must serve the whole context. */
+export function frequenciesFor({ frequencies, long }: Rope, contextTokens: number): readonly number[] {
+  return long && contextTokens > long.abovePositions ? long.frequencies : frequencies;
 }

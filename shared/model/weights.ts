@@ -1,6 +1,6 @@
 // The weights of a model under Ringlet's own names, and the checkpoint tensors that each is made from.
 import { sum } from "../sum.js";
-import type { LayerRange, ModelSpec } from "./spec.js";
+import { type Experts, expertsIn, type LayerRange, type ModelSpec } from "./spec.js";
 
 /** What is fetched, cached and moved between nodes as one piece. A number is a layer. */
 export type Unit = "embedding" | "head" | number;
@@ -23,6 +23,18 @@ export interface Weight {
   readonly balancedBy?: string;
   /** Rows from here on keep 8 bits under int4, because their rounding costs the most. */
   readonly sensitiveFrom?: number;
+  /** Added to every value in the checkpoint. */
+  readonly offset?: number;
+  /** Set on a matrix that stays in floats under any quantisation. */
+  readonly unquantised?: boolean;
+  /** Set when the rows are those of every expert in turn. */
+  readonly stack?: Stack;
+}
+
+export interface Stack {
+  readonly experts: Experts;
+  /** Whether the two halves of each expert's rows are kept row by row in alternation. */
+  readonly interleaved: boolean;
 }
 
 export interface Source {
@@ -50,11 +62,12 @@ export function weightsOf(spec: ModelSpec, unit: Unit): Weight[] {
     const weights = [...norm(spec, "norm", names.finalNorm, hidden), weight("lm_head", "matrix", [head], hidden)];
     return weights.map((each) => ({ ...each, sensitiveFrom: 0, balancedBy: `${names.finalNorm}.weight` }));
   }
-  return layerWeights(spec, `${names.layers}.${unit}.`);
+  return layerWeights(spec, unit);
 }
 
-function layerWeights(spec: ModelSpec, prefix: string): Weight[] {
+function layerWeights(spec: ModelSpec, layer: number): Weight[] {
   const { names, hidden, headDim, intermediate, bias } = spec;
+  const prefix = `${names.layers}.${layer}.`;
   const [queries, keys] = [spec.heads * headDim, spec.kvHeads * headDim];
 
   function linear(
@@ -74,6 +87,13 @@ function layerWeights(spec: ModelSpec, prefix: string): Weight[] {
   }
 
   const headNorms = spec.qkNorm ? ["q_norm", "k_norm"] : [];
+  const branchNorm = (branch: "attention" | "mlp"): Weight[] =>
+    names.branchNorms ? norm(spec, `${branch}_branch_norm`, prefix + names.branchNorms[branch], hidden) : [];
+  const dense = (): Weight[] => [
+    ...linear("up", names.up, spec.gated ? [intermediate, intermediate] : [intermediate], hidden, bias.mlp),
+    ...linear("down", [names.down], [hidden], intermediate, bias.mlp),
+  ];
+  const experts = expertsIn(spec, layer);
   return [
     ...norm(spec, "attention_norm", prefix + names.attentionNorm, hidden),
     ...linear("qkv", names.qkv, [queries, keys, keys], hidden, bias.qkv).map((each) => ({
@@ -82,14 +102,34 @@ function layerWeights(spec: ModelSpec, prefix: string): Weight[] {
     })),
     ...headNorms.flatMap((name) => norm(spec, name, `${prefix}self_attn.${name}`, headDim)),
     ...linear("out", [names.out], [hidden], queries, bias.out),
+    ...branchNorm("attention"),
     ...norm(spec, "mlp_norm", prefix + names.mlpNorm, hidden),
-    ...linear("up", names.up, spec.gated ? [intermediate, intermediate] : [intermediate], hidden, bias.mlp),
-    ...linear("down", [names.down], [hidden], intermediate, bias.mlp),
+    ...(experts ? expertWeights(experts, prefix, hidden) : dense()),
+    ...branchNorm("mlp"),
+  ];
+}
+
+function expertWeights(experts: Experts, prefix: string, hidden: number): Weight[] {
+  const { count, intermediate, names } = experts;
+
+  function stacked(name: string, modules: string[], rows: number, columns: number): Weight {
+    const sources = Array.from({ length: count }, (_, expert) =>
+      modules.map((module) => ({ tensor: `${prefix}${names.experts}.${expert}.${module}.weight`, rows })),
+    );
+    return { ...weight(name, "matrix", sources.flat(), columns), stack: { experts, interleaved: modules.length > 1 } };
+  }
+
+  const router = weight("router", "matrix", [{ tensor: `${prefix}${names.router}.weight`, rows: count }], hidden);
+  return [
+    // It is small, and an error in it picks another expert.
+    { ...router, unquantised: true },
+    stacked("experts.up", [names.gate, names.up], intermediate, hidden),
+    stacked("experts.down", [names.down], hidden, intermediate),
   ];
 }
 
 function norm(spec: ModelSpec, name: string, module: string, rows: number): Weight[] {
-  const scale = weight(name, "vector", [{ tensor: `${module}.weight`, rows }], 1);
+  const scale = { ...weight(name, "vector", [{ tensor: `${module}.weight`, rows }], 1), offset: spec.norm.gainOffset };
   if (spec.norm.kind === "rms") return [scale];
   return [scale, weight(`${name}.bias`, "vector", [{ tensor: `${module}.bias`, rows }], 1)];
 }

@@ -5,6 +5,7 @@ import { decodeText, formatBytes, MIB } from "../format.js";
 import { specOf } from "../model/families/index.js";
 import { fileNameSchema, type Manifest, manifestSchema } from "../model/manifest.js";
 import { readHeader, type SafetensorsHeader } from "../model/safetensors.js";
+import { entriesFor } from "../model/tensor-names.js";
 import type { PrefixSource } from "./store.js";
 
 const MAX_TEXT_BYTES = 64 * MIB;
@@ -51,13 +52,13 @@ export async function readContents(store: PrefixSource): Promise<Contents | unde
   if (configText === undefined) return undefined;
   const config = parseJsonAs(z.looseObject({}), configText, "config.json");
   // An unsupported family is the error to report, before anything more is downloaded.
-  specOf(config);
+  const spec = specOf(config);
 
   const contents: Contents = { config, files: {}, tensors: {}, texts: {} };
   for (const [file, header] of await readHeaders(store)) {
     contents.files[file] = header.fileBytes;
     for (const [name, location] of header.tensors) {
-      contents.tensors[name.replace(/^(model|transformer)\./, "")] = location;
+      Object.assign(contents.tensors, Object.fromEntries(entriesFor(spec, name, location)));
     }
   }
   const tokenizer = await readText(store, "tokenizer.json");

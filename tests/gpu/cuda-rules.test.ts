@@ -4,7 +4,7 @@ import { buildGpuGraph } from "../../node/runtime/gpu-backend.js";
 import { DEVICES } from "../../shared/devices.js";
 import { Model } from "../../shared/generated/onnx.js";
 import { QUANTS } from "../../shared/model/layout.js";
-import { copyOfTiny, FAMILIES, fixture, open, ROOT, readJson, scratch, tiny } from "../support/fixtures.js";
+import { copyOfTiny, FAMILIES, fixture, open, ROOT, readJson, scratch, tiny, VARIANTS } from "../support/fixtures.js";
 
 /** Recorded from the provider's own registry by tests/reference/record_cuda_kernels.py. */
 const registry = readJson(fixture("cuda-kernels.json"));
@@ -14,7 +14,15 @@ async function graphOf(model, quant) {
   const { pageTokens, kernels } = DEVICES.cuda;
   const cache = { model, quant, kernels, cacheDir: scratch() };
   const layers = { start: 0, end: model.spec.layers };
-  const g = await buildGpuGraph({ cache, layers, pages: 3, pageTokens, contextTokens: 256, sampledVocabulary: 505 });
+  const g = await buildGpuGraph({
+    cache,
+    layers,
+    device: { kind: "cuda", index: 0 },
+    pages: 3,
+    pageTokens,
+    contextTokens: 256,
+    sampledVocabulary: 505,
+  });
   return Model.decode(g.encode()).graph;
 }
 
@@ -22,56 +30,63 @@ it("was recorded from the release that is installed", () => {
   expect(registry.onnxruntime).toBe(readJson(`${ROOT}/package.json`).dependencies["onnxruntime-node"]);
 });
 
-describe.each(FAMILIES.flatMap((family) => QUANTS.map((quant) => [family, quant])))("%s, %s", (family, quant) => {
-  it("has a CUDA kernel for every operator, with the types and attributes that it uses", async () => {
-    const graph = await graphOf(await open(tiny(family)), quant);
-    const types = new Map([
-      ...graph.input.map(({ name, type }) => [name, TYPE_NAMES[type.tensorType.elemType]]),
-      ...graph.initializer.map(({ name, dataType }) => [name, TYPE_NAMES[dataType]]),
-    ]);
-    for (const { domain, opType, input, output, attribute } of graph.node) {
-      const operator = registry.operators[`${domain}:${opType}`];
-      expect(operator, opType).toBeDefined();
-      expect(operator.attributes).toEqual(expect.arrayContaining(attribute.map(({ name }) => name)));
-      const own = opType === "Cast" ? TYPE_NAMES[attribute[0].i] : types.get(input[0]);
-      for (const [index, name] of output.entries()) types.set(name, opType === "TopK" && index === 1 ? "int64" : own);
-      const bind = (names, formals) =>
-        names.flatMap((name, index) => (name ? [[formals[index] ?? formals.at(-1), types.get(name)]] : []));
-      const bindings = [...bind(input, operator.inputs), ...bind(output, operator.outputs)];
-      const takes = (kernel) => bindings.every(([formal, type]) => kernel[formal]?.includes(type) ?? true);
-      expect(operator.kernels.some(takes), `${opType} ${bindings}`).toBe(true);
-      expect(new Set(bindings.map(String)).size, `${opType} ${bindings}`).toBe(new Map(bindings).size);
-    }
-  });
-
-  // From the kernels' source: paged_attention.cc, paged_attention_helper.h and matmul_nbits.cc.
-  it("keeps to the page, head and block sizes of the fast kernels", async () => {
-    const graph = await graphOf(await open(tiny(family)), quant);
-    const dimsOf = (name) => graph.initializer.find((tensor) => tensor.name === name)?.dims;
-    const nodes = (type) =>
-      graph.node
-        .filter(({ opType }) => opType === type)
-        .map((node) => ({ ...node, ...Object.fromEntries(node.attribute.map(({ name, i }) => [name, i])) }));
-    expect(nodes("PagedAttention")).toHaveLength(4);
-    for (const { input, output, num_heads, kv_num_heads } of nodes("PagedAttention")) {
-      const [, pageTokens, heads, headSize] = dimsOf(input[3]);
-      expect([pageTokens % 256, headSize % 8, num_heads % kv_num_heads, heads, output.length]).toEqual([
-        0,
-        0,
-        0,
-        kv_num_heads,
-        1,
+describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => QUANTS.map((quant) => [family, quant])))(
+  "%s, %s",
+  (family, quant) => {
+    it("has a CUDA kernel for every operator, with the types and attributes that it uses", async () => {
+      const graph = await graphOf(await open(tiny(family)), quant);
+      const types = new Map([
+        ...graph.input.map(({ name, type }) => [name, TYPE_NAMES[type.tensorType.elemType]]),
+        ...graph.initializer.map(({ name, dataType }) => [name, TYPE_NAMES[dataType]]),
       ]);
-      expect(headSize).toBeLessThanOrEqual(256);
-      if (input[8]) expect(dimsOf(input[8])[1] % 8).toBe(0);
-    }
-    expect(nodes("MatMulNBits").length > 0).toBe(quant !== "none");
-    for (const { input, bits, block_size, K, N } of nodes("MatMulNBits")) {
-      expect([[4, 8].includes(bits), block_size, K % block_size, input.length]).toEqual([true, 32, 0, 3]);
-      expect(dimsOf(input[1])).toEqual([N, K / 32, 4 * bits]);
-    }
-  });
-});
+      for (const { domain, opType, input, output, attribute } of graph.node) {
+        const operator = registry.operators[`${domain}:${opType}`];
+        expect(operator, opType).toBeDefined();
+        expect(operator.attributes).toEqual(expect.arrayContaining(attribute.map(({ name }) => name)));
+        const own = opType === "Cast" ? TYPE_NAMES[attribute[0].i] : types.get(input[0]);
+        for (const [index, name] of output.entries()) types.set(name, opType === "TopK" && index === 1 ? "int64" : own);
+        const bind = (names, formals) =>
+          names.flatMap((name, index) => (name ? [[formals[index] ?? formals.at(-1), types.get(name)]] : []));
+        const bindings = [...bind(input, operator.inputs), ...bind(output, operator.outputs)];
+        const takes = (kernel) => bindings.every(([formal, type]) => kernel[formal]?.includes(type) ?? true);
+        expect(operator.kernels.some(takes), `${opType} ${bindings}`).toBe(true);
+        expect(new Set(bindings.map(String)).size, `${opType} ${bindings}`).toBe(new Map(bindings).size);
+      }
+    });
+
+    // From the kernels' source: paged_attention.cc, paged_attention_helper.h and matmul_nbits.cc.
+    it("keeps to the page, head and block sizes of the fast kernels", async () => {
+      const graph = await graphOf(await open(tiny(family)), quant);
+      const dimsOf = (name) => graph.initializer.find((tensor) => tensor.name === name)?.dims;
+      const nodes = (type) =>
+        graph.node
+          .filter(({ opType }) => opType === type)
+          .map((node) => ({ ...node, ...Object.fromEntries(node.attribute.map(({ name, i }) => [name, i])) }));
+      expect(nodes("PagedAttention")).toHaveLength(4);
+      for (const { input, output, num_heads, kv_num_heads } of nodes("PagedAttention")) {
+        const [, pageTokens, heads, headSize] = dimsOf(input[3]);
+        expect([pageTokens % 256, headSize % 8, num_heads % kv_num_heads, heads, output.length]).toEqual([
+          0,
+          0,
+          0,
+          kv_num_heads,
+          1,
+        ]);
+        expect(headSize).toBeLessThanOrEqual(256);
+        if (input[8]) expect(dimsOf(input[8])[1] % 8).toBe(0);
+      }
+      expect(nodes("MatMulNBits").length > 0).toBe(quant !== "none");
+      for (const { input, bits, block_size, K, N } of nodes("MatMulNBits")) {
+        expect([[4, 8].includes(bits), block_size, K % block_size, input.length]).toEqual([true, 32, 0, 3]);
+        expect(dimsOf(input[1])).toEqual([N, K / 32, 4 * bits]);
+      }
+      for (const { input, block_size, weights_prepacked } of nodes("QMoE")) {
+        const [hidden, intermediate] = [dimsOf(input[5])[1], dimsOf(input[2])[1] / 2];
+        expect([block_size, weights_prepacked, hidden % 64, intermediate % 64]).toEqual([32, 0, 0, 0]);
+      }
+    });
+  },
+);
 
 it("refuses a head size that the kernels cannot run", async () => {
   const model = await open(copyOfTiny("gpt2", { n_head: 8 }));

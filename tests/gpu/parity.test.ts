@@ -3,10 +3,11 @@ import { afterEach, describe, expect, it, vi } from "vitest";
 import { selfTest } from "../../node/devices/self-test.js";
 import { Graph } from "../../node/graph/graph.js";
 import { createSession } from "../../node/runtime/session.js";
+import { QUANTS } from "../../shared/model/layout.js";
 import { sum } from "../../shared/sum.js";
-import { FAMILIES, GREEDY, logitsOf, maxDifference, referenceOf, tiny } from "../support/fixtures.js";
+import { FAMILIES, GREEDY, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
-import { paritySuite } from "../support/parity-suite.js";
+import { exactExpertsTest, paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
 const GPU = await needsGpu();
@@ -15,9 +16,24 @@ afterEach(() => vi.restoreAllMocks());
 const TOLERANCES = { none: 0.03, int8: 0.15, int4: 1.6 };
 const { prompt } = referenceOf("qwen3");
 
-for (const family of FAMILIES) {
-  for (const [quant, tolerance] of Object.entries(TOLERANCES)) paritySuite(family, { quant, device: GPU }, tolerance);
+/** A software driver takes seconds over each new shader, so there these run only where their graphs differ. */
+const ON_WEBGPU = {
+  mistral: ["none"],
+  phi3: ["none"],
+  gemma3_text: ["none"],
+  gemma3: ["none", "int8"],
+  qwen3_moe: ["none"],
+  qwen3_moe_fused: ["none"],
+  yarn: ["none"],
+};
+const WIDER = { phi3: { int8: 0.2, int4: 2.2 }, qwen3_moe: { int8: 0.4, int4: 2.5 } };
+
+for (const family of [...FAMILIES, ...VARIANTS]) {
+  for (const quant of (GPU.kind === "webgpu" && ON_WEBGPU[family]) || QUANTS)
+    paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant]);
 }
+
+for (const quant of GPU.kind === "webgpu" ? ["int4"] : ["int8", "int4"]) exactExpertsTest({ quant, device: GPU }, 0.05);
 
 it("runs with the pages of 256 tokens that a ring with a CUDA node uses", async () => {
   const shards = await loadShards(tiny("qwen3"), { device: GPU, pageTokens: 256 });

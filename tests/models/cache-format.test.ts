@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import { buildUnit, unitFile, unitPath } from "../../node/weights/layer-cache.js";
-import { QUANTS } from "../../shared/model/layout.js";
+import { LAYOUT_NAMES, QUANTS } from "../../shared/model/layout.js";
 import { open, scratch, tiny } from "../support/fixtures.js";
 
 // Users' caches outlive releases. When this fails, change the layout's name in shared/model/layout.ts as well.
@@ -35,6 +35,35 @@ it("writes the same bytes under the same file name", async () => {
       "layer-0.int8.gpu1": "62b890d13993",
       "layer-0.none.cpu1": "6b3d0755992b",
       "layer-0.none.gpu1": "6550efba4bec",
+    }
+  `);
+});
+
+it("writes the same bytes for fused projections, offset gains and experts", async () => {
+  const digests = {};
+  for (const family of ["mistral", "phi3", "gemma3_text", "qwen3_moe"]) {
+    const model = await open(tiny(family));
+    for (const kernels of ["cpu", "gpu"]) {
+      const hash = createHash("sha256");
+      for (const cache of QUANTS.map((quant) => ({ model, quant, kernels, cacheDir: scratch() }))) {
+        for (const unit of [0, "head"]) {
+          await buildUnit(cache, unit, model, () => {});
+          hash.update(readFileSync(unitPath(cache, unit)));
+        }
+      }
+      digests[`${family}.${LAYOUT_NAMES[kernels]}`] = hash.digest("hex").slice(0, 12);
+    }
+  }
+  expect(digests).toMatchInlineSnapshot(`
+    {
+      "gemma3_text.cpu1": "5f09b044be8a",
+      "gemma3_text.gpu1": "23fd68b84f66",
+      "mistral.cpu1": "004c0ad31173",
+      "mistral.gpu1": "747b06d04210",
+      "phi3.cpu1": "d3b5816c48f2",
+      "phi3.gpu1": "98069d38d857",
+      "qwen3_moe.cpu1": "a94bfcdfffbd",
+      "qwen3_moe.gpu1": "f4f28975735b",
     }
   `);
 });

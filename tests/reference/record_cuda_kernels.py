@@ -16,8 +16,8 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 OPSETS = {"": 21, "com.microsoft": 1}
-OPERATORS = """Add Cast Concat FastGelu Gather Gemm Identity LayerNormalization MatMulNBits Mul PagedAttention QuickGelu
-ReduceSum Reshape SimplifiedLayerNormalization Slice Split TopK""".split()
+OPERATORS = """Add Cast Concat Div FastGelu Gather Gemm Identity LayerNormalization MatMulNBits MoE Mul PagedAttention
+QMoE QuickGelu ReduceSum Reshape SimplifiedLayerNormalization Slice Softmax Split Sqrt TopK""".split()
 
 onnxruntime.preload_dlls()
 operators = {}

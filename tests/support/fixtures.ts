@@ -6,7 +6,12 @@ import { hubSettings } from "../../shared/source/hub-settings.js";
 import { openModel } from "../../shared/source/open-model.js";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
-export const FAMILIES = ["llama", "qwen2", "qwen3", "gpt2"];
+export const FAMILIES = ["llama", "qwen2", "qwen3", "gpt2", "mistral", "phi3", "gemma3_text", "qwen3_moe"];
+/**
+ * Tiny models for what their family's own lacks: multimodal Gemma with values beyond float16; experts saved fused,
+ * on every other layer, with unnormalised weights; and Qwen2 with YaRN and a window on its last layers.
+ */
+export const VARIANTS = ["gemma3", "qwen3_moe_fused", "yarn"];
 export const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
 export const GPT2 = "openai-community/gpt2";
 /** Kept between runs, so that the real models are downloaded once. */

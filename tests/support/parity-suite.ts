@@ -1,6 +1,6 @@
 // What every device must compute, checked against logits recorded from transformers.
 import { describe, expect, it, onTestFinished } from "vitest";
-import { GREEDY, logitsOf, maxDifference, referenceOf, tiny } from "./fixtures.js";
+import { copyOfTiny, editTensor, GREEDY, logitsOf, maxDifference, open, referenceOf, tiny } from "./fixtures.js";
 import { loadShards } from "./shards.js";
 
 function logSoftmax(row, id) {
@@ -75,5 +75,32 @@ export function paritySuite(family, options, tolerance) {
       const row = expected.at(-1).subarray(0, 505);
       expect(row[tokens[0]]).toBeGreaterThan(Math.max(...row) - 2 * tolerance);
     });
+  });
+}
+
+/** Rounding hides faults in quantised experts, so this gives them weights that 4 and 8 bits hold exactly. */
+export function exactExpertsTest(options, tolerance) {
+  it(`computes ${options.quant} experts as it does float ones, when no weight is rounded`, async () => {
+    // With every expert picked, no near tie can be broken differently.
+    const folder = copyOfTiny("qwen3_moe", { num_experts_per_tok: 8 });
+    for (const [name, { shape }] of Object.entries((await open(folder)).manifest.tensors)) {
+      if (shape.length === 1 && name !== "norm.weight") continue;
+      editTensor(folder, name.startsWith("lm_head") ? name : `model.${name}`, (bytes) => {
+        // In bfloat16, ±0.125 by each weight's sign; and 1 for the last norm, whose gain is folded into the head.
+        for (let at = 0; at < bytes.length; at += 2)
+          bytes.writeUInt16LE(shape.length === 1 ? 0x3f80 : (bytes.readUInt16LE(at) & 0x8000) | 0x3e00, at);
+      });
+    }
+    const { prompt } = referenceOf("qwen3_moe");
+    const [exact, quantised] = [await loadShards(folder), await loadShards(folder, options)];
+    onTestFinished(() => Promise.all([exact.close(), quantised.close()]));
+    for (const [position, end] of [
+      [0, 44],
+      [44, 45],
+    ]) {
+      const logits = (shards) => shards.logits(prompt.slice(position, end), position, [1, 2, 3]);
+      const error = maxDifference(await logits(quantised), await logits(exact));
+      expect(error).toBeLessThan(tolerance);
+    }
   });
 }

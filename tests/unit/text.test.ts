@@ -14,7 +14,7 @@ function decode(tokenizer, ids) {
   return [...ids.map((id) => detokenizer.push(id)), detokenizer.flush()];
 }
 
-describe.each(["qwen2", "llama"])("detokenizing with %s's tokenizer", (family) => {
+describe.each(["qwen2", "llama", "gemma3_text"])("detokenizing with %s's tokenizer", (family) => {
   it("gives back any text, in whole characters", async () => {
     const { tokenizer } = await textModel(family);
     const texts = fc.string({
@@ -64,6 +64,22 @@ describe.each(FAMILIES.filter((family) => referenceOf(family).chats.length > 0))
       }),
     );
   });
+});
+
+it("spells SentencePiece's added tokens, byte fallback and leading spaces as Gemma does", async () => {
+  const { tokenizer } = await textModel("gemma3_text");
+  const ids = [tokenizer.idOf("▁▁▁▁"), ...(await tokenizer.encode("é\n\n\n", false))];
+  expect(ids.map((id) => [...tokenizer.bytesOf(id)])).toEqual([[32, 32, 32, 32], [0xc3], [0xa9], [10, 10, 10]]);
+  expect(decode(tokenizer, ids)).toEqual(["    ", "", "é", "\n\n\n", ""]);
+});
+
+it("describes tools to a template that raises on a system message, and passes on its other refusals", async () => {
+  const model = await textModel("mistral");
+  const user = { role: "user", content: "Hi" };
+  const prompts = new Prompts(model);
+  const tools = [{ type: "function", function: { name: "now" } }];
+  expect(prompts.template.render({ messages: [user], tools })).toMatch(/^<s>\[INST] You can call.*\n\nHi \[\/INST]$/s);
+  await expect(chatIds(model, [{ role: "system", content: "x" }, user, user])).rejects.toThrow(/Roles must alternate/);
 });
 
 it("adds one BOS to a completion, whether or not the prompt has it", async () => {

@@ -1,7 +1,8 @@
-// Field types that the families' config schemas share.
+// What the families share in reading a config.
 import { z } from "zod";
-import { parseAs } from "../../errors.js";
-import type { Activation } from "../spec.js";
+import { invalid, parseAs } from "../../errors.js";
+import { quote } from "../../format.js";
+import type { Activation, Window } from "../spec.js";
 
 export const size = z
   .int()
@@ -15,4 +16,29 @@ export const activation = z
 
 export function readConfig<Shape extends z.ZodRawShape>(config: unknown, shape: Shape): z.infer<z.ZodObject<Shape>> {
   return parseAs(z.object(shape), config, "config.json");
+}
+
+/** Refuses a config that turns on any of `fields`. */
+export function refuse(config: object, feature: string, ...fields: string[]): void {
+  for (const [field, value] of Object.entries(config)) {
+    if (value && fields.includes(field)) {
+      throw invalid(`config.json sets ${field} to ${quote(value)}, but ${feature} is not supported`);
+    }
+  }
+}
+
+export function layersWhere(layers: number, holds: (layer: number) => boolean): number[] {
+  return Array.from({ length: layers }, (_, layer) => layer).filter(holds);
+}
+
+const layerType = z.enum(["full_attention", "sliding_attention"], "only full and sliding attention are supported");
+
+/** `layer_types` says which layers have the window. Without it, `slides` does. */
+export function windowOf(config: object, layers: number, slides = (_layer: number) => true): Window | undefined {
+  const { sliding_window: tokens, layer_types: types } = readConfig(config, {
+    sliding_window: size.nullish(),
+    layer_types: z.array(layerType).length(layers).nullish(),
+  });
+  const windowed = layersWhere(layers, types ? (layer) => types[layer] === "sliding_attention" : slides);
+  return tokens && windowed.length > 0 ? { tokens, layers: windowed } : undefined;
 }

@@ -1,12 +1,26 @@
 import { invalid } from "../../errors.js";
 import { quote } from "../../format.js";
 import type { ModelSpec } from "../spec.js";
+import { gemma3, gemma3Text } from "./gemma3.js";
 import { gpt2 } from "./gpt2.js";
 import { llama } from "./llama.js";
+import { mistral } from "./mistral.js";
+import { phi3 } from "./phi3.js";
 import { qwen2, qwen3 } from "./qwen.js";
+import { qwen3Moe } from "./qwen3-moe.js";
 
 /** By config.json's `model_type`. */
-const FAMILIES: Record<string, (config: object) => ModelSpec> = { llama, qwen2, qwen3, gpt2 };
+const FAMILIES: Record<string, (config: object) => ModelSpec> = {
+  llama,
+  mistral,
+  qwen2,
+  qwen3,
+  qwen3_moe: qwen3Moe,
+  phi3,
+  gemma3,
+  gemma3_text: gemma3Text,
+  gpt2,
+};
 
 export function specOf(config: Record<string, unknown>): ModelSpec {
   const type = config.model_type;

@@ -1,10 +1,13 @@
 import { z } from "zod";
-import { ropeFields, ropeOf } from "../rope.js";
+import { ropeOf } from "../rope.js";
 import type { ModelSpec } from "../spec.js";
 import { activation, layerCount, readConfig, size } from "./fields.js";
 
-/** Defaults are those that transformers supplies for a field that config.json leaves out. */
-export function llama(config: object): ModelSpec {
+/**
+ * Defaults are those that transformers supplies for a field that config.json leaves out. `rotatedShare` is the part
+ * of each head that rope turns.
+ */
+export function llama(config: object, rotatedShare = 1): ModelSpec {
   const c = readConfig(config, {
     num_hidden_layers: layerCount,
     hidden_size: size,
@@ -19,9 +22,9 @@ export function llama(config: object): ModelSpec {
     attention_bias: z.boolean().default(false),
     mlp_bias: z.boolean().default(false),
     tie_word_embeddings: z.boolean().default(false),
-    ...ropeFields,
   });
   const headDim = c.head_dim ?? Math.floor(c.hidden_size / c.num_attention_heads);
+  const rope = ropeOf(config, Math.floor(headDim * rotatedShare), c.max_position_embeddings);
   return {
     layers: c.num_hidden_layers,
     hidden: c.hidden_size,
@@ -30,12 +33,12 @@ export function llama(config: object): ModelSpec {
     headDim,
     intermediate: c.intermediate_size,
     vocabulary: c.vocab_size,
-    maxPositions: c.max_position_embeddings,
+    maxPositions: Math.max(c.max_position_embeddings, rope.positions ?? 0),
     norm: { kind: "rms", epsilon: c.rms_norm_eps },
     qkNorm: false,
     activation: c.hidden_act,
     gated: true,
-    rope: ropeOf(c, headDim),
+    rope,
     bias: { qkv: c.attention_bias, out: c.attention_bias, mlp: c.mlp_bias },
     tiedHead: c.tie_word_embeddings,
     names: {

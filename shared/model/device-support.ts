@@ -1,0 +1,42 @@
+// Which models a device's kernels can run. The CPU's run all of them.
+import { DEVICES, type DeviceKind } from "../devices.js";
+import { formatBytes } from "../format.js";
+import { layoutOf, type Quant } from "./layout.js";
+import type { Model } from "./manifest.js";
+
+/** The tile of CUDA's kernel for quantised experts. */
+const EXPERT_TILE = 64;
+
+const CURE = "; use --device cpu";
+
+function obstacleTo(model: Model, quant: Quant, device: DeviceKind): string | undefined {
+  const { kernels, maxBufferBytes, int8Experts } = DEVICES[device];
+  if (kernels === "cpu") return undefined;
+  const { headDim, hidden, rope, experts } = model.spec;
+  if (headDim % 8 !== 0 || headDim < 16 || headDim > 256) return `the GPU kernels cannot run heads of size ${headDim}`;
+  const rotated = 2 * (rope?.frequencies.length ?? 0);
+  if (rotated % 16 !== 0) return `the GPU kernels cannot rotate ${rotated} of a head's dimensions`;
+  if (!experts?.layers.length) return undefined;
+  if (hidden % EXPERT_TILE !== 0 || experts.intermediate % EXPERT_TILE !== 0) {
+    return `the GPU kernels cannot run experts of ${hidden} × ${experts.intermediate}, which are not multiples of ${EXPERT_TILE}`;
+  }
+  // Other weights are cut into slabs, but the operator takes all of a layer's experts as one tensor.
+  const { slabs } = layoutOf(model, experts.layers[0], { quant, kernels });
+  const bytes = Math.max(...slabs.map(({ parts }) => parts[0].bytes));
+  if (bytes > maxBufferBytes) {
+    return `a layer's experts need a buffer of ${formatBytes(bytes)} with --quant ${quant}, and ${device} allows ${formatBytes(maxBufferBytes)}`;
+  }
+  if (quant === "int8" && !int8Experts) return `${device} runs experts only with --quant int4 or none`;
+  return undefined;
+}
+
+/** Why the device cannot run the model, and what to do. Undefined when it can. */
+export function deviceRefusal(model: Model, quant: Quant, device: DeviceKind): string | undefined {
+  const obstacle = obstacleTo(model, quant, device);
+  return obstacle && obstacle + CURE;
+}
+
+/** A refusal without its cure; undefined for any other message. Words are all that crosses the wire. */
+export function obstacleIn(message: string): string | undefined {
+  return message.endsWith(CURE) ? message.slice(0, -CURE.length) : undefined;
+}

@@ -1,0 +1,11 @@
+import type { ModelSpec } from "../spec.js";
+import { windowOf } from "./fields.js";
+import { llama } from "./llama.js";
+
+const DEFAULTS = { num_key_value_heads: 8, max_position_embeddings: 131_072, sliding_window: 4096 };
+
+export function mistral(stated: object): ModelSpec {
+  const config = { ...DEFAULTS, ...stated };
+  const spec = llama(config);
+  return { ...spec, window: windowOf(config, spec.layers) };
+}

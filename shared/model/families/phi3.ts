@@ -1,0 +1,24 @@
+import { z } from "zod";
+import { ropeParameters } from "../rope.js";
+import type { ModelSpec } from "../spec.js";
+import { readConfig, windowOf } from "./fields.js";
+import { llama } from "./llama.js";
+
+const DEFAULTS = { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 };
+/** What the first releases called LongRoPE. */
+const OLD_ROPE_TYPES = ["su", "yarn"];
+const share = { partial_rotary_factor: z.number().positive().max(1).nullish() };
+
+export function phi3(config: object): ModelSpec {
+  const c = readConfig(config, { rope_scaling: ropeParameters, rope_parameters: ropeParameters, ...share });
+  const rope = c.rope_scaling ?? c.rope_parameters ?? {};
+  const type = rope.rope_type ?? rope.type ?? "default";
+  const rope_scaling = { ...rope, rope_type: OLD_ROPE_TYPES.includes(type) ? "longrope" : type };
+  const rotatedShare = readConfig(rope, share).partial_rotary_factor ?? c.partial_rotary_factor ?? 1;
+  const spec = llama({ ...DEFAULTS, ...config, rope_scaling }, rotatedShare);
+  return {
+    ...spec,
+    window: windowOf(config, spec.layers),
+    names: { ...spec.names, qkv: ["self_attn.qkv_proj"], up: ["mlp.gate_up_proj"] },
+  };
+}

@@ -1,0 +1,35 @@
+// Releases of transformers save one model's tensors in several ways. A manifest has only one.
+import { FLOAT_BYTES, isFloatType } from "../floats.js";
+import type { TensorLocation } from "./manifest.js";
+import type { Experts, ModelSpec } from "./spec.js";
+
+const WRAPPERS = /^((model|language_model)\.)+|^transformer\./;
+
+/** A tensor of [experts, rows, columns] as one for each expert and module. Undefined for any other tensor. */
+function unfuse(
+  { count, names }: Experts,
+  name: string,
+  location: TensorLocation,
+): [string, TensorLocation][] | undefined {
+  const [, owner, fused] = /^(.*)\.(gate_up_proj|down_proj)$/.exec(name) ?? [];
+  const { dtype, shape, offset } = location;
+  if (!owner?.endsWith(names.experts) || shape.length !== 3 || shape[0] !== count) return undefined;
+  const modules = fused === "down_proj" ? [names.down] : [names.gate, names.up];
+  const [rows, columns] = [shape[1] / modules.length, shape[2]];
+  // `locate` refuses any other type by name.
+  const bytes = isFloatType(dtype) ? rows * columns * FLOAT_BYTES[dtype] : 0;
+  return Array.from({ length: count * modules.length }, (_, index) => [
+    `${owner}.${Math.floor(index / modules.length)}.${modules[index % modules.length]}.weight`,
+    { ...location, shape: [rows, columns], offset: offset + index * bytes },
+  ]);
+}
+
+/** The manifest's entries for one tensor of a checkpoint. */
+export function entriesFor(
+  { experts }: ModelSpec,
+  stored: string,
+  location: TensorLocation,
+): [string, TensorLocation][] {
+  const name = stored.replace(WRAPPERS, "");
+  return (experts && unfuse(experts, name, location)) ?? [[name, location]];
+}

@@ -1,0 +1,126 @@
+// Reading configs, and planning for checkpoints too large to keep here.
+import { describe, expect, it } from "vitest";
+import { place } from "../../gateway/ring/placement.js";
+import { buildUnit } from "../../node/weights/layer-cache.js";
+import { GIB } from "../../shared/format.js";
+import { deviceRefusal } from "../../shared/model/device-support.js";
+import { specOf } from "../../shared/model/families/index.js";
+import {
+  chooseContext,
+  footprintOf,
+  loadedBytes,
+  rangeBytes,
+  rangeWork,
+  workOf,
+} from "../../shared/model/footprint.js";
+import { manifestSchema, modelOf } from "../../shared/model/manifest.js";
+import { storedShape, unitsOf, weightsOf } from "../../shared/model/weights.js";
+import { sum } from "../../shared/sum.js";
+import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
+import { copyOfTiny, open, scratch, tiny } from "../support/fixtures.js";
+import { REPO, startHub } from "../support/hub.js";
+
+it.each([
+  ["gemma3_text", { final_logit_softcapping: 30 }, /sets final_logit_softcapping to 30, but softcapping is not/],
+  ["gemma3", { text_config: { attn_logit_softcapping: 50 } }, /sets attn_logit_softcapping to 50/],
+  ["gemma3_text", { use_bidirectional_attention: true }, /sets use_bidirectional_attention to true/],
+  ["mistral", { layer_types: Array(4).fill("chunked_attention") }, /layer_types.0: only full and sliding/],
+  ["mistral", { layer_types: ["full_attention"] }, /layer_types: /],
+  ["phi3", { rope_scaling: { type: "longrope", short_factor: [1], long_factor: [1] } }, /short_factor: /],
+  ["qwen3_moe", { num_experts_per_tok: 9 }, /num_experts_per_tok is 9, of 8 experts/],
+  ["qwen3_moe", { hidden_act: "gelu_new" }, /hidden_act: experts support only silu/],
+  ["qwen3_moe_fused", { moe_intermediate_size: 32 }, /experts.0.gate_proj.weight.* is \[64,64\], but config.json/],
+])("refuses %s with %j", async (family, config, message) => {
+  await expect(open(copyOfTiny(family, config))).rejects.toThrow(message);
+});
+
+it("allows YaRN's stretched context, and keeps to LongRoPE's original one unless asked", async () => {
+  const rope_scaling = { type: "yarn", factor: 4, original_max_position_embeddings: 256 };
+  const { spec } = await open(copyOfTiny("qwen3", { rope_scaling }));
+  expect(chooseContext(spec, 1024, undefined)).toBe(1024);
+  expect(() => chooseContext(spec, 1025, undefined)).toThrow(/more than this model's 1024 tokens/);
+  const phi = (await open(tiny("phi3"))).spec;
+  expect([chooseContext(phi, undefined, undefined), chooseContext(phi, 512, undefined)]).toEqual([32, 512]);
+});
+
+it("fills in what a multimodal Gemma 3 config leaves out", () => {
+  const rope_scaling = { rope_type: "linear", factor: 8 };
+  const text_config = { hidden_size: 2560, intermediate_size: 10240, num_hidden_layers: 34, sliding_window: 1024 };
+  const spec = specOf({ model_type: "gemma3", text_config: { ...text_config, rope_scaling } });
+  expect(spec).toMatchObject({ heads: 8, kvHeads: 4, headDim: 256, vocabulary: 262_208, attentionScale: 1 / 16 });
+  expect([spec.window.layers.length, spec.window.layers.includes(5), spec.tiedHead]).toEqual([29, false, true]);
+  expect([spec.rope.frequencies[64], spec.window.rope.frequencies[64]]).toEqual([1e-3 / 8, 1e-2]);
+});
+
+it("counts each layer as it is when only some have experts", async () => {
+  const model = await open(tiny("qwen3_moe_fused"));
+  const storage = { quant: "int8", kernels: "cpu" };
+  const footprint = footprintOf(model, storage, 128);
+  for (const layer of [1, 2]) {
+    const range = { start: layer, end: layer + 1 };
+    expect(rangeBytes(footprint, range, 0) - footprint.scratchBytes).toBe(loadedBytes(model, layer, storage));
+    expect(rangeWork(footprint, range)).toBe(workOf(model.spec, layer));
+  }
+});
+
+it.each(["qwen3_moe", "qwen3_moe_fused"])("downloads %s's experts together, each byte once", async (family) => {
+  const hub = await startHub(tiny(family));
+  const model = await open(REPO, hub.env);
+  hub.requests.length = 0;
+  await buildUnit({ model, quant: "int8", kernels: "cpu", cacheDir: scratch() }, 3, model, () => {});
+  await model.close();
+  const own = Object.entries(model.manifest.tensors).filter(([name]) => name.startsWith("layers.3."));
+  const bytes = sum(own.map(([, { shape }]) => shape.reduce((product, size) => product * size, 2)));
+  expect(sum(hub.requests.map(({ start, end }) => end - start))).toBe(bytes);
+  expect(hub.requests).toHaveLength(own.filter(([name]) => !name.includes("experts")).length + 1);
+});
+
+describe("a model of Qwen3-235B-A22B's shape", () => {
+  const config = {
+    model_type: "qwen3_moe",
+    num_hidden_layers: 94,
+    hidden_size: 4096,
+    intermediate_size: 12288,
+    moe_intermediate_size: 1536,
+    num_attention_heads: 64,
+    head_dim: 128,
+    vocab_size: 151936,
+  };
+  const spec = specOf(config);
+  const units = unitsOf(spec, { start: 0, end: spec.layers });
+  const file = "model-00001-of-00118.safetensors";
+  const entries = units
+    .flatMap((unit) => weightsOf(spec, unit))
+    .flatMap((weight) =>
+      weight.sources.map((source) => [
+        source.tensor,
+        { file, dtype: "BF16", shape: storedShape(weight, source), offset: 3e9 },
+      ]),
+    );
+  const json = JSON.stringify({
+    name: "moe",
+    fingerprint: "0".repeat(16),
+    config,
+    files: {},
+    tensors: Object.fromEntries(entries),
+  });
+  const model = modelOf(manifestSchema.parse(JSON.parse(json)));
+
+  it("has a manifest that fits one message", () => {
+    expect(json.length).toBeLessThan(MAX_MESSAGE_BYTES / 4);
+  });
+
+  it("is placed by all 235 billion weights, and timed by the 22 billion that a token uses", () => {
+    expect(Math.round(sum(units.map((unit) => workOf(spec, unit))) / 1e9)).toBe(22);
+    const cpu = footprintOf(model, { quant: "int8", kernels: "cpu" }, 8192);
+    const demand = { footprints: { cpu, gpu: cpu }, contextTokens: 8192, objective: "throughput" };
+    const node = (id) => ({ device: "cpu", flops: 1, threads: 1, memory: [{ id, bytes: 64 * GIB }] });
+    expect(["abc", "abcd"].map((ids) => place([...ids].map(node), demand).fits)).toEqual([false, true]);
+  });
+
+  it("is refused by a device whose buffers cannot hold a layer's experts", () => {
+    expect(deviceRefusal(model, "int4", "webgpu")).toMatch(/768 MiB .* webgpu allows 128 MiB; use --device cpu$/);
+    expect(deviceRefusal(model, "none", "cuda")).toMatch(/3.0 GiB with --quant none/);
+    expect([deviceRefusal(model, "int8", "cuda"), deviceRefusal(model, "none", "cpu")]).toEqual([undefined, undefined]);
+  });
+});
