@@ -1,8 +1,19 @@
 // Installs and builds whatever is missing or stale, so that `npm start` and `npm test` work in a fresh clone.
 import { spawnSync } from "node:child_process";
-import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  copyFileSync,
+  existsSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+
+const PAGE = "gateway/web/page";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const at = (path) => join(root, path);
@@ -24,7 +35,10 @@ const sources = JSON.parse(readFileSync(at("tsconfig.json"), "utf8"))
 
 if ([...sources, "tsconfig.json"].some((path) => modifiedMs(path) > modifiedMs("dist/.built"))) {
   rmSync(at("dist"), { recursive: true, force: true });
-  run("Building", "node node_modules/typescript/bin/tsc");
+  const tsc = "node node_modules/typescript/bin/tsc";
+  run("Building", `${tsc} && ${tsc} -p ${PAGE}`);
+  for (const file of readdirSync(at(PAGE)).filter((name) => /\.(html|css|svg)$/.test(name)))
+    copyFileSync(at(join(PAGE, file)), at(join("dist", PAGE, file)));
   chmodSync(at("dist/cli/main.js"), 0o755);
   writeFileSync(at("dist/.built"), "");
 }

@@ -1,6 +1,49 @@
-// Serves the page at `/`.
+// Serves the page at `/`. Its files hold nothing private, so they need no key; the page asks for one itself.
+import { readdirSync, readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { extname } from "node:path";
 import type { FastifyInstance } from "fastify";
 
+const FOLDER = new URL("page/", import.meta.url);
+
+const ASSET_TYPES: Readonly<Record<string, string>> = {
+  ".js": "text/javascript",
+  ".css": "text/css",
+  ".svg": "image/svg+xml",
+};
+
+const POLICY = [
+  "default-src 'none'",
+  "script-src 'self'",
+  "style-src 'self'",
+  "img-src 'self'",
+  "connect-src 'self'",
+  "base-uri 'none'",
+  "form-action 'none'",
+  "frame-ancestors 'none'",
+  // Makes the browser refuse innerHTML and its like.
+  "require-trusted-types-for 'script'",
+].join("; ");
+
+const HEADERS = {
+  "content-security-policy": POLICY,
+  "x-content-type-options": "nosniff",
+  "referrer-policy": "same-origin",
+  "cache-control": "no-cache",
+};
+
 export function pageRoutes(app: FastifyInstance): void {
-  app.get("/", { config: { open: true } }, () => "Ringlet");
+  function serve(path: string, type: string, file: URL | string): void {
+    const body = readFileSync(file);
+    app.get(path, { config: { open: true } }, (_request, reply) =>
+      reply.headers(HEADERS).type(`${type}; charset=utf-8`).send(body),
+    );
+  }
+
+  serve("/", "text/html", new URL("index.html", FOLDER));
+  serve("/page/marked.js", ASSET_TYPES[".js"], createRequire(import.meta.url).resolve("marked"));
+  for (const name of readdirSync(FOLDER)) {
+    const type = ASSET_TYPES[extname(name)];
+    if (type) serve(`/page/${name}`, type, new URL(name, FOLDER));
+  }
 }

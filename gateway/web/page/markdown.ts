@@ -1,0 +1,117 @@
+// Markdown as DOM nodes, built from marked's tokens. No markup is ever parsed, so a model cannot write any.
+import { html, setChildren } from "./dom.js";
+import { Lexer, type MarkedToken, type Token, type Tokens } from "./marked.js";
+
+type Content = Node | string;
+
+const LINK_PROTOCOLS = ["http:", "https:", "mailto:"];
+/** A reply's headings go below the page's own. */
+const HEADINGS = ["h3", "h4", "h5", "h6"] as const;
+/** The lexer resolves numeric references itself. */
+const ENTITIES = new Map(
+  Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0", ndash: "–", mdash: "—" }),
+);
+
+function decode(text: string): string {
+  return text.replace(/&([a-z]+);/g, (whole, name) => ENTITIES.get(name) ?? whole);
+}
+
+function link(href: string, label: Content[]): Content {
+  const url = URL.canParse(href) ? new URL(href) : undefined;
+  if (!url || !LINK_PROTOCOLS.includes(url.protocol)) return html("span", "", label);
+  const attributes = { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" };
+  return Object.assign(html("a", "", label), attributes);
+}
+
+/** For what may be wider than the chat, which a keyboard must be able to scroll. */
+function scrollable(element: HTMLElement): HTMLElement {
+  return Object.assign(element, { tabIndex: 0 });
+}
+
+function list({ ordered, start, items }: Tokens.List): Content {
+  const children = items.map(({ tokens }) => html("li", "", render(tokens)));
+  return ordered
+    ? Object.assign(html("ol", "", children), { start: start === "" ? 1 : start })
+    : html("ul", "", children);
+}
+
+function table({ header, rows }: Tokens.Table): Content {
+  const cell = ({ header, align, tokens }: Tokens.TableCell): Content =>
+    html(header ? "th" : "td", align ? `align-${align}` : "", render(tokens));
+  const row = (cells: Tokens.TableCell[]): Content => html("tr", "", cells.map(cell));
+  const parts = [html("thead", "", [row(header)]), html("tbody", "", rows.map(row))];
+  return scrollable(html("div", "table", [html("table", "", parts)]));
+}
+
+function contentOf(token: MarkedToken): Content | Content[] {
+  switch (token.type) {
+    case "space":
+    case "def":
+      return [];
+    case "text":
+      return token.tokens ? render(token.tokens) : decode(token.text);
+    case "escape":
+      return token.text;
+    case "paragraph":
+      return html("p", "", render(token.tokens));
+    case "heading":
+      return html(HEADINGS[token.depth - 1] ?? "h6", "", render(token.tokens));
+    case "blockquote":
+    case "strong":
+    case "em":
+    case "del":
+      return html(token.type, "", render(token.tokens));
+    case "br":
+    case "hr":
+      return html(token.type);
+    case "codespan":
+      return html("code", "", [token.text]);
+    case "code":
+      return scrollable(html("pre", "", [html("code", "", [token.text])]));
+    case "list":
+      return list(token);
+    case "checkbox":
+      return token.checked ? "☑ " : "☐ ";
+    case "table":
+      return table(token);
+    case "link":
+      return token.autolink ? link(token.href, [token.text]) : link(decode(token.href), render(token.tokens));
+    case "image":
+      return link(decode(token.href), [token.text ? `[image: ${token.text}]` : "[image]"]);
+    case "html":
+      return token.block ? html("p", "verbatim", [token.raw.trimEnd()]) : token.raw;
+    default:
+      return token.raw;
+  }
+}
+
+function render(tokens: readonly Token[]): Content[] {
+  // `Token` also covers the tokens of extensions, and none is installed.
+  return (tokens as readonly MarkedToken[]).flatMap(contentOf);
+}
+
+/** Shows a text that grows. Blocks that have not changed keep their elements, and so any selection or focus. */
+export class MarkdownView {
+  readonly element = html("div", "markdown");
+  private blocks: { readonly source: string; readonly element: HTMLElement }[] = [];
+
+  show(text: string): void {
+    try {
+      const tokens = Lexer.lex(text, { gfm: true, breaks: true });
+      // A definition changes the links that came before it.
+      const definitions = JSON.stringify(tokens.links);
+      this.blocks = tokens.map((token, index) => {
+        const source = definitions + token.raw.trimEnd();
+        if (this.blocks[index]?.source === source) return this.blocks[index];
+        return { source, element: Object.assign(html("div", "", render([token])), { dir: "auto" }) };
+      });
+    } catch {
+      // Nesting that is thousands deep overflows the lexer's stack.
+      this.blocks = [{ source: "", element: html("p", "verbatim", [text]) }];
+    }
+    setChildren(
+      this.element,
+      this.blocks.map(({ element }) => element),
+    );
+  }
+}

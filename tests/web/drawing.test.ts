@@ -1,0 +1,132 @@
+// The drawing and the plot, from topologies that the test sets.
+import { expect, it } from "vitest";
+import { focused, like, nudge, openPage, PHONE, texts, useChromium } from "./browser.js";
+import { nodesNamed, stubGateway } from "./stub-gateway.js";
+
+useChromium();
+
+const HOSTILE = "<img src=x onerror=alert(1)>";
+const DOWNLOAD = { done_bytes: 30 * 2 ** 20, total_bytes: 120 * 2 ** 20 };
+
+/** Runs in the page. Lists the parts of the drawing that overlap or are off the screen. */
+function collisions() {
+  const parts = [...document.querySelectorAll(".node, .delay, .gateway, .dial")]
+    .filter((part) => part.checkVisibility())
+    .map((part) => [part.textContent.slice(0, 20), part.getBoundingClientRect()]);
+  const { clientWidth, scrollWidth } = document.documentElement;
+  const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  return [
+    ...(scrollWidth > clientWidth ? ["the page scrolls sideways"] : []),
+    ...parts.filter(([, box]) => box.left < 0 || box.right > clientWidth).map(([name]) => name),
+    ...parts.flatMap(([name, box], index) =>
+      parts.slice(0, index).flatMap(([other, otherBox]) => (overlap(box, otherBox) ? `${name} / ${other}` : [])),
+    ),
+  ];
+}
+
+/** Runs in the page. Lists the text whose contrast with its background is below AA. */
+function faintText() {
+  const context = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  function luminance(colour) {
+    context.fillStyle = colour;
+    context.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...context.getImageData(0, 0, 1, 1).data].map((byte) => ((byte / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  }
+  function background(element) {
+    const colour = getComputedStyle(element).backgroundColor;
+    return colour === "rgba(0, 0, 0, 0)" ? background(element.parentElement) : colour;
+  }
+  return [...document.querySelectorAll("body *")]
+    .filter((element) => [...element.childNodes].some((child) => child instanceof Text && child.data.trim()))
+    .filter((element) => element.checkVisibility() && !element.closest(".unseen"))
+    .filter((element) => {
+      const ratio = luminance(getComputedStyle(element).color) / luminance(background(element));
+      return Math.max(ratio, 1 / ratio) < 4.5;
+    })
+    .map((element) => element.textContent);
+}
+
+it.each([
+  ["a phone", PHONE],
+  ["a small laptop", { viewport: { width: 1024, height: 700 } }],
+  ["a desktop", { viewport: { width: 1440, height: 900 } }],
+])("fits rings of any size on %s, and keeps names as text", async (_, options) => {
+  const events = [{ id: 1, time: 0, kind: "notice", text: HOSTILE.repeat(9) }];
+  const stub = await stubGateway({ model: "m".repeat(200), layers: 40, nodes: [], events });
+  const page = await openPage(stub.url, options);
+  for (const count of [1, 2, 3, 4, 8, 17]) {
+    const names = Array.from({ length: count }, (_, index) => [HOSTILE, "w".repeat(64)][index] ?? `node-${index}`);
+    const standby = { ...nodesNamed(["spare"])[0], layers: null, link_ms: null, problem: HOSTILE };
+    stub.view.nodes = [...nodesNamed(names), standby];
+    await texts(page, ".node-name").toEqual([...names, "spare"]);
+    await texts(page, ".delay").toEqual(Array.from({ length: count + 1 }, (_, hop) => `${10 + hop} ms`));
+    expect(await page.evaluate(collisions), `${count} nodes`).toEqual([]);
+  }
+  expect(await page.locator("main img").count()).toBe(0);
+});
+
+it("shows a lost node in its place and the download that replaces it, legibly in both themes", async () => {
+  const stub = await stubGateway({ nodes: nodesNamed("abcdefg"), layers: 14 });
+  const page = await openPage(stub.url, { colorScheme: "dark" }, (page) => page.clock.install());
+  await texts(page, "#state").toEqual(["Ready"]);
+
+  const nodes = nodesNamed("abcdef").with(2, { ...nodesNamed("abg")[2], download: DOWNLOAD });
+  const events = [{ id: 1, time: 0, kind: "fault", text: "node c was lost" }];
+  Object.assign(stub.view, { state: "recovering", reason: "node c was lost", nodes, events });
+  await texts(page, ":is(#state, #reason)").toEqual(["Recovering", like(/node c was lost/)]);
+  await texts(page, "#ring .node:nth-child(3)").toEqual([like(/^c\s+Lost.*Held layers 4–5/s)]);
+  await texts(page, ".delay[data-kind=broken]").toHaveLength(2);
+  await texts(page, ":is(#dial, [data-gauge=Download])").toEqual([like(/^25%\s+downloaded/), like(/30 of 120 MiB/)]);
+
+  const pageColour = () => page.$eval("body", (body) => getComputedStyle(body).backgroundColor);
+  const dark = await pageColour();
+  expect(await page.evaluate(faintText)).toEqual([]);
+  await page.press("#theme", "Space");
+  expect(await pageColour()).not.toBe(dark);
+  expect(await page.evaluate(faintText)).toEqual([]);
+
+  stub.view.state = "ready";
+  await texts(page, "#aside .node-name").toEqual(["c"]);
+  await page.clock.fastForward(31_000);
+  await texts(page, ":is(#aside, #reason)").toEqual([]);
+});
+
+it("takes rates from the gateway's clock, disturbs no reader, and rests while hidden", async () => {
+  const stub = await stubGateway();
+  const page = await openPage(stub.url, {}, (page) => page.clock.install());
+  const totals = (generated_tokens) => ({ generated_tokens, recoveries: 0 });
+  await texts(page, "#state").toEqual(["Ready"]);
+  await page.focus("#new-chat");
+  await page.evaluate(() => {
+    getSelection().selectAllChildren(document.querySelector(".node-name"));
+    window.announced = 0;
+    for (const region of document.querySelectorAll("[role=status], [role=alert]"))
+      new MutationObserver(() => window.announced++).observe(region, { subtree: true, childList: true });
+  });
+
+  // The page's clock stands still, so that no interval is long enough to be left out of the plot.
+  await page.clock.pauseAt(Date.now() + 3_600_000);
+  Object.assign(stub.view, { uptime_ms: 11_000, totals: totals(5) });
+  await texts(page, "#generated").toEqual(["5"]);
+  Object.assign(stub.view, { uptime_ms: 13_000, totals: totals(90) });
+  await texts(page, "#rate").toEqual(["42.5"]);
+  expect(await page.evaluate(() => [getSelection().toString(), window.announced])).toEqual(["a", 0]);
+  expect(await focused(page)).toBe("new-chat");
+
+  Object.assign(stub.view, { uptime_ms: 2000, totals: totals(3), nodes: nodesNamed("a") });
+  await texts(page, ":is(.node-name, #rate)").toEqual(["a", "–"]);
+
+  await page.evaluate(() => {
+    Object.defineProperty(document, "hidden", { value: true, configurable: true });
+    const send = window.fetch;
+    window.fetches = 0;
+    window.fetch = (...request) => ++window.fetches && send(...request);
+  });
+  await nudge(page);
+  await page.clock.runFor(4000);
+  expect(await page.evaluate(() => window.fetches)).toBe(0);
+  await page.evaluate(() => delete document.hidden);
+  stub.view.state = "draining";
+  await texts(page, "#state").toEqual(["Shutting down"]);
+});

@@ -1,0 +1,116 @@
+// The page in Chromium, served by real gateways with real nodes.
+import { afterEach, expect, it } from "vitest";
+import { tiny } from "../support/fixtures.js";
+import { gateway, node, serve, stopAll } from "../support/processes.js";
+import { serveScript } from "../support/scripted.js";
+import { FOREIGN_HOST, focused, like, openPage, say, texts, useChromium } from "./browser.js";
+
+useChromium();
+afterEach(stopAll);
+
+it("chats by keyboard alone, and keeps a message that is refused", async () => {
+  const api = await serveScript([
+    "<think>\nLet me ",
+    "see.\n</think>\n\nIt is **bo",
+    "ld** <img src=x>",
+    "\n\n- `one`",
+  ]);
+  const page = await openPage(api.url);
+  await texts(page, "#state").toEqual(["Ready"]);
+
+  for (const key of ["Tab", "Enter", "a", "Shift+Enter", "b", "Enter"]) await page.keyboard.press(key);
+  const { usage } = await api.chat({ messages: [{ role: "user", content: "a\nb" }], temperature: 0 });
+  await texts(page, ".turn-footer").toEqual([
+    like(`^[\\d.]+ tokens/s · ${usage.completion_tokens} tokens · first in [\\d.]+ m?s$`),
+  ]);
+  await texts(page, ".question bdi").toEqual(["a\nb"]);
+  await texts(page, ".markdown :is(p, strong, li code)").toEqual(["It is bold <img src=x>", "bold", "one"]);
+  await texts(page, "#generated").toEqual([String(2 * usage.completion_tokens)]);
+
+  await texts(page, ".reasoning").toEqual(["Reasoning"]);
+  for (const key of ["Shift+Tab", "Enter"]) await page.keyboard.press(key);
+  await texts(page, ".reasoning p").toEqual(["Let me see."]);
+
+  const long = "Too many words. ".repeat(300);
+  await say(page, long);
+  await texts(page, "#chat-error").toEqual([like(/maximum context length is 512 .* start a new chat/)]);
+  expect([await page.inputValue("#prompt"), await page.locator(".turn").count()]).toEqual([long, 1]);
+
+  await page.press("#new-chat", "Enter");
+  await texts(page, ":is(.turn, #chat-error)").toEqual([]);
+  expect(await focused(page)).toBe("prompt");
+
+  const foreign = await openPage(api.url.replace("127.0.0.1", FOREIGN_HOST));
+  await texts(foreign, ".notice").toEqual([like(/--cors-origin/)]);
+});
+
+it("follows a ring as it forms, loses a node, recovers and goes away", async () => {
+  const api = await gateway(tiny("llama"), ["--quant", "none", "--min-nodes", 2]);
+  const page = await openPage(api.url);
+  await texts(page, "#state").toEqual(["Waiting for nodes"]);
+  await say(page, "Hello");
+  await texts(page, "#chat-error").toEqual([like(/\w/)]);
+  expect(await page.inputValue("#prompt")).toBe("Hello");
+
+  const [a, b] = ["a", "b"].map((name) => node(api.ring, name));
+  await texts(page, "#state").toEqual(["Ready"]);
+  const { nodes } = await api.topology();
+  const range = ({ start, end }) => (end - start > 1 ? `Layers ${start}–${end - 1}` : `Layer ${start}`);
+  await texts(page, "#ring :is(.node-name, .node-role)").toEqual(
+    nodes.flatMap(({ id, layers }) => [id, range(layers)]),
+  );
+  await texts(page, "#ring .node").toEqual(nodes.map(() => like(/CPU.*Busy\s+<?\d+%\s+Memory\s+\d+.* of [\d.]+ .iB/s)));
+  await texts(page, ".delay").toEqual([0, 1, 2].map(() => like(/\d m?s$/)));
+
+  // A frozen node holds the reply back, so that there is something to stop.
+  a.child.kill("SIGSTOP");
+  await page.click("#send");
+  await texts(page, ":is(#send, #running)").toEqual(["Stop", "1"]);
+  await page.click("#send");
+  await texts(page, ":is(#send, #running, #generated)").toEqual(["Send", "0", "0"]);
+  a.child.kill("SIGCONT");
+  expect(await page.inputValue("#prompt")).toBe("Hello");
+
+  await b.stop();
+  await texts(page, "#ring :is(.node-name, .node-role)").toEqual(["a", "Layers 0–3"]);
+  await texts(page, "#aside :is(.node-name, .node-role)").toEqual(["b", "Lost"]);
+  await texts(page, "#reason").toEqual(["The ring has re-formed on 1 node after losing 1."]);
+  await texts(page, "#events [data-kind=fault]").not.toEqual([]);
+
+  await api.process.stop();
+  await texts(page, "#state").toEqual(["Unreachable"]);
+});
+
+it("asks for the key, keeps it in the tab only, and continues text for a model that cannot chat", async () => {
+  const api = await serve(tiny("gpt2"), ["--quant", "none", "--api-key", "open-sesame"]);
+  const { status, headers } = await fetch(api.url);
+  expect(status).toBe(200);
+  expect(headers.get("content-security-policy")).toMatch(/default-src 'none'.*frame-ancestors 'none'/);
+  expect(headers.get("content-security-policy")).not.toMatch(/unsafe|http|\*/);
+
+  const page = await openPage(api.url.replace("127.0.0.1", FOREIGN_HOST));
+  const stored = () => page.evaluate(() => [Object.values(sessionStorage), localStorage.length, document.cookie]);
+  async function enter(key) {
+    await page.keyboard.press("ControlOrMeta+a");
+    await page.keyboard.insertText(key);
+    await page.keyboard.press("Enter");
+  }
+  await expect.poll(() => focused(page)).toBe("key");
+  await enter("ключ");
+  await texts(page, "#key-error").toEqual([like(/characters/)]);
+  await enter("wrong");
+  await texts(page, "#key-error").toEqual(["The gateway did not accept that key."]);
+  expect(await stored()).toEqual([[], 0, ""]);
+  await enter("open-sesame");
+  await texts(page, "#state").toEqual(["Ready"]);
+  expect([await stored(), await focused(page)]).toEqual([[["open-sesame"], 0, ""], "prompt"]);
+
+  await page.reload();
+  await texts(page, "#chat-title").toEqual(["Continue a text"]);
+  await say(page, "Once upon");
+  await texts(page, ":is(.reply, .turn-footer)").toEqual([like(/^Once upon/), like(/tokens\/s · \d+ token/)]);
+
+  await Promise.all([page.waitForEvent("load"), page.click("#forget-key")]);
+  await expect.poll(() => focused(page)).toBe("key");
+  expect(await stored()).toEqual([[], 0, ""]);
+});
