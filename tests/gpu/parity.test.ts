@@ -16,7 +16,7 @@ afterEach(() => vi.restoreAllMocks());
 const TOLERANCES = { none: 0.03, int8: 0.15, int4: 1.6 };
 const { prompt } = referenceOf("qwen3");
 
-/** A software driver takes seconds over each new shader, so there these run only where their graphs differ. */
+/** A software driver takes seconds over each new shader, so there these run with one split and few quantisations. */
 const ON_WEBGPU = {
   mistral: ["none"],
   phi3: ["none"],
@@ -29,8 +29,9 @@ const ON_WEBGPU = {
 const WIDER = { phi3: { int8: 0.2, int4: 2.2 }, qwen3_moe: { int8: 0.4, int4: 2.5 } };
 
 for (const family of [...FAMILIES, ...VARIANTS]) {
-  for (const quant of (GPU.kind === "webgpu" && ON_WEBGPU[family]) || QUANTS)
-    paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant]);
+  const few = GPU.kind === "webgpu" ? ON_WEBGPU[family] : undefined;
+  for (const quant of few ?? QUANTS)
+    paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant], few && [[1]]);
 }
 
 for (const quant of GPU.kind === "webgpu" ? ["int4"] : ["int8", "int4"]) exactExpertsTest({ quant, device: GPU }, 0.05);

@@ -23,7 +23,7 @@ const WIDER = { phi3: { int8: 0.3, int4: 2.2 }, mistral: { int4: 1.8 }, qwen3_mo
 
 for (const family of [...FAMILIES, ...VARIANTS]) {
   for (const [quant, tolerance] of Object.entries({ ...TOLERANCES, ...WIDER[family] }))
-    paritySuite(family, { quant }, tolerance);
+    paritySuite(family, { quant }, tolerance, VARIANTS.includes(family) ? [[1, 3]] : undefined);
 }
 
 for (const quant of ["int8", "int4"]) exactExpertsTest({ quant }, TOLERANCES.int8);

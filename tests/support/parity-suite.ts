@@ -8,7 +8,7 @@ function logSoftmax(row, id) {
 }
 
 /** `tolerance` is the largest error allowed in a logit; the logits themselves span about ±4. */
-export function paritySuite(family, options, tolerance) {
+export function paritySuite(family, options, tolerance, splits = [[], [2], [1, 3]]) {
   const { prompt } = referenceOf(family);
   const expected = logitsOf(family);
   const expectedScores = prompt.slice(1).map((next, row) => logSoftmax(expected[row], next));
@@ -26,17 +26,20 @@ export function paritySuite(family, options, tolerance) {
   }
 
   describe(`${family}, ${options.quant}`, () => {
-    it.each([[[]], [[2]], [[1, 3]]])("gives transformers' logits when cut at %j, whole and in chunks", async (cuts) => {
-      const shards = await load(cuts);
-      expect(maxDifference(await shards.logits(prompt, 0, [3, 1, 2]), expected.at(-1))).toBeLessThan(tolerance);
-      // The same pages in another order, so each still holds what the first pass left.
-      let position = 0;
-      for (const end of [1, 2, 15, 16, 17, 33, 34, 35, 45]) {
-        const logits = await shards.logits(prompt.slice(position, end), position, [2, 3, 1]);
-        expect(maxDifference(logits, expected[end - 1]), `after ${end} tokens`).toBeLessThan(tolerance);
-        position = end;
-      }
-    });
+    it.each(splits.map((cuts) => [cuts]))(
+      "gives transformers' logits when cut at %j, whole and in chunks",
+      async (cuts) => {
+        const shards = await load(cuts);
+        expect(maxDifference(await shards.logits(prompt, 0, [3, 1, 2]), expected.at(-1))).toBeLessThan(tolerance);
+        // The same pages in another order, so each still holds what the first pass left.
+        let position = 0;
+        for (const end of [1, 2, 15, 16, 17, 33, 34, 35, 45]) {
+          const logits = await shards.logits(prompt.slice(position, end), position, [2, 3, 1]);
+          expect(maxDifference(logits, expected[end - 1]), `after ${end} tokens`).toBeLessThan(tolerance);
+          position = end;
+        }
+      },
+    );
 
     it("scores a ragged batch of prefills and decodes as it scores each alone", async () => {
       const shards = await load([2]);
