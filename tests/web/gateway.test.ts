@@ -41,6 +41,7 @@ it("chats by keyboard alone, and keeps a message that is refused", async () => {
   expect(await focused(page)).toBe("prompt");
 
   const foreign = await openPage(api.url.replace("127.0.0.1", FOREIGN_HOST));
+  await foreign.evaluate(() => document.getAnimations().map((animation) => animation.finish()));
   await texts(foreign, ".notice").toEqual([like(/--cors-origin/)]);
 });
 
