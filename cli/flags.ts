@@ -21,6 +21,13 @@ export function integer(min: number, max: number): (text: string) => number {
 
 export const port = integer(0, 65535);
 
+export function decimal(min: number, max: number): (text: string) => number {
+  return (text) => {
+    if (/^\d*\.?\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(`Expected a number from ${min} to ${max}.`);
+  };
+}
+
 export function seconds(text: string): number {
   if (/^\d+(\.\d+)?$/.test(text) && Number(text) <= 86_400) return Number(text);
   throw new InvalidArgumentError("Expected a number of seconds, up to 86400.");

@@ -3,6 +3,7 @@ import { readFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { OBJECTIVES } from "../gateway/ring/placement.js";
+import { MAX_NODES } from "../gateway/ring/roster.js";
 import type { RingNodeOptions } from "../node/ring-node.js";
 import { DEFAULTS } from "../shared/defaults.js";
 import { codeOf, invalid } from "../shared/errors.js";
@@ -10,10 +11,22 @@ import { decodeText } from "../shared/format.js";
 import { QUANTS } from "../shared/model/layout.js";
 import { hubSettings } from "../shared/source/hub-settings.js";
 import type { SourceSettings } from "../shared/source/open-model.js";
-import { LOOPBACK } from "../shared/wire/address.js";
+import { type Address, ALL_INTERFACES, isLoopback, LOOPBACK } from "../shared/wire/address.js";
 import type { Security } from "../shared/wire/channel.js";
 import { deriveIdentity } from "../shared/wire/secret.js";
-import { appendOrigins, appendUnescaped, device, flag, host, integer, port, seconds, size, text } from "./flags.js";
+import {
+  address,
+  appendOrigins,
+  appendUnescaped,
+  device,
+  flag,
+  host,
+  integer,
+  port,
+  seconds,
+  size,
+  text,
+} from "./flags.js";
 
 /** Commander infers a command's values from its flags, so each group is declared as a command that never runs. */
 type Group = Pick<Command, "options"> & { opts(): object };
@@ -38,15 +51,29 @@ export const cacheFlags = new Command().addOption(
   flag("--cache-dir <dir>", "where converted layers are kept").argParser(text).default(DEFAULTS.cacheDir),
 );
 
-export const modelFlags = new Command()
+export const MODEL_HELP = "a Hugging Face id, optionally with @revision, or a folder (env: RINGLET_MODEL)";
+export const defaultModel = (): string => process.env.RINGLET_MODEL || DEFAULTS.model;
+
+export const urlFlags = new Command()
+  .addOption(flag("--url <url>", "the gateway's API").argParser(text).default<string>(DEFAULTS.url))
+  .addOption(flag("--api-key <key>", "its key, if it has one").argParser(text));
+
+export const quantFlags = new Command()
   .optionsGroup("Model:")
-  .addOption(flag("--quant <type>", "how weights are stored").choices(QUANTS).default(DEFAULTS.quant))
+  .addOption(flag("--quant <type>", "how weights are stored").choices(QUANTS).default(DEFAULTS.quant));
+
+export const contextFlags = new Command()
+  .optionsGroup("Model:")
   .addOption(
     flag("--context <tokens>", "prompt plus reply (default: the model's, up to 8192)").argParser(integer(2, 2 ** 24)),
   )
-  .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)))
+  .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)));
 
+export const servedNameFlags = new Command()
+  .optionsGroup("Model:")
   .addOption(flag("--served-name <name>", "the model's name in the API").argParser(text));
+
+export const MODEL_GROUPS = [quantFlags, contextFlags, servedNameFlags] as const;
 
 export const apiFlags = new Command()
   .optionsGroup("API:")
@@ -71,6 +98,12 @@ export const apiFlags = new Command()
       .default(DEFAULTS.maxQueued),
   );
 
+export const objectiveFlags = new Command()
+  .optionsGroup("Ring:")
+  .addOption(
+    flag("--optimize <goal>", "use every node, or the fewest and fastest").choices(OBJECTIVES).default(OBJECTIVES[0]),
+  );
+
 export const ringFlags = new Command()
   .optionsGroup("Ring:")
   .addOption(flag("--ring-port <port>", `port that nodes join (default: ${DEFAULTS.ringPort})`).argParser(port))
@@ -78,22 +111,46 @@ export const ringFlags = new Command()
     flag("--ring-host <host>", "address of that port (default: every interface, given a secret)").argParser(host),
   )
   .addOption(flag("--no-drafts", "turn speculative decoding off"))
-  .addOption(flag("--min-nodes <n>", "nodes to wait for before the first plan").argParser(integer(1, 64)))
-  .addOption(
-    flag("--optimize <goal>", "use every node, or the fewest and fastest").choices(OBJECTIVES).default(OBJECTIVES[0]),
-  )
+  .addOption(flag("--min-nodes <n>", "nodes to wait for before the first plan").argParser(integer(1, MAX_NODES)))
   .addOption(
     flag("--recovery-timeout <seconds>", "how long requests wait for a missing node")
       .argParser(seconds)
       .default(DEFAULTS.recoveryTimeoutMs / 1000),
   );
 
-export const memberFlags = new Command()
+export const discoverFlags = new Command()
   .optionsGroup("Ring:")
-  .addOption(flag("--discover", "meet over mDNS on the local network"))
+  .addOption(flag("--discover", "meet over mDNS on the local network"));
+
+export const drainFlags = new Command()
+  .optionsGroup("Ring:")
   .addOption(
-    flag("--drain-timeout <seconds>", "how long SIGTERM waits for work in progress").argParser(seconds).default(30),
+    flag("--drain-timeout <seconds>", "how long SIGTERM or a stop waits for work in progress")
+      .argParser(seconds)
+      .default(30),
   );
+
+/** Where a node listens, and where others reach it. */
+export const reachFlags = new Command()
+  .addOption(flag("--join <host:port>", "the gateway's ring port").argParser(address(DEFAULTS.ringPort)))
+  .addOption(
+    flag("--host <host>", "address to listen on (default: loopback, unless the gateway is elsewhere)").argParser(host),
+  )
+  .addOption(flag("--port <port>", "port to listen on").argParser(port).default(0, "any free one"))
+  .addOption(
+    flag("--advertise <host[:port]>", "where others reach this node (default: as the gateway sees it)").argParser(
+      address(0),
+    ),
+  );
+
+export function listenAddressOf(
+  values: ValuesOf<[typeof reachFlags, typeof discoverFlags]>,
+  security: Security,
+): Address {
+  const remote = values.discover || [values.join, values.advertise].some((peer) => peer && !isLoopback(peer.host));
+  const guarded = security.identity !== undefined || security.insecure;
+  return { host: values.host ?? (remote || guarded ? ALL_INTERFACES : LOOPBACK), port: values.port };
+}
 
 export const securityFlags = new Command()
   .optionsGroup("Security:")
@@ -101,13 +158,14 @@ export const securityFlags = new Command()
   .addOption(flag("--secret-file <file>", "a file that holds the secret").argParser(text))
   .addOption(flag("--insecure", "allow ring ports beyond loopback with no secret"));
 
+export const deviceFlags = new Command().optionsGroup("Nodes:").addOption(
+  flag("--device <device>", "auto, cpu, webgpu, cuda or cuda:N")
+    .argParser(device)
+    .default("auto" as const),
+);
+
 export const computeFlags = new Command()
   .optionsGroup("Nodes:")
-  .addOption(
-    flag("--device <device>", "auto, cpu, webgpu, cuda or cuda:N")
-      .argParser(device)
-      .default("auto" as const),
-  )
   .addOption(
     flag("--threads <n>", "threads for each node (default: the cores, shared among local nodes)").argParser(
       integer(1, 1024),
@@ -127,7 +185,7 @@ export const computeFlags = new Command()
   );
 
 export function computeSettings(
-  values: ValuesOf<[typeof computeFlags]>,
+  values: ValuesOf<[typeof deviceFlags, typeof computeFlags]>,
 ): Pick<RingNodeOptions, "device" | "threads" | "memoryBytes" | "prefetch" | "hangTimeoutMs" | "directIdleMs"> {
   const { threads, memory, prefetch, hangTimeout, directIdleTimeout } = values;
   return {

@@ -6,7 +6,7 @@ import { type Terminal, table } from "./terminal.js";
 
 export const FETCH_LABEL = "Fetching and converting layers";
 
-export function nodeRows({ nodes }: Pick<RingView, "nodes">): string[] {
+function nodeRows({ nodes }: Pick<RingView, "nodes">): string[] {
   return table(
     nodes.map(({ id, layers, device, address, problem }) => [
       id,
@@ -19,13 +19,16 @@ export function nodeRows({ nodes }: Pick<RingView, "nodes">): string[] {
 }
 
 function curlLine({ served }: Gateway, url: string, hasKey: boolean): string {
-  const key = hasKey ? ' -H "Authorization: Bearer $RINGLET_API_KEY"' : "";
+  const windows = process.platform === "win32";
+  const key = hasKey ? ` -H "Authorization: Bearer ${windows ? "%RINGLET_API_KEY%" : "$RINGLET_API_KEY"}"` : "";
   const [route, body] =
     served.text.chatTemplate === undefined
       ? ["completions", { prompt: "Once upon a time" }]
       : ["chat/completions", { messages: [{ role: "user", content: "Why is the sky blue?" }] }];
   // A small model rambles at the API's default temperature of 1.
-  return `curl ${url}/v1/${route}${key} -d '${JSON.stringify({ ...body, temperature: 0, max_tokens: 100 })}'`;
+  const json = JSON.stringify({ ...body, temperature: 0, max_tokens: 100 });
+  // cmd.exe has no single quotes.
+  return `curl ${url}/v1/${route}${key} -d ${windows ? JSON.stringify(json) : `'${json}'`}`;
 }
 
 export function reportRing(gateway: Gateway, terminal: Terminal, url: string, hasKey: boolean): void {
@@ -38,5 +41,14 @@ export function reportRing(gateway: Gateway, terminal: Terminal, url: string, ha
     const sizes = `context ${served.text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;
     terminal.say(`Serving ${served.name} (${sizes})`, ...nodeRows(served.monitor.view()));
   });
-  ring.once("live", () => terminal.say("", `Ready at ${url}/v1. Try:`, `  ${curlLine(gateway, url, hasKey)}`, ""));
+  ring.once("live", () =>
+    terminal.say(
+      "",
+      `Ready at ${url}/v1`,
+      "Try:",
+      `  ${curlLine(gateway, url, hasKey)}`,
+      `Watch the ring, and chat, at ${url}/`,
+      "",
+    ),
+  );
 }

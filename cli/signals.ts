@@ -1,4 +1,4 @@
-/** Resolves with the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once. */
+/** Resolves with the first signal to stop. A second Ctrl-C ends the process at once. */
 export function stopSignal(): Promise<NodeJS.Signals> {
   return new Promise((resolve) => {
     let firstMs: number | undefined;
@@ -8,7 +8,8 @@ export function stopSignal(): Promise<NodeJS.Signals> {
       firstMs ??= performance.now();
       resolve(signal);
     };
-    process.on("SIGINT", onSignal).on("SIGTERM", onSignal);
+    // Windows has no SIGTERM: there Ctrl-Break, or "ringlet stop", asks for the same orderly end.
+    process.on("SIGINT", onSignal).on("SIGTERM", onSignal).on("SIGBREAK", onSignal);
   });
 }
 

@@ -8,17 +8,24 @@ export class Terminal {
   private progressShown = false;
   private lastStep = -1;
 
-  constructor(private readonly out: NodeJS.WriteStream = process.stdout) {}
+  constructor(
+    private readonly out: NodeJS.WriteStream = process.stdout,
+    private readonly redraws = out.isTTY && process.env.TERM !== "dumb",
+  ) {}
 
   say(...lines: string[]): void {
     this.clearProgress();
     this.out.write(lines.map((line) => `${/^ */.exec(line)?.[0]}${oneLine(line)}\n`).join(""));
   }
 
+  warn(line: string): void {
+    this.say(line);
+  }
+
   progress(label: string, doneBytes: number, totalBytes: number): void {
     const share = totalBytes > 0 ? Math.min(1, doneBytes / totalBytes) : 1;
     const figures = `${Math.floor(100 * share)}% of ${formatBytes(totalBytes)}`;
-    if (this.out.isTTY && share < 1) {
+    if (this.redraws && share < 1) {
       const bar = "█".repeat(Math.floor(share * BAR_WIDTH)).padEnd(BAR_WIDTH, "░");
       this.out.write(`\r\x1b[K${`${label} ${bar} ${figures}`.slice(0, (this.out.columns || 80) - 1)}`);
       this.progressShown = true;
@@ -34,6 +41,10 @@ export class Terminal {
     if (this.progressShown) this.out.write("\r\x1b[K");
     this.progressShown = false;
   }
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 export function table(rows: readonly (readonly string[])[]): string[] {

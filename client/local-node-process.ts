@@ -17,8 +17,8 @@ function tell(message: LocalNodeMessage, then: () => void = () => {}): void {
 
 process.on("disconnect", die);
 if (!process.connected) die();
-// Ctrl-C reaches the whole process group; the parent decides when its nodes end.
-process.on("SIGINT", () => {});
+// Ctrl-C, like Windows' Ctrl-Break, reaches the whole process group; the parent decides when its nodes end.
+process.on("SIGINT", () => {}).on("SIGBREAK", () => {});
 
 try {
   const [options]: LocalNodeOptions[] = await once(process, "message");

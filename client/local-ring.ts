@@ -20,7 +20,32 @@ export function checkNodeCount(count: number, { layers }: ModelSpec): void {
     throw invalid(`${count} nodes are more than the model's ${layers} layers; each node needs at least one`);
 }
 
-/** `ready` rejects on the first failure: before a ring has ever worked, trying again would only hide the cause. */
+/**
+ * `ready` rejects on the first failure: before a ring has ever worked, trying again would only hide the cause.
+ * `fail` reports one, and returns false once the ring has been live.
+ */
+export function firstPlan(
+  ring: Coordinator,
+  names: readonly string[],
+  open: boolean,
+): { ready: Promise<void>; fail: (reason: string) => boolean } {
+  let reject: ((error: Error) => void) | undefined;
+  const ready = new Promise<void>((resolve, rejectReady) => {
+    reject = rejectReady;
+    ring.once("live", () => {
+      reject = undefined;
+      resolve();
+    });
+  });
+  function fail(reason: string): boolean {
+    reject?.(new RingletError("failed", reason));
+    return reject !== undefined;
+  }
+  ring.on("unloadable", (name, reason) => names.includes(name) && fail(reason));
+  ring.on("unfit", (reason) => open || fail(reason));
+  return { ready, fail };
+}
+
 export function startLocalNodes(
   ring: Coordinator,
   options: LocalRingOptions,
@@ -30,18 +55,10 @@ export function startLocalNodes(
   // Nodes that each take every core get in each other's way as soon as two steps are in flight.
   const threads = node.threads ?? Math.max(Math.min(2, usableCores()), Math.floor(usableCores() / count));
   const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
-  let fail: ((reason: string) => void) | undefined;
-  const ready = new Promise<void>((resolve, reject) => {
-    fail = (reason) => reject(new RingletError("failed", reason));
-    ring.once("live", () => {
-      fail = undefined;
-      resolve();
-    });
-  });
-  ring.on("unloadable", (name, reason) => names.includes(name) && fail?.(reason));
-  ring.on("unfit", (reason) => open || fail?.(reason));
-  const onExit = (name: string, reason: string): void =>
-    fail ? fail(`${name} could not start: ${reason}`) : onLog(name, `ended (${reason}); starting it again`);
+  const { ready, fail } = firstPlan(ring, names, open);
+  function onExit(name: string, reason: string): void {
+    if (!fail(`${name} could not start: ${reason}`)) onLog(name, `ended (${reason}); starting it again`);
+  }
   return {
     ready,
     nodes: new LocalNodes(

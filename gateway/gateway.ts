@@ -1,27 +1,28 @@
 // Puts a gateway together: the ring's port, the engine and the HTTP API.
 
 import { randomInt } from "node:crypto";
+import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { systemClock } from "../shared/clock.js";
-import type { Kernels } from "../shared/devices.js";
 import { messageOf } from "../shared/errors.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
+import type { Welcome } from "../shared/generated/ring_service.js";
 import { RingServiceService } from "../shared/generated/ring_service.js";
-import { chooseContext, type Footprint, footprintOf } from "../shared/model/footprint.js";
+import { chooseContext } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import type { OpenModel } from "../shared/source/open-model.js";
 import { type Address, explainListenError } from "../shared/wire/address.js";
 import { createServer, listen, type Security } from "../shared/wire/channel.js";
 import { announce } from "../shared/wire/discovery.js";
 import { Engine } from "./engine/engine.js";
-import type { AccessOptions } from "./http/access.js";
-import { buildApp } from "./http/app.js";
+import { type AppOptions, buildApp } from "./http/app.js";
 import type { Served } from "./http/generation.js";
 import { gatewayService } from "./node-service.js";
 import { Coordinator } from "./ring/coordinator.js";
+import { demandOf } from "./ring/demand.js";
 import { RingMonitor } from "./ring/monitor.js";
-import type { Objective } from "./ring/placement.js";
+import type { Demand, Objective } from "./ring/placement.js";
 import { ringService } from "./ring/ring-service.js";
 import { Grammars } from "./text/grammar/grammars.js";
 import { Prompts } from "./text/prompts.js";
@@ -31,8 +32,9 @@ import { textModelOf } from "./text/text-model.js";
 const CACHED_CONTEXTS = 2;
 /** Time for the last bytes of finished replies to leave before their connections are closed. */
 const FLUSH_MS = 100;
+const DISMISSAL_TIMEOUT_MS = 3000;
 
-export interface GatewayOptions extends AccessOptions {
+export interface GatewayOptions extends AppOptions {
   readonly quant: Quant;
   readonly contextTokens?: number;
   readonly kvTokens?: number;
@@ -51,6 +53,8 @@ export interface GatewayOptions extends AccessOptions {
 export class Gateway {
   readonly ring: Coordinator;
   readonly served: Served;
+  readonly demand: Demand;
+  readonly welcome: Omit<Welcome, "nodeId">;
   private readonly server = createServer();
   private app: FastifyInstance | undefined;
   private stopAnnouncing: (() => void) | undefined;
@@ -66,8 +70,7 @@ export class Gateway {
     const name = options.servedName ?? manifest.name;
     const contextTokens = chooseContext(spec, options.contextTokens, kvTokens);
     const text = textModelOf(model, contextTokens, options.chatTemplate);
-    const footprint = (kernels: Kernels): Footprint => footprintOf(model, { quant, kernels }, contextTokens);
-    const demand = { footprints: { cpu: footprint("cpu"), gpu: footprint("gpu") }, contextTokens, kvTokens, objective };
+    const demand = demandOf(model, { quant, contextTokens, kvTokens, objective });
     const ring = new Coordinator({
       demand,
       minNodes,
@@ -105,11 +108,13 @@ export class Gateway {
       contextTokens,
       sampledVocabulary,
     };
+    this.demand = demand;
+    this.welcome = welcome;
     const modelIds = [name, manifest.name];
     this.server.addService(RingServiceService, ringService({ ring, demand, model, welcome, security }));
     this.server.addService(
       NodeServiceService,
-      gatewayService({ ring, monitor, engine, modelIds, vocabulary, contextTokens }),
+      gatewayService({ ring, monitor, engine, modelIds, vocabulary, contextTokens, security }),
     );
   }
 
@@ -123,25 +128,48 @@ export class Gateway {
 
   async listenForClients(address: Address): Promise<Address> {
     this.app = await buildApp(this.served, this.options);
+    // Fastify would log its own line for each interface.
+    const { level } = this.app.log;
+    this.app.log.level = "silent";
     await this.app.listen(address).catch((error) => {
       throw explainListenError(error, address, "--port");
     });
+    this.app.log.level = level;
     const [bound] = this.app.addresses();
     return { host: address.host, port: typeof bound === "string" ? address.port : bound.port };
   }
 
-  /** Refuses new requests and gives those in progress `drainMs` to finish. */
-  async close(drainMs = 0): Promise<void> {
+  /** Opens no port: returns a function that serves HTTP on any stream. */
+  async acceptClients(): Promise<(connection: Duplex) => void> {
+    const app = await buildApp(this.served, this.options);
+    this.app = app;
+    await app.ready();
+    return (connection) => void app.server.emit("connection", connection);
+  }
+
+  /** Refuses new requests, gives those in progress `timeoutMs` to finish, and stops planning. */
+  async drain(timeoutMs: number): Promise<void> {
     const { engine } = this.served;
     const busy = engine.load.running + engine.load.waiting > 0;
-    await Promise.race([engine.drain(), sleep(drainMs, undefined, { ref: false })]);
+    if (timeoutMs > 0) await Promise.race([engine.drain(), sleep(timeoutMs, undefined, { ref: false })]);
     engine.close();
     this.ring.close();
+    if (busy) await sleep(FLUSH_MS);
+  }
+
+  /** Nodes that are not dismissed wait for the gateway to come back. */
+  async dismissNodes(): Promise<void> {
+    for (const member of this.ring.members) member.send({ $case: "dismiss", value: {} });
+    const hungUp = new Promise((resolve) => this.server.tryShutdown(resolve));
+    await Promise.race([hungUp, sleep(DISMISSAL_TIMEOUT_MS, undefined, { ref: false })]);
+  }
+
+  async close(): Promise<void> {
+    await this.drain(0);
     this.served.grammars.close();
     this.stopAnnouncing?.();
-    if (busy) await sleep(FLUSH_MS);
-    await this.app?.close();
     this.server.forceShutdown();
+    await this.app?.close();
     await this.model.close();
   }
 }

@@ -4,7 +4,9 @@ import { parseJsonAs, RingletError } from "../shared/errors.js";
 import { quote } from "../shared/format.js";
 import type { NodeServiceServer } from "../shared/generated/node_service.js";
 import { sum } from "../shared/sum.js";
+import { callBackHandler } from "../shared/wire/call-back.js";
 import { messagesOf, toStatus, unary } from "../shared/wire/calls.js";
+import type { Security } from "../shared/wire/channel.js";
 import { type ExampleRow, readExample } from "../shared/wire/example.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { reachableFrom } from "../shared/wire/topology.js";
@@ -23,6 +25,7 @@ export interface GatewayServiceOptions {
   readonly modelIds: readonly string[];
   readonly vocabulary: number;
   readonly contextTokens: number;
+  readonly security: Security;
 }
 
 async function meanLoss(engine: Engine, rows: readonly ExampleRow[], signal: AbortSignal): Promise<number> {
@@ -72,6 +75,7 @@ export function gatewayService(options: GatewayServiceOptions): NodeServiceServe
       return {};
     }),
     healthCheck: unary(() => ({ isHealthy: ring.status.state === "ready", instance: "" })),
+    callBack: callBackHandler(options.security),
     sendTensor: (call) => void call.emit("error", toStatus(noLayers)),
     sendPrompt: unary(refuse),
     resetShard: unary(refuse),

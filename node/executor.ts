@@ -1,6 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
 import { setFlagsFromString } from "node:v8";
-import { Worker } from "node:worker_threads";
 import pLimit from "p-limit";
 import { CPU, type Device } from "../shared/devices.js";
 import { messageOf } from "../shared/errors.js";
@@ -37,7 +36,7 @@ export interface ExecutorOptions {
 
 /** The main thread's handle on the worker, and its watchdog. */
 export class Executor {
-  choice: Choice = { device: CPU, chip: "", flops: 1, explanation: "" };
+  choice: Choice = { device: CPU, chip: "", flops: 1, passedOver: [] };
   private readonly calls: WorkerCalls<ExecutorApi>;
   /** Calls wait here, so that each is timed from when it starts. */
   private readonly turn = pLimit(1);
@@ -66,9 +65,9 @@ export class Executor {
   }
 
   private constructor(readonly options: ExecutorOptions) {
-    this.calls = new WorkerCalls(
-      new Worker(new URL("./executor-worker.js", import.meta.url), { resourceLimits: { maxYoungGenerationSizeMb: 6 } }),
-    );
+    this.calls = new WorkerCalls(new URL("./executor-worker.js", import.meta.url), {
+      resourceLimits: { maxYoungGenerationSizeMb: 6 },
+    });
     this.calls.worker.on("error", (error) => this.die(`the executor crashed: ${messageOf(error)}`));
   }
 

@@ -9,6 +9,7 @@ import type { SourceSettings } from "../shared/source/open-model.js";
 import { PROTOCOL, VERSION } from "../shared/version.js";
 import type { Address } from "../shared/wire/address.js";
 import { checkExposure, createServer, listen, type Security } from "../shared/wire/channel.js";
+import { explainChoice } from "./devices/choose.js";
 import { DirectCalls } from "./direct-calls.js";
 import { Executor } from "./executor.js";
 import { StepMeter } from "./meter.js";
@@ -52,8 +53,8 @@ export class Host {
     instance: string,
     readonly executor: Executor,
   ) {
-    const { device, chip, flops, explanation } = executor.choice;
-    if (options.device === "auto" || device.kind !== "cpu") options.log(explanation);
+    const { device, chip, flops } = executor.choice;
+    if (options.device === "auto" || device.kind !== "cpu") options.log(explainChoice(executor.choice));
     this.traits = DEVICES[device.kind];
     this.stocker = new Stocker(options.log);
     this.direct = new DirectCalls(executor, options.directIdleMs);
@@ -74,7 +75,7 @@ export class Host {
   }
 
   serve(role: Role): Promise<Address> {
-    this.server.addService(NodeServiceService, nodeService(this.hello.instance, this.executor, this.direct, role));
+    this.server.addService(NodeServiceService, nodeService(this, role));
     return listen(this.server, this.options.listen, this.options.security, "--port");
   }
 

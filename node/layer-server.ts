@@ -2,6 +2,7 @@
 import { invalid, RingletError } from "../shared/errors.js";
 import { formatBytes } from "../shared/format.js";
 import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../shared/model/footprint.js";
+import { checkLayers } from "../shared/model/layers.js";
 import type { Quant } from "../shared/model/layout.js";
 import { formatLayers, type LayerRange } from "../shared/model/spec.js";
 import { unitsOf } from "../shared/model/weights.js";
@@ -35,10 +36,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
   const opened = await openModel(options.model, options);
   await opened.close();
   const { spec, manifest } = opened;
-  const layers = options.layers ?? { start: 0, end: spec.layers };
-  if (layers.end > spec.layers) {
-    throw invalid(`--layers ${formatLayers(layers)} is out of range: the model's layers are 0-${spec.layers - 1}`);
-  }
+  const layers = checkLayers(options.layers, spec.layers);
   const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens);
 
   const host = await Host.start(options);

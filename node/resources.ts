@@ -30,8 +30,8 @@ export function usableCores(): number {
 
 function machinePools(): MemoryPool[] {
   // macOS counts its file cache as used, so its free figure says little.
-  const machineBytes = process.platform === "darwin" ? 0.7 * totalmem() : freemem() + process.memoryUsage.rss();
-  const pools = [{ id: machineId(), bytes: Math.floor(machineBytes) }];
+  const freeBytes = process.platform === "darwin" ? 0.7 * totalmem() : freemem() + process.memoryUsage.rss();
+  const pools = [{ id: machineId(), bytes: Math.floor(freeBytes) }];
   const containerBytes = process.constrainedMemory();
   if (containerBytes > 0 && containerBytes < totalmem()) {
     pools.push({
@@ -40,6 +40,11 @@ function machinePools(): MemoryPool[] {
     });
   }
   return pools;
+}
+
+/** What a CPU node started now could use. */
+export function machineBytes(): number {
+  return Math.min(...machinePools().map(({ bytes }) => bytes));
 }
 
 /** Every limit on a node's memory: its GPU's, or its machine's and container's; and the user's. */

@@ -35,7 +35,7 @@ export interface RingNodeOptions extends NodeOptions {
 }
 
 export class RingNode implements Role {
-  /** Ends after `close`, or rejects when the gateway will never accept this node as it was started. */
+  /** Ends after `close` or a dismissal, or rejects when the gateway will never accept this node as it was started. */
   finished: Promise<void> = Promise.resolve();
   private membership: Membership | undefined;
   private uplink: GrpcUplink | undefined;
@@ -151,7 +151,10 @@ export class RingNode implements Role {
     send({ $case: "hello", value: hello });
     try {
       for await (const { message } of messagesOf(call)) {
-        if (this.membership) this.membership.obey(message);
+        if (message?.$case === "dismiss") {
+          this.options.narrate?.("the gateway was stopped, and has dismissed this node");
+          this.stopping.abort();
+        } else if (this.membership) this.membership.obey(message);
         else if (message?.$case === "welcome") {
           const { prefetch, narrate = () => {} } = this.options;
           this.uplink = new GrpcUplink(this.host, gateway, send);

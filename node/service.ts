@@ -9,12 +9,12 @@ import type {
   Topology,
 } from "../shared/generated/node_service.js";
 import { drained } from "../shared/streams.js";
+import { callBackHandler } from "../shared/wire/call-back.js";
 import { messagesOf, toStatus, unary } from "../shared/wire/calls.js";
 import { checkNotTraining } from "../shared/wire/example.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { EMPTY_TENSOR } from "../shared/wire/tensor.js";
-import type { DirectCalls } from "./direct-calls.js";
-import type { Executor } from "./executor.js";
+import type { Host } from "./host.js";
 
 /** What a node does with the calls that involve more than itself. */
 export interface Role {
@@ -23,7 +23,7 @@ export interface Role {
   collectTopology(request: CollectTopologyRequest): Promise<Topology>;
 }
 
-export function nodeService(instance: string, executor: Executor, direct: DirectCalls, role: Role): NodeServiceServer {
+export function nodeService({ hello, executor, direct, options }: Host, role: Role): NodeServiceServer {
   return {
     async sendTensor(call) {
       try {
@@ -48,7 +48,8 @@ export function nodeService(instance: string, executor: Executor, direct: Direct
       parseJsonAs(statusSchema, status, "the status");
       return {};
     }),
-    healthCheck: unary(() => ({ isHealthy: executor.healthy, instance })),
+    healthCheck: unary(() => ({ isHealthy: executor.healthy, instance: hello.instance })),
+    callBack: callBackHandler(options.security),
     sendResult(_call, reply) {
       reply(toStatus(new RingletError("unsupported", "SendResult is served by the gateway, not by a node")));
     },

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { type FileHandle, mkdir, open, readdir, readFile, rename, rm, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { crc32 } from "node:zlib";
+import type { z } from "zod";
 import { codeOf, messageOf, RingletError } from "./errors.js";
 import { MIB } from "./format.js";
 
@@ -42,8 +43,15 @@ export async function isIntact(path: string): Promise<boolean> {
   }
 }
 
-export async function readCacheFile(path: string): Promise<Buffer | undefined> {
-  return (await isIntact(path)) ? (await readFile(path)).subarray(0, -SEAL_BYTES) : undefined;
+/** Undefined when the file is absent, damaged or of another shape. */
+export async function readCacheJson<T>(path: string, schema: z.ZodType<T>): Promise<T | undefined> {
+  if (!(await isIntact(path))) return undefined;
+  return schema.safeParse(JSON.parse((await readFile(path)).subarray(0, -SEAL_BYTES).toString())).data;
+}
+
+export function writeCacheJson(path: string, value: object): Promise<void> {
+  const data = Buffer.from(JSON.stringify(value));
+  return writeCacheFile(path, data.length, (file) => writeAt(file, data, 0));
 }
 
 /** A single write may be short, as it is just before a disk fills. */
@@ -94,7 +102,10 @@ export function writeCacheFile(
     await fill(file);
     await writeAt(file, await sealFor(file, contentBytes), contentBytes);
     await file.close();
-    await rename(temporary, path);
+    await rename(temporary, path).catch(async (error) => {
+      // Windows will not replace a file that is open, as it is when another node has just built the same one.
+      if (!(await isIntact(path))) throw error;
+    });
   });
 }
 

@@ -4,6 +4,7 @@ export const DEFAULTS = {
   model: "HuggingFaceTB/SmolLM2-135M-Instruct",
   quant: "int8",
   port: 8080,
+  url: "http://127.0.0.1:8080",
   ringPort: 7070,
   cacheDir: envPaths("ringlet", { suffix: "" }).cache,
   maxQueued: 256,

@@ -42,7 +42,7 @@ export function parseDevice(text: string): Device {
   throw invalid(`${quote(text)} is not a device: ${why}use auto, cpu, webgpu, cuda or cuda:N`);
 }
 
-export function formatDevice({ kind, index }: Device): string {
+export function formatDevice({ kind, index }: Device): "cpu" | "webgpu" | `cuda:${number}` {
   return kind === "cuda" ? `cuda:${index}` : kind;
 }
 

@@ -1,5 +1,5 @@
 // Typed calls into a worker thread. The worker runs them one at a time, in order.
-import { parentPort, type Worker } from "node:worker_threads";
+import { parentPort, Worker, type WorkerOptions } from "node:worker_threads";
 import { type ErrorKind, messageOf, RingletError } from "./errors.js";
 
 type Methods = Record<string, (...args: never[]) => unknown>;
@@ -27,10 +27,14 @@ export function serveCalls(methods: Methods): void {
 }
 
 export class WorkerCalls<Api extends Methods> {
+  readonly worker: Worker;
   private readonly pending: { resolve(value: unknown): void; reject(error: unknown): void }[] = [];
   private death: RingletError | undefined;
 
-  constructor(readonly worker: Worker) {
+  constructor(script: URL, options: WorkerOptions) {
+    // A library's caller may run with flags, such as --input-type, that a worker cannot start under.
+    const worker = new Worker(script, { ...options, execArgv: [] });
+    this.worker = worker;
     worker.on("message", (reply: Reply) => {
       const call = this.pending.shift();
       if ("value" in reply) call?.resolve(reply.value);

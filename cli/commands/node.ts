@@ -1,17 +1,21 @@
 import { hostname } from "node:os";
 import { Command } from "@commander-js/extra-typings";
 import type { NodeOptions } from "../../node/host.js";
-import { DEFAULTS } from "../../shared/defaults.js";
 import { invalid } from "../../shared/errors.js";
 import { formatLayers } from "../../shared/model/spec.js";
-import { ALL_INTERFACES, formatAddress, isLoopback, LOOPBACK } from "../../shared/wire/address.js";
-import { address, flag, host, layerRange, port, text } from "../flags.js";
+import { formatAddress } from "../../shared/wire/address.js";
+import { flag, layerRange, text } from "../flags.js";
+import { logFlags, openLog } from "../log.js";
 import {
   cacheFlags,
   computeFlags,
   computeSettings,
-  memberFlags,
-  modelFlags,
+  deviceFlags,
+  discoverFlags,
+  drainFlags,
+  listenAddressOf,
+  MODEL_GROUPS,
+  reachFlags,
   securityFlags,
   securityOf,
   sourceSettings,
@@ -20,19 +24,9 @@ import {
 } from "../options.js";
 import { FETCH_LABEL } from "../ring-report.js";
 import { dieNow, stopSignal } from "../signals.js";
-import { Terminal } from "../terminal.js";
+import type { Terminal } from "../terminal.js";
 
 const nodeFlags = new Command()
-  .addOption(flag("--join <host:port>", "the gateway's ring port").argParser(address(DEFAULTS.ringPort)))
-  .addOption(
-    flag("--host <host>", "address to listen on (default: loopback, unless the gateway is elsewhere)").argParser(host),
-  )
-  .addOption(flag("--port <port>", "port to listen on").argParser(port).default(0, "any free one"))
-  .addOption(
-    flag("--advertise <host[:port]>", "where others reach this node (default: as the gateway sees it)").argParser(
-      address(0),
-    ),
-  )
   .addOption(
     flag("--name <name>", "what the ring calls this node")
       .argParser(text)
@@ -40,21 +34,30 @@ const nodeFlags = new Command()
   )
   .addOption(flag("--layers <first-last>", "hold exactly these layers, both ends included").argParser(layerRange));
 
-const GROUPS = [nodeFlags, computeFlags, memberFlags, securityFlags, modelFlags, cacheFlags] as const;
+const GROUPS = [
+  reachFlags,
+  nodeFlags,
+  cacheFlags,
+  deviceFlags,
+  computeFlags,
+  discoverFlags,
+  drainFlags,
+  securityFlags,
+  ...MODEL_GROUPS,
+  logFlags,
+] as const;
 type Values = ValuesOf<typeof GROUPS>;
 
 async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOptions & { prefetch: boolean }> {
-  const { join, discover, advertise, name, layers } = values;
+  const { name, layers } = values;
   const security = await securityOf(values);
-  const remote = discover || [join, advertise].some((peer) => peer && !isLoopback(peer.host));
-  const guarded = security.identity !== undefined || security.insecure;
   return {
     ...computeSettings(values),
     ...sourceSettings(values),
     name,
     layers,
     security,
-    listen: { host: values.host ?? (remote || guarded ? ALL_INTERFACES : LOOPBACK), port: values.port },
+    listen: listenAddressOf(values, security),
     log: (message) => terminal.say(message),
     onDead(reason) {
       process.stderr.write(`ringlet: ${reason}; ending this node so that it can be restarted\n`, dieNow);
@@ -102,6 +105,7 @@ async function standAlone(model: string, values: Values, terminal: Terminal): Pr
 
 export function nodeCommand(): Command<[string | undefined]> {
   return withGroups(new Command("node"), GROUPS)
+    .summary("join a gateway's ring")
     .description("join a gateway's ring, or serve a model's layers alone for direct calls")
     .argument("[model]", "only for a node that stands alone; a ring's nodes take the model from their gateway")
     .action((model, values) => {
@@ -110,6 +114,7 @@ export function nodeCommand(): Command<[string | undefined]> {
         throw invalid("a node that joins takes its model from the gateway; leave out the model, or --join");
       if (!joins && !model)
         throw invalid("give --join HOST:PORT or --discover to join a ring, or a model to stand alone");
-      return model ? standAlone(model, values, new Terminal()) : joinRing(values, new Terminal());
+      const { terminal } = openLog(values);
+      return model ? standAlone(model, values, terminal) : joinRing(values, terminal);
     });
 }

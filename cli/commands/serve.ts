@@ -1,4 +1,6 @@
 // `ringlet serve` and `ringlet gateway`: the same gateway, with and without nodes of its own.
+
+import { EventEmitter, once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { Command } from "@commander-js/extra-typings";
 import type { LocalNodes } from "../../client/local-nodes.js";
@@ -17,13 +19,19 @@ import {
 } from "../../shared/wire/address.js";
 import { checkExposure, type Security } from "../../shared/wire/channel.js";
 import { flag, integer } from "../flags.js";
+import { logFlags, openLog } from "../log.js";
 import {
   apiFlags,
   cacheFlags,
   computeFlags,
   computeSettings,
-  memberFlags,
-  modelFlags,
+  defaultModel,
+  deviceFlags,
+  discoverFlags,
+  drainFlags,
+  MODEL_GROUPS,
+  MODEL_HELP,
+  objectiveFlags,
   ringFlags,
   securityFlags,
   securityOf,
@@ -33,15 +41,24 @@ import {
 } from "../options.js";
 import { reportRing } from "../ring-report.js";
 import { stopSignal } from "../signals.js";
-import { Terminal } from "../terminal.js";
 
-const GATEWAY_GROUPS = [modelFlags, apiFlags, ringFlags, memberFlags, securityFlags, cacheFlags] as const;
+const GATEWAY_GROUPS = [
+  cacheFlags,
+  ...MODEL_GROUPS,
+  apiFlags,
+  ringFlags,
+  objectiveFlags,
+  discoverFlags,
+  drainFlags,
+  securityFlags,
+  logFlags,
+] as const;
 const countFlags = new Command().addOption(
   flag("--nodes <n>", "node processes to run here").argParser(integer(1, 1024)).default(1),
 );
 
 type GatewayValues = ValuesOf<typeof GATEWAY_GROUPS>;
-type LocalValues = ValuesOf<[typeof countFlags, typeof computeFlags]>;
+type LocalValues = ValuesOf<[typeof countFlags, typeof deviceFlags, typeof computeFlags]>;
 
 /** A ring that no one else is meant to join stays on loopback, at any free port. */
 function ringAddressOf(values: GatewayValues, security: Security, joinable: boolean): Address {
@@ -64,7 +81,7 @@ async function readTemplate(file: string): Promise<string> {
 }
 
 async function run(reference: string, values: GatewayValues, local: LocalValues | undefined): Promise<void> {
-  const terminal = new Terminal();
+  const { terminal, logger } = openLog(values);
   const security = await securityOf(values);
   const asked = [
     values.ringPort,
@@ -86,8 +103,11 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
   // Loaded here, so that other commands start without Fastify and the tokenizer.
   const [{ Gateway }, model] = await Promise.all([import("../../gateway/gateway.js"), openModel(reference, source)]);
   if (local) checkNodeCount(local.nodes, model.spec);
+  const requests = new EventEmitter<{ stop: [] }>();
   const gateway = new Gateway(model, {
     ...values,
+    logger,
+    onStop: () => requests.emit("stop"),
     security,
     chatTemplate,
     contextTokens: values.context,
@@ -99,9 +119,8 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
     defaults: { maxTokens: values.defaultMaxTokens, stop: values.defaultStop },
   });
 
-  const stopped = stopSignal();
+  const stopped = Promise.race([stopSignal(), once(requests, "stop").then(() => "stop" as const)]);
   let nodes: LocalNodes | undefined;
-  let drainMs = 0;
   try {
     const url = `http://${formatAddress(localAddress(await gateway.listenForClients(values)))}`;
     const ringAddress = await gateway.listenForNodes(wanted);
@@ -109,7 +128,9 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
     reportRing(gateway, terminal, url, values.apiKey !== undefined);
     // A private ring's start either works or ends in one line; the steps on the way are noise.
     let verbose = joinable;
-    gateway.served.monitor.on("event", ({ kind, text }) => verbose && kind !== "ready" && terminal.say(text));
+    gateway.served.monitor.on("event", ({ kind, text }) => {
+      if (verbose && kind !== "ready") terminal[kind === "fault" ? "warn" : "say"](text);
+    });
     gateway.ring.once("live", () => (verbose = true));
     if (joinable) {
       const how = security.identity ? "mutual TLS" : "no TLS";
@@ -122,20 +143,21 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
       nodes = started.nodes;
       await Promise.race([started.ready, stopped]);
     }
-    if ((await stopped) === "SIGTERM") drainMs = 1000 * values.drainTimeout;
+    const cause = await stopped;
+    const drainMs = cause === "SIGINT" ? 0 : 1000 * values.drainTimeout;
     terminal.say(drainMs > 0 ? "Finishing the requests in progress, then stopping" : "Stopping");
+    await gateway.drain(drainMs);
+    // Its own nodes go first, or they would be started again when dismissed.
+    await nodes?.close();
+    if (cause === "stop") await gateway.dismissNodes();
   } finally {
     terminal.clearProgress();
-    await gateway.close(drainMs);
-    await nodes?.close();
+    await Promise.all([gateway.close(), nodes?.close()]);
   }
 }
 
-const MODEL_HELP = "a Hugging Face id, optionally with @revision, or a folder (env: RINGLET_MODEL)";
-const defaultModel = (): string => process.env.RINGLET_MODEL || DEFAULTS.model;
-
 export function serveCommand(): Command<[string]> {
-  return withGroups(new Command("serve"), [countFlags, ...GATEWAY_GROUPS, computeFlags])
+  return withGroups(new Command("serve"), [countFlags, ...GATEWAY_GROUPS, deviceFlags, computeFlags])
     .description("run a gateway and its nodes on this machine")
     .argument("[model]", MODEL_HELP, defaultModel())
     .action((model, values) => run(model, values, values));

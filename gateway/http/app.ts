@@ -1,5 +1,5 @@
 import type { Readable } from "node:stream";
-import Fastify, { type FastifyBaseLogger, type FastifyInstance } from "fastify";
+import Fastify, { type FastifyBaseLogger, type FastifyInstance, LogController } from "fastify";
 import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import { pageRoutes } from "../web/routes.js";
@@ -10,8 +10,11 @@ import { completionRoutes } from "./completions.js";
 import { sendError } from "./errors.js";
 import { randomId, type Served } from "./generation.js";
 import { infoRoutes } from "./info.js";
+import { metricsRoutes } from "./metrics.js";
 import { openApiDocument } from "./openapi.js";
+import { logRequests } from "./outcome.js";
 import { responsesRoutes } from "./responses/routes.js";
+import { stopRoutes } from "./stop.js";
 import { tokenizerRoutes } from "./tokenizer.js";
 
 const RECEIVE_TIMEOUT_MS = 120_000;
@@ -22,13 +25,16 @@ const REFUSED_ROUTES: ReadonlyArray<readonly [RegExp, string]> = [
   [/^\/v1\/fine_tuning\//, "Training is"],
 ];
 
-export async function buildApp(
-  served: Served,
-  access: AccessOptions,
-  logger?: FastifyBaseLogger,
-): Promise<FastifyInstance> {
+export interface AppOptions extends AccessOptions {
+  readonly logger?: FastifyBaseLogger;
+  /** Absent for a gateway inside a library's caller, which has no operator and so none of an operator's routes. */
+  readonly onStop?: () => void;
+}
+
+export async function buildApp(served: Served, { logger, onStop, ...access }: AppOptions): Promise<FastifyInstance> {
   const app = Fastify({
     loggerInstance: logger,
+    logController: new LogController({ disableRequestLogging: true, requestIdLogLabel: "request_id" }),
     requestTimeout: RECEIVE_TIMEOUT_MS,
     routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
     forceCloseConnections: true,
@@ -44,6 +50,9 @@ export async function buildApp(
   });
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("*", (_request: unknown, body: Readable) => readJsonBody(body));
+  // Before the guards, so that what they refuse is logged and counted.
+  logRequests(app);
+  if (onStop) metricsRoutes(app, served);
   await guardAccess(app, access);
 
   app.setErrorHandler((error, _request, reply) => sendError(reply, error));
@@ -60,6 +69,7 @@ export async function buildApp(
   responsesRoutes(app, served);
   tokenizerRoutes(app, served);
   pageRoutes(app);
+  if (onStop) stopRoutes(app, served, access.apiKey !== undefined, onStop);
   app.get("/openapi.json", openApiDocument);
   return app;
 }

@@ -90,6 +90,7 @@ export function chatRoutes(app: FastifyInstance, served: Served): void {
     const body = validate(chatSchema, request.body);
     const { promptTokens, replies } = await startTurn(served, turnOf(served, body), signal);
     const usage = new Usage(promptTokens, replies.length);
+    request.usage = usage;
     const describe: Describe = body.logprobs ? (token) => chatLogprob(served.text.tokenizer, token) : undefined;
 
     const envelope = {

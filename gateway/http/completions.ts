@@ -136,6 +136,7 @@ export function completionRoutes(app: FastifyInstance, served: Served): void {
     for (const prompt of body.prompt)
       prompts.push(await served.prompts.completion(prompt, settings.maxTokens, body.suffix ?? ""));
     const usage = new Usage(sum(prompts.map((ids) => ids.length)), settings.choices);
+    request.usage = usage;
 
     const topLogprobs = body.logprobs ?? undefined;
     const scoresPrompts = topLogprobs !== undefined && body.echo === true;

@@ -14,7 +14,7 @@ const STATUS: Record<ErrorKind, number> = {
   exhausted: 503,
   unavailable: 503,
 };
-export const RETRY_AFTER_SECONDS = 2;
+const RETRY_AFTER_SECONDS = 2;
 
 export interface ErrorBody {
   readonly error: { message: string; type: string; param: string | null; code: string | null };
@@ -31,12 +31,19 @@ export function describeError(error: unknown): { status: number; body: ErrorBody
   return status < 500 ? described(status, messageOf(error)) : described(500, "The server had an internal error.");
 }
 
+/** Notes the error for the request's log line, and logs a bug in full. */
+export function recordError({ request, raw }: FastifyReply, error: unknown): void {
+  if (raw.destroyed) return;
+  const { status, body } = describeError(error);
+  request.errorCode = body.error.code ?? body.error.type;
+  if (status === 500 && !(error instanceof RingletError)) request.log.error({ err: error }, "internal error");
+}
+
 export function sendError(reply: FastifyReply, error: unknown): FastifyReply {
   const { status, body } = describeError(error);
+  recordError(reply, error);
   if (status === 503) reply.header("retry-after", RETRY_AFTER_SECONDS);
   // A request that failed in the model would fail again.
   if (status === 500) reply.header("x-should-retry", "false");
-  if (status === 500 && !(error instanceof RingletError) && !reply.raw.destroyed)
-    reply.log.error(error, "internal error");
   return reply.status(status).send(body);
 }

@@ -45,6 +45,10 @@ export function openApiDocument(): object {
       "/tokenize": { post: operation("A text's token ids", tokenizeSchema) },
       "/detokenize": { post: operation("The text of token ids", detokenizeSchema) },
       "/tokenizer_info": { get: operation("Special tokens and the chat template") },
+      "/metrics": { get: operation("Prometheus metrics, as text") },
+      "/stop": {
+        post: { summary: "Drain, and end the gateway and its nodes", responses: { 202: { description: "Stopping" } } },
+      },
       "/health": { get: operation("200 only while the ring can serve") },
     },
   };

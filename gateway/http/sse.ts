@@ -1,6 +1,6 @@
 import type { FastifyReply } from "fastify";
 import { drained } from "../../shared/streams.js";
-import { describeError } from "./errors.js";
+import { describeError, recordError } from "./errors.js";
 
 const KEEP_ALIVE_MS = 15_000;
 /** A client that reads nothing for this long is disconnected. */
@@ -40,6 +40,7 @@ export async function sendEvents<Event extends object>(
     }
     raw.end(framing.end);
   } catch (error) {
+    recordError(reply, error);
     raw.end(framing.failure(error));
   } finally {
     clearInterval(keepAlive);

@@ -181,7 +181,9 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (kind === Failure_Kind.LINK) this.onBrokenLink(plan, member, plan.stages[index + 1]?.node, reason);
     else if (kind === Failure_Kind.STEP) this.bench(member, `node ${member.id} failed a step: ${reason}`);
     else if (kind === Failure_Kind.MEMORY) {
-      const bytes = Math.floor(KEPT_AFTER_OUT_OF_MEMORY * plannedBytes(this.options.demand, plan, plan.stages[index]));
+      const bytes = Math.floor(
+        KEPT_AFTER_OUT_OF_MEMORY * plannedBytes(this.options.demand, plan.pages * plan.pageTokens, plan.stages[index]),
+      );
       member.memory = [...member.memory.filter(({ id }) => id !== member.instance), { id: member.instance, bytes }];
       this.drop(
         member,

@@ -101,7 +101,7 @@ export class RingMonitor extends EventEmitter<MonitorEvents> {
       download: this.downloads.get(node),
       memory: {
         limit_bytes: limitBytes,
-        planned_bytes: plan && stage ? plannedBytes(this.demand, plan, stage) : 0,
+        planned_bytes: plan && stage ? plannedBytes(this.demand, plan.pages * plan.pageTokens, stage) : 0,
         rss_bytes: report?.rss_bytes ?? null,
       },
       busy: report?.busy ?? null,

@@ -31,23 +31,19 @@ export function sameStages(plan: Plan | undefined, stages: Plan["stages"]): bool
 }
 
 /** A node that the gateway sees on loopback is on the gateway's machine, which others know by its own address. */
-function peerOf({ id, instance, address, advertisedHost }: Member, from: Member): Peer {
-  const viaGateway = !advertisedHost && isLoopback(address.host) && !isLoopback(from.address.host);
+export function peerOf({ id, instance, address, advertisedHost }: Member, fromHost: string): Peer {
+  const viaGateway = !advertisedHost && isLoopback(address.host) && !isLoopback(fromHost);
   return { id, instance, host: viaGateway ? "" : address.host, port: address.port };
 }
 
 export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: number): Assignment {
   const { node, layers } = stages[index];
-  const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node) : undefined;
+  const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node.address.host) : undefined;
   return { epoch, layers, pages, pageTokens, next };
 }
 
-export function plannedBytes(
-  { footprints }: Demand,
-  { pages, pageTokens }: Pick<Plan, "pages" | "pageTokens">,
-  { node, layers }: Placed<Candidate>,
-): number {
-  return rangeBytes(footprints[traitsOf(node.device).kernels], layers, pages * pageTokens);
+export function plannedBytes({ footprints }: Demand, kvTokens: number, { node, layers }: Placed<Candidate>): number {
+  return rangeBytes(footprints[traitsOf(node.device).kernels], layers, kvTokens);
 }
 
 /** The layers that each node would hold if any one other node were lost. */

@@ -12,7 +12,7 @@ import type {
   RingServiceServer,
   Welcome,
 } from "../../shared/generated/ring_service.js";
-import { formatLayers } from "../../shared/model/spec.js";
+import { checkLayers } from "../../shared/model/layers.js";
 import type { OpenModel } from "../../shared/source/open-model.js";
 import { drained } from "../../shared/streams.js";
 import { PROTOCOL, VERSION } from "../../shared/version.js";
@@ -24,8 +24,9 @@ import { checkLink, describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Coordinator } from "./coordinator.js";
 import type { Member } from "./member.js";
 import { type Demand, unsuitable } from "./placement.js";
+import { peerOf } from "./plan.js";
+import { MAX_NODES } from "./roster.js";
 
-const MAX_MEMBERS = 64;
 const MAX_REASON_CHARACTERS = 1000;
 
 const helloSchema = z.object({
@@ -63,9 +64,7 @@ function checkHello(message: JoinRequest["message"], layers: number): Hello {
     );
   }
   parseAs(helloSchema, hello, "the node's hello");
-  if (hello.pinned && !(hello.pinned.start < hello.pinned.end && hello.pinned.end <= layers)) {
-    throw invalid(`--layers ${formatLayers(hello.pinned)} is out of range: the model's layers are 0-${layers - 1}`);
-  }
+  checkLayers(hello.pinned, layers);
   return { ...hello, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
 }
 
@@ -86,8 +85,7 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
       const sameAddress = formatAddress(earlier.address) === formatAddress(address);
       if (sameAddress || earlier.instance === hello.instance) ring.lose(earlier, "connected again");
     }
-    if (ring.members.length >= MAX_MEMBERS)
-      throw new RingletError("exhausted", `a ring has at most ${MAX_MEMBERS} nodes`);
+    if (ring.members.length >= MAX_NODES) throw new RingletError("exhausted", `a ring has at most ${MAX_NODES} nodes`);
     let id = hello.name;
     for (let n = 2; ring.members.some((member) => member.id === id); n++) id = `${hello.name}-${n}`;
 
@@ -126,9 +124,17 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
       }
     },
 
-    describe: unary(() => {
+    describe: unary((_request, _signal, call) => {
       const { fingerprint, files } = model.manifest;
-      return { ...welcome, fingerprint, tokenizerBytes: files["tokenizer.json"] };
+      const nodes = ring.members.map((member) => peerOf(member, hostOfPeer(call.getPeer())));
+      return {
+        ...welcome,
+        fingerprint,
+        tokenizerBytes: files["tokenizer.json"],
+        version: VERSION,
+        protocol: PROTOCOL,
+        nodes,
+      };
     }),
 
     async readFile(call) {

@@ -1,5 +1,6 @@
 import type { Member } from "./member.js";
 
+export const MAX_NODES = 64;
 /** A burst of joins makes one new plan. */
 const SETTLE_MS = 500;
 const FORGIVE_AFTER_MS = 600_000;

@@ -83,7 +83,7 @@ export class ChatTemplate {
     if (source === undefined) {
       const message =
         "This model has no chat template. Start the server with --chat-template FILE, or use /v1/completions.";
-      throw invalid(message, { param: "messages" });
+      throw invalid(message, { param: "messages", code: "no_chat_template" });
     }
     const native = nativeFormatOf(source);
     const knowsDeveloper = /["']developer["']/.test(source);

@@ -18,8 +18,13 @@ export interface Choice {
   readonly flops: number;
   /** The GPU whose memory it uses, where that is known. */
   readonly gpu?: Gpu;
-  /** One line for the user. */
-  readonly explanation: string;
+  /** Each device that `auto` did not take, and why. */
+  readonly passedOver: readonly string[];
+}
+
+/** One line for the user. */
+export function explainChoice({ device, chip, passedOver }: Choice): string {
+  return [`using ${formatDevice(device)} (${chip})`, ...passedOver.map((why) => `passed over ${why}`)].join("; ");
 }
 
 export interface Evidence {
@@ -28,7 +33,7 @@ export interface Evidence {
   readonly probe: (device: Device) => Promise<ProbeResult>;
 }
 
-type Verdict = (Omit<Choice, "explanation"> & { readonly software?: boolean }) | string;
+type Verdict = (Omit<Choice, "passedOver"> & { readonly software?: boolean }) | string;
 
 async function tryCuda(device: Device, { hardware, probe }: Evidence): Promise<Verdict> {
   const gpu: Gpu | undefined = hardware.nvidia[device.index];
@@ -67,11 +72,8 @@ export async function chooseDevice(wanted: Device | "auto", evidence: Evidence):
   const cpu = { device: CPU, chip: cpus()[0]?.model.trim() ?? "unknown", flops: cpuFlops };
   const verdictOn = (device: Device): Promise<Verdict> =>
     (device.kind === "cuda" ? tryCuda : tryWebGpu)(device, evidence);
-  const passed: string[] = [];
-  const chosen = (choice: Omit<Choice, "explanation">): Choice => ({
-    ...choice,
-    explanation: [`using ${formatDevice(choice.device)} (${choice.chip})`, ...passed].join("; "),
-  });
+  const passedOver: string[] = [];
+  const chosen = (choice: Omit<Choice, "passedOver">): Choice => ({ ...choice, passedOver });
 
   if (wanted !== "auto") {
     const verdict = wanted.kind === "cpu" ? cpu : await verdictOn(wanted);
@@ -79,9 +81,7 @@ export async function chooseDevice(wanted: Device | "auto", evidence: Evidence):
     throw new RingletError("failed", `cannot use ${formatDevice(wanted)}: ${verdict}`);
   }
   if (!hardware.mayHaveGpu) {
-    passed.push(
-      "passed over cuda and webgpu: this machine has no GPU, and a software rasteriser is slower than the CPU",
-    );
+    passedOver.push("cuda and webgpu: this machine has no GPU, and a software rasteriser is slower than the CPU");
     return chosen(cpu);
   }
   const roomiest = hardware.nvidia.reduce(
@@ -100,7 +100,7 @@ export async function chooseDevice(wanted: Device | "auto", evidence: Evidence):
         : verdict.software
           ? "it is a software rasteriser"
           : "it is slower than the CPU";
-    passed.push(`passed over ${device.kind}: ${why}`);
+    passedOver.push(`${device.kind}: ${why}`);
   }
   return chosen(cpu);
 }

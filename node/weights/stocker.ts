@@ -1,10 +1,11 @@
 import { stat } from "node:fs/promises";
-import { MessageChannel, Worker } from "node:worker_threads";
+import { MessageChannel } from "node:worker_threads";
 import pLimit from "p-limit";
 import { isIntact, sweepAbandoned } from "../../shared/cache-file.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { WorkerCalls } from "../../shared/worker-rpc.js";
+import { writeLabel } from "./cache-catalog.js";
 import type { ConverterApi, ConverterEvent, ConverterSetup, Route } from "./converter-worker.js";
 import { cacheFolder, type LayerCache, sourceBytes, unitPath } from "./layer-cache.js";
 
@@ -37,6 +38,7 @@ export class Stocker {
       }
       if (missing.length === 0) return;
       await sweepAbandoned(cacheFolder(request.cache));
+      await writeLabel(request.cache);
       await this.build(request, missing);
     });
   }
@@ -76,11 +78,10 @@ export class Stocker {
     signal.addEventListener("abort", cancel);
 
     const workerData: ConverterSetup = { cache, route, events };
-    const worker = new Worker(new URL("./converter-worker.js", import.meta.url), {
+    const converter = new WorkerCalls<ConverterApi>(new URL("./converter-worker.js", import.meta.url), {
       workerData,
       transferList: [events],
     });
-    const converter = new WorkerCalls<ConverterApi>(worker);
     try {
       for (const unit of units) {
         await pause?.();
@@ -91,7 +92,7 @@ export class Stocker {
     } finally {
       signal.removeEventListener("abort", cancel);
       port.close();
-      await worker.terminate();
+      await converter.worker.terminate();
     }
     onProgress?.(totalBytes, totalBytes);
   }

@@ -158,6 +158,20 @@ export interface HealthCheckResponse {
   instance: string;
 }
 
+export interface CallBackRequest {
+  /** Empty: the address that the call came from. */
+  host: string;
+  port: number;
+  instance: string;
+}
+
+export interface CallBackResponse {
+  /** What was dialled, as HOST:PORT. */
+  address: string;
+  /** Empty when the caller answered. */
+  failure: string;
+}
+
 export interface Empty {
 }
 
@@ -2058,6 +2072,152 @@ export const HealthCheckResponse: MessageFns<HealthCheckResponse> = {
   },
 };
 
+function createBaseCallBackRequest(): CallBackRequest {
+  return { host: "", port: 0, instance: "" };
+}
+
+export const CallBackRequest: MessageFns<CallBackRequest> = {
+  encode(message: CallBackRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.host !== "") {
+      writer.uint32(10).string(message.host);
+    }
+    if (message.port !== 0) {
+      writer.uint32(16).uint32(message.port);
+    }
+    if (message.instance !== "") {
+      writer.uint32(26).string(message.instance);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CallBackRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCallBackRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.host = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.port = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.instance = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CallBackRequest>): CallBackRequest {
+    return CallBackRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CallBackRequest>): CallBackRequest {
+    const message = createBaseCallBackRequest();
+    message.host = object.host ?? "";
+    message.port = object.port ?? 0;
+    message.instance = object.instance ?? "";
+    return message;
+  },
+};
+
+function createBaseCallBackResponse(): CallBackResponse {
+  return { address: "", failure: "" };
+}
+
+export const CallBackResponse: MessageFns<CallBackResponse> = {
+  encode(message: CallBackResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.address !== "") {
+      writer.uint32(10).string(message.address);
+    }
+    if (message.failure !== "") {
+      writer.uint32(18).string(message.failure);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CallBackResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCallBackResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.address = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.failure = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CallBackResponse>): CallBackResponse {
+    return CallBackResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CallBackResponse>): CallBackResponse {
+    const message = createBaseCallBackResponse();
+    message.address = object.address ?? "";
+    message.failure = object.failure ?? "";
+    return message;
+  },
+};
+
 function createBaseEmpty(): Empty {
   return {};
 }
@@ -3093,6 +3253,16 @@ export const NodeServiceService = {
     responseSerialize: (value: HealthCheckResponse): Buffer => Buffer.from(HealthCheckResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): HealthCheckResponse => HealthCheckResponse.decode(value),
   },
+  /** Makes a HealthCheck of the caller, so that it can learn whether it is reachable. */
+  callBack: {
+    path: "/node_service.NodeService/CallBack" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: CallBackRequest): Buffer => Buffer.from(CallBackRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): CallBackRequest => CallBackRequest.decode(value),
+    responseSerialize: (value: CallBackResponse): Buffer => Buffer.from(CallBackResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): CallBackResponse => CallBackResponse.decode(value),
+  },
 } as const;
 
 export interface NodeServiceServer extends UntypedServiceImplementation {
@@ -3112,6 +3282,8 @@ export interface NodeServiceServer extends UntypedServiceImplementation {
   collectTopology: handleUnaryCall<CollectTopologyRequest, Topology>;
   sendOpaqueStatus: handleUnaryCall<SendOpaqueStatusRequest, Empty>;
   healthCheck: handleUnaryCall<HealthCheckRequest, HealthCheckResponse>;
+  /** Makes a HealthCheck of the caller, so that it can learn whether it is reachable. */
+  callBack: handleUnaryCall<CallBackRequest, CallBackResponse>;
 }
 
 export interface NodeServiceClient extends Client {
@@ -3223,6 +3395,22 @@ export interface NodeServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: HealthCheckResponse) => void,
+  ): ClientUnaryCall;
+  /** Makes a HealthCheck of the caller, so that it can learn whether it is reachable. */
+  callBack(
+    request: CallBackRequest,
+    callback: (error: ServiceError | null, response: CallBackResponse) => void,
+  ): ClientUnaryCall;
+  callBack(
+    request: CallBackRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: CallBackResponse) => void,
+  ): ClientUnaryCall;
+  callBack(
+    request: CallBackRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: CallBackResponse) => void,
   ): ClientUnaryCall;
 }
 

@@ -110,6 +110,9 @@ export interface JoinResponse {
     | //
     /** The node is in no plan: it may drop its layers and, if it asked to leave, exit. */
     { $case: "release"; value: Release }
+    | //
+    /** The ring is being stopped for good: the node exits. */
+    { $case: "dismiss"; value: Dismiss }
     | undefined;
 }
 
@@ -149,6 +152,9 @@ export interface Prefetch {
 export interface Release {
 }
 
+export interface Dismiss {
+}
+
 export interface ReadFileRequest {
   fingerprint: string;
   name: string;
@@ -170,6 +176,9 @@ export interface DescribeResponse {
   contextTokens: number;
   /** The size of tokenizer.json. */
   tokenizerBytes: number;
+  version: string;
+  protocol: number;
+  nodes: Peer[];
 }
 
 function createBaseLayerRange(): LayerRange {
@@ -784,6 +793,9 @@ export const JoinResponse: MessageFns<JoinResponse> = {
       case "release":
         Release.encode(message.message.value, writer.uint32(42).fork()).join();
         break;
+      case "dismiss":
+        Dismiss.encode(message.message.value, writer.uint32(50).fork()).join();
+        break;
     }
     return writer;
   },
@@ -841,6 +853,14 @@ export const JoinResponse: MessageFns<JoinResponse> = {
             message.message = { $case: "release", value: Release.decode(reader, reader.uint32()) };
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.message = { $case: "dismiss", value: Dismiss.decode(reader, reader.uint32()) };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -886,6 +906,12 @@ export const JoinResponse: MessageFns<JoinResponse> = {
       case "release": {
         if (object.message?.value !== undefined && object.message?.value !== null) {
           message.message = { $case: "release", value: Release.fromPartial(object.message.value) };
+        }
+        break;
+      }
+      case "dismiss": {
+        if (object.message?.value !== undefined && object.message?.value !== null) {
+          message.message = { $case: "dismiss", value: Dismiss.fromPartial(object.message.value) };
         }
         break;
       }
@@ -1303,6 +1329,49 @@ export const Release: MessageFns<Release> = {
   },
 };
 
+function createBaseDismiss(): Dismiss {
+  return {};
+}
+
+export const Dismiss: MessageFns<Dismiss> = {
+  encode(_: Dismiss, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Dismiss {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDismiss();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Dismiss>): Dismiss {
+    return Dismiss.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<Dismiss>): Dismiss {
+    const message = createBaseDismiss();
+    return message;
+  },
+};
+
 function createBaseReadFileRequest(): ReadFileRequest {
   return { fingerprint: "", name: "", start: 0, end: 0 };
 }
@@ -1493,7 +1562,7 @@ export const DescribeRequest: MessageFns<DescribeRequest> = {
 };
 
 function createBaseDescribeResponse(): DescribeResponse {
-  return { servedName: "", fingerprint: "", contextTokens: 0, tokenizerBytes: 0 };
+  return { servedName: "", fingerprint: "", contextTokens: 0, tokenizerBytes: 0, version: "", protocol: 0, nodes: [] };
 }
 
 export const DescribeResponse: MessageFns<DescribeResponse> = {
@@ -1509,6 +1578,15 @@ export const DescribeResponse: MessageFns<DescribeResponse> = {
     }
     if (message.tokenizerBytes !== 0) {
       writer.uint32(32).uint64(message.tokenizerBytes);
+    }
+    if (message.version !== "") {
+      writer.uint32(42).string(message.version);
+    }
+    if (message.protocol !== 0) {
+      writer.uint32(48).uint32(message.protocol);
+    }
+    for (const v of message.nodes) {
+      Peer.encode(v!, writer.uint32(58).fork()).join();
     }
     return writer;
   },
@@ -1558,6 +1636,30 @@ export const DescribeResponse: MessageFns<DescribeResponse> = {
             message.tokenizerBytes = longToNumber(reader.uint64());
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.version = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.protocol = reader.uint32();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.nodes.push(Peer.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1579,6 +1681,9 @@ export const DescribeResponse: MessageFns<DescribeResponse> = {
     message.fingerprint = object.fingerprint ?? "";
     message.contextTokens = object.contextTokens ?? 0;
     message.tokenizerBytes = object.tokenizerBytes ?? 0;
+    message.version = object.version ?? "";
+    message.protocol = object.protocol ?? 0;
+    message.nodes = object.nodes?.map((e) => Peer.fromPartial(e)) || [];
     return message;
   },
 };
@@ -1605,7 +1710,7 @@ export const RingServiceService = {
     responseSerialize: (value: ReadFileResponse): Buffer => Buffer.from(ReadFileResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ReadFileResponse => ReadFileResponse.decode(value),
   },
-  /** What a client needs in order to tokenize text for SendExample. */
+  /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe: {
     path: "/ring_service.RingService/Describe" as const,
     requestStream: false as const,
@@ -1622,7 +1727,7 @@ export interface RingServiceServer extends UntypedServiceImplementation {
   join: handleBidiStreamingCall<JoinRequest, JoinResponse>;
   /** Streams a byte range of one of the served model's files. */
   readFile: handleServerStreamingCall<ReadFileRequest, ReadFileResponse>;
-  /** What a client needs in order to tokenize text for SendExample. */
+  /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe: handleUnaryCall<DescribeRequest, DescribeResponse>;
 }
 
@@ -1638,7 +1743,7 @@ export interface RingServiceClient extends Client {
     metadata?: Metadata,
     options?: Partial<CallOptions>,
   ): ClientReadableStream<ReadFileResponse>;
-  /** What a client needs in order to tokenize text for SendExample. */
+  /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe(
     request: DescribeRequest,
     callback: (error: ServiceError | null, response: DescribeResponse) => void,

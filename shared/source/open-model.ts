@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { realpath, stat } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
-import { cacheRoot, readCacheFile, writeAt, writeCacheFile } from "../cache-file.js";
+import { cacheRoot, readCacheJson, writeCacheJson } from "../cache-file.js";
 import { invalid, messageOf, RingletError } from "../errors.js";
 import { type Model, modelOf, REPO_PATTERN } from "../model/manifest.js";
 import { FolderStore } from "./folder.js";
@@ -47,6 +47,11 @@ export async function openModel(reference: string, settings: SourceSettings): Pr
   }
 }
 
+/** Holds a snapshot for each hub revision that has been opened. */
+export function pinsFolder(cacheDir: string): string {
+  return join(cacheRoot(cacheDir), "models");
+}
+
 function fingerprintOf(identity: unknown): string {
   return createHash("sha256").update(JSON.stringify(identity)).digest("hex").slice(0, 16);
 }
@@ -66,8 +71,8 @@ async function openHub(reference: string, { cacheDir, hub }: SourceSettings): Pr
   if (!repo || !REPO_PATTERN.test(repo) || reference.includes("..")) {
     throw invalid("there is no such folder, and it is not a Hugging Face id such as owner/name");
   }
-  const path = join(cacheRoot(cacheDir), "models", encodeURIComponent(`${repo}@${revision}`));
-  const saved = snapshotSchema.safeParse(JSON.parse((await readCacheFile(path))?.toString() ?? "null")).data;
+  const path = join(pinsFolder(cacheDir), encodeURIComponent(`${repo}@${revision}`));
+  const saved = await readCacheJson(path, snapshotSchema);
   const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, hub, cacheDir);
   if (saved) return { store, snapshot: saved };
   try {
@@ -79,8 +84,7 @@ async function openHub(reference: string, { cacheDir, hub }: SourceSettings): Pr
     const pin = { repo, commit: store.commit };
     const snapshot = { texts, manifest: { name: repo, hub: pin, fingerprint: fingerprintOf([pin, rest]), ...rest } };
     modelOf(snapshot.manifest);
-    const data = Buffer.from(JSON.stringify(snapshot));
-    if (!view.unreachable) await writeCacheFile(path, data.length, (file) => writeAt(file, data, 0));
+    if (!view.unreachable) await writeCacheJson(path, snapshot);
     return { store, snapshot };
   } catch (error) {
     await store.close();

@@ -29,7 +29,11 @@ export function parseAddress(text: string, defaultPort?: number): Address {
 
 /** The host in grpc-js's name for a peer, which is HOST:PORT with no brackets round IPv6. */
 export function hostOfPeer(peer: string): string {
-  return peer.replace(/:\d+$/, "").replace(/^::ffff:(?=\d+\.)/, "");
+  return withoutIpv6Mapping(peer.replace(/:\d+$/, ""));
+}
+
+export function withoutIpv6Mapping(host: string): string {
+  return host.replace(/^::ffff:(?=\d+\.)/, "");
 }
 
 export function isLoopback(host: string): boolean {

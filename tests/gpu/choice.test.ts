@@ -1,7 +1,7 @@
 // Choosing a device, and planning round its limits. It needs no GPU.
 import { expect, it } from "vitest";
 import { place, unsuitable } from "../../gateway/ring/placement.js";
-import { chooseDevice } from "../../node/devices/choose.js";
+import { chooseDevice, explainChoice } from "../../node/devices/choose.js";
 import { memoryPools } from "../../node/resources.js";
 import { parseDevice } from "../../shared/devices.js";
 import { decodeFloats, encodeHalves } from "../../shared/floats.js";
@@ -40,7 +40,7 @@ it.each([
   [{}, { webgpu: { failure: "it failed its self-test" } }, /^using cpu.*webgpu: it failed its self-test/],
   [{ mayHaveGpu: false }, {}, /^using cpu.*this machine has no GPU/],
 ])("auto %# says what it chose and why not the others", async (hardware, probes, explanation) => {
-  expect((await choose("auto", hardware, probes)).explanation).toMatch(explanation);
+  expect(explainChoice(await choose("auto", hardware, probes))).toMatch(explanation);
 });
 
 it("never falls back from a device asked for by name", async () => {

@@ -2,7 +2,7 @@
 import type { TurnEvent } from "../../text/assistant.js";
 import type { Finish } from "../../text/reply.js";
 import type { Call } from "../../text/tools/parser.js";
-import { randomId } from "../generation.js";
+import { randomId, type Usage } from "../generation.js";
 
 export interface ResponseEvent {
   readonly type: string;
@@ -26,7 +26,7 @@ export class ResponseBuilder {
   /** `base` has the response's id, and the settings that it echoes. */
   constructor(
     private readonly base: object,
-    private readonly promptTokens: number,
+    private readonly usage: Usage,
   ) {}
 
   async *events(turn: AsyncIterable<TurnEvent>): AsyncGenerator<ResponseEvent> {
@@ -100,16 +100,18 @@ export class ResponseBuilder {
     return { type: "response.output_item.done", output_index: this.output.push(item) - 1, item };
   }
 
-  private *finish({ reason, tokens, cachedTokens, reasoningTokens = 0 }: Finish): Generator<ResponseEvent> {
+  private *finish(finish: Finish): Generator<ResponseEvent> {
+    const { reason, tokens, cachedTokens, reasoningTokens = 0 } = finish;
+    this.usage.add(finish, 0);
     const status = reason === "length" ? "incomplete" : "completed";
     if (!this.open && this.output.length === 0) yield* this.text("content", "");
     yield* this.closeText(status);
     const usage = {
-      input_tokens: this.promptTokens,
+      input_tokens: this.usage.promptTokens,
       input_tokens_details: { cached_tokens: cachedTokens },
       output_tokens: tokens,
       output_tokens_details: { reasoning_tokens: reasoningTokens },
-      total_tokens: this.promptTokens + tokens,
+      total_tokens: this.usage.promptTokens + tokens,
     };
     const incomplete_details = reason === "length" ? { reason: "max_output_tokens" } : null;
     yield { type: `response.${status}`, response: this.response(status, { usage, incomplete_details }) };

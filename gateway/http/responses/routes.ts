@@ -3,7 +3,7 @@ import { RingletError } from "../../../shared/errors.js";
 import { startTurn } from "../../text/assistant.js";
 import { validate } from "../body.js";
 import { describeError } from "../errors.js";
-import { closeSignal, nowSeconds, randomId, type Served } from "../generation.js";
+import { closeSignal, nowSeconds, randomId, type Served, Usage } from "../generation.js";
 import { dataFrame, type Framing, sendEvents } from "../sse.js";
 import { ResponseBuilder, type ResponseEvent } from "./events.js";
 import { type ResponsesBody, responsesSchema, STATELESS, turnOf } from "./request.js";
@@ -53,7 +53,8 @@ export function responsesRoutes(app: FastifyInstance, served: Served): void {
     const signal = closeSignal(reply);
     const body = validate(responsesSchema, request.body);
     const { promptTokens, replies } = await startTurn(served, turnOf(served, body), signal);
-    const builder = new ResponseBuilder(baseOf(body, served.name), promptTokens);
+    request.usage = new Usage(promptTokens, 1);
+    const builder = new ResponseBuilder(baseOf(body, served.name), request.usage);
     const events = builder.events(replies[0]);
     if (body.stream) return sendEvents(reply, events, framingFor(builder));
     let response: object | undefined;

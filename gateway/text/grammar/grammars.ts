@@ -1,5 +1,3 @@
-// Each grammar in use has a worker to itself, so that a hostile schema can hurt only the requests that sent it.
-import { Worker } from "node:worker_threads";
 import pLimit from "p-limit";
 import { invalid, messageOf, RingletError } from "../../../shared/errors.js";
 import { byteLevelSpelling } from "../../../shared/text/token-bytes.js";
@@ -25,13 +23,12 @@ export class GrammarThread {
 
   constructor(workerData: GrammarSetup) {
     // The engine prints warnings, some of which quote the schema.
-    const worker = new Worker(new URL("./grammar-worker.js", import.meta.url), {
+    this.calls = new WorkerCalls(new URL("./grammar-worker.js", import.meta.url), {
       workerData,
       stdout: true,
       stderr: true,
     });
-    for (const stream of [worker.stdout, worker.stderr]) stream.resume();
-    this.calls = new WorkerCalls(worker);
+    for (const stream of [this.calls.worker.stdout, this.calls.worker.stderr]) stream.resume();
     this.call("ready").catch(() => {});
   }
 

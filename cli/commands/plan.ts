@@ -1,0 +1,89 @@
+import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
+import { type Forecast, forecast, type Machine } from "../../client/forecast.js";
+import { MAX_NODES } from "../../gateway/ring/roster.js";
+import { machineBytes } from "../../node/resources.js";
+import { formatDevice } from "../../shared/devices.js";
+import { formatBytes } from "../../shared/format.js";
+import { chooseContext } from "../../shared/model/footprint.js";
+import { formatLayers } from "../../shared/model/spec.js";
+import { openModel } from "../../shared/source/open-model.js";
+import { device, flag, size } from "../flags.js";
+import {
+  cacheFlags,
+  contextFlags,
+  defaultModel,
+  MODEL_HELP,
+  objectiveFlags,
+  quantFlags,
+  sourceSettings,
+  withGroups,
+} from "../options.js";
+import { Terminal, table } from "../terminal.js";
+
+function machines(text: string): Machine[] {
+  const entries = text.split(",").filter((entry) => entry.trim());
+  if (entries.length < 1 || entries.length > MAX_NODES)
+    throw new InvalidArgumentError(`Expected 1 to ${MAX_NODES} sizes, such as 8G,16G.`);
+  return entries.map((entry) => {
+    const [amount, ...name] = entry.split(":");
+    const kind = device(name.join(":").trim() || "cpu");
+    return { bytes: size(amount), device: kind === "auto" ? "cpu" : formatDevice(kind) };
+  });
+}
+
+function linesOf(result: Forecast, contextTokens: number): string[] {
+  const longest = Object.entries(result.maxContext).map(([quant, tokens]) => [
+    `--quant ${quant}`,
+    tokens > 0 ? `--context ${tokens}` : "does not fit",
+  ]);
+  const limits = ["", "The longest context on these machines:", ...table(longest)];
+  if (!result.fits) return [`It does not fit with a context of ${contextTokens} tokens: ${result.reason}`, ...limits];
+  const rows = result.nodes.map(({ number, device, bytes, layers, plannedBytes }) => [
+    String(number),
+    device,
+    layers ? formatLayers(layers) : "standby",
+    `${layers ? formatBytes(plannedBytes) : "none"} of ${formatBytes(bytes)}`,
+  ]);
+  return [
+    `It fits, with a context of ${contextTokens} tokens and a KV pool of ${result.kvTokens}:`,
+    ...table([["MACHINE", "DEVICE", "LAYERS", "MEMORY"], ...rows]),
+    ...(rows.length > 1 ? ["This split takes the machines to be equally fast; a ring measures them."] : []),
+    ...limits,
+  ];
+}
+
+export function planCommand(): Command<[string]> {
+  return withGroups(new Command("plan"), [cacheFlags, quantFlags, contextFlags, objectiveFlags])
+    .summary("see whether a model fits your machines")
+    .description(
+      "work out whether a model fits some machines, and how, without downloading its weights; exits with 1 if not",
+    )
+    .argument("[model]", MODEL_HELP, defaultModel())
+    .addOption(
+      flag("--memory <sizes>", "each machine's free memory, such as 8G,16G,24G:cuda (default: this one's)").argParser(
+        machines,
+      ),
+    )
+    .option("--json", "print the result as JSON")
+    .action(async (reference, values) => {
+      const { quant, kvTokens, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
+      const model = await openModel(reference, sourceSettings(values));
+      await model.close();
+      const contextTokens = chooseContext(model.spec, values.context, kvTokens);
+      const result = forecast(model, memory, { quant, contextTokens, kvTokens, objective: optimize });
+      const { name } = model.manifest;
+      if (!result.fits) process.exitCode = 1;
+      if (values.json) return console.log(snakeCaseJson({ model: name, quant, contextTokens, ...result }));
+      new Terminal().say(`${name}: ${model.spec.layers} layers, as ${quant}`, ...linesOf(result, contextTokens));
+    });
+}
+
+/** Every JSON that Ringlet prints names its fields as the API does. */
+function snakeCaseJson(value: object): string {
+  const rename = (name: string): string => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+  return JSON.stringify(value, (_, field: unknown) =>
+    field && typeof field === "object" && !Array.isArray(field)
+      ? Object.fromEntries(Object.entries(field).map(([name, each]) => [rename(name), each]))
+      : field,
+  );
+}

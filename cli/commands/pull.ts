@@ -1,0 +1,56 @@
+import { Command } from "@commander-js/extra-typings";
+import { Stocker } from "../../node/weights/stocker.js";
+import { DEVICES } from "../../shared/devices.js";
+import { invalid } from "../../shared/errors.js";
+import { checkLayers } from "../../shared/model/layers.js";
+import { formatLayers } from "../../shared/model/spec.js";
+import { unitsOf } from "../../shared/model/weights.js";
+import { openModel } from "../../shared/source/open-model.js";
+import { flag, layerRange } from "../flags.js";
+import {
+  cacheFlags,
+  defaultModel,
+  deviceFlags,
+  MODEL_HELP,
+  quantFlags,
+  sourceSettings,
+  withGroups,
+} from "../options.js";
+import { pickDevice } from "../pick-device.js";
+import { FETCH_LABEL } from "../ring-report.js";
+import { stopSignal } from "../signals.js";
+import { Terminal } from "../terminal.js";
+
+export function pullCommand(): Command<[string]> {
+  return withGroups(new Command("pull"), [cacheFlags, quantFlags, deviceFlags])
+    .summary("download and convert a model ahead of need")
+    .description("download a model and convert it for this machine's device, so that serving it needs no network")
+    .argument("[model]", MODEL_HELP, defaultModel())
+    .addOption(flag("--layers <first-last>", "only these layers, both ends included").argParser(layerRange))
+    .action(async (reference, values) => {
+      const terminal = new Terminal();
+      const { cacheDir, hub } = sourceSettings(values);
+      terminal.say(`Opening ${reference}`);
+      const opened = await openModel(reference, { cacheDir, hub });
+      await opened.close();
+      const { spec, manifest } = opened;
+      const layers = checkLayers(values.layers, spec.layers);
+      const { kind } = values.device === "auto" ? (await pickDevice("auto")).device : values.device;
+
+      const interrupted = new AbortController();
+      void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));
+      await new Stocker((message) => terminal.say(message))
+        .stock({
+          cache: { model: { spec, manifest }, cacheDir, quant: values.quant, kernels: DEVICES[kind].kernels },
+          route: { reference, hub },
+          units: unitsOf(spec, layers),
+          signal: interrupted.signal,
+          onProgress: (done, total) => terminal.progress(FETCH_LABEL, done, total),
+        })
+        .catch((error) => Promise.reject(interrupted.signal.reason ?? error))
+        .finally(() => terminal.clearProgress());
+      terminal.say(
+        `Layers ${formatLayers(layers)} of ${manifest.name} are in ${cacheDir}, as ${values.quant} for ${kind}`,
+      );
+    });
+}

@@ -1,0 +1,32 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Command } from "@commander-js/extra-typings";
+import { z } from "zod";
+import { GatewayHttp } from "../../client/http.js";
+import { RingletError } from "../../shared/errors.js";
+import { urlFlags, withGroups } from "../options.js";
+import { counted, Terminal } from "../terminal.js";
+
+const POLL_MS = 100;
+
+/** The gateway bounds its own drain, so this ends. */
+async function isDraining(http: GatewayHttp): Promise<boolean> {
+  return http.call("GET", "/health", z.unknown()).then(
+    () => false,
+    (error) => error instanceof RingletError && error.code === "draining",
+  );
+}
+
+export function stopCommand(): Command {
+  return withGroups(new Command("stop"), [urlFlags])
+    .summary("drain a gateway, then end it and its nodes")
+    .description("let the requests in progress finish, then end a gateway and every node that has joined it")
+    .action(async ({ url, apiKey }) => {
+      const terminal = new Terminal();
+      const http = new GatewayHttp(url, apiKey);
+      const { sequences } = await http.call("POST", "/stop", z.object({ sequences: z.number() }));
+      if (sequences > 0) terminal.say(`Waiting for ${counted(sequences, "request")} to finish`);
+      do await sleep(POLL_MS);
+      while (await isDraining(http));
+      terminal.say(`Stopped the ring at ${http.url}`);
+    });
+}

@@ -1,0 +1,113 @@
+// Whether a node here could reach a ring's gateway and nodes, and they it. It never joins, so the ring is not disturbed.
+import { randomUUID } from "node:crypto";
+import { Metadata, type Server } from "@grpc/grpc-js";
+import { messageOf } from "../../shared/errors.js";
+import {
+  type CallBackRequest,
+  type CallBackResponse,
+  NodeServiceClient,
+  NodeServiceService,
+} from "../../shared/generated/node_service.js";
+import { type DescribeResponse, RingServiceClient } from "../../shared/generated/ring_service.js";
+import { PROTOCOL, VERSION } from "../../shared/version.js";
+import { type Address, formatAddress } from "../../shared/wire/address.js";
+import { ask, fromStatus, unary } from "../../shared/wire/calls.js";
+import { createServer, dial, listen, type Security } from "../../shared/wire/channel.js";
+import { checkLink } from "../../shared/wire/link-check.js";
+import type { Finding } from "./finding.js";
+
+const topic = "link";
+/** Longer than the link check that the other end makes in this time. */
+const CALL_TIMEOUT_MS = 15_000;
+const deadline = (): { deadline: number } => ({ deadline: Date.now() + CALL_TIMEOUT_MS });
+
+export interface LinkSettings {
+  readonly gateway: Address;
+  readonly listen: Address;
+  readonly advertise?: Address;
+  readonly security: Security;
+}
+
+interface Target {
+  readonly name: string;
+  readonly address: Address;
+  readonly instance?: string;
+  readonly cure: string;
+}
+
+async function outward({ name, address, instance, cure }: Target, security: Security): Promise<Finding> {
+  const link = `this machine -> ${name} at ${formatAddress(address)}`;
+  try {
+    await checkLink(address, security, instance);
+    return { verdict: "ok", topic, text: link };
+  } catch (error) {
+    const { kind, message } = fromStatus(error);
+    const secret = "copy the gateway's secret here, and give it with --secret-file";
+    return { verdict: "fail", topic, text: `${link}: ${message}`, cure: kind === "unauthorized" ? secret : cure };
+  }
+}
+
+async function inward({ name, address }: Target, security: Security, request: CallBackRequest): Promise<Finding> {
+  const client = dial(NodeServiceClient, address, security);
+  const answer = await ask<CallBackResponse>((done) => client.callBack(request, new Metadata(), deadline(), done))
+    .catch((error) => ({
+      address: `port ${request.port}`,
+      failure: `it could not be asked to try (${messageOf(error)})`,
+    }))
+    .finally(() => client.close());
+  const link = `${name} -> this machine at ${answer.address}`;
+  if (!answer.failure) return { verdict: "ok", topic, text: link };
+  const cure =
+    "fix the port with --port and open it in this machine's firewall; behind NAT or in a container, give --advertise HOST[:PORT]";
+  return { verdict: "fail", topic, text: `${link}: ${answer.failure}`, cure };
+}
+
+/** Answers health checks as a node would. */
+async function standIn(
+  server: Server,
+  { listen: address, advertise, security }: LinkSettings,
+): Promise<CallBackRequest> {
+  const instance = randomUUID();
+  server.addService(
+    { healthCheck: NodeServiceService.healthCheck },
+    { healthCheck: unary(() => ({ isHealthy: true, instance })) },
+  );
+  const { port } = await listen(server, address, security, "--port");
+  return { instance, host: advertise?.host ?? "", port: advertise?.port || port };
+}
+
+export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Finding> {
+  const { gateway, security } = settings;
+  const first: Target = {
+    name: "the gateway",
+    address: gateway,
+    cure: 'start it with "ringlet gateway", or "ringlet serve" with --ring-port; give --join its ring port, not its API port, and open that in any firewall',
+  };
+  const reached = await outward(first, security);
+  yield reached;
+  if (reached.verdict === "fail") return;
+
+  const control = dial(RingServiceClient, gateway, security);
+  const server = createServer();
+  try {
+    const ring = await ask<DescribeResponse>((done) => control.describe({}, new Metadata(), deadline(), done));
+    if (ring.protocol !== PROTOCOL) {
+      const text = `the gateway runs Ringlet ${ring.version} and this machine ${VERSION}, which cannot work together`;
+      return yield { verdict: "fail", topic, text, cure: "install the same release on both" };
+    }
+    const request = await standIn(server, settings);
+    yield await inward(first, security, request);
+    const checks = ring.nodes.map(async ({ id, instance, host, port }) => {
+      const cure = "open that port in any firewall between you, or start that node with --advertise HOST[:PORT]";
+      const node = { name: `node ${id}`, address: { host: host || gateway.host, port }, instance, cure };
+      const out = await outward(node, security);
+      return out.verdict === "ok" ? [out, await inward(node, security, request)] : [out];
+    });
+    yield* (await Promise.all(checks)).flat();
+  } catch (error) {
+    yield { verdict: "fail", topic, text: messageOf(error) };
+  } finally {
+    control.close();
+    server.forceShutdown();
+  }
+}

@@ -1,0 +1,122 @@
+// Calls to a gateway's HTTP API, with its errors turned back into Ringlet's.
+import { createParser } from "eventsource-parser";
+import { Agent, type buildConnector, type Dispatcher, request } from "undici";
+import { z } from "zod";
+import { codeOf, type ErrorKind, invalid, messageOf, parseJsonAs, RingletError } from "../shared/errors.js";
+import { MIB, quote } from "../shared/format.js";
+
+/** A gateway that streams sends something every 15 s, however slow its ring is. */
+const STREAM_SILENCE_MS = 60_000;
+const CALL_SILENCE_MS = 10_000;
+const MAX_RESPONSE_BYTES = 256 * MIB;
+
+const KINDS: Readonly<Record<number, ErrorKind>> = {
+  400: "invalid",
+  401: "unauthorized",
+  403: "forbidden",
+  404: "not_found",
+  413: "too_large",
+  503: "unavailable",
+};
+
+const failureSchema = z.object({
+  error: z.object({ message: z.string(), param: z.string().nullish(), code: z.string().nullish() }),
+});
+
+function errorOf(kind: ErrorKind, { error }: z.infer<typeof failureSchema>): RingletError {
+  return new RingletError(kind, error.message, { param: error.param ?? undefined, code: error.code ?? undefined });
+}
+
+/** Takes an OpenAI base URL too, and HOST:PORT alone. */
+function baseOf(url: string): string {
+  const whole = url.includes("://") ? url : `http://${url}`;
+  const parsed = URL.canParse(whole) ? new URL(whole) : undefined;
+  if (!parsed || !/^https?:$/.test(parsed.protocol)) throw invalid(`${quote(url)} is not an http or https URL`);
+  return parsed.origin + parsed.pathname.replace(/(\/v1)?\/*$/, "");
+}
+
+export class GatewayHttp {
+  readonly url: string;
+  private readonly agent: Agent;
+
+  /** `connect` replaces the network. */
+  constructor(
+    url: string,
+    private readonly apiKey?: string,
+    connect?: buildConnector.connector,
+  ) {
+    this.url = baseOf(url);
+    this.agent = new Agent({ connect, maxResponseSize: MAX_RESPONSE_BYTES });
+  }
+
+  async call<T>(method: "GET" | "POST", path: string, schema: z.ZodType<T>, signal?: AbortSignal): Promise<T> {
+    try {
+      const response = await this.send(path, CALL_SILENCE_MS, { method, signal });
+      return parseJsonAs(schema, await response.text(), `the answer from ${this.url}`);
+    } catch (error) {
+      throw this.explain(error, signal);
+    }
+  }
+
+  /** Throws if the stream carries an error, or ends without its closing mark. */
+  async *events<T>(path: string, body: object, schema: z.ZodType<T>, signal: AbortSignal): AsyncGenerator<T> {
+    const eventSchema = z.union([
+      failureSchema.transform((failure) => ({ failure })),
+      schema.transform((value) => ({ value })),
+    ]);
+    const frames: string[] = [];
+    const parser = createParser({ onEvent: ({ data }) => frames.push(data) });
+    const decoder = new TextDecoder();
+    let complete = false;
+    try {
+      const init = { method: "POST", body: JSON.stringify(body), signal } as const;
+      for await (const bytes of await this.send(path, STREAM_SILENCE_MS, init)) {
+        parser.feed(decoder.decode(bytes, { stream: true }));
+        for (const frame of frames.splice(0)) {
+          signal.throwIfAborted();
+          complete = frame === "[DONE]";
+          if (complete) continue;
+          const event = parseJsonAs(eventSchema, frame, `an event from ${this.url}`);
+          if ("failure" in event) throw errorOf("failed", event.failure);
+          yield event.value;
+        }
+      }
+      if (!complete) throw new Error("the reply was cut short");
+    } catch (error) {
+      throw this.explain(error, signal);
+    }
+  }
+
+  close(): Promise<void> {
+    return this.agent.destroy();
+  }
+
+  private async send(
+    path: string,
+    silenceMs: number,
+    init: Pick<Dispatcher.RequestOptions, "method" | "body" | "signal">,
+  ): Promise<Dispatcher.ResponseData["body"]> {
+    const { statusCode, body } = await request(this.url + path, {
+      ...init,
+      dispatcher: this.agent,
+      headers: this.apiKey === undefined ? {} : { authorization: `Bearer ${this.apiKey}` },
+      headersTimeout: silenceMs,
+      bodyTimeout: silenceMs,
+    });
+    if (statusCode < 300) return body;
+    const failure = failureSchema.safeParse(await body.json().catch(() => undefined)).data;
+    const kind = KINDS[statusCode] ?? "failed";
+    if (failure) throw errorOf(kind, failure);
+    throw new RingletError(kind, `${this.url} answered HTTP ${statusCode}, and not as a Ringlet gateway would`);
+  }
+
+  private explain(error: unknown, signal: AbortSignal | undefined): unknown {
+    if (signal?.aborted) return signal.reason;
+    if (error instanceof RingletError) return error;
+    const message =
+      codeOf(error) === "ECONNREFUSED"
+        ? `nothing is listening at ${this.url}; start a gateway with "ringlet serve", or give its URL`
+        : `the connection to ${this.url} failed: ${messageOf(error)}`;
+    return new RingletError("unavailable", message, { code: "connection_failed", cause: error });
+  }
+}

@@ -1,0 +1,5 @@
+// The library. Everything exported here is a promise to its users; docs/library.md describes it.
+export { type ErrorKind, RingletError } from "../shared/errors.js";
+export { connect } from "./connect.js";
+export { load } from "./load.js";
+export type { Client, ConnectOptions, Input, LoadOptions, Message, QueryOptions, Reply } from "./types.js";

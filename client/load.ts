@@ -1,0 +1,46 @@
+import { resolve } from "node:path";
+import { isMainThread } from "node:worker_threads";
+import { z } from "zod";
+import { DEFAULTS } from "../shared/defaults.js";
+import { parseDevice } from "../shared/devices.js";
+import { parseAs, RingletError } from "../shared/errors.js";
+import { QUANTS } from "../shared/model/layout.js";
+import { hubSettings } from "../shared/source/hub-settings.js";
+import { createClient } from "./client.js";
+import type { Client, LoadOptions } from "./types.js";
+
+const optionsSchema = z.strictObject({
+  quant: z.enum(QUANTS).default(DEFAULTS.quant),
+  device: z.string().default("auto"),
+  threads: z.int().min(1).max(1024).optional(),
+  context: z.int().min(2).optional(),
+  cacheDir: z.string().min(1).optional(),
+  onProgress: z
+    .custom<LoadOptions["onProgress"]>((value) => typeof value === "function", "expected a function")
+    .optional(),
+  signal: z.instanceof(AbortSignal).optional(),
+});
+
+/**
+ * A client of a model that runs on worker threads of this process, with no port open. `model` is a Hugging Face id,
+ * optionally with `@revision`, or a folder. The process stays alive until `terminate` is called.
+ */
+export async function load(model: string = DEFAULTS.model, options: LoadOptions = {}): Promise<Client> {
+  const reference = parseAs(z.string().min(1), model, "the model's name");
+  const { device, context, cacheDir, ...rest } = parseAs(optionsSchema, options, "the options object");
+  if (!isMainThread && process.env.ORT_DISABLE_TELEMETRY !== "1") {
+    const message =
+      "a worker thread cannot turn ONNX Runtime's telemetry off; start the process with ORT_DISABLE_TELEMETRY=1";
+    throw new RingletError("precondition", message);
+  }
+  // Loaded here, so that a program which only connects needs no native code.
+  const { startEmbeddedRing } = await import("./embedded-ring.js");
+  const { name, http, close } = await startEmbeddedRing(reference, {
+    ...rest,
+    device: device === "auto" ? device : parseDevice(device),
+    contextTokens: context,
+    cacheDir: resolve(cacheDir ?? (process.env.RINGLET_CACHE_DIR || DEFAULTS.cacheDir)),
+    hub: hubSettings(process.env),
+  });
+  return createClient(name, http, close);
+}
