@@ -2,6 +2,8 @@
 import { demandOf, type Need } from "../gateway/ring/demand.js";
 import { type Candidate, place, unsuitable } from "../gateway/ring/placement.js";
 import { plannedBytes } from "../gateway/ring/plan.js";
+import { parseDevice } from "../shared/devices.js";
+import { deviceRefusal } from "../shared/model/device-support.js";
 import { QUANTS, type Quant } from "../shared/model/layout.js";
 import type { Model } from "../shared/model/manifest.js";
 import type { LayerRange } from "../shared/model/spec.js";
@@ -31,8 +33,11 @@ type Numbered = Candidate & Machine & { readonly number: number };
 
 function tryPlacing(model: Model, nodes: readonly Numbered[], need: Need) {
   const demand = demandOf(model, need);
-  const usable = nodes.filter((node) => !unsuitable(node, demand));
-  const refusal = nodes.map((node) => unsuitable(node, demand)).find(Boolean);
+  const refusals = nodes.map(
+    (node) => deviceRefusal(model, need.quant, parseDevice(node.device).kind) ?? unsuitable(node, demand),
+  );
+  const usable = nodes.filter((_, index) => !refusals[index]);
+  const refusal = refusals.find(Boolean);
   return { demand, refusal, placement: place(usable, demand) };
 }
 

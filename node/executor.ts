@@ -37,6 +37,8 @@ export interface ExecutorOptions {
 /** The main thread's handle on the worker, and its watchdog. */
 export class Executor {
   choice: Choice = { device: CPU, chip: "", flops: 1, passedOver: [] };
+  /** What `choice` becomes if the GPU cannot run the model. */
+  cpuChoice = this.choice;
   private readonly calls: WorkerCalls<ExecutorApi>;
   /** Calls wait here, so that each is timed from when it starts. */
   private readonly turn = pLimit(1);
@@ -56,6 +58,7 @@ export class Executor {
         executor.watched("starting", START_LIMIT_MS, measure),
         inspectHardware(),
       ]);
+      executor.cpuChoice = await chooseDevice(CPU, { cpuFlops, hardware, probe });
       executor.choice = await chooseDevice(options.device, { cpuFlops, hardware, probe });
     } catch (error) {
       await executor.close();

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { DEVICES, type Device, type DeviceTraits, formatDevice } from "../shared/devices.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import type { Hello } from "../shared/generated/ring_service.js";
+import { obstacleIn } from "../shared/model/device-support.js";
 import type { LayerRange } from "../shared/model/spec.js";
 import type { SourceSettings } from "../shared/source/open-model.js";
 import { PROTOCOL, VERSION } from "../shared/version.js";
@@ -37,8 +38,7 @@ export class Host {
   readonly stocker: Stocker;
   readonly direct: DirectCalls;
   readonly meter = new StepMeter();
-  readonly hello: Hello;
-  readonly traits: DeviceTraits;
+  hello: Hello;
   private readonly server = createServer();
 
   static async start(options: NodeOptions): Promise<Host> {
@@ -53,12 +53,31 @@ export class Host {
     instance: string,
     readonly executor: Executor,
   ) {
-    const { device, chip, flops } = executor.choice;
-    if (options.device === "auto" || device.kind !== "cpu") options.log(explainChoice(executor.choice));
-    this.traits = DEVICES[device.kind];
+    if (options.device === "auto" || executor.choice.device.kind !== "cpu") options.log(explainChoice(executor.choice));
     this.stocker = new Stocker(options.log);
     this.direct = new DirectCalls(executor, options.directIdleMs);
-    this.hello = {
+    this.hello = this.describe(instance);
+  }
+
+  get traits(): DeviceTraits {
+    return DEVICES[this.executor.choice.device.kind];
+  }
+
+  /** Gives up the GPU if `error` says that it cannot run the model, unless the user named it. True if it did. */
+  fallBackToCpu(error: string): boolean {
+    const { executor, options } = this;
+    const obstacle = obstacleIn(error);
+    if (!obstacle || options.device !== "auto" || executor.choice.device.kind === "cpu") return false;
+    executor.choice = executor.cpuChoice;
+    this.hello = this.describe(this.hello.instance);
+    options.log(`${explainChoice(executor.choice)} instead: ${obstacle}`);
+    return true;
+  }
+
+  private describe(instance: string): Hello {
+    const { executor, options } = this;
+    const { device, chip, flops } = executor.choice;
+    return {
       protocol: PROTOCOL,
       version: VERSION,
       name: options.name,

@@ -1,6 +1,7 @@
 // A node with no ring: it holds the layers that its user names and answers direct calls.
 import { invalid, RingletError } from "../shared/errors.js";
 import { formatBytes } from "../shared/format.js";
+import { deviceRefusal } from "../shared/model/device-support.js";
 import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../shared/model/footprint.js";
 import { checkLayers } from "../shared/model/layers.js";
 import type { Quant } from "../shared/model/layout.js";
@@ -41,6 +42,8 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
 
   const host = await Host.start(options);
   try {
+    const refusal = deviceRefusal(opened, quant, host.executor.choice.device.kind);
+    if (refusal && !host.fallBackToCpu(refusal)) throw invalid(refusal);
     const { kernels, pageTokens } = host.traits;
     const cache = { model: { spec, manifest }, quant, kernels, cacheDir };
     const footprint = footprintOf(opened, cache, contextTokens);

@@ -52,8 +52,8 @@ export class RingNode implements Role {
       throw error;
     });
     const { advertise } = options;
-    const hello = { ...host.hello, port: advertise?.port || port, advertisedHost: advertise?.host ?? "" };
-    node.finished = node.stayJoined(hello).finally(() => host.close());
+    const address = { port: advertise?.port || port, advertisedHost: advertise?.host ?? "" };
+    node.finished = node.stayJoined(address).finally(() => host.close());
     return node;
   }
 
@@ -103,14 +103,15 @@ export class RingNode implements Role {
     this.lastNotice = message;
   }
 
-  private async stayJoined(hello: Hello): Promise<void> {
+  private async stayJoined(address: Pick<Hello, "port" | "advertisedHost">): Promise<void> {
     const { signal } = this.stopping;
     while (!signal.aborted && !this.leaving) {
       try {
-        await this.join(await this.findGateway(), hello);
+        await this.join(await this.findGateway(), { ...this.host.hello, ...address });
       } catch (error) {
         if (signal.aborted) return;
         const { kind, message } = fromStatus(error);
+        if (this.host.fallBackToCpu(message)) continue;
         // A gateway that once accepted this node may be restarted as it was, so then it is worth waiting.
         const refused = ["unauthorized", "invalid", "precondition"].includes(kind);
         if (refused && !this.everJoined && this.options.gateway !== "discover") throw new RingletError(kind, message);

@@ -2,6 +2,7 @@ import { Command } from "@commander-js/extra-typings";
 import { Stocker } from "../../node/weights/stocker.js";
 import { DEVICES } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
+import { deviceRefusal } from "../../shared/model/device-support.js";
 import { checkLayers } from "../../shared/model/layers.js";
 import { formatLayers } from "../../shared/model/spec.js";
 import { unitsOf } from "../../shared/model/weights.js";
@@ -35,7 +36,10 @@ export function pullCommand(): Command<[string]> {
       await opened.close();
       const { spec, manifest } = opened;
       const layers = checkLayers(values.layers, spec.layers);
-      const { kind } = values.device === "auto" ? (await pickDevice("auto")).device : values.device;
+      const picked = values.device === "auto" ? (await pickDevice("auto")).device : values.device;
+      const refusal = deviceRefusal(opened, values.quant, picked.kind);
+      if (refusal && values.device !== "auto") throw invalid(refusal);
+      const kind = refusal ? "cpu" : picked.kind;
 
       const interrupted = new AbortController();
       void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));

@@ -2,6 +2,7 @@
 
 import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { z } from "zod";
+import { parseDevice } from "../../shared/devices.js";
 import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
 import { bytesOf } from "../../shared/floats.js";
 import { oneLine, quote } from "../../shared/format.js";
@@ -12,7 +13,9 @@ import type {
   RingServiceServer,
   Welcome,
 } from "../../shared/generated/ring_service.js";
+import { deviceRefusal } from "../../shared/model/device-support.js";
 import { checkLayers } from "../../shared/model/layers.js";
+import type { Quant } from "../../shared/model/layout.js";
 import type { OpenModel } from "../../shared/source/open-model.js";
 import { drained } from "../../shared/streams.js";
 import { PROTOCOL, VERSION } from "../../shared/version.js";
@@ -47,7 +50,7 @@ export interface RingServiceOptions {
   readonly ring: Coordinator;
   readonly demand: Demand;
   readonly model: OpenModel;
-  readonly welcome: Omit<Welcome, "nodeId">;
+  readonly welcome: Omit<Welcome, "nodeId"> & { readonly quant: Quant };
   readonly security: Security;
 }
 
@@ -73,7 +76,7 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
 
   async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
     const hello = checkHello(message, model.spec.layers);
-    const problem = unsuitable(hello, demand);
+    const problem = deviceRefusal(model, welcome.quant, parseDevice(hello.device).kind) ?? unsuitable(hello, demand);
     if (problem) throw new RingletError("precondition", `node ${hello.name} cannot hold a layer: ${problem}`);
     const address = { host: hello.advertisedHost || hostOfPeer(call.getPeer()), port: hello.port };
     await checkLink(address, security, hello.instance).catch((error) => {
