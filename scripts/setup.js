@@ -1,4 +1,4 @@
-// Installs and builds whatever is missing or stale, so that `npm start` and `npm test` work in a fresh clone.
+// Installs and builds whatever is missing or stale, so that `npm start`, `npm test` and `npm pack` work in a fresh clone.
 import { spawnSync } from "node:child_process";
 import {
   chmodSync,
@@ -25,8 +25,11 @@ function run(label, command) {
   if (status !== 0) process.exit(status ?? 1);
 }
 
-if (modifiedMs("package-lock.json") > modifiedMs("node_modules/.package-lock.json")) {
-  run("Installing dependencies", "npm ci --include=dev --ignore-scripts --no-audit --no-fund");
+const stale = modifiedMs("package-lock.json") > modifiedMs("node_modules/.package-lock.json");
+if (stale || !existsSync(at("node_modules/typescript"))) {
+  // No dependency needs its install script, and onnxruntime-node's would download the CUDA libraries.
+  // A global install from git runs this too, and hands its own settings down.
+  run("Installing dependencies", "npm ci --include=dev --ignore-scripts --global=false --no-audit --no-fund");
 }
 
 const sources = JSON.parse(readFileSync(at("tsconfig.json"), "utf8"))

@@ -9,7 +9,7 @@ import { quote } from "../../shared/format.js";
 
 declare module "fastify" {
   interface FastifyContextConfig {
-    /** The route needs no API key. */
+    /** The route is for anyone: it needs no API key, and takes any origin. */
     open?: boolean;
   }
 }
@@ -51,12 +51,13 @@ export async function guardAccess(app: FastifyInstance, { apiKey, corsOrigins }:
   });
   app.addHook("onRequest", async (request) => {
     const { origin } = request.headers;
+    if (request.routeOptions.config.open) return;
     // A page can send a body without a preflight, so withholding CORS headers would not keep it out.
     if (origin !== undefined && !listed(origin) && !isOwnPage(origin, request, apiKey !== undefined)) {
       const message = `Pages from ${quote(origin)} may not call this server; allow them with --cors-origin.`;
       throw new RingletError("forbidden", message, { code: "origin_not_allowed" });
     }
-    if (apiKey !== undefined && !request.routeOptions.config.open && !hasKey(request, apiKey)) {
+    if (apiKey !== undefined && !hasKey(request, apiKey)) {
       const message = "Incorrect API key provided. Send the server's --api-key as 'Authorization: Bearer KEY'.";
       throw new RingletError("unauthorized", message, { code: "invalid_api_key" });
     }

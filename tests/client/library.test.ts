@@ -1,0 +1,166 @@
+// One contract for both clients.
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { Server } from "node:net";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { copyOfTiny, ROOT, scratch, tiny } from "../support/fixtures.js";
+import { freePort, serve } from "../support/processes.js";
+
+const { connect, load, RingletError } = await import(`${ROOT}/dist/client/index.js`);
+const MODEL = copyOfTiny("llama", { max_position_embeddings: 4096, eos_token_id: null });
+const GREEDY = { temperature: 0, maxTokens: 8 };
+const LONG = { temperature: 0, maxTokens: 3000 };
+const STORY = "Once upon a time there was a ring of small machines, and each of them held a part of one large model.";
+const local = { quant: "none", device: "cpu", threads: 1, cacheDir: scratch() };
+
+const api = await serve(MODEL, ["--quant", "none", "--api-key", "sesame"]);
+const headers = { authorization: "Bearer sesame" };
+const direct = async (path, body) =>
+  (await api.post(path, { temperature: 0, max_tokens: 8, ...body }, { headers })).json();
+
+describe.each([
+  ["connect", () => connect(`${api.url}/v1/`, { apiKey: "sesame" })],
+  ["load", () => load(MODEL, local)],
+])("%s", (_, open) => {
+  let client;
+  beforeAll(async () => {
+    client = await open();
+  });
+  afterAll(() => client.terminate());
+
+  it("continues a string and answers messages as the API does", async () => {
+    const { choices, usage } = await direct("/v1/completions", { prompt: "Once" });
+    expect([client.model, await client.query("Once", GREEDY)]).toEqual([
+      "llama",
+      {
+        text: choices[0].text,
+        finishReason: "length",
+        promptTokens: usage.prompt_tokens,
+        cachedTokens: 0,
+        completionTokens: 8,
+      },
+    ]);
+    const messages = [{ role: "user", content: "Hello" }];
+    const pieces = [];
+    for await (const piece of client.stream(messages, GREEDY)) pieces.push(piece);
+    expect(pieces.length).toBeGreaterThan(1);
+    expect(pieces.join("")).toBe((await direct("/v1/chat/completions", { messages })).choices[0].message.content);
+  });
+
+  it("continues a session's text from its KV, and keeps sessions apart", async () => {
+    const [session, other] = [await client.createSession("story"), await client.createSession()];
+    const first = await client.query(STORY, { ...GREEDY, session });
+    expect((await client.query("Once", { ...GREEDY, session: other })).text).toBe(
+      (await client.query("Once", GREEDY)).text,
+    );
+    const second = await client.query(" Then", { ...GREEDY, session });
+    expect(second.cachedTokens).toBeGreaterThan(first.promptTokens - 16);
+    expect(second.text).toBe(
+      (await direct("/v1/completions", { prompt: `${STORY}${first.text} Then` })).choices[0].text,
+    );
+    await expect(client.query([{ role: "user", content: "Hi" }], { session })).rejects.toThrow(/holds a string/);
+  });
+
+  it("continues a session's chat", async () => {
+    const session = await client.createSession();
+    const [one, two] = [
+      { role: "user", content: STORY },
+      { role: "user", content: "Why?" },
+    ];
+    const { text } = await client.query([one], { ...GREEDY, session });
+    const { usage, choices } = await direct("/v1/chat/completions", {
+      messages: [one, { role: "assistant", content: text }, two],
+    });
+    expect(await client.query([two], { ...GREEDY, session })).toMatchObject({
+      text: choices[0].message.content,
+      promptTokens: usage.prompt_tokens,
+    });
+  });
+
+  it("refuses a duplicate, unknown or busy session", async () => {
+    const session = await client.createSession("mine");
+    await expect(client.createSession("mine")).rejects.toMatchObject({ code: "session_exists" });
+    const stream = client.stream("Once", { ...LONG, session });
+    await stream.next();
+    await expect(client.query("x", { session })).rejects.toMatchObject({ code: "session_busy" });
+    await client.destroySession(session);
+    await expect(stream.next()).rejects.toThrow(/was destroyed/);
+    for (const call of [() => client.destroySession(session), () => client.query("x", { session })])
+      await expect(call()).rejects.toMatchObject({ kind: "not_found", code: "session_not_found" });
+  });
+
+  it("stops on a signal or a break, and leaves the session as it was", async () => {
+    const session = await client.createSession();
+    const controller = new AbortController();
+    const stream = client.stream(STORY, { ...LONG, session, signal: controller.signal });
+    await stream.next();
+    controller.abort(new Error("enough"));
+    await expect(stream.next()).rejects.toThrow("enough");
+    await expect(client.query("x", { signal: controller.signal })).rejects.toThrow("enough");
+    for await (const _ of client.stream(STORY, { ...LONG, session })) break;
+    expect(await client.query("Once", { ...GREEDY, session })).toEqual(await client.query("Once", GREEDY));
+  });
+
+  it("names the cause of bad input", async () => {
+    const error = await client.query("x", { temperature: 9 }).catch((error) => error);
+    expect(error).toBeInstanceOf(RingletError);
+    expect(error).toMatchObject({ kind: "invalid", param: "temperature" });
+    await expect(client.query("x", { max_tokens: 1 })).rejects.toThrow(/max_tokens/);
+    await expect(client.query(5)).rejects.toThrow(/a string or an array of messages/);
+    await expect(client.query("word ".repeat(9000))).rejects.toMatchObject({ code: "context_length_exceeded" });
+  });
+
+  it("ends calls in progress when terminated, and refuses later ones", async () => {
+    const stream = client.stream("Once", LONG);
+    await stream.next();
+    await client.terminate();
+    for (const call of [() => stream.next(), () => client.query("x"), () => client.createSession()])
+      await expect(call()).rejects.toMatchObject({ code: "terminated" });
+  });
+});
+
+it("left no work behind in the gateway", async () => {
+  const load = async () => (await (await fetch(`${api.url}/v1/topology`, { headers })).json()).load;
+  await expect.poll(load).toMatchObject({ running: 0, waiting: 0, used_pages: 0 });
+});
+
+it("explains a connection that fails", async () => {
+  await expect(connect(api.url)).rejects.toMatchObject({ kind: "unauthorized" });
+  await expect(connect(`127.0.0.1:${await freePort()}`)).rejects.toThrow(/nothing is listening at .*ringlet serve/);
+  await expect(connect("ftp://x")).rejects.toThrow(/not an http or https URL/);
+});
+
+it("does not pass off a stream that was cut short as a reply", async () => {
+  const server = createServer(({ method }, response) =>
+    response.end(
+      method === "GET" ? '{"data":[{"id":"m"}]}' : 'data: {"choices":[{"text":"a","finish_reason":null}]}\n\n',
+    ),
+  ).listen(0, "127.0.0.1");
+  onTestFinished(() => void server.close());
+  await once(server, "listening");
+  const client = await connect(`127.0.0.1:${server.address().port}`);
+  await expect(client.query("x")).rejects.toThrow(/cut short/);
+  await client.terminate();
+});
+
+it("loads two models at once with no port open, and reports progress", async () => {
+  const listen = vi.spyOn(Server.prototype, "listen");
+  const onProgress = vi.fn();
+  const clients = await Promise.all([load(tiny("gpt2"), { ...local, onProgress }), load(MODEL, local)]);
+  for (const client of clients) expect((await client.query("Once", GREEDY)).promptTokens).toBeGreaterThan(0);
+  await Promise.all(clients.map((client) => client.terminate()));
+  expect(listen).not.toHaveBeenCalled();
+  const [done, total] = onProgress.mock.lastCall;
+  expect([done, total > 0]).toEqual([total, true]);
+});
+
+it("explains a load that fails, and stops one that is aborted", async () => {
+  await expect(load(scratch(), local)).rejects.toThrow(/has no config.json/);
+  await expect(load(MODEL, { ...local, device: "tpu" })).rejects.toThrow(/is not a device/);
+  await expect(load(MODEL, { ...local, context: 9999 })).rejects.toThrow(/more than this model's 4096/);
+  const controller = new AbortController();
+  const onProgress = () => controller.abort(new Error("enough"));
+  await expect(load(MODEL, { ...local, cacheDir: scratch(), onProgress, signal: controller.signal })).rejects.toThrow(
+    "enough",
+  );
+});
