@@ -2,8 +2,8 @@
 import type { Socket } from "node:net";
 import { type Duplex, duplexPair } from "node:stream";
 import { Gateway } from "../gateway/gateway.js";
+import { refusalOf } from "../gateway/ring/demand.js";
 import type { Member } from "../gateway/ring/member.js";
-import { unsuitable } from "../gateway/ring/placement.js";
 import { Host, type NodeOptions } from "../node/host.js";
 import { Membership } from "../node/membership.js";
 import type { Uplink } from "../node/uplink.js";
@@ -112,8 +112,8 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
       },
     });
     releases.unshift(() => host.close());
-    const problem = unsuitable(host.hello, gateway.demand);
-    if (problem) throw new RingletError("precondition", problem);
+    const problem = refusalOf(host.hello, model, options.quant, gateway.demand);
+    if (problem && !host.fallBackToCpu(problem)) throw new RingletError("precondition", problem);
 
     served.monitor.on("download", () =>
       onProgress?.(served.monitor.download.doneBytes, served.monitor.download.totalBytes),

@@ -31,24 +31,30 @@ function machines(text: string): Machine[] {
   });
 }
 
-function linesOf(result: Forecast, contextTokens: number): string[] {
-  const longest = Object.entries(result.maxContext).map(([quant, tokens]) => [
+function linesOf({ fits, reason, kv_tokens, nodes, max_context }: Forecast, contextTokens: number): string[] {
+  const rows = nodes.map(({ machine, device, layers, planned_bytes, limit_bytes }) => [
+    String(machine),
+    device,
+    layers ? formatLayers(layers) : "none",
+    `${layers ? formatBytes(planned_bytes) : "none"} of ${formatBytes(limit_bytes)}`,
+  ]);
+  const verdict = fits
+    ? [
+        `It fits, with a context of ${contextTokens} tokens and a KV pool of ${kv_tokens}:`,
+        ...table([["MACHINE", "DEVICE", "LAYERS", "MEMORY"], ...rows]),
+        ...(rows.length > 1 ? ["This split takes the machines to be equally fast; a ring measures them."] : []),
+      ]
+    : [`With a context of ${contextTokens} tokens, ${reason}`];
+  const longest = Object.entries(max_context).map(([quant, tokens]) => [
     `--quant ${quant}`,
     tokens > 0 ? `--context ${tokens}` : "does not fit",
   ]);
-  const limits = ["", "The longest context on these machines:", ...table(longest)];
-  if (!result.fits) return [`It does not fit with a context of ${contextTokens} tokens: ${result.reason}`, ...limits];
-  const rows = result.nodes.map(({ number, device, bytes, layers, plannedBytes }) => [
-    String(number),
-    device,
-    layers ? formatLayers(layers) : "standby",
-    `${layers ? formatBytes(plannedBytes) : "none"} of ${formatBytes(bytes)}`,
-  ]);
   return [
-    `It fits, with a context of ${contextTokens} tokens and a KV pool of ${result.kvTokens}:`,
-    ...table([["MACHINE", "DEVICE", "LAYERS", "MEMORY"], ...rows]),
-    ...(rows.length > 1 ? ["This split takes the machines to be equally fast; a ring measures them."] : []),
-    ...limits,
+    ...verdict,
+    ...nodes.flatMap(({ machine, problem }) => (problem ? `Machine ${machine} cannot be used: ${problem}` : [])),
+    "",
+    "The longest context on these machines:",
+    ...table(longest),
   ];
 }
 
@@ -73,17 +79,8 @@ export function planCommand(): Command<[string]> {
       const result = forecast(model, memory, { quant, contextTokens, kvTokens, objective: optimize });
       const { name } = model.manifest;
       if (!result.fits) process.exitCode = 1;
-      if (values.json) return console.log(snakeCaseJson({ model: name, quant, contextTokens, ...result }));
+      if (values.json)
+        return console.log(JSON.stringify({ model: name, quant, context_tokens: contextTokens, ...result }));
       new Terminal().say(`${name}: ${model.spec.layers} layers, as ${quant}`, ...linesOf(result, contextTokens));
     });
-}
-
-/** Every JSON that Ringlet prints names its fields as the API does. */
-function snakeCaseJson(value: object): string {
-  const rename = (name: string): string => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
-  return JSON.stringify(value, (_, field: unknown) =>
-    field && typeof field === "object" && !Array.isArray(field)
-      ? Object.fromEntries(Object.entries(field).map(([name, each]) => [rename(name), each]))
-      : field,
-  );
 }

@@ -2,7 +2,6 @@
 
 import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { z } from "zod";
-import { parseDevice } from "../../shared/devices.js";
 import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
 import { bytesOf } from "../../shared/floats.js";
 import { oneLine, quote } from "../../shared/format.js";
@@ -13,7 +12,6 @@ import type {
   RingServiceServer,
   Welcome,
 } from "../../shared/generated/ring_service.js";
-import { deviceRefusal } from "../../shared/model/device-support.js";
 import { checkLayers } from "../../shared/model/layers.js";
 import type { Quant } from "../../shared/model/layout.js";
 import type { OpenModel } from "../../shared/source/open-model.js";
@@ -25,8 +23,9 @@ import type { Security } from "../../shared/wire/channel.js";
 import { openStepLink } from "../../shared/wire/link.js";
 import { checkLink, describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Coordinator } from "./coordinator.js";
+import { refusalOf } from "./demand.js";
 import type { Member } from "./member.js";
-import { type Demand, unsuitable } from "./placement.js";
+import type { Demand } from "./placement.js";
 import { peerOf } from "./plan.js";
 import { MAX_NODES } from "./roster.js";
 
@@ -46,11 +45,14 @@ const helloSchema = z.object({
     .max(8),
 });
 
+/** What every node is told as it joins. */
+export type Terms = Omit<Welcome, "nodeId"> & { readonly quant: Quant };
+
 export interface RingServiceOptions {
   readonly ring: Coordinator;
   readonly demand: Demand;
   readonly model: OpenModel;
-  readonly welcome: Omit<Welcome, "nodeId"> & { readonly quant: Quant };
+  readonly welcome: Terms;
   readonly security: Security;
 }
 
@@ -76,7 +78,7 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
 
   async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
     const hello = checkHello(message, model.spec.layers);
-    const problem = deviceRefusal(model, welcome.quant, parseDevice(hello.device).kind) ?? unsuitable(hello, demand);
+    const problem = refusalOf(hello, model, welcome.quant, demand);
     if (problem) throw new RingletError("precondition", `node ${hello.name} cannot hold a layer: ${problem}`);
     const address = { host: hello.advertisedHost || hostOfPeer(call.getPeer()), port: hello.port };
     await checkLink(address, security, hello.instance).catch((error) => {

@@ -71,7 +71,7 @@ beforeAll(async () => {
 it("documents every route that takes a body, and each other route answers", async () => {
   expect(
     Object.keys(paths)
-      .filter((path) => paths[path].post)
+      .filter((path) => paths[path].post?.requestBody)
       .sort(),
   ).toEqual(Object.keys(GOOD).sort());
   const { properties, required } = paths["/v1/chat/completions"].post.requestBody.content["application/json"].schema;

@@ -4,7 +4,7 @@ import { expect, it } from "vitest";
 import { generateSecret } from "../../shared/wire/secret.js";
 import { scratch, tiny } from "../support/fixtures.js";
 import { makeNetwork, namespacesUnavailable, tunnel } from "../support/namespaces.js";
-import { Api, node, Ringlet, stopAll } from "../support/processes.js";
+import { Api, failure, node, Ringlet, run, stopAll } from "../support/processes.js";
 import { longBodies, streamThrough } from "../support/streams.js";
 
 const bodies = longBodies();
@@ -46,12 +46,20 @@ it("finishes its replies unchanged while hosts are cut off, separated, frozen an
   expect(await streamThrough(api, bodies, () => b.stop())).toEqual(expected);
 });
 
-it("lets another host join serve's own nodes, with --insecure", async (context) => {
-  const { network, api } = await start(context, "serve", ["--insecure"]);
+it("lets another host join serve's own nodes and check its links, but not stop it", async (context) => {
+  const { network, api } = await start(context, "serve", ["--insecure", "--host", "0.0.0.0"]);
   await api.ready(1);
   const expected = await api.text(bodies[0]);
   // It goes first, so it must dial a node that the gateway knows only by a loopback address.
   node(`${network.addressOf("gw")}:7070`, "a", ["--insecure", "--layers", "0-1"], network.on("a"));
   await api.ready(2);
   expect(await api.text(bodies[0])).toBe(expected);
+
+  network.separate("a", "b");
+  const { output } = await run(["doctor", tiny("llama"), "--discover", "--insecure"], network.on("b"));
+  expect(output).toMatch(`node node-1 -> this machine at ${network.addressOf("b")}:`);
+  expect(output.match(/^FAIL.*/gm)).toEqual([expect.stringMatching(/this machine -> node a at 10\.77\.0\.2:/)]);
+  const stop = ["stop", "--url", `${network.addressOf("gw")}:8080`];
+  expect(await failure(stop, network.on("b"))).toMatch(/only from its own machine/);
+  expect((await run(stop, network.on("gw"))).code).toBe(0);
 });

@@ -144,7 +144,7 @@ export async function serve(model, args = [], options?) {
 
 export async function gateway(model, args = [], options?) {
   const process = new Ringlet(["gateway", model, "--port", 0, "--ring-port", 0, ...args], options);
-  const [, url, port] = await process.printed(/API at (http:\S+)\/v1\nNodes join at \S+:(\d+)/);
+  const [, url, port] = await process.printed(/API at (http:\S+)\/v1.*\n.*Nodes join at \S+:(\d+)/);
   return Object.assign(new Api(url, process), { ring: `127.0.0.1:${port}` });
 }
 

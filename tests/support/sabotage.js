@@ -1,4 +1,7 @@
-// Preloaded into a node: at its tenth step the executor throws SABOTAGE as a driver would, or blocks for good.
+// Preloaded into a node: at its tenth step the executor throws SABOTAGE as a driver would, blocks for good,
+// or waits for a file to appear.
+
+import { existsSync } from "node:fs";
 import { parentPort } from "node:worker_threads";
 
 if (parentPort) {
@@ -7,7 +10,11 @@ if (parentPort) {
   let steps = 0;
   Shard.prototype.runStep = function (...args) {
     if (++steps !== 10) return runStep.apply(this, args);
-    if (process.env.SABOTAGE === "hang") Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
-    throw new Error(process.env.SABOTAGE);
+    const how = process.env.SABOTAGE;
+    const block = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+    if (how === "hang") block();
+    if (!how.startsWith("wait for ")) throw new Error(how);
+    while (!existsSync(how.slice("wait for ".length))) block(10);
+    return runStep.apply(this, args);
   };
 }

@@ -41,8 +41,9 @@ it("chats by keyboard alone, and keeps a message that is refused", async () => {
   expect(await focused(page)).toBe("prompt");
 
   const foreign = await openPage(api.url.replace("127.0.0.1", FOREIGN_HOST));
-  await foreign.evaluate(() => document.getAnimations().map((animation) => animation.finish()));
-  await texts(foreign, ".notice").toEqual([like(/--cors-origin/)]);
+  await texts(foreign, "#state").toEqual(["Ready"]);
+  await say(foreign, "Hello");
+  await texts(foreign, "#chat-error").toEqual([like(/--cors-origin/)]);
 });
 
 it("follows a ring as it forms, loses a node, recovers and goes away", async () => {

@@ -1,0 +1,89 @@
+// plan, pull and cache.
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it } from "vitest";
+import { referenceOf, scratch, tiny } from "../support/fixtures.js";
+import { COMMIT, REPO, startHub } from "../support/hub.js";
+import { failure, gateway, node, run, serve } from "../support/processes.js";
+
+const json = async (args, options?) => JSON.parse((await run([...args, "--json"], options)).output);
+
+it("plans from the headers alone, and the ring then does as planned", async () => {
+  const hub = await startHub(tiny("qwen3"));
+  const options = { env: { ...hub.env, HF_HOME: scratch() } };
+  const plan = await json(["plan", REPO, "--memory", "300M, 1G"], options);
+  const weights = readFileSync(join(tiny("qwen3"), "model.safetensors"));
+  const fetched = hub.requests.filter(({ file }) => file === "model.safetensors");
+  expect(fetched.map(({ start }) => start < 8 + Number(weights.readBigUInt64LE()))).toEqual(fetched.map(() => true));
+  expect(plan).toMatchObject({ fits: true, context_tokens: 512, max_context: { none: 512, int8: 512, int4: 512 } });
+
+  const alone = await json(["plan", REPO, "--memory", "300M"], options);
+  const api = await gateway(REPO, [], options);
+  node(api.ring, "a", ["--memory", "300M"], options);
+  await api.ready(1);
+  const [{ layers, memory }] = (await api.topology()).nodes;
+  expect(alone.nodes).toMatchObject([{ layers, planned_bytes: memory.planned_bytes, limit_bytes: memory.limit_bytes }]);
+});
+
+it("says what is missing, and gives a longest context that is the longest", async () => {
+  const { code, output } = await run(["plan", tiny("llama"), "--memory", "100M"]);
+  expect([code, output]).toEqual([
+    1,
+    expect.stringMatching(/\d+ MiB of memory is missing.*--quant int4 +does not fit/s),
+  ]);
+  const plan = (context, ...rest) => json(["plan", tiny("llama"), "--context", context, ...rest]);
+  const [{ planned_bytes }] = (await plan(300, "--kv-tokens", 2400, "--memory", "1G")).nodes;
+  const tight = ["--memory", `${Math.ceil(planned_bytes / 1024)}K`];
+  const [shorter, longer] = await Promise.all([plan(256, ...tight), plan(512, ...tight)]);
+  expect([shorter.max_context.int8, shorter.fits, longer.fits]).toEqual([256, true, false]);
+  expect((await run(["plan", tiny("qwen3_moe"), "--memory", "1G,1G:webgpu"])).output).toMatch(
+    /Machine 2 cannot be used: webgpu runs experts only/,
+  );
+  expect(await failure(["plan", "--memory", "8G,lots"])).toMatch(/Expected a size such as/);
+});
+
+it("pulls a model so that serving it asks the hub for nothing, lists it and removes it", async () => {
+  const hub = await startHub(tiny("llama"));
+  const cache = scratch();
+  const options = { env: { ...hub.env, HF_HOME: scratch(), RINGLET_CACHE_DIR: cache } };
+  const [pulled] = await Promise.all([
+    run(["pull", REPO, "--quant", "none"], options),
+    run(["pull", tiny("gpt2"), "--layers", "1-2"], options),
+  ]);
+  expect(pulled.output).toMatch(/100% of .*\nLayers 0-3 of acme\/tiny are in/);
+  expect(pulled.output).not.toMatch(/[^\P{Cc}\n]/u);
+
+  hub.requests.length = 0;
+  const api = await serve(REPO, ["--quant", "none"], options);
+  const { prompt, greedyText } = referenceOf("llama");
+  expect(await api.text({ prompt, temperature: 0, max_tokens: 40, ignore_eos: true })).toBe(greedyText);
+  expect(hub.requests).toEqual([]);
+  await api.process.stop();
+
+  const listed = await json(["cache", "ls"], options);
+  expect(listed).toMatchObject([
+    { name: REPO, commit: COMMIT, layers: { "none cpu": 4 } },
+    { name: "gpt2", layers: { "int8 cpu": 2 } },
+  ]);
+  writeFileSync(join(cache, "mine.txt"), "not Ringlet's");
+  expect(await failure(["cache", "rm", "gpt2", "tiny"], options)).toMatch(
+    /nothing was removed; did you mean acme\/tiny/,
+  );
+  expect((await run(["cache", "rm", REPO], options)).output).toMatch(/^Removed acme\/tiny/);
+  expect(readdirSync(join(cache, "v1/models"))).toEqual([]);
+
+  rmSync(join(cache, "v1/layers", listed[1].id, "label"));
+  expect((await run(["cache", "ls"], options)).output).toMatch(
+    new RegExp(`\\(unnamed\\) +- +${listed[1].id} .* 2 as int8 cpu`),
+  );
+  await run(["cache", "rm", "--all"], options);
+  expect([readdirSync(join(cache, "v1/layers")), existsSync(join(cache, "mine.txt"))]).toEqual([[], true]);
+});
+
+it.each([
+  [["stauts"], /Did you mean status/],
+  [["cache", "lss"], /Did you mean ls/],
+  [["plan", "--memroy", "8G"], /Did you mean --memory/],
+])("suggests what %j meant", async (args, suggestion) => {
+  expect(await failure(args)).toMatch(suggestion);
+});
