@@ -10,8 +10,8 @@ export default defineConfig({
   test: {
     include: ["tests/**/*.test.ts"],
     setupFiles: ["tests/support/setup.ts"],
-    // Most files start several processes, each of which uses every core.
-    fileParallelism: false,
+    // Most files start several processes, but also spend long waiting for them.
+    maxWorkers: 2,
     testTimeout: 180_000,
     hookTimeout: 300_000,
     expect: { poll: { timeout: 90_000, interval: 50 } },

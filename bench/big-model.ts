@@ -10,7 +10,7 @@ import { pipeline, type Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
-import { formatLayers } from "../shared/model/spec.js";
+import { formatLayers } from "../shared/model/layers.js";
 import { sum } from "../shared/sum.js";
 import { LLAMA2_7B, writeSyntheticModel } from "./synthetic-model.js";
 

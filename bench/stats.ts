@@ -14,7 +14,7 @@ export function median(values: readonly number[]): number {
 }
 
 /** The geometric mean of the rounds' ratios, and its 95% confidence interval. */
-export function pairedRatio(a: readonly number[], b: readonly number[]): { ratio: number; low: number; high: number } {
+function pairedRatio(a: readonly number[], b: readonly number[]): { ratio: number; low: number; high: number } {
   const logs = a.map((value, round) => Math.log(value / b[round]));
   const mean = sum(logs) / logs.length;
   const variance = sum(logs.map((log) => (log - mean) ** 2)) / (logs.length - 1);

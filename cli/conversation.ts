@@ -2,7 +2,8 @@
 import { createInterface } from "node:readline/promises";
 import type { Client, Message, QueryOptions } from "../client/types.js";
 import { messageOf, RingletError } from "../shared/errors.js";
-import { counted, Terminal } from "./terminal.js";
+import { counted } from "../shared/format.js";
+import { Terminal } from "./terminal.js";
 
 const HELP =
   "/new starts again, Ctrl-C stops a reply, and /exit or Ctrl-D leaves. End a line with \\ to go on in the next.";

@@ -3,7 +3,7 @@
 import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { type Device, parseDevice } from "../shared/devices.js";
 import { messageOf } from "../shared/errors.js";
-import type { LayerRange } from "../shared/model/spec.js";
+import type { LayerRange } from "../shared/model/layers.js";
 import { type Address, isHost, parseAddress } from "../shared/wire/address.js";
 
 export function flag<Usage extends string>(usage: Usage, description: string): Option<Usage> {

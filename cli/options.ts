@@ -69,7 +69,7 @@ export const contextFlags = new Command()
   )
   .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)));
 
-export const servedNameFlags = new Command()
+const servedNameFlags = new Command()
   .optionsGroup("Model:")
   .addOption(flag("--served-name <name>", "the model's name in the API").argParser(text));
 

@@ -1,10 +1,8 @@
 // What a gateway tells the person who started it.
 import type { Gateway } from "../gateway/gateway.js";
 import type { RingView } from "../gateway/ring/monitor.js";
-import { formatLayers } from "../shared/model/spec.js";
+import { formatLayers } from "../shared/model/layers.js";
 import { type Terminal, table } from "./terminal.js";
-
-export const FETCH_LABEL = "Fetching and converting layers";
 
 function nodeRows({ nodes }: Pick<RingView, "nodes">): string[] {
   return table(
@@ -35,7 +33,7 @@ export function reportRing(gateway: Gateway, terminal: Terminal, url: string, ha
   const { ring, served } = gateway;
   served.monitor.on("download", () => {
     const { doneBytes, totalBytes } = served.monitor.download;
-    terminal.progress(FETCH_LABEL, doneBytes, totalBytes);
+    terminal.progress(doneBytes, totalBytes);
   });
   ring.on("live", ({ pages, pageTokens }) => {
     const sizes = `context ${served.text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;

@@ -1,5 +1,6 @@
 import { formatBytes, oneLine } from "../shared/format.js";
 
+const PROGRESS_LABEL = "Fetching and converting layers";
 const BAR_WIDTH = 24;
 const PLAIN_PROGRESS_STEPS = 4;
 
@@ -22,18 +23,18 @@ export class Terminal {
     this.say(line);
   }
 
-  progress(label: string, doneBytes: number, totalBytes: number): void {
+  progress(doneBytes: number, totalBytes: number): void {
     const share = totalBytes > 0 ? Math.min(1, doneBytes / totalBytes) : 1;
     const figures = `${Math.floor(100 * share)}% of ${formatBytes(totalBytes)}`;
     if (this.redraws && share < 1) {
       const bar = "█".repeat(Math.floor(share * BAR_WIDTH)).padEnd(BAR_WIDTH, "░");
-      this.out.write(`\r\x1b[K${`${label} ${bar} ${figures}`.slice(0, (this.out.columns || 80) - 1)}`);
+      this.out.write(`\r\x1b[K${`${PROGRESS_LABEL} ${bar} ${figures}`.slice(0, (this.out.columns || 80) - 1)}`);
       this.progressShown = true;
       this.lastStep = -1;
       return;
     }
     const step = Math.floor(share * PLAIN_PROGRESS_STEPS);
-    if (step !== this.lastStep) this.say(`${label}: ${figures}`);
+    if (step !== this.lastStep) this.say(`${PROGRESS_LABEL}: ${figures}`);
     this.lastStep = step;
   }
 
@@ -41,10 +42,6 @@ export class Terminal {
     if (this.progressShown) this.out.write("\r\x1b[K");
     this.progressShown = false;
   }
-}
-
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 export function table(rows: readonly (readonly string[])[]): string[] {

@@ -2,9 +2,9 @@
 import { demandOf, type Need, refusalOf } from "../gateway/ring/demand.js";
 import { type Candidate, type Placement, place } from "../gateway/ring/placement.js";
 import { plannedBytes } from "../gateway/ring/plan.js";
+import type { LayerRange } from "../shared/model/layers.js";
 import { QUANTS } from "../shared/model/layout.js";
 import type { Model } from "../shared/model/manifest.js";
-import type { LayerRange } from "../shared/model/spec.js";
 
 const CONTEXT_STEP_TOKENS = 256;
 

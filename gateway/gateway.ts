@@ -127,7 +127,7 @@ export class Gateway {
 
   async listenForClients(address: Address): Promise<Address> {
     this.app = await buildApp(this.served, this.options);
-    // Fastify would log its own line for each interface.
+    // Fastify would log a line of its own for each interface.
     const { level } = this.app.log;
     this.app.log.level = "silent";
     await this.app.listen(address).catch((error) => {

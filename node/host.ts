@@ -5,7 +5,7 @@ import { DEVICES, type Device, type DeviceTraits, formatDevice } from "../shared
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import type { Hello } from "../shared/generated/ring_service.js";
 import { obstacleIn } from "../shared/model/device-support.js";
-import type { LayerRange } from "../shared/model/spec.js";
+import type { LayerRange } from "../shared/model/layers.js";
 import type { SourceSettings } from "../shared/source/open-model.js";
 import { PROTOCOL, VERSION } from "../shared/version.js";
 import type { Address } from "../shared/wire/address.js";

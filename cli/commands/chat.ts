@@ -1,12 +1,10 @@
 import { Command, Option } from "@commander-js/extra-typings";
-import { connect, load } from "../../client/index.js";
 import { formatDevice } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
 import { decodeText, formatBytes, MIB } from "../../shared/format.js";
 import { Conversation } from "../conversation.js";
 import { decimal, integer } from "../flags.js";
 import { cacheFlags, deviceFlags, quantFlags, urlFlags, withGroups } from "../options.js";
-import { FETCH_LABEL } from "../ring-report.js";
 import { Terminal } from "../terminal.js";
 
 const MAX_INPUT_BYTES = 4 * MIB;
@@ -38,8 +36,9 @@ export function chatCommand(): Command<[string | undefined]> {
       const only = prompt ?? (process.stdin.isTTY ? undefined : await readInput());
       if (only?.trim() === "")
         throw invalid("there is nothing to send; give --prompt, pipe a message in, or run this at a terminal");
+      const { connect, load } = await import("../../client/index.js");
       const notes = new Terminal(process.stderr);
-      const onProgress = (done: number, total: number): void => notes.progress(FETCH_LABEL, done, total);
+      const onProgress = (done: number, total: number): void => notes.progress(done, total);
       const client = await (model === undefined
         ? connect(url, { apiKey })
         : load(model, { cacheDir, quant, onProgress, device: device === "auto" ? device : formatDevice(device) })

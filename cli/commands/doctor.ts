@@ -1,5 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
 import { messageOf } from "../../shared/errors.js";
+import { counted } from "../../shared/format.js";
 import type { Address } from "../../shared/wire/address.js";
 import { discover } from "../../shared/wire/discovery.js";
 import type { Finding } from "../doctor/finding.js";
@@ -20,7 +21,7 @@ import {
   type ValuesOf,
   withGroups,
 } from "../options.js";
-import { counted, Terminal } from "../terminal.js";
+import { Terminal } from "../terminal.js";
 
 const GROUPS = [reachFlags, cacheFlags, discoverFlags, quantFlags, deviceFlags, securityFlags] as const;
 

@@ -1,5 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
 import { DEFAULTS } from "../../shared/defaults.js";
+import { counted } from "../../shared/format.js";
 import { LOOPBACK } from "../../shared/wire/address.js";
 import { readDocuments } from "../documents.js";
 import { address, flag, integer } from "../flags.js";
@@ -27,7 +28,7 @@ export function evalCommand(): Command<[string]> {
       const { model, documents, tokens, window, loss, perplexity } = result;
       if (values.json) return console.log(JSON.stringify(result));
       new Terminal().say(
-        `${model}: ${tokens} tokens in ${documents} document${documents === 1 ? "" : "s"}, in windows of ${window}`,
+        `${model}: ${tokens} tokens in ${counted(documents, "document")}, in windows of ${window}`,
         `loss ${loss.toFixed(4)}`,
         `perplexity ${perplexity.toFixed(4)}`,
       );

@@ -2,7 +2,7 @@ import { hostname } from "node:os";
 import { Command } from "@commander-js/extra-typings";
 import type { NodeOptions } from "../../node/host.js";
 import { invalid } from "../../shared/errors.js";
-import { formatLayers } from "../../shared/model/spec.js";
+import { formatLayers } from "../../shared/model/layers.js";
 import { formatAddress } from "../../shared/wire/address.js";
 import { flag, layerRange, text } from "../flags.js";
 import { logFlags, openLog } from "../log.js";
@@ -22,7 +22,6 @@ import {
   type ValuesOf,
   withGroups,
 } from "../options.js";
-import { FETCH_LABEL } from "../ring-report.js";
 import { dieNow, stopSignal } from "../signals.js";
 import type { Terminal } from "../terminal.js";
 
@@ -94,7 +93,7 @@ async function standAlone(model: string, values: Values, terminal: Terminal): Pr
     model,
     contextTokens: values.context,
     signal: interrupted.signal,
-    onProgress: (done, total) => terminal.progress(FETCH_LABEL, done, total),
+    onProgress: (done, total) => terminal.progress(done, total),
   });
   terminal.say(
     `Serving layers ${formatLayers(server.layers)} of ${server.modelLayers} of ${server.modelId} at ${formatAddress(server.address)}`,

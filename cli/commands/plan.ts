@@ -5,7 +5,7 @@ import { machineBytes } from "../../node/resources.js";
 import { formatDevice } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import { chooseContext } from "../../shared/model/footprint.js";
-import { formatLayers } from "../../shared/model/spec.js";
+import { formatLayers } from "../../shared/model/layers.js";
 import { openModel } from "../../shared/source/open-model.js";
 import { device, flag, size } from "../flags.js";
 import {

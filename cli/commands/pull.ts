@@ -3,8 +3,7 @@ import { Stocker } from "../../node/weights/stocker.js";
 import { DEVICES } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
-import { checkLayers } from "../../shared/model/layers.js";
-import { formatLayers } from "../../shared/model/spec.js";
+import { checkLayers, formatLayers } from "../../shared/model/layers.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { openModel } from "../../shared/source/open-model.js";
 import { flag, layerRange } from "../flags.js";
@@ -18,7 +17,6 @@ import {
   withGroups,
 } from "../options.js";
 import { pickDevice } from "../pick-device.js";
-import { FETCH_LABEL } from "../ring-report.js";
 import { stopSignal } from "../signals.js";
 import { Terminal } from "../terminal.js";
 
@@ -49,7 +47,7 @@ export function pullCommand(): Command<[string]> {
           route: { reference, hub },
           units: unitsOf(spec, layers),
           signal: interrupted.signal,
-          onProgress: (done, total) => terminal.progress(FETCH_LABEL, done, total),
+          onProgress: (done, total) => terminal.progress(done, total),
         })
         .catch((error) => Promise.reject(interrupted.signal.reason ?? error))
         .finally(() => terminal.clearProgress());

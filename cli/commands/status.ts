@@ -1,10 +1,9 @@
 import { Command } from "@commander-js/extra-typings";
-import { GatewayHttp } from "../../client/http.js";
-import { formatBytes } from "../../shared/format.js";
-import { formatLayers } from "../../shared/model/spec.js";
+import { counted, formatBytes } from "../../shared/format.js";
+import { formatLayers } from "../../shared/model/layers.js";
 import { type NodeView, type TopologyView, topologyView } from "../../shared/topology-view.js";
 import { urlFlags, withGroups } from "../options.js";
-import { counted, Terminal, table } from "../terminal.js";
+import { Terminal, table } from "../terminal.js";
 
 const HEADINGS = ["NODE", "LAYERS", "DEVICE", "MEMORY", "BUSY", "STEP", "LINK", "ADDRESS", ""];
 
@@ -42,6 +41,7 @@ export function statusCommand(): Command {
     .description("show a running ring's nodes and load")
     .option("--json", "print it as JSON")
     .action(async ({ url, apiKey, json }) => {
+      const { GatewayHttp } = await import("../../client/http.js");
       const view = await new GatewayHttp(url, apiKey).call("GET", "/v1/topology", topologyView);
       if (json) console.log(JSON.stringify(view));
       else new Terminal().say(...linesOf(view));

@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "@commander-js/extra-typings";
 import { z } from "zod";
-import { GatewayHttp } from "../../client/http.js";
+import type { GatewayHttp } from "../../client/http.js";
 import { RingletError } from "../../shared/errors.js";
+import { counted } from "../../shared/format.js";
 import { urlFlags, withGroups } from "../options.js";
-import { counted, Terminal } from "../terminal.js";
+import { Terminal } from "../terminal.js";
 
 const POLL_MS = 100;
 
@@ -22,6 +23,7 @@ export function stopCommand(): Command {
     .description("let the requests in progress finish, then end a gateway and every node that has joined it")
     .action(async ({ url, apiKey }) => {
       const terminal = new Terminal();
+      const { GatewayHttp } = await import("../../client/http.js");
       const http = new GatewayHttp(url, apiKey);
       const { sequences } = await http.call("POST", "/stop", z.object({ sequences: z.number() }));
       if (sequences > 0) terminal.say(`Waiting for ${counted(sequences, "request")} to finish`);

@@ -5,7 +5,7 @@ import { listCache } from "../../node/weights/cache-catalog.js";
 import { cacheRoot, withTemporaryFile } from "../../shared/cache-file.js";
 import { CPU, DEVICES, type Device, formatDevice } from "../../shared/devices.js";
 import { messageOf } from "../../shared/errors.js";
-import { formatBytes, GIB } from "../../shared/format.js";
+import { counted, formatBytes, GIB } from "../../shared/format.js";
 import { layoutOf, type Storage } from "../../shared/model/layout.js";
 import type { Model } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
@@ -14,7 +14,6 @@ import { openModel, type SourceSettings } from "../../shared/source/open-model.j
 import { sum } from "../../shared/sum.js";
 import { VERSION } from "../../shared/version.js";
 import { pickDevice } from "../pick-device.js";
-import { counted } from "../terminal.js";
 import type { Finding } from "./finding.js";
 
 const LOW_DISK_BYTES = GIB;

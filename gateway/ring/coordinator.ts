@@ -6,7 +6,7 @@ import type { CancelTimer, Clock } from "../../shared/clock.js";
 import { formatBytes } from "../../shared/format.js";
 import type { Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
 import { type Failure, Failure_Kind, type JoinRequest } from "../../shared/generated/ring_service.js";
-import { formatLayers } from "../../shared/model/spec.js";
+import { formatLayers } from "../../shared/model/layers.js";
 import { formatAddress } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { describeBrokenLink } from "../../shared/wire/link-check.js";

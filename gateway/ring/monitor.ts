@@ -1,5 +1,6 @@
 // What the ring is doing and has lately done, gathered for the people and programs that watch it.
 import { EventEmitter } from "node:events";
+import { counted } from "../../shared/format.js";
 import { sum } from "../../shared/sum.js";
 import type { NodeView, RingEvent, TopologyView } from "../../shared/topology-view.js";
 import { formatAddress } from "../../shared/wire/address.js";
@@ -113,7 +114,7 @@ export class RingMonitor extends EventEmitter<MonitorEvents> {
   private onLive({ epoch, stages }: Plan): void {
     this.lastEpoch = epoch;
     for (const member of this.ring.members) this.downloads.delete(member);
-    const serving = `serving on ${stages.length} node${stages.length === 1 ? "" : "s"}`;
+    const serving = `serving on ${counted(stages.length, "node")}`;
     if (this.faultMs === undefined) {
       this.note("ready", serving);
       return;

@@ -1,9 +1,9 @@
 // Which node holds which layers: a pure function of the nodes' memory and speed.
 import { type Kernels, traitsOf } from "../../shared/devices.js";
-import { formatBytes } from "../../shared/format.js";
+import { counted, formatBytes } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
 import { type Footprint, maxPoolTokens, poolTokensFor, rangeBytes, rangeWork } from "../../shared/model/footprint.js";
-import { formatLayers, type LayerRange } from "../../shared/model/spec.js";
+import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { shareMemory } from "./budgets.js";
 
@@ -185,7 +185,7 @@ function placeAll<Node extends Candidate>(nodes: readonly Node[], demand: Demand
   }
   if (best.missingBytes > 0) {
     const reason =
-      `the model does not fit on ${nodes.length} node${nodes.length === 1 ? "" : "s"}: ${formatBytes(best.missingBytes)} ` +
+      `the model does not fit on ${counted(nodes.length, "node")}: ${formatBytes(best.missingBytes)} ` +
       "of memory is missing; add a node, or lower --context, --kv-tokens or --quant";
     return { fits: false, missingBytes: best.missingBytes, reason };
   }

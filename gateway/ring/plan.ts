@@ -2,7 +2,7 @@
 import { traitsOf } from "../../shared/devices.js";
 import type { Assignment, Peer } from "../../shared/generated/ring_service.js";
 import { rangeBytes } from "../../shared/model/footprint.js";
-import type { LayerRange } from "../../shared/model/spec.js";
+import type { LayerRange } from "../../shared/model/layers.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { isLoopback } from "../../shared/wire/address.js";
 import type { Member } from "./member.js";

@@ -1,6 +1,8 @@
 // A range of a decoder's layers as a graph. The residual stream and the norms are float32 on every device:
 // real models carry values there that overflow float16.
-import { expertsIn, type LayerRange, type ModelSpec } from "../../shared/model/spec.js";
+
+import type { LayerRange } from "../../shared/model/layers.js";
+import { expertsIn, type ModelSpec } from "../../shared/model/spec.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { mixOfExperts } from "./experts.js";
 import type { Graph, Value } from "./graph.js";

@@ -1,6 +1,6 @@
 import type { Device } from "../../shared/devices.js";
+import type { LayerRange } from "../../shared/model/layers.js";
 import { layoutOf } from "../../shared/model/layout.js";
-import type { LayerRange } from "../../shared/model/spec.js";
 import type { Unit } from "../../shared/model/weights.js";
 import type { Graph } from "../graph/graph.js";
 import { UnitWeights } from "../graph/unit-weights.js";

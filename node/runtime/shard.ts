@@ -1,7 +1,7 @@
 import { invalid } from "../../shared/errors.js";
 import { allFinite } from "../../shared/floats.js";
 import type { Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
-import { formatLayers } from "../../shared/model/spec.js";
+import { formatLayers } from "../../shared/model/layers.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Backend, Chunk, ShardSettings } from "./backend.js";

@@ -4,9 +4,10 @@ import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
 import { MAX_GATHERED_TOKENS, MAX_LOGIT_ROWS, MAX_STEP_TOKENS, maxAttentionCells } from "../step-limits.js";
 import { sum } from "../sum.js";
+import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
 import type { Model } from "./manifest.js";
-import type { LayerRange, ModelSpec } from "./spec.js";
+import type { ModelSpec } from "./spec.js";
 import { type Unit, type Weight, weightsOf } from "./weights.js";
 
 /** Node.js, ONNX Runtime and gRPC with no model loaded. */

@@ -1,5 +1,15 @@
 import { invalid } from "../errors.js";
-import { formatLayers, type LayerRange } from "./spec.js";
+
+/** Half-open. */
+export interface LayerRange {
+  readonly start: number;
+  readonly end: number;
+}
+
+/** Inclusive, as people and the wire write it. */
+export function formatLayers({ start, end }: LayerRange): string {
+  return `${start}-${end - 1}`;
+}
 
 /** What --layers stands for in a model with `count` of them: every layer, if it was not given. */
 export function checkLayers(asked: LayerRange | undefined, count: number): LayerRange {

@@ -86,14 +86,3 @@ export interface CheckpointNames {
   /** Tensors that some checkpoints carry and no pass over text needs. */
   readonly ignored: RegExp;
 }
-
-/** Half-open. */
-export interface LayerRange {
-  readonly start: number;
-  readonly end: number;
-}
-
-/** Inclusive, as people and the wire write it. */
-export function formatLayers({ start, end }: LayerRange): string {
-  return `${start}-${end - 1}`;
-}

@@ -1,6 +1,7 @@
 // The weights of a model under Ringlet's own names, and the checkpoint tensors that each is made from.
 import { sum } from "../sum.js";
-import { type Experts, expertsIn, type LayerRange, type ModelSpec } from "./spec.js";
+import type { LayerRange } from "./layers.js";
+import { type Experts, expertsIn, type ModelSpec } from "./spec.js";
 
 /** What is fetched, cached and moved between nodes as one piece. A number is a layer. */
 export type Unit = "embedding" | "head" | number;

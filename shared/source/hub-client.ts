@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
+import type { Dispatcher } from "undici";
 import { codeOf, invalid, messageOf, RingletError } from "../errors.js";
 import { VERSION } from "../version.js";
 import type { HubSettings } from "./hub-settings.js";
@@ -42,21 +42,14 @@ export class Retries {
 
 /** Plain `/resolve/` requests for one repository. */
 export class HubClient {
-  private readonly agent: EnvHttpProxyAgent;
+  private agent: Dispatcher | undefined;
   private token: Promise<string | undefined> | undefined;
   private closed = false;
 
   constructor(
     private readonly settings: HubSettings,
     private readonly repo: string,
-  ) {
-    this.agent = new EnvHttpProxyAgent({
-      ...settings.proxy,
-      proxyTunnel: false,
-      headersTimeout: SILENCE_TIMEOUT_MS,
-      bodyTimeout: SILENCE_TIMEOUT_MS,
-    });
-  }
+  ) {}
 
   /** Undefined when the hub has no such file. */
   async get(revision: string, file: string, start: number, end: number): Promise<HubResponse | undefined> {
@@ -64,8 +57,16 @@ export class HubClient {
     if (offline) {
       throw new RingletError("unavailable", `${file} of ${this.repo} is not cached, and HF_HUB_OFFLINE is set`);
     }
+    // Loaded here, since it takes a tenth of a second and most starts make no request.
+    const { EnvHttpProxyAgent, request } = await import("undici");
     if (this.closed) throw new RingletError("unavailable", "the download was cancelled");
     if (!URL.canParse(endpoint)) throw invalid("HF_ENDPOINT is not a URL");
+    this.agent ??= new EnvHttpProxyAgent({
+      ...this.settings.proxy,
+      proxyTunnel: false,
+      headersTimeout: SILENCE_TIMEOUT_MS,
+      bodyTimeout: SILENCE_TIMEOUT_MS,
+    });
     this.token ??= readFile(tokenFile, "utf8").catch(() => undefined);
     const token = this.settings.token ?? (await this.token)?.trim();
     let url = new URL(`${endpoint}/${this.repo}/resolve/${encodeURIComponent(revision)}/${file}`);
@@ -112,8 +113,8 @@ export class HubClient {
     return passing ? new Error(message) : new RingletError("failed", message);
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     this.closed = true;
-    return this.agent.destroy();
+    await this.agent?.destroy();
   }
 }

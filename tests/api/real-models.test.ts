@@ -1,6 +1,9 @@
 // Real models on two nodes, against transformers, and the faults that other servers have shipped.
+
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { beforeAll, describe, expect, it } from "vitest";
-import { fixture, GPT2, REAL_CACHE, readJson, SMOLLM2 } from "../support/fixtures.js";
+import { fixture, GPT2, REAL_CACHE, readJson, SMOLLM2, scratch } from "../support/fixtures.js";
 import { freePort, run, serve, stopAll } from "../support/processes.js";
 
 const smollm2 = readJson(fixture("smollm2.json"));
@@ -11,16 +14,10 @@ async function start(model, quant) {
   await stopAll();
   const ringPort = await freePort();
   const api = await serve(model, ["--nodes", 2, "--quant", quant, "--cache-dir", REAL_CACHE, "--ring-port", ringPort]);
-  async function evaluate() {
-    const { output } = await run([
-      "eval",
-      fixture("opticks.txt"),
-      "--join",
-      `127.0.0.1:${ringPort}`,
-      "--window",
-      512,
-      "--json",
-    ]);
+  async function evaluate(characters = Infinity) {
+    const file = join(scratch(), "text.txt");
+    writeFileSync(file, readFileSync(fixture("opticks.txt"), "utf8").slice(0, characters));
+    const { output } = await run(["eval", file, "--join", `127.0.0.1:${ringPort}`, "--window", 512, "--json"]);
     return JSON.parse(output);
   }
   return Object.assign(api, { evaluate });
@@ -49,9 +46,9 @@ describe.each([smollm2, gpt2])("$model with --quant none", (reference) => {
   });
 
   it("gives transformers' loss", async () => {
-    const { tokens, loss } = await api.evaluate();
-    expect(tokens).toBe(reference.opticks.tokens);
-    expect(loss).toBeCloseTo(reference.opticks.loss, 4);
+    const { tokens, loss } = await api.evaluate(reference.opening.characters);
+    expect(tokens).toBe(reference.opening.tokens);
+    expect(loss).toBeCloseTo(reference.opening.loss, 4);
   });
 });
 

@@ -34,12 +34,14 @@ def record(name, repo):
         tokens = model.generate(torch.tensor([ids]), max_new_tokens=32, do_sample=False)[0, len(ids) :].tolist()
         return dict(ids=ids, greedy=tokens, text=tokenizer.decode(tokens, skip_special_tokens=True))
 
-    # Each window predicts WINDOW tokens; its last token begins the next window.
-    ids = tokenizer(TEXT)["input_ids"]
-    total = 0.0
-    for start in range(0, len(ids) - 1, WINDOW):
-        window = torch.tensor([ids[start : start + WINDOW + 1]])
-        total += float(model(window, labels=window).loss) * (window.shape[1] - 1)
+    def score(text):
+        """Each window predicts WINDOW tokens; its last token begins the next window."""
+        ids = tokenizer(text)["input_ids"]
+        total = 0.0
+        for start in range(0, len(ids) - 1, WINDOW):
+            window = torch.tensor([ids[start : start + WINDOW + 1]])
+            total += float(model(window, labels=window).loss) * (window.shape[1] - 1)
+        return dict(window=WINDOW, characters=len(text), tokens=len(ids) - 1, loss=total / (len(ids) - 1))
 
     prompt = "The three primary colours are"
     reference = dict(
@@ -50,7 +52,8 @@ def record(name, repo):
             dict(messages=chat, **greedy(tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]))
             for chat in (CHATS if tokenizer.chat_template else [])
         ],
-        opticks=dict(window=WINDOW, tokens=len(ids) - 1, loss=total / (len(ids) - 1)),
+        opticks=score(TEXT),
+        opening=score(TEXT[:3000]),
     )
     (FIXTURES / f"{name}.json").write_text(json.dumps(reference, ensure_ascii=False) + "\n")
 

@@ -151,6 +151,10 @@ export async function gateway(model, args = [], options?) {
 export const node = (ring, name, args = [], options?) =>
   new Ringlet(["node", "--join", ring, "--name", name, "--threads", 1, ...args], options);
 
-export const sabotage = (how) => ({
-  env: { SABOTAGE: how, NODE_OPTIONS: `--import ${join(ROOT, "tests/support/sabotage.js")}` },
+export const sabotage = (how, step = 10) => ({
+  env: {
+    SABOTAGE: how,
+    SABOTAGE_STEP: String(step),
+    NODE_OPTIONS: `--import ${join(ROOT, "tests/support/sabotage.js")}`,
+  },
 });

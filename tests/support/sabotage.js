@@ -1,6 +1,5 @@
-// Preloaded into a node: at its tenth step the executor throws SABOTAGE as a driver would, blocks for good,
-// or waits for a file to appear.
-
+// Preloaded into a node: at step SABOTAGE_STEP the executor throws SABOTAGE as a driver would, blocks for good, or
+// waits for a file to appear.
 import { existsSync } from "node:fs";
 import { parentPort } from "node:worker_threads";
 
@@ -9,7 +8,7 @@ if (parentPort) {
   const { runStep } = Shard.prototype;
   let steps = 0;
   Shard.prototype.runStep = function (...args) {
-    if (++steps !== 10) return runStep.apply(this, args);
+    if (++steps !== Number(process.env.SABOTAGE_STEP)) return runStep.apply(this, args);
     const how = process.env.SABOTAGE;
     const block = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
     if (how === "hang") block();

@@ -9,8 +9,8 @@ import { GREEDY, seeded } from "./fixtures.js";
 
 export const LAYERS = 6;
 export const CONTEXT = 160;
-export const VOCABULARY = 12;
-export const END = 0;
+const VOCABULARY = 12;
+const END = 0;
 /** A node that is sent this token in a step dies. */
 export const POISON = VOCABULARY - 1;
 

@@ -1,7 +1,10 @@
 // The page in Chromium, served by real gateways with real nodes.
+
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterEach, expect, it } from "vitest";
-import { tiny } from "../support/fixtures.js";
-import { gateway, node, serve, stopAll } from "../support/processes.js";
+import { scratch, tiny } from "../support/fixtures.js";
+import { gateway, node, sabotage, serve, stopAll } from "../support/processes.js";
 import { serveScript } from "../support/scripted.js";
 import { FOREIGN_HOST, focused, like, openPage, say, texts, useChromium } from "./browser.js";
 
@@ -54,7 +57,9 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
   await texts(page, "#chat-error").toEqual([like(/\w/)]);
   expect(await page.inputValue("#prompt")).toBe("Hello");
 
-  const [a, b] = ["a", "b"].map((name) => node(api.ring, name));
+  const gate = join(scratch(), "open");
+  node(api.ring, "a", [], sabotage(`wait for ${gate}`, 1));
+  const b = node(api.ring, "b");
   await texts(page, "#state").toEqual(["Ready"]);
   const { nodes } = await api.topology();
   const range = ({ start, end }) => (end - start > 1 ? `Layers ${start}–${end - 1}` : `Layer ${start}`);
@@ -64,13 +69,12 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
   await texts(page, "#ring .node").toEqual(nodes.map(() => like(/CPU.*Busy\s+<?\d+%\s+Memory\s+\d+.* of [\d.]+ .iB/s)));
   await texts(page, ".delay").toEqual([0, 1, 2].map(() => like(/\d m?s$/)));
 
-  // A frozen node holds the reply back, so that there is something to stop.
-  a.child.kill("SIGSTOP");
+  // The first step is held back, so that there is something to stop.
   await page.click("#send");
   await texts(page, ":is(#send, #running)").toEqual(["Stop", "1"]);
   await page.click("#send");
   await texts(page, ":is(#send, #running, #generated)").toEqual(["Send", "0", "0"]);
-  a.child.kill("SIGCONT");
+  writeFileSync(gate, "");
   expect(await page.inputValue("#prompt")).toBe("Hello");
 
   await b.stop();

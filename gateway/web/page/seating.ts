@@ -23,17 +23,21 @@ export interface Seats {
 
 export class Seating {
   private seats: Seats = { ring: [], aside: [] };
+  private lastEventId = 0;
   private lostUntilMs = new Map<string, number>();
 
-  update({ nodes, state }: TopologyView, nowMs: number): Seats {
+  update({ nodes, state, events }: TopologyView, nowMs: number): Seats {
     const serving = state === "ready" || state === "draining";
     const before = [...this.seats.ring, ...this.seats.aside];
     const present = seatsFor(nodes, before, serving);
 
+    // A node that went with no fault left of its own accord.
+    const faulted = events.some(({ id, kind }) => kind === "fault" && id > this.lastEventId);
+    this.lastEventId = events.at(-1)?.id ?? 0;
     const untilMs = ({ node }: Seat): number =>
       (serving ? this.lostUntilMs.get(node.id) : undefined) ?? nowMs + SHOW_LOST_MS;
     const lost = before
-      .filter((seat) => !nodes.some(({ id }) => id === seat.node.id) && untilMs(seat) > nowMs)
+      .filter((seat) => (seat.lost || faulted) && !nodes.some(({ id }) => id === seat.node.id) && untilMs(seat) > nowMs)
       .slice(0, MAX_LOST)
       .map((seat) => ({ ...seat, lost: true }));
     this.lostUntilMs = new Map(lost.map((seat) => [seat.node.id, untilMs(seat)]));
