@@ -1,8 +1,8 @@
 // A chat at the terminal.
-import { createInterface } from "node:readline/promises";
 import type { Client, Message, QueryOptions } from "../client/types.js";
 import { messageOf, RingletError } from "../shared/errors.js";
 import { counted } from "../shared/format.js";
+import { MessageInput } from "./message-input.js";
 import { Terminal } from "./terminal.js";
 
 const HELP =
@@ -61,33 +61,24 @@ export class Conversation {
 
   async run(): Promise<void> {
     const terminal = new Terminal();
-    const lines = createInterface({ input: process.stdin, output: process.stdout, prompt: "> " });
     let replying: AbortController | undefined;
-    let open = true;
-    let earlier = "";
-    lines.on("SIGINT", () => (replying ? replying.abort() : lines.close()));
-    lines.on("close", () => {
-      open = false;
+    const input = new MessageInput(process.stdin, process.stdout, () => {
       replying?.abort();
+      return replying !== undefined;
     });
     terminal.say(`Chatting with ${this.client.model}`, HELP, "");
-    lines.prompt();
-    for await (const line of lines) {
-      const text = earlier + line;
-      earlier = text.endsWith("\\") ? `${text.slice(0, -1)}\n` : "";
-      if (/^\/(exit|quit|bye)$/.test(text.trim())) break;
-      if (text.trim() === "/new") this.turns = [];
-      else if (/^\/(\w+|\?)$/.test(text.trim())) terminal.say(HELP);
-      else if (!earlier && text.trim()) {
+    for (let text = await input.next(); text !== undefined; text = await input.next()) {
+      const command = /^\/(\w+|\?)$/.exec(text.trim())?.[1];
+      if (command && ["exit", "quit", "bye"].includes(command)) break;
+      if (command === "new") this.turns = [];
+      else if (command) terminal.say(HELP);
+      else if (text.trim()) {
         replying = new AbortController();
         terminal.say(`[${await this.answer(text, replying.signal).catch(explain)}]`, "");
         replying = undefined;
       }
-      if (!open) break;
-      lines.setPrompt(earlier ? ". " : "> ");
-      lines.prompt();
     }
-    lines.close();
+    input.close();
   }
 }
 

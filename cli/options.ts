@@ -66,14 +66,17 @@ export const contextFlags = new Command()
   .optionsGroup("Model:")
   .addOption(
     flag("--context <tokens>", "prompt plus reply (default: the model's, up to 8192)").argParser(integer(2, 2 ** 24)),
-  )
+  );
+
+export const poolFlags = new Command()
+  .optionsGroup("Model:")
   .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)));
 
 const servedNameFlags = new Command()
   .optionsGroup("Model:")
   .addOption(flag("--served-name <name>", "the model's name in the API").argParser(text));
 
-export const MODEL_GROUPS = [quantFlags, contextFlags, servedNameFlags] as const;
+export const MODEL_GROUPS = [quantFlags, contextFlags, poolFlags, servedNameFlags] as const;
 
 export const apiFlags = new Command()
   .optionsGroup("API:")

@@ -80,7 +80,7 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
   }
   try {
     signal?.throwIfAborted();
-    const model = await openModel(reference, options);
+    const model = await openModel(reference, options, signal);
     releases.unshift(() => model.close());
     const gateway = new Gateway(model, {
       quant: options.quant,
@@ -106,6 +106,7 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
       hangTimeoutMs: DEFAULTS.hangTimeoutMs,
       directIdleMs: DEFAULTS.directIdleMs,
       log: () => {},
+      onDevice: () => {},
       onDead(reason) {
         ring.emit("unloadable", NAME, reason);
         for (const member of ring.members) ring.lose(member, `ended: ${reason}`);
@@ -115,10 +116,15 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
     const problem = refusalOf(host.hello, model, options.quant, gateway.demand);
     if (problem && !host.fallBackToCpu(problem)) throw new RingletError("precondition", problem);
 
-    served.monitor.on("download", () =>
-      onProgress?.(served.monitor.download.doneBytes, served.monitor.download.totalBytes),
-    );
     const { ready, fail } = firstPlan(ring, [NAME], false);
+    served.monitor.on("download", () => {
+      const { doneBytes, totalBytes } = served.monitor.download;
+      try {
+        onProgress?.(doneBytes, totalBytes);
+      } catch (error) {
+        fail(`onProgress threw: ${messageOf(error)}`);
+      }
+    });
     const membership = join(gateway, host, model, reference);
     releases.unshift(async () => {
       await gateway.drain(0);

@@ -1,6 +1,6 @@
 // Calls to a gateway's HTTP API, with its errors turned back into Ringlet's.
 import { createParser } from "eventsource-parser";
-import { Agent, type buildConnector, type Dispatcher, request } from "undici";
+import { Agent, type buildConnector, type Dispatcher, errors, request } from "undici";
 import { z } from "zod";
 import { codeOf, type ErrorKind, invalid, messageOf, parseJsonAs, RingletError } from "../shared/errors.js";
 import { MIB, quote } from "../shared/format.js";
@@ -33,6 +33,17 @@ function baseOf(url: string): string {
   const parsed = URL.canParse(whole) ? new URL(whole) : undefined;
   if (!parsed || !/^https?:$/.test(parsed.protocol)) throw invalid(`${quote(url)} is not an http or https URL`);
   return parsed.origin + parsed.pathname.replace(/(\/v1)?\/*$/, "");
+}
+
+function describeFailure(url: string, error: unknown): string {
+  const code = String(codeOf(error));
+  if (code === "ECONNREFUSED")
+    return `nothing is listening at ${url}; start a gateway with "ringlet serve", or give its URL`;
+  if (code === "ERR_SSL_WRONG_VERSION_NUMBER")
+    return `${url} does not speak TLS; a gateway's own URL begins with http://`;
+  if (error instanceof errors.HTTPParserError)
+    return `${url} does not speak HTTP; give the gateway's API port, not its ring port`;
+  return `the connection to ${url} failed: ${messageOf(error)}`;
 }
 
 export class GatewayHttp {
@@ -99,13 +110,23 @@ export class GatewayHttp {
     const { statusCode, body } = await request(this.url + path, {
       ...init,
       dispatcher: this.agent,
-      headers: this.apiKey === undefined ? {} : { authorization: `Bearer ${this.apiKey}` },
+      headers: this.apiKey === undefined ? {} : { authorization: `Bearer ${this.apiKey.trim()}` },
       headersTimeout: silenceMs,
       bodyTimeout: silenceMs,
     });
     if (statusCode < 300) return body;
     const failure = failureSchema.safeParse(await body.json().catch(() => undefined)).data;
     const kind = KINDS[statusCode] ?? "failed";
+    if (failure && kind === "unauthorized") {
+      const problem = this.apiKey === undefined ? "needs an API key" : "has another API key";
+      throw new RingletError(
+        kind,
+        `the gateway at ${this.url} ${problem}; give it as --api-key, or apiKey in the library`,
+        { code: "invalid_api_key" },
+      );
+    }
+    if (failure?.error.code === "unknown_url")
+      throw new RingletError(kind, `${this.url} is not a gateway's URL: ${failure.error.message}`);
     if (failure) throw errorOf(kind, failure);
     throw new RingletError(kind, `${this.url} answered HTTP ${statusCode}, and not as a Ringlet gateway would`);
   }
@@ -113,10 +134,9 @@ export class GatewayHttp {
   private explain(error: unknown, signal: AbortSignal | undefined): unknown {
     if (signal?.aborted) return signal.reason;
     if (error instanceof RingletError) return error;
-    const message =
-      codeOf(error) === "ECONNREFUSED"
-        ? `nothing is listening at ${this.url}; start a gateway with "ringlet serve", or give its URL`
-        : `the connection to ${this.url} failed: ${messageOf(error)}`;
-    return new RingletError("unavailable", message, { code: "connection_failed", cause: error });
+    return new RingletError("unavailable", describeFailure(this.url, error), {
+      code: "connection_failed",
+      cause: error,
+    });
   }
 }

@@ -24,7 +24,8 @@ try {
   const [options]: LocalNodeOptions[] = await once(process, "message");
   const node = await RingNode.start({
     ...options,
-    log: (log) => tell({ log }),
+    log: (log) => tell({ log, trouble: true }),
+    onDevice: (log) => tell({ log, trouble: false }),
     onDead: (fatal) => tell({ fatal }, die),
   });
   process.once("SIGTERM", () => void node.leave(LEAVE_TIMEOUT_MS));

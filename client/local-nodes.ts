@@ -8,11 +8,11 @@ const MAX_RESTART_MS = 30_000;
 const STEADY_AFTER_MS = 60_000;
 
 /** Sent over the process's own channel, so that keys appear in no command line. */
-export type LocalNodeOptions = Omit<RingNodeOptions, "log" | "narrate" | "onDead">;
-export type LocalNodeMessage = { readonly log: string } | { readonly fatal: string };
+export type LocalNodeOptions = Omit<RingNodeOptions, "log" | "onDevice" | "narrate" | "onDead">;
+export type LocalNodeMessage = { readonly log: string; readonly trouble: boolean } | { readonly fatal: string };
 
 export interface LocalNodeEvents {
-  readonly onLog: (name: string, message: string) => void;
+  readonly onLog: (name: string, message: string, trouble: boolean) => void;
   /** The node will be started again unless `close` is called. */
   readonly onExit: (name: string, reason: string) => void;
 }
@@ -40,7 +40,7 @@ export class LocalNodes {
     this.children.add(child);
     child.on("message", (message: LocalNodeMessage) => {
       if ("fatal" in message) fatal = message.fatal;
-      else this.events.onLog(options.name, message.log);
+      else this.events.onLog(options.name, message.log, message.trouble);
     });
     child.on("error", (error) => (fatal ??= error.message));
     child.on("close", (code, signal) => {

@@ -57,7 +57,7 @@ export function startLocalNodes(
   const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
   const { ready, fail } = firstPlan(ring, names, open);
   function onExit(name: string, reason: string): void {
-    if (!fail(`${name} could not start: ${reason}`)) onLog(name, `ended (${reason}); starting it again`);
+    if (!fail(`${name} could not start: ${reason}`)) onLog(name, `ended (${reason}); starting it again`, true);
   }
   return {
     ready,

@@ -29,7 +29,10 @@ export interface NodeOptions extends SourceSettings {
   readonly layers?: LayerRange;
   readonly hangTimeoutMs: number;
   readonly directIdleMs: number;
+  /** Hears of trouble. */
   readonly log: (message: string) => void;
+  /** Hears which device was chosen, and why. */
+  readonly onDevice: (message: string) => void;
   /** The executor hung or crashed. The process must end without waiting for it. */
   readonly onDead: (reason: string) => void;
 }
@@ -53,7 +56,8 @@ export class Host {
     instance: string,
     readonly executor: Executor,
   ) {
-    if (options.device === "auto" || executor.choice.device.kind !== "cpu") options.log(explainChoice(executor.choice));
+    if (options.device === "auto" || executor.choice.device.kind !== "cpu")
+      options.onDevice(explainChoice(executor.choice));
     this.stocker = new Stocker(options.log);
     this.direct = new DirectCalls(executor, options.directIdleMs);
     this.hello = this.describe(instance);
@@ -70,7 +74,7 @@ export class Host {
     if (!obstacle || options.device !== "auto" || executor.choice.device.kind === "cpu") return false;
     executor.choice = executor.cpuChoice;
     this.hello = this.describe(this.hello.instance);
-    options.log(`${explainChoice(executor.choice)} instead: ${obstacle}`);
+    options.onDevice(`${explainChoice(executor.choice)} instead: ${obstacle}`);
     return true;
   }
 

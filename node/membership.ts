@@ -1,14 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { z } from "zod";
-import { invalid, messageOf, parseAs, parseJsonAs } from "../shared/errors.js";
+import { invalid, messageOf } from "../shared/errors.js";
 import { type Assignment, Failure_Kind, type JoinResponse, type Welcome } from "../shared/generated/ring_service.js";
 import { formatLayers, type LayerRange } from "../shared/model/layers.js";
-import { QUANTS } from "../shared/model/layout.js";
-import { manifestSchema, modelOf } from "../shared/model/manifest.js";
 import { unitsOf } from "../shared/model/weights.js";
 import { pagesFor } from "../shared/page-ledger.js";
 import { DIRECT_CALL_TOKENS } from "../shared/step-limits.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
+import { servedBy } from "../shared/wire/served-model.js";
 import { isOutOfMemory } from "./devices/faults.js";
 import type { Host } from "./host.js";
 import { Stage } from "./stage.js";
@@ -41,14 +39,7 @@ export class Membership {
     private readonly welcome: Welcome,
     private readonly options: MembershipOptions,
   ) {
-    const { cacheDir } = host.options;
-    const model = modelOf(parseJsonAs(manifestSchema, welcome.manifestJson, "the gateway's manifest"));
-    this.cache = {
-      model,
-      cacheDir,
-      kernels: host.traits.kernels,
-      quant: parseAs(z.enum(QUANTS), welcome.quant, "the gateway's quantisation"),
-    };
+    this.cache = { ...servedBy(welcome), cacheDir: host.options.cacheDir, kernels: host.traits.kernels };
     this.id = welcome.nodeId;
   }
 

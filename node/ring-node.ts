@@ -1,6 +1,5 @@
 // A node that finds a gateway, joins it, and joins again whenever the connection is lost.
 import { setTimeout as sleep } from "node:timers/promises";
-import { Metadata } from "@grpc/grpc-js";
 import { messageOf, RingletError } from "../shared/errors.js";
 import type {
   CollectTopologyRequest,
@@ -12,7 +11,7 @@ import type {
 } from "../shared/generated/node_service.js";
 import { type Hello, type JoinRequest, RingServiceClient } from "../shared/generated/ring_service.js";
 import { type Address, formatAddress } from "../shared/wire/address.js";
-import { ask, fromStatus, messagesOf } from "../shared/wire/calls.js";
+import { ask, fromStatus, messagesOf, within } from "../shared/wire/calls.js";
 import { dial } from "../shared/wire/channel.js";
 import { discover } from "../shared/wire/discovery.js";
 import { checkLink } from "../shared/wire/link-check.js";
@@ -91,9 +90,8 @@ export class RingNode implements Role {
     if (!membership || !uplink)
       return { nodes: { [this.options.name]: capabilitiesOf(this.host.hello) }, peerGraph: {} };
     const everything = { visited: [], maxDepth: 2 ** 30 };
-    const deadline = Date.now() + TOPOLOGY_TIMEOUT_MS;
     const whole = await ask<Topology>((done) =>
-      uplink.gateway.collectTopology(everything, new Metadata(), { deadline }, done),
+      uplink.gateway.collectTopology(everything, ...within(TOPOLOGY_TIMEOUT_MS), done),
     );
     return reachableFrom(whole, membership.id, request);
   }
@@ -130,7 +128,8 @@ export class RingNode implements Role {
         return address;
       } catch (error) {
         const { kind, message } = fromStatus(error);
-        const cure = kind === "unauthorized" ? "" : " (is it running, with its --ring-port open in any firewall?)";
+        const cure =
+          kind === "unauthorized" ? "" : " (is it running, with that as its --ring-port, and open in any firewall?)";
         failure = new RingletError(
           kind,
           `${name} cannot reach the gateway at ${formatAddress(address)}: ${message}${cure}`,

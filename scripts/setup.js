@@ -25,6 +25,13 @@ function run(label, command) {
   if (status !== 0) process.exit(status ?? 1);
 }
 
+// Installing globally from git, npm links its temporary clone into place and then unpacks over it, unless told to copy.
+const { _PACOTE_NO_PREPARE_: fromGit, npm_config_global: global, npm_config_install_links: copies } = process.env;
+if (fromGit && global === "true" && copies !== "true") {
+  console.error("ringlet: to install globally from a git URL, add --install-links");
+  process.exit(1);
+}
+
 const stale = modifiedMs("package-lock.json") > modifiedMs("node_modules/.package-lock.json");
 if (stale || !existsSync(at("node_modules/typescript"))) {
   // No dependency needs its install script, and onnxruntime-node's would download the CUDA libraries.

@@ -1,11 +1,13 @@
 import { Command } from "@commander-js/extra-typings";
 import { messageOf } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
+import { openModel } from "../../shared/source/open-model.js";
 import type { Address } from "../../shared/wire/address.js";
 import { discover } from "../../shared/wire/discovery.js";
+import type { ServedModel } from "../../shared/wire/served-model.js";
 import type { Finding } from "../doctor/finding.js";
 import { checkLinks } from "../doctor/links.js";
-import { checkDevices, checkDisk, checkModel, checkSystem } from "../doctor/machine.js";
+import { checkDevices, checkDisk, checkHub, checkSupport, checkSystem } from "../doctor/machine.js";
 import {
   cacheFlags,
   defaultModel,
@@ -25,6 +27,8 @@ import { Terminal } from "../terminal.js";
 
 const GROUPS = [reachFlags, cacheFlags, discoverFlags, quantFlags, deviceFlags, securityFlags] as const;
 
+type Values = ValuesOf<typeof GROUPS>;
+
 async function findGateway(): Promise<Address | Finding> {
   const cure = "start the gateway with --discover on this network, or use --join HOST:PORT";
   const failed = (text: string): Finding => ({ verdict: "fail", topic: "link", text, cure });
@@ -34,21 +38,48 @@ async function findGateway(): Promise<Address | Finding> {
   );
 }
 
-async function* examine(reference: string, values: ValuesOf<typeof GROUPS>): AsyncGenerator<Finding> {
-  const source = sourceSettings(values);
+async function* examineRing(values: Values): AsyncGenerator<Finding, ServedModel | undefined> {
   const security = await securityOf(values);
+  const gateway = values.join ?? (values.discover && (await findGateway()));
+  if (gateway && !("verdict" in gateway))
+    return yield* checkLinks({
+      gateway,
+      security,
+      advertise: values.advertise,
+      listen: listenAddressOf(values, security),
+    });
+  yield gateway || {
+    verdict: "note",
+    topic: "link",
+    text: "not checked; give --join HOST:PORT to check a ring's links",
+  };
+  return undefined;
+}
+
+async function* open(reference: string, values: Values): AsyncGenerator<Finding, ServedModel | undefined> {
+  try {
+    const model = await openModel(reference, sourceSettings(values));
+    await model.close();
+    return { model, quant: values.quant };
+  } catch (error) {
+    const cure = "mend that, or name another model; docs/models.md lists what is supported";
+    yield { verdict: "fail", topic: "model", text: messageOf(error), cure };
+    return undefined;
+  }
+}
+
+async function* examine(reference: string, values: Values): AsyncGenerator<Finding> {
+  const source = sourceSettings(values);
   yield checkSystem();
   const { device, findings } = await checkDevices(values.device);
   yield* findings;
-  const { model, finding } = await checkModel(reference, source);
-  yield finding;
-  yield await checkDisk(source.cacheDir, model, values.quant, device);
-
-  const gateway = values.join ?? (values.discover && (await findGateway()));
-  if (!gateway)
-    yield { verdict: "note", topic: "link", text: "not checked; give --join HOST:PORT to check a ring's links" };
-  else if ("verdict" in gateway) yield gateway;
-  else yield* checkLinks({ gateway, security, advertise: values.advertise, listen: listenAddressOf(values, security) });
+  const ring = yield* examineRing(values);
+  const served = ring ?? (yield* open(reference, values));
+  if (served) {
+    yield checkSupport(served, device, values.device !== "auto");
+    yield await checkHub(served.model, source, ring !== undefined);
+  }
+  yield await checkDisk(source.cacheDir, served, device);
 }
 
 export function doctorCommand(): Command<[string]> {

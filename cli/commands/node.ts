@@ -57,7 +57,8 @@ async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOpti
     layers,
     security,
     listen: listenAddressOf(values, security),
-    log: (message) => terminal.say(message),
+    log: (message) => terminal.warn(message),
+    onDevice: (message) => terminal.say(message),
     onDead(reason) {
       process.stderr.write(`ringlet: ${reason}; ending this node so that it can be restarted\n`, dieNow);
       // In a container, process 1 cannot kill itself.
@@ -74,7 +75,7 @@ async function joinRing(values: Values, terminal: Terminal): Promise<void> {
     ...options,
     gateway: values.join ?? "discover",
     advertise: values.advertise,
-    narrate: options.log,
+    narrate: (message) => terminal.say(message),
   });
   const signal = await Promise.race([stopped, node.finished]);
   if (!signal) return;

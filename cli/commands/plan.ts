@@ -14,6 +14,7 @@ import {
   defaultModel,
   MODEL_HELP,
   objectiveFlags,
+  poolFlags,
   quantFlags,
   sourceSettings,
   withGroups,
@@ -59,7 +60,7 @@ function linesOf({ fits, reason, kv_tokens, nodes, max_context }: Forecast, cont
 }
 
 export function planCommand(): Command<[string]> {
-  return withGroups(new Command("plan"), [cacheFlags, quantFlags, contextFlags, objectiveFlags])
+  return withGroups(new Command("plan"), [cacheFlags, quantFlags, contextFlags, poolFlags, objectiveFlags])
     .summary("see whether a model fits your machines")
     .description(
       "work out whether a model fits some machines, and how, without downloading its weights; exits with 1 if not",

@@ -138,7 +138,8 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
     }
     if (local) {
       const node = { ...computeSettings(local), ...source, security };
-      const onLog = (name: string, message: string): void => terminal.say(`${name}: ${message}`);
+      const onLog = (name: string, message: string, trouble: boolean): void =>
+        terminal[trouble ? "warn" : "say"](`${name}: ${message}`);
       const started = startLocalNodes(gateway.ring, { count: local.nodes, node, ringAddress, open: joinable, onLog });
       nodes = started.nodes;
       await Promise.race([started.ready, stopped]);

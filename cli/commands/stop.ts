@@ -2,19 +2,26 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "@commander-js/extra-typings";
 import { z } from "zod";
 import type { GatewayHttp } from "../../client/http.js";
-import { RingletError } from "../../shared/errors.js";
+import { codeOf, RingletError } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal } from "../terminal.js";
 
 const POLL_MS = 100;
 
-/** The gateway bounds its own drain, so this ends. */
+const GONE = ["ECONNREFUSED", "ECONNRESET", "EPIPE", "UND_ERR_SOCKET"];
+
+/** The gateway bounds its own drain, so this ends. Any other answer is from a successor, or from a proxy. */
 async function isDraining(http: GatewayHttp): Promise<boolean> {
-  return http.call("GET", "/health", z.unknown()).then(
-    () => false,
-    (error) => error instanceof RingletError && error.code === "draining",
-  );
+  try {
+    await http.call("GET", "/health", z.unknown());
+    return false;
+  } catch (error) {
+    if (!(error instanceof RingletError)) throw error;
+    if (error.code !== "connection_failed" || GONE.includes(String(codeOf(error.cause))))
+      return error.code === "draining";
+    throw new RingletError("unavailable", `the gateway began to stop, but may still be running: ${error.message}`);
+  }
 }
 
 export function stopCommand(): Command {

@@ -1,6 +1,6 @@
 // Whether a node here could reach a ring's gateway and nodes, and they it. It never joins, so the ring is not disturbed.
 import { randomUUID } from "node:crypto";
-import { Metadata, type Server } from "@grpc/grpc-js";
+import type { Server } from "@grpc/grpc-js";
 import { messageOf } from "../../shared/errors.js";
 import {
   type CallBackRequest,
@@ -11,15 +11,15 @@ import {
 import { type DescribeResponse, RingServiceClient } from "../../shared/generated/ring_service.js";
 import { PROTOCOL, VERSION } from "../../shared/version.js";
 import { type Address, formatAddress } from "../../shared/wire/address.js";
-import { ask, fromStatus, unary } from "../../shared/wire/calls.js";
+import { ask, fromStatus, unary, within } from "../../shared/wire/calls.js";
 import { createServer, dial, listen, type Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
+import { type ServedModel, servedBy } from "../../shared/wire/served-model.js";
 import type { Finding } from "./finding.js";
 
 const topic = "link";
 /** Longer than the link check that the other end makes in this time. */
 const CALL_TIMEOUT_MS = 15_000;
-const deadline = (): { deadline: number } => ({ deadline: Date.now() + CALL_TIMEOUT_MS });
 
 export interface LinkSettings {
   readonly gateway: Address;
@@ -49,7 +49,7 @@ async function outward({ name, address, instance, cure }: Target, security: Secu
 
 async function inward({ name, address }: Target, security: Security, request: CallBackRequest): Promise<Finding> {
   const client = dial(NodeServiceClient, address, security);
-  const answer = await ask<CallBackResponse>((done) => client.callBack(request, new Metadata(), deadline(), done))
+  const answer = await ask<CallBackResponse>((done) => client.callBack(request, ...within(CALL_TIMEOUT_MS), done))
     .catch((error) => ({
       address: `port ${request.port}`,
       failure: `it could not be asked to try (${messageOf(error)})`,
@@ -76,7 +76,8 @@ async function standIn(
   return { instance, host: advertise?.host ?? "", port: advertise?.port || port };
 }
 
-export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Finding> {
+/** Returns what the ring serves, if it could be asked. */
+export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Finding, ServedModel | undefined> {
   const { gateway, security } = settings;
   const first: Target = {
     name: "the gateway",
@@ -85,15 +86,16 @@ export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Findin
   };
   const reached = await outward(first, security);
   yield reached;
-  if (reached.verdict === "fail") return;
+  if (reached.verdict === "fail") return undefined;
 
   const control = dial(RingServiceClient, gateway, security);
   const server = createServer();
   try {
-    const ring = await ask<DescribeResponse>((done) => control.describe({}, new Metadata(), deadline(), done));
+    const ring = await ask<DescribeResponse>((done) => control.describe({}, ...within(CALL_TIMEOUT_MS), done));
     if (ring.protocol !== PROTOCOL) {
       const text = `the gateway runs Ringlet ${ring.version} and this machine ${VERSION}, which cannot work together`;
-      return yield { verdict: "fail", topic, text, cure: "install the same release on both" };
+      yield { verdict: "fail", topic, text, cure: "install the same release on both" };
+      return undefined;
     }
     const request = await standIn(server, settings);
     yield await inward(first, security, request);
@@ -104,8 +106,10 @@ export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Findin
       return out.verdict === "ok" ? [out, await inward(node, security, request)] : [out];
     });
     yield* (await Promise.all(checks)).flat();
+    return servedBy(ring);
   } catch (error) {
     yield { verdict: "fail", topic, text: messageOf(error) };
+    return undefined;
   } finally {
     control.close();
     server.forceShutdown();

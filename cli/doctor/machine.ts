@@ -6,13 +6,15 @@ import { cacheRoot, withTemporaryFile } from "../../shared/cache-file.js";
 import { CPU, DEVICES, type Device, formatDevice } from "../../shared/devices.js";
 import { messageOf } from "../../shared/errors.js";
 import { counted, formatBytes, GIB } from "../../shared/format.js";
-import { layoutOf, type Storage } from "../../shared/model/layout.js";
+import { deviceRefusal } from "../../shared/model/device-support.js";
+import { layoutOf } from "../../shared/model/layout.js";
 import type { Model } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { HubStore } from "../../shared/source/hub.js";
-import { openModel, type SourceSettings } from "../../shared/source/open-model.js";
+import type { SourceSettings } from "../../shared/source/open-model.js";
 import { sum } from "../../shared/sum.js";
 import { VERSION } from "../../shared/version.js";
+import type { ServedModel } from "../../shared/wire/served-model.js";
 import { pickDevice } from "../pick-device.js";
 import type { Finding } from "./finding.js";
 
@@ -44,43 +46,43 @@ export async function checkDevices(wanted: Device | "auto"): Promise<{ device: D
   }
 }
 
-/** A pinned model opens with no request, so the hub is asked for a byte of its weights as well. */
-export async function checkModel(
-  reference: string,
-  source: SourceSettings,
-): Promise<{ model?: Model; finding: Finding }> {
-  let model: Model | undefined;
+export function checkSupport({ model, quant }: ServedModel, { kind }: Device, named: boolean): Finding {
+  const topic = "model";
+  const about = `${model.manifest.name}, ${model.spec.layers} layers as ${quant}`;
+  const refusal = deviceRefusal(model, quant, kind);
+  return refusal
+    ? { verdict: named ? "fail" : "note", topic, text: about, cure: refusal }
+    : { verdict: "ok", topic, text: about };
+}
+
+/** A pinned model opens with no request, so the hub is asked for a byte of its weights. */
+export async function checkHub({ manifest }: Model, source: SourceSettings, inRing: boolean): Promise<Finding> {
+  const topic = "hub";
+  const { name, hub, tensors } = manifest;
+  if (!hub) return { verdict: "ok", topic, text: "not needed, as the model is a folder" };
+  if (source.hub.offline) return { verdict: "note", topic, text: "not tried, as HF_HUB_OFFLINE is set" };
+  const store = new HubStore(hub.repo, hub.commit, source.hub, source.cacheDir);
   try {
-    const opened = await openModel(reference, source);
-    await opened.close();
-    model = opened;
-    const { name, hub, tensors } = model.manifest;
-    const about = `${name} is supported, and has ${model.spec.layers} layers`;
-    if (!hub) return { model, finding: { verdict: "ok", topic: "model", text: about } };
-    if (source.hub.offline)
-      return {
-        model,
-        finding: { verdict: "note", topic: "hub", text: `${about}; HF_HUB_OFFLINE is set, so the hub was not tried` },
-      };
-    const store = new HubStore(hub.repo, hub.commit, source.hub, source.cacheDir);
-    const found = await store.prefix(Object.values(tensors)[0].file, 1).finally(() => store.close());
-    if (!found)
-      throw new Error(
-        `the hub no longer has the commit of ${name} that is pinned here; run "ringlet cache rm ${name}"`,
-      );
-    return { model, finding: { verdict: "ok", topic: "hub", text: `${about}; its weights can be fetched` } };
+    if (await store.prefix(Object.values(tensors)[0].file, 1))
+      return { verdict: "ok", topic, text: "the model's weights can be fetched" };
+    const cure = `run "ringlet cache rm ${name}" where it is pinned, to move to the latest`;
+    return { verdict: "fail", topic, text: `it no longer has commit ${hub.commit} of ${name}`, cure };
   } catch (error) {
-    const cure = "a model folder needs no hub, and a node without one fetches its layers through the gateway";
-    return { model, finding: { verdict: "fail", topic: "hub", text: messageOf(error), cure } };
+    const cure = inRing
+      ? "none is needed: this node would fetch its layers through the gateway"
+      : "mend that, or serve the model from a folder";
+    return { verdict: inRing ? "note" : "fail", topic, text: messageOf(error), cure };
+  } finally {
+    await store.close();
   }
 }
 
-export async function checkDisk(
-  cacheDir: string,
-  model: Model | undefined,
-  quant: Storage["quant"],
-  device: Device,
-): Promise<Finding> {
+function convertedBytes({ model, quant }: ServedModel, { kind }: Device): number {
+  const units = unitsOf(model.spec, { start: 0, end: model.spec.layers });
+  return sum(units.map((unit) => layoutOf(model, unit, { quant, kernels: DEVICES[kind].kernels }).bytes));
+}
+
+export async function checkDisk(cacheDir: string, served: ServedModel | undefined, device: Device): Promise<Finding> {
   const topic = "disk";
   try {
     await withTemporaryFile(cacheRoot(cacheDir), (file) => file.close());
@@ -92,10 +94,8 @@ export async function checkDisk(
   const cached = await listCache(cacheDir);
   const text = `${formatBytes(freeBytes)} free at ${cacheDir}, which holds ${formatBytes(sum(cached.map(({ bytes }) => bytes)))}`;
   const cure = 'free some with "ringlet cache rm", or give --cache-dir a larger disk';
-  const storage = { quant, kernels: DEVICES[device.kind].kernels };
-  const units = model ? unitsOf(model.spec, { start: 0, end: model.spec.layers }) : [];
-  const wholeBytes = model ? sum(units.map((unit) => layoutOf(model, unit, storage).bytes)) : 0;
-  const neededBytes = wholeBytes - (cached.find(({ id }) => id === model?.manifest.fingerprint)?.bytes ?? 0);
+  const held = cached.find(({ id }) => id === served?.model.manifest.fingerprint);
+  const neededBytes = served ? convertedBytes(served, device) - (held?.bytes ?? 0) : 0;
   // A node in a ring holds only its own layers, so this is no failure yet.
   if (neededBytes > freeBytes)
     return { verdict: "note", topic, text: `${text}; the whole model needs ${formatBytes(neededBytes)} more`, cure };

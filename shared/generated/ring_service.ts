@@ -179,6 +179,9 @@ export interface DescribeResponse {
   version: string;
   protocol: number;
   nodes: Peer[];
+  /** As in Welcome. */
+  manifestJson: string;
+  quant: string;
 }
 
 function createBaseLayerRange(): LayerRange {
@@ -1562,7 +1565,17 @@ export const DescribeRequest: MessageFns<DescribeRequest> = {
 };
 
 function createBaseDescribeResponse(): DescribeResponse {
-  return { servedName: "", fingerprint: "", contextTokens: 0, tokenizerBytes: 0, version: "", protocol: 0, nodes: [] };
+  return {
+    servedName: "",
+    fingerprint: "",
+    contextTokens: 0,
+    tokenizerBytes: 0,
+    version: "",
+    protocol: 0,
+    nodes: [],
+    manifestJson: "",
+    quant: "",
+  };
 }
 
 export const DescribeResponse: MessageFns<DescribeResponse> = {
@@ -1587,6 +1600,12 @@ export const DescribeResponse: MessageFns<DescribeResponse> = {
     }
     for (const v of message.nodes) {
       Peer.encode(v!, writer.uint32(58).fork()).join();
+    }
+    if (message.manifestJson !== "") {
+      writer.uint32(66).string(message.manifestJson);
+    }
+    if (message.quant !== "") {
+      writer.uint32(74).string(message.quant);
     }
     return writer;
   },
@@ -1660,6 +1679,22 @@ export const DescribeResponse: MessageFns<DescribeResponse> = {
             message.nodes.push(Peer.decode(reader, reader.uint32()));
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.manifestJson = reader.string();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.quant = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1684,6 +1719,8 @@ export const DescribeResponse: MessageFns<DescribeResponse> = {
     message.version = object.version ?? "";
     message.protocol = object.protocol ?? 0;
     message.nodes = object.nodes?.map((e) => Peer.fromPartial(e)) || [];
+    message.manifestJson = object.manifestJson ?? "";
+    message.quant = object.quant ?? "";
     return message;
   },
 };

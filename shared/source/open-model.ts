@@ -26,11 +26,11 @@ interface Opened {
 }
 
 /** Pins a Hugging Face id, optionally with `@revision`, or a folder, and checks it without reading any weights. */
-export async function openModel(reference: string, settings: SourceSettings): Promise<OpenModel> {
+export async function openModel(reference: string, settings: SourceSettings, signal?: AbortSignal): Promise<OpenModel> {
   try {
     const stats = await stat(reference).catch(() => undefined);
     if (stats?.isFile()) throw invalid("it is a file; give the folder that holds config.json and the safetensors");
-    const { snapshot, store } = stats ? await openFolder(reference) : await openHub(reference, settings);
+    const { snapshot, store } = stats ? await openFolder(reference) : await openHub(reference, settings, signal);
     const { texts } = snapshot;
     return {
       ...modelOf(snapshot.manifest),
@@ -66,7 +66,7 @@ async function openFolder(path: string): Promise<Opened> {
 }
 
 /** A revision stays pinned to the commit first seen, so a second start makes no request at all. */
-async function openHub(reference: string, { cacheDir, hub }: SourceSettings): Promise<Opened> {
+async function openHub(reference: string, { cacheDir, hub }: SourceSettings, signal?: AbortSignal): Promise<Opened> {
   const [, repo, revision = "main"] = /^([^@]*)(?:@(\w[\w./-]*))?$/.exec(reference) ?? [];
   if (!repo || !REPO_PATTERN.test(repo) || reference.includes("..")) {
     throw invalid("there is no such folder, and it is not a Hugging Face id such as owner/name");
@@ -75,7 +75,10 @@ async function openHub(reference: string, { cacheDir, hub }: SourceSettings): Pr
   const saved = await readCacheJson(path, snapshotSchema);
   const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, hub, cacheDir);
   if (saved) return { store, snapshot: saved };
+  const cancel = (): void => void store.close();
+  signal?.addEventListener("abort", cancel);
   try {
+    signal?.throwIfAborted();
     await store.adoptCachedRevision();
     const view = new CachedView(store, await store.isCached("config.json"));
     const contents = await readContents(view);
@@ -89,6 +92,8 @@ async function openHub(reference: string, { cacheDir, hub }: SourceSettings): Pr
   } catch (error) {
     await store.close();
     throw error;
+  } finally {
+    signal?.removeEventListener("abort", cancel);
   }
 }
 

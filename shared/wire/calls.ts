@@ -1,5 +1,12 @@
 // Promises and Ringlet's errors, over grpc-js's callbacks and statuses.
-import { type handleUnaryCall, type ServerUnaryCall, type ServiceError, status } from "@grpc/grpc-js";
+import {
+  type CallOptions,
+  type handleUnaryCall,
+  Metadata,
+  type ServerUnaryCall,
+  type ServiceError,
+  status,
+} from "@grpc/grpc-js";
 import type { ObjectReadable } from "@grpc/grpc-js/build/src/object-stream.js";
 import { codeOf, type ErrorKind, messageOf, RingletError } from "../errors.js";
 
@@ -43,6 +50,11 @@ export function unary<Request, Response>(
       reply(toStatus(error));
     }
   };
+}
+
+/** The arguments that give a call a time limit. */
+export function within(timeoutMs: number): [Metadata, CallOptions] {
+  return [new Metadata(), { deadline: Date.now() + timeoutMs }];
 }
 
 export function ask<Response>(

@@ -2,11 +2,10 @@
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
-import { Metadata } from "@grpc/grpc-js";
 import { codeOf, messageOf, RingletError } from "../errors.js";
 import { type HealthCheckResponse, NodeServiceClient } from "../generated/node_service.js";
 import type { Address } from "./address.js";
-import { ask } from "./calls.js";
+import { ask, within } from "./calls.js";
 import { dial, type Security } from "./channel.js";
 import { RING_NAME } from "./secret.js";
 
@@ -25,7 +24,7 @@ async function attempt(socket: Socket, event: string): Promise<unknown> {
 }
 
 /** gRPC reports every failure to connect alike, so this retraces the steps: TCP, then TLS. */
-async function diagnose(address: Address, { identity }: Security, failure: unknown): Promise<RingletError> {
+async function diagnose(address: Address, { identity }: Security): Promise<RingletError> {
   const unavailable = (why: string): RingletError => new RingletError("unavailable", why);
   const unauthorized = (why: string): RingletError => new RingletError("unauthorized", why);
   const tcp = await attempt(connect(address), "connect");
@@ -50,7 +49,9 @@ async function diagnose(address: Address, { identity }: Security, failure: unkno
       "it does not speak TLS, so it has no secret or is not a ring port; give both ends the same --secret",
     );
   }
-  return unavailable(`it accepts connections but does not answer as a ring port (${messageOf(failure)})`);
+  return unavailable(
+    "it accepts connections, but does not answer as a ring port: it is frozen, or is another port, such as the API's",
+  );
 }
 
 /** Calls HealthCheck on a new connection. The error's message completes "cannot reach X: ". */
@@ -58,11 +59,9 @@ export async function checkLink(address: Address, security: Security, instance?:
   const client = dial(NodeServiceClient, address, security);
   let health: HealthCheckResponse;
   try {
-    health = await ask((done) =>
-      client.healthCheck({}, new Metadata(), { deadline: Date.now() + CHECK_TIMEOUT_MS }, done),
-    );
-  } catch (error) {
-    throw await diagnose(address, security, error);
+    health = await ask((done) => client.healthCheck({}, ...within(CHECK_TIMEOUT_MS), done));
+  } catch {
+    throw await diagnose(address, security);
   } finally {
     client.close();
   }

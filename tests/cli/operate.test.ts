@@ -125,7 +125,7 @@ describe("a ring of two", () => {
 
   it("has its links checked in both directions, without being disturbed", async () => {
     const { epoch } = await api.topology();
-    const doctor = (...args) => run(["doctor", tiny("llama"), "--join", api.ring, ...args]);
+    const doctor = (...args) => run(["doctor", tiny("gpt2"), "--join", api.ring, ...args]);
     const [good, bad] = await Promise.all([doctor(), doctor("--advertise", `127.0.0.1:${await freePort()}`)]);
     expect([
       good.code,
@@ -136,7 +136,19 @@ describe("a ring of two", () => {
       1,
       expect.stringMatching(/FAIL +link +the gateway -> this machine at .*refused\n +Cure: .*--advertise/),
     ]);
+    expect(good.output).toMatch(/^ok +model +llama, 4 layers as none/m);
     expect((await api.topology()).epoch).toBe(epoch);
+  });
+
+  it("explains a mistaken port or URL", async () => {
+    const misjoined = node(api.url.slice("http://".length), "c", ["--log-format", "json", "--log-level", "warn"]);
+    const urls = [api.ring, api.url.replace("http", "https"), `${api.url}/chat`];
+    const messages = await Promise.all(urls.map((url) => failure(["status", "--url", url])));
+    expect(messages).toEqual(
+      [/not its ring port/, /does not speak TLS/, /not a gateway's URL/].map((cause) => expect.stringMatching(cause)),
+    );
+    await misjoined.printed(/"level":"warn".*such as the API's \(is it/);
+    await misjoined.stop();
   });
 
   it("is not stopped by a web page, even an allowed one, nor through a proxy", async () => {
@@ -172,7 +184,7 @@ it("stops for the key's holder: the reply is finished, and every node ends", asy
   const reply = api.post("/v1/completions", REQUEST, { headers });
   await expect.poll(async () => (await state()).totals.generated_tokens).toBe(9);
 
-  expect(await failure(["stop", "--url", api.url])).toMatch(/Incorrect API key/);
+  expect(await failure(["stop", "--url", api.url])).toMatch(/needs an API key; give it as --api-key/);
   const stop = new Ringlet(["stop", "--url", api.url, "--api-key", "sesame"]);
   await stop.printed(/Waiting for 1 request/);
   await expect.poll(async () => (await state()).state).toBe("draining");
@@ -203,6 +215,17 @@ it("chats from a pipe, and keeps the model's escape codes off the terminal", asy
   expect([await chat.exited, chat.output]).toEqual([0, "Hi [2Jthere\n"]);
   const { usage } = await api.chat({ messages: [{ role: "user", content: "Hello" }], temperature: 0 });
   expect((await api.topology()).totals.prompt_tokens).toBe(2 * usage.prompt_tokens);
+
+  await run(["chat", "--url", api.url, "-p", "Why?"], { wrapper: ["sh", "-c", 'echo Hello | "$@"', "sh"] });
+  const both = await api.chat({ messages: [{ role: "user", content: "Hello\n\nWhy?" }], max_tokens: 1 });
+  expect((await api.topology()).totals.prompt_tokens).toBe(2 * usage.prompt_tokens + 2 * both.usage.prompt_tokens);
+});
+
+it("does not call a gateway stopped when its answers merely fail", async () => {
+  const { url } = await listen(({ method, socket }, response) =>
+    method === "POST" ? response.end('{"sequences":0}') : socket.write("nonsense\r\n\r\n"),
+  );
+  expect(await failure(["stop", "--url", url])).toMatch(/may still be running/);
 });
 
 it("gives a cure for each thing that is wrong", async () => {
@@ -216,9 +239,9 @@ it("gives a cure for each thing that is wrong", async () => {
   );
   expect([...output.matchAll(/^FAIL +(\w+) .*\n +Cure: /gm)].map(([, topic]) => topic)).toEqual([
     "device",
-    "hub",
-    "disk",
     "link",
+    "model",
+    "disk",
   ]);
   expect([code, output]).toEqual([1, expect.stringMatching(/HF_TOKEN.*4 checks failed\n$/s)]);
 });

@@ -1,9 +1,7 @@
-// One contract for both clients.
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { Server } from "node:net";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { copyOfTiny, ROOT, scratch, tiny } from "../support/fixtures.js";
+import { listen } from "../support/hub.js";
 import { freePort, serve } from "../support/processes.js";
 
 const { connect, load, RingletError } = await import(`${ROOT}/dist/client/index.js`);
@@ -131,25 +129,23 @@ it("explains a connection that fails", async () => {
 });
 
 it("does not pass off a stream that was cut short as a reply", async () => {
-  const server = createServer(({ method }, response) =>
+  const { url } = await listen(({ method }, response) =>
     response.end(
       method === "GET" ? '{"data":[{"id":"m"}]}' : 'data: {"choices":[{"text":"a","finish_reason":null}]}\n\n',
     ),
-  ).listen(0, "127.0.0.1");
-  onTestFinished(() => void server.close());
-  await once(server, "listening");
-  const client = await connect(`127.0.0.1:${server.address().port}`);
+  );
+  const client = await connect(url);
   await expect(client.query("x")).rejects.toThrow(/cut short/);
   await client.terminate();
 });
 
 it("loads two models at once with no port open, and reports progress", async () => {
-  const listen = vi.spyOn(Server.prototype, "listen");
+  const opened = vi.spyOn(Server.prototype, "listen");
   const onProgress = vi.fn();
   const clients = await Promise.all([load(tiny("gpt2"), { ...local, onProgress }), load(MODEL, local)]);
   for (const client of clients) expect((await client.query("Once", GREEDY)).promptTokens).toBeGreaterThan(0);
   await Promise.all(clients.map((client) => client.terminate()));
-  expect(listen).not.toHaveBeenCalled();
+  expect(opened).not.toHaveBeenCalled();
   const [done, total] = onProgress.mock.lastCall;
   expect([done, total > 0]).toEqual([total, true]);
 });
@@ -163,4 +159,14 @@ it("explains a load that fails, and stops one that is aborted", async () => {
   await expect(load(MODEL, { ...local, cacheDir: scratch(), onProgress, signal: controller.signal })).rejects.toThrow(
     "enough",
   );
+});
+
+it("stops loading from a hub that never answers, and survives a listener that throws", async () => {
+  const controller = new AbortController();
+  const hub = await listen(() => controller.abort(new Error("enough")));
+  vi.stubEnv("HF_ENDPOINT", hub.url).stubEnv("HF_HOME", scratch());
+  onTestFinished(() => void vi.unstubAllEnvs());
+  await expect(load("acme/tiny", { ...local, signal: controller.signal })).rejects.toThrow("enough");
+  const onProgress = () => JSON.parse("mine");
+  await expect(load(MODEL, { ...local, cacheDir: scratch(), onProgress })).rejects.toThrow(/onProgress threw.*mine/);
 });
