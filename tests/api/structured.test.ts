@@ -48,6 +48,7 @@ it.each([
       a: { type: "number", minimum: 0, maximum: 1 },
       b: { type: "number", exclusiveMinimum: 2.5 },
       c: { type: "number", minimum: -1.25, maximum: 37.5 },
+      d: { type: "number", exclusiveMinimum: 1.7e12 },
     }),
   ],
   [

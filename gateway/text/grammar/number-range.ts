@@ -1,11 +1,16 @@
 // A grammar for the decimals between two bounds. The engine's own lets through values outside them.
 const DECIMALS = 6;
-const SCALE = 10 ** DECIMALS;
 const PLACEHOLDER = "ringlet-number";
+
+/** The least decimal that parses to `bound` or more, counted in units of its last place. */
+function unitsFrom(bound: number): bigint {
+  const nearest = bound.toFixed(DECIMALS);
+  return BigInt(nearest.replace(".", "")) + (Number(nearest) < bound ? 1n : 0n);
+}
 
 /** Stands for a range in a schema, until `expandRanges` meets it in the grammar. */
 export function rangePlaceholder(minimum: number, maximum: number): string {
-  return `${PLACEHOLDER} ${Math.ceil(minimum * SCALE)} ${Math.floor(maximum * SCALE)}`;
+  return `${PLACEHOLDER} ${unitsFrom(minimum)} ${-unitsFrom(-maximum)}`;
 }
 
 /** Digit strings of one length from `low` to `high`. The last DECIMALS are the fraction, whose trailing zeros may be left off. */
@@ -29,19 +34,22 @@ function digitsBetween(low: string, high: string): string {
   return low.length <= DECIMALS && Number(low) === 0 ? `(${digit})?` : digit;
 }
 
-function magnitudes(low: number, high: number): string[] {
-  const padded = (value: number): string => String(value).padStart(DECIMALS + 1, "0");
+function magnitudes(low: bigint, high: bigint): string[] {
+  const padded = (value: bigint): string => String(value).padStart(DECIMALS + 1, "0");
   const choices: string[] = [];
-  for (let from = low; from <= high; from = 10 ** padded(from).length) {
-    choices.push(digitsBetween(padded(from), padded(Math.min(high, 10 ** padded(from).length - 1))));
+  for (let from = low; from <= high; ) {
+    const longer = 10n ** BigInt(padded(from).length);
+    choices.push(digitsBetween(padded(from), padded(high < longer ? high : longer - 1n)));
+    from = longer;
   }
   return choices;
 }
 
 export function expandRanges(ebnf: string): string {
-  return ebnf.replace(new RegExp(`"\\\\"${PLACEHOLDER} (-?\\d{1,16}) (-?\\d{1,16})\\\\""`, "g"), (_, low, high) => {
-    const negatives = magnitudes(Math.max(1, -high), -low).map((choice) => `"-" ${choice}`);
-    const choices = [...negatives, ...magnitudes(Math.max(0, low), Number(high))];
+  return ebnf.replace(new RegExp(`"\\\\"${PLACEHOLDER} (-?\\d{1,22}) (-?\\d{1,22})\\\\""`, "g"), (_, from, to) => {
+    const [low, high] = [BigInt(from), BigInt(to)];
+    const negatives = magnitudes(high < 0n ? -high : 1n, -low).map((choice) => `"-" ${choice}`);
+    const choices = [...negatives, ...magnitudes(low > 0n ? low : 0n, high)];
     if (choices.length === 0) throw new Error("no number lies between its bounds");
     return `(${choices.join(" | ")})`;
   });

@@ -165,12 +165,19 @@ function mapValues(
   return record && Object.fromEntries(Object.entries(record).map(([key, value]) => [key, map(value)]));
 }
 
-/** The engine ignores a lone bound, so the other is supplied. */
+/** The least value that a lower bound allows. The engine ignores a lone bound, so a missing one is supplied. */
+function least(inclusive = -Infinity, exclusive = -Infinity): number {
+  const above = Number.isFinite(exclusive)
+    ? exclusive + Math.max(Math.abs(exclusive) * Number.EPSILON, Number.MIN_VALUE)
+    : exclusive;
+  // A bound past the limit stays past it, so that nothing satisfies it.
+  return Math.min(Math.max(-Number.MAX_SAFE_INTEGER, inclusive, above), Number.MAX_SAFE_INTEGER + 1);
+}
+
 function numeric(type: "integer" | "number", s: Fields): JsonSchema {
   if (!KEYWORDS_OF_TYPE.integer.some((keyword) => keyword in s)) return { type };
-  const [step, limit] = type === "integer" ? [1, Number.MAX_SAFE_INTEGER] : [1e-6, 1e9];
-  const minimum = Math.max(-limit, s.minimum ?? -limit, (s.exclusiveMinimum ?? -Infinity) + step);
-  const maximum = Math.min(limit, s.maximum ?? limit, (s.exclusiveMaximum ?? Infinity) - step);
+  const minimum = least(s.minimum, s.exclusiveMinimum);
+  const maximum = -least(-(s.maximum ?? Infinity), -(s.exclusiveMaximum ?? Infinity));
   return type === "integer"
     ? { type, minimum: Math.ceil(minimum), maximum: Math.floor(maximum) }
     : { const: rangePlaceholder(minimum, maximum) };
