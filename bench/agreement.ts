@@ -1,8 +1,7 @@
 // How often the same greedy request gives the same text when the ring computes it in another shape.
 import type { Quant } from "../shared/model/layout.js";
-import { timed } from "./load.js";
+import { OPTICKS, timed } from "./load.js";
 import { type Contender, serve } from "./processes.js";
-import { OPTICKS } from "./reuse.js";
 import { printTable } from "./stats.js";
 
 const PROMPTS = OPTICKS.split("\n\n")

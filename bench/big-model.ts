@@ -1,31 +1,23 @@
 // Serves a 7B-shaped model on nodes none of which could hold it, and prints what each one fetched and used.
 // Run with `node dist/bench/big-model.js`. It reads /proc, so it needs Linux, and 21 GB of disk and 9 GB of memory.
-import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { once } from "node:events";
-import { createReadStream, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
-import { createServer, type Server } from "node:http";
+import { createReadStream, existsSync, mkdtempSync, readdirSync, rmSync, statSync } from "node:fs";
+import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
-import { pipeline, type Readable } from "node:stream";
+import { pipeline } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { z } from "zod";
 import { formatLayers } from "../shared/model/layers.js";
 import { sum } from "../shared/sum.js";
+import { CLI, Server, topologyAt } from "./processes.js";
 import { LLAMA2_7B, writeSyntheticModel } from "./synthetic-model.js";
 
-const CLI = fileURLToPath(new URL("../cli/main.js", import.meta.url));
 /** Uneven, so that one shard passes 4 GiB, where 32-bit sizes and offsets would break. */
 const MEMORY_LIMITS = { a: "2.25G", b: "6.5G", c: "2G" };
 const CONTEXT_TOKENS = 512;
 const START_TIMEOUT_MS = 30 * 60_000;
 
-const topologySchema = z.object({
-  state: z.string(),
-  missing_bytes: z.number().optional(),
-  reason: z.string().optional(),
-  nodes: z.array(z.object({ id: z.string(), layers: z.object({ start: z.int(), end: z.int() }).nullable() })),
-});
 const completionSchema = z.object({
   choices: z.tuple([z.object({ text: z.string() })]),
   usage: z.object({ prompt_tokens: z.int(), completion_tokens: z.int() }),
@@ -34,7 +26,7 @@ const completionSchema = z.object({
 /** A stand-in for the hub. Each process has its own, so that what it fetches is counted from outside. */
 class CountingHub {
   sentBytes = 0;
-  readonly server: Server;
+  private readonly server: ReturnType<typeof createServer>;
 
   constructor(folder: string) {
     this.server = createServer((request, response) => {
@@ -60,8 +52,7 @@ interface Member {
   readonly name: string;
   readonly hub: CountingHub;
   readonly cacheDir: string;
-  readonly child: ChildProcessByStdio<null, Readable, null>;
-  output: string;
+  readonly server: Server;
 }
 
 const root = mkdtempSync(join(tmpdir(), "ringlet-big-model-"));
@@ -71,30 +62,22 @@ const members: Member[] = [];
 async function start(name: string, args: string[]): Promise<Member> {
   const hub = new CountingHub(modelFolder);
   const cacheDir = join(root, name);
-  const child = spawn(process.execPath, [CLI, ...args, "--cache-dir", cacheDir], {
-    env: { HF_ENDPOINT: await hub.listen(), HF_HOME: join(root, "hf"), ORT_DISABLE_TELEMETRY: "1" },
-    stdio: ["ignore", "pipe", "inherit"],
-  });
-  const member = { name, hub, cacheDir, child, output: "" };
-  child.stdout.on("data", (data) => (member.output += data)).pipe(process.stderr);
+  const env = { HF_ENDPOINT: await hub.listen(), HF_HOME: join(root, "hf"), ORT_DISABLE_TELEMETRY: "1" };
+  const server = new Server(CLI, [...args, "--cache-dir", cacheDir], env);
+  for (const stream of [server.child.stdout, server.child.stderr]) stream?.pipe(process.stderr);
+  const member = { name, hub, cacheDir, server };
   members.push(member);
   return member;
 }
 
 async function until<T>(check: () => Promise<T | undefined>): Promise<T> {
   for (const deadline = Date.now() + START_TIMEOUT_MS; Date.now() < deadline; await sleep(250)) {
-    const ended = members.find(({ child }) => child.exitCode !== null || child.signalCode !== null);
+    const ended = members.find(({ server }) => server.ended);
     if (ended) throw new Error(`${ended.name} ended early`);
     const found = await check();
     if (found !== undefined) return found;
   }
   throw new Error("the ring did not start in time");
-}
-
-/** VmHWM is the kernel's own record of the peak, so no spike can fall between two samples. */
-function memoryBytes({ child }: Member, field: "VmHWM" | "VmRSS"): number {
-  const status = readFileSync(`/proc/${child.pid}/status`, "utf8");
-  return 1024 * Number(new RegExp(`${field}:\\s*(\\d+)`).exec(status)?.[1]);
 }
 
 function cachedBytes({ cacheDir }: Member): number {
@@ -111,16 +94,17 @@ async function measure(): Promise<void> {
   const limits = Object.entries(MEMORY_LIMITS);
   const flags = `--quant int8 --context ${CONTEXT_TOKENS} --min-nodes ${limits.length} --port 0 --ring-port 0`;
   const gateway = await start("gateway", ["gateway", "synthetic/7b", ...flags.split(" ")]);
-  const [, api, ring] = await until(async () => /API at (\S+)\nNodes join at (\S+)/.exec(gateway.output) ?? undefined);
+  const api = await gateway.server.printed(/API at (\S+)\n/);
+  const ring = await gateway.server.printed(/Nodes join at (\S+)/);
   for (const [name, memory] of limits)
     await start(name, ["node", "--join", ring, "--name", name, "--memory", memory, "--no-prefetch"]);
 
   const { nodes } = await until(async () => {
-    const topology = topologySchema.parse(await (await fetch(`${api}/topology`)).json());
+    const topology = await topologyAt(api);
     if (topology.missing_bytes && topology.nodes.length === limits.length) throw new Error(topology.reason);
     return topology.state === "ready" ? topology : undefined;
   });
-  const loadingPeaks = members.map((member) => memoryBytes(member, "VmHWM"));
+  const loadingPeaks = members.map(({ server }) => server.usage()[0].peakBytes);
   console.log(`A checkpoint of ${megabytes(modelBytes)} MB was ready to serve in ${secondsSince(startedMs)}`);
 
   const askedMs = Date.now();
@@ -133,6 +117,7 @@ async function measure(): Promise<void> {
 
   const rows = members.map((member, index) => {
     const layers = nodes.find(({ id }) => id === member.name)?.layers;
+    const [{ peakBytes, rssBytes }] = member.server.usage();
     const row = {
       ...(layers && {
         "--memory": new Map(limits).get(member.name),
@@ -140,8 +125,8 @@ async function measure(): Promise<void> {
         shard: megabytes(cachedBytes(member)),
       }),
       "peak loading": megabytes(loadingPeaks[index]),
-      "peak overall": megabytes(memoryBytes(member, "VmHWM")),
-      "final RSS": megabytes(memoryBytes(member, "VmRSS")),
+      "peak overall": megabytes(peakBytes),
+      "final RSS": megabytes(rssBytes),
       fetched: megabytes(member.hub.sentBytes),
     };
     return [member.name, row];
@@ -149,13 +134,8 @@ async function measure(): Promise<void> {
   console.table(Object.fromEntries(rows.reverse()));
 }
 
-function cleanUp(): void {
-  for (const { child } of members) child.kill("SIGKILL");
-  rmSync(root, { recursive: true, force: true, maxRetries: 3 });
-}
-
 // Tens of gigabytes must not outlive an interrupted run.
-process.on("exit", cleanUp);
+process.on("exit", () => rmSync(root, { recursive: true, force: true, maxRetries: 3 }));
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 await measure();
 process.exit();

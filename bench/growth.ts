@@ -1,7 +1,6 @@
 // How time and memory grow with context, with clients and with age.
 import { randomInt } from "node:crypto";
 import pLimit from "p-limit";
-import { z } from "zod";
 import { MIB } from "../shared/format.js";
 import { footprintOf, workOf } from "../shared/model/footprint.js";
 import { layoutOf, type Quant } from "../shared/model/layout.js";
@@ -9,12 +8,11 @@ import { unitsOf } from "../shared/model/weights.js";
 import { sum } from "../shared/sum.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import { open } from "./models.js";
-import { serve } from "./processes.js";
+import { serve, topologyAt } from "./processes.js";
 import { printTable } from "./stats.js";
 
 const SOAK_REQUESTS = 2000;
 const SOAK_REPORTS = 8;
-const loadSchema = z.object({ load: z.object({ used_pages: z.number(), cached_pages: z.number() }) });
 const mib = (bytes: number): number => Math.round(bytes / MIB);
 
 export async function measureGrowth(reference: string, quant: Quant): Promise<void> {
@@ -81,7 +79,7 @@ export async function soak(model: string, quant: Quant): Promise<void> {
   for (let report = 1; report <= SOAK_REPORTS; report++) {
     await pLimit(16).map(Array(SOAK_REQUESTS / SOAK_REPORTS).keys(), one);
     await timed(target, { prompt: [1], max_tokens: 2 });
-    const { load } = loadSchema.parse(await (await fetch(`${target.url}/topology`)).json());
+    const { load } = await topologyAt(target.url);
     rows.push([
       (report * SOAK_REQUESTS) / SOAK_REPORTS,
       ...target.server.usage().map(({ rssBytes }) => mib(rssBytes)),

@@ -1,9 +1,13 @@
-// Timed requests to any OpenAI base URL.
+// Prompts, and timed requests to any OpenAI base URL.
 import { randomInt } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { request } from "undici";
 import { z } from "zod";
-import type { Contender } from "./processes.js";
+import { type Contender, ROOT } from "./processes.js";
+
+export const OPTICKS = readFileSync(join(ROOT, "tests/fixtures/opticks.txt"), "utf8");
 
 const piece = z.string().nullish();
 const chunkSchema = z.object({

@@ -5,15 +5,18 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { type TopologyView, topologyView } from "../shared/topology-view.js";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 export const CACHE = join(ROOT, ".cache");
+export const CLI = join(ROOT, "dist/cli/main.js");
 const CLOCK_TICKS_PER_SECOND = 100;
 
 export interface Usage {
   readonly pid: number;
   readonly cpuSeconds: number;
   readonly rssBytes: number;
+  /** The kernel's own record, so no spike can fall between two samples. */
   readonly peakBytes: number;
 }
 
@@ -26,15 +29,19 @@ export class Server {
   readonly child: ChildProcess;
   private output = "";
 
-  constructor(script: string, args: readonly (string | number)[]) {
-    this.child = spawn(process.execPath, [script, ...args.map(String)], { stdio: ["ignore", "pipe", "pipe"] });
+  constructor(script: string, args: readonly (string | number)[], env?: NodeJS.ProcessEnv) {
+    this.child = spawn(process.execPath, [script, ...args.map(String)], { env, stdio: ["ignore", "pipe", "pipe"] });
     for (const stream of [this.child.stdout, this.child.stderr]) stream?.on("data", (data) => (this.output += data));
     running.add(this);
   }
 
+  get ended(): boolean {
+    return this.child.exitCode !== null || this.child.signalCode !== null;
+  }
+
   /** Waits for `pattern` in the output, and returns its first group. */
   async printed(pattern: RegExp): Promise<string> {
-    for (; this.child.exitCode === null; await sleep(20)) {
+    for (; !this.ended; await sleep(20)) {
       const match = pattern.exec(this.output);
       if (match) return match[1];
     }
@@ -62,14 +69,14 @@ export class Server {
   }
 
   async stop(): Promise<void> {
-    if (!running.delete(this) || this.child.exitCode !== null || this.child.signalCode !== null) return;
+    if (!running.delete(this) || this.ended) return;
     this.child.kill("SIGKILL");
     await once(this.child, "close");
   }
 }
 
 export function ringlet(...args: (string | number)[]): Server {
-  return new Server(join(ROOT, "dist/cli/main.js"), args);
+  return new Server(CLI, args);
 }
 
 export interface Contender {
@@ -89,4 +96,8 @@ export function serve(name: string, model: string, ...flags: (string | number)[]
     name,
     ringlet("serve", model, "--port", 0, "--cache-dir", CACHE, "--device", "cpu", "--no-prefetch", ...flags),
   );
+}
+
+export async function topologyAt(url: string): Promise<TopologyView> {
+  return topologyView.parse(await (await fetch(`${url}/topology`)).json());
 }

@@ -7,8 +7,8 @@ import type { OpenModel } from "../shared/source/open-model.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
 import { loadBackend, pageTable } from "./backend.js";
 import { readTensor, roundAsGguf } from "./gguf.js";
+import { OPTICKS } from "./load.js";
 import { open } from "./models.js";
-import { OPTICKS } from "./reuse.js";
 import { printTable } from "./stats.js";
 
 const WINDOW = 512;

@@ -1,5 +1,5 @@
 // The longest pause that a stream sees when one of three nodes is lost.
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Quant } from "../shared/model/layout.js";
@@ -10,6 +10,7 @@ import { median, printTable } from "./stats.js";
 const FAULT_AT_CHUNK = 16;
 
 async function stallMs(model: string, quant: Quant, signal: NodeJS.Signals, prefetch: boolean): Promise<number> {
+  mkdirSync(CACHE, { recursive: true });
   const folder = mkdtempSync(join(CACHE, "recovery-"));
   const gateway = ringlet(
     "gateway",

@@ -1,15 +1,10 @@
 // What the prefix cache and drafts save, with a real chat model.
 import { randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import { z } from "zod";
 import type { Quant } from "../shared/model/layout.js";
 import { compare, type Scenario } from "./compare.js";
-import { timed } from "./load.js";
-import { type Contender, ROOT, serve } from "./processes.js";
+import { OPTICKS, timed } from "./load.js";
+import { type Contender, serve, topologyAt } from "./processes.js";
 import { formatRatio, median, printTable } from "./stats.js";
-
-export const OPTICKS = readFileSync(join(ROOT, "tests/fixtures/opticks.txt"), "utf8");
 
 const CODE = `def summarise(orders):
     totals = {}
@@ -41,10 +36,8 @@ const WORK = {
   Prose: { messages: [user("Write a story about a lighthouse keeper.")], max_tokens: 128, temperature: 0.8, seed: 1 },
 };
 
-const totalsSchema = z.object({ totals: z.object({ drafted_tokens: z.number(), accepted_draft_tokens: z.number() }) });
-
 async function draftTotals({ url }: Contender): Promise<number[]> {
-  const { totals } = totalsSchema.parse(await (await fetch(`${url}/topology`)).json());
+  const { totals } = await topologyAt(url);
   return [totals.accepted_draft_tokens, totals.drafted_tokens];
 }
 

@@ -1,10 +1,11 @@
 // Writes a checkpoint of any supported shape with random weights: speed and memory depend on the shape alone.
-import { copyFile, mkdir, readdir, writeFile } from "node:fs/promises";
+import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { specOf } from "../shared/model/families/index.js";
 import type { ModelSpec } from "../shared/model/spec.js";
 import { storedShape, unitsOf, weightsOf } from "../shared/model/weights.js";
 import { sum } from "../shared/sum.js";
+import { byteLevelSpelling } from "../shared/text/token-bytes.js";
 
 export const LLAMA2_7B = {
   model_type: "llama",
@@ -40,15 +41,9 @@ const BF16_ONE = 0x3f80;
 /** With the norms at one, this keeps every layer's output of the order of its input. */
 const WEIGHT_DEVIATION = 0.02;
 const NOISE_VALUES = 2 ** 23;
-const TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
+/** A tensor is never split, so one that is larger has a file to itself. */
+const MAX_FILE_BYTES = 5e9;
 const CHAT_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:";
-
-export interface SyntheticOptions {
-  /** A model folder. Without one, a text has a token for each byte, and no token ends a reply. */
-  readonly tokenizerFrom?: string;
-  /** A tensor is never split, so one that is larger has a file to itself. */
-  readonly maxFileBytes?: number;
-}
 
 interface Tensor {
   readonly name: string;
@@ -74,13 +69,13 @@ function tensorsOf(spec: ModelSpec): Tensor[] {
   return [...tensors.values()];
 }
 
-function splitIntoFiles(tensors: readonly Tensor[], maxFileBytes: number): Tensor[][] {
+function splitIntoFiles(tensors: readonly Tensor[]): Tensor[][] {
   const files: Tensor[][] = [];
   let room = 0;
   for (const tensor of tensors) {
     if (tensor.bytes > room) {
       files.push([]);
-      room = maxFileBytes;
+      room = MAX_FILE_BYTES;
     }
     files[files.length - 1].push(tensor);
     room -= tensor.bytes;
@@ -132,14 +127,9 @@ function* safetensors(tensors: readonly Tensor[], noise: Noise): Generator<Uint8
   }
 }
 
-/** Every id has a spelling, so that sampling covers the whole vocabulary, as it does with a real tokenizer. */
+/** Every id has a spelling, so that sampling covers the whole vocabulary, as it does with a real tokenizer. None ends a reply. */
 function byteTokenizer(vocabulary: number): object {
-  // Byte-level BPE spells a byte that is not printable with a character from U+0100 on.
-  let unprintable = 0x100;
-  const bytes = Array.from({ length: 256 }, (_, byte) => {
-    const printable = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte !== 0xad);
-    return String.fromCodePoint(printable ? byte : unprintable++);
-  });
+  const bytes = Array.from({ length: 256 }, (_, byte) => byteLevelSpelling(Uint8Array.of(byte)));
   const pieces = Array.from({ length: vocabulary }, (_, id) => [bytes[id] ?? `${bytes[0x20]}t${id}`, id]);
   const byteLevel = { type: "ByteLevel", add_prefix_space: false, trim_offsets: true, use_regex: true };
   return {
@@ -152,26 +142,17 @@ function byteTokenizer(vocabulary: number): object {
 }
 
 /** The same config always gives the same bytes. Returns the size of the weights, in bytes. */
-export async function writeSyntheticModel(
-  folder: string,
-  config: Record<string, unknown>,
-  { tokenizerFrom, maxFileBytes = 5e9 }: SyntheticOptions = {},
-): Promise<number> {
+export async function writeSyntheticModel(folder: string, config: Record<string, unknown>): Promise<number> {
   const spec = specOf(config);
   const writeJson = (name: string, value: object): Promise<void> =>
     writeFile(join(folder, name), JSON.stringify(value));
   await mkdir(folder, { recursive: true });
   await writeJson("config.json", config);
-  if (tokenizerFrom) {
-    for (const name of await readdir(tokenizerFrom))
-      if (TOKENIZER_FILES.includes(name)) await copyFile(join(tokenizerFrom, name), join(folder, name));
-  } else {
-    await writeJson("tokenizer.json", byteTokenizer(spec.vocabulary));
-    await writeJson("tokenizer_config.json", { chat_template: CHAT_TEMPLATE });
-  }
+  await writeJson("tokenizer.json", byteTokenizer(spec.vocabulary));
+  await writeJson("tokenizer_config.json", { chat_template: CHAT_TEMPLATE });
 
   const tensors = tensorsOf(spec);
-  const files = splitIntoFiles(tensors, maxFileBytes);
+  const files = splitIntoFiles(tensors);
   const noise = new Noise();
   const weightMap: Record<string, string> = {};
   const padded = (n: number): string => String(n).padStart(5, "0");
