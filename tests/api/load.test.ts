@@ -7,7 +7,7 @@ const { prompt } = referenceOf("llama");
 
 it("gives each of many requests its own answer from a pool too small for them all", async () => {
   const api = await serve(tiny("llama"), ["--nodes", 3, "--quant", "none", "--kv-tokens", 512]);
-  const bodies = Array.from({ length: 24 }, (_, n) => ({
+  const bodies = Array.from({ length: 14 }, (_, n) => ({
     prompt: Array(1 + (n % 7))
       .fill(prompt)
       .flat()

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { ROOT, readJson, referenceOf, scratch, tiny } from "../support/fixtures.js";
-import { isAlive, Ringlet, run, serve } from "../support/processes.js";
+import { Api, isAlive, Ringlet, run, serve } from "../support/processes.js";
 
 it("prints the layers, the URL and a curl line that works", async () => {
   const { process } = await serve(tiny("qwen2"), ["--nodes", 4]);
@@ -71,8 +71,10 @@ it.runIf(process.platform === "linux")("takes flags from variables, and caches u
 });
 
 it("runs two nodes under npm start's script, and passes flags on", async () => {
-  const start = new Ringlet([tiny("gpt2"), "--port", 0], { cli: join(ROOT, "scripts/start.js") });
-  await start.printed(/node-2 +layers[\s\S]*Ready at/);
+  const options = { cli: join(ROOT, "scripts/start.js"), env: { RINGLET_THREADS: "" } };
+  const start = new Ringlet([tiny("gpt2"), "--port", 0], options);
+  const [, url] = await start.printed(/node-2 +layers[\s\S]*Ready at (\S+)\/v1/);
+  expect((await new Api(url).complete({ prompt: "x", ignore_eos: true })).usage.completion_tokens).toBe(16);
 });
 
 it("reports the package's version", async () => {

@@ -72,7 +72,7 @@ it("serves from Compose's gateway and three nodes, and scales up and down", asyn
   const api = await apiOn(network.on("gw"), services.gateway.ports[0].target);
   await api.ready(3);
   expect(await Promise.all([gateway.health(), nodes[0].health()])).toEqual([0, 0]);
-  const bodies = longBodies().map((body) => ({ ...body, max_tokens: 100 }));
+  const bodies = longBodies(100);
   const expected = await Promise.all(bodies.map(api.text));
 
   // Each `docker compose up` runs the secret's service again.

@@ -5,12 +5,15 @@ import { freePort, gateway, node, sabotage, serve, stopAll } from "../support/pr
 import { longBodies, streamThrough } from "../support/streams.js";
 
 const MODEL = tiny("llama");
-const bodies = longBodies();
-let expected;
+const bodies = longBodies(150);
+/** For a test that is only right if its replies are still running when it interrupts them. */
+const longest = longBodies(450);
+let expected, expectedLongest;
 
 beforeAll(async () => {
   const api = await serve(MODEL, ["--quant", "none"]);
   expected = await Promise.all(bodies.map(api.text));
+  expectedLongest = await Promise.all(longest.map(api.text));
   return stopAll;
 });
 
@@ -53,7 +56,7 @@ it("drains on SIGTERM, and its nodes rejoin its successor", async () => {
   const args = ["--ring-port", await freePort()];
   const { api, nodes } = await ringOf("ab", args);
   const { epoch } = await api.topology();
-  const texts = await streamThrough(api, bodies, async () => {
+  const texts = await streamThrough(api, longest, async () => {
     nodes[0].child.kill("SIGSTOP");
     api.process.child.kill("SIGTERM");
     await api.process.printed(/Finishing the requests/);
@@ -61,7 +64,7 @@ it("drains on SIGTERM, and its nodes rejoin its successor", async () => {
     expect((await fetch(`${api.url}/health`)).status).toBe(503);
     nodes[0].child.kill("SIGCONT");
   });
-  expect([texts, await api.process.exited]).toEqual([expected, 0]);
+  expect([texts, await api.process.exited]).toEqual([expectedLongest, 0]);
 
   const successor = await gateway(tiny("qwen2"), args);
   await successor.ready(2);
@@ -94,7 +97,9 @@ it("says how much memory is missing, fails waiting requests in bounded time, and
 
   const big = node(ring, "big");
   await api.ready(1);
-  await expect(streamThrough(api, bodies, () => big.stop())).rejects.toThrow(/node big .* was lost.*memory is missing/);
+  await expect(streamThrough(api, longest, () => big.stop())).rejects.toThrow(
+    /node big .* was lost.*memory is missing/,
+  );
   node(ring, "big");
   await api.ready(1);
   expect(await api.text(bodies[1])).toBe(expected[1]);

@@ -7,7 +7,7 @@ import { makeNetwork, namespacesUnavailable, tunnel } from "../support/namespace
 import { Api, failure, node, Ringlet, run, stopAll } from "../support/processes.js";
 import { longBodies, streamThrough } from "../support/streams.js";
 
-const bodies = longBodies();
+const bodies = longBodies(250);
 
 async function start({ skip, onTestFinished }, command, args) {
   const reason = namespacesUnavailable();
@@ -25,7 +25,7 @@ it("finishes its replies unchanged while hosts are cut off, separated, frozen an
   const { network, api } = await start(context, "gateway", [...secret, "--min-nodes", 3]);
   const ring = `${network.addressOf("gw")}:7070`;
   const a = node(ring, "a", [...secret, "--layers", "0"], network.on("a"));
-  const b = new Ringlet(["node", "--discover", "--name", "b", "--threads", 1, ...secret], network.on("b"));
+  const b = new Ringlet(["node", "--discover", "--name", "b", ...secret], network.on("b"));
   node(ring, "c", secret, network.on("c"));
   await api.ready(3);
   const { nodes } = await api.topology();

@@ -8,6 +8,8 @@ import { expect, vi } from "vitest";
 import { ROOT, scratch } from "./fixtures.js";
 
 export const CLI = join(ROOT, "dist/cli/main.js");
+/** Many nodes share the cores here, and a node's second thread would spin while it waits for one. */
+const DEFAULTS = { RINGLET_DEVICE: "cpu", RINGLET_THREADS: "1" };
 const running = new Set<Ringlet>();
 
 export class Ringlet {
@@ -24,7 +26,7 @@ export class Ringlet {
     this.child = spawn(command, rest, {
       cwd,
       detached,
-      env: { ...Object.fromEntries(inherited), RINGLET_CACHE_DIR: scratch(), RINGLET_DEVICE: "cpu", ...env },
+      env: { ...Object.fromEntries(inherited), ...DEFAULTS, RINGLET_CACHE_DIR: scratch(), ...env },
     });
     this.child.stdout.on("data", (data) => (this.output += data));
     this.child.stderr.on("data", (data) => {
@@ -149,7 +151,7 @@ export async function gateway(model, args = [], options?) {
 }
 
 export const node = (ring, name, args = [], options?) =>
-  new Ringlet(["node", "--join", ring, "--name", name, "--threads", 1, ...args], options);
+  new Ringlet(["node", "--join", ring, "--name", name, ...args], options);
 
 export const sabotage = (how, step = 10) => ({
   env: {

@@ -3,14 +3,14 @@ import { expect } from "vitest";
 import { referenceOf } from "./fixtures.js";
 
 /** Sampled and penalised, so that a replay must restore more than the tokens. */
-export function longBodies(family = "llama") {
-  const { prompt } = referenceOf(family);
+export function longBodies(tokens) {
+  const { prompt } = referenceOf("llama");
   return [0, 1, 2].map((seed) => ({
     prompt: prompt.slice(seed),
     seed,
     temperature: seed / 2,
     frequency_penalty: 0.3,
-    max_tokens: 450,
+    max_tokens: tokens,
     ignore_eos: true,
   }));
 }
