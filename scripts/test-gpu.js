@@ -5,7 +5,7 @@ import { spawnSync } from "node:child_process";
 const [device = "webgpu", ...benchFlags] = process.argv.slice(2);
 const env = { ...process.env, RINGLET_TEST_DEVICE: device };
 for (const args of [
-  ["node_modules/vitest/vitest.mjs", "run", "tests/gpu"],
+  ["node_modules/vitest/vitest.mjs", "run", "--mode", "full", "tests/gpu"],
   ["dist/bench/main.js", "device", device, ...benchFlags],
 ]) {
   const { status } = spawnSync(process.execPath, args, { env, stdio: "inherit" });

@@ -1,7 +1,7 @@
 // Seeded random bodies, built from the fields that the OpenAPI document lists.
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
-import { tiny } from "../support/fixtures.js";
+import { FULL, tiny } from "../support/fixtures.js";
 import { serve } from "../support/processes.js";
 
 const schema = { type: "object", properties: { a: { type: "boolean" } } };
@@ -90,7 +90,9 @@ it.each(Object.entries(GOOD))("%s never answers 5xx or keeps a page", async (pat
   const statuses = new Set();
   // A change that is accepted is kept for a while, so that valid fields pile up and meet.
   let base = good;
-  for (const [round, [name, value]] of fc.sample(fc.tuple(fc.constantFrom(...names), junk), 1000).entries()) {
+  for (const [round, [name, value]] of fc
+    .sample(fc.tuple(fc.constantFrom(...names), junk), FULL ? 1000 : 400)
+    .entries()) {
     const body = { ...base, [name]: value };
     const response = await api.post(path, body);
     const text = await response.text();

@@ -3,7 +3,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, it } from "vitest";
-import { fixture, GPT2, REAL_CACHE, readJson, SMOLLM2, scratch } from "../support/fixtures.js";
+import { FULL, fixture, GPT2, REAL_CACHE, readJson, SMOLLM2, scratch } from "../support/fixtures.js";
 import { freePort, run, serve, stopAll } from "../support/processes.js";
 
 const smollm2 = readJson(fixture("smollm2.json"));
@@ -60,7 +60,7 @@ describe("GPT-2 with int8", () => {
   const force = (id) => ({ prompt: "x", logit_bias: { [id]: 100 }, temperature: 0 });
   const streamed = async (body) => (await api.chunks("/v1/completions", body)).map(({ choices }) => choices[0]);
 
-  it("stays within 1% of the unquantised perplexity", async () => {
+  it.runIf(FULL)("stays within 1% of the unquantised perplexity", async () => {
     expect(Math.abs((await api.evaluate()).perplexity / Math.exp(gpt2.opticks.loss) - 1)).toBeLessThan(0.01);
   });
 

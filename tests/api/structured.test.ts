@@ -1,7 +1,7 @@
 // A model of random weights tries every way out of a grammar, so it is the hardest test of one.
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { beforeAll, describe, expect, it } from "vitest";
-import { copyOfTiny, fixture } from "../support/fixtures.js";
+import { copyOfTiny, FULL, fixture } from "../support/fixtures.js";
 import { serve } from "../support/processes.js";
 
 const object = (properties, rest = {}) => ({
@@ -146,7 +146,9 @@ it("applies the grammar after the reasoning", async () => {
   expect(usage.completion_tokens_details.reasoning_tokens).toBeLessThan(usage.completion_tokens);
 });
 
-describe.each(["generic", "hermes", "llama3", "mistral"])("forced tools in the %s format", (template) => {
+const FORMATS = FULL ? ["generic", "hermes", "llama3", "mistral"] : ["generic", "mistral"];
+
+describe.each(FORMATS)("forced tools in the %s format", (template) => {
   it("are called, one or several", async () => {
     const own =
       template === "generic"

@@ -3,7 +3,7 @@ import { cpSync, existsSync, readFileSync, statSync, writeFileSync } from "node:
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { generateSecret } from "../../shared/wire/secret.js";
-import { ROOT, readJson, scratch, tiny } from "../support/fixtures.js";
+import { FULL, ROOT, readJson, scratch, tiny } from "../support/fixtures.js";
 import { makeNetwork, namespacesUnavailable, tunnel } from "../support/namespaces.js";
 import { Api, node, Ringlet, stopAll } from "../support/processes.js";
 import { longBodies, streamThrough } from "../support/streams.js";
@@ -15,7 +15,7 @@ let image;
 let model;
 
 function prepare({ skip, onTestFinished }, hosts) {
-  const reason = namespacesUnavailable();
+  const reason = FULL ? namespacesUnavailable() : "runs in npm run test:full";
   if (reason) skip(reason);
   image ??= buildImage();
   model = join(openFolder(), "llama");

@@ -3,9 +3,10 @@ import { afterEach, describe, expect, it, vi } from "vitest";
 import { selfTest } from "../../node/devices/self-test.js";
 import { Graph } from "../../node/graph/graph.js";
 import { createSession } from "../../node/runtime/session.js";
+import { DEVICES } from "../../shared/devices.js";
 import { QUANTS } from "../../shared/model/layout.js";
 import { sum } from "../../shared/sum.js";
-import { FAMILIES, GREEDY, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
+import { FAMILIES, FULL, GREEDY, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
 import { exactExpertsTest, paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
@@ -16,8 +17,8 @@ afterEach(() => vi.restoreAllMocks());
 const TOLERANCES = { none: 0.03, int8: 0.15, int4: 1.6 };
 const { prompt } = referenceOf("qwen3");
 
-/** A software driver takes seconds over each new shader, so there these run with one split and few quantisations. */
-const ON_WEBGPU = {
+/** A software driver takes seconds over each new shader, so the short run has one split and, for these, few quantisations. */
+const FEW_QUANTS = {
   mistral: ["none"],
   phi3: ["none"],
   gemma3_text: ["none"],
@@ -27,14 +28,15 @@ const ON_WEBGPU = {
   yarn: ["none"],
 };
 const WIDER = { phi3: { int8: 0.2, int4: 2.2 }, qwen3_moe: { int8: 0.4, int4: 2.5 } };
+const EXPERT_QUANTS = QUANTS.filter((quant) => quant !== "int8" || DEVICES[GPU.kind].int8Experts);
 
 for (const family of [...FAMILIES, ...VARIANTS]) {
-  const few = GPU.kind === "webgpu" ? ON_WEBGPU[family] : undefined;
-  for (const quant of few ?? QUANTS)
-    paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant], few && [[1]]);
+  const accepted = family.startsWith("qwen3_moe") ? EXPERT_QUANTS : QUANTS;
+  for (const quant of FULL ? accepted : (FEW_QUANTS[family] ?? accepted))
+    paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant], FULL ? undefined : [[1]]);
 }
 
-for (const quant of GPU.kind === "webgpu" ? ["int4"] : ["int8", "int4"]) exactExpertsTest({ quant, device: GPU }, 0.05);
+for (const quant of EXPERT_QUANTS.filter((each) => each !== "none")) exactExpertsTest({ quant, device: GPU }, 0.05);
 
 it("runs with the pages of 256 tokens that a ring with a CUDA node uses", async () => {
   const shards = await loadShards(tiny("qwen3"), { device: GPU, pageTokens: 256 });

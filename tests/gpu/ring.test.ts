@@ -3,6 +3,7 @@ import { afterEach, expect, it } from "vitest";
 import {
   copyOfTiny,
   editTensor,
+  FULL,
   fixture,
   REAL_CACHE,
   readJson,
@@ -27,7 +28,7 @@ async function mixedRing(model, gatewayArgs, gpuArgs, options?) {
   return { api, gpu };
 }
 
-it.each(["0-2", "27-29"])("answers from a real model with layers %s on the GPU", async (layers) => {
+it.each(FULL ? ["0-2", "27-29"] : ["27-29"])("answers from a real model with layers %s on the GPU", async (layers) => {
   const { api } = await mixedRing(SMOLLM2, [], ["--layers", layers]);
   const [{ messages, text }] = readJson(fixture("smollm2.json")).chats;
   expect((await api.chat({ messages, temperature: 0, max_tokens: 7 })).choices[0].message.content).toBe(text);
