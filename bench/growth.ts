@@ -2,10 +2,8 @@
 import { randomInt } from "node:crypto";
 import pLimit from "p-limit";
 import { MIB } from "../shared/format.js";
-import { footprintOf, workOf } from "../shared/model/footprint.js";
-import { layoutOf, type Quant } from "../shared/model/layout.js";
-import { unitsOf } from "../shared/model/weights.js";
-import { sum } from "../shared/sum.js";
+import { convertedBytes, footprintOf, workOf } from "../shared/model/footprint.js";
+import type { Quant } from "../shared/model/layout.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import { open } from "./models.js";
 import { serve, topologyAt } from "./processes.js";
@@ -19,8 +17,7 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
   const model = await open(reference);
   const { spec } = model;
   const storage = { quant, kernels: "cpu" } as const;
-  const units = unitsOf(spec, { start: 0, end: spec.layers });
-  const weightBytes = sum(units.map((unit) => layoutOf(model, unit, storage).bytes));
+  const weightBytes = convertedBytes(model, storage);
   const kvBytes = spec.layers * footprintOf(model, storage, 1).kvBytes;
   /** Multiply-adds in the layers for a sequence of this length. */
   const work = (tokens: number): number =>

@@ -2,8 +2,8 @@
 import { execSync } from "node:child_process";
 import { cpSync, existsSync, renameSync } from "node:fs";
 import { join } from "node:path";
-import { workOf } from "../shared/model/footprint.js";
-import { layoutOf, type Quant } from "../shared/model/layout.js";
+import { convertedBytes, workOf } from "../shared/model/footprint.js";
+import type { Quant } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
 import type { OpenModel } from "../shared/source/open-model.js";
 import { sum } from "../shared/sum.js";
@@ -75,7 +75,7 @@ export async function againstPeer(reference: string, quant: Quant, threads: numb
   const weights = sum(units.map((unit) => workOf(spec, unit)));
   const head = workOf(spec, "head");
   const peerBytes = (head * 34 + (weights - head) * (peerQuant === "Q8_0" ? 34 : 18)) / 32;
-  const bytes = [sum(units.map((unit) => layoutOf(model, unit, { quant, kernels: "cpu" }).bytes)), peerBytes];
+  const bytes = [convertedBytes(model, { quant, kernels: "cpu" }, units), peerBytes];
   const bandwidth = await measureBandwidth(threads);
   printTable(
     ["", ...contenders.map(({ name }) => name)],

@@ -7,9 +7,8 @@ import { CPU, DEVICES, type Device, formatDevice } from "../../shared/devices.js
 import { messageOf } from "../../shared/errors.js";
 import { counted, formatBytes, GIB } from "../../shared/format.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
-import { layoutOf } from "../../shared/model/layout.js";
+import { convertedBytes } from "../../shared/model/footprint.js";
 import type { Model } from "../../shared/model/manifest.js";
-import { unitsOf } from "../../shared/model/weights.js";
 import { HubStore } from "../../shared/source/hub.js";
 import type { SourceSettings } from "../../shared/source/open-model.js";
 import { sum } from "../../shared/sum.js";
@@ -77,11 +76,6 @@ export async function checkHub({ manifest }: Model, source: SourceSettings, inRi
   }
 }
 
-function convertedBytes({ model, quant }: ServedModel, { kind }: Device): number {
-  const units = unitsOf(model.spec, { start: 0, end: model.spec.layers });
-  return sum(units.map((unit) => layoutOf(model, unit, { quant, kernels: DEVICES[kind].kernels }).bytes));
-}
-
 export async function checkDisk(cacheDir: string, served: ServedModel | undefined, device: Device): Promise<Finding> {
   const topic = "disk";
   try {
@@ -95,7 +89,8 @@ export async function checkDisk(cacheDir: string, served: ServedModel | undefine
   const text = `${formatBytes(freeBytes)} free at ${cacheDir}, which holds ${formatBytes(sum(cached.map(({ bytes }) => bytes)))}`;
   const cure = 'free some with "ringlet cache rm", or give --cache-dir a larger disk';
   const held = cached.find(({ id }) => id === served?.model.manifest.fingerprint);
-  const neededBytes = served ? convertedBytes(served, device) - (held?.bytes ?? 0) : 0;
+  const { kernels } = DEVICES[device.kind];
+  const neededBytes = served ? convertedBytes(served.model, { quant: served.quant, kernels }) - (held?.bytes ?? 0) : 0;
   // A node in a ring holds only its own layers, so this is no failure yet.
   if (neededBytes > freeBytes)
     return { verdict: "note", topic, text: `${text}; the whole model needs ${formatBytes(neededBytes)} more`, cure };

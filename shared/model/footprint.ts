@@ -8,7 +8,7 @@ import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
 import type { Model } from "./manifest.js";
 import type { ModelSpec } from "./spec.js";
-import { type Unit, type Weight, weightsOf } from "./weights.js";
+import { type Unit, unitsOf, type Weight, weightsOf } from "./weights.js";
 
 /** Node.js, ONNX Runtime and gRPC with no model loaded. */
 const PROCESS_BYTES = 160 * MIB;
@@ -43,6 +43,15 @@ export function workOf(spec: ModelSpec, unit: Unit): number {
   const rowsUsed = ({ rows, stack }: Weight): number =>
     stack ? (rows / stack.experts.count) * stack.experts.active : rows;
   return sum(weightsOf(spec, unit).map((weight) => rowsUsed(weight) * weight.columns));
+}
+
+/** On disk, after conversion: the whole model unless `units` are given. */
+export function convertedBytes(
+  model: Model,
+  storage: Storage,
+  units: readonly Unit[] = unitsOf(model.spec, { start: 0, end: model.spec.layers }),
+): number {
+  return sum(units.map((unit) => layoutOf(model, unit, storage).bytes));
 }
 
 /** The CPU kernel packs a copy of the scales and a sum for each block, and keeps the original scales mapped. */
