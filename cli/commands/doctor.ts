@@ -41,18 +41,13 @@ async function findGateway(): Promise<Address | Finding> {
 async function* examineRing(values: Values): AsyncGenerator<Finding, ServedModel | undefined> {
   const security = await securityOf(values);
   const gateway = values.join ?? (values.discover && (await findGateway()));
-  if (gateway && !("verdict" in gateway))
-    return yield* checkLinks({
-      gateway,
-      security,
-      advertise: values.advertise,
-      listen: listenAddressOf(values, security),
-    });
-  yield gateway || {
-    verdict: "note",
-    topic: "link",
-    text: "not checked; give --join HOST:PORT to check a ring's links",
-  };
+  if (!gateway)
+    yield { verdict: "note", topic: "link", text: "not checked; give --join HOST:PORT to check a ring's links" };
+  else if ("verdict" in gateway) yield gateway;
+  else {
+    const listen = listenAddressOf(values, security);
+    return yield* checkLinks({ gateway, security, listen, advertise: values.advertise });
+  }
   return undefined;
 }
 

@@ -18,8 +18,8 @@ async function isDraining(http: GatewayHttp): Promise<boolean> {
     return false;
   } catch (error) {
     if (!(error instanceof RingletError)) throw error;
-    if (error.code !== "connection_failed" || GONE.includes(String(codeOf(error.cause))))
-      return error.code === "draining";
+    if (error.code !== "connection_failed") return error.code === "draining";
+    if (GONE.includes(String(codeOf(error.cause)))) return false;
     throw new RingletError("unavailable", `the gateway began to stop, but may still be running: ${error.message}`);
   }
 }
