@@ -4,7 +4,7 @@ import { writeFileSync } from "node:fs";
 import { request } from "node:http";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { referenceOf, scratch, tiny } from "../support/fixtures.js";
-import { listen, REPO } from "../support/hub.js";
+import { listen, REPO, startHub } from "../support/hub.js";
 import {
   failure,
   freePort,
@@ -244,4 +244,16 @@ it("gives a cure for each thing that is wrong", async () => {
     "disk",
   ]);
   expect([code, output]).toEqual([1, expect.stringMatching(/HF_TOKEN.*4 checks failed\n$/s)]);
+});
+
+it("asks the hub for a pinned model's weights, and fails when they are refused", async () => {
+  let refusing = false;
+  const hub = await startHub(tiny("llama"), {
+    intercept: (_, { response }) => refusing && response.writeHead(403).end(),
+  });
+  const options = { env: { ...hub.env, HF_HOME: scratch(), RINGLET_CACHE_DIR: scratch() } };
+  expect((await run(["doctor", REPO], options)).output).toMatch(/^ok +hub +the model's weights can be fetched/m);
+  refusing = true;
+  const { code, output } = await run(["doctor", REPO], options);
+  expect([code, output]).toEqual([1, expect.stringMatching(/^ok +model .*\nFAIL +hub .*HF_TOKEN.*\n +Cure: /m)]);
 });
