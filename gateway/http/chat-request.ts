@@ -5,14 +5,13 @@ import type { TurnRequest } from "../text/assistant.js";
 import type { ChatMessage } from "../text/chat-template.js";
 import { generationFields, isEmptyList, refused } from "./fields.js";
 import { type Served, settingsOf } from "./generation.js";
+import { formatOf, schemaFields } from "./response-format.js";
 import {
   effort,
-  formatOf,
   functionFields,
   jsonObject,
   MAX_MESSAGES,
   MAX_TOOLS,
-  schemaFields,
   textContent,
   toolMode,
   toolName,

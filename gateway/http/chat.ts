@@ -1,6 +1,7 @@
 import type { FastifyInstance } from "fastify";
-import { startTurn, type TurnEvent } from "../text/assistant.js";
+import { startTurn } from "../text/assistant.js";
 import { type Indexed, merge } from "../text/reply.js";
+import type { TurnEvent } from "../text/turn-parser.js";
 import { validate } from "./body.js";
 import { chatSchema, turnOf } from "./chat-request.js";
 import { chunksOf, closeSignal, nowSeconds, randomId, type Served, Usage } from "./generation.js";

@@ -1,8 +1,6 @@
 // The request fields that chat completions and Responses share.
 import { z } from "zod";
-import type { TurnRequest } from "../text/assistant.js";
 import type { Tool } from "../text/chat-template.js";
-import { shapeOf } from "../text/grammar/schema.js";
 
 export const MAX_MESSAGES = 4096;
 export const MAX_TOOLS = 128;
@@ -42,19 +40,5 @@ export function toolOf({ name, description, parameters, strict }: z.infer<typeof
       parameters: parameters ?? undefined,
       strict: strict ?? undefined,
     },
-  };
-}
-
-export const schemaFields = z.object({ schema: jsonObject.nullish(), strict: z.boolean().nullish() });
-
-export function formatOf(
-  type: string | undefined,
-  { schema, strict }: z.infer<typeof schemaFields>,
-  param: string,
-): TurnRequest["format"] {
-  if (type === undefined || type === "text") return undefined;
-  return {
-    param,
-    shape: shapeOf(type === "json_schema" && schema ? schema : { type: "object" }, strict ?? false, param),
   };
 }

@@ -8,11 +8,10 @@ import type { GrammarSpec } from "./grammar/grammar-worker.js";
 import type { Grammars, GrammarThread } from "./grammar/grammars.js";
 import { type Shape, shapeOf } from "./grammar/schema.js";
 import type { Prompts } from "./prompts.js";
-import { ReasoningParser, type Split, THINK_END, THINK_START } from "./reasoning.js";
-import { type Finish, type ReplyEvent, type ReplySettings, type Spelled, startReplies } from "./reply.js";
+import { type ReplySettings, startReplies } from "./reply.js";
 import type { TextModel } from "./text-model.js";
 import { callGrammar } from "./tools/formats.js";
-import { type Call, type Piece, ToolParser } from "./tools/parser.js";
+import { type TurnEvent, turnParser } from "./turn-parser.js";
 
 export type ToolChoice = "none" | "auto" | "required" | { readonly name: string };
 
@@ -23,13 +22,6 @@ export interface TurnRequest extends ReplySettings {
   /** What the text must be, and the request field that said so. */
   readonly format?: { readonly shape: Shape; readonly param: string };
 }
-
-/** `token` marks each generated token, and has its log-probability when that was asked for. */
-export type TurnEvent =
-  | { readonly type: "token"; readonly token?: Spelled }
-  | { readonly type: "reasoning" | "content"; readonly text: string }
-  | ({ readonly type: "call" } & Call)
-  | Finish;
 
 export interface Speaker {
   readonly engine: Engine;
@@ -89,11 +81,12 @@ export async function startTurn(
   const constraints =
     thread &&
     (await Promise.all(Array.from({ length: request.choices }, () => constrain(thread, text, thinking, signal))));
-  const { toolFormat, reasons } = prompts.template;
-  const markers = [
-    ...(reasons ? [THINK_START, THINK_END] : []),
-    ...(tools.length > 0 ? [toolFormat.start, toolFormat.end ?? ""] : []),
-  ];
+  const { markers, parse } = turnParser(prompts.template, {
+    tools,
+    thinking,
+    continueLast: request.chat.continueLast,
+    parallelCalls: request.parallelCalls,
+  });
   // Under a grammar only the grammar ends a reply, or a reply that finished might not be valid.
   const ending = rules && { stop: [], minTokens: 0, ignoreEos: false };
   const replies = startReplies(
@@ -106,51 +99,10 @@ export async function startTurn(
   return {
     promptTokens: ids.length,
     replies: replies.map((events) => {
-      const parsers = {
-        reasoning: thinking || (reasons && !request.chat.continueLast) ? new ReasoningParser(thinking) : undefined,
-        tools:
-          tools.length > 0
-            ? new ToolParser(
-                toolFormat,
-                tools.map((tool) => tool.function.name),
-              )
-            : undefined,
-      };
-      const parsed = parseTurn(events, parsers, request.parallelCalls ? Infinity : 1);
+      const parsed = parse(events);
       return rules && thread ? validated(parsed, thread, rules) : parsed;
     }),
   };
-}
-
-async function* parseTurn(
-  events: AsyncIterable<ReplyEvent>,
-  { reasoning, tools }: { reasoning?: ReasoningParser; tools?: ToolParser },
-  maxCalls: number,
-): AsyncGenerator<TurnEvent> {
-  let calls = 0;
-  let reasoningTokens = 0;
-  function* emit({ reasoning: thought, content }: Split, last: boolean): Generator<TurnEvent> {
-    if (thought) yield { type: "reasoning", text: thought };
-    const pieces: Piece[] = tools ? [...tools.push(content), ...(last ? tools.flush() : [])] : [content];
-    for (const piece of pieces) {
-      if (typeof piece !== "string") {
-        if (calls++ < maxCalls) yield { type: "call", ...piece };
-      } else if (piece) yield { type: "content", text: piece };
-    }
-  }
-  for await (const event of events) {
-    if (event.type === "text") {
-      const wasThinking = reasoning?.thinking;
-      const split = reasoning?.push(event.text) ?? { reasoning: "", content: event.text };
-      const thought = wasThinking || reasoning?.thinking;
-      reasoningTokens += Number(thought ?? false);
-      yield { type: "token", token: thought || event.token?.ends ? undefined : event.token };
-      yield* emit(split, false);
-    } else if (event.type === "finish") {
-      yield* emit(reasoning?.flush() ?? { reasoning: "", content: "" }, true);
-      yield { ...event, reasoningTokens, reason: calls > 0 && event.reason === "stop" ? "tool_calls" : event.reason };
-    }
-  }
 }
 
 /** The grammar covers most of a schema; this covers the rest, so that a reply which finishes is valid. */

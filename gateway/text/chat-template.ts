@@ -1,6 +1,6 @@
 import { Template } from "@huggingface/jinja";
 import { invalid, messageOf } from "../../shared/errors.js";
-import { THINK_END } from "./reasoning.js";
+import { THINK_END, THINK_START } from "./reasoning.js";
 import type { TextModel } from "./text-model.js";
 import { HERMES, idForTemplate, nativeFormatOf, type ToolFormat } from "./tools/formats.js";
 import { withGenericTools } from "./tools/generic.js";
@@ -75,6 +75,18 @@ export class ChatTemplate {
 
   get toolFormat(): ToolFormat {
     return nativeFormatOf(this.model.toolTemplate ?? "") ?? HERMES;
+  }
+
+  /** `thinking` says that the prompt ends inside a think block. Under a grammar, a reply cannot open one by itself. */
+  prompt(chat: Chat, constrained: boolean): { text: string; thinking: boolean } {
+    let text = this.render(chat);
+    const endsWith = (tag: string): boolean => this.reasons && text.trimEnd().endsWith(tag);
+    const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking);
+    // Some templates open a block whatever they are told.
+    if (!wanted && endsWith(THINK_START) && !chat.continueLast) text += `\n${THINK_END}\n\n`;
+    if (wanted && constrained && this.reasons && !endsWith(THINK_START) && !endsWith(THINK_END))
+      text += `${THINK_START}\n`;
+    return { text, thinking: endsWith(THINK_START) };
   }
 
   /** The prompt, with everything that the client wrote shielded from being read as special tokens. */

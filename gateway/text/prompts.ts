@@ -2,7 +2,6 @@
 import { invalid, type RingletError } from "../../shared/errors.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import { type Chat, ChatTemplate } from "./chat-template.js";
-import { THINK_END, THINK_START } from "./reasoning.js";
 import type { TextModel } from "./text-model.js";
 
 type Field = "prompt" | "messages";
@@ -52,7 +51,6 @@ export class Prompts {
     );
   }
 
-  /** `thinking` says that the prompt ends inside a think block. Under a grammar, a reply cannot open one by itself. */
   async chat(
     chat: Chat,
     replyTokens: number,
@@ -60,17 +58,11 @@ export class Prompts {
   ): Promise<{ ids: readonly number[]; thinking: boolean }> {
     const { tokenizer } = this.model;
     this.checkLength(chat.messages.map(({ content }) => content).join(""), "messages", replyTokens);
-    let text = this.template.render(chat);
-    const endsWith = (tag: string): boolean => this.template.reasons && text.trimEnd().endsWith(tag);
-    const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking);
-    // Some templates open a block whatever they are told.
-    if (!wanted && endsWith(THINK_START) && !chat.continueLast) text += `\n${THINK_END}\n\n`;
-    if (wanted && constrained && this.template.reasons && !endsWith(THINK_START) && !endsWith(THINK_END))
-      text += `${THINK_START}\n`;
+    const { text, thinking } = this.template.prompt(chat, constrained);
     this.checkLength(tokenizer.unshield(text), "messages", replyTokens);
     return {
       ids: this.fitting(await tokenizer.encodeShielded(text), "messages", replyTokens),
-      thinking: endsWith(THINK_START),
+      thinking,
     };
   }
 
