@@ -32,8 +32,14 @@ export interface Chat {
   readonly tools?: readonly Tool[];
   /** Go on from the last message, an assistant's, instead of starting a new turn. */
   readonly continueLast: boolean;
-  readonly thinking: boolean;
+  /** Absent when the client did not say. */
+  readonly thinking?: boolean;
   readonly variables?: Readonly<Record<string, unknown>>;
+}
+
+/** Plain data but for `shield`, so that a worker thread can have one. */
+export interface TemplateModel extends Pick<TextModel, "chatTemplate" | "toolTemplate" | "specialTokens"> {
+  readonly tokenizer: Pick<TextModel["tokenizer"], "shield">;
 }
 
 /** Marks where a continued message ends, whatever the template does to its text. */
@@ -66,7 +72,7 @@ function withSystemFallback(
 export class ChatTemplate {
   private readonly parsed = new Map<string, Template>();
 
-  constructor(private readonly model: TextModel) {}
+  constructor(private readonly model: TemplateModel) {}
 
   /** Whether replies may begin with a think block. */
   get reasons(): boolean {
@@ -81,8 +87,8 @@ export class ChatTemplate {
   prompt(chat: Chat, constrained: boolean): { text: string; thinking: boolean } {
     let text = this.render(chat);
     const endsWith = (tag: string): boolean => this.reasons && text.trimEnd().endsWith(tag);
-    const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking);
-    // Some templates open a block whatever they are told.
+    // Some templates open a block whatever they are told. Their models think unless the client turns that off.
+    const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking ?? endsWith(THINK_START));
     if (!wanted && endsWith(THINK_START) && !chat.continueLast) text += `\n${THINK_END}\n\n`;
     if (wanted && constrained && this.reasons && !endsWith(THINK_START) && !endsWith(THINK_END))
       text += `${THINK_START}\n`;
@@ -117,7 +123,7 @@ export class ChatTemplate {
       this.parsed.set(source, template);
       text = withSystemFallback(turns, (messages) =>
         template.render({
-          enable_thinking: thinking,
+          enable_thinking: thinking ?? false,
           ...this.shieldAll({ ...variables, messages, tools: native && tools.length > 0 ? tools : null }, 0),
           ...this.model.specialTokens,
           add_generation_prompt: !continueLast,

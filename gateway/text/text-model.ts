@@ -29,6 +29,8 @@ export interface TextModel {
   readonly specialTokens: SpecialTokens;
   /** Any of these ends a reply. */
   readonly endTokens: readonly number[];
+  /** Any of these ends a chat reply: `endTokens`, and the token with which the template closes an assistant's turn. */
+  readonly chatEndTokens: readonly number[];
   /** What an empty prompt starts from. */
   readonly separatorToken: number | undefined;
   readonly chatTemplate: string | undefined;
@@ -72,6 +74,7 @@ export function textModelOf(
     vocabulary: spec.vocabulary,
     specialTokens,
     endTokens: [...new Set(ends.filter(known))],
+    chatEndTokens: [...new Set(ends.filter(known))],
     separatorToken: separators.find(known),
     chatTemplate,
     toolTemplate: ownTemplate ?? listed("tool_use") ?? chatTemplate,
