@@ -11,12 +11,17 @@ import { formatAddress } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Member } from "./member.js";
+import { Outage, type OutageCause } from "./outage.js";
 import { type Demand, type Placement, place } from "./placement.js";
 import { assignmentOf, fallbackRanges, type Plan, plannedBytes, planOf, sameStages, uses } from "./plan.js";
 import { Roster } from "./roster.js";
 
 /** A node that ran out of memory is next asked for this share of what it could not hold. */
 const KEPT_AFTER_OUT_OF_MEMORY = 0.8;
+/** How many past outages a returning node can still explain. */
+const KEPT_OUTAGES = 64;
+
+type FirstSign = Exclude<OutageCause, "lost">;
 
 export interface RingStatus {
   /** `loading` and `recovering` mean that a plan is on its way; `waiting`, that none can be made. */
@@ -29,7 +34,7 @@ export interface RingStatus {
 interface RingEvents {
   live: [plan: Plan];
   /** The epoch has ended, and with it every step in flight and every page's contents. */
-  down: [cause: { readonly fault: boolean; readonly reason: string }];
+  down: [outage: Outage];
   result: [result: StepResult];
   /** A node could not load its layers. */
   unloadable: [id: string, reason: string];
@@ -52,6 +57,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
   private readonly roster = new Roster();
   private current: { plan: Plan; link: Link<StepFrame>; sent: number; returned: number } | undefined;
   private pending: { plan: Plan; activating: boolean; awaited: Set<Member> } | undefined;
+  private readonly outages: Outage[] = [];
   private nextEpoch: number;
   private everLive = false;
   private lastFault = "";
@@ -92,6 +98,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   join(member: Member): void {
     this.roster.add(member, this.options.clock.nowMs(), this.current !== undefined);
+    for (const outage of this.outages) outage.noteReturn(member.instance);
     this.emit("notice", `node ${member.id} joined from ${formatAddress(member.address)}`);
     this.reviewSoon();
   }
@@ -103,7 +110,8 @@ export class Coordinator extends EventEmitter<RingEvents> {
     this.roster.remove(member, this.options.clock.nowMs());
     // A broken link is often noticed first; the loss is the better explanation.
     if (!this.current) this.lastFault = reason;
-    this.drop(member, reason, left ? "notice" : "fault");
+    this.drop(member, "link", reason, left ? "notice" : "fault");
+    if (!left) this.outages.at(-1)?.noteLoss(member.instance, reason, this.options.clock.nowMs());
   }
 
   receive(member: Member, message: JoinRequest["message"]): void {
@@ -156,27 +164,35 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   private bench(member: Member, reason: string): void {
     this.roster.bench(member, reason, this.options.clock.nowMs());
-    this.drop(member, reason);
+    this.drop(member, "step", reason);
   }
 
-  private drop(member: Member, reason: string, kind: "fault" | "notice" = "fault"): void {
+  private drop(member: Member, cause: FirstSign, reason: string, kind: "fault" | "notice" = "fault"): void {
     this.emit(kind, reason);
     if (uses(this.pending?.plan, member)) this.pending = undefined;
-    if (uses(this.current?.plan, member)) this.endEpoch(true, reason);
+    if (uses(this.current?.plan, member)) this.endEpoch(cause, reason);
     this.reviewSoon();
   }
 
-  private endEpoch(fault: boolean, reason: string): void {
+  private endEpoch(cause: FirstSign, reason: string): void {
     if (!this.current) return;
+    const { epoch, stages } = this.current.plan;
+    const instances = stages.map(({ node }) => node.instance);
+    const outage = new Outage(cause, reason, epoch, instances, this.options.clock.nowMs());
+    if (this.outages.push(outage) > KEPT_OUTAGES) this.outages.shift();
     this.current.link.close();
     this.current = undefined;
-    this.lastFault = fault ? reason : "";
-    this.emit("down", { fault, reason });
+    this.lastFault = outage.fault ? reason : "";
+    this.emit("down", outage);
   }
 
   private onFailure(member: Member, { epoch, kind, reason }: Failure): void {
     const plan = [this.current?.plan, this.pending?.plan].find((candidate) => candidate?.epoch === epoch);
     const index = plan?.stages.findIndex(({ node }) => node === member) ?? -1;
+    if (kind === Failure_Kind.STEP || kind === Failure_Kind.MEMORY) {
+      const ended = this.outages.find((outage) => outage.epoch === epoch);
+      ended?.noteFailure(kind === Failure_Kind.STEP ? "step" : "memory", `node ${member.id} failed a step: ${reason}`);
+    }
     if (!plan || index < 0) return;
     if (kind === Failure_Kind.LINK) this.onBrokenLink(plan, member, plan.stages[index + 1]?.node, reason);
     else if (kind === Failure_Kind.STEP) this.bench(member, `node ${member.id} failed a step: ${reason}`);
@@ -187,6 +203,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
       member.memory = [...member.memory.filter(({ id }) => id !== member.instance), { id: member.instance, bytes }];
       this.drop(
         member,
+        "memory",
         `node ${member.id} ran out of memory, and will be given ${formatBytes(bytes)} at most: ${reason}`,
       );
     } else {
@@ -203,7 +220,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
       // No one is blamed yet: the next plan's link checks tell a lost node from a lost connection.
       const reason = `the link from ${source} to ${target} broke (${why})`;
       this.emit("fault", reason);
-      this.endEpoch(true, reason);
+      this.endEpoch("link", reason);
     } else {
       this.pending = undefined;
       if (from && to) {
@@ -232,7 +249,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   private activate(plan: Plan): void {
     this.pending = { plan, activating: true, awaited: new Set(plan.stages.map(({ node }) => node)) };
-    this.endEpoch(false, "the ring is moving to a new plan");
+    this.endEpoch("planned", "the ring is moving to a new plan");
     for (const member of this.members) {
       member.send(uses(plan, member) ? { $case: "activate", value: plan.epoch } : { $case: "release", value: {} });
     }
@@ -282,7 +299,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     for (const member of this.members.filter((candidate) => this.roster.isLeaving(candidate))) {
       const needed = uses(this.current?.plan, member);
       if (needed && (this.busy || this.pending)) continue;
-      if (needed) this.endEpoch(false, `node ${member.id} left`);
+      if (needed) this.endEpoch("planned", `node ${member.id} left`);
       member.send({ $case: "release", value: {} });
     }
   }
