@@ -1,6 +1,20 @@
-import { InferenceSession } from "onnxruntime-node";
+import { InferenceSession, Tensor } from "onnxruntime-node";
 import type { Device, DeviceKind } from "../../shared/devices.js";
 import type { Graph } from "../graph/graph.js";
+
+/**
+ * Where Float16Array exists (Node 24 and later), onnxruntime-common stores float16 tensors in it, and the native
+ * binding then reads their length as 0. The library looks for the class once, when its first tensor is made, so the
+ * class is hidden for just that moment.
+ */
+function keepFloat16AsBits(): void {
+  const descriptor = Object.getOwnPropertyDescriptor(globalThis, "Float16Array");
+  Reflect.deleteProperty(globalThis, "Float16Array");
+  new Tensor("float16", new Uint16Array(1)).dispose();
+  if (descriptor) Object.defineProperty(globalThis, "Float16Array", descriptor);
+}
+
+keepFloat16AsBits();
 
 export interface SessionSettings {
   readonly device: Device;

@@ -8,11 +8,9 @@ export function floatsOf({ data, type }: Tensor): Float32Array {
   throw new Error(`expected float32 from the graph, got ${type}`);
 }
 
-/** Float16 comes as its bits, also on runtimes where the binding uses Float16Array. */
+/** Float16 comes as its bits. */
 export function poolValuesOf(tensor: Tensor): Float32Array | Uint16Array {
-  const { data, type, size } = tensor;
-  if (type !== "float16" || Array.isArray(data)) return floatsOf(tensor);
-  return new Uint16Array(data.buffer, data.byteOffset, size);
+  return tensor.data instanceof Uint16Array ? tensor.data : floatsOf(tensor);
 }
 
 export function stackHidden(chunks: readonly Chunk[]): Float32Array {

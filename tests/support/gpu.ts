@@ -14,5 +14,6 @@ export async function needsGpu() {
     beforeEach(({ skip }) =>
       skip(`WebGPU does not work here (docs/gpu.md has a software driver): ${failure.slice(-80)}`),
     );
-  return device;
+  // A file that skips is still collected, and names its tests from the device.
+  return device ?? parseDevice(GPU_NAME);
 }
