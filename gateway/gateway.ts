@@ -25,6 +25,7 @@ import type { Demand, Objective } from "./ring/placement.js";
 import { ringService, type Terms } from "./ring/ring-service.js";
 import { Grammars } from "./text/grammar/grammars.js";
 import { Prompts } from "./text/prompts.js";
+import { recommendedSampling } from "./text/recommended-sampling.js";
 import { textModelOf } from "./text/text-model.js";
 
 /** A pool sized from memory is there for bursts; idle prefixes should not come to fill it. */
@@ -97,6 +98,7 @@ export class Gateway {
       engine,
       monitor,
       defaults,
+      recommended: recommendedSampling(model.texts["generation_config.json"]),
     };
 
     const sampledVocabulary = Math.min(vocabulary, text.tokenizer.size);

@@ -1,3 +1,4 @@
+import JSON5 from "json5";
 import type { z } from "zod";
 
 /** What went wrong, as a caller needs to know it. HTTP and gRPC each map these to statuses in one place. */
@@ -60,12 +61,22 @@ export function parseAs<T>(schema: z.ZodType<T>, value: unknown, what: string): 
   throw invalid(`${what} is malformed: ${path.length > 0 ? `${path.join(".")}: ` : ""}${message}`);
 }
 
-export function parseJsonAs<T>(schema: z.ZodType<T>, text: string, what: string): T {
+export function parseJsonAs<T>(
+  schema: z.ZodType<T>,
+  text: string,
+  what: string,
+  parse: (text: string) => unknown = JSON.parse,
+): T {
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = parse(text);
   } catch {
     throw invalid(`${what} is not valid JSON`);
   }
   return parseAs(schema, value, what);
+}
+
+/** For a model's configuration files: Python writes `Infinity` and `NaN`, which JSON lacks. Too slow for a vocabulary. */
+export function parsePythonJsonAs<T>(schema: z.ZodType<T>, text: string, what: string): T {
+  return parseJsonAs(schema, text, what, JSON5.parse);
 }

@@ -22,8 +22,8 @@ export function quote(value: unknown): string {
   return text.length > 80 ? `${text.slice(0, 77).toWellFormed()}...` : text;
 }
 
-/** UTF-8, or the UTF-16 that PowerShell writes; a byte-order mark is dropped. */
-export function decodeText(bytes: Uint8Array): string {
+/** UTF-8, or the UTF-16 that PowerShell writes; a byte-order mark is dropped. `fatal` throws on other bytes. */
+export function decodeText(bytes: Uint8Array, options?: { fatal: boolean }): string {
   const mark = (bytes[0] << 8) | bytes[1];
-  return new TextDecoder(mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8").decode(bytes);
+  return new TextDecoder(mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8", options).decode(bytes);
 }

@@ -131,7 +131,9 @@ export function completionRoutes(app: FastifyInstance, served: Served): void {
     const signal = closeSignal(reply);
     const body = validate(completionSchema, request.body);
     checkCombination(body);
-    const settings = settingsOf(served, body, body.max_tokens ?? served.defaults.maxTokens ?? DEFAULT_MAX_TOKENS);
+    const { defaults } = served;
+    const stop = body.stop ?? [...defaults.stop, ...(defaults.completionStop ?? [])];
+    const settings = settingsOf(served, { ...body, stop }, body.max_tokens ?? defaults.maxTokens ?? DEFAULT_MAX_TOKENS);
     const prompts: (readonly number[])[] = [];
     for (const prompt of body.prompt)
       prompts.push(await served.prompts.completion(prompt, settings.maxTokens, body.suffix ?? ""));

@@ -7,6 +7,7 @@ import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { RingMonitor } from "../ring/monitor.js";
 import type { Speaker } from "../text/assistant.js";
+import type { RecommendedSampling } from "../text/recommended-sampling.js";
 import type { Finish, ReplySettings } from "../text/reply.js";
 import type { GenerationFields } from "./fields.js";
 
@@ -21,7 +22,15 @@ export interface Served extends Speaker {
   readonly layers: number;
   readonly monitor: RingMonitor;
   /** For requests that leave these fields out. */
-  readonly defaults: { readonly maxTokens?: number; readonly stop: readonly string[] };
+  readonly defaults: {
+    readonly maxTokens?: number;
+    readonly stop: readonly string[];
+    /** For /v1/completions alone, besides `stop`. */
+    readonly completionStop?: readonly string[];
+    /** Sample as `recommended` says. */
+    readonly modelSampling?: boolean;
+  };
+  readonly recommended: RecommendedSampling;
 }
 
 export function randomId(prefix: string): string {
@@ -80,6 +89,7 @@ export function closeSignal(reply: FastifyReply): AbortSignal {
 export function settingsOf(served: Served, body: GenerationFields, maxTokens: number): ReplySettings {
   checkModel(served, body.model);
   served.engine.checkRoom();
+  const fallback = served.defaults.modelSampling ? served.recommended : {};
   return {
     maxTokens,
     choices: body.n ?? 1,
@@ -89,13 +99,13 @@ export function settingsOf(served: Served, body: GenerationFields, maxTokens: nu
     // SillyTavern sends -1 to mean random.
     seed: body.seed === -1 ? undefined : (body.seed ?? undefined),
     sampling: {
-      temperature: body.temperature ?? 1,
-      topP: body.top_p ?? 1,
-      topK: Math.min(Math.max(0, body.top_k ?? 0), served.text.vocabulary),
-      minP: body.min_p ?? 0,
+      temperature: body.temperature ?? fallback.temperature ?? 1,
+      topP: body.top_p ?? fallback.top_p ?? 1,
+      topK: Math.min(Math.max(0, body.top_k ?? fallback.top_k ?? 0), served.text.vocabulary),
+      minP: body.min_p ?? fallback.min_p ?? 0,
       frequencyPenalty: body.frequency_penalty ?? 0,
       presencePenalty: body.presence_penalty ?? 0,
-      repetitionPenalty: body.repetition_penalty ?? 1,
+      repetitionPenalty: body.repetition_penalty ?? fallback.repetition_penalty ?? 1,
       biases: Object.entries(body.logit_bias ?? {}).map(([token, bias]) => ({ token: Number(token), bias })),
     },
   };

@@ -36,6 +36,7 @@ export function infoRoutes(app: FastifyInstance, served: Served): void {
     owned_by: "ringlet",
     root,
     max_model_len: text.contextTokens,
+    recommended_sampling: served.recommended,
   };
 
   app.get("/v1/models", () => ({ object: "list", data: [card] }));

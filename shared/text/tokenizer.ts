@@ -3,11 +3,11 @@ import pLimit from "p-limit";
 import { Tokenizer as NativeTokenizer } from "tokenizers";
 import { z } from "zod";
 import { invalid, messageOf, parseJsonAs } from "../errors.js";
-import { decoderSchema, type Spelling, spellingOf } from "./token-bytes.js";
+import { decoderSchema, spellingOf } from "./token-bytes.js";
+import { type TokenTable, tokenBytes, tokenTable } from "./token-table.js";
 
 /** Encodes run on libuv's pool of four threads, which file reads and DNS need too. */
 const encodeSlots = pLimit(2);
-const NO_BYTES = new Uint8Array();
 
 const fileSchema = z.looseObject({
   added_tokens: z.array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean() })).default([]),
@@ -42,8 +42,8 @@ export class Tokenizer {
   /** No token covers more text than this, which bounds a text's token count from below. */
   readonly maxTokenBytes: number;
   readonly prefixesSpace: boolean;
+  readonly table: TokenTable;
   private readonly native: NativeTokenizer;
-  private readonly spelling: Spelling;
   private readonly added: ReadonlyMap<number, { content: string; special: boolean }>;
   private readonly specialPattern: RegExp;
   private readonly shieldMark = `\uFDD0${randomUUID()}\uFDD0`;
@@ -52,12 +52,17 @@ export class Tokenizer {
   constructor(private readonly json: string) {
     const file = parseJsonAs(fileSchema, json, "tokenizer.json");
     this.native = load(json);
-    this.spelling = spellingOf(file.decoder);
-    this.prefixesSpace = this.spelling.prefixesSpace;
+    const spelling = spellingOf(file.decoder);
+    this.prefixesSpace = spelling.prefixesSpace;
     this.added = new Map(file.added_tokens.map((token) => [this.idOf(token.content) ?? token.id, token]));
     const vocabulary = Object.entries(this.native.getVocab(true));
     this.size = vocabulary.reduce((size, [, id]) => Math.max(size, id + 1), 0);
     this.maxTokenBytes = vocabulary.reduce((most, [piece]) => Math.max(most, Buffer.byteLength(piece)), 1);
+    const tokens = new Array<Uint8Array | undefined>(this.size);
+    for (const [piece, id] of vocabulary) tokens[id] = spelling.bytesOf(piece);
+    for (const [id, { content, special }] of this.added)
+      tokens[id] = special ? Buffer.from(content) : spelling.bytesOfAdded(content);
+    this.table = tokenTable(tokens);
     const spellings = file.added_tokens
       .filter((token) => token.special && token.content.length > 1)
       .map((token) => token.content)
@@ -75,10 +80,7 @@ export class Tokenizer {
   }
 
   bytesOf(id: number): Uint8Array {
-    const added = this.added.get(id);
-    if (added) return added.special ? Buffer.from(added.content) : this.spelling.bytesOfAdded(added.content);
-    const piece = this.native.idToToken(id);
-    return piece === null ? NO_BYTES : this.spelling.bytesOf(piece);
+    return tokenBytes(this.table, id);
   }
 
   /** Reads special-token spellings as those tokens. `addSpecialTokens` adds what the model expects, such as BOS. */

@@ -30,6 +30,7 @@ describe("description", () => {
       owned_by: "ringlet",
       root: "qwen3",
       max_model_len: 512,
+      recommended_sampling: {},
     };
     expect((await api.openai.models.list()).data).toEqual([card]);
     expect(await api.openai.models.retrieve("acme/tiny")).toEqual(card);
