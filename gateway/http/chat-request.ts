@@ -13,6 +13,7 @@ import {
   MAX_MESSAGES,
   MAX_TOOLS,
   textContent,
+  thinkingOf,
   toolMode,
   toolName,
   toolOf,
@@ -106,7 +107,7 @@ export function turnOf(served: Served, body: ChatBody): TurnRequest {
       messages: body.messages.map(messageOf),
       tools: body.tools?.map((tool) => toolOf(tool.function)),
       continueLast: last?.role === "assistant" && last.prefix === true,
-      thinking: (body.reasoning_effort ?? body.reasoning?.effort ?? "none") !== "none",
+      thinking: thinkingOf(body.reasoning_effort ?? body.reasoning?.effort),
       variables: body.chat_template_kwargs ?? undefined,
     },
   };

@@ -7,6 +7,12 @@ export const MAX_TOOLS = 128;
 
 export const jsonObject = z.record(z.string(), z.unknown());
 export const effort = z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]).nullish();
+
+/** Undefined when the client did not say, which leaves it to the model's template. */
+export function thinkingOf(level: z.infer<typeof effort>): boolean | undefined {
+  return level ? level !== "none" : undefined;
+}
+
 export const toolName = z.string().regex(/^[A-Za-z0-9_-]{1,64}$/, "A name has 1 to 64 letters, digits, _ or -");
 export const toolMode = z.enum(["none", "auto", "required"]);
 

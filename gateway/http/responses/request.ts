@@ -12,6 +12,7 @@ import {
   MAX_MESSAGES,
   MAX_TOOLS,
   textContent,
+  thinkingOf,
   toolMode,
   toolName,
   toolOf,
@@ -106,7 +107,7 @@ export function turnOf(served: Served, body: ResponsesBody): TurnRequest {
       messages: messagesOf(body),
       tools: body.tools?.flatMap((each) => ("name" in each ? toolOf(each) : [])),
       continueLast: false,
-      thinking: (body.reasoning?.effort ?? "none") !== "none",
+      thinking: thinkingOf(body.reasoning?.effort),
       variables: body.chat_template_kwargs ?? undefined,
     },
   };
