@@ -7,6 +7,7 @@ import { formatBytes } from "../../shared/format.js";
 import type { Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
 import { type Failure, Failure_Kind, type JoinRequest } from "../../shared/generated/ring_service.js";
 import { formatLayers } from "../../shared/model/layers.js";
+import { nodeLabel } from "../../shared/node-label.js";
 import { formatAddress } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { describeBrokenLink } from "../../shared/wire/link-check.js";
@@ -48,6 +49,8 @@ export interface CoordinatorOptions {
   readonly demand: Demand;
   /** Holds back the first plan only. */
   readonly minNodes: number;
+  /** How long it does so after the last new node joined. */
+  readonly minNodesTimeoutMs?: number;
   /** Must differ from every epoch of an earlier gateway. */
   readonly firstEpoch: number;
   readonly clock: Clock;
@@ -58,6 +61,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
   private current: { plan: Plan; link: Link<StepFrame>; sent: number; returned: number } | undefined;
   private pending: { plan: Plan; activating: boolean; awaited: Set<Member> } | undefined;
   private readonly outages: Outage[] = [];
+  private readonly required = new Set<string>();
   private nextEpoch: number;
   private everLive = false;
   private lastFault = "";
@@ -96,17 +100,22 @@ export class Coordinator extends EventEmitter<RingEvents> {
     return this.roster.problemOf(member, this.options.clock.nowMs());
   }
 
+  /** Names nodes that the first plan waits for, and that get layers whatever their speed. */
+  insistOn(ids: readonly string[]): void {
+    for (const id of ids) this.required.add(id);
+  }
+
   join(member: Member): void {
     this.roster.add(member, this.options.clock.nowMs(), this.current !== undefined);
     for (const outage of this.outages) outage.noteReturn(member.instance);
-    this.emit("notice", `node ${member.id} joined from ${formatAddress(member.address)}`);
+    this.emit("notice", `${nodeLabel(member.id)} joined from ${formatAddress(member.address)}`);
     this.reviewSoon();
   }
 
   lose(member: Member, how: string): void {
     if (!this.roster.has(member) || this.closed) return;
     const left = this.roster.isLeaving(member);
-    const reason = `node ${member.id} (${formatAddress(member.address)}) ${left ? "left" : how}`;
+    const reason = `${nodeLabel(member.id)} (${formatAddress(member.address)}) ${left ? "left" : how}`;
     this.roster.remove(member, this.options.clock.nowMs());
     // A broken link is often noticed first; the loss is the better explanation.
     if (!this.current) this.lastFault = reason;
@@ -146,7 +155,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
   /** Ends the epoch because of what its last node returned. */
   reject(problem: string): void {
     const last = this.current?.plan.stages.at(-1)?.node;
-    if (last) this.bench(last, `node ${last.id} failed: ${problem}`);
+    if (last) this.bench(last, `${nodeLabel(last.id)} failed: ${problem}`);
   }
 
   /** A leaving node that nothing can replace is kept until no request needs it. */
@@ -191,11 +200,14 @@ export class Coordinator extends EventEmitter<RingEvents> {
     const index = plan?.stages.findIndex(({ node }) => node === member) ?? -1;
     if (kind === Failure_Kind.STEP || kind === Failure_Kind.MEMORY) {
       const ended = this.outages.find((outage) => outage.epoch === epoch);
-      ended?.noteFailure(kind === Failure_Kind.STEP ? "step" : "memory", `node ${member.id} failed a step: ${reason}`);
+      ended?.noteFailure(
+        kind === Failure_Kind.STEP ? "step" : "memory",
+        `${nodeLabel(member.id)} failed a step: ${reason}`,
+      );
     }
     if (!plan || index < 0) return;
     if (kind === Failure_Kind.LINK) this.onBrokenLink(plan, member, plan.stages[index + 1]?.node, reason);
-    else if (kind === Failure_Kind.STEP) this.bench(member, `node ${member.id} failed a step: ${reason}`);
+    else if (kind === Failure_Kind.STEP) this.bench(member, `${nodeLabel(member.id)} failed a step: ${reason}`);
     else if (kind === Failure_Kind.MEMORY) {
       const bytes = Math.floor(
         KEPT_AFTER_OUT_OF_MEMORY * plannedBytes(this.options.demand, plan.pages * plan.pageTokens, plan.stages[index]),
@@ -204,10 +216,10 @@ export class Coordinator extends EventEmitter<RingEvents> {
       this.drop(
         member,
         "memory",
-        `node ${member.id} ran out of memory, and will be given ${formatBytes(bytes)} at most: ${reason}`,
+        `${nodeLabel(member.id)} ran out of memory, and will be given ${formatBytes(bytes)} at most: ${reason}`,
       );
     } else {
-      const problem = `node ${member.id} cannot load layers ${formatLayers(plan.stages[index].layers)}: ${reason}`;
+      const problem = `${nodeLabel(member.id)} cannot load layers ${formatLayers(plan.stages[index].layers)}: ${reason}`;
       this.emit("unloadable", member.id, problem);
       this.bench(member, problem);
     }
@@ -215,7 +227,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   /** An end that is undefined is the gateway. */
   private onBrokenLink(plan: Plan, from: Member | undefined, to: Member | undefined, why: string): void {
-    const [source, target] = [from, to].map((end) => (end ? `node ${end.id}` : "the gateway"));
+    const [source, target] = [from, to].map((end) => (end ? nodeLabel(end.id) : "the gateway"));
     if (plan === this.current?.plan) {
       // No one is blamed yet: the next plan's link checks tell a lost node from a lost connection.
       const reason = `the link from ${source} to ${target} broke (${why})`;
@@ -299,7 +311,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     for (const member of this.members.filter((candidate) => this.roster.isLeaving(candidate))) {
       const needed = uses(this.current?.plan, member);
       if (needed && (this.busy || this.pending)) continue;
-      if (needed) this.endEpoch("planned", `node ${member.id} left`);
+      if (needed) this.endEpoch("planned", `${nodeLabel(member.id)} left`);
       member.send({ $case: "release", value: {} });
     }
   }
