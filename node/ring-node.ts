@@ -46,12 +46,12 @@ export class RingNode implements Role {
   static async start(options: RingNodeOptions): Promise<RingNode> {
     const host = await Host.start(options);
     const node = new RingNode(host, options);
-    const { port } = await host.serve(node).catch(async (error) => {
+    const { host: listenHost, port } = await host.serve(node).catch(async (error) => {
       await host.close();
       throw error;
     });
     const { advertise } = options;
-    const address = { port: advertise?.port || port, advertisedHost: advertise?.host ?? "" };
+    const address = { port: advertise?.port || port, advertisedHost: advertise?.host ?? "", listenHost };
     node.finished = node.stayJoined(address).finally(() => host.close());
     return node;
   }
@@ -101,7 +101,7 @@ export class RingNode implements Role {
     this.lastNotice = message;
   }
 
-  private async stayJoined(address: Pick<Hello, "port" | "advertisedHost">): Promise<void> {
+  private async stayJoined(address: Pick<Hello, "port" | "advertisedHost" | "listenHost">): Promise<void> {
     const { signal } = this.stopping;
     while (!signal.aborted && !this.leaving) {
       try {

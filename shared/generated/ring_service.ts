@@ -58,6 +58,8 @@ export interface Hello {
   memory: MemoryPool[];
   pinned?: LayerRange | undefined;
   threads: number;
+  /** The address that the node listens on. Tried when the one that the gateway saw fails. */
+  listenHost?: string | undefined;
 }
 
 /** A limit on a node's memory. Nodes that give the same id share it. */
@@ -144,7 +146,7 @@ export interface Peer {
   port: number;
 }
 
-/** Layers to put on disk while idle. */
+/** Layers to put on disk while idle, the most useful first. */
 export interface Prefetch {
   ranges: LayerRange[];
 }
@@ -397,6 +399,7 @@ function createBaseHello(): Hello {
     memory: [],
     pinned: undefined,
     threads: 0,
+    listenHost: undefined,
   };
 }
 
@@ -437,6 +440,9 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.threads !== 0) {
       writer.uint32(96).uint32(message.threads);
+    }
+    if (message.listenHost !== undefined) {
+      writer.uint32(106).string(message.listenHost);
     }
     return writer;
   },
@@ -550,6 +556,14 @@ export const Hello: MessageFns<Hello> = {
             message.threads = reader.uint32();
             continue;
           }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.listenHost = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -581,6 +595,7 @@ export const Hello: MessageFns<Hello> = {
       ? LayerRange.fromPartial(object.pinned)
       : undefined;
     message.threads = object.threads ?? 0;
+    message.listenHost = object.listenHost ?? undefined;
     return message;
   },
 };
