@@ -15,6 +15,10 @@ export class SimulatedClock implements Clock {
     return this.now;
   }
 
+  sincePauseMs(): number {
+    return Infinity;
+  }
+
   after(delayMs: number, action: () => void): CancelTimer {
     return this.at(this.now + delayMs, action);
   }
@@ -27,11 +31,19 @@ export class SimulatedClock implements Clock {
 
   advance(ms: number): void {
     const untilMs = this.now + ms;
-    for (let next = this.timers.at(-1); next && next.atMs <= untilMs; next = this.timers.at(-1)) {
-      this.timers.pop();
-      this.now = Math.max(this.now, next.atMs);
-      next.action?.();
+    while (this.fireNext(untilMs));
+  }
+
+  /** Fires the soonest timer if it is due by `untilMs`. Otherwise moves to that time, and returns false. */
+  fireNext(untilMs: number): boolean {
+    const next = this.timers.at(-1);
+    if (!next || next.atMs > untilMs) {
+      this.now = untilMs;
+      return false;
     }
-    this.now = untilMs;
+    this.timers.pop();
+    this.now = Math.max(this.now, next.atMs);
+    next.action?.();
+    return true;
   }
 }

@@ -1,24 +1,41 @@
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
 
+interface Pool {
+  leftBytes: number;
+  sharers: number;
+}
+
+function shareOf(pools: readonly Pool[]): number {
+  return pools.reduce((least, { leftBytes, sharers }) => Math.min(least, leftBytes / sharers), Infinity);
+}
+
 /**
  * The bytes that each node may use. Nodes that name the same pool share it evenly, and what one of them cannot
  * take, because another of its limits is lower, goes to the rest.
  */
 export function shareMemory(nodes: readonly (readonly MemoryPool[])[]): number[] {
-  const left = new Map<string, number>();
-  // A node that started after its neighbours had loaded saw less free memory, so the largest report counts.
-  for (const { id, bytes } of nodes.flat()) left.set(id, Math.max(bytes, left.get(id) ?? 0));
+  const byId = new Map<string, Pool>();
+  function poolOf({ id, bytes }: MemoryPool): Pool {
+    const pool = byId.get(id) ?? { leftBytes: 0, sharers: 0 };
+    byId.set(id, pool);
+    // A node that started after its neighbours had loaded saw less free memory, so the largest report counts.
+    pool.leftBytes = Math.max(bytes, pool.leftBytes);
+    return pool;
+  }
+  const pools = nodes.map((memory) => [...new Set(memory.map(poolOf))]);
+  for (const pool of pools.flat()) pool.sharers++;
 
-  const budgets: number[] = nodes.map(() => 0);
-  const open = new Set(nodes.keys());
-  while (open.size > 0) {
-    const sharers = (id: string): number =>
-      [...open].filter((node) => nodes[node].some((pool) => pool.id === id)).length;
-    const share = (node: number): number => Math.min(...nodes[node].map(({ id }) => (left.get(id) ?? 0) / sharers(id)));
-    const [tightest, bytes] = [...open].map((node) => [node, share(node)]).reduce((a, b) => (b[1] < a[1] ? b : a));
+  const budgets = pools.map((own) => Math.floor(shareOf(own)));
+  const open = [...pools.keys()].filter((node) => pools[node].some(({ sharers }) => sharers > 1));
+  while (open.length > 0) {
+    const shares = open.map((node) => shareOf(pools[node]));
+    const bytes = Math.min(...shares);
+    const [tightest] = open.splice(shares.indexOf(bytes), 1);
     budgets[tightest] = Math.floor(bytes);
-    open.delete(tightest);
-    for (const { id } of nodes[tightest]) left.set(id, (left.get(id) ?? 0) - bytes);
+    for (const pool of pools[tightest]) {
+      pool.leftBytes -= bytes;
+      pool.sharers--;
+    }
   }
   return budgets;
 }

@@ -3,9 +3,8 @@
 
 import { EventEmitter } from "node:events";
 import type { CancelTimer, Clock } from "../../shared/clock.js";
-import { formatBytes } from "../../shared/format.js";
 import type { Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
-import { type Failure, Failure_Kind, type JoinRequest } from "../../shared/generated/ring_service.js";
+import { type Failure, Failure_Kind, type JoinRequest, type MemoryPool } from "../../shared/generated/ring_service.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import { formatAddress } from "../../shared/wire/address.js";
@@ -13,14 +12,18 @@ import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Member } from "./member.js";
 import { Outage, type OutageCause } from "./outage.js";
-import { type Demand, type Placement, place } from "./placement.js";
-import { assignmentOf, fallbackRanges, type Plan, plannedBytes, planOf, sameStages, uses } from "./plan.js";
+import type { Demand } from "./placement.js";
+import { assignmentOf, type Plan, planOf, sameStages, uses } from "./plan.js";
+import { type Choice, Planner } from "./planner.js";
+import { Prefetcher } from "./prefetcher.js";
+import { Quorum } from "./quorum.js";
 import { Roster } from "./roster.js";
 
-/** A node that ran out of memory is next asked for this share of what it could not hold. */
-const KEPT_AFTER_OUT_OF_MEMORY = 0.8;
+/** After the gateway's own pause, nodes get this long to join again, so that the first one back does not load everything. */
+const REJOIN_AFTER_PAUSE_MS = 5000;
 /** How many past outages a returning node can still explain. */
 const KEPT_OUTAGES = 64;
+const NO_NODE_YET = "no node has joined yet";
 
 type FirstSign = Exclude<OutageCause, "lost">;
 
@@ -57,26 +60,36 @@ export interface CoordinatorOptions {
 }
 
 export class Coordinator extends EventEmitter<RingEvents> {
-  private readonly roster = new Roster();
+  private readonly roster: Roster;
+  private readonly quorum: Quorum;
+  private readonly planner: Planner;
+  private readonly prefetcher: Prefetcher;
   private current: { plan: Plan; link: Link<StepFrame>; sent: number; returned: number } | undefined;
   private pending: { plan: Plan; activating: boolean; awaited: Set<Member> } | undefined;
   private readonly outages: Outage[] = [];
-  private readonly required = new Set<string>();
+  private standbyReasons = new Map<Member, string>();
+  /** The last epoch whose KV pool was cut because a node ran out of memory. */
+  private squeezedEpoch: number | undefined;
   private nextEpoch: number;
   private everLive = false;
   private lastFault = "";
-  private shortfall = { reason: "no node has joined yet", missingBytes: 0 };
+  private shortfall = { reason: NO_NODE_YET, missingBytes: 0 };
   private busy = false;
   private closed = false;
   private cancelReview: CancelTimer | undefined;
 
   constructor(private readonly options: CoordinatorOptions) {
     super();
+    const { demand, clock, minNodes, minNodesTimeoutMs = 60_000 } = options;
+    this.roster = new Roster(clock);
+    this.quorum = new Quorum(minNodes, minNodesTimeoutMs);
+    this.planner = new Planner(demand, this.quorum.required);
+    this.prefetcher = new Prefetcher(this.planner, clock);
     this.nextEpoch = options.firstEpoch;
     this.reviewSoon();
   }
 
-  get members(): Member[] {
+  get members(): readonly Member[] {
     return this.roster.members;
   }
 
@@ -96,17 +109,27 @@ export class Coordinator extends EventEmitter<RingEvents> {
     };
   }
 
+  /** Why a member has no layers, or is given less than it offered. */
   problemOf(member: Member): string | undefined {
-    return this.roster.problemOf(member, this.options.clock.nowMs());
+    const nowMs = this.options.clock.nowMs();
+    const limit = this.planner.limits.of(member, nowMs);
+    const problem = this.roster.problemOf(member, nowMs) ?? (limit && `it ran out of memory, so ${limit.effect}`);
+    if (problem || !this.plan || this.isInUse(member)) return problem;
+    return this.standbyReasons.get(member) ?? this.roster.probationOf(member, nowMs);
+  }
+
+  memoryOf(member: Member): readonly MemoryPool[] {
+    return this.planner.memoryOf(member, this.options.clock.nowMs());
   }
 
   /** Names nodes that the first plan waits for, and that get layers whatever their speed. */
   insistOn(ids: readonly string[]): void {
-    for (const id of ids) this.required.add(id);
+    for (const id of ids) this.quorum.required.add(id);
   }
 
   join(member: Member): void {
     this.roster.add(member, this.options.clock.nowMs(), this.current !== undefined);
+    this.quorum.noteJoin(this.members.length, this.options.clock.nowMs());
     for (const outage of this.outages) outage.noteReturn(member.instance);
     this.emit("notice", `${nodeLabel(member.id)} joined from ${formatAddress(member.address)}`);
     this.reviewSoon();
@@ -115,7 +138,9 @@ export class Coordinator extends EventEmitter<RingEvents> {
   lose(member: Member, how: string): void {
     if (!this.roster.has(member) || this.closed) return;
     const left = this.roster.isLeaving(member);
-    const reason = `${nodeLabel(member.id)} (${formatAddress(member.address)}) ${left ? "left" : how}`;
+    const what = left ? "left" : `${how}${this.roster.isAfterPause ? " after the gateway itself was paused" : ""}`;
+    const reason = `${nodeLabel(member.id)} (${formatAddress(member.address)}) ${what}`;
+    this.prefetcher.stop();
     this.roster.remove(member, this.options.clock.nowMs());
     // A broken link is often noticed first; the loss is the better explanation.
     if (!this.current) this.lastFault = reason;
@@ -158,17 +183,27 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (last) this.bench(last, `${nodeLabel(last.id)} failed: ${problem}`);
   }
 
-  /** A leaving node that nothing can replace is kept until no request needs it. */
+  /** Two things wait until no request runs: letting go of a leaving node that nothing can replace, and regrowing the KV pool. */
   setBusy(busy: boolean): void {
-    const mayRelease = this.busy && !busy && this.members.some((member) => this.roster.isLeaving(member));
+    const becameIdle = this.busy && !busy;
     this.busy = busy;
-    if (mayRelease) this.reviewSoon();
+    if (becameIdle && (this.isSqueezed || this.members.some((member) => this.roster.isLeaving(member))))
+      this.reviewSoon();
   }
 
   close(): void {
     this.closed = true;
     this.cancelReview?.();
+    this.prefetcher.stop();
     this.current?.link.close();
+  }
+
+  private get isSqueezed(): boolean {
+    return this.current !== undefined && this.current.plan.epoch === this.squeezedEpoch;
+  }
+
+  private isInUse(member: Member): boolean {
+    return uses(this.current?.plan, member) || uses(this.pending?.plan, member);
   }
 
   private bench(member: Member, reason: string): void {
@@ -209,15 +244,8 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (kind === Failure_Kind.LINK) this.onBrokenLink(plan, member, plan.stages[index + 1]?.node, reason);
     else if (kind === Failure_Kind.STEP) this.bench(member, `${nodeLabel(member.id)} failed a step: ${reason}`);
     else if (kind === Failure_Kind.MEMORY) {
-      const bytes = Math.floor(
-        KEPT_AFTER_OUT_OF_MEMORY * plannedBytes(this.options.demand, plan.pages * plan.pageTokens, plan.stages[index]),
-      );
-      member.memory = [...member.memory.filter(({ id }) => id !== member.instance), { id: member.instance, bytes }];
-      this.drop(
-        member,
-        "memory",
-        `${nodeLabel(member.id)} ran out of memory, and will be given ${formatBytes(bytes)} at most: ${reason}`,
-      );
+      const { effect } = this.planner.limits.impose(plan, plan.stages[index], this.options.clock.nowMs());
+      this.drop(member, "memory", `${nodeLabel(member.id)} ran out of memory, so ${effect}: ${reason}`);
     } else {
       const problem = `${nodeLabel(member.id)} cannot load layers ${formatLayers(plan.stages[index].layers)}: ${reason}`;
       this.emit("unloadable", member.id, problem);
@@ -253,8 +281,10 @@ export class Coordinator extends EventEmitter<RingEvents> {
     else this.activate(pending.plan);
   }
 
-  private prepare(stages: Plan["stages"], kvTokens: number): void {
+  private prepare({ stages, kvTokens, squeezed }: Choice): void {
     const plan = planOf(this.nextEpoch++, stages, kvTokens);
+    if (squeezed) this.squeezedEpoch = plan.epoch;
+    this.prefetcher.stop();
     this.pending = { plan, activating: false, awaited: new Set(stages.map(({ node }) => node)) };
     for (const [index, { node }] of stages.entries()) node.send({ $case: "prepare", value: assignmentOf(plan, index) });
   }
@@ -284,29 +314,20 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   /** Compares the best plan with the present one, and starts to move if they differ. */
   private review(): void {
-    const nowMs = this.options.clock.nowMs();
-    this.reviewSoon(this.roster.nextChangeMs(nowMs) - nowMs);
+    const { clock } = this.options;
+    const nowMs = clock.nowMs();
+    const changes = [this.roster, this.quorum, this.planner.limits].map((part) => part.nextChangeMs(nowMs));
+    this.reviewSoon(Math.min(...changes) - nowMs);
     if (this.pending?.activating) return;
-    const inUse = (member: Member): boolean => uses(this.current?.plan, member) || uses(this.pending?.plan, member);
-    const usable = this.roster.usable(nowMs, inUse);
-    const best = this.choose(
-      usable,
-      usable.filter((member) => inUse(member) || this.roster.isSettled(member, nowMs)),
-    );
 
-    if (!best.fits) {
-      this.pending = undefined;
-      const reason = [best.reason, ...new Set(this.members.flatMap((member) => this.problemOf(member) ?? []))].join(
-        "; ",
-      );
-      if (!this.current && reason !== this.shortfall.reason) this.emit("notice", `waiting: ${reason}`);
-      this.shortfall = { reason, missingBytes: best.missingBytes };
-      if (best.missingBytes > 0 && usable.length >= this.options.minNodes) this.emit("unfit", best.reason);
-    } else if (sameStages(this.current?.plan, best.stages)) {
-      this.pending = undefined;
-      for (const [member, ranges] of fallbackRanges(usable, best.stages, this.options.demand))
-        member.send({ $case: "prefetch", value: { ranges } });
-    } else if (!sameStages(this.pending?.plan, best.stages)) this.prepare(best.stages, best.kvTokens);
+    const rejoinMs = REJOIN_AFTER_PAUSE_MS - clock.sincePauseMs();
+    const absent = this.everLive ? undefined : this.quorum.reasonToWait(this.members, nowMs);
+    if (!this.current && rejoinMs > 0 && this.outages.at(-1)?.cause === "lost") {
+      this.wait("its nodes are joining again");
+      this.reviewSoon(rejoinMs);
+    } else if (this.members.length === 0) this.wait(this.everLive || this.lastFault ? "no node is left" : NO_NODE_YET);
+    else if (absent) this.wait(absent);
+    else this.replan(nowMs);
 
     for (const member of this.members.filter((candidate) => this.roster.isLeaving(candidate))) {
       const needed = uses(this.current?.plan, member);
@@ -316,15 +337,39 @@ export class Coordinator extends EventEmitter<RingEvents> {
     }
   }
 
-  private choose(usable: Member[], settled: Member[]): Placement<Member> {
-    const { demand, minNodes } = this.options;
-    const all = place(usable, demand);
-    const joined = this.members.length;
-    if (!this.everLive && joined < minNodes) {
-      const reason = `${joined} of the ${minNodes} nodes asked for ${joined === 1 ? "has" : "have"} joined`;
-      return all.fits ? { fits: false, missingBytes: 0, reason } : { ...all, reason: `${reason}; ${all.reason}` };
+  private replan(nowMs: number): void {
+    const { planner, roster, current } = this;
+    const usable = roster.usable(nowMs, (member) => this.isInUse(member));
+    const settled = usable.filter(
+      (member) => !this.everLive || this.isInUse(member) || roster.isSettled(member, nowMs),
+    );
+    const steady = planner.choose(settled, nowMs);
+    const best = steady ?? (settled.length < usable.length ? planner.choose(usable, nowMs) : undefined);
+    if (!best) {
+      const { reason, missingBytes } = planner.shortfall(usable, nowMs);
+      const problems = new Set(this.members.flatMap((member) => roster.problemOf(member, nowMs) ?? []));
+      this.wait([reason, ...problems].join("; "), missingBytes);
+      if (usable.length >= this.options.minNodes) this.emit("unfit", reason);
+      return;
     }
-    const steady = this.everLive && settled.length < usable.length ? place(settled, demand) : all;
-    return steady.fits ? steady : all;
+
+    const reasons = planner.explainStandbys(steady ? settled : usable, best);
+    for (const [member, reason] of reasons) {
+      if (!this.standbyReasons.has(member)) this.emit("notice", `${nodeLabel(member.id)} stands by: ${reason}`);
+    }
+    this.standbyReasons = reasons;
+
+    const poolTokens = current ? current.plan.pages * current.plan.pageTokens : 0;
+    const regrows = this.isSqueezed && !this.busy && best.kvTokens > poolTokens;
+    if (current && sameStages(current.plan, best.stages) && !regrows) {
+      this.pending = undefined;
+      this.prefetcher.start(current.plan, usable);
+    } else if (!sameStages(this.pending?.plan, best.stages)) this.prepare(best);
+  }
+
+  private wait(reason: string, missingBytes = 0): void {
+    this.pending = undefined;
+    if (!this.current && reason !== this.shortfall.reason) this.emit("notice", `waiting: ${reason}`);
+    this.shortfall = { reason, missingBytes };
   }
 }

@@ -13,7 +13,7 @@ export interface Need extends Pick<Demand, "contextTokens" | "kvTokens" | "objec
 /** What that asks of the nodes. */
 export function demandOf(model: Model, { quant, contextTokens, kvTokens, objective }: Need): Demand {
   const footprint = (kernels: Kernels): Footprint => footprintOf(model, { quant, kernels }, contextTokens);
-  return { footprints: { cpu: footprint("cpu"), gpu: footprint("gpu") }, contextTokens, kvTokens, objective };
+  return { footprints: { cpu: footprint("cpu"), gpu: footprint("gpu") }, contextTokens, kvTokens, objective, quant };
 }
 
 /** Why a node can hold no layer of this model, however much memory it has. */

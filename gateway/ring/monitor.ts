@@ -74,7 +74,9 @@ export class RingMonitor extends EventEmitter<MonitorEvents> {
   view(): RingView {
     const { plan, members, status } = this.ring;
     const holders = plan?.stages.map(({ node }) => node) ?? [];
-    const budgets = shareMemory(members.map(({ memory }) => memory));
+    const nodes = [...new Set([...holders, ...members])];
+    // A standby takes none of a holder's memory.
+    const [held, offered] = [holders, nodes].map((group) => shareMemory(group.map((node) => this.ring.memoryOf(node))));
     return {
       epoch: plan?.epoch ?? this.lastEpoch,
       state: status.state,
@@ -82,7 +84,7 @@ export class RingMonitor extends EventEmitter<MonitorEvents> {
       missing_bytes: status.missingBytes || undefined,
       uptime_ms: Math.round(performance.now() - this.startedMs),
       link_ms: this.reports.get(holders[0])?.gateway_ms ?? null,
-      nodes: [...new Set([...holders, ...members])].map((node) => this.nodeView(node, budgets[members.indexOf(node)])),
+      nodes: nodes.map((node, index) => this.nodeView(node, held[index] ?? offered[index])),
       events: [...this.events],
     };
   }

@@ -2,16 +2,35 @@
 import { type Kernels, traitsOf } from "../../shared/devices.js";
 import { counted, formatBytes } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
-import { type Footprint, maxPoolTokens, poolTokensFor, rangeBytes, rangeWork } from "../../shared/model/footprint.js";
+import { type Footprint, maxPoolTokens, poolTokensFor, rangeBytes } from "../../shared/model/footprint.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
+import type { Quant } from "../../shared/model/layout.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+import { sum } from "../../shared/sum.js";
 import { shareMemory } from "./budgets.js";
+import { speedsOf } from "./speeds.js";
+import {
+  cheapestSplit,
+  isLess,
+  type Lineup,
+  leastBottleneck,
+  type Seat,
+  type Split,
+  type StageCost,
+  timeOf,
+} from "./split.js";
 
 export const OBJECTIVES = ["throughput", "latency"] as const;
 export type Objective = (typeof OBJECTIVES)[number];
 
-/** Speeds within this ratio count as equal, so that noise in measuring them does not move layers. */
-const SAME_SPEED_RATIO = 1.25;
+/** For `throughput`: slower nodes are used if they add, in percent, half as much throughput as they add to a step's time. */
+const STEP_TIME_WEIGHT = 0.5;
+/** For `throughput`: small enough that it only evens out splits whose total time is equal. */
+const UNEVENNESS_WEIGHT = 1e-3;
+/** For `latency`: a hop counts as this share of the time that the fastest node would take for the whole model. */
+const HOP_COST = 0.1;
+/** No one is advised to lower a context that is already this short. */
+const SHORT_CONTEXT_TOKENS = 256;
 
 export interface Candidate {
   readonly memory: readonly MemoryPool[];
@@ -19,6 +38,8 @@ export interface Candidate {
   readonly device: string;
   readonly threads: number;
   readonly pinned?: LayerRange;
+  /** For `throughput`, it gets layers however slow it is, if memory allows. */
+  readonly required?: boolean;
 }
 
 export interface Demand {
@@ -27,6 +48,8 @@ export interface Demand {
   /** Absent: sized from memory. */
   readonly kvTokens?: number;
   readonly objective: Objective;
+  /** Only for the advice on what to lower. */
+  readonly quant?: Quant;
 }
 
 export interface Placed<Node> {
@@ -34,42 +57,22 @@ export interface Placed<Node> {
   readonly layers: LayerRange;
 }
 
-export type Placement<Node> =
-  | { readonly fits: true; readonly stages: readonly Placed<Node>[]; readonly kvTokens: number }
-  | { readonly fits: false; readonly missingBytes: number; readonly reason: string };
-
-interface Rated<Node> {
-  readonly node: Node;
-  readonly footprint: Footprint;
-  readonly bytes: number;
-  readonly flops: number;
+export interface Fit<Node> {
+  readonly fits: true;
+  readonly stages: readonly Placed<Node>[];
+  readonly kvTokens: number;
 }
 
-/** The best way found to cover the layers from some point on. */
-interface Tail<Node> {
+export interface Shortfall {
+  readonly fits: false;
   readonly missingBytes: number;
-  readonly count: number;
-  readonly slowest: number;
-  readonly total: number;
-  readonly squares: number;
-  readonly stage?: { readonly rated: Rated<Node>; readonly layers: LayerRange; readonly rest: Tail<Node> };
+  readonly reason: string;
 }
 
-const RANKS: Record<Objective, (tail: Tail<unknown>) => number[]> = {
-  throughput: (tail) => [tail.missingBytes, -tail.count, tail.slowest, tail.squares],
-  latency: (tail) => [tail.missingBytes, tail.count, tail.total],
-};
+export type Placement<Node> = Fit<Node> | Shortfall;
 
-function better<Node>(
-  objective: Objective,
-  a: Tail<Node> | undefined,
-  b: Tail<Node> | undefined,
-): Tail<Node> | undefined {
-  if (!a || !b) return a ?? b;
-  const [ranksA, ranksB] = [RANKS[objective](a), RANKS[objective](b)];
-  const differs = ranksA.findIndex((rank, index) => Math.abs(rank - ranksB[index]) > 1e-9 * Math.abs(rank));
-  return differs >= 0 && ranksB[differs] < ranksA[differs] ? b : a;
-}
+/** A seat before memory is shared out, which depends on who else is seated. */
+type Rated<Node> = Omit<Seat<Node>, "bytes">;
 
 function leastPoolTokens({ kvTokens, contextTokens }: Demand): number {
   return (kvTokens ?? contextTokens) + DIRECT_CALL_TOKENS;
@@ -87,122 +90,121 @@ export function unsuitable(node: Candidate, demand: Demand): string | undefined 
   return `a ${node.device} buffer holds ${most - DIRECT_CALL_TOKENS} tokens of this model's KV at most; lower --context or --kv-tokens`;
 }
 
+/** Speeds are scaled so that a time of 1 is about what the fastest node takes for the whole model. */
 function rate<Node extends Candidate>(nodes: readonly Node[], { footprints }: Demand): Rated<Node>[] {
-  const budgets = shareMemory(nodes.map((node) => node.memory));
-  // Like nodes on one machine are equally fast; they differ only in how they disturbed each other's measurement.
-  const kind = ({ memory, device, threads }: Node): string => `${memory[0].id} ${device} ${threads}`;
-  const speeds = nodes.map((node) =>
-    Math.max(...nodes.filter((other) => kind(other) === kind(node)).map(({ flops }) => flops)),
-  );
-  const tiers: number[] = [];
-  for (const flops of speeds.toSorted((a, b) => b - a)) {
-    if (flops * SAME_SPEED_RATIO < (tiers.at(-1) ?? Infinity)) tiers.push(flops);
+  const speeds = speedsOf(nodes);
+  const scale = (footprints.cpu.layers * footprints.cpu.layerWork) / Math.max(...speeds);
+  const rated: Rated<Node>[] = [];
+  for (const [index, node] of nodes.entries()) {
+    const { pinned, device } = node;
+    // A node pinned to layers that an earlier one has pinned is its standby.
+    const clashes = ({ pinned: other }: Rated<Node>): boolean =>
+      !!pinned && !!other && pinned.start < other.end && other.start < pinned.end;
+    if (pinned && rated.some(clashes)) continue;
+    rated.push({ node, footprint: footprints[traitsOf(device).kernels], flops: scale * speeds[index], pinned });
   }
-  return nodes.map((node, index) => ({
-    node,
-    footprint: footprints[traitsOf(node.device).kernels],
-    bytes: budgets[index],
-    flops: Math.min(...tiers.filter((tier) => tier >= speeds[index])),
-  }));
-}
-
-/** Dynamic programming over (next free node, next layer), for one order of the free nodes. Any may be left out. */
-function solve<Node extends Candidate>(
-  free: readonly Rated<Node>[],
-  pinned: readonly Rated<Node>[],
-  demand: Demand,
-): Tail<Node> | undefined {
-  const { objective } = demand;
-  const layerCount = demand.footprints.cpu.layers;
-  const poolTokens = leastPoolTokens(demand);
-  const pinAt = new Map(pinned.map((rated) => [rated.node.pinned?.start, rated]));
-
-  function prepend(rated: Rated<Node>, layers: LayerRange, rest: Tail<Node> | undefined): Tail<Node> | undefined {
-    if (!rest) return undefined;
-    const time = rangeWork(rated.footprint, layers) / rated.flops;
-    return {
-      missingBytes: rest.missingBytes + Math.max(0, rangeBytes(rated.footprint, layers, poolTokens) - rated.bytes),
-      count: rest.count + 1,
-      slowest: Math.max(rest.slowest, time),
-      total: rest.total + time,
-      squares: rest.squares + time * time,
-      stage: { rated, layers, rest },
-    };
-  }
-
-  let later: (Tail<Node> | undefined)[] = [];
-  for (let index = free.length; index >= 0; index--) {
-    const tails: (Tail<Node> | undefined)[] = [];
-    tails[layerCount] = { missingBytes: 0, count: 0, slowest: 0, total: 0, squares: 0 };
-    for (let start = layerCount - 1; start >= 0; start--) {
-      const pin = pinAt.get(start);
-      if (pin?.node.pinned) tails[start] = prepend(pin, pin.node.pinned, tails[pin.node.pinned.end]);
-      if (pin || index === free.length) continue;
-      for (let end = start + 1; end <= layerCount; end++) {
-        tails[start] = better(objective, tails[start], prepend(free[index], { start, end }, later[end]));
-        if (pinAt.has(end)) break;
-      }
-      tails[start] = better(objective, tails[start], later[start]);
-    }
-    later = tails;
-  }
-  return later[0];
+  return rated;
 }
 
 /** The order given, and two that put the roomiest nodes at the ends, where the embedding and the head go. */
-function ordersOf<Node>(free: readonly Rated<Node>[]): (readonly Rated<Node>[])[] {
-  const [roomiest, ...rest] = free.toSorted((a, b) => b.bytes - a.bytes);
-  if (rest.length === 0) return [free];
-  return [free, [...rest, roomiest], [...rest, roomiest].reverse()];
+function lineupsOf<Node extends Candidate>(rated: readonly Rated<Node>[], demand: Demand): Lineup<Node>[] {
+  const { layers } = demand.footprints.cpu;
+  const budgets = shareMemory(rated.map(({ node }) => node.memory));
+  const pins: Seat<Node>[] = new Array(layers + 1).fill(undefined);
+  const given: Seat<Node>[] = [];
+  for (const [index, { node, footprint, flops, pinned, required }] of rated.entries()) {
+    const seat = { node, footprint, flops, pinned, required, bytes: budgets[index] };
+    if (pinned) pins[pinned.start] = seat;
+    else given.push(seat);
+  }
+  const [roomiest, ...rest] = given.toSorted((a, b) => b.bytes - a.bytes);
+  const orders = rest.length === 0 ? [given] : [given, [...rest, roomiest], [...rest, roomiest].reverse()];
+  return orders.map((free) => ({ free, pins, layers, poolTokens: leastPoolTokens(demand) }));
 }
 
-function placeAll<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Placement<Node> {
-  const { contextTokens, objective } = demand;
-  const footprint = demand.footprints.cpu;
-  const pinned: Rated<Node>[] = [];
-  const free: Rated<Node>[] = [];
-  for (const rated of rate(nodes, demand)) {
-    const range = rated.node.pinned;
-    const clashes = ({ node }: Rated<Node>): boolean =>
-      !!range && !!node.pinned && range.start < node.pinned.end && node.pinned.start < range.end;
-    // A node pinned to layers that an earlier one has pinned is its standby.
-    if (!range) free.push(rated);
-    else if (!pinned.some(clashes)) pinned.push(rated);
-  }
+/** The first of those with the least cost. */
+function cheapest<Node>(splits: readonly (Split<Node> | undefined)[]): Split<Node> | undefined {
+  return splits.reduce((best, split) => (split && (!best || isLess(split.cost, best.cost)) ? split : best), undefined);
+}
 
-  const best = ordersOf(free).reduce<Tail<Node> | undefined>(
-    (found, order) => better(objective, found, solve(order, pinned, demand)),
-    undefined,
+function cheapestOf<Node>(lineups: readonly Lineup<Node>[], stageCost: StageCost): Split<Node> | undefined {
+  return cheapest(lineups.map((lineup) => cheapestSplit(lineup, stageCost)));
+}
+
+/** Nodes that share memory each pay for a process and scratch, so fewer of them may fit where all do not. */
+function onePerMachine<Node extends Candidate>(rated: readonly Rated<Node>[]): Rated<Node>[] {
+  const worstFirst = rated.toSorted((a, b) => Number(!!b.pinned) - Number(!!a.pinned) || b.flops - a.flops).reverse();
+  const best = new Map(worstFirst.map((each) => [each.node.memory[0].id, each]));
+  return rated.filter((each) => each.pinned || each === best.get(each.node.memory[0].id));
+}
+
+/** The quickest step with no stage slower than `limit`. Its cost weighs throughput against that step's time. */
+function pipelineWithin<Node>(lineups: readonly Lineup<Node>[], limit: number): Split<Node> | undefined {
+  const split = cheapestOf(lineups, (time, missingBytes) =>
+    missingBytes > 0 || isLess(limit, time) ? Infinity : time + UNEVENNESS_WEIGHT * time * time,
   );
-  if (!best) {
-    const gaps = gapsBetween(
-      pinned.flatMap(({ node }) => node.pinned ?? []),
-      footprint.layers,
-    );
-    const missingBytes = gaps.reduce((bytes, gap) => bytes + rangeBytes(footprint, gap, leastPoolTokens(demand)), 0);
-    const reason = `too few nodes to hold layers ${gaps.map(formatLayers).join(", ")}, which need ${formatBytes(missingBytes)} of memory`;
-    return { fits: false, missingBytes, reason };
-  }
-  if (best.missingBytes > 0) {
-    const reason =
-      `the model does not fit on ${counted(nodes.length, "node")}: ${formatBytes(best.missingBytes)} ` +
-      "of memory is missing; add a node, or lower --context, --kv-tokens or --quant";
-    return { fits: false, missingBytes: best.missingBytes, reason };
-  }
+  if (!split) return undefined;
+  const times = split.cuts.map(({ seat, layers }) => timeOf(seat, layers));
+  return { cuts: split.cuts, cost: Math.max(...times) * sum(times) ** STEP_TIME_WEIGHT };
+}
 
-  const stages: Placed<Node>[] = [];
-  let kvTokens = Infinity;
-  for (let stage = best.stage; stage; stage = stage.rest.stage) {
-    const { rated, layers } = stage;
-    const directBytes = (layers.end - layers.start) * rated.footprint.kvBytes * DIRECT_CALL_TOKENS;
-    stages.push({ node: rated.node, layers });
-    kvTokens = Math.min(
-      kvTokens,
-      poolTokensFor(rated.footprint, layers, rated.bytes - directBytes, contextTokens),
-      mostPoolTokens(rated.node, demand) - DIRECT_CALL_TOKENS,
-    );
+/** Tries the fastest nodes alone, then with each slower kind added, so a slow node can only add a better choice. */
+function forThroughput<Node extends Candidate>(rated: readonly Rated<Node>[], demand: Demand): Split<Node> | undefined {
+  const splits: (Split<Node> | undefined)[] = [];
+  let bottleneck = Infinity;
+  for (const speed of [...new Set(rated.map(({ flops }) => flops))].sort((a, b) => b - a)) {
+    // A node that cannot run one layer in the slowest stage's time cannot shorten that stage.
+    if (demand.footprints.cpu.layerWork / speed > bottleneck) break;
+    const team = rated.filter(({ flops, pinned }) => pinned || flops >= speed);
+    for (const members of [team, onePerMachine(team)]) {
+      const lineups = lineupsOf(members, demand);
+      const least = Math.min(...lineups.map(leastBottleneck));
+      if (least === Infinity) continue;
+      // Slow nodes that are needed for their memory may do best to hold no more than they must.
+      const isFirstToFit = bottleneck === Infinity;
+      if (isLess(least, bottleneck)) splits.push(pipelineWithin(lineups, least));
+      if (isFirstToFit && team.some(({ flops }) => flops > speed)) splits.push(pipelineWithin(lineups, Infinity));
+      bottleneck = Math.min(bottleneck, least);
+      break;
+    }
   }
-  return { fits: true, stages, kvTokens: demand.kvTokens ?? kvTokens };
+  const best = cheapest(splits);
+  return best && (withRequired(best, rated, demand) ?? best);
+}
+
+/** Adds the required nodes that `split` leaves out. Undefined if there are none, or no room for them. */
+function withRequired<Node extends Candidate>(
+  { cuts }: Split<Node>,
+  rated: readonly Rated<Node>[],
+  demand: Demand,
+): Split<Node> | undefined {
+  const used = new Set(cuts.map(({ seat }) => seat.node));
+  if (rated.every(({ node }) => !node.required || used.has(node))) return undefined;
+  const team = rated.flatMap((each) =>
+    each.node.required || used.has(each.node) ? { ...each, required: each.node.required } : [],
+  );
+  return pipelineWithin(lineupsOf(team, demand), Infinity);
+}
+
+function forLatency<Node extends Candidate>(rated: readonly Rated<Node>[], demand: Demand): Split<Node> | undefined {
+  const fewer = onePerMachine(rated);
+  const lineups = (fewer.length < rated.length ? [rated, fewer] : [rated]).flatMap((team) => lineupsOf(team, demand));
+  return cheapestOf(lineups, (time, missingBytes) => (missingBytes > 0 ? Infinity : HOP_COST + time));
+}
+
+/** As `place`, without working out how much is missing, which takes longer. */
+export function bestFit<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Fit<Node> | undefined {
+  const split = (demand.objective === "throughput" ? forThroughput : forLatency)(rate(nodes, demand), demand);
+  if (!split) return undefined;
+  const roomTokens = split.cuts.map(({ seat: { node, footprint, bytes }, layers }) => {
+    const directBytes = (layers.end - layers.start) * footprint.kvBytes * DIRECT_CALL_TOKENS;
+    return Math.min(
+      poolTokensFor(footprint, layers, bytes - directBytes, demand.contextTokens),
+      mostPoolTokens(node, demand) - DIRECT_CALL_TOKENS,
+    );
+  });
+  const stages = split.cuts.map(({ seat, layers }) => ({ node: seat.node, layers }));
+  return { fits: true, stages, kvTokens: demand.kvTokens ?? Math.min(...roomTokens) };
 }
 
 function gapsBetween(ranges: readonly LayerRange[], layers: number): LayerRange[] {
@@ -213,16 +215,34 @@ function gapsBetween(ranges: readonly LayerRange[], layers: number): LayerRange[
     .filter(({ start, end }) => start < end);
 }
 
+/** Names only the settings that can still be lowered. */
+function adviceFor({ contextTokens, kvTokens = 0, quant }: Demand): string {
+  const flags = [
+    ...(kvTokens > contextTokens ? ["--kv-tokens"] : []),
+    ...(contextTokens > SHORT_CONTEXT_TOKENS ? [kvTokens ? "both --context and --kv-tokens" : "--context"] : []),
+    ...(quant === "int4" ? [] : ["--quant"]),
+  ];
+  return flags.length > 0 ? `add a node, or lower ${flags.join(" or ")}` : "add a node";
+}
+
+export function shortfallOf(nodes: readonly Candidate[], demand: Demand): Shortfall {
+  const rated = rate(nodes, demand);
+  const nearest = cheapestOf(lineupsOf(rated, demand), (_time, missingBytes) => missingBytes);
+  if (nearest) {
+    const missingBytes = Math.ceil(nearest.cost);
+    const missing = `${formatBytes(missingBytes)} of memory is missing`;
+    const reason = `the model does not fit on ${counted(nodes.length, "node")}: ${missing}; ${adviceFor(demand)}`;
+    return { fits: false, missingBytes, reason };
+  }
+  const footprint = demand.footprints.cpu;
+  const pins = rated.flatMap(({ pinned }) => pinned ?? []);
+  const gaps = gapsBetween(pins, footprint.layers);
+  const missingBytes = sum(gaps.map((gap) => rangeBytes(footprint, gap, leastPoolTokens(demand))));
+  const reason = `too few nodes to hold layers ${gaps.map(formatLayers).join(", ")}, which need ${formatBytes(missingBytes)} of memory`;
+  return { fits: false, missingBytes, reason };
+}
+
 /** Stages follow the order of `nodes` unless another order is better. Nodes in no stage are standbys. */
 export function place<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Placement<Node> {
-  // Nodes that share memory each pay for a process and scratch, so fewer of them may fit where all do not.
-  const all = placeAll(nodes, demand);
-  if (all.fits && demand.objective === "throughput") return all;
-  const bestFirst = nodes.toSorted((a, b) => Number(!!b.pinned) - Number(!!a.pinned) || b.flops - a.flops);
-  const onePerMachine = nodes.filter(
-    (node) => node.pinned || node === bestFirst.find((other) => other.memory[0].id === node.memory[0].id),
-  );
-  if (onePerMachine.length === nodes.length) return all;
-  const fewer = placeAll(onePerMachine, demand);
-  return fewer.fits && (!all.fits || fewer.stages.length < all.stages.length) ? fewer : all;
+  return bestFit(nodes, demand) ?? shortfallOf(nodes, demand);
 }

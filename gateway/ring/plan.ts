@@ -2,11 +2,10 @@
 import { traitsOf } from "../../shared/devices.js";
 import type { Assignment, Peer } from "../../shared/generated/ring_service.js";
 import { rangeBytes } from "../../shared/model/footprint.js";
-import type { LayerRange } from "../../shared/model/layers.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { isLoopback } from "../../shared/wire/address.js";
 import type { Member } from "./member.js";
-import { type Candidate, type Demand, type Placed, place } from "./placement.js";
+import type { Candidate, Demand, Placed } from "./placement.js";
 
 export interface Plan {
   readonly epoch: number;
@@ -44,16 +43,4 @@ export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: 
 
 export function plannedBytes({ footprints }: Demand, kvTokens: number, { node, layers }: Placed<Candidate>): number {
   return rangeBytes(footprints[traitsOf(node.device).kernels], layers, kvTokens);
-}
-
-/** The layers that each node would hold if any one other node were lost. */
-export function fallbackRanges(usable: Member[], stages: Plan["stages"], demand: Demand): Map<Member, LayerRange[]> {
-  const ranges = new Map<Member, LayerRange[]>();
-  for (const lost of stages) {
-    const survivors = usable.filter((member) => member !== lost.node);
-    const without = place(survivors, demand);
-    for (const { node, layers } of without.fits ? without.stages : [])
-      ranges.set(node, [...(ranges.get(node) ?? []), layers]);
-  }
-  return ranges;
 }

@@ -1,11 +1,15 @@
+import type { Clock } from "../../shared/clock.js";
 import type { Member } from "./member.js";
 
-export const MAX_NODES = 64;
+export const MAX_NODES = 128;
 /** A burst of joins makes one new plan. */
 const SETTLE_MS = 500;
 const FORGIVE_AFTER_MS = 600_000;
 const MAX_DELAY_MS = 300_000;
 const MAX_RECORDS = 1024;
+/** Nodes hang up on a gateway that is paused. What goes wrong this soon after it wakes is no one's fault. */
+const EXCUSED_AFTER_PAUSE_MS = 10_000;
+const BY_NAME = new Intl.Collator("en", { numeric: true });
 
 interface Standing {
   /** Until then it does not displace a plan that works without it. */
@@ -14,6 +18,8 @@ interface Standing {
   benchedUntilMs: number;
   leaving: boolean;
   problem?: string;
+  /** Why it waits longer than a newcomer to settle. */
+  readonly probation?: string;
 }
 
 interface BrokenLink {
@@ -31,8 +37,12 @@ export class Roster {
   private brokenLinks: BrokenLink[] = [];
 
   /** In an order that does not depend on who joined first, so that a restart gives the same plan. */
-  get members(): Member[] {
-    return [...this.standings.keys()].sort((a, b) => a.id.localeCompare(b.id, "en", { numeric: true }));
+  members: readonly Member[] = [];
+
+  constructor(private readonly clock: Pick<Clock, "sincePauseMs">) {}
+
+  get isAfterPause(): boolean {
+    return this.clock.sincePauseMs() < EXCUSED_AFTER_PAUSE_MS;
   }
 
   has(member: Member): boolean {
@@ -44,14 +54,18 @@ export class Roster {
   }
 
   add(member: Member, nowMs: number, ringIsLive: boolean): void {
-    const faults = this.faultsOf(member.name, nowMs);
+    const faults = this.isAfterPause ? 0 : this.faultsOf(member.name, nowMs);
     const delayMs = faults > 0 || ringIsLive ? Math.min(MAX_DELAY_MS, SETTLE_MS * 4 ** faults) : 0;
-    this.standings.set(member, { settledAtMs: nowMs + delayMs, benchedUntilMs: 0, leaving: false });
+    const probation =
+      faults > 0 ? `it has lately come and gone, so it waits ${delayMs / 1000} s for layers` : undefined;
+    this.standings.set(member, { settledAtMs: nowMs + delayMs, benchedUntilMs: 0, leaving: false, probation });
+    this.members = [...this.members, member].sort((a, b) => BY_NAME.compare(a.id, b.id));
   }
 
   /** A node that comes and goes, however politely, waits longer each time before it is used again. */
   remove(member: Member, nowMs: number): void {
     this.standings.delete(member);
+    this.members = this.members.filter((other) => other !== member);
     this.brokenLinks = this.brokenLinks.filter(({ from, to }) => from !== member && to !== member);
     this.recordFault(member.name, nowMs);
   }
@@ -67,7 +81,7 @@ export class Roster {
     if (!standing) return;
     const benchedUntilMs = nowMs + Math.min(30_000, SETTLE_MS * 2 ** faults);
     const settledAtMs = nowMs + Math.min(MAX_DELAY_MS, SETTLE_MS * 4 ** faults);
-    this.standings.set(member, { ...standing, problem, benchedUntilMs, settledAtMs });
+    this.standings.set(member, { ...standing, problem, probation: problem, benchedUntilMs, settledAtMs });
   }
 
   breakLink(from: Member, to: Member, reason: string, nowMs: number): void {
@@ -82,6 +96,11 @@ export class Roster {
     const standing = this.standings.get(member);
     if (standing && standing.benchedUntilMs > nowMs) return standing.problem;
     return this.brokenLinks.find(({ to, untilMs }) => to === member && untilMs > nowMs)?.reason;
+  }
+
+  /** Why a member that could be used does not yet displace a plan that works without it. */
+  probationOf(member: Member, nowMs: number): string | undefined {
+    return this.isSettled(member, nowMs) ? undefined : this.standings.get(member)?.probation;
   }
 
   /** Members that a plan may use. Of two that cannot reach each other, one is left out. */
@@ -120,6 +139,7 @@ export class Roster {
   }
 
   private recordFault(name: string, nowMs: number): number {
+    if (this.isAfterPause) return 0;
     const faults = this.faultsOf(name, nowMs) + 1;
     this.records.delete(name);
     this.records.set(name, { faults, lastMs: nowMs });

@@ -33,7 +33,7 @@ const layout = (nodes, extra = {}) =>
 
 it("evens out stage times, counting the head and each node's speed", () => {
   expect(layout([node("a"), node("b")])).toBe("a0-7 b7-12");
-  expect(layout([node("a", 10_000, 6), node("b")])).toBe("b0-2 a2-12");
+  expect(layout([node("a", 10_000, 2.5), node("b")])).toBe("b0-4 a4-12");
   expect(layout([node("a", 10_000, 1.15), node("b")])).toBe("a0-7 b7-12");
 });
 
