@@ -4,10 +4,10 @@ import { CONTEXT, expectedFor, jobOf, POISON, Simulation } from "../support/simu
 const SCHEDULES = 1200;
 const HOUR_MS = 3_600_000;
 
-function started(names, layers = undefined, options = {}) {
+async function started(names, layers = undefined, options = {}) {
   const sim = new Simulation(1, options);
   const nodes = [...names].map((name) => sim.join(name, layers));
-  sim.clock.advance(1000);
+  await sim.clock.advance(1000);
   return { sim, nodes };
 }
 
@@ -24,7 +24,7 @@ async function runSchedule(seed) {
   const layers = pick([6, Math.ceil(6 / size)]);
   const join = () => sim.join(`n${sim.nodes.length}`, layers);
   for (let n = 0; n < size; n++) join();
-  clock.advance(1000);
+  await clock.advance(1000);
 
   const outcomes = [];
   const shared = Array.from({ length: 70 }, () => below(POISON));
@@ -64,7 +64,7 @@ async function runSchedule(seed) {
 
   let replays = 0;
   sim.ring.prependListener("down", () => (replays += Number(sim.engine.load.running > 0)));
-  clock.advance(HOUR_MS);
+  await clock.advance(HOUR_MS);
   expect(sim.engine.load, `schedule ${seed}`).toMatchObject({ running: 0, waiting: 0, usedPages: 0 });
   expect(sim.ring.status.state, `schedule ${seed}`).toBe("ready");
   for (const { job, cancel, values, error } of await Promise.all(outcomes)) {
@@ -85,100 +85,103 @@ it(`ends ${SCHEDULES} schedules of stalls, crashes, stale steps, joins and cance
 });
 
 it("fails a request that crashes nodes when alone, and finishes its batch-mates", async () => {
-  const { sim } = started("ab");
+  const { sim } = await started("ab");
   sim.ring.on("down", ({ fault }) => fault && sim.clock.after(100, () => sim.join(`n${sim.nodes.length}`)));
   const innocent = [jobOf([1, 2, 3], 30), jobOf([4, 5], 30)];
   const [first, poisoned, last] = [innocent[0], jobOf([6, POISON], 5), innocent[1]].map((job) => sim.submit(job));
-  sim.clock.advance(HOUR_MS);
+  await sim.clock.advance(HOUR_MS);
   expect((await poisoned).error.code).toBe("request_crashed_node");
   expect(await Promise.all([first, last])).toEqual(innocent.map((job) => ({ values: expectedFor(job) })));
   expect(sim.nodes.filter((node) => !node.alive)).toHaveLength(3);
 });
 
 it("keeps a request through any number of crashes while it makes progress", async () => {
-  const { sim } = started("abcdef");
+  const { sim } = await started("abcdef");
   const job = jobOf([1, 2, 3], 150);
   const outcome = sim.submit(job);
   for (const node of sim.nodes.slice(1)) {
-    sim.clock.advance(400);
+    await sim.clock.advance(400);
     expect(sim.engine.load.running).toBe(1);
     node.die(5);
   }
-  sim.clock.advance(HOUR_MS);
+  await sim.clock.advance(HOUR_MS);
   expect(await outcome).toEqual({ values: expectedFor(job) });
 });
 
 it("waits a bounded time for memory, says how much is missing, and heals", async () => {
-  const { sim, nodes } = started("ab", 3, { recoveryTimeoutMs: 5000 });
+  const { sim, nodes } = await started("ab", 3, { recoveryTimeoutMs: 5000 });
   const job = jobOf([1, 2, 3], 150);
   const outcome = sim.submit(job);
   nodes[1].die(5);
-  sim.clock.advance(4900);
+  await sim.clock.advance(4900);
   expect(sim.engine.load.waiting).toBe(1);
-  sim.clock.advance(1000);
+  await sim.clock.advance(1000);
   expect((await outcome).error.message).toMatch(
     /node b .* was lost; the model does not fit on 1 node: 3 MiB of memory is missing/,
   );
   expect(() => sim.submit(job)).toThrow(/memory is missing/);
 
   sim.join("b", 3);
-  sim.clock.advance(1000);
+  await sim.clock.advance(1000);
   const healed = sim.submit(job);
-  sim.clock.advance(HOUR_MS);
+  await sim.clock.advance(HOUR_MS);
   expect(await healed).toEqual({ values: expectedFor(job) });
 });
 
-it("does not let a flapping node keep the ring replanning, and takes it back once it is steady", () => {
-  const { sim } = started("ab");
+it("does not let a flapping node keep the ring replanning, and takes it back once it is steady", async () => {
+  const { sim } = await started("ab");
   for (let flap = 0; flap < 200; flap++) {
     const node = sim.join("c");
-    sim.clock.advance(5000);
+    await sim.clock.advance(5000);
     node.die(5);
-    sim.clock.advance(1000);
+    await sim.clock.advance(1000);
   }
   expect(sim.plans.length).toBeLessThanOrEqual(5);
   sim.join("c");
-  sim.clock.advance(HOUR_MS);
+  await sim.clock.advance(HOUR_MS);
   expect(holders(sim)).toBe("abc");
 });
 
 it("does not take a slow step for a fault", async () => {
-  const { sim, nodes } = started("ab");
+  const { sim, nodes } = await started("ab");
   const job = jobOf([1, 2, 3], 20);
   const outcome = sim.submit(job);
   nodes[1].stall(HOUR_MS / 2);
-  sim.clock.advance(HOUR_MS);
+  await sim.clock.advance(HOUR_MS);
   expect([await outcome, sim.plans.length]).toEqual([{ values: expectedFor(job) }, 1]);
 });
 
-it("holds back only the first plan for --min-nodes", () => {
-  const { sim, nodes } = started("ab", 6, { minNodes: 3 });
-  expect(sim.ring.status).toMatchObject({ state: "waiting", reason: "2 of the 3 nodes asked for have joined" });
+it("holds back only the first plan for --min-nodes", async () => {
+  const { sim, nodes } = await started("ab", 6, { minNodes: 3 });
+  expect(sim.ring.status).toMatchObject({
+    state: "waiting",
+    reason: expect.stringMatching(/^2 of the 3 nodes asked for/),
+  });
   sim.join("c");
-  sim.clock.advance(1000);
+  await sim.clock.advance(1000);
   nodes[0].die(5);
-  sim.clock.advance(1000);
+  await sim.clock.advance(1000);
   expect(sim.plans.map(({ stages }) => stages.length)).toEqual([3, 2]);
 });
 
-it("keeps serving when a newcomer's link fails its check, and uses the node once the link works", () => {
-  const { sim } = started("ab");
+it("keeps serving when a newcomer's link fails its check, and uses the node once the link works", async () => {
+  const { sim } = await started("ab");
   sim.unreachable = (_, to) => to === "c";
   const { member } = sim.join("c");
-  sim.clock.advance(2000);
+  await sim.clock.advance(2000);
   expect(sim.ring.problemOf(member)).toMatch(/node b cannot reach node c at c:1: .*firewall.*--advertise/);
-  sim.clock.advance(HOUR_MS);
+  await sim.clock.advance(HOUR_MS);
   expect(sim.plans).toHaveLength(1);
   sim.unreachable = () => false;
-  sim.clock.advance(HOUR_MS);
+  await sim.clock.advance(HOUR_MS);
   expect(holders(sim)).toBe("abc");
 });
 
 it("keeps a leaving node that nothing can replace until its requests have ended", async () => {
-  const { sim, nodes } = started("ab", 3);
+  const { sim, nodes } = await started("ab", 3);
   const job = jobOf([1, 2, 3], 150);
   const outcome = sim.submit(job);
   nodes[0].leave();
-  sim.clock.advance(10_000);
+  await sim.clock.advance(10_000);
   expect([await outcome, nodes[0].alive]).toEqual([{ values: expectedFor(job) }, false]);
 });

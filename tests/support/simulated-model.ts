@@ -1,0 +1,86 @@
+// A model of integer arithmetic, whose every token depends on every page that it should have read.
+
+import { specOf } from "../../shared/model/families/index.js";
+import { storedShape, unitsOf, weightsOf } from "../../shared/model/weights.js";
+import { GREEDY } from "./fixtures.js";
+
+export const LAYERS = 6;
+export const CONTEXT = 160;
+export const VOCABULARY = 12;
+const END = 0;
+/** A node that is sent this token in a step dies. */
+export const POISON = VOCABULARY - 1;
+
+export const FOOTPRINT = {
+  layers: LAYERS,
+  layerBytes: 1e6,
+  embeddingBytes: 0,
+  headBytes: 0,
+  scratchBytes: 0,
+  kvBytes: 1,
+  layerWork: 1,
+  headWork: 1,
+};
+
+const mix = (a, b) => (Math.imul(a ^ (a >>> 15) ^ b, 0x2c1b3c6d) + 0x9e37) >>> 0;
+
+/** One layer for one token: it stores its input at `position`, then reads every position so far. */
+export function attend(layer, input, position, cell) {
+  cell(position).value = input;
+  let state = layer;
+  for (let earlier = 0; earlier <= position; earlier++) state = mix(state, cell(earlier).value);
+  return state;
+}
+
+/** With an odd seed it mostly counts round, so that drafts are often right; the pages decide when it does not. */
+export function draw(state, seed, position) {
+  const random = mix(state, seed) >>> 8;
+  return seed % 2 === 1 && random % 16 > 0 ? 1 + (position % 3) : random % POISON;
+}
+export const score = (state, target) => -(mix(state, target) % 1000);
+
+/** What a job must yield, computed with no pages, steps or faults. */
+export function expectedFor({ prompt, targets, generate }) {
+  const cells = Array.from({ length: LAYERS }, () => []);
+  const forward = (token, position) =>
+    cells.reduce((state, own, layer) => attend(layer, state, position, (at) => (own[at] ??= {})), token);
+  const states = prompt.map(forward);
+  if (targets) return targets.map((target, row) => score(states[row], target));
+  const tokens = [draw(states.at(-1), generate.sampling.seed, prompt.length)];
+  while (tokens.length < generate.maxTokens && (generate.ignoreEnd || tokens.at(-1) !== END)) {
+    const position = prompt.length + tokens.length;
+    tokens.push(draw(forward(tokens.at(-1), position - 1), generate.sampling.seed, position));
+  }
+  return tokens;
+}
+
+export function jobOf(prompt, maxTokens, seed = 0, ignoreEnd = true) {
+  return { prompt, generate: { maxTokens, minTokens: 0, endTokens: [END], ignoreEnd, sampling: { ...GREEDY, seed } } };
+}
+
+function manifestOf(config) {
+  const spec = specOf(config);
+  const weights = unitsOf(spec, { start: 0, end: LAYERS }).flatMap((unit) => weightsOf(spec, unit));
+  const locate = (weight, source) => ({ file: "model", dtype: "F32", shape: storedShape(weight, source), offset: 0 });
+  const tensors = weights.flatMap((weight) => weight.sources.map((source) => [source.tensor, locate(weight, source)]));
+  return { name: "simulated", fingerprint: "0".repeat(16), config, files: {}, tensors: Object.fromEntries(tensors) };
+}
+
+const CONFIG = {
+  model_type: "llama",
+  num_hidden_layers: LAYERS,
+  vocab_size: VOCABULARY,
+  hidden_size: 2,
+  intermediate_size: 2,
+  num_attention_heads: 1,
+  max_position_embeddings: CONTEXT,
+};
+
+/** What the gateway tells each node as it joins. */
+export const WELCOME = {
+  servedName: "simulated",
+  manifestJson: JSON.stringify(manifestOf(CONFIG)),
+  quant: "none",
+  contextTokens: CONTEXT,
+  sampledVocabulary: VOCABULARY,
+};

@@ -1,0 +1,240 @@
+// A node's real Membership and Stage, between a pretend network and a pretend executor that keeps pages as a real one does.
+
+import { isDeepStrictEqual } from "node:util";
+import { Membership } from "../../node/membership.js";
+import { StepMeter } from "../../node/meter.js";
+import { traitsOf } from "../../shared/devices.js";
+import { attend, draw, LAYERS, POISON, score, WELCOME } from "./simulated-model.js";
+
+/** Hidden states travel as float32, which holds half of a 32-bit state exactly. */
+const toHidden = (states) => Float32Array.from(states.flatMap((state) => [state >>> 16, state & 0xffff]));
+const stateAt = (hidden, row) => hidden[2 * row] * 0x10000 + hidden[2 * row + 1];
+
+class SimulatedExecutor {
+  readonly idleMs = Infinity;
+  /** Never cleared, so that a page read before it is written gives a wrong answer. */
+  private readonly pool = new Map();
+  private shard;
+  private busyUntilMs = 0;
+
+  constructor(
+    private readonly node,
+    private readonly sim,
+  ) {}
+
+  stall(ms) {
+    this.busyUntilMs = Math.max(this.busyUntilMs, this.sim.clock.nowMs()) + ms;
+  }
+
+  holds(wanted) {
+    return isDeepStrictEqual({ ...wanted, cache: undefined }, this.shard);
+  }
+
+  async load(wanted) {
+    await this.turn(50 * this.sim.random());
+    this.shard = undefined;
+    if (!this.node.hasRoomFor(wanted)) throw new Error("failed to allocate the KV pool");
+    this.shard = { ...wanted, cache: undefined };
+    return wanted;
+  }
+
+  async unload() {
+    await this.turn(0);
+    this.shard = undefined;
+  }
+
+  async runStep(sequences, hidden) {
+    const { node } = this;
+    const mishap = node.takeMishap("fail") ?? node.takeMishap("memory");
+    if (sequences.some(({ tokens }) => tokens.includes(POISON))) node.die(5);
+    await this.turn(1 + 4 * this.sim.random());
+    if (mishap) throw new Error(mishap === "memory" ? "out of memory" : "a step failed");
+    let row = 0;
+    const outputs = sequences.map((sequence) =>
+      this.compute(sequence, hidden ? sequence.tokens.map(() => stateAt(hidden, row++)) : sequence.tokens),
+    );
+    if (this.shard.layers.end < LAYERS) return { hidden: toHidden(outputs.flat()), failures: sequences.map(() => "") };
+    return { results: sequences.map((sequence, index) => resultOf(sequence, outputs[index])) };
+  }
+
+  /** Calls run one at a time. Those of a dead process never return. */
+  private turn(ms) {
+    this.stall(ms);
+    return new Promise((resolve) => this.sim.clock.at(this.busyUntilMs, () => this.node.alive && resolve()));
+  }
+
+  private compute({ position, pages }, inputs) {
+    const { layers, pageTokens } = this.shard;
+    return inputs.map((input, row) => {
+      let state = input;
+      for (let layer = layers.start; layer < layers.end; layer++) {
+        state = attend(layer, state, position + row, (at) => {
+          const key = (pages[Math.floor(at / pageTokens)] * pageTokens + (at % pageTokens)) * LAYERS + layer;
+          return this.pool.get(key) ?? this.pool.set(key, { value: -1 }).get(key);
+        });
+      }
+      return state;
+    });
+  }
+}
+
+function resultOf({ id, generation, sampling, targets, position }, states) {
+  return {
+    id,
+    generation,
+    failure: "",
+    tokens: sampling
+      ? states.map((state, row) => draw(state, sampling.seed, position + row + 1)).slice(-1 - sampling.extraRows)
+      : [],
+    scores: targets.map((target, row) => ({ logprob: score(states.at(row - targets.length), target) })),
+  };
+}
+
+export class SimulatedNode {
+  alive = true;
+  /** Set to make the next step fail, run out of memory, or be passed on twice. */
+  mishap: "fail" | "memory" | "repeat" | undefined;
+  /** Set to make loading run out of memory. */
+  hasRoomFor = (_shard) => true;
+  /** The units that it has fetched, in order. */
+  readonly disk = new Set();
+  /** As the gateway knows it. Each connection has a new one. */
+  member;
+  private readonly host;
+  private leaving = false;
+  /** Undefined while it is cut off. */
+  private membership;
+  private tell;
+  /** What to call for each open link to or from it, if the link is cut. */
+  private readonly links = new Set();
+
+  constructor(
+    private readonly sim,
+    private readonly hello,
+  ) {
+    this.host = {
+      options: { cacheDir: "", log() {} },
+      traits: traitsOf(hello.device),
+      executor: new SimulatedExecutor(this, sim),
+      meter: new StepMeter(),
+      direct: { hold() {} },
+      stocker: { stock: (request) => this.stock(request) },
+    };
+    this.connect();
+  }
+
+  /** The gateway finds out after `noticeMs`; a neighbour may find out first. */
+  die(noticeMs) {
+    this.alive = false;
+    this.hangUp(noticeMs);
+  }
+
+  /** Every connection drops, and the same process joins again after `ms`. */
+  disconnect(ms, noticeMs = 5) {
+    if (!this.membership) return;
+    this.hangUp(noticeMs);
+    this.sim.clock.after(ms, () => (this.leaving ? this.die(0) : this.alive && this.connect()));
+  }
+
+  leave() {
+    this.leaving = true;
+    if (this.membership) this.tell({ $case: "leave", value: {} });
+  }
+
+  stall(ms) {
+    this.host.executor.stall(ms);
+  }
+
+  takeMishap(kind) {
+    if (this.mishap !== kind) return undefined;
+    this.mishap = undefined;
+    return kind;
+  }
+
+  private connect() {
+    const { sim, hello } = this;
+    const [down, up] = [sim.channel(), sim.channelToGateway()];
+    const earlier = this.member;
+    const member = {
+      ...hello,
+      send: (order) => down(() => this.membership === membership && membership.obey(order)),
+      openLink: (onBroken) => this.openLinkFrom(undefined, (why) => sim.onGateway(() => onBroken(why))),
+    };
+    const tell = (message) => this.membership === membership && up(() => sim.ring.receive(member, message));
+    const uplink = {
+      send: tell,
+      report() {},
+      checkNext: async (next) => {
+        await sim.sleep(3 * sim.random());
+        if (!sim.nodeAt(next).membership || sim.unreachable(hello.id, next.id)) throw new Error("nothing answers");
+      },
+      openOutlet: (next, onBroken) =>
+        next ? { steps: sim.nodeAt(next).openLinkFrom(this, onBroken) } : { results: this.openResultLink() },
+    };
+    const options = { prefetch: true, narrate() {}, onReleased: () => this.leaving && this.die(1) };
+    const membership = new Membership(this.host, uplink, { ...WELCOME, nodeId: hello.id }, options);
+    Object.assign(this, { member, membership, tell });
+    sim.onGateway(() => {
+      if (earlier) sim.ring.lose(earlier, "connected again");
+      sim.ring.join(member);
+    });
+  }
+
+  private hangUp(noticeMs) {
+    const { sim, member, membership } = this;
+    if (!membership) return;
+    this.membership = undefined;
+    membership.close();
+    sim.clock.after(noticeMs, () => sim.onGateway(() => sim.ring.lose(member, "was lost")));
+    for (const cut of this.links) sim.clock.after(2 * noticeMs * sim.random(), cut);
+    this.links.clear();
+  }
+
+  /** What was sent before a link closed still arrives, so steps turn up long after their epoch has ended. */
+  private openLinkFrom(sender, onBroken) {
+    const channel = this.sim.channel();
+    let open = true;
+    let received = Promise.resolve();
+    const cut = () => open && onBroken("the connection was reset");
+    if (this.membership) this.links.add(cut);
+    else this.sim.clock.after(1, cut);
+    // As over gRPC, a frame is read once the one before it has been dealt with.
+    const deliver = ({ step, tensor }) => {
+      received = received.then(() => this.membership?.stage?.receive(step, tensor)).catch(this.sim.fail);
+    };
+    const send = (frame) => {
+      if (!open) return;
+      if (!sender) this.sim.steps.push(frame.step);
+      const copy = sender ? frame : structuredClone(frame);
+      channel(() => deliver(copy));
+      sender?.maybeRepeat(() => deliver(copy));
+    };
+    const close = () => {
+      open = false;
+      this.links.delete(cut);
+    };
+    return { send, close };
+  }
+
+  private openResultLink() {
+    const { sim } = this;
+    const channel = sim.channelToGateway();
+    let open = true;
+    const send = (result) => {
+      if (!open) return;
+      channel(() => sim.ring.receiveResult(result));
+      this.maybeRepeat(() => sim.onGateway(() => sim.ring.receiveResult(result)));
+    };
+    return { send, close: () => (open = false) };
+  }
+
+  private maybeRepeat(deliver) {
+    if (this.takeMishap("repeat")) this.sim.clock.after(3000 * this.sim.random(), deliver);
+  }
+
+  private async stock({ units, signal }) {
+    await this.sim.sleep(100 * this.sim.random());
+    signal.throwIfAborted();
+    for (const unit of units) this.disk.add(unit);
+  }
+}
