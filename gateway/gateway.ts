@@ -44,6 +44,7 @@ export interface GatewayOptions extends AppOptions {
   readonly objective: Objective;
   readonly drafts: boolean;
   readonly minNodes: number;
+  readonly minNodesTimeoutMs?: number;
   readonly maxQueued: number;
   readonly recoveryTimeoutMs: number;
   readonly defaults: Served["defaults"];
@@ -74,6 +75,7 @@ export class Gateway {
     const ring = new Coordinator({
       demand,
       minNodes,
+      minNodesTimeoutMs: options.minNodesTimeoutMs,
       firstEpoch: Date.now() * 1000 + randomInt(1000),
       clock: systemClock,
     });
@@ -128,7 +130,7 @@ export class Gateway {
   }
 
   async listenForClients(address: Address): Promise<Address> {
-    this.app = await buildApp(this.served, this.options);
+    this.app = await buildApp(this.served, { ...this.options, host: address.host });
     // Fastify would log a line of its own for each interface.
     const { level } = this.app.log;
     this.app.log.level = "silent";
@@ -168,6 +170,7 @@ export class Gateway {
   async close(): Promise<void> {
     await this.drain(0);
     this.served.grammars.close();
+    this.served.prompts.close();
     this.stopAnnouncing?.();
     this.server.forceShutdown();
     await this.app?.close();

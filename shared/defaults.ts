@@ -9,6 +9,7 @@ export const DEFAULTS = {
   cacheDir: envPaths("ringlet", { suffix: "" }).cache,
   maxQueued: 256,
   recoveryTimeoutMs: 30_000,
+  minNodesTimeoutMs: 60_000,
   hangTimeoutMs: 30_000,
   directIdleMs: 300_000,
 } as const;

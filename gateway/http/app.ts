@@ -1,7 +1,4 @@
-import type { Readable } from "node:stream";
 import Fastify, { type FastifyBaseLogger, type FastifyInstance, LogController } from "fastify";
-import { RingletError } from "../../shared/errors.js";
-import { quote } from "../../shared/format.js";
 import { pageRoutes } from "../web/routes.js";
 import { type AccessOptions, guardAccess } from "./access.js";
 import { readJsonBody } from "./body.js";
@@ -10,20 +7,16 @@ import { completionRoutes } from "./completions.js";
 import { sendError } from "./errors.js";
 import { randomId, type Served } from "./generation.js";
 import { infoRoutes } from "./info.js";
+import { trackLifetimes } from "./lifetime.js";
 import { metricsRoutes } from "./metrics.js";
 import { openApiDocument } from "./openapi.js";
 import { logRequests } from "./outcome.js";
 import { responsesRoutes } from "./responses/routes.js";
 import { stopRoutes } from "./stop.js";
 import { tokenizerRoutes } from "./tokenizer.js";
+import { unknownRoute } from "./unknown-route.js";
 
 const RECEIVE_TIMEOUT_MS = 120_000;
-
-const REFUSED_ROUTES: ReadonlyArray<readonly [RegExp, string]> = [
-  [/^\/v1\/embeddings/, "Embeddings are"],
-  [/^\/v1\/(images|audio)\//, "Images and audio are"],
-  [/^\/v1\/fine_tuning\//, "Training is"],
-];
 
 export interface AppOptions extends AccessOptions {
   readonly logger?: FastifyBaseLogger;
@@ -43,25 +36,23 @@ export async function buildApp(served: Served, { logger, onStop, ...access }: Ap
     frameworkErrors: (error, _request, reply) => void sendError(reply, error),
   });
 
+  // First, because a route keeps the handler that was set when it was added.
+  app.setErrorHandler((error, _request, reply) => sendError(reply, error));
+  trackLifetimes(app);
   app.addHook("onRequest", async (request, reply) => {
     reply.header("x-request-id", request.id);
     // `curl -d` calls its body a form, so every body is read as JSON whatever it is called.
     delete request.raw.headers["content-type"];
   });
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser("*", (_request: unknown, body: Readable) => readJsonBody(body));
+  app.addContentTypeParser("*", readJsonBody);
   // Before the guards, so that what they refuse is logged and counted.
   logRequests(app);
   if (onStop) metricsRoutes(app, served);
   await guardAccess(app, access);
 
-  app.setErrorHandler((error, _request, reply) => sendError(reply, error));
-  app.setNotFoundHandler(({ method, url }) => {
-    const refusal = REFUSED_ROUTES.find(([pattern]) => pattern.test(url))?.[1];
-    if (refusal) throw new RingletError("unsupported", `${refusal} not supported.`, { code: "unsupported_route" });
-    throw new RingletError("not_found", `There is no route ${method} ${quote(url.split("?")[0])}.`, {
-      code: "unknown_url",
-    });
+  app.setNotFoundHandler((request) => {
+    throw unknownRoute(request);
   });
   infoRoutes(app, served);
   completionRoutes(app, served);

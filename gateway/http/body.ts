@@ -1,47 +1,80 @@
-// From a request's bytes to a value that a schema vouches for.
+// From a request's bytes to JSON.
 import type { Readable } from "node:stream";
-import type { z } from "zod";
+import type { FastifyRequest } from "fastify";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
-import { decodeText, formatBytes, MIB, quote } from "../../shared/format.js";
+import { ownTurn } from "../../shared/event-loop.js";
+import { decodeText, formatBytes, MIB } from "../../shared/format.js";
+import type { Allowance } from "../text/memory-budget.js";
 
 const MAX_BODY_BYTES = 4 * MIB;
 /** A client that is still sending when the connection closes never sees the reply, so this much is read and dropped. */
 const MAX_DISCARDED_BYTES = 256 * MIB;
 const MAX_DEPTH = 64;
+/** Strings, keys, lists and objects: parsing and checking take time for each. Numbers cost little. */
+const MAX_VALUES = 250_000;
+/** The memory that a byte of a body may come to take, once it is parsed, rendered and tokenized. */
+const MEMORY_PER_BYTE = 16;
+/** A body up to this size is dealt with in a few milliseconds. */
+const SMALL_BODY_BYTES = 32_768;
 
-function checkDepth(text: string): void {
+function checkShape(text: string): void {
   let depth = 0;
+  let values = 0;
   let inString = false;
   for (let i = 0; i < text.length; i++) {
     const character = text[i];
-    if (inString && character === "\\") i++;
-    else if (character === '"') inString = !inString;
-    else if (inString) continue;
-    else if (character === "]" || character === "}") depth--;
-    else if ((character === "[" || character === "{") && ++depth > MAX_DEPTH) {
-      throw invalid(`The request body is nested more than ${MAX_DEPTH} levels deep.`, { code: "invalid_json" });
+    if (inString) {
+      if (character === "\\") i++;
+      else if (character === '"') inString = false;
+    } else if (character === '"') {
+      inString = true;
+      values++;
+    } else if (character === "]" || character === "}") depth--;
+    else if (character === "[" || character === "{") {
+      values++;
+      if (++depth > MAX_DEPTH)
+        throw invalid(`The request body is nested more than ${MAX_DEPTH} levels deep.`, { code: "invalid_json" });
     }
   }
+  if (values <= MAX_VALUES) return;
+  const message = `The request body has ${values} strings, keys, lists and objects, and may have ${MAX_VALUES}.`;
+  throw new RingletError("too_large", message, { code: "body_too_large" });
 }
 
-async function receive(body: Readable): Promise<Buffer> {
-  const chunks: Buffer[] = [];
+async function receive(body: Readable, allowance: Allowance): Promise<Buffer> {
+  let chunks: Buffer[] = [];
   let bytes = 0;
+  let refusal: unknown;
   for await (const chunk of body.iterator({ destroyOnReturn: false })) {
     bytes += chunk.length;
-    if (bytes <= MAX_BODY_BYTES) chunks.push(chunk);
     if (bytes > MAX_DISCARDED_BYTES) break;
+    if (refusal || bytes > MAX_BODY_BYTES) continue;
+    try {
+      allowance.take(chunk.length * MEMORY_PER_BYTE);
+      chunks.push(chunk);
+    } catch (error) {
+      refusal = error;
+      chunks = [];
+    }
   }
-  if (bytes <= MAX_BODY_BYTES) return Buffer.concat(chunks);
-  throw new RingletError("too_large", `The request body is over the limit of ${formatBytes(MAX_BODY_BYTES)}.`, {
-    code: "body_too_large",
-  });
+  if (bytes > MAX_BODY_BYTES) {
+    const message = `The request body is over the limit of ${formatBytes(MAX_BODY_BYTES)}.`;
+    throw new RingletError("too_large", message, { code: "body_too_large" });
+  }
+  if (refusal) throw refusal;
+  return Buffer.concat(chunks);
 }
 
-export async function readJsonBody(body: Readable): Promise<unknown> {
-  const text = decodeText(await receive(body));
-  if (text.trim() === "") return undefined;
-  checkDepth(text);
+function textOf(bytes: Buffer): string {
+  try {
+    return decodeText(bytes, { fatal: true });
+  } catch {
+    const message = "The request body is not valid UTF-8. Send it as UTF-8, not in a code page such as Windows-1252.";
+    throw invalid(message, { code: "invalid_json" });
+  }
+}
+
+function parse(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch (error) {
@@ -49,51 +82,19 @@ export async function readJsonBody(body: Readable): Promise<unknown> {
   }
 }
 
-type Issue = z.core.$ZodIssue;
-
-/** Of a union's branches, the one that got furthest into the value is the one that the client meant. */
-function deepest(issue: Issue): Issue {
-  if (issue.code !== "invalid_union") return issue;
-  const branches = issue.errors.map(([first]) => deepest(first));
-  const depth = (branch: Issue): number => 2 * branch.path.length + Number(branch.code !== "invalid_type");
-  const best = branches.reduce<Issue | undefined>((a, b) => (a && depth(a) >= depth(b) ? a : b), undefined);
-  return best && depth(best) > 0 ? { ...best, path: [...issue.path, ...best.path] } : issue;
-}
-
-function explain(issue: Issue): RingletError {
-  const param = issue.path.reduce<string>(
-    (path, key) => (typeof key === "number" ? `${path}[${key}]` : `${path}${path && "."}${String(key).slice(0, 64)}`),
-    "",
-  );
-  const fail = (code: string, message: string): RingletError => invalid(message, { param, code });
-  if (param === "") return invalid("The request body must be a JSON object.", { code: "invalid_type" });
-  if (issue.code === "custom")
-    return fail(issue.params?.code ?? "invalid_value", `Invalid '${param}': ${issue.message}.`);
-  if (issue.input === undefined || issue.input === null) {
-    return fail("missing_required_parameter", `Missing required parameter: '${param}'.`);
+export async function readJsonBody({ allowance, closed }: FastifyRequest, body: Readable): Promise<unknown> {
+  const bytes = await receive(body, allowance);
+  async function nextStage(): Promise<void> {
+    if (bytes.length > SMALL_BODY_BYTES) await ownTurn();
+    closed.throwIfAborted();
   }
-  const got = quote(issue.input);
-  if (issue.code === "too_small" || issue.code === "too_big") {
-    const limit = issue.code === "too_small" ? `at least ${issue.minimum}` : `at most ${issue.maximum}`;
-    if (typeof issue.input !== "number") {
-      const unit = issue.origin === "string" ? "characters" : "items";
-      return fail("invalid_value", `Invalid '${param}': expected ${limit} ${unit}.`);
-    }
-    const kind = issue.message === "decimal" ? "decimal" : "integer";
-    const side = issue.code === "too_small" ? "below_min" : "above_max";
-    return fail(`${kind}_${side}_value`, `Invalid '${param}': expected a value of ${limit}, but got ${got}.`);
-  }
-  if (issue.code === "invalid_type") {
-    return fail("invalid_type", `Invalid type for '${param}': expected ${issue.expected}, but got ${got}.`);
-  }
-  if (issue.code === "invalid_union" && issue.errors.length > 0) {
-    return fail("invalid_type", `Invalid type for '${param}': ${issue.message}, but got ${got}.`);
-  }
-  return fail("invalid_value", `Invalid value for '${param}': ${got}. ${issue.message}.`);
-}
-
-export function validate<T>(schema: z.ZodType<T>, body: unknown): T {
-  const result = schema.safeParse(body, { reportInput: true });
-  if (result.success) return result.data;
-  throw explain(deepest(result.error.issues[0]));
+  await nextStage();
+  const text = textOf(bytes);
+  if (text.trim() === "") return undefined;
+  checkShape(text);
+  await nextStage();
+  const value = parse(text);
+  // The route checks the value as soon as it has it.
+  await nextStage();
+  return value;
 }

@@ -3,15 +3,18 @@ import { invalid } from "../../shared/errors.js";
 import { MAX_TOP_LOGPROBS } from "../../shared/step-limits.js";
 import type { TurnRequest } from "../text/assistant.js";
 import type { ChatMessage } from "../text/chat-template.js";
+import type { Allowance } from "../text/memory-budget.js";
 import { generationFields, isEmptyList, refused } from "./fields.js";
 import { type Served, settingsOf } from "./generation.js";
+import { jsonObject, list } from "./lists.js";
 import { formatOf, schemaFields } from "./response-format.js";
 import {
   effort,
   functionFields,
-  jsonObject,
   MAX_MESSAGES,
+  MAX_PARTS,
   MAX_TOOLS,
+  paragraphs,
   textContent,
   thinkingOf,
   toolMode,
@@ -19,33 +22,47 @@ import {
   toolOf,
 } from "./turn-fields.js";
 
-const call = z.object({
-  id: z.string().nullish(),
-  function: z.object({
+const calledFunction = z
+  .object({
     name: z.string(),
     arguments: z.union([z.string(), jsonObject.transform((value) => JSON.stringify(value))]).nullish(),
-  }),
-});
+  })
+  .transform(({ name, arguments: args }) => ({ name, arguments: args || "{}" }));
+
+const callId = z.string().nullish();
+const call = z.union(
+  [
+    z
+      .object({ id: callId, function: calledFunction })
+      .transform(({ id, function: called }) => ({ id: id ?? "", ...called })),
+    z
+      .object({ id: callId, custom: z.object({ name: z.string(), input: z.string() }) })
+      .transform(({ id, custom }) => ({ id: id ?? "", name: custom.name, arguments: custom.input })),
+  ],
+  "expected a call of a function",
+);
 
 const message = z
   .object({
-    role: z.enum(["system", "developer", "user", "assistant", "tool"]),
+    role: z.enum(["system", "developer", "user", "assistant", "tool", "function"]),
     content: textContent("text").nullish(),
     name: z.string().nullish(),
+    refusal: z.string().nullish(),
     prefix: z.boolean().nullish(),
     reasoning_content: z.string().nullish(),
     reasoning: z.string().nullish().catch(undefined),
-    tool_calls: z.array(call).nullish(),
+    tool_calls: list(call, { max: MAX_PARTS }).nullish(),
+    function_call: calledFunction.nullish(),
     tool_call_id: z.string().nullish(),
   })
-  .refine(({ role, content }) => role === "assistant" || typeof content === "string", {
+  .refine(({ role, content }) => role === "assistant" || role === "function" || typeof content === "string", {
     path: ["content"],
     error: "only an assistant message may have no content",
     params: { code: "missing_required_parameter" },
   });
 
 export const chatSchema = generationFields.extend({
-  messages: z.array(message).min(1).max(MAX_MESSAGES),
+  messages: list(message, { min: 1, max: MAX_MESSAGES }),
   max_completion_tokens: z.int().min(1).nullish(),
   max_tokens: z.int().min(1).nullish(),
   reasoning_effort: effort,
@@ -53,10 +70,7 @@ export const chatSchema = generationFields.extend({
   chat_template_kwargs: jsonObject.nullish(),
   logprobs: z.boolean().nullish(),
   top_logprobs: z.int().min(0).max(MAX_TOP_LOGPROBS).nullish(),
-  tools: z
-    .array(z.object({ type: z.literal("function"), function: functionFields }))
-    .max(MAX_TOOLS)
-    .nullish(),
+  tools: list(z.object({ type: z.literal("function"), function: functionFields }), { max: MAX_TOOLS }).nullish(),
   tool_choice: z
     .union(
       [toolMode, z.object({ function: z.object({ name: toolName }) }).transform((choice) => choice.function)],
@@ -75,30 +89,32 @@ export const chatSchema = generationFields.extend({
 });
 export type ChatBody = z.infer<typeof chatSchema>;
 
+/** The role `function` and the field `function_call` are what tool calls were before they had ids. */
 function messageOf(given: z.infer<typeof message>): ChatMessage {
-  const calls = given.tool_calls?.map(({ id, function: { name, arguments: args } }) => ({
-    id: id ?? "",
-    name,
-    arguments: args || "{}",
-  }));
+  const calls = [...(given.tool_calls ?? []), ...(given.function_call ? [{ id: "", ...given.function_call }] : [])];
   return {
-    role: given.role,
-    content: given.content ?? "",
+    role: given.role === "function" ? "tool" : given.role,
+    content: paragraphs(given.content, given.refusal),
     name: given.name ?? undefined,
     reasoning: given.reasoning_content ?? given.reasoning ?? undefined,
-    calls: calls?.length ? calls : undefined,
+    calls: calls.length > 0 ? calls : undefined,
     callId: given.tool_call_id ?? undefined,
   };
 }
 
-export function turnOf(served: Served, body: ChatBody): TurnRequest {
+export function turnOf(served: Served, body: ChatBody, allowance: Allowance): TurnRequest {
   if (!body.logprobs && body.top_logprobs) {
     throw invalid("'top_logprobs' needs 'logprobs' to be true.", { param: "top_logprobs", code: "invalid_value" });
   }
   const last = body.messages.at(-1);
   const format = body.response_format ?? undefined;
   return {
-    ...settingsOf(served, body, body.max_completion_tokens ?? body.max_tokens ?? served.defaults.maxTokens ?? Infinity),
+    ...settingsOf(
+      served,
+      body,
+      body.max_completion_tokens ?? body.max_tokens ?? served.defaults.maxTokens ?? Infinity,
+      allowance,
+    ),
     topLogprobs: body.logprobs ? (body.top_logprobs ?? 0) : undefined,
     toolChoice: body.tool_choice ?? "auto",
     parallelCalls: body.parallel_tool_calls ?? true,

@@ -1,16 +1,21 @@
 import type { FastifyInstance } from "fastify";
+import type { Scored } from "../engine/sequence.js";
 import { startTurn } from "../text/assistant.js";
 import { type Indexed, merge } from "../text/reply.js";
 import type { TurnEvent } from "../text/turn-parser.js";
-import { validate } from "./body.js";
 import { chatSchema, turnOf } from "./chat-request.js";
-import { chunksOf, closeSignal, nowSeconds, randomId, type Served, Usage } from "./generation.js";
+import { chunksOf, nowSeconds, randomId, type Served, Usage } from "./generation.js";
+import { LazyList, sendJson } from "./json-reply.js";
 import { chatLogprob } from "./logprobs.js";
 import { sendEvents } from "./sse.js";
+import { validate } from "./validate.js";
 
 type Events = AsyncIterable<Indexed<TurnEvent>>;
 /** Undefined when log-probabilities were not asked for. */
-type Describe = ((token: Parameters<typeof chatLogprob>[1]) => object) | undefined;
+type Describe = ((token: Scored) => object) | undefined;
+
+/** Log-probabilities go with the text that they belong to, unless this many have gathered, as they do inside a call. */
+const MAX_HELD_LOGPROBS = 256;
 
 /** One kind of payload in each, as some clients keep only one. */
 async function* streamedChoices(events: Events, describe: Describe, usage: Usage): AsyncGenerator<object> {
@@ -32,6 +37,7 @@ async function* streamedChoices(events: Events, describe: Describe, usage: Usage
       choice(index, { content }, describe && { logprobs: { content: state.logprobs.splice(0), refusal: null } });
 
     if (event.type === "token") {
+      if (state.logprobs.length === MAX_HELD_LOGPROBS) yield withLogprobs("");
       if (event.token && describe) state.logprobs.push(describe(event.token));
     } else if (event.type === "call") {
       const call = state.calls++;
@@ -59,11 +65,11 @@ async function wholeChoice(
 ): Promise<object> {
   const texts = { content: "", reasoning: "" };
   const calls: object[] = [];
-  const logprobs: object[] = [];
+  const scored: Scored[] = [];
   let reason = "";
   for await (const event of events) {
     if (event.type === "token") {
-      if (event.token && describe) logprobs.push(describe(event.token));
+      if (event.token) scored.push(event.token);
     } else if (event.type === "call") {
       calls.push({
         id: randomId("call_"),
@@ -82,14 +88,15 @@ async function wholeChoice(
     ...(texts.reasoning && { reasoning_content: texts.reasoning }),
     ...(calls.length > 0 && { tool_calls: calls }),
   };
-  return { index, message, logprobs: describe ? { content: logprobs, refusal: null } : null, finish_reason: reason };
+  const logprobs = describe ? { content: new LazyList(scored, describe), refusal: null } : null;
+  return { index, message, logprobs, finish_reason: reason };
 }
 
 export function chatRoutes(app: FastifyInstance, served: Served): void {
   app.post("/v1/chat/completions", async (request, reply) => {
-    const signal = closeSignal(reply);
+    const signal = request.closed;
     const body = validate(chatSchema, request.body);
-    const { promptTokens, replies } = await startTurn(served, turnOf(served, body), signal);
+    const { promptTokens, replies } = await startTurn(served, turnOf(served, body, request.allowance), signal);
     const usage = new Usage(promptTokens, replies.length);
     request.usage = usage;
     const describe: Describe = body.logprobs ? (token) => chatLogprob(served.text.tokenizer, token) : undefined;
@@ -105,6 +112,6 @@ export function chatRoutes(app: FastifyInstance, served: Served): void {
       return sendEvents(reply, chunksOf({ ...envelope, object: "chat.completion.chunk" }, body, choices, usage));
     }
     const choices = await Promise.all(replies.map((events, index) => wholeChoice(events, index, describe, usage)));
-    return { ...envelope, choices, usage };
+    return sendJson(reply, { ...envelope, choices, usage });
   });
 }

@@ -1,8 +1,11 @@
 // The request fields that every dialect shares. Unknown fields are dropped, and null means absent.
 import { z } from "zod";
+import { dictionary, list } from "./lists.js";
 
 const MAX_STOPS = 64;
 const MAX_STOP_CHARACTERS = 1024;
+/** Banning a whole script takes about 30,000. */
+const MAX_BIASES = 65_536;
 
 /** The message tells the error mapper which of OpenAI's codes to give. */
 export function decimal(min: number, max: number): z.ZodNumber {
@@ -22,6 +25,9 @@ export function isEmptyList(value: unknown): boolean {
   return Array.isArray(value) && value.length === 0;
 }
 
+/** Other servers' ways to constrain a reply. Ignoring one would give a reply that its client cannot parse. */
+const otherConstraint = refused("use 'response_format' or 'grammar' in its place");
+
 const stopString = z.string().max(MAX_STOP_CHARACTERS);
 
 export const generationFields = z.object({
@@ -33,16 +39,27 @@ export const generationFields = z.object({
   frequency_penalty: decimal(-2, 2).nullish(),
   presence_penalty: decimal(-2, 2).nullish(),
   repetition_penalty: decimal(0.01, 100).nullish(),
-  logit_bias: z.record(z.string().regex(/^\d{1,9}$/), decimal(-100, 100), "Keys must be token ids").nullish(),
+  logit_bias: dictionary(z.string().regex(/^\d{1,9}$/), decimal(-100, 100), {
+    max: MAX_BIASES,
+    badKey: "Keys must be token ids",
+  }).nullish(),
   seed: z
     .number()
     .refine(Number.isInteger, { error: "expected an integer", params: { code: "invalid_type" } })
     .nullish(),
-  stop: z.union([stopString, z.array(stopString).max(MAX_STOPS)], "expected a string or an array of strings").nullish(),
+  stop: z
+    .union([stopString, list(stopString, { max: MAX_STOPS })], "expected a string or an array of strings")
+    .nullish(),
   min_tokens: z.int().min(0).nullish(),
   ignore_eos: z.boolean().nullish(),
   stream: z.boolean().nullish(),
   stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
   n: z.int().min(1).max(128).nullish(),
+  json_schema: otherConstraint,
+  structured_outputs: otherConstraint,
+  guided_json: otherConstraint,
+  guided_regex: otherConstraint,
+  guided_choice: otherConstraint,
+  guided_grammar: otherConstraint,
 });
 export type GenerationFields = z.infer<typeof generationFields>;

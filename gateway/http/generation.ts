@@ -1,12 +1,11 @@
 // What the generating routes do alike, whatever their dialect.
 
 import { randomInt } from "node:crypto";
-import { setMaxListeners } from "node:events";
-import type { FastifyReply } from "fastify";
 import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { RingMonitor } from "../ring/monitor.js";
 import type { Speaker } from "../text/assistant.js";
+import type { Allowance } from "../text/memory-budget.js";
 import type { RecommendedSampling } from "../text/recommended-sampling.js";
 import type { Finish, ReplySettings } from "../text/reply.js";
 import type { GenerationFields } from "./fields.js";
@@ -75,23 +74,19 @@ export function checkModel({ name }: Served, asked: string | null | undefined): 
   throw new RingletError("not_found", message, { param: "model", code: "model_not_found" });
 }
 
-/** Fires when the response ends, finished or not. Closing the connection is the only way in which a client cancels. */
-export function closeSignal(reply: FastifyReply): AbortSignal {
-  const controller = new AbortController();
-  setMaxListeners(0, controller.signal);
-  const abort = (): void => controller.abort(new RingletError("invalid", "The client disconnected."));
-  if (reply.raw.destroyed || reply.raw.socket?.destroyed) abort();
-  else reply.raw.once("close", abort);
-  return controller.signal;
-}
-
 /** Checks that the request can be served now, and fills in its defaults. */
-export function settingsOf(served: Served, body: GenerationFields, maxTokens: number): ReplySettings {
+export function settingsOf(
+  served: Served,
+  body: GenerationFields,
+  maxTokens: number,
+  allowance: Allowance,
+): ReplySettings {
   checkModel(served, body.model);
   served.engine.checkRoom();
   const fallback = served.defaults.modelSampling ? served.recommended : {};
   return {
     maxTokens,
+    allowance,
     choices: body.n ?? 1,
     minTokens: body.min_tokens ?? 0,
     ignoreEos: body.ignore_eos ?? false,

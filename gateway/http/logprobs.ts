@@ -3,6 +3,7 @@ import { isUtf8 } from "node:buffer";
 import { bytesOf } from "../../shared/floats.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Scored } from "../engine/sequence.js";
+import { LazyList } from "./json-reply.js";
 
 /** JSON has no -Infinity. */
 const LEAST_LOGPROB = -9999;
@@ -34,15 +35,15 @@ export function completionLogprobs(tokenizer: Tokenizer, tokens: readonly Placed
     const top = new Map<string, number>();
     for (const [rank, token] of [...topTokens, id].entries()) {
       // Of two tokens with one spelling, the likelier is kept.
-      if (!top.has(spellingOf(tokenizer, token)))
-        top.set(spellingOf(tokenizer, token), clamp(topLogprobs[rank] ?? logprob));
+      const spelling = spellingOf(tokenizer, token);
+      if (!top.has(spelling)) top.set(spelling, clamp(topLogprobs[rank] ?? logprob));
     }
     return Object.fromEntries(top);
   }
   return {
-    tokens: tokens.map(({ id }) => spellingOf(tokenizer, id)),
-    token_logprobs: tokens.map((token) => ("logprob" in token ? clamp(token.logprob) : null)),
-    top_logprobs: tokens.map((token) => ("logprob" in token ? topOf(token) : null)),
-    text_offset: tokens.map(({ offset }) => offset),
+    tokens: new LazyList(tokens, ({ id }) => spellingOf(tokenizer, id)),
+    token_logprobs: new LazyList(tokens, (token) => ("logprob" in token ? clamp(token.logprob) : null)),
+    top_logprobs: new LazyList(tokens, (token) => ("logprob" in token ? topOf(token) : null)),
+    text_offset: new LazyList(tokens, ({ offset }) => offset),
   };
 }

@@ -1,10 +1,8 @@
 import type { FastifyReply } from "fastify";
-import { drained } from "../../shared/streams.js";
 import { describeError, recordError } from "./errors.js";
+import { Output } from "./output.js";
 
 const KEEP_ALIVE_MS = 15_000;
-/** A client that reads nothing for this long is disconnected. */
-const STALL_TIMEOUT_MS = 120_000;
 
 /** How a dialect writes its events, and the two ways in which its stream ends. */
 export interface Framing<Event> {
@@ -25,18 +23,14 @@ export async function sendEvents<Event extends object>(
   events: AsyncIterable<Event>,
   framing: Framing<Event> = CHUNKS,
 ): Promise<void> {
-  const { raw } = reply.hijack();
-  for (const [name, value] of Object.entries(reply.getHeaders())) if (value !== undefined) raw.setHeader(name, value);
-  raw.writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no" });
-  raw.flushHeaders();
+  const headers = { "content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no" };
+  const output = new Output(reply, headers);
+  const { raw } = output;
   const keepAlive = setInterval(() => raw.write(": keep-alive\n\n"), KEEP_ALIVE_MS);
   try {
     for await (const event of events) {
       keepAlive.refresh();
-      if (raw.write(framing.event(event))) continue;
-      const stall = setTimeout(() => raw.destroy(), STALL_TIMEOUT_MS);
-      await drained(raw);
-      clearTimeout(stall);
+      if (!(await output.write(framing.event(event)))) return;
     }
     raw.end(framing.end);
   } catch (error) {

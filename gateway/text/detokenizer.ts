@@ -1,4 +1,8 @@
+import { ownTurn } from "../../shared/event-loop.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
+
+/** Each may then be written with 20 alternatives, for each of a request's choices. */
+const TOKENS_AT_ONCE = 256;
 
 /** Turns tokens into text as they come, holding back the bytes of an unfinished character. */
 export class Detokenizer {
@@ -26,8 +30,18 @@ export class Detokenizer {
   }
 }
 
-/** The text that each token of a whole text completes, special tokens included. */
-export function spellOut(tokenizer: Tokenizer, ids: readonly number[]): string[] {
+/** The text that each token of a whole text completes, special tokens included, a few tokens at a time. */
+export async function* spellOut(
+  tokenizer: Tokenizer,
+  ids: readonly number[],
+  signal: AbortSignal,
+): AsyncGenerator<string[]> {
   const detokenizer = new Detokenizer(tokenizer, true);
-  return ids.map((id, index) => detokenizer.push(id) + (index === ids.length - 1 ? detokenizer.flush() : ""));
+  for (let start = 0; start < ids.length; start += TOKENS_AT_ONCE) {
+    await ownTurn();
+    signal.throwIfAborted();
+    const pieces = ids.slice(start, start + TOKENS_AT_ONCE).map((id) => detokenizer.push(id));
+    if (start + pieces.length === ids.length) pieces[pieces.length - 1] += detokenizer.flush();
+    yield pieces;
+  }
 }

@@ -1,7 +1,10 @@
 // From what a client sent to token ids that fit the context.
 import { invalid, type RingletError } from "../../shared/errors.js";
+import { sum } from "../../shared/sum.js";
+import { MAX_SHIELD_GROWTH } from "../../shared/text/shield.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import { type Chat, ChatTemplate } from "./chat-template.js";
+import { Renderer } from "./renderer.js";
 import type { TextModel } from "./text-model.js";
 
 type Field = "prompt" | "messages";
@@ -17,9 +20,15 @@ const FILL_ENDINGS = ["<|endoftext|>", "<|fim_pad|>", "<|file_sep|>", "<file_sep
 
 export class Prompts {
   readonly template: ChatTemplate;
+  private readonly renderer: Renderer;
 
   constructor(private readonly model: TextModel) {
     this.template = new ChatTemplate(model);
+    this.renderer = new Renderer(model, this.template);
+  }
+
+  close(): void {
+    this.renderer.close();
   }
 
   /** Tokens that end a filled-in middle, besides the model's own end tokens. */
@@ -28,21 +37,27 @@ export class Prompts {
   }
 
   /** Adds no second BOS to a text that has one. */
-  encode(text: string, addSpecialTokens = true): Promise<number[]> {
+  encode(text: string, addSpecialTokens: boolean, signal?: AbortSignal): Promise<number[]> {
     const { tokenizer, specialTokens } = this.model;
     return tokenizer.encode(
       text,
       addSpecialTokens && !(specialTokens.bos_token && text.startsWith(specialTokens.bos_token)),
+      signal,
     );
   }
 
-  /** Token ids are used exactly as given. `replyTokens` is what the client asked for. */
-  async completion(prompt: string | readonly number[], replyTokens: number, suffix = ""): Promise<readonly number[]> {
+  /** Token ids are used exactly as given. `replyTokens` is what the client asked for, or Infinity. */
+  async completion(
+    prompt: string | readonly number[],
+    replyTokens: number,
+    suffix = "",
+    signal?: AbortSignal,
+  ): Promise<readonly number[]> {
     if (typeof prompt !== "string" && !suffix) return this.fitting(prompt, "prompt", replyTokens);
     if (typeof prompt !== "string") throw invalid("'suffix' needs a prompt that is text.", { param: "suffix" });
     const text = suffix ? this.fillInTheMiddle(prompt, suffix) : prompt;
-    this.checkLength(text, "prompt", replyTokens);
-    const ids = await this.encode(text);
+    this.checkLength(Buffer.byteLength(text), "prompt", replyTokens);
+    const ids = await this.encode(text, true, signal);
     const { separatorToken } = this.model;
     return this.fitting(
       ids.length === 0 && separatorToken !== undefined ? [separatorToken] : ids,
@@ -55,13 +70,14 @@ export class Prompts {
     chat: Chat,
     replyTokens: number,
     constrained = false,
+    signal?: AbortSignal,
   ): Promise<{ ids: readonly number[]; thinking: boolean }> {
     const { tokenizer } = this.model;
-    this.checkLength(chat.messages.map(({ content }) => content).join(""), "messages", replyTokens);
-    const { text, thinking } = this.template.prompt(chat, constrained);
-    this.checkLength(tokenizer.unshield(text), "messages", replyTokens);
+    this.checkLength(sum(chat.messages.map(({ content }) => Buffer.byteLength(content))), "messages", replyTokens);
+    const { text, thinking } = await this.renderer.render(chat, constrained, signal);
+    this.checkLength(text.length / MAX_SHIELD_GROWTH, "messages", replyTokens);
     return {
-      ids: this.fitting(await tokenizer.encodeShielded(text), "messages", replyTokens),
+      ids: this.fitting(await tokenizer.encode(text, false, signal), "messages", replyTokens),
       thinking,
     };
   }
@@ -78,8 +94,8 @@ export class Prompts {
   }
 
   /** Encoding megabytes takes seconds, so text that cannot fit however it is cut is refused first. */
-  private checkLength(text: string, field: Field, replyTokens: number): void {
-    const fewestTokens = Math.ceil(Buffer.byteLength(text) / this.model.tokenizer.maxTokenBytes);
+  private checkLength(bytes: number, field: Field, replyTokens: number): void {
+    const fewestTokens = Math.ceil(bytes / this.model.tokenizer.maxTokenBytes);
     if (fewestTokens > this.model.contextTokens) throw this.overflow(fewestTokens, field, replyTokens);
   }
 
@@ -92,7 +108,9 @@ export class Prompts {
   }
 
   /** Clients match this sentence and read its numbers. */
-  private overflow(promptTokens: number, field: Field, replyTokens: number): RingletError {
+  private overflow(promptTokens: number, field: Field, askedTokens: number): RingletError {
+    // With no limit from the client, only a prompt that fills the context exactly needs its reply counted.
+    const replyTokens = Number.isFinite(askedTokens) ? askedTokens : Number(promptTokens === this.model.contextTokens);
     const message =
       `This model's maximum context length is ${this.model.contextTokens} tokens. However, you requested ` +
       `${promptTokens + replyTokens} tokens (${promptTokens} in the messages, ${replyTokens} in the completion).`;

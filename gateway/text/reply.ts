@@ -5,14 +5,16 @@ import { checkTokenIds } from "../../shared/wire/tensor.js";
 import type { Engine } from "../engine/engine.js";
 import type { Constraint, Job, JobEvent, SamplingSettings, Scored } from "../engine/sequence.js";
 import { Detokenizer } from "./detokenizer.js";
-import { StopWords } from "./stop-words.js";
+import type { Allowance } from "./memory-budget.js";
+import { sizeReplies } from "./reply-size.js";
+import { compileStops, StopWords } from "./stop-words.js";
 import type { TextModel } from "./text-model.js";
 
 /** What a request asks of every one of its replies. */
 export interface ReplySettings {
   /** Replies for each prompt. */
   readonly choices: number;
-  /** Cut to what the context has room for. */
+  /** Cut to what the context has room for. Infinity when the client set no limit. */
   readonly maxTokens: number;
   readonly minTokens: number;
   readonly ignoreEos: boolean;
@@ -21,13 +23,15 @@ export interface ReplySettings {
   readonly sampling: Omit<SamplingSettings, "seed">;
   /** How many alternatives to report with each token's log-probability. Absent: no log-probabilities. */
   readonly topLogprobs?: number;
+  readonly allowance: Allowance;
 }
 
 export interface ReplyRequest extends ReplySettings {
   readonly prompts: readonly (readonly number[])[];
   /** False when a reply continues its prompt's text. */
   readonly startsText: boolean;
-  readonly scoresPrompts?: boolean;
+  /** The caller will send each prompt back. With `topLogprobs`, prompts are scored. */
+  readonly echo?: boolean;
   /** One for each reply. */
   readonly constraints?: readonly Constraint[];
   readonly extraEndTokens?: readonly number[];
@@ -76,7 +80,7 @@ function jobsFor(model: TextModel, request: ReplyRequest): Job[] {
         sampling: { ...sampling, seed },
       };
       // The last prompt token has no successor to score, but a job scores every row.
-      const targets = request.scoresPrompts && choice === 0 ? [...prompt.slice(1), 0] : undefined;
+      const targets = request.echo && topLogprobs !== undefined && choice === 0 ? [...prompt.slice(1), 0] : undefined;
       return { prompt, targets, topLogprobs, follows: choice > 0, generate: maxTokens > 0 ? generate : undefined };
     });
   });
@@ -94,8 +98,13 @@ export function startReplies(
     model.vocabulary,
     "logit_bias",
   );
-  const jobs = jobsFor(model, request);
-  return engine.submitAll(jobs, signal).map((events, index) => spell(events, model, request, jobs[index]));
+  const { maxTokens, bytes } = sizeReplies(request, model.contextTokens);
+  request.allowance.take(bytes);
+  const jobs = jobsFor(model, { ...request, maxTokens });
+  const stops = compileStops(request.stop);
+  return engine
+    .submitAll(jobs, signal)
+    .map((events, index) => spell(events, model, request, jobs[index], new StopWords(stops)));
 }
 
 async function* spell(
@@ -103,9 +112,9 @@ async function* spell(
   { tokenizer }: TextModel,
   request: ReplyRequest,
   job: Job,
+  stops: StopWords,
 ): AsyncGenerator<ReplyEvent> {
   const detokenizer = new Detokenizer(tokenizer, request.startsText);
-  const stops = new StopWords(request.stop);
   const markers = request.markers?.map((marker) => tokenizer.idOf(marker)) ?? [];
   const scores: Scored[] = [];
   let tokens = 0;

@@ -1,22 +1,27 @@
-/** Follows one stop string through a text, a character at a time (Knuth-Morris-Pratt). */
-class Tracker {
-  /** How much of the stop string the text now ends with. */
-  matched = 0;
+/** A stop string, prepared for Knuth-Morris-Pratt matching. All of a request's replies share it. */
+export class Stop {
   private readonly fallback: number[] = [0];
 
-  constructor(readonly stop: string) {
-    for (let i = 1; i < stop.length; i++) this.fallback[i] = this.advance(this.fallback[i - 1], stop[i]);
+  constructor(readonly text: string) {
+    for (let i = 1; i < text.length; i++) this.fallback[i] = this.advance(this.fallback[i - 1], text[i]);
   }
 
-  feed(character: string): void {
-    this.matched = this.advance(this.matched, character);
-  }
-
-  private advance(matched: number, character: string): number {
+  /** How much of the stop a text ends with, given how much it did before `character`. */
+  advance(matched: number, character: string): number {
     let length = matched;
-    while (length > 0 && this.stop[length] !== character) length = this.fallback[length - 1];
-    return this.stop[length] === character ? length + 1 : 0;
+    while (length > 0 && this.text[length] !== character) length = this.fallback[length - 1];
+    return this.text[length] === character ? length + 1 : 0;
   }
+}
+
+export function compileStops(stops: readonly string[]): Stop[] {
+  return stops.filter((stop) => stop !== "").map((stop) => new Stop(stop.toWellFormed()));
+}
+
+/** How far one reading of a reply has got through one stop string. */
+interface Tracker {
+  readonly stop: Stop;
+  matched: number;
 }
 
 /**
@@ -31,10 +36,9 @@ export class StopWords {
   private readonly shown: boolean[] = [];
   private held = "";
 
-  constructor(stops: readonly string[]) {
-    const wanted = stops.filter((stop) => stop !== "").map((stop) => stop.toWellFormed());
-    this.seen = wanted.map((stop) => new Tracker(stop));
-    this.spelled = wanted.map((stop) => new Tracker(stop));
+  constructor(stops: readonly Stop[]) {
+    this.seen = stops.map((stop) => ({ stop, matched: 0 }));
+    this.spelled = stops.map((stop) => ({ stop, matched: 0 }));
   }
 
   /** Returns the text that is now safe to show. */
@@ -44,10 +48,10 @@ export class StopWords {
     for (let i = 0; i < text.length && !this.stopped; i++) {
       if (!hidden) this.held += text[i];
       this.shown.push(!hidden);
-      for (const tracker of trackers) tracker.feed(text[i]);
-      this.stopped = trackers.some(({ matched, stop }) => matched === stop.length);
+      for (const tracker of trackers) tracker.matched = tracker.stop.advance(tracker.matched, text[i]);
+      this.stopped = trackers.some(({ matched, stop }) => matched === stop.text.length);
     }
-    const counts = ({ matched, stop }: Tracker): boolean => !this.stopped || matched === stop.length;
+    const counts = ({ matched, stop }: Tracker): boolean => !this.stopped || matched === stop.text.length;
     const longest = (of: Tracker[]): number => Math.max(0, ...of.filter(counts).map(({ matched }) => matched));
     this.shown.splice(0, this.shown.length - longest(this.spelled));
     const keep = Math.max(longest(this.seen), this.shown.filter(Boolean).length);

@@ -1,24 +1,31 @@
-import { randomUUID } from "node:crypto";
-import pLimit from "p-limit";
-import { Tokenizer as NativeTokenizer } from "tokenizers";
+import pLimit, { type LimitFunction } from "p-limit";
+import {
+  Tokenizer as NativeTokenizer,
+  replace,
+  sequenceNormalizer,
+  sequencePreTokenizer,
+  splitPreTokenizer,
+} from "tokenizers";
 import { z } from "zod";
 import { invalid, messageOf, parseJsonAs } from "../errors.js";
+import { encodeInPieces, PIECE_CHARACTERS } from "./encode-in-pieces.js";
+import { newMark, type ShieldRules, shield, shieldRules } from "./shield.js";
 import { decoderSchema, spellingOf } from "./token-bytes.js";
 import { type TokenTable, tokenBytes, tokenTable } from "./token-table.js";
 
-/** Encodes run on libuv's pool of four threads, which file reads and DNS need too. */
-const encodeSlots = pLimit(2);
+// Encodes run on libuv's pool of four threads, which file reads and DNS need too. Long texts take turns on one thread,
+// piece by piece, and short ones never wait for them.
+const shortTexts = pLimit(1);
+const longTexts = pLimit(1);
 
-const fileSchema = z.looseObject({
-  added_tokens: z.array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean() })).default([]),
-  decoder: decoderSchema,
+const addedToken = z.looseObject({
+  id: z.int(),
+  content: z.string(),
+  special: z.boolean(),
+  normalized: z.boolean().default(false),
 });
-
-/** A tokenizer whose special tokens go by unguessable aliases, so that their usual spellings are plain text. */
-interface Aliased {
-  readonly native: NativeTokenizer;
-  readonly originalIds: ReadonlyMap<number, number>;
-}
+type AddedToken = z.infer<typeof addedToken>;
+const fileSchema = z.looseObject({ added_tokens: z.array(addedToken).default([]), decoder: decoderSchema });
 
 function load(json: string): NativeTokenizer {
   try {
@@ -31,9 +38,19 @@ function load(json: string): NativeTokenizer {
   }
 }
 
-async function encodeWith(native: NativeTokenizer, text: string, addSpecialTokens: boolean): Promise<number[]> {
-  const encoding = await encodeSlots(() => native.encode(text.toWellFormed(), null, { addSpecialTokens }));
-  return encoding.getIds();
+/**
+ * Teaches `native` to remove shields' marks. It looks for most special tokens before it normalises, so the normaliser
+ * can erase their mark without a trace. Those that it looks for afterwards need a mark that lasts until words are split.
+ */
+function installShield(native: NativeTokenizer, specials: readonly AddedToken[]): ShieldRules {
+  const [erased, splitAt] = [newMark(), newMark()];
+  const normalizers = [replace(erased, ""), native.getNormalizer()];
+  native.setNormalizer(sequenceNormalizer(normalizers.filter((step) => step !== null)));
+  if (specials.some(({ normalized }) => normalized)) {
+    const splitters = [splitPreTokenizer(splitAt, "removed"), native.getPreTokenizer()];
+    native.setPreTokenizer(sequencePreTokenizer(splitters.filter((step) => step !== null)));
+  }
+  return shieldRules(new Map(specials.map(({ content, normalized }) => [content, normalized ? splitAt : erased])));
 }
 
 export class Tokenizer {
@@ -43,13 +60,11 @@ export class Tokenizer {
   readonly maxTokenBytes: number;
   readonly prefixesSpace: boolean;
   readonly table: TokenTable;
+  readonly shieldRules: ShieldRules;
   private readonly native: NativeTokenizer;
-  private readonly added: ReadonlyMap<number, { content: string; special: boolean }>;
-  private readonly specialPattern: RegExp;
-  private readonly shieldMark = `\uFDD0${randomUUID()}\uFDD0`;
-  private aliased: Aliased | undefined;
+  private readonly added: ReadonlyMap<number, AddedToken>;
 
-  constructor(private readonly json: string) {
+  constructor(json: string) {
     const file = parseJsonAs(fileSchema, json, "tokenizer.json");
     this.native = load(json);
     const spelling = spellingOf(file.decoder);
@@ -63,12 +78,8 @@ export class Tokenizer {
     for (const [id, { content, special }] of this.added)
       tokens[id] = special ? Buffer.from(content) : spelling.bytesOfAdded(content);
     this.table = tokenTable(tokens);
-    const spellings = file.added_tokens
-      .filter((token) => token.special && token.content.length > 1)
-      .map((token) => token.content)
-      .sort((a, b) => b.length - a.length)
-      .map((content) => content.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-    this.specialPattern = new RegExp(spellings.join("|") || "(?!)", "g");
+    const specials = file.added_tokens.filter(({ special }) => special);
+    this.shieldRules = installShield(this.native, specials);
   }
 
   idOf(piece: string): number | undefined {
@@ -83,46 +94,34 @@ export class Tokenizer {
     return tokenBytes(this.table, id);
   }
 
-  /** Reads special-token spellings as those tokens. `addSpecialTokens` adds what the model expects, such as BOS. */
-  encode(text: string, addSpecialTokens: boolean): Promise<number[]> {
-    return encodeWith(this.native, text, addSpecialTokens);
-  }
-
-  /** Marks the special-token spellings in untrusted text, so that `encodeShielded` reads them as plain text. */
+  /** Marks the special-token spellings in untrusted text, so that `encode` reads them as plain text. */
   shield(text: string): string {
-    let shielded = text;
-    // Spellings may overlap, so marking one can leave another whole.
-    while (shielded.search(this.specialPattern) >= 0) {
-      shielded = shielded.replace(this.specialPattern, ([first, ...rest]) => first + this.shieldMark + rest.join(""));
-    }
-    return shielded;
+    return shield(this.shieldRules, text);
   }
 
-  unshield(text: string): string {
-    return text.replaceAll(this.shieldMark, "");
+  /**
+   * Reads special-token spellings as those tokens, unless they are shielded. `addSpecialTokens` adds what the model
+   * expects, such as BOS.
+   */
+  async encode(text: string, addSpecialTokens: boolean, signal?: AbortSignal): Promise<number[]> {
+    if (text.length <= PIECE_CHARACTERS) return this.encodeWhole(shortTexts, text, addSpecialTokens, signal);
+    const ids = await encodeInPieces(text, (piece) => this.encodeWhole(longTexts, piece, false, signal));
+    if (!addSpecialTokens) return ids;
+    const [bare, wrapped] = await Promise.all([this.encode("a", false), this.encode("a", true)]);
+    const start = wrapped.indexOf(bare[0]);
+    return wrapped.slice(0, start).concat(ids, wrapped.slice(start + bare.length));
   }
 
-  /** Encodes a rendered template in one piece, since encoding it in parts would change its ids. */
-  async encodeShielded(text: string): Promise<number[]> {
-    if (!text.includes(this.shieldMark)) return this.encode(text, false);
-    this.aliased ??= this.buildAliased();
-    const { native, originalIds } = this.aliased;
-    const renamed = this.unshield(text.replace(this.specialPattern, (spelling) => this.aliasOf(spelling)));
-    return (await encodeWith(native, renamed, false)).map((id) => originalIds.get(id) ?? id);
-  }
-
-  private aliasOf(spelling: string): string {
-    return `${this.shieldMark.slice(0, -1)}-${this.idOf(spelling)}\uFDD1`;
-  }
-
-  private buildAliased(): Aliased {
-    const file = parseJsonAs(fileSchema, this.json, "tokenizer.json");
-    const tokens = file.added_tokens.map((token) => ({
-      ...token,
-      id: this.idOf(token.content) ?? token.id,
-      content: token.special && token.content.length > 1 ? this.aliasOf(token.content) : token.content,
-    }));
-    const native = load(JSON.stringify({ ...file, added_tokens: tokens }));
-    return { native, originalIds: new Map(tokens.map(({ id, content }) => [native.tokenToId(content) ?? id, id])) };
+  private encodeWhole(
+    lane: LimitFunction,
+    text: string,
+    addSpecialTokens: boolean,
+    signal?: AbortSignal,
+  ): Promise<number[]> {
+    return lane(async () => {
+      signal?.throwIfAborted();
+      const encoding = await this.native.encode(text.toWellFormed(), null, { addSpecialTokens });
+      return encoding.getIds();
+    });
   }
 }

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { StopWords } from "../../gateway/text/stop-words.js";
+import { compileStops, StopWords } from "../../gateway/text/stop-words.js";
 
 const text = (maxLength) => fc.string({ unit: fc.constantFrom("a", "b", "\n", "🦊", "🦁"), maxLength });
 
@@ -16,7 +16,7 @@ function expectedCut(whole, stops) {
 it("cuts at the same place however the text is split, holding back only what could start a stop", () => {
   fc.assert(
     fc.property(fc.array(text(3), { maxLength: 12 }), fc.array(text(4), { maxLength: 4 }), (pieces, stops) => {
-      const matcher = new StopWords(stops);
+      const matcher = new StopWords(compileStops(stops));
       let fed = "";
       let shown = "";
       for (const piece of pieces) {
@@ -36,7 +36,7 @@ it("cuts at the same place however the text is split, holding back only what cou
 });
 
 it("matches a hidden token's spelling, also as part of a longer stop", () => {
-  const matcher = new StopWords(["\n<|end|>!"]);
+  const matcher = new StopWords(compileStops(["\n<|end|>!"]));
   expect([matcher.push("hi\n"), matcher.push("<|end|>", true), matcher.push("! more"), matcher.stopped]).toEqual([
     "hi",
     "",
@@ -46,7 +46,7 @@ it("matches a hidden token's spelling, also as part of a longer stop", () => {
 });
 
 it("does not let a hidden token smuggle a stop string into the text", () => {
-  const matcher = new StopWords(["ab"]);
+  const matcher = new StopWords(compileStops(["ab"]));
   expect([matcher.push("xa"), matcher.push("<|pad|>", true), matcher.push("b"), matcher.stopped]).toEqual([
     "x",
     "",

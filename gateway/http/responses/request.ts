@@ -2,15 +2,17 @@
 import { z } from "zod";
 import type { TurnRequest } from "../../text/assistant.js";
 import type { ChatMessage } from "../../text/chat-template.js";
+import type { Allowance } from "../../text/memory-budget.js";
 import { generationFields, refused } from "../fields.js";
 import { type Served, settingsOf } from "../generation.js";
+import { jsonObject, list } from "../lists.js";
 import { formatOf, schemaFields } from "../response-format.js";
 import {
   effort,
   functionFields,
-  jsonObject,
   MAX_MESSAGES,
   MAX_TOOLS,
+  paragraphs,
   textContent,
   thinkingOf,
   toolMode,
@@ -44,10 +46,10 @@ const tool = z.union([
 ]);
 
 export const responsesSchema = generationFields.omit({ n: true, stream_options: true }).extend({
-  input: z.union([z.string(), z.array(item).min(1).max(MAX_MESSAGES)], "expected a string or an array of items"),
+  input: z.union([z.string(), list(item, { min: 1, max: MAX_MESSAGES })], "expected a string or an array of items"),
   instructions: z.string().nullish(),
   max_output_tokens: z.int().min(1).nullish(),
-  tools: z.array(tool).max(MAX_TOOLS).nullish(),
+  tools: list(tool, { max: MAX_TOOLS }).nullish(),
   tool_choice: z
     .union(
       [toolMode, z.object({ type: z.literal("function"), name: toolName })],
@@ -74,32 +76,39 @@ export const responsesSchema = generationFields.omit({ n: true, stream_options: 
 });
 export type ResponsesBody = z.infer<typeof responsesSchema>;
 
+type IdentifiedCall = NonNullable<ChatMessage["calls"]>[number];
+
 /** An assistant's reasoning, text and calls are separate items here, and one message in a chat. */
 function messagesOf({ input, instructions }: ResponsesBody): ChatMessage[] {
   const messages: ChatMessage[] = instructions ? [{ role: "system", content: instructions }] : [];
-  function extendAssistant(change: (turn: ChatMessage) => Partial<ChatMessage>): void {
-    const turn = (messages.at(-1)?.role === "assistant" && messages.pop()) || { role: "assistant", content: "" };
-    messages.push({ ...turn, ...change(turn) });
-  }
+  let assistant: { role: "assistant"; content: string; reasoning?: string; calls?: IdentifiedCall[] } | undefined;
   for (const each of typeof input === "string" ? [{ type: undefined, role: "user", content: input } as const] : input) {
-    if (each.type === "function_call_output")
+    if (each.type === "function_call_output") {
       messages.push({ role: "tool", content: each.output, callId: each.call_id });
-    else if (each.type === "function_call")
-      extendAssistant(({ calls = [] }) => ({
-        calls: [...calls, { id: each.call_id, name: each.name, arguments: each.arguments }],
-      }));
-    else if (each.type === "reasoning")
-      extendAssistant(() => ({ reasoning: each.content || each.summary || undefined }));
-    else if (each.role === "assistant") extendAssistant(({ content }) => ({ content: content + each.content }));
-    else messages.push({ role: each.role, content: each.content });
+      continue;
+    }
+    if ("role" in each && each.role !== "assistant") {
+      messages.push({ role: each.role, content: each.content });
+      continue;
+    }
+    if (!assistant || messages.at(-1) !== assistant) {
+      assistant = { role: "assistant", content: "" };
+      messages.push(assistant);
+    }
+    if (each.type === "function_call") {
+      assistant.calls ??= [];
+      assistant.calls.push({ id: each.call_id, name: each.name, arguments: each.arguments });
+    } else if (each.type === "reasoning")
+      assistant.reasoning = paragraphs(assistant.reasoning, each.content || each.summary) || undefined;
+    else assistant.content = paragraphs(assistant.content, each.content);
   }
   return messages;
 }
 
-export function turnOf(served: Served, body: ResponsesBody): TurnRequest {
+export function turnOf(served: Served, body: ResponsesBody, allowance: Allowance): TurnRequest {
   const format = body.text?.format ?? undefined;
   return {
-    ...settingsOf(served, body, body.max_output_tokens ?? served.defaults.maxTokens ?? Infinity),
+    ...settingsOf(served, body, body.max_output_tokens ?? served.defaults.maxTokens ?? Infinity, allowance),
     toolChoice: body.tool_choice ?? "auto",
     parallelCalls: body.parallel_tool_calls ?? true,
     format: formatOf(format?.type, format ?? {}, "text.format"),

@@ -1,10 +1,10 @@
 import type { FastifyInstance } from "fastify";
 import { RingletError } from "../../../shared/errors.js";
 import { startTurn } from "../../text/assistant.js";
-import { validate } from "../body.js";
 import { describeError } from "../errors.js";
-import { closeSignal, nowSeconds, randomId, type Served, Usage } from "../generation.js";
+import { nowSeconds, randomId, type Served, Usage } from "../generation.js";
 import { dataFrame, type Framing, sendEvents } from "../sse.js";
+import { validate } from "../validate.js";
 import { ResponseBuilder, type ResponseEvent } from "./events.js";
 import { type ResponsesBody, responsesSchema, STATELESS, turnOf } from "./request.js";
 
@@ -50,9 +50,9 @@ function framingFor(builder: ResponseBuilder): Framing<ResponseEvent> {
 
 export function responsesRoutes(app: FastifyInstance, served: Served): void {
   app.post("/v1/responses", async (request, reply) => {
-    const signal = closeSignal(reply);
+    const signal = request.closed;
     const body = validate(responsesSchema, request.body);
-    const { promptTokens, replies } = await startTurn(served, turnOf(served, body), signal);
+    const { promptTokens, replies } = await startTurn(served, turnOf(served, body, request.allowance), signal);
     request.usage = new Usage(promptTokens, 1);
     const builder = new ResponseBuilder(baseOf(body, served.name), request.usage);
     const events = builder.events(replies[0]);

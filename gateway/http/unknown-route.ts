@@ -1,0 +1,24 @@
+import type { FastifyRequest } from "fastify";
+import { RingletError } from "../../shared/errors.js";
+import { quote } from "../../shared/format.js";
+
+const REFUSED_ROUTES: ReadonlyArray<readonly [RegExp, string]> = [
+  [/^\/embeddings/, "Embeddings are"],
+  [/^\/(images|audio)\//, "Images and audio are"],
+  [/^\/fine_tuning\//, "Training is"],
+];
+
+/** The usual mistake is a base URL with one `/v1` too few or too many, so the error names the route that was meant. */
+export function unknownRoute({ method, url, server }: FastifyRequest): RingletError {
+  const [path] = url.split("?");
+  const bare = path.replace(/^(\/+v1)+/, "").replace(/(?<=.)\/$/, "");
+  const refusal = REFUSED_ROUTES.find(([pattern]) => pattern.test(bare))?.[1];
+  if (refusal) return new RingletError("unsupported", `${refusal} not supported.`, { code: "unsupported_route" });
+
+  const candidates = [`/v1${bare}`, bare].flatMap((url) =>
+    (["GET", "POST"] as const).map((method) => ({ method, url })),
+  );
+  const meant = candidates.find((route) => server.hasRoute(route));
+  const hint = meant ? ` Did you mean ${meant.method} ${meant.url}? An OpenAI client's base URL ends in /v1.` : "";
+  return new RingletError("not_found", `There is no route ${method} ${quote(path)}.${hint}`, { code: "unknown_url" });
+}
