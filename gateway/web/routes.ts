@@ -5,6 +5,8 @@ import { extname } from "node:path";
 import type { FastifyInstance } from "fastify";
 
 const FOLDER = new URL("page/", import.meta.url);
+/** Each is a single ES module. */
+const PACKAGES = ["marked", "character-entities"];
 
 const ASSET_TYPES: Readonly<Record<string, string>> = {
   ".js": "text/javascript",
@@ -41,7 +43,8 @@ export function pageRoutes(app: FastifyInstance): void {
   }
 
   serve("/", "text/html", new URL("index.html", FOLDER));
-  serve("/page/marked.js", ASSET_TYPES[".js"], createRequire(import.meta.url).resolve("marked"));
+  for (const name of PACKAGES)
+    serve(`/page/${name}.js`, ASSET_TYPES[".js"], createRequire(import.meta.url).resolve(name));
   for (const name of readdirSync(FOLDER)) {
     const type = ASSET_TYPES[extname(name)];
     if (type) serve(`/page/${name}`, type, new URL(name, FOLDER));

@@ -61,6 +61,12 @@ export const texts = (page, selector) =>
 export const like = (pattern) => expect.stringMatching(pattern);
 export const focused = (page) => page.evaluate(() => document.activeElement.id);
 
+/** For `prepare`: the page's clock then moves only when the test moves it. */
+export async function stopClock(page) {
+  await page.clock.install({ time: 0 });
+  await page.clock.pauseAt(3_600_000);
+}
+
 export async function say(page, text) {
   await page.fill("#prompt", text);
   await page.press("#prompt", "Enter");

@@ -1,44 +1,14 @@
 // The chat box, with replies that the test writes piece by piece.
 import { expect, it } from "vitest";
-import { like, openPage, PHONE, say, texts, useChromium } from "./browser.js";
-import { stubGateway } from "./stub-gateway.js";
+import { focused, like, openPage, PHONE, say, stopClock, texts, useChromium } from "./browser.js";
+import { asked, exchange, stubGateway } from "./stub-gateway.js";
 
 useChromium();
 
-async function asked(question, options?) {
-  const stub = await stubGateway();
-  const page = await openPage(stub.url, options);
-  await say(page, question);
-  return { stub, page, reply: await stub.reply() };
-}
+const DOWN = { message: "The ring cannot serve: <u>b</u> was lost.", code: "ring_unavailable" };
+const NOTICES = ":is(#chat-error, #chat-note)";
 
-it("keeps hostile output as text, and inside a phone's screen", async () => {
-  const { page, reply } = await asked("<b>Hi</b>", PHONE);
-  const markup = ["<script>alert(1)</script>", '<iframe src="/health"></iframe>', "So <img src=x onerror=alert(1)>"];
-  const blocks = [
-    ...markup,
-    "[a](javascript:alert(1)) [b](JaVa&#x53;cript:alert(1)) [c](data:text/html,x) [d](/v1/models) <vbscript:x>",
-    "[e](https://example.com/?a&amp;b) ![f](https://example.com/f.png) <me@example.com> &lt;i&gt; &constructor;",
-    `\`\`\`html\n<p>&amp;${"wide ".repeat(80)}\n\`\`\``,
-    `${"| head ".repeat(30)}|\n${"|---".repeat(30)}|`,
-    "w".repeat(500),
-  ];
-  reply.say(blocks.join("\n\n"));
-  reply.end();
-  await texts(page, "#send").toEqual(["Send"]);
-
-  const shown = await page.innerText("#turns");
-  for (const text of [...markup, "<b>Hi</b>", "<i> &constructor;", "<p>&amp;wide"]) expect(shown).toContain(text);
-  expect(await page.locator("#turns :is(script, iframe, img, b, i)").count()).toBe(0);
-  expect(await page.$$eval("#turns a", (links) => links.map(({ href, text, rel }) => [href, text, rel]))).toEqual([
-    ["https://example.com/?a&b", "e", "noopener noreferrer"],
-    ["https://example.com/f.png", "[image: f]", "noopener noreferrer"],
-    ["mailto:me@example.com", "me@example.com", "noopener noreferrer"],
-  ]);
-  expect(
-    await page.$$eval("html, #transcript", (all) => all.map((each) => each.scrollWidth - each.clientWidth)),
-  ).toEqual([0, 0]);
-});
+const paragraphs = (count) => Array.from({ length: count }, (_, index) => `Line ${index}\n\n`).join("");
 
 it("streams without touching finished blocks, stops on Esc, and goes on from what was said", async () => {
   const { stub, page, reply } = await asked("One");
@@ -69,22 +39,177 @@ it("streams without touching finished blocks, stops on Esc, and goes on from wha
   await texts(page, ":is(.turn, #chat-error, #send)").toEqual(["Send"]);
 });
 
-it("keeps the message and the partial reply when a stream fails, and tries again", async () => {
+it("samples as the model recommends, and sets no token limit", async () => {
+  const stub = await stubGateway();
+  const page = await openPage(stub.url);
+  await page.waitForSelector("#think");
+  async function settings() {
+    const { messages, stream, stream_options, ...rest } = await exchange(stub, page, "Hi", "Hello");
+    return rest;
+  }
+  stub.card.recommended_sampling = {};
+  expect(await settings()).toEqual({
+    temperature: 0.4,
+    top_p: 0.9,
+    repetition_penalty: 1.05,
+    reasoning_effort: "none",
+  });
+  stub.card.recommended_sampling = { temperature: 0.7, top_k: 20, min_p: 0.05 };
+  expect(await settings()).toEqual({ temperature: 0.7, top_k: 20, min_p: 0.05, reasoning_effort: "none" });
+});
+
+it("says when the ring is down, and leaves the pause out of a reply's speed", async () => {
+  const { stub, page, reply } = await asked("One", {}, stopClock);
+  // The clock stands still until the piece has been read, which the page shows by asking for a frame.
+  async function sayAfter(ms, content) {
+    await page.clock.runFor(ms);
+    const frames = await page.evaluate(() => window.framesAsked);
+    reply.say(content);
+    await expect.poll(() => page.evaluate(() => window.framesAsked)).toBeGreaterThan(frames);
+    await page.clock.runFor(100);
+  }
+  await page.evaluate(() => {
+    const ask = requestAnimationFrame;
+    window.framesAsked = 0;
+    window.requestAnimationFrame = (draw) => ++window.framesAsked && ask(draw);
+  });
+  await sayAfter(0, "a");
+  await sayAfter(0, "b");
+  await texts(page, ".turn-footer").toEqual([like(/^≈ 10.0 tokens\/s/)]);
+
+  Object.assign(stub.view, { state: "recovering", reason: "b was lost" });
+  await texts(page, `:is(.turn-footer, ${NOTICES})`).toEqual([
+    "Waiting for the ring",
+    "The ring cannot serve: b was lost.",
+  ]);
+  stub.view.state = "ready";
+  await texts(page, NOTICES).toEqual([]);
+  await sayAfter(3000, "c");
+  await sayAfter(0, "d");
+  await texts(page, ".turn-footer").toEqual([like(/^≈ 10.0 tokens\/s · ≈ 4 tokens/)]);
+});
+
+it("keeps a partial reply until a new one begins, and withdraws an error that is over", async () => {
   const { stub, page, reply } = await asked("One");
+  const tryAgain = async () => {
+    await page.getByRole("button", { name: "Try again" }).click();
+    return stub.reply();
+  };
   await page.fill("#prompt", "A draft");
+  stub.view.state = "recovering";
+  await texts(page, "#state").toEqual(["Recovering"]);
   reply.say("Part");
-  reply.send({ error: { message: "The ring <u>broke</u>." } });
-  reply.raw.end();
-  await texts(page, ":is(.markdown, #chat-error)").toEqual(["Part", "The ring <u>broke</u>."]);
+  reply.fail(DOWN);
+  await texts(page, `:is(.markdown, ${NOTICES})`).toEqual(["Part", DOWN.message]);
 
-  await page.getByRole("button", { name: "Try again" }).click();
-  const again = await stub.reply();
-  expect(again.body.messages).toEqual([{ role: "user", content: "One" }]);
-  again.raw.end(": a stream that ends with no [DONE]\n\n");
-  await texts(page, ":is(.turn, #chat-error)").toEqual(["The connection to the gateway failed."]);
-  expect(await page.inputValue("#prompt")).toBe("One\n\nA draft");
+  const refused = await tryAgain();
+  await texts(page, ".markdown").toEqual(["Part"]);
+  refused.refuse(503, DOWN);
+  await texts(page, `:is(.markdown, ${NOTICES})`).toEqual(["Part", DOWN.message]);
+  await texts(page, ".turn-footer span").toEqual([like(/^Interrupted · ≈/)]);
+  stub.view.state = "ready";
+  await texts(page, "#chat-note").toEqual(["The ring was down, and is ready again."]);
+  await texts(page, "#chat-error").toEqual([]);
 
+  const answered = await tryAgain();
+  expect(answered.body.messages).toEqual([{ role: "user", content: "One" }]);
+  answered.say("Whole");
+  answered.end();
+  await texts(page, `:is(.markdown, #send, ${NOTICES})`).toEqual(["Whole", "Send"]);
+
+  await page.press("#prompt", "Enter");
+  const cut = await stub.reply();
+  await page.fill("#prompt", "More");
+  stub.reachable = false;
+  await texts(page, "#chat-note").toEqual([like(/^The gateway does not answer/)]);
+  cut.raw.end(": a stream that ends with no [DONE]\n\n");
+  await texts(page, NOTICES).toEqual(["The connection to the gateway failed."]);
+  expect(await page.inputValue("#prompt")).toBe("A draft\n\nMore");
+  stub.reachable = true;
+  await texts(page, NOTICES).toEqual(["The connection to the gateway failed, and is back."]);
+
+  // A ready ring does not cure this one.
+  await page.press("#prompt", "Enter");
+  (await stub.reply()).refuse(403, { message: "Use --cors-origin." });
+  await texts(page, NOTICES).toEqual(["Use --cors-origin."]);
+  stub.view.totals.generated_tokens = 7;
+  await texts(page, `:is(${NOTICES}, #generated)`).toEqual(["Use --cors-origin.", "7"]);
+});
+
+it("takes a double press of Send or Stop as one, and a late Stop as none", async () => {
+  const stub = await stubGateway();
+  const page = await openPage(stub.url, {}, stopClock);
+  const state = async () => [await page.textContent("#send"), await page.inputValue("#prompt")];
+  const doublePresses = [
+    () => page.dblclick("#send"),
+    () => page.click("#send").then(() => page.click("#send")),
+    () => page.press("#send", "Enter").then(() => page.press("#send", "Space")),
+  ];
+  for (const pressTwice of doublePresses) {
+    await page.fill("#prompt", "One");
+    await pressTwice();
+    expect(await state()).toEqual(["Stop", ""]);
+    await stub.reply();
+    await page.fill("#prompt", "Draft");
+    await pressTwice();
+    expect(await state()).toEqual(["Send", "One\n\nDraft"]);
+  }
+
+  await say(page, "Two");
+  await page.fill("#prompt", "Draft");
+  (await stub.reply()).end();
+  await expect.poll(state).toEqual(["Send", "Draft"]);
   await page.click("#send");
-  (await stub.reply()).raw.writeHead(403).end(JSON.stringify({ error: { message: "Use --cors-origin." } }));
-  await texts(page, ":is(.turn, #chat-error)").toEqual(["Use --cors-origin."]);
+  expect(await state()).toEqual(["Send", "Draft"]);
+  await page.clock.runFor(500);
+  await page.click("#send");
+  expect(await state()).toEqual(["Stop", ""]);
+});
+
+it("follows a reply as the box grows and the window shrinks, unless the reader has scrolled up", async () => {
+  const { page, reply } = await asked("One");
+  const below = () => page.$eval("#transcript", (it) => Math.round(it.scrollHeight - it.scrollTop - it.clientHeight));
+  async function add(count, total) {
+    reply.say(paragraphs(count));
+    await expect.poll(() => page.locator(".markdown p").count()).toBe(total);
+  }
+  await add(40, 40);
+  await page.fill("#prompt", "line\n".repeat(7));
+  await expect.poll(below).toBe(0);
+  await page.setViewportSize({ width: 1100, height: 500 });
+  await add(5, 45);
+  await expect.poll(below).toBe(0);
+
+  await page.$eval("#transcript", (it) => it.scrollTo(0, 100));
+  await add(5, 50);
+  await page.fill("#prompt", "");
+  await add(5, 55);
+  expect(await page.$eval("#transcript", (it) => it.scrollTop)).toBe(100);
+
+  await page.$eval("#transcript", (it) => it.scrollTo(0, it.scrollHeight));
+  await add(5, 60);
+  await expect.poll(below).toBe(0);
+});
+
+it.each([
+  ["upright", PHONE.viewport],
+  ["on its side", { width: 740, height: 320 }],
+])("shows the first answer after Go to chat, on a phone %s", async (_, viewport) => {
+  const stub = await stubGateway();
+  const page = await openPage(stub.url, { ...PHONE, viewport });
+  const offScreen = () =>
+    page.$$eval("#new-chat, .question, .markdown, #prompt, #send", (all) =>
+      all.flatMap((element) => {
+        const { x, y, width, height } = element.getBoundingClientRect();
+        return element.contains(document.elementFromPoint(x + width / 2, y + height / 2)) ? [] : element.outerHTML;
+      }),
+    );
+  await texts(page, "#state").toEqual(["Ready"]);
+  await page.tap("#to-chat");
+  expect([await focused(page), await offScreen()]).toEqual(["prompt", []]);
+
+  // As a keyboard does.
+  await page.setViewportSize({ ...viewport, height: 320 });
+  await exchange(stub, page, "Hi", "Hello");
+  await expect.poll(offScreen).toEqual([]);
 });

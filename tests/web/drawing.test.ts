@@ -86,8 +86,18 @@ it("shows a lost node in its place and the download that replaces it, legibly in
   expect(await pageColour()).not.toBe(dark);
   expect(await page.evaluate(faintText)).toEqual([]);
 
-  stub.view.state = "ready";
+  const red = await page.$eval(".event", (fault) => getComputedStyle(fault).color);
+  const inRed = () =>
+    page.$$eval(
+      "body *",
+      (all, red) => all.filter((it) => it.checkVisibility() && getComputedStyle(it).color === red).length,
+      red,
+    );
+  expect(await inRed()).toBeGreaterThan(0);
+
+  Object.assign(stub.view, { state: "ready", events: [...events, { id: 2, time: 0, kind: "ready", text: "serving" }] });
   await texts(page, "#aside .node-name").toEqual(["c"]);
+  expect([await inRed(), await page.evaluate(faintText)]).toEqual([0, []]);
   await page.clock.fastForward(31_000);
   await texts(page, ":is(#aside, #reason)").toEqual([]);
 });

@@ -31,12 +31,14 @@ it("chats by keyboard alone, and keeps a message that is refused", async () => {
   await texts(page, "#generated").toEqual([String(2 * usage.completion_tokens)]);
 
   await texts(page, ".reasoning").toEqual(["Reasoning"]);
-  for (const key of ["Shift+Tab", "Enter"]) await page.keyboard.press(key);
+  for (const key of ["Shift+Tab", "Shift+Tab", "Enter"]) await page.keyboard.press(key);
   await texts(page, ".reasoning p").toEqual(["Let me see."]);
 
   const long = "Too many words. ".repeat(300);
   await say(page, long);
-  await texts(page, "#chat-error").toEqual([like(/maximum context length is 512 .* start a new chat/)]);
+  await texts(page, "#chat-error").toEqual([
+    like(/^This model's maximum context length is 512 tokens, and the conversation takes [\d,]+ tokens\. Shorten/),
+  ]);
   expect([await page.inputValue("#prompt"), await page.locator(".turn").count()]).toEqual([long, 1]);
 
   await page.press("#new-chat", "Enter");
@@ -53,6 +55,8 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
   const api = await gateway(tiny("llama"), ["--quant", "none", "--min-nodes", 2]);
   const page = await openPage(api.url);
   await texts(page, "#state").toEqual(["Waiting for nodes"]);
+  await texts(page, "#reason").toEqual([like(/^The ring is not ready yet: /)]);
+  expect(await page.textContent("#reason")).not.toMatch(/more memory/);
   await say(page, "Hello");
   await texts(page, "#chat-error").toEqual([like(/\w/)]);
   expect(await page.inputValue("#prompt")).toBe("Hello");
@@ -61,6 +65,7 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
   node(api.ring, "a", [], sabotage(`wait for ${gate}`, 1));
   const b = node(api.ring, "b");
   await texts(page, "#state").toEqual(["Ready"]);
+  await texts(page, "#chat-error").toEqual([]);
   const { nodes } = await api.topology();
   const range = ({ start, end }) => (end - start > 1 ? `Layers ${start}–${end - 1}` : `Layer ${start}`);
   await texts(page, "#ring :is(.node-name, .node-role)").toEqual(
@@ -72,7 +77,7 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
   // The first step is held back, so that there is something to stop.
   await page.click("#send");
   await texts(page, ":is(#send, #running)").toEqual(["Stop", "1"]);
-  await page.click("#send");
+  await page.keyboard.press("Escape");
   await texts(page, ":is(#send, #running, #generated)").toEqual(["Send", "0", "0"]);
   writeFileSync(gate, "");
   expect(await page.inputValue("#prompt")).toBe("Hello");
@@ -116,6 +121,7 @@ it("asks for the key, keeps it in the tab only, and continues text for a model t
   await say(page, "Once upon");
   await texts(page, ":is(.reply, .turn-footer)").toEqual([like(/^Once upon/), like(/tokens\/s · \d+ token/)]);
 
+  await page.fill("#prompt", "A draft");
   await Promise.all([page.waitForEvent("load"), page.click("#forget-key")]);
   await expect.poll(() => focused(page)).toBe("key");
   expect(await stored()).toEqual([[], 0, ""]);

@@ -2,6 +2,7 @@
 import Fastify from "fastify";
 import { expect, onTestFinished } from "vitest";
 import { ROOT } from "../support/fixtures.js";
+import { openPage, say, texts } from "./browser.js";
 
 const MIB = 2 ** 20;
 
@@ -24,6 +25,8 @@ export async function stubGateway(view = {}) {
   const replies = [];
   const stub = {
     url: "",
+    reachable: true,
+    card: {},
     view: {
       model: "acme/tiny",
       quant: "int8",
@@ -49,7 +52,8 @@ export async function stubGateway(view = {}) {
 
   const app = Fastify({ forceCloseConnections: true });
   pageRoutes(app);
-  app.get("/v1/topology", () => stub.view);
+  app.get("/v1/topology", (_, reply) => (stub.reachable ? stub.view : reply.hijack().raw.destroy()));
+  app.get("/v1/models", () => ({ data: [stub.card] }));
   app.get("/tokenizer_info", () => ({ chat_template: "{{ enable_thinking }}" }));
   app.post("/v1/chat/completions", ({ body }, reply) => {
     const { raw } = reply.hijack();
@@ -59,10 +63,30 @@ export async function stubGateway(view = {}) {
       raw,
       send,
       say: (content) => send({ choices: [{ delta: { content } }] }),
+      fail: (error) => raw.end(`data: ${JSON.stringify({ error })}\n\n`),
+      refuse: (status, error) => raw.writeHead(status).end(JSON.stringify({ error })),
       end: () => raw.end("data: [DONE]\n\n"),
     });
   });
   stub.url = await app.listen({ host: "127.0.0.1", port: 0 });
   onTestFinished(() => app.close());
   return stub;
+}
+
+/** A page that has sent `question`, and the open request. */
+export async function asked(question, options?, prepare?) {
+  const stub = await stubGateway();
+  const page = await openPage(stub.url, options, prepare);
+  await say(page, question);
+  return { stub, page, reply: await stub.reply() };
+}
+
+/** Sends a message, has it answered in full, and returns the request's body. */
+export async function exchange(stub, page, question, answer) {
+  await say(page, question);
+  const reply = await stub.reply();
+  reply.say(answer);
+  reply.end();
+  await texts(page, "#send").toEqual(["Send"]);
+  return reply.body;
 }

@@ -62,7 +62,11 @@ export function onKeyEntered(tryKey: () => void): void {
     keep(given);
     tryKey();
   });
+}
+
+export function onKeyForgotten(forgetMore: () => void): void {
   forget.addEventListener("click", () => {
+    forgetMore();
     keep(undefined);
     location.reload();
   });

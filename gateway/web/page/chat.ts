@@ -1,14 +1,12 @@
-// The conversation: sending, stopping, and what becomes of a message when its reply fails.
+// The conversation: sending, stopping, starting afresh, and what becomes of a message when its reply fails.
 import type { TopologyView } from "../../../shared/topology-view.js";
-import { ApiError } from "./api.js";
-import { byId, html, setText } from "./dom.js";
+import { ChatNotices } from "./chat-notices.js";
+import { Composer } from "./composer.js";
+import { byId, html, setChildren, setText } from "./dom.js";
+import { Follower } from "./follow.js";
 import { type Ask, canThink, generate } from "./generate.js";
+import { loadChat, saveChat } from "./saved-chat.js";
 import { Turn } from "./turn.js";
-
-/** A reader who has scrolled further up than this is not pulled down by new text. */
-const FOLLOW_WITHIN_PX = 32;
-/** Safari ends a composition before the Enter that confirms it, which is then marked only by this code. */
-const IME_KEY_CODE = 229;
 
 const WORDING = {
   chat: { title: "Chat", placeholder: "Ask the model", hint: "Send a message, and watch the ring work on the reply." },
@@ -19,43 +17,44 @@ const WORDING = {
   },
 };
 
-function describe(error: unknown): string {
-  if (!(error instanceof ApiError)) return "The connection to the gateway failed.";
-  const advice = error.code === "context_length_exceeded" ? " Shorten the message, or start a new chat." : "";
-  return error.message + advice;
-}
-
 export class Chat {
-  private readonly input = byId("prompt", HTMLTextAreaElement);
-  private readonly button = byId("send", HTMLButtonElement);
-  private readonly think = byId("think", HTMLInputElement);
-  private readonly transcript = byId("transcript", HTMLElement);
+  private readonly panel = byId("chat", HTMLElement);
   private readonly list = byId("turns", HTMLElement);
-  private readonly problem = byId("chat-error", HTMLElement);
   private readonly announcer = byId("chat-status", HTMLElement);
+  private readonly undo = byId("undo-new-chat", HTMLButtonElement);
   private readonly retry = html("button", "", ["Try again"]);
+  private readonly follower = new Follower(byId("transcript", HTMLElement), this.list);
+  private readonly notices = new ChatNotices();
+  private readonly composer = new Composer(
+    () => this.sendDraft(),
+    () => this.stop(),
+  );
 
-  private turns: Turn[] = [];
-  private running: AbortController | undefined;
+  private turns: Turn[];
+  /** What New chat put away, until the next message is sent. */
+  private cleared: Turn[] = [];
+  private running: { readonly turn: Turn; readonly request: AbortController } | undefined;
   private model: string | undefined;
   private isChat = true;
 
   constructor() {
-    byId("composer", HTMLFormElement).addEventListener("submit", (event) => {
+    const { turns, draft, trimmed } = loadChat();
+    this.turns = turns.map(Turn.restore);
+    this.composer.draft = draft;
+    if (trimmed) this.notices.tell("The conversation was too long to keep whole, so some of it is missing.");
+    this.show();
+
+    byId("to-chat", HTMLAnchorElement).addEventListener("click", (event) => {
       event.preventDefault();
-      if (this.running) this.running.abort();
-      else this.sendDraft();
+      this.reveal();
+      this.composer.focus();
     });
-    this.input.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === IME_KEY_CODE) return;
-      event.preventDefault();
-      this.sendDraft();
-    });
-    document.addEventListener("keydown", (event) => {
-      if (event.key === "Escape" && !event.isComposing) this.running?.abort();
-    });
-    byId("new-chat", HTMLButtonElement).addEventListener("click", () => this.clear());
+    byId("new-chat", HTMLButtonElement).addEventListener("click", () => this.startAfresh());
+    this.undo.addEventListener("click", () => this.switchTo(this.cleared, []));
     this.retry.addEventListener("click", () => this.resend());
+    // A phone may discard a hidden tab with no further event.
+    document.addEventListener("visibilitychange", () => document.hidden && this.save());
+    window.addEventListener("pagehide", () => this.save());
   }
 
   setModel({ model, chat }: TopologyView): void {
@@ -65,100 +64,137 @@ export class Chat {
     const { title, placeholder, hint } = chat ? WORDING.chat : WORDING.text;
     setText(byId("chat-title", HTMLElement), title);
     setText(byId("chat-hint", HTMLElement), hint);
-    this.input.placeholder = placeholder;
+    this.composer.setPlaceholder(placeholder);
     void canThink()
       .catch(() => false)
-      .then((can) => {
-        byId("think-label", HTMLElement).hidden = !can;
-        this.think.checked &&= can;
-      });
+      .then((can) => this.composer.offerThinking(can));
   }
 
-  private clear(): void {
-    this.turns = [];
-    this.running?.abort();
-    this.list.replaceChildren();
-    setText(this.problem, "");
+  /** `outage` says why no reply can be had now, and is undefined when one can. */
+  setOutage(outage: string | undefined): void {
+    this.notices.setOutage(outage);
+    if (outage !== undefined) this.running?.turn.pause();
+  }
+
+  /** Leaves nothing of the conversation, on the page or in storage. */
+  forget(): void {
+    this.stop();
+    this.composer.draft = "";
+    this.switchTo([], []);
+  }
+
+  private startAfresh(): void {
+    this.stop();
+    this.switchTo([], this.turns.length > 0 ? this.turns : this.cleared);
+  }
+
+  private switchTo(turns: Turn[], cleared: Turn[]): void {
+    this.turns = turns;
+    this.cleared = cleared;
+    this.notices.tell("");
     setText(this.announcer, "");
-    this.input.focus();
+    this.show();
+    this.save();
+    this.follower.follow();
+    this.composer.focus();
   }
 
   private sendDraft(): void {
-    const prompt = this.input.value;
+    const prompt = this.composer.draft;
     if (this.running || prompt.trim() === "") return;
-    this.input.value = "";
-    void this.send(prompt);
+    this.composer.draft = "";
+    this.cleared = [];
+    const turn = new Turn(prompt, this.isChat);
+    this.turns.push(turn);
+    void this.answer(turn);
   }
 
   private resend(): void {
-    const turn = this.turns.pop();
-    turn?.element.remove();
-    this.input.focus();
-    if (turn) void this.send(turn.prompt);
+    const turn = this.turns.at(-1);
+    this.composer.focus();
+    if (turn) void this.answer(turn);
   }
 
-  private askFor(prompt: string): Ask {
-    if (!this.isChat) return { prompt };
-    const earlier = this.turns.flatMap((turn) => turn.messages);
-    return { messages: [...earlier, { role: "user", content: prompt }], think: this.think.checked };
+  private askFor({ prompt, isChat }: Turn): Ask {
+    if (!isChat) return { prompt };
+    const earlier = this.turns.slice(0, -1).flatMap((turn) => turn.messages);
+    return { messages: [...earlier, { role: "user", content: prompt }], think: this.composer.thinks };
   }
 
-  private async send(prompt: string): Promise<void> {
-    const ask = this.askFor(prompt);
-    const turn = new Turn(prompt, this.isChat);
-    const running = new AbortController();
-    this.setRunning(running);
-    this.turns.push(turn);
-    this.retry.remove();
-    setText(this.problem, "");
+  /** Streams the reply to `turn`, which is the last. */
+  private async answer(turn: Turn): Promise<void> {
+    const request = new AbortController();
+    this.running = { turn, request };
+    turn.begin();
+    this.notices.tell("");
     setText(this.announcer, "");
-    this.list.append(turn.element);
-    this.transcript.scrollTop = this.transcript.scrollHeight;
+    this.show();
+    this.follower.follow();
+    this.reveal();
 
     let renderDue = false;
     try {
-      for await (const piece of generate(ask, running.signal)) {
+      for await (const piece of generate(this.askFor(turn), request.signal)) {
+        request.signal.throwIfAborted();
         turn.add(piece);
         if (renderDue) continue;
         renderDue = true;
         requestAnimationFrame(() => {
           renderDue = false;
-          this.follow(() => turn.render());
+          turn.render();
         });
       }
-      this.follow(() => turn.end());
+      request.signal.throwIfAborted();
+      this.finish(turn);
     } catch (error) {
-      this.follow(() => this.cutShort(turn, running.signal.aborted ? undefined : describe(error)));
+      if (request.signal.aborted) return;
+      this.notices.fail(error);
+      this.finish(turn, "Interrupted");
     }
-    if (this.turns.includes(turn)) setText(this.announcer, turn.spoken);
-    this.setRunning(undefined);
+  }
+
+  private stop(): void {
+    if (!this.running) return;
+    this.running.request.abort();
+    this.finish(this.running.turn, "Stopped");
   }
 
   /** A message that got no reply goes back into the box. One that got part of a reply stays, with that part. */
-  private cutShort(turn: Turn, failure: string | undefined): void {
-    if (!this.turns.includes(turn)) return;
-    setText(this.problem, failure ?? "");
-    if (turn.isEmpty) {
+  private finish(turn: Turn, cutShort?: "Stopped" | "Interrupted"): void {
+    this.running = undefined;
+    turn.end(cutShort);
+    if (cutShort && turn.isEmpty) {
       this.turns.pop();
-      turn.element.remove();
-      this.input.value = [turn.prompt, this.input.value].filter(Boolean).join("\n\n");
-    } else {
-      turn.end(failure ? "Interrupted" : "Stopped");
-      if (failure) turn.footer.append(this.retry);
-    }
+      this.composer.draft = this.draftAfter(turn);
+    } else setText(this.announcer, turn.spoken);
+    this.show();
+    this.save();
   }
 
-  /** One button both sends and stops, so that it keeps the focus. */
-  private setRunning(running: AbortController | undefined): void {
-    this.running = running;
-    setText(this.button, running ? "Stop" : "Send");
-    this.button.classList.toggle("primary", !running);
+  private draftAfter(unanswered: Turn | undefined): string {
+    return [unanswered?.prompt, this.composer.draft].filter(Boolean).join("\n\n");
   }
 
-  private follow(change: () => void): void {
-    const { scrollHeight, scrollTop, clientHeight } = this.transcript;
-    change();
-    if (scrollHeight - scrollTop - clientHeight < FOLLOW_WITHIN_PX)
-      this.transcript.scrollTop = this.transcript.scrollHeight;
+  private show(): void {
+    setChildren(
+      this.list,
+      this.turns.map(({ element }) => element),
+    );
+    const last = this.turns.at(-1);
+    if (last?.wasInterrupted) last.footer.append(this.retry);
+    else this.retry.remove();
+    this.undo.hidden = this.cleared.length === 0;
+    this.composer.setRunning(this.running !== undefined);
+  }
+
+  /** On a narrow screen the chat is below the ring. */
+  private reveal(): void {
+    this.panel.scrollIntoView({ block: "nearest" });
+  }
+
+  private save(): void {
+    const unanswered = this.running?.turn.isEmpty ? this.running.turn : undefined;
+    const turns = this.turns.filter((turn) => turn !== unanswered).map((turn) => turn.saved);
+    saveChat(turns, this.draftAfter(unanswered));
   }
 }

@@ -1,17 +1,22 @@
 // Asks the model for a reply, and reads it as it streams.
 import { ApiError, call, type ErrorBody } from "./api.js";
 
-/** Small models wander at the API's default temperature of 1, and loop without a penalty. */
-const CHAT = { temperature: 0.4, top_p: 0.9, repetition_penalty: 1.05, max_tokens: 2048 };
-const THINKING = { temperature: 0.6, top_p: 0.95, max_tokens: 8192, reasoning_effort: "medium" };
-const CONTINUING = { temperature: 0.8, top_p: 0.95, repetition_penalty: 1.1, max_tokens: 200 };
+/** For a model that recommends nothing. Small ones wander at the API's temperature of 1, and loop without a penalty. */
+const SAMPLING = {
+  chat: { temperature: 0.4, top_p: 0.9, repetition_penalty: 1.05 },
+  thinking: { temperature: 0.6, top_p: 0.95 },
+  text: { temperature: 0.8, top_p: 0.95, repetition_penalty: 1.1 },
+};
+/** A text has no natural end, and the API would stop after 16 tokens. */
+const CONTINUATION_TOKENS = 200;
 
 export interface Message {
   readonly role: "user" | "assistant";
   readonly content: string;
 }
 
-export type Ask = { readonly messages: readonly Message[]; readonly think: boolean } | { readonly prompt: string };
+/** `think` is left out for a model that has no such switch. */
+export type Ask = { readonly messages: readonly Message[]; readonly think?: boolean } | { readonly prompt: string };
 
 /** Some of a reply. Only the last has `tokens`, the gateway's count for the whole of it. */
 export interface Piece {
@@ -41,11 +46,27 @@ async function* eventsOf(response: Response): AsyncGenerator<string> {
   }
 }
 
+/** Read for each message, since the gateway may have restarted with another model. */
+async function recommendedSampling(signal: AbortSignal): Promise<object | undefined> {
+  const { data }: { data: { recommended_sampling?: object }[] } = await (await call("v1/models", signal)).json();
+  const sampling = data[0].recommended_sampling ?? {};
+  return Object.keys(sampling).length > 0 ? sampling : undefined;
+}
+
+function requestFor(ask: Ask, recommended: object | undefined): readonly [path: string, body: object] {
+  if ("prompt" in ask)
+    return [
+      "v1/completions",
+      { ...(recommended ?? SAMPLING.text), prompt: ask.prompt, max_tokens: CONTINUATION_TOKENS },
+    ];
+  const { messages, think } = ask;
+  const sampling = recommended ?? (think ? SAMPLING.thinking : SAMPLING.chat);
+  const effort = think !== undefined && { reasoning_effort: think ? "medium" : "none" };
+  return ["v1/chat/completions", { ...sampling, ...effort, messages }];
+}
+
 export async function* generate(ask: Ask, signal: AbortSignal): AsyncGenerator<Piece> {
-  const [path, body] =
-    "prompt" in ask
-      ? ["v1/completions", { ...CONTINUING, prompt: ask.prompt }]
-      : ["v1/chat/completions", { ...(ask.think ? THINKING : CHAT), messages: ask.messages }];
+  const [path, body] = requestFor(ask, await recommendedSampling(signal));
   const response = await call(path, signal, { ...body, stream: true, stream_options: { include_usage: true } });
   for await (const data of eventsOf(response)) {
     if (data === "[DONE]") return;

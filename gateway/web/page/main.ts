@@ -1,6 +1,6 @@
 import type { TopologyView } from "../../../shared/topology-view.js";
 import { ApiError } from "./api.js";
-import { acceptKey, deferKey, onKeyEntered } from "./api-key.js";
+import { acceptKey, deferKey, onKeyEntered, onKeyForgotten } from "./api-key.js";
 import { Chat } from "./chat.js";
 import { showEvents } from "./events.js";
 import { showLoad, showPlot } from "./plot.js";
@@ -8,7 +8,7 @@ import { startPolling } from "./poll.js";
 import { Rates } from "./rates.js";
 import { showRing } from "./ring.js";
 import { Seating } from "./seating.js";
-import { showFailure, showStatus } from "./status.js";
+import { outageOf, showFailure, showStatus } from "./status.js";
 import { startTheme } from "./theme.js";
 
 const chat = new Chat();
@@ -31,16 +31,20 @@ function onView(view: TopologyView): void {
   showLoad(view);
   showEvents(view);
   chat.setModel(view);
+  chat.setOutage(outageOf(view));
 }
 
 function onFailure(error: unknown): void {
   if (error instanceof ApiError && error.status === 401) return;
   const nowMs = performance.now();
-  deferKey(showFailure(error));
+  const message = showFailure(error);
+  deferKey(message);
+  chat.setOutage(message);
   rates.recordOutage(nowMs);
   showPlot(rates.spans, nowMs);
 }
 
 document.getElementById("not-started")?.remove();
 startTheme();
+onKeyForgotten(() => chat.forget());
 onKeyEntered(startPolling(onView, onFailure));

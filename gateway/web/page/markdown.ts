@@ -1,5 +1,8 @@
 // Markdown as DOM nodes, built from marked's tokens. No markup is ever parsed, so a model cannot write any.
+import { characterEntities } from "./character-entities.js";
+import { copyButton } from "./copy.js";
 import { html, setChildren } from "./dom.js";
+import { hideLiterals, restoreLiterals } from "./literals.js";
 import { Lexer, type MarkedToken, type Token, type Tokens } from "./marked.js";
 
 type Content = Node | string;
@@ -8,17 +11,16 @@ const LINK_PROTOCOLS = ["http:", "https:", "mailto:"];
 /** A reply's headings go below the page's own. */
 const HEADINGS = ["h3", "h4", "h5", "h6"] as const;
 /** The lexer resolves numeric references itself. */
-const ENTITIES = new Map(
-  Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0", ndash: "–", mdash: "—" }),
-);
+const ENTITIES = new Map(Object.entries(characterEntities));
 
 function decode(text: string): string {
-  return text.replace(/&([a-z]+);/g, (whole, name) => ENTITIES.get(name) ?? whole);
+  return restoreLiterals(text.replace(/&(\w+);/g, (whole, name) => ENTITIES.get(name) ?? whole));
 }
 
-function link(href: string, label: Content[]): Content {
+/** What cannot be a working link is shown as it was written, since it may be code, such as `handlers[0](event)`. */
+function link(href: string, label: Content[], raw: string): Content {
   const url = URL.canParse(href) ? new URL(href) : undefined;
-  if (!url || !LINK_PROTOCOLS.includes(url.protocol)) return html("span", "", label);
+  if (!url || !LINK_PROTOCOLS.includes(url.protocol)) return restoreLiterals(raw);
   const attributes = { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" };
   return Object.assign(html("a", "", label), attributes);
 }
@@ -28,16 +30,29 @@ function scrollable(element: HTMLElement): HTMLElement {
   return Object.assign(element, { tabIndex: 0 });
 }
 
-function list({ ordered, start, items }: Tokens.List): Content {
+function codeBlock(code: string): Content {
+  return html("div", "code", [copyButton("code", () => code), scrollable(html("pre", "", [html("code", "", [code])]))]);
+}
+
+/** Items keep the numbers that they were given, as in a countdown, unless all have the same one. */
+function list({ ordered, items }: Tokens.List): Content {
   const children = items.map(({ tokens }) => html("li", "", render(tokens)));
-  return ordered
-    ? Object.assign(html("ol", "", children), { start: start === "" ? 1 : start })
-    : html("ul", "", children);
+  if (!ordered) return html("ul", "", children);
+  const numbers = items.map(({ raw }) => Number.parseInt(raw, 10));
+  const allSame = new Set(numbers).size === 1;
+  for (const [index, item] of children.entries()) item.value = numbers[index] + (allSame ? index : 0);
+  const element = html("ol", "", children);
+  element.style.setProperty("--digits", String(Math.max(...children.map(({ value }) => String(value).length))));
+  return element;
+}
+
+/** A cell has no other way to break a line than `<br>`. */
+function cell({ header, align, tokens }: Tokens.TableCell): Content {
+  const children = tokens.flatMap((token) => (/^<br\s*\/?>$/i.test(token.raw) ? html("br") : render([token])));
+  return html(header ? "th" : "td", align ? `align-${align}` : "", children);
 }
 
 function table({ header, rows }: Tokens.Table): Content {
-  const cell = ({ header, align, tokens }: Tokens.TableCell): Content =>
-    html(header ? "th" : "td", align ? `align-${align}` : "", render(tokens));
   const row = (cells: Tokens.TableCell[]): Content => html("tr", "", cells.map(cell));
   const parts = [html("thead", "", [row(header)]), html("tbody", "", rows.map(row))];
   return scrollable(html("div", "table", [html("table", "", parts)]));
@@ -46,8 +61,10 @@ function table({ header, rows }: Tokens.Table): Content {
 function contentOf(token: MarkedToken): Content | Content[] {
   switch (token.type) {
     case "space":
-    case "def":
       return [];
+    // Models list their sources in the form of definitions, which Markdown would hide.
+    case "def":
+      return html("p", "verbatim", [restoreLiterals(token.raw.trimEnd())]);
     case "text":
       return token.tokens ? render(token.tokens) : decode(token.text);
     case "escape":
@@ -65,9 +82,9 @@ function contentOf(token: MarkedToken): Content | Content[] {
     case "hr":
       return html(token.type);
     case "codespan":
-      return html("code", "", [token.text]);
+      return html("code", "", [restoreLiterals(token.text)]);
     case "code":
-      return scrollable(html("pre", "", [html("code", "", [token.text])]));
+      return codeBlock(restoreLiterals(token.text));
     case "list":
       return list(token);
     case "checkbox":
@@ -75,13 +92,15 @@ function contentOf(token: MarkedToken): Content | Content[] {
     case "table":
       return table(token);
     case "link":
-      return token.autolink ? link(token.href, [token.text]) : link(decode(token.href), render(token.tokens));
+      return token.autolink
+        ? link(restoreLiterals(token.href), [restoreLiterals(token.text)], token.raw)
+        : link(decode(token.href), render(token.tokens), token.raw);
     case "image":
-      return link(decode(token.href), [token.text ? `[image: ${token.text}]` : "[image]"]);
+      return link(decode(token.href), [token.text ? `[image: ${decode(token.text)}]` : "[image]"], token.raw);
     case "html":
-      return token.block ? html("p", "verbatim", [token.raw.trimEnd()]) : token.raw;
+      return token.block ? html("p", "verbatim", [restoreLiterals(token.raw.trimEnd())]) : restoreLiterals(token.raw);
     default:
-      return token.raw;
+      return restoreLiterals(token.raw);
   }
 }
 
@@ -97,7 +116,7 @@ export class MarkdownView {
 
   show(text: string): void {
     try {
-      const tokens = Lexer.lex(text, { gfm: true, breaks: true });
+      const tokens = Lexer.lex(hideLiterals(text), { gfm: true, breaks: true });
       // A definition changes the links that came before it.
       const definitions = JSON.stringify(tokens.links);
       this.blocks = tokens.map((token, index) => {

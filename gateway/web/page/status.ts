@@ -2,7 +2,7 @@
 import type { TopologyView } from "../../../shared/topology-view.js";
 import { ApiError } from "./api.js";
 import { byId, setText } from "./dom.js";
-import { counted, formatBytes } from "./format.js";
+import { counted } from "./format.js";
 import type { Seats } from "./seating.js";
 
 type Tone = "good" | "warn" | "bad";
@@ -31,8 +31,14 @@ function explain(view: TopologyView, { ring, aside }: Seats): string {
     const lost = aside.filter((seat) => seat.lost && seat.held).length;
     return lost ? `The ring has re-formed on ${counted(ring.length, "node")} after losing ${lost}.` : "";
   }
-  const missing = view.missing_bytes ? ` It needs ${formatBytes(view.missing_bytes)} more memory.` : "";
-  return `The ring cannot serve${view.reason ? `: ${view.reason}` : " yet"}.${missing}`;
+  return outageOf(view) ?? "";
+}
+
+/** Why the ring can give no reply now. Undefined when it can, or is finishing those that it has begun. */
+export function outageOf({ state, reason, events }: TopologyView): string | undefined {
+  if (state === "ready" || state === "draining") return undefined;
+  const starting = state !== "recovering" && events.every(({ kind }) => kind === "notice");
+  return `${starting ? "The ring is not ready yet" : "The ring cannot serve"}${reason ? `: ${reason}` : ""}.`;
 }
 
 export function showStatus(view: TopologyView, seats: Seats): void {

@@ -1,14 +1,25 @@
 // One exchange in the transcript: what was asked, and the reply as it arrives.
+import { copyButton } from "./copy.js";
 import { html, setText } from "./dom.js";
 import type { Message, Piece } from "./generate.js";
 import { MarkdownView } from "./markdown.js";
+import type { SavedTurn } from "./saved-chat.js";
 import { Speed } from "./speed.js";
+
+/** One request for the reply, while it runs. */
+interface Attempt {
+  readonly speed: Speed;
+  /** Until its first text, the turn keeps what an earlier attempt got. */
+  hasText: boolean;
+  reachedLimit: boolean;
+}
 
 export class Turn {
   private content = "";
   private reasoning = "";
-  private ending: string | undefined;
-  private readonly speed = new Speed();
+  private ending = "";
+  private figures = "";
+  private attempt: Attempt | undefined;
 
   private readonly markdown = new MarkdownView();
   private readonly thoughts = new Text();
@@ -17,14 +28,15 @@ export class Turn {
     html("summary", "", ["Reasoning"]),
     html("p", "verbatim", [this.thoughts]),
   ]);
-  private readonly figures = html("span");
-  readonly footer = html("p", "turn-footer", [this.figures]);
+  private readonly progress = html("span");
+  private readonly copy = copyButton("reply", () => (this.isChat ? this.content : this.prompt + this.content));
+  readonly footer = html("p", "turn-footer", [this.progress, this.copy]);
   readonly element = html("article", "turn");
 
   /** A turn that is not a chat continues its prompt, as plain text. */
   constructor(
     readonly prompt: string,
-    private readonly isChat: boolean,
+    readonly isChat: boolean,
   ) {
     const speaker = (name: string): HTMLElement => html("span", "unseen", [`${name}: `]);
     const parts = isChat
@@ -34,12 +46,30 @@ export class Turn {
         ]
       : [html("p", "reply verbatim", [html("strong", "", [prompt]), this.continuation])];
     this.element.append(...parts, this.footer);
-    this.element.setAttribute("aria-busy", "true");
-    this.render();
+  }
+
+  static restore({ prompt, isChat, content, reasoning, ending, figures }: SavedTurn): Turn {
+    const turn = new Turn(prompt, isChat);
+    turn.content = content;
+    turn.reasoning = reasoning;
+    turn.ending = ending;
+    turn.figures = figures;
+    turn.render();
+    return turn;
+  }
+
+  /** A reply that is running is saved as a reload would leave it. */
+  get saved(): SavedTurn {
+    const { prompt, isChat, content, reasoning, figures } = this;
+    return { prompt, isChat, content, reasoning, figures, ending: this.attempt ? "Interrupted" : this.ending };
   }
 
   get isEmpty(): boolean {
     return this.content === "" && this.reasoning === "";
+  }
+
+  get wasInterrupted(): boolean {
+    return !this.attempt && this.ending === "Interrupted";
   }
 
   get messages(): Message[] {
@@ -53,28 +83,58 @@ export class Turn {
   get spoken(): string {
     // biome-ignore lint/performance/useDomNodeTextContent: textContent would run the blocks together
     const reply = this.isChat ? this.markdown.element.innerText : this.content;
-    return `${reply} ${this.ending ?? ""}`.trim();
+    return `${reply} ${this.ending}`.trim();
+  }
+
+  begin(): void {
+    this.attempt = { speed: new Speed(), hasText: false, reachedLimit: false };
+    this.render();
   }
 
   add(piece: Piece): void {
+    const { attempt } = this;
+    if (!attempt) return;
+    if (!attempt.hasText && (piece.content || piece.reasoning || piece.finish)) {
+      attempt.hasText = true;
+      this.content = this.reasoning = this.thoughts.data = this.continuation.data = "";
+    }
     this.content += piece.content;
     this.reasoning += piece.reasoning;
-    this.speed.record(piece);
-    if (piece.finish === "length") this.ending = "Reached the token limit";
+    attempt.speed.record(piece);
+    attempt.reachedLimit ||= piece.finish === "length";
+    if (attempt.hasText) this.figures = attempt.speed.describe().join(" · ");
   }
 
+  /** For when the ring is down. The next piece ends the pause. */
+  pause(): void {
+    this.attempt?.speed.pause();
+    this.render();
+  }
+
+  /** An attempt that got nothing leaves an earlier reply as it was. */
   end(how?: "Stopped" | "Interrupted"): void {
-    this.ending = how ?? this.ending ?? (this.isEmpty ? "The model said nothing" : "");
-    this.element.removeAttribute("aria-busy");
+    if (!this.attempt) return;
+    if (this.attempt.hasText || this.isEmpty) {
+      const unusual = this.isEmpty ? "The model said nothing" : "";
+      this.ending = how ?? (this.attempt.reachedLimit ? "Reached the token limit" : unusual);
+    }
+    this.attempt = undefined;
     this.render();
   }
 
   render(): void {
+    this.element.ariaBusy = this.attempt ? "true" : null;
     this.fold.hidden = this.reasoning === "";
+    this.copy.hidden = this.attempt !== undefined || this.content === "";
     this.thoughts.appendData(this.reasoning.slice(this.thoughts.length));
     if (this.isChat) this.markdown.show(this.content);
     else this.continuation.appendData(this.content.slice(this.continuation.length));
-    const figures = [this.ending, ...this.speed.describe()].filter(Boolean).join(" · ");
-    setText(this.figures, figures || "Waiting for the first token");
+    setText(this.progress, this.describeProgress());
+  }
+
+  private describeProgress(): string {
+    if (!this.attempt) return [this.ending, this.figures].filter(Boolean).join(" · ");
+    if (this.attempt.speed.paused) return "Waiting for the ring";
+    return this.attempt.hasText ? this.figures : "Waiting for the first token";
   }
 }

@@ -1,0 +1,2 @@
+// Served under this name, as marked is.
+export * from "character-entities";
