@@ -1,10 +1,14 @@
-import { Template } from "@huggingface/jinja";
 import { invalid, messageOf } from "../../shared/errors.js";
 import { THINK_END, THINK_START } from "./reasoning.js";
+import { Jinja } from "./template/jinja.js";
+import { renderMessages } from "./template/messages.js";
+import { repaired } from "./template/repairs.js";
 import type { TextModel } from "./text-model.js";
-import { HERMES, idForTemplate, nativeFormatOf, type ToolFormat } from "./tools/formats.js";
+import { formatOf, GENERIC, type ToolFormat } from "./tools/formats.js";
 import { withGenericTools } from "./tools/generic.js";
+import { isObject } from "./tools/json-calls.js";
 import type { Call } from "./tools/parser.js";
+import { inCallOrder } from "./tools/results.js";
 
 export interface ChatMessage {
   readonly role: "system" | "developer" | "user" | "assistant" | "tool";
@@ -44,48 +48,43 @@ export interface TemplateModel extends Pick<TextModel, "chatTemplate" | "toolTem
 
 /** Marks where a continued message ends, whatever the template does to its text. */
 const CONTINUE_MARK = "\uFDD2continue\uFDD2";
-const MAX_ARGUMENT_DEPTH = 64;
 
-/** Templates expect an object, and write it out themselves. */
-function argumentsForTemplate(json: string): unknown {
-  try {
-    return JSON.parse(json || "{}");
-  } catch {
-    return json;
-  }
-}
-
-/** Some templates, such as Mistral's first ones, raise on a system message. Its text then opens the user's. */
-function withSystemFallback(
-  turns: readonly { role: string; content: string }[],
-  render: (turns: readonly object[]) => string,
-): string {
-  try {
-    return render(turns);
-  } catch (error) {
-    const [system, user, ...rest] = turns;
-    if (system?.role !== "system" || user?.role !== "user") throw error;
-    return render([{ ...user, content: `${system.content}\n\n${user.content}` }, ...rest]);
-  }
+/** The same tool, for a template such as Hermes 3's, which needs a description and parameters and no list of types. */
+function plainer(tool: Tool): Tool {
+  const { description = "", parameters = { type: "object" } } = tool.function;
+  const properties = Object.entries(isObject(parameters.properties) ? parameters.properties : {}).map(
+    ([name, schema]) =>
+      isObject(schema) && Array.isArray(schema.type)
+        ? [name, { anyOf: schema.type.map((type) => ({ type })), ...schema, type: undefined }]
+        : [name, schema],
+  );
+  return {
+    ...tool,
+    function: {
+      ...tool.function,
+      description,
+      parameters: { ...parameters, properties: Object.fromEntries(properties) },
+    },
+  };
 }
 
 export class ChatTemplate {
-  private readonly parsed = new Map<string, Template>();
-
-  constructor(private readonly model: TemplateModel) {}
-
   /** Whether replies may begin with a think block. */
-  get reasons(): boolean {
-    return this.model.chatTemplate?.includes(THINK_END) ?? false;
+  readonly reasons: boolean;
+  readonly toolFormat: ToolFormat;
+  private readonly parsed = new Map<string, Jinja>();
+
+  constructor(private readonly model: TemplateModel) {
+    this.reasons = [THINK_START, THINK_END].some((tag) => model.chatTemplate?.includes(tag));
+    this.toolFormat = formatOf(model.toolTemplate ?? "");
   }
 
-  get toolFormat(): ToolFormat {
-    return nativeFormatOf(this.model.toolTemplate ?? "") ?? HERMES;
-  }
-
-  /** `thinking` says that the prompt ends inside a think block. Under a grammar, a reply cannot open one by itself. */
+  /**
+   * Everything that the client wrote is shielded from being read as special tokens. `thinking` says that the prompt ends
+   * inside a think block. Under a grammar, a reply cannot open one by itself.
+   */
   prompt(chat: Chat, constrained: boolean): { text: string; thinking: boolean } {
-    let text = this.render(chat);
+    let text = chat.continueLast ? this.renderContinued(chat) : this.render(chat);
     const endsWith = (tag: string): boolean => this.reasons && text.trimEnd().endsWith(tag);
     // Some templates open a block whatever they are told. Their models think unless the client turns that off.
     const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking ?? endsWith(THINK_START));
@@ -95,58 +94,62 @@ export class ChatTemplate {
     return { text, thinking: endsWith(THINK_START) };
   }
 
-  /** The prompt, with everything that the client wrote shielded from being read as special tokens. */
-  render({ messages, tools = [], continueLast, thinking, variables }: Chat): string {
+  /** The tag that closes an assistant's message, such as `<|im_end|>`. */
+  turnEnd(): string | undefined {
+    const messages = [
+      { role: "user", content: "Hi" },
+      { role: "assistant", content: CONTINUE_MARK },
+    ] as const;
+    try {
+      const after = this.render({ messages, continueLast: false }).split(CONTINUE_MARK)[1];
+      return /^\s*(<[^\s<>]+>|\[[^\s[\]]+\])/.exec(after)?.[1];
+    } catch {
+      // Completions work without a template, and a chat request reports what is wrong with it.
+      return undefined;
+    }
+  }
+
+  private renderContinued(chat: Chat): string {
+    const messages = chat.messages.map((message, index, all) =>
+      index === all.length - 1 ? { ...message, content: message.content + CONTINUE_MARK } : message,
+    );
+    const text = this.render({ ...chat, messages });
+    return text.slice(0, text.lastIndexOf(CONTINUE_MARK));
+  }
+
+  /** The template shows tools and calls its own way if it can. If it cannot, they are written into the messages. */
+  private render(chat: Chat): string {
+    const { tools = [] } = chat;
     const source = tools.length > 0 ? this.model.toolTemplate : this.model.chatTemplate;
     if (source === undefined) {
       const message =
         "This model has no chat template. Start the server with --chat-template FILE, or use /v1/completions.";
       throw invalid(message, { param: "messages", code: "no_chat_template" });
     }
-    const native = nativeFormatOf(source);
     const knowsDeveloper = /["']developer["']/.test(source);
-    const turns = (native ? messages : withGenericTools(messages, tools)).map((message, index, all) => ({
-      role: message.role === "developer" && !knowsDeveloper ? "system" : message.role,
-      content: continueLast && index === all.length - 1 ? message.content + CONTINUE_MARK : message.content,
-      name: message.name,
-      reasoning_content: message.reasoning,
-      tool_call_id: message.callId && idForTemplate(native, message.callId),
-      tool_calls: message.calls?.map((call) => ({
-        id: idForTemplate(native, call.id),
-        type: "function",
-        function: { name: call.name, arguments: argumentsForTemplate(call.arguments) },
-      })),
-    }));
-    let text: string;
-    try {
-      const template = this.parsed.get(source) ?? new Template(source);
-      this.parsed.set(source, template);
-      text = withSystemFallback(turns, (messages) =>
-        template.render({
-          enable_thinking: thinking ?? false,
-          ...this.shieldAll({ ...variables, messages, tools: native && tools.length > 0 ? tools : null }, 0),
-          ...this.model.specialTokens,
-          add_generation_prompt: !continueLast,
-        }),
-      );
-    } catch (error) {
-      throw invalid(`The model's chat template refused these messages: ${messageOf(error)}`, { param: "messages" });
+    const messages = inCallOrder(chat.messages).map(
+      (message): ChatMessage =>
+        message.role === "developer" && !knowsDeveloper ? { ...message, role: "system" } : message,
+    );
+    const native = [() => ({ messages, tools }), () => ({ messages, tools: tools.map(plainer) })];
+    const generic = () => ({ messages: withGenericTools(messages, tools, this.toolFormat), tools: [] });
+    let failure: unknown;
+    for (const attempt of formatOf(source) === GENERIC ? [generic] : [...native, generic]) {
+      try {
+        return this.renderWhole(source, { ...chat, ...attempt() });
+      } catch (error) {
+        failure = error;
+      }
     }
-    if (!continueLast) return text;
-    if (!text.includes(CONTINUE_MARK))
-      throw invalid("The model's chat template cannot continue a message.", { param: "messages" });
-    return text.slice(0, text.lastIndexOf(CONTINUE_MARK));
+    throw invalid(`The model's chat template refused these messages: ${messageOf(failure)}`, { param: "messages" });
   }
 
-  private shieldAll(record: object, depth: number): Record<string, unknown> {
-    const { tokenizer } = this.model;
-    const shield = (value: unknown, level: number): unknown => {
-      if (level > MAX_ARGUMENT_DEPTH) throw new Error(`a value is nested more than ${MAX_ARGUMENT_DEPTH} levels deep`);
-      if (typeof value === "string") return tokenizer.shield(value);
-      if (Array.isArray(value)) return value.map((item) => shield(item, level + 1));
-      return typeof value === "object" && value !== null ? this.shieldAll(value, level + 1) : value;
-    };
-    const present = Object.entries(record).filter(([, value]) => value !== undefined);
-    return Object.fromEntries(present.map(([key, value]) => [tokenizer.shield(key), shield(value, depth)]));
+  private renderWhole(source: string, chat: Chat): string {
+    const template = this.parsed.get(source) ?? new Jinja(source);
+    this.parsed.set(source, template);
+    const render = (chat: Chat): string => renderMessages(template, this.model, this.toolFormat, chat);
+    const text = render({ ...chat, messages: repaired(chat, this.toolFormat, render) });
+    if (chat.continueLast && !text.includes(CONTINUE_MARK)) throw new Error("it cannot continue a message");
+    return text;
   }
 }

@@ -1,4 +1,4 @@
-import { safeBefore } from "./markers.js";
+import { Reader, type Reading, TrailingSpace } from "./markers.js";
 
 export const THINK_START = "<think>";
 export const THINK_END = "</think>";
@@ -10,58 +10,46 @@ export interface Split {
 
 /** Separates a reply's opening think block from its answer, dropping the tags and the whitespace round them. */
 export class ReasoningParser {
-  private state: "opening" | "thinking" | "answering";
-  private held = "";
-  /** Whether whitespace is still being dropped after a tag. */
-  private trimming: boolean;
+  private readonly input = new Reader();
+  private readonly reading = this.read();
+  private split = { reasoning: "", content: "" };
 
-  /** `opened`: the prompt ended inside a think block. */
-  constructor(opened: boolean) {
-    this.state = opened ? "thinking" : "opening";
-    this.trimming = opened;
-  }
+  /** `inBlock`: the prompt ended inside a think block. */
+  constructor(private inBlock: boolean) {}
 
   get thinking(): boolean {
-    return this.state === "thinking";
+    return this.inBlock;
   }
 
   push(text: string): Split {
-    this.held += text;
-    if (this.state === "opening") {
-      const start = this.held.trimStart();
-      if (start.startsWith(THINK_START)) this.enter("thinking", start.slice(THINK_START.length));
-      else if (THINK_START.startsWith(start)) return { reasoning: "", content: "" };
-      else this.state = "answering";
-    }
-    let reasoning = "";
-    if (this.state === "thinking") {
-      this.trim();
-      const end = this.held.indexOf(THINK_END);
-      if (end < 0) {
-        [reasoning, this.held] = safeBefore(this.held, THINK_END);
-        return { reasoning, content: "" };
-      }
-      reasoning = this.held.slice(0, end).trimEnd();
-      this.enter("answering", this.held.slice(end + THINK_END.length));
-    }
-    this.trim();
-    const content = this.held;
-    this.held = "";
-    return { reasoning, content };
+    this.input.push(text);
+    return this.advance();
   }
 
   flush(): Split {
-    return this.thinking ? { reasoning: this.held.trimEnd(), content: "" } : { reasoning: "", content: this.held };
+    this.input.end();
+    return this.advance();
   }
 
-  private enter(state: "thinking" | "answering", rest: string): void {
-    this.state = state;
-    this.held = rest;
-    this.trimming = true;
+  private advance(): Split {
+    this.split = { reasoning: "", content: "" };
+    this.reading.next();
+    return this.split;
   }
 
-  private trim(): void {
-    if (this.trimming) this.held = this.held.trimStart();
-    if (this.held !== "") this.trimming = false;
+  private *read(): Reading<void> {
+    const { input } = this;
+    const lead = yield* input.space();
+    // A model may open the block again after the template did.
+    if (yield* input.skip(THINK_START)) this.inBlock = true;
+    if (this.inBlock) {
+      const space = new TrailingSpace();
+      yield* input.space();
+      yield* input.until([THINK_END], (text) => (this.split.reasoning += space.push(text)));
+      yield* input.skip(THINK_END);
+      this.inBlock = false;
+      yield* input.space();
+    } else this.split.content = lead;
+    yield* input.until([], (text) => (this.split.content += text));
   }
 }

@@ -1,7 +1,8 @@
 import { z } from "zod";
-import { invalid, parseAs, parseJsonAs } from "../../shared/errors.js";
+import { invalid, parseAs, parsePythonJsonAs } from "../../shared/errors.js";
 import type { OpenModel } from "../../shared/source/open-model.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
+import { ChatTemplate } from "./chat-template.js";
 
 const spelling = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]).nullish();
 const specialTokensSchema = z.object({
@@ -11,12 +12,17 @@ const specialTokensSchema = z.object({
   unk_token: spelling,
 });
 const tokenizerConfigSchema = specialTokensSchema.extend({
+  add_bos_token: z.boolean().nullish(),
+  tokenizer_class: z.string().nullish(),
   chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),
 });
 const idsSchema = z.object({
   bos_token_id: z.int().nullish(),
   eos_token_id: z.union([z.int(), z.array(z.int())]).nullish(),
 });
+
+/** transformers leaves BOS to tokenizer.json with these, whatever `add_bos_token` says. */
+const CLASSES_WITHOUT_BOS_FLAG = /^(PreTrained|Qwen2|GPT2)Tokenizer/;
 
 export type SpecialTokens = Partial<Record<keyof z.infer<typeof specialTokensSchema>, string>>;
 
@@ -31,6 +37,10 @@ export interface TextModel {
   readonly endTokens: readonly number[];
   /** Any of these ends a chat reply: `endTokens`, and the token with which the template closes an assistant's turn. */
   readonly chatEndTokens: readonly number[];
+  /** The template's end of turn, when the tokenizer has no token for it and so the model spells it out. */
+  readonly chatStops: readonly string[];
+  /** What `add_bos_token` puts before a text. Undefined leaves that to tokenizer.json. */
+  readonly textPrefix: readonly number[] | undefined;
   /** What an empty prompt starts from. */
   readonly separatorToken: number | undefined;
   readonly chatTemplate: string | undefined;
@@ -43,9 +53,12 @@ export function textModelOf(
   contextTokens: number,
   ownTemplate?: string,
 ): TextModel {
-  const read = <T>(schema: z.ZodType<T>, file: string): T => parseJsonAs(schema, texts[file] ?? "{}", file);
+  const read = <T>(schema: z.ZodType<T>, file: string): T => parsePythonJsonAs(schema, texts[file] ?? "{}", file);
   const tokenizer = new Tokenizer(texts["tokenizer.json"] ?? "");
-  const { chat_template, ...fromConfig } = read(tokenizerConfigSchema, "tokenizer_config.json");
+  const { chat_template, add_bos_token, tokenizer_class, ...fromConfig } = read(
+    tokenizerConfigSchema,
+    "tokenizer_config.json",
+  );
   const named = [read(specialTokensSchema, "special_tokens_map.json"), fromConfig].flatMap(Object.entries);
   const specialTokens: SpecialTokens = Object.fromEntries(named.filter(([, token]) => token));
   const configs = [manifest.config, manifest.config.text_config ?? {}];
@@ -68,15 +81,21 @@ export function textModelOf(
   const listed = (wanted: string): string | undefined => templates?.find(({ name }) => name === wanted)?.template;
   const chatTemplate = ownTemplate ?? texts["chat_template.jinja"] ?? listed("default");
   if (tokenizer.size === 0) throw invalid("tokenizer.json has no tokens");
+  const toolTemplate = ownTemplate ?? listed("tool_use") ?? chatTemplate;
+  const turnEnd = new ChatTemplate({ chatTemplate, toolTemplate, specialTokens, tokenizer }).turnEnd();
+  const addsBos = CLASSES_WITHOUT_BOS_FLAG.test(tokenizer_class ?? "") ? undefined : (add_bos_token ?? undefined);
+  const bos = [idOf(specialTokens.bos_token)].filter(known);
   return {
     tokenizer,
     contextTokens,
     vocabulary: spec.vocabulary,
     specialTokens,
     endTokens: [...new Set(ends.filter(known))],
-    chatEndTokens: [...new Set(ends.filter(known))],
+    chatEndTokens: [...new Set([...ends, idOf(turnEnd)].filter(known))],
+    chatStops: turnEnd && idOf(turnEnd) === undefined ? [turnEnd] : [],
+    textPrefix: addsBos === undefined ? undefined : addsBos ? bos : [],
     separatorToken: separators.find(known),
     chatTemplate,
-    toolTemplate: ownTemplate ?? listed("tool_use") ?? chatTemplate,
+    toolTemplate,
   };
 }

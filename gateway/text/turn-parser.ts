@@ -18,6 +18,8 @@ export interface TurnOptions {
   readonly thinking: boolean;
   readonly continueLast: boolean;
   readonly parallelCalls: boolean;
+  /** Under a grammar of calls or an answer: the content is calls if it starts with one of these, and otherwise all text. */
+  readonly callOpenings?: readonly string[];
 }
 
 export interface TurnParser {
@@ -28,18 +30,14 @@ export interface TurnParser {
 
 export function turnParser(
   { toolFormat, reasons }: ChatTemplate,
-  { tools, thinking, continueLast, parallelCalls }: TurnOptions,
+  { tools, thinking, continueLast, parallelCalls, callOpenings }: TurnOptions,
 ): TurnParser {
-  const names = tools.map((tool) => tool.function.name);
   return {
-    markers: [
-      ...(reasons ? [THINK_START, THINK_END] : []),
-      ...(tools.length > 0 ? [toolFormat.start, toolFormat.end ?? ""] : []),
-    ],
+    markers: [...(reasons ? [THINK_START, THINK_END] : []), ...(tools.length > 0 ? toolFormat.markers : [])],
     parse(events) {
       const parsers = {
         reasoning: thinking || (reasons && !continueLast) ? new ReasoningParser(thinking) : undefined,
-        tools: tools.length > 0 ? new ToolParser(toolFormat, names) : undefined,
+        tools: tools.length > 0 ? new ToolParser(toolFormat, tools, callOpenings) : undefined,
       };
       return parseTurn(events, parsers, parallelCalls ? Infinity : 1);
     },

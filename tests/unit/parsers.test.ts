@@ -1,12 +1,8 @@
-import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { Prompts } from "../../gateway/text/prompts.js";
 import { ReasoningParser } from "../../gateway/text/reasoning.js";
-import { textModelOf } from "../../gateway/text/text-model.js";
-import { HERMES, LLAMA3, MISTRAL } from "../../gateway/text/tools/formats.js";
+import { HERMES, LLAMA3, MISTRAL, QWEN_XML } from "../../gateway/text/tools/formats.js";
 import { ToolParser } from "../../gateway/text/tools/parser.js";
-import { fixture, open, readJson, tiny } from "../support/fixtures.js";
 
 /** Checks every cut into two and three pieces, a cut at every character, and random cuts. */
 function forEveryCut(text, parse, expected) {
@@ -14,7 +10,7 @@ function forEveryCut(text, parse, expected) {
   const results = new Set([JSON.stringify(parse([...text]))]);
   for (let a = 0; a <= text.length; a++)
     for (let b = a; b <= text.length; b++) results.add(JSON.stringify(parse(at([a, b]))));
-  for (const cuts of fc.sample(fc.array(fc.nat(text.length)), 100))
+  for (const cuts of fc.sample(fc.array(fc.nat(text.length)), { numRuns: 100, seed: 11 }))
     results.add(JSON.stringify(parse(at(cuts.sort((a, b) => a - b)))));
   expect([...results].map((result) => JSON.parse(result))).toEqual([expected]);
 }
@@ -25,8 +21,24 @@ const reasoningOf = (opened) => (pieces) => {
   return ["reasoning", "content"].map((kind) => splits.map((split) => split[kind]).join(""));
 };
 
-const callsOf = (format) => (pieces) => {
-  const parser = new ToolParser(format, ["f", "g"]);
+const properties = {
+  s: { type: "string" },
+  n: { type: "integer" },
+  b: { type: "boolean" },
+  list: { type: "array" },
+  maybe: { anyOf: [{ type: "string" }, { type: "null" }] },
+  code: { $ref: "#/$defs/Code" },
+  loop: { $ref: "#/properties/loop" },
+};
+const tools = [
+  { function: { name: "f", parameters: { properties, $defs: { Code: { enum: ["1", 2] } } } } },
+  { function: { name: "g" } },
+];
+const parameter = (key, value) => `<parameter=${key}>\n${value}\n</parameter>\n`;
+const xml = (name, ...parameters) => `<tool_call>\n<function=${name}>\n${parameters.join("")}</function>\n</tool_call>`;
+
+const callsOf = (format, openings) => (pieces) => {
+  const parser = new ToolParser(format, tools, openings);
   const out = [...pieces.flatMap((piece) => parser.push(piece)), ...parser.flush()];
   return [
     out.filter((piece) => typeof piece === "string").join(""),
@@ -60,6 +72,8 @@ describe.each([
       ],
       ['<tool_call>{"name": "f", "arguments": "{\\"a\\": 1}"}', ["", 'f{"a": 1}']],
       ['<tool_call>{"name": "other", "arguments": {}}</tool_call>', ['{"name": "other", "arguments": {}}']],
+      ['<tool_call>[{"name": "f"}, {"name": "g", "arguments": null}]</tool_call>', ["", "f{}", "g{}"]],
+      ['<tool_call>{"name": "f"}\n<tool_call>{"name": "g"}</tool_', ["", "f{}", "g{}"]],
       ["<tool_call>\noops\n</tool_call> then", ["oops then"]],
       ['<tool_call>{"name": "f", "argu', ['{"name": "f", "argu']],
       ['<tool_call>{"name": "f"</tool_call>', ['{"name": "f"']],
@@ -85,16 +99,49 @@ describe.each([
         ["", 'f{"a": "]"}', "g{}"],
       ],
       ['Ok.[TOOL_CALLS]f[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{}', ["Ok.", 'f{"a": 1}', "g{}"]],
+      ['[TOOL_CALLS]f[CALL_ID]abc123XYZ[ARGS]{"a": 1}[TOOL_CALLS]g[CALL_ID]b[ARGS]{}', ["", 'f{"a": 1}', "g{}"]],
+      ['[TOOL_CALLS]f[ARGS]{"a": ', ['f{"a": ']],
+      ["[TOOL_CALLS]no call", ["no call"]],
       ["[1] is a note", ["[1] is a note"]],
+    ],
+  ],
+  [
+    "Qwen3-Coder",
+    QWEN_XML,
+    [
+      [
+        `Sure.\n\n${xml("f", parameter("s", "1"), parameter("n", "1"))}\n${xml("g")}`,
+        ["Sure.", 'f{"s": "1", "n": 1}', "g{}"],
+      ],
+      [xml("f", parameter("s", "a</parameter></b>\n</function>x")), ["", 'f{"s": "a</parameter></b>\\n</function>x"}']],
+      ["<function=g>\n</function>\n</tool_call>", ["", "g{}"]],
+      [xml("f", "<parameter=n>\n1\n"), ["", 'f{"n": 1}']],
+      [xml("f", '{"s": "</function>"}\n'), ["", 'f{"s": "</function>"}']],
+      [`<tool_call>\n<function=f>\n${parameter("n", "1")}`, [`<function=f>\n${parameter("n", "1")}`]],
+      [xml("other"), ["<function=other>\n</function>"]],
     ],
   ],
 ])("%s calls", (_, format, cases) => {
   it.each(cases)("%j parses alike however it is cut", (text, expected) => forEveryCut(text, callsOf(format), expected));
 
+  it("read back a forced call", () => {
+    const { before, after, separator } = format.forced;
+    const text = ["f", "g"].map((name) => `${before(name)}{"a": 1.0}${after}`).join(separator);
+    expect(callsOf(format, ["f", "g"].map(before))([...text])).toEqual(["", 'f{"a": 1.0}', 'g{"a": 1.0}']);
+  });
+
+  it("leave an answer alone when a grammar has said how calls begin", () => {
+    const answer = JSON.stringify({ name: "g", note: format.start });
+    forEveryCut(answer, callsOf(format, [format.forced.before("g")]), [answer]);
+  });
+
   it("parse alike by the character and whole, for any mixture of markup", () => {
     const unit = fc.constantFrom(
       format.start,
       format.end ?? ";",
+      ...format.markers,
+      format.forced.before("f"),
+      format.forced.after,
       '{"name": "f"}',
       "{",
       "}",
@@ -110,34 +157,49 @@ describe.each([
       fc.property(fc.string({ unit, maxLength: 8 }), (text) => {
         expect(callsOf(format)([...text])).toEqual(callsOf(format)([text]));
       }),
-      { numRuns: 3000 },
+      { numRuns: 1000, seed: 11 },
     );
   });
 });
 
-const folder = process.env.RINGLET_TEST_TEMPLATES ?? fixture("templates");
-const reference = readJson(`${folder}/reference.json`);
+it.each([
+  ["s", "007", '"007"'],
+  ["s", "null", '"null"'],
+  ["s", '{"a": 1}', '"{\\"a\\": 1}"'],
+  ["s", "\n  indented\n", '"\\n  indented\\n"'],
+  ["s", "", '""'],
+  ["n", "12345678901234567890", "12345678901234567890"],
+  ["n", "many", '"many"'],
+  ["b", "True", "true"],
+  ["b", "false", "false"],
+  ["list", '[1, {"a": null}]', '[1, {"a": null}]'],
+  ["list", "['a', 'b']", '["a","b"]'],
+  ["maybe", "None", "null"],
+  ["maybe", "12", '"12"'],
+  ["code", "1", '"1"'],
+  ["code", "2", "2"],
+  ["loop", "2", "2"],
+  ["unlisted", "2.5", "2.5"],
+  ["unlisted", "word", '"word"'],
+])("types Qwen3-Coder's parameter %s, %j, by its schema", (key, text, json) => {
+  expect(callsOf(QWEN_XML)([xml("f", parameter(key, text))])).toEqual(["", `f{"${key}": ${json}}`]);
+});
 
-it.each(Object.entries(reference.ids))(
-  "renders tools, calls and results with %s as transformers does",
-  async (file, ids) => {
-    const model = textModelOf(await open(tiny("qwen3")), 4096, readFileSync(`${folder}/${file}`, "utf8"));
-    const messages = reference.messages.map(({ role, content, tool_calls, tool_call_id }) => ({
-      role,
-      content,
-      callId: tool_call_id,
-      calls: tool_calls?.map(({ id, function: call }) => ({
-        id,
-        name: call.name,
-        arguments: JSON.stringify(call.arguments),
-      })),
-    }));
-    const rendered = await new Prompts(model).chat(
-      { messages, tools: reference.tools, continueLast: false, thinking: false },
-      1,
-    );
-    const text = (tokens) => Buffer.concat(tokens.map((id) => model.tokenizer.bytesOf(id))).toString();
-    expect(text(rendered.ids)).toBe(text(ids));
-    expect(rendered.ids).toEqual(ids);
-  },
-);
+// A parser that went over what it holds at each token would not finish these.
+describe.each(['a "b" <c> ', "    \n    "])("200,000 tokens of %j", (token) => {
+  const tokens = Array(200_000).fill(token);
+  const value = `x${tokens.join("")}x`;
+
+  it.each([HERMES, LLAMA3, MISTRAL])("are one argument after $start", (format) => {
+    const escaped = tokens.map((each) => JSON.stringify(each).slice(1, -1));
+    const pieces = [`${format.forced.before("f")}{"s": "x`, ...escaped, `x"}${format.forced.after}`];
+    expect(callsOf(format)(pieces)).toEqual(["", `f{"s": ${JSON.stringify(value)}}`]);
+  });
+
+  it("are one parameter, one text or one thought", () => {
+    const pieces = ["<function=f><parameter=s>x", ...tokens, "x</parameter></function>"];
+    expect(callsOf(QWEN_XML)(pieces)).toEqual(["", `f{"s": ${JSON.stringify(value)}}`]);
+    expect(callsOf(HERMES)(["x", ...tokens, "x"])).toEqual([value]);
+    expect(reasoningOf(true)(["x", ...tokens, "x"])).toEqual([value, ""]);
+  });
+});

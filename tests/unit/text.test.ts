@@ -73,15 +73,6 @@ it("spells SentencePiece's added tokens, byte fallback and leading spaces as Gem
   expect(decode(tokenizer, ids)).toEqual(["    ", "", "é", "\n\n\n", ""]);
 });
 
-it("describes tools to a template that raises on a system message, and passes on its other refusals", async () => {
-  const model = await textModel("mistral");
-  const user = { role: "user", content: "Hi" };
-  const prompts = new Prompts(model);
-  const tools = [{ type: "function", function: { name: "now" } }];
-  expect(prompts.template.render({ messages: [user], tools })).toMatch(/^<s>\[INST] You can call.*\n\nHi \[\/INST]$/s);
-  await expect(chatIds(model, [{ role: "system", content: "x" }, user, user])).rejects.toThrow(/Roles must alternate/);
-});
-
 it("adds one BOS to a completion, whether or not the prompt has it", async () => {
   const prompts = new Prompts(await textModel("llama"));
   for (const prompt of ["Light", "<s>Light", ""]) {

@@ -1,5 +1,7 @@
-import { partialMarker, safeBefore } from "../markers.js";
+import type { Tool } from "../chat-template.js";
+import { Reader, type Reading, TrailingSpace } from "../markers.js";
 import type { ToolFormat } from "./formats.js";
+import { isObject, jsonValueOf, seesJson } from "./json-calls.js";
 
 export interface Call {
   readonly name: string;
@@ -10,127 +12,87 @@ export interface Call {
 /** Text, or a whole call. A call is held until it is complete, since one that does not parse must come out as text. */
 export type Piece = string | Call;
 
-const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|[{}[\],:]/gs;
-
-/** The texts of the items of a valid JSON array, or the keys and values by turns of an object. */
-function partsOf(json: string): string[] {
-  const parts: string[] = [];
-  let depth = 0;
-  let start = 0;
-  for (const { 0: token, index } of json.matchAll(JSON_TOKEN)) {
-    if (depth === 1 && ",:]}".includes(token)) parts.push(json.slice(start, index).trim());
-    if ("[{".includes(token)) depth++;
-    if ("]}".includes(token)) depth--;
-    if (depth === 1 && ",:[{".includes(token)) start = index + 1;
-  }
-  return parts.filter((part) => part !== "");
-}
-
-/** Where the JSON object or array at the start of `text` ends, or 0 if it has not. */
-function endOfJson(text: string): number {
-  let depth = 0;
-  for (const { 0: token, index } of text.matchAll(/"(?:[^"\\]|\\.)*(?:"|\\?$)|[{}[\]]/gs)) {
-    if ("[{".includes(token)) depth++;
-    else if ("]}".includes(token) && --depth === 0) return index + 1;
-  }
-  return 0;
-}
-
-function parse(json: string): unknown {
-  try {
-    return JSON.parse(json);
-  } catch {
-    return undefined;
-  }
-}
-
+/** Separates a reply's calls from its text, dropping the markup and the whitespace before each call. */
 export class ToolParser {
-  private held = "";
-  private state: "opening" | "text" | "calls" = "opening";
-  private afterCall = false;
+  private readonly input = new Reader();
+  private readonly space = new TrailingSpace();
+  private readonly reading = this.read();
+  private pieces: Piece[] = [];
+  private called = false;
 
+  /** With `openings`, a reply that starts with none of them is all text. */
   constructor(
     private readonly format: ToolFormat,
-    private readonly names: readonly string[],
+    private readonly tools: readonly Tool[],
+    private readonly openings?: readonly string[],
   ) {}
 
   push(text: string): Piece[] {
-    this.held += text;
-    const pieces: Piece[] = [];
-    while (this.advance(pieces));
-    return pieces.filter((piece) => piece !== "");
+    this.input.push(text);
+    return this.advance();
   }
 
   /** What is left: text that was held back, or the inside of a call that was never finished. */
   flush(): Piece[] {
-    const { start, end = start } = this.format;
-    if (this.state !== "calls") return [this.afterCall ? this.held.trimEnd() : this.held].filter(Boolean);
-    const inner = this.held.slice(0, this.held.length - partialMarker(this.held, end)).trim();
-    return this.callsIn(inner) ?? [inner.replaceAll(start, "").replaceAll(end, "")].filter(Boolean);
+    this.input.end();
+    return this.advance();
   }
 
-  /** Consumes what it can of the held text. Returns whether there may be more to do. */
-  private advance(pieces: Piece[]): boolean {
-    const { start, bare } = this.format;
-    if (this.state === "calls") return this.takeCalls(pieces);
-    if (this.state === "opening") {
-      const opening = this.held.trimStart();
-      if (start.startsWith(opening) && opening !== start) return false;
-      const isJson = bare && /^[{[]/.test(opening) && !opening.startsWith(start);
-      this.state = isJson ? "calls" : "text";
-      return true;
+  private advance(): Piece[] {
+    this.pieces = [];
+    this.reading.next();
+    return this.pieces.filter((piece) => piece !== "");
+  }
+
+  private show(text: string): void {
+    this.pieces.push(this.space.push(text));
+  }
+
+  private *read(): Reading<void> {
+    const { input } = this;
+    const { start, end, bare, innerStart } = this.format;
+    const starts = innerStart ? [start, innerStart] : [start];
+    this.show(yield* input.space());
+    if (yield* this.seesAnswer()) yield* input.until([], (text) => this.show(text));
+    if (bare && !(yield* input.sees(start)) && (yield* seesJson(input))) yield* this.readCalls();
+    while (yield* input.until(starts, (text) => this.show(text))) {
+      yield* input.skip(start);
+      const parsed = yield* this.readCalls();
+      if (end === undefined) continue;
+      if (!parsed) {
+        const rest = new TrailingSpace();
+        const marker = yield* input.until([end, ...starts], (text) => this.show(rest.push(text)));
+        if (marker !== end) this.show(rest.take());
+      }
+      yield* input.skipClosing(end);
     }
-    const at = this.held.indexOf(start);
-    if (at < 0) {
-      const [safe, held] = safeBefore(this.held, start);
-      pieces.push(safe);
-      this.held = held;
-      return false;
-    }
-    pieces.push(this.held.slice(0, at).trimEnd());
-    this.held = this.held.slice(at + start.length);
-    this.state = "calls";
+    if (!this.called) this.pieces.push(this.space.take());
+  }
+
+  private *seesAnswer(): Reading<boolean> {
+    for (const opening of this.openings ?? []) if (yield* this.input.sees(opening.trimStart())) return false;
+    return this.openings !== undefined;
+  }
+
+  /** Reads calls in a row. Returns false if it came to one that does not parse. */
+  private *readCalls(): Reading<boolean> {
+    const { input, format, tools } = this;
+    yield* input.space();
+    do {
+      const { text, calls = [] } = yield* format.read(input, tools);
+      if (calls.length === 0 || !calls.every((call) => this.isValid(call))) {
+        this.show(text);
+        return false;
+      }
+      this.space.take();
+      this.called = true;
+      for (const call of calls) this.pieces.push(call);
+      yield* input.before(/[^\s;,]/);
+    } while (!(yield* input.sees(format.start)) && (yield* seesJson(input)));
     return true;
   }
 
-  private takeCalls(pieces: Piece[]): boolean {
-    const { start, end } = this.format;
-    // Mistral's newer templates write NAME[ARGS]{...}.
-    const [lead, name] = /^[\s;]*(?:([\w-]+)\[ARGS\]\s*)?/.exec(this.held) ?? [""];
-    const body = this.held.slice(lead.length);
-    if (body.startsWith(start)) {
-      this.held = body.slice(start.length);
-      return true;
-    }
-    const isJson = /^[{[]/.test(body);
-    const jsonEnd = isJson ? endOfJson(body) : 0;
-    // An end marker inside a JSON string is an argument, not the end.
-    const close = end === undefined ? jsonEnd : body.indexOf(end, jsonEnd);
-    if ((isJson && jsonEnd === 0) || close < 0 || (close === 0 && end === undefined)) return false;
-    const inner = body.slice(0, close).trimEnd();
-    const calls = this.callsIn(name ? `{"name": "${name}", "arguments": ${inner}}` : inner);
-    pieces.push(...(calls ?? [(name ?? "") + inner]));
-    this.held = body.slice(close + (end?.length ?? 0));
-    this.afterCall ||= calls !== undefined;
-    if (end !== undefined || !calls) this.state = "text";
-    return true;
-  }
-
-  private callsIn(json: string): Call[] | undefined {
-    const value = parse(json);
-    if (typeof value !== "object" || value === null) return undefined;
-    const calls = (Array.isArray(value) ? partsOf(json) : [json]).map((item) => this.callOf(item));
-    return calls.length > 0 && calls.every((call) => call !== undefined) ? calls : undefined;
-  }
-
-  private callOf(json: string): Call | undefined {
-    const parts = json.startsWith("{") ? partsOf(json) : [];
-    const member = (key: string): string | undefined =>
-      parts.find((_, index) => index % 2 === 1 && parts[index - 1] === `"${key}"`);
-    const name = this.names.find((candidate) => `"${candidate}"` === member("name"));
-    const written = member("arguments") ?? member("parameters") ?? "{}";
-    // Some models write the arguments as a string of JSON.
-    const text = written.startsWith('"') ? String(parse(written)) : written;
-    return name && text.startsWith("{") && parse(text) !== undefined ? { name, arguments: text } : undefined;
+  private isValid(call: Call): boolean {
+    return this.tools.some((tool) => tool.function.name === call.name) && isObject(jsonValueOf(call.arguments));
   }
 }

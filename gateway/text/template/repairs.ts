@@ -1,0 +1,180 @@
+// OpenAI accepts conversations that a template may refuse, or drop text from without a word. To learn which, the template
+// renders the conversation's outline, in which every text is a short mark. Only the repairs that it needs are made.
+import type { Chat, ChatMessage } from "../chat-template.js";
+import { LLAMA3, type ToolFormat } from "../tools/formats.js";
+import { isObject, jsonValueOf } from "../tools/json-calls.js";
+
+export interface Turn extends ChatMessage {
+  /** Text that goes before the calls after rendering, for a template that shows a turn's calls or its text but not both. */
+  readonly beforeCalls?: string;
+}
+
+type Repair = (turns: readonly Turn[]) => readonly Turn[];
+
+/** Mistral's templates want an assistant's turn between a result and the user's next message, and refuse an empty one. */
+const ACKNOWLEDGEMENT = "OK.";
+const MARKS = /zq\d+qz/g;
+
+export function isSystem({ role }: ChatMessage): boolean {
+  return role === "system" || role === "developer";
+}
+
+export function joined(...texts: (string | undefined)[]): string {
+  return texts.reduce<string>((all, text = "") => (all && text ? `${all}\n\n${text}` : all + text), "");
+}
+
+function countOpeningSystem(turns: readonly Turn[]): number {
+  const first = turns.findIndex((turn) => !isSystem(turn));
+  return first < 0 ? turns.length : first;
+}
+
+const mergeOpeningSystem: Repair = (turns) => {
+  const count = countOpeningSystem(turns);
+  if (count === 0) return turns;
+  const content = joined(...turns.slice(0, count).map((turn) => turn.content));
+  return [{ role: "system", content }, ...turns.slice(count)];
+};
+
+/** It keeps its place, so that the prompt up to there stays cached. */
+const laterSystemAsUser: Repair = (turns) => {
+  const count = countOpeningSystem(turns);
+  return turns.map((turn, index) => (index >= count && isSystem(turn) ? { ...turn, role: "user" } : turn));
+};
+
+const dropEmptyAssistant: Repair = (turns) =>
+  turns.filter(({ role, content, calls }) => role !== "assistant" || content.trim() !== "" || calls);
+
+const openWithUser: Repair = (turns) => {
+  const count = countOpeningSystem(turns);
+  return turns[count]?.role === "user" ? turns : turns.toSpliced(count, 0, { role: "user", content: "" });
+};
+
+/** Mistral Nemo's template has it in the last user message, but only if nothing follows. Others have it in the first. */
+const systemIntoUser: Repair = (turns) => {
+  const [system, ...rest] = turns;
+  const isUser = ({ role }: Turn): boolean => role === "user";
+  const index = rest.at(-1)?.role === "tool" ? rest.findLastIndex(isUser) : rest.findIndex(isUser);
+  if (index < 0 || !isSystem(system)) return turns;
+  return rest.with(index, { ...rest[index], content: joined(system.content, rest[index].content) });
+};
+
+const mergeNeighbours: Repair = (turns) => {
+  const merged: Turn[] = [];
+  for (const turn of turns) {
+    const last = merged.at(-1);
+    if (last?.role === turn.role && turn.role !== "tool" && !last.calls) {
+      const reasoning = joined(last.reasoning, turn.reasoning) || undefined;
+      merged[merged.length - 1] = { ...turn, content: joined(last.content, turn.content), reasoning };
+    } else merged.push(turn);
+  }
+  return merged;
+};
+
+const acknowledgeResults: Repair = (turns) =>
+  turns.flatMap((turn, index): Turn[] =>
+    turn.role === "user" && turns[index - 1]?.role === "tool"
+      ? [{ role: "assistant", content: ACKNOWLEDGEMENT }, turn]
+      : [turn],
+  );
+
+/** Results are in their calls' order by now. */
+const oneCallEachTurn: Repair = (turns) => {
+  const split: Turn[] = [];
+  for (let next = 0; next < turns.length; ) {
+    const turn = turns[next++];
+    if (!turn.calls) split.push(turn);
+    for (const [position, call] of (turn.calls ?? []).entries()) {
+      split.push(position === 0 ? { ...turn, calls: [call] } : { role: "assistant", content: "", calls: [call] });
+      if (turns[next]?.role === "tool" && (turns[next].callId ?? call.id) === call.id) split.push(turns[next++]);
+    }
+  }
+  return split;
+};
+
+const textBeforeCalls: Repair = (turns) =>
+  turns.map((turn) => (turn.calls && turn.content.trim() ? { ...turn, content: "", beforeCalls: turn.content } : turn));
+
+/** A Llama 3 call has no marker, so one that followed text would teach the model to write calls that cannot be found. */
+const textInOwnTurn: Repair = (turns) =>
+  turns.flatMap((turn) =>
+    turn.calls && turn.content.trim()
+      ? [
+          { ...turn, calls: undefined },
+          { role: turn.role, content: "", calls: turn.calls },
+        ]
+      : [turn],
+  );
+
+/** A client may send any text as a call's arguments. */
+const argumentsAsObjects: Repair = (turns) =>
+  turns.map((turn) => ({
+    ...turn,
+    calls: turn.calls?.map((call) =>
+      isObject(jsonValueOf(call.arguments)) ? call : { ...call, arguments: JSON.stringify({ input: call.arguments }) },
+    ),
+  }));
+
+/** In the order in which they apply. */
+const repairsFor = (format: ToolFormat): Repair[] => [
+  mergeOpeningSystem,
+  laterSystemAsUser,
+  dropEmptyAssistant,
+  openWithUser,
+  systemIntoUser,
+  mergeNeighbours,
+  acknowledgeResults,
+  oneCallEachTurn,
+  format === LLAMA3 ? textInOwnTurn : textBeforeCalls,
+  argumentsAsObjects,
+];
+
+/** Earlier reasoning gets no mark, since templates drop it on purpose. */
+function outlineOf(chat: Chat): { outline: Chat; marks: string[] } {
+  const marks: string[] = [];
+  const mark = (text: string): string => (text.trim() === "" ? text : marks[marks.push(`zq${marks.length}qz`) - 1]);
+  const messages = chat.messages.map((message) => ({
+    ...message,
+    content: mark(message.content),
+    reasoning: message.reasoning && "…",
+    calls: message.calls?.map((call) => ({
+      ...call,
+      arguments: isObject(jsonValueOf(call.arguments)) ? `{"a": "${mark("{}")}"}` : mark(call.arguments),
+    })),
+  }));
+  const tools = chat.tools?.slice(0, 1).map((tool) => {
+    const parameters = { type: "object", properties: {} };
+    return { ...tool, function: { name: mark(tool.function.name), description: "", parameters } };
+  });
+  return { outline: { ...chat, messages, tools }, marks };
+}
+
+/** The chat's messages, arranged so that `render` shows all their text. Throws if no arrangement does. */
+export function repaired(chat: Chat, format: ToolFormat, render: (chat: Chat) => string): readonly Turn[] {
+  const { outline, marks } = outlineOf(chat);
+  const apply = (repairs: readonly Repair[], turns: readonly Turn[]): readonly Turn[] =>
+    repairs.reduce((result, repair) => repair(result), turns);
+  const problems = new Map<string, unknown>();
+  function problemWith(repairs: readonly Repair[]): unknown {
+    const messages = apply(repairs, outline.messages);
+    // Most repairs change nothing in a given conversation, so most arrangements have been rendered already.
+    const key = JSON.stringify(messages);
+    if (problems.has(key)) return problems.get(key);
+    try {
+      const shown = new Set(render({ ...outline, messages }).match(MARKS));
+      problems.set(key, marks.every((mark) => shown.has(mark)) ? undefined : new Error("it leaves some text out"));
+    } catch (error) {
+      problems.set(key, error);
+    }
+    return problems.get(key);
+  }
+
+  if (!problemWith([])) return chat.messages;
+  let needed = repairsFor(format);
+  if (problemWith(needed)) throw problemWith(needed);
+  // The later a repair, the more it changes, so it is the first to be done without.
+  for (const repair of needed.toReversed()) {
+    const fewer = needed.filter((each) => each !== repair);
+    if (!problemWith(fewer)) needed = fewer;
+  }
+  return apply(needed, chat.messages);
+}
