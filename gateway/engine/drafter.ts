@@ -1,3 +1,5 @@
+import type { Tokens } from "./tokens.js";
+
 const GRAM = 3;
 /** A repeat this long is trusted at first. Wasted drafts raise the bar, and good ones lower it again. */
 const LEAST_MATCH = 5;
@@ -5,15 +7,11 @@ const MOST_MATCH = 32;
 
 /** Guesses a sequence's next tokens from what followed the last time that it ended in the same way. */
 export class Drafter {
-  /** For each run of three tokens, the position after its latest occurrence. */
-  private readonly after = new Map<string, number>();
-  private indexed = GRAM;
   private requiredMatch = LEAST_MATCH;
   /** Where the text that is being repeated has got to, relative to the sequence's end. */
   private distance = 0;
 
-  /** `tokens` is the sequence's own array, which only grows. */
-  constructor(private readonly tokens: readonly number[]) {}
+  constructor(private readonly tokens: Tokens) {}
 
   /** Up to `count` tokens to follow `drafted`. The longer the repeat so far, the further ahead it will guess. */
   propose(drafted: readonly number[], count: number): number[] {
@@ -24,7 +22,7 @@ export class Drafter {
     const ahead = [...drafted];
     while (ahead.length < Math.min(drafted.length + count, match - 2)) {
       const source = tokens.length + ahead.length - this.distance;
-      ahead.push(source < tokens.length ? tokens[source] : ahead[source - tokens.length]);
+      ahead.push(source < tokens.length ? tokens.get(source) : ahead[source - tokens.length]);
     }
     return ahead.slice(drafted.length);
   }
@@ -38,20 +36,29 @@ export class Drafter {
   }
 
   private bestDistance(): number {
-    const { tokens } = this;
-    const gramBefore = (end: number): string => tokens.slice(end - GRAM, end).join();
-    for (; this.indexed < tokens.length; this.indexed++) this.after.set(gramBefore(this.indexed), this.indexed);
-    const latest = tokens.length - (this.after.get(gramBefore(tokens.length)) ?? tokens.length);
+    const latest = this.latestRepeat();
     // A repeat that is going well is kept to, though its last three tokens may have come up again since.
     return this.matchAt(latest) > this.matchAt(this.distance) ? latest : this.distance;
   }
 
+  /** How far back the last three tokens last occurred, or 0. A scan needs no index, and is quick beside a step. */
+  private latestRepeat(): number {
+    const { tokens } = this;
+    const last = tokens.get(tokens.length - 1);
+    for (let at = tokens.length - 2; at >= GRAM - 1; at--) {
+      if (tokens.get(at) === last && this.matchAt(tokens.length - 1 - at) >= GRAM) return tokens.length - 1 - at;
+    }
+    return 0;
+  }
+
   /** How many of the last tokens equal those `distance` before them. */
   private matchAt(distance: number): number {
+    if (distance === 0) return 0;
     const { tokens } = this;
+    const last = tokens.length - 1;
+    const most = Math.min(MOST_MATCH, tokens.length - distance);
     let length = 0;
-    for (let at = tokens.length - 1; distance > 0 && length < MOST_MATCH && tokens[at] === tokens[at - distance]; at--)
-      length++;
+    while (length < most && tokens.get(last - length) === tokens.get(last - length - distance)) length++;
     return length;
   }
 }

@@ -5,15 +5,22 @@ import type { CancelTimer, Clock } from "../../shared/clock.js";
 import { traitsOf } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
 import { oneLine } from "../../shared/format.js";
-import type { SequenceResult, Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
+import type { StepResult } from "../../shared/generated/node_service.js";
 import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS } from "../../shared/step-limits.js";
+import { answers } from "../../shared/wire/step.js";
 import type { Coordinator } from "../ring/coordinator.js";
+import type { Outage } from "../ring/outage.js";
 import type { Plan } from "../ring/plan.js";
-import { type Load, NO_RING, Scheduler, type SchedulerOptions } from "./scheduler.js";
-import { type Job, type JobEvent, Sequence, type Tally } from "./sequence.js";
+import { Admission, type Load } from "./admission.js";
+import { exposuresTo } from "./crash-record.js";
+import { PromptPacer } from "./prompt-pacer.js";
+import { type Batch, NO_RING, Scheduler, type SchedulerOptions } from "./scheduler.js";
+import { type Job, type JobEvent, type Request, Sequence, type Tally } from "./sequence.js";
+import { Prompt } from "./tokens.js";
 
-/** The first crash may be anyone's doing; the next two came while the sequence ran alone. */
-const MAX_CRASHES = 3;
+/** Scheduling and encoding steps gives the event loop back after this long. */
+const MAX_PUMP_MS = 20;
+const SMALLEST_JOB: Job = { prompt: [0] };
 /** Loading after a loss may mean downloading, so it is given longer than waiting for a node is. */
 const MAX_RELOAD_MS = 600_000;
 const OUTAGE_TICK_MS = 250;
@@ -49,9 +56,15 @@ export class Engine extends EventEmitter<EngineEvents> {
     draftedTokens: 0,
     acceptedDraftTokens: 0,
   };
+  private readonly admission = new Admission();
   private readonly scheduler: Scheduler;
+  private readonly pacer: PromptPacer;
   private readonly sequences = new Map<number, Sequence>();
-  private inFlight: Step[] = [];
+  private inFlight: Batch[] = [];
+  /** When the oldest step in flight began to have the ring's time. */
+  private oldestSinceMs = 0;
+  /** Time spent in `pump` since it last ran in a turn of the event loop of its own. */
+  private pumpedMs = 0;
   private nextId = 1;
   /** Whether the ring is live or is being waited for. */
   private accepting = false;
@@ -64,14 +77,15 @@ export class Engine extends EventEmitter<EngineEvents> {
     private readonly options: EngineOptions,
   ) {
     super();
-    this.scheduler = new Scheduler(options);
+    this.scheduler = new Scheduler(this.admission, options);
+    this.pacer = new PromptPacer(options.clock, () => this.pump());
     ring.on("live", (plan) => this.onLive(plan));
-    ring.on("down", ({ fault, reason }) => this.onDown(fault, reason));
+    ring.on("down", (outage) => this.onDown(outage));
     ring.on("result", (result) => this.onResult(result));
   }
 
   get load(): Load {
-    return this.scheduler.load;
+    return this.admission.load;
   }
 
   get isDraining(): boolean {
@@ -79,11 +93,12 @@ export class Engine extends EventEmitter<EngineEvents> {
   }
 
   /** Throws unless `jobs` more could be submitted now. */
-  checkRoom(jobs = 1): void {
+  checkRoom(jobs: readonly Job[] = [SMALLEST_JOB]): void {
     if (this.draining) throw new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
     if (!this.accepting) throw this.outage();
-    if (this.scheduler.load.waiting + jobs > this.options.maxQueued && this.sequences.size > 0) {
-      const message = `The server is overloaded: its queue of ${this.options.maxQueued} requests is full.`;
+    const { maxQueued } = this.options;
+    if (this.sequences.size > 0 && !this.admission.hasRoom(jobs, maxQueued)) {
+      const message = `The server is overloaded: its queue of ${maxQueued} requests is full.`;
       throw new RingletError("unavailable", message, { code: "overloaded" });
     }
   }
@@ -95,33 +110,40 @@ export class Engine extends EventEmitter<EngineEvents> {
   /** Admits all of the jobs or throws. Aborting the signal, or leaving a job's loop, frees what it holds. */
   submitAll(jobs: readonly Job[], signal: AbortSignal): AsyncIterable<JobEvent>[] {
     signal.throwIfAborted();
-    this.checkRoom(jobs.length);
-    let leader: Sequence | undefined;
-    return jobs.map((job) => {
-      const sequence = new Sequence(this.nextId++, job, this.tally, job.follows ? leader : undefined);
-      if (!job.follows) leader = sequence;
-      return this.start(sequence, signal);
+    this.checkRoom(jobs);
+    const request: Request = { jobs: jobs.length, running: 0, place: 0 };
+    let prompt: Prompt | undefined;
+    const sequences = jobs.map((job) => {
+      if (!prompt || !job.follows) prompt = new Prompt(job.prompt);
+      return new Sequence(this.nextId++, job, prompt, request, this.tally);
     });
+    this.admission.add(request, sequences);
+    for (const sequence of sequences) this.start(sequence);
+    this.admission.admit();
+    return this.eventsOf(sequences, signal);
   }
 
-  private start(sequence: Sequence, signal: AbortSignal): AsyncIterable<JobEvent> {
+  private start(sequence: Sequence): void {
     sequence.waitingSinceMs = this.options.clock.nowMs();
     this.sequences.set(sequence.id, sequence);
-    this.scheduler.add(sequence);
     this.ring.setBusy(true);
     this.pumpSoon();
     if (!sequence.job.generate && !sequence.scoring) this.retire(sequence);
+  }
 
-    const cancel = (): void => this.retire(sequence, signal.reason);
-    signal.addEventListener("abort", cancel);
-    return (async function* () {
+  private eventsOf(sequences: readonly Sequence[], signal: AbortSignal): AsyncIterable<JobEvent>[] {
+    const cancel = (sequence: Sequence): void => this.retire(sequence, signal.reason);
+    const cancelAll = (): void => sequences.forEach(cancel);
+    signal.addEventListener("abort", cancelAll);
+    let open = sequences.length;
+    return sequences.map(async function* (sequence) {
       try {
         yield* sequence.events;
       } finally {
-        signal.removeEventListener("abort", cancel);
-        cancel();
+        cancel(sequence);
+        if (--open === 0) signal.removeEventListener("abort", cancelAll);
       }
-    })();
+    });
   }
 
   /** Refuses new jobs, and resolves when those admitted have ended. */
@@ -139,6 +161,7 @@ export class Engine extends EventEmitter<EngineEvents> {
     );
     this.cancelOutage?.();
     this.cancelPump?.();
+    this.pacer.reset(0);
   }
 
   private outage(): RingletError {
@@ -149,7 +172,7 @@ export class Engine extends EventEmitter<EngineEvents> {
 
   private retire(sequence: Sequence, error?: unknown): void {
     if (!this.sequences.delete(sequence.id)) return;
-    this.scheduler.remove(sequence);
+    this.admission.remove(sequence);
     sequence.events.end(error);
     if (this.sequences.size > 0) {
       this.pumpSoon();
@@ -167,22 +190,38 @@ export class Engine extends EventEmitter<EngineEvents> {
   private pumpSoon(): void {
     this.cancelPump ??= this.options.clock.after(0, () => {
       this.cancelPump = undefined;
+      this.pumpedMs = 0;
       this.pump();
     });
   }
 
   private pump(): void {
+    const { clock } = this.options;
     while (this.inFlight.length < this.scheduler.capacity.depth) {
-      const sequences = this.scheduler.schedule();
-      if (sequences.length === 0) return;
-      this.inFlight.push(this.ring.send(sequences));
+      if (this.pumpedMs > MAX_PUMP_MS) {
+        this.pumpSoon();
+        return;
+      }
+      const startedMs = clock.nowMs();
+      const batch = this.scheduler.schedule(this.pacer.resting);
+      if (batch.sequences.length > 0) this.send(batch);
+      this.pumpedMs += clock.nowMs() - startedMs;
+      if (batch.sequences.length === 0) return;
     }
+  }
+
+  private send(batch: Batch): void {
+    if (this.inFlight.push(batch) === 1) this.oldestSinceMs = this.options.clock.nowMs();
+    if (batch.delaysStreams) this.pacer.sent();
+    this.ring.send(batch.sequences);
   }
 
   private onLive(plan: Plan): void {
     const { pages, pageTokens, stages } = plan;
     this.cancelOutage?.();
     this.accepting = true;
+    this.stopCulprits();
+    this.pacer.reset(stages.length);
     this.scheduler.reset({
       pages,
       pageTokens,
@@ -192,16 +231,23 @@ export class Engine extends EventEmitter<EngineEvents> {
     this.pump();
   }
 
-  private onDown(fault: boolean, reason: string): void {
-    const exposed = new Set(fault ? this.inFlight.flatMap((step) => step.sequences.map(({ id }) => id)) : []);
+  /** Judged only when the ring is back, since a dropped link and a dead node look alike at first. */
+  private stopCulprits(): void {
+    for (const { crashes, request } of this.sequences.values()) {
+      const { verdict } = crashes;
+      if (!verdict) continue;
+      const message = `This request brought the ring down ${verdict.crashes} times, also when it ran alone, so it was stopped. Last: ${verdict.reason}.`;
+      const error = new RingletError("failed", message, { code: "request_crashed_node" });
+      for (const sequence of this.sequences.values()) if (sequence.request === request) this.retire(sequence, error);
+    }
+  }
+
+  private onDown(outage: Outage): void {
+    const sent = outage.fault ? this.inFlight.flatMap((batch) => batch.sequences) : [];
+    for (const [id, exposure] of exposuresTo(outage, sent)) this.sequences.get(id)?.crashes.add(exposure);
     this.inFlight = [];
     this.scheduler.reset(NO_RING);
-    for (const sequence of [...exposed].flatMap((id) => this.sequences.get(id) ?? [])) {
-      if (++sequence.crashes < MAX_CRASHES) continue;
-      const message = `This request brought the ring down ${MAX_CRASHES} times, also when it ran alone, so it was stopped. Last: ${reason}.`;
-      this.retire(sequence, new RingletError("failed", message, { code: "request_crashed_node" }));
-    }
-    if (fault && this.options.recoveryTimeoutMs === 0) this.giveUp();
+    if (outage.fault && this.options.recoveryTimeoutMs === 0) this.giveUp();
     else this.watchOutage(0, 0);
   }
 
@@ -220,12 +266,15 @@ export class Engine extends EventEmitter<EngineEvents> {
   }
 
   private onResult({ sequences: results }: StepResult): void {
-    const sent = this.inFlight[0].sequences;
-    if (results.length !== sent.length || !results.every((result, index) => this.answers(result, sent[index]))) {
+    const { sequences: sent, delaysStreams } = this.inFlight[0];
+    if (!answers(results, sent, this.options.vocabulary)) {
       this.ring.reject("its result does not answer the step that was sent");
       return;
     }
     this.inFlight.shift();
+    const nowMs = this.options.clock.nowMs();
+    if (delaysStreams) this.pacer.returned(nowMs - this.oldestSinceMs);
+    this.oldestSinceMs = nowMs;
     for (const [index, result] of results.entries()) {
       const sequence = this.sequences.get(result.id);
       if (sequence?.generation !== result.generation) continue;
@@ -236,7 +285,7 @@ export class Engine extends EventEmitter<EngineEvents> {
       }
       if (result.tokens.length > 0) this.time(sequence);
       const complete = sequence.accept(sent[index], result);
-      this.scheduler.share(sequence);
+      this.admission.share(sequence);
       if (complete) this.retire(sequence);
       else this.goOn(sequence, result.tokens);
     }
@@ -251,7 +300,7 @@ export class Engine extends EventEmitter<EngineEvents> {
 
   /** A constrained sequence sits out until its next mask is known; the others do not wait for it. */
   private goOn(sequence: Sequence, [token]: readonly number[]): void {
-    this.scheduler.grow(sequence);
+    this.admission.grow(sequence);
     const constraint = sequence.job.generate?.constraint;
     if (!constraint || token === undefined) return;
     sequence.allowed = undefined;
@@ -262,14 +311,5 @@ export class Engine extends EventEmitter<EngineEvents> {
       },
       (error) => this.retire(sequence, error),
     );
-  }
-
-  private answers(result: SequenceResult, sent: StepSequence): boolean {
-    if (result.id !== sent.id || result.generation !== sent.generation) return false;
-    if (result.failure) return true;
-    const counted =
-      result.tokens.length === (sent.sampling ? 1 + sent.sampling.extraRows : 0) &&
-      result.scores.length === sent.targets.length + (sent.topLogprobs === undefined ? 0 : result.tokens.length);
-    return counted && result.tokens.every((id) => id < this.options.vocabulary);
   }
 }

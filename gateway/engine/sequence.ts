@@ -2,7 +2,10 @@ import { AsyncQueue } from "../../shared/async-queue.js";
 import { bytesOf } from "../../shared/floats.js";
 import type { Sampling, Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { pagesFor } from "../../shared/page-ledger.js";
+import { CrashRecord } from "./crash-record.js";
 import { Drafter } from "./drafter.js";
+import { BIAS_BYTES, ID_BYTES } from "./step-budget.js";
+import { type Prompt, Tokens } from "./tokens.js";
 
 export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows" | "allowed">;
 
@@ -56,10 +59,18 @@ export interface Tally {
   acceptedDraftTokens: number;
 }
 
+/** Jobs that were submitted together. They share one request's claim on the ring. */
+export interface Request {
+  readonly jobs: number;
+  running: number;
+  /** Its place in line: lower has waited longer. */
+  place: number;
+}
+
 /** One job's tokens, and how far the ring has got with them. */
 export class Sequence {
   readonly events = new AsyncQueue<JobEvent>();
-  readonly tokens: number[];
+  readonly tokens: Tokens;
   readonly pages: number[] = [];
   /** Raised whenever work in flight is taken back. */
   generation = 0;
@@ -67,8 +78,9 @@ export class Sequence {
   dispatched = 0;
   /** Accepted tokens whose step has returned. */
   computed = 0;
-  /** Epochs that have ended in a fault with this sequence in flight, since it last got anywhere. */
-  crashes = 0;
+  readonly crashes = new CrashRecord();
+  /** Its request's place in line when it started running. */
+  place = 0;
   /** The scheduler's count of steps when this sequence was last in one. */
   lastTurn = -1;
   /** When it was submitted or, later, last got a token. */
@@ -84,11 +96,11 @@ export class Sequence {
   constructor(
     readonly id: number,
     readonly job: Job,
+    prompt: Prompt,
+    readonly request: Request,
     private readonly tally: Tally,
-    /** The sequence whose prompt this one waits for. */
-    readonly leader?: Sequence,
   ) {
-    this.tokens = [...job.prompt];
+    this.tokens = new Tokens(prompt);
     tally.promptTokens += job.prompt.length;
     this.drafter = new Drafter(this.tokens);
     this.allowed = job.generate?.constraint?.first ?? ANY_TOKEN;
@@ -108,7 +120,7 @@ export class Sequence {
   }
 
   get generated(): number {
-    return this.tokens.length - this.job.prompt.length;
+    return this.tokens.reply.length;
   }
 
   /** Forgets what the pool holds. The tokens stay, so the sequence is prefilled again and goes on. */
@@ -138,6 +150,17 @@ export class Sequence {
     );
   }
 
+  /** About how large `dispatch` would make a step's message. */
+  bytesFor(count: number, pageTokens: number, guesses = 0): number {
+    const { generate } = this.job;
+    const end = this.dispatched + count + guesses;
+    const tableBytes = ID_BYTES * pagesFor(end, pageTokens);
+    if (!generate || end < this.tokens.length) return tableBytes;
+    const history = this.penalised ? this.promptHistory(guesses > 0).length + this.generated : 0;
+    const ids = history + generate.endTokens.length;
+    return tableBytes + ID_BYTES * ids + BIAS_BYTES * generate.sampling.biases.length + (this.allowed?.length ?? 0);
+  }
+
   /** The next `count` tokens, followed by `guesses` when they are the last. */
   dispatch(count: number, pageTokens: number, guesses: readonly number[] = []): StepSequence {
     const position = this.dispatched;
@@ -162,7 +185,8 @@ export class Sequence {
   /** Passes on the result of `sent`. Returns whether the job is complete. */
   accept(sent: StepSequence, { scores, tokens }: SequenceResult): boolean {
     const { generate } = this.job;
-    if (scores.length + tokens.length > 0) this.crashes = 0;
+    this.crashes.reach(sent.position + sent.tokens.length);
+    if (scores.length + tokens.length > 0) this.crashes.clear();
     if (sent.targets.length > 0) {
       this.scored += sent.targets.length;
       this.events.push({ type: "scores", scores: sent.targets.map((id, index) => ({ ...scores[index], id })) });
@@ -171,7 +195,7 @@ export class Sequence {
     if (!generate) return !this.scoring;
     for (const [index, id] of tokens.entries()) {
       this.computed = this.tokens.length;
-      this.tokens.push(id);
+      this.tokens.reply.push(id);
       this.tally.generatedTokens++;
       const ended = !generate.ignoreEnd && generate.endTokens.includes(id);
       const finish = ended ? "stop" : this.generated >= generate.maxTokens ? "length" : undefined;
@@ -209,18 +233,32 @@ export class Sequence {
     this.dispatched = this.computed;
   }
 
+  private get penalised(): boolean {
+    const sampling = this.job.generate?.sampling;
+    if (!sampling) return false;
+    return sampling.frequencyPenalty !== 0 || sampling.presencePenalty !== 0 || sampling.repetitionPenalty !== 1;
+  }
+
+  /**
+   * Only the repetition penalty looks at the prompt, and only at which tokens it has. But a node finds each draft's
+   * history by its position, so a step with drafts carries the whole prompt.
+   */
+  private promptHistory(drafting: boolean): readonly number[] {
+    if (drafting) return this.job.prompt;
+    return this.job.generate?.sampling.repetitionPenalty === 1 ? [] : this.tokens.prompt.distinct;
+  }
+
   private sampling(extraRows: number): Sampling | undefined {
-    const { generate, prompt } = this.job;
+    const { generate } = this.job;
     if (!generate) return undefined;
     const { sampling, minTokens, endTokens } = generate;
-    const penalised =
-      sampling.frequencyPenalty !== 0 || sampling.presencePenalty !== 0 || sampling.repetitionPenalty !== 1;
+    const prompt = this.penalised ? this.promptHistory(extraRows > 0) : [];
     return {
       ...sampling,
       extraRows,
       allowed: bytesOf(this.allowed ?? ANY_TOKEN),
       suppressed: this.generated < minTokens ? [...endTokens] : [],
-      history: penalised ? [...this.tokens, ...this.drafts] : [],
+      history: this.penalised ? prompt.concat(this.tokens.reply, this.drafts) : [],
       promptTokens: prompt.length,
     };
   }

@@ -1,5 +1,5 @@
 import { invalid } from "../errors.js";
-import type { Sampling, Step, StepSequence } from "../generated/node_service.js";
+import type { Sampling, SequenceResult, Step, StepSequence } from "../generated/node_service.js";
 import { pagesFor, ZERO_PAGE } from "../page-ledger.js";
 import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS, MAX_TOP_LOGPROBS, maxChunkTokens } from "../step-limits.js";
 import { sum } from "../sum.js";
@@ -34,7 +34,8 @@ function checkSampling(sampling: Sampling, { vocabulary, contextTokens }: StepBo
   if (!inRange || !numbers.every(Number.isFinite) || history.length > contextTokens) {
     throw invalid("a step's sampling settings are out of range");
   }
-  checkTokenIds([...history, ...sampling.suppressed, ...biases.map(({ token }) => token)], vocabulary, "sampling");
+  for (const ids of [history, sampling.suppressed, biases.map(({ token }) => token)])
+    checkTokenIds(ids, vocabulary, "sampling");
 }
 
 function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
@@ -63,4 +64,24 @@ export function checkStep(step: Step, bounds: StepBounds): void {
   const rows = sum(step.sequences.map(logitRowsIn));
   if (rows > MAX_LOGIT_ROWS) throw invalid(`a step has at most ${MAX_LOGIT_ROWS} rows of logits, not ${rows}`);
   for (const sequence of step.sequences) checkSequence(sequence, bounds);
+}
+
+function answersSequence(result: SequenceResult, sent: StepSequence, vocabulary: number): boolean {
+  if (result.id !== sent.id || result.generation !== sent.generation) return false;
+  if (result.failure) return true;
+  const counted =
+    result.tokens.length === (sent.sampling ? 1 + sent.sampling.extraRows : 0) &&
+    result.scores.length === sent.targets.length + (sent.topLogprobs === undefined ? 0 : result.tokens.length);
+  return counted && result.tokens.every((id) => id < vocabulary);
+}
+
+/** Whether a step's results hold just what its sequences asked for. */
+export function answers(
+  results: readonly SequenceResult[],
+  sent: readonly StepSequence[],
+  vocabulary: number,
+): boolean {
+  return (
+    results.length === sent.length && results.every((result, index) => answersSequence(result, sent[index], vocabulary))
+  );
 }

@@ -101,12 +101,12 @@ it("keeps every weight and every layer's pool within WebGPU's binding size", () 
   expect(unsuitable(node, { ...demand, contextTokens: 131_072 })).toMatch(/holds 64000 tokens.*--context/);
 });
 
-it("moves the whole ring to pages that a CUDA node accepts", () => {
+it("moves the whole ring to pages that a CUDA node accepts", async () => {
   const sim = new Simulation(1);
   sim.join("a");
-  sim.clock.advance(1000);
+  await sim.clock.advance(1000);
   sim.join("b").member.device = "cuda:0";
-  sim.clock.advance(2000);
+  await sim.clock.advance(2000);
   expect(sim.plans.map(({ pageTokens }) => pageTokens)).toEqual([16, 256]);
 });
 

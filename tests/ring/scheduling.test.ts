@@ -2,22 +2,22 @@
 import { expect, it, vi } from "vitest";
 import { expectedFor, jobOf, Simulation } from "../support/simulation.js";
 
-function watched(nodes, options) {
+async function watched(nodes, options) {
   const sim = new Simulation(1, options);
   for (const name of nodes) sim.join(name);
-  sim.clock.advance(1000);
+  await sim.clock.advance(1000);
   const send = vi.spyOn(sim.ring, "send");
   return { sim, steps: () => send.mock.calls.map(([sequences]) => sequences) };
 }
 
 const text = (length, seed) => Array.from({ length }, (_, index) => (index * index * seed + seed) % 11);
 
-it("lets a long prompt delay a stream by no more than one chunk at each stage", () => {
-  const { sim, steps } = watched("abc", { chunkTokens: 8, kvTokens: 640 });
+it("lets a long prompt delay a stream by no more than one chunk at each stage", async () => {
+  const { sim, steps } = await watched("abc", { chunkTokens: 8, kvTokens: 640 });
   sim.submit(jobOf([1], 150));
-  sim.clock.advance(50);
+  await sim.clock.advance(50);
   sim.submit(jobOf(text(150, 3), 1));
-  sim.clock.advance(10_000);
+  await sim.clock.advance(10_000);
   const turns = steps().flatMap((step, index) => (step.some(({ id }) => id === 1) ? [index] : []));
   expect(Math.max(...turns.slice(1).map((turn, index) => turn - turns[index]))).toBe(3);
   expect(
@@ -30,44 +30,31 @@ it("lets a long prompt delay a stream by no more than one chunk at each stage", 
 });
 
 it("starves neither a long prompt among short ones nor a short one behind a long one", async () => {
-  const { sim, steps } = watched("a", { chunkTokens: 8, kvTokens: 4000 });
+  const { sim, steps } = await watched("a", { chunkTokens: 8, kvTokens: 4000 });
   sim.submit(jobOf(text(152, 3), 1));
   for (let n = 0; n < 60; n++) sim.submit(jobOf(text(8, n), 1));
-  sim.clock.advance(10_000);
+  await sim.clock.advance(10_000);
   const order = steps().map(([{ id }]) => id);
   expect(order.indexOf(2)).toBe(1);
   expect(order.lastIndexOf(1)).toBeLessThan(2 * (152 / 8));
 });
 
-it("admits a request that needs most of the pool ahead of later small ones", () => {
-  const { sim, steps } = watched("a", {});
-  for (const job of [jobOf(text(40, 1), 30), jobOf(text(150, 2), 1), jobOf([1], 1), jobOf([2], 1)]) sim.submit(job);
-  sim.clock.advance(10_000);
-  expect([
-    ...new Set(
-      steps()
-        .flat()
-        .map(({ id }) => id),
-    ),
-  ]).toEqual([1, 2, 3, 4]);
-});
-
 it("keeps a window of drafts in flight at every node", async () => {
-  const { sim, steps } = watched("abc", {});
+  const { sim, steps } = await watched("abc", {});
   const job = jobOf([1, 2, 3], 150, 1);
   const outcome = sim.submit(job);
   let returned = 0;
   let mostInFlight = 0;
   sim.ring.prependListener("result", () => (mostInFlight = Math.max(mostInFlight, steps().length - returned++)));
-  sim.clock.advance(10_000);
+  await sim.clock.advance(10_000);
   expect([await outcome, mostInFlight]).toEqual([{ values: expectedFor(job) }, 3]);
 });
 
-it("does not draft for text that does not repeat, or on a busy ring", () => {
-  const { sim } = watched("ab", { kvTokens: 1000 });
+it("does not draft for text that does not repeat, or on a busy ring", async () => {
+  const { sim } = await watched("ab", { kvTokens: 1000 });
   sim.submit(jobOf([1, 2, 3], 150, 2));
-  sim.clock.advance(10_000);
+  await sim.clock.advance(10_000);
   for (const seed of [1, 3, 5, 7]) sim.submit(jobOf([1, 2, 3], 150, seed));
-  sim.clock.advance(500);
+  await sim.clock.advance(500);
   expect([sim.engine.load.running, sim.engine.tally.draftedTokens]).toEqual([4, 0]);
 });

@@ -1,0 +1,75 @@
+// Tells a sequence that kills nodes from one that was merely running when they died. The first kind does it again at
+// the same place, and does it alone.
+import type { StepSequence } from "../../shared/generated/node_service.js";
+import type { Outage } from "../ring/outage.js";
+
+/** One crash may be anyone's doing, so everything is replayed together. After a repeat, the sequence runs alone. */
+const SUSPECT_AFTER_REPEATS = 2;
+/** A fault such as a shortage of memory may strike at a different place each time. */
+const SUSPECT_AFTER_CRASHES = 6;
+
+interface Exposure {
+  /** Kept whole, because the coordinator revises its cause as it learns more. */
+  readonly outage: Outage;
+  /** The sequence's positions that were in flight. */
+  readonly start: number;
+  readonly end: number;
+  /** Whether no other sequence was in flight. */
+  readonly alone: boolean;
+}
+
+/** The outages that came while a sequence was in flight, since it last gave its client anything. */
+export class CrashRecord {
+  private exposures: Exposure[] = [];
+  /** How far the sequence has got since the latest of them. */
+  private reached = 0;
+
+  add(exposure: Exposure): void {
+    this.exposures.push(exposure);
+    this.reached = 0;
+  }
+
+  reach(position: number): void {
+    this.reached = position;
+  }
+
+  clear(): void {
+    this.exposures = [];
+  }
+
+  get suspect(): boolean {
+    return this.exposures.length > 0 && this.isSuspicious(this.crashes(), 0);
+  }
+
+  /** Set once a suspect has crashed the ring again while it ran alone. */
+  get verdict(): { readonly crashes: number; readonly reason: string } | undefined {
+    const crashes = this.crashes();
+    const latest = crashes.at(-1);
+    if (!latest?.alone || !this.isSuspicious(crashes, 1)) return undefined;
+    return { crashes: crashes.length, reason: latest.outage.reason };
+  }
+
+  private crashes(): Exposure[] {
+    return this.exposures.filter(({ outage }) => outage.blamesRequests);
+  }
+
+  /** With a `margin`, it takes that many more crashes. */
+  private isSuspicious(crashes: readonly Exposure[], margin: number): boolean {
+    if (crashes.length >= SUSPECT_AFTER_CRASHES + margin) return true;
+    const latest = crashes.at(-1);
+    if (!latest || this.reached >= latest.end) return false;
+    const repeats = crashes.filter(({ start, end }) => start < latest.end && latest.start < end);
+    return repeats.length >= SUSPECT_AFTER_REPEATS + margin;
+  }
+}
+
+/** For each sequence in the steps that an outage interrupted, by its id. */
+export function exposuresTo(outage: Outage, inFlight: readonly StepSequence[]): Map<number, Exposure> {
+  const alone = inFlight.every(({ id }) => id === inFlight[0].id);
+  const exposures = new Map<number, Exposure>();
+  for (const { id, position, tokens } of inFlight) {
+    const start = Math.min(position, exposures.get(id)?.start ?? position);
+    exposures.set(id, { outage, start, end: position + tokens.length, alone });
+  }
+  return exposures;
+}

@@ -1,0 +1,34 @@
+/** A request's prompt, held once however many choices continue it. */
+export class Prompt {
+  private distinctTokens: number[] | undefined;
+
+  constructor(readonly tokens: readonly number[]) {}
+
+  get distinct(): readonly number[] {
+    this.distinctTokens ??= [...new Set(this.tokens)];
+    return this.distinctTokens;
+  }
+}
+
+/** A shared prompt followed by one sequence's own reply, read as one list. */
+export class Tokens {
+  readonly reply: number[] = [];
+
+  constructor(readonly prompt: Prompt) {}
+
+  get length(): number {
+    return this.prompt.tokens.length + this.reply.length;
+  }
+
+  get(index: number): number {
+    const { tokens } = this.prompt;
+    return index < tokens.length ? tokens[index] : this.reply[index - tokens.length];
+  }
+
+  slice(start: number, end: number): number[] {
+    const { tokens } = this.prompt;
+    const fromPrompt = tokens.slice(start, end);
+    if (end <= tokens.length) return fromPrompt;
+    return fromPrompt.concat(this.reply.slice(Math.max(0, start - tokens.length), end - tokens.length));
+  }
+}
