@@ -24,6 +24,8 @@ export interface DirectTarget {
   /** Direct calls own the pool's pages from this one up. */
   readonly firstPage: number;
   readonly tokenizer: () => Promise<Tokenizer>;
+  /** A run failed in a way that may have spoiled the loaded shard. The next call waits for this. */
+  readonly onSpoiled?: (reason: string) => void | Promise<void>;
 }
 
 interface Sequence {
@@ -141,6 +143,7 @@ export class DirectCalls {
       }
     } catch (error) {
       if (sequence.position === 0) this.drop(keyOf(id));
+      if (error instanceof RingletError && error.kind === "failed") await target.onSpoiled?.(error.message);
       throw error;
     }
     sequence.position += tokens;

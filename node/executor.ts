@@ -161,7 +161,8 @@ export class Executor {
     });
   }
 
-  private die(reason: string): void {
+  /** Reports the node as unhealthy, and asks for its process to end. */
+  die(reason: string): void {
     if (!this.alive) return;
     this.alive = false;
     this.options.onDead(reason);

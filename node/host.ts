@@ -10,7 +10,7 @@ import type { SourceSettings } from "../shared/source/open-model.js";
 import { PROTOCOL, VERSION } from "../shared/version.js";
 import type { Address } from "../shared/wire/address.js";
 import { checkExposure, createServer, listen, type Security } from "../shared/wire/channel.js";
-import { explainChoice } from "./devices/choose.js";
+import { type Choice, explainChoice } from "./devices/choose.js";
 import { DirectCalls } from "./direct-calls.js";
 import { Executor } from "./executor.js";
 import { StepMeter } from "./meter.js";
@@ -43,6 +43,10 @@ export class Host {
   readonly meter = new StepMeter();
   hello: Hello;
   private readonly server = createServer();
+  /** The device that the node started on, and how it described itself then. */
+  private readonly preferred: { readonly choice: Choice; readonly hello: Hello };
+  /** Why the user was last told that the node is on the CPU instead. */
+  private obstacle: string | undefined;
 
   static async start(options: NodeOptions): Promise<Host> {
     checkExposure(options.listen.host, options.security);
@@ -61,6 +65,7 @@ export class Host {
     this.stocker = new Stocker(options.log);
     this.direct = new DirectCalls(executor, options.directIdleMs);
     this.hello = this.describe(instance);
+    this.preferred = { choice: executor.choice, hello: this.hello };
   }
 
   get traits(): DeviceTraits {
@@ -74,8 +79,22 @@ export class Host {
     if (!obstacle || options.device !== "auto" || executor.choice.device.kind === "cpu") return false;
     executor.choice = executor.cpuChoice;
     this.hello = this.describe(this.hello.instance);
-    options.onDevice(`${explainChoice(executor.choice)} instead: ${obstacle}`);
+    if (obstacle !== this.obstacle) options.onDevice(`${explainChoice(executor.choice)} instead: ${obstacle}`);
+    this.obstacle = obstacle;
     return true;
+  }
+
+  /** Undoes `fallBackToCpu`, since the next gateway may serve a model that the GPU runs. */
+  offerGpuAgain(): void {
+    this.executor.choice = this.preferred.choice;
+    this.hello = this.preferred.hello;
+  }
+
+  /** A gateway has accepted the node. Tells the user if that has brought it back to the GPU. */
+  confirmDevice(): void {
+    if (!this.obstacle || this.executor.choice !== this.preferred.choice) return;
+    this.obstacle = undefined;
+    this.options.onDevice(`${explainChoice({ ...this.executor.choice, passedOver: [] })} again`);
   }
 
   private describe(instance: string): Hello {

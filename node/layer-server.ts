@@ -1,5 +1,5 @@
 // A node with no ring: it holds the layers that its user names and answers direct calls.
-import { invalid, RingletError } from "../shared/errors.js";
+import { invalid, messageOf, RingletError } from "../shared/errors.js";
 import { formatBytes } from "../shared/format.js";
 import { deviceRefusal } from "../shared/model/device-support.js";
 import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../shared/model/footprint.js";
@@ -61,22 +61,33 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
     const kvTokens = options.kvTokens ?? Math.min(mostTokens, poolTokensFor(footprint, layers, bytes, contextTokens));
     const route = { reference: options.model, hub };
     await host.stocker.stock({ cache, route, units: unitsOf(spec, layers), signal, onProgress });
-    const settings = await host.executor.load({
+    const wanted = {
       cache,
       layers,
       contextTokens,
       sampledVocabulary: spec.vocabulary,
       pages: 1 + pagesFor(kvTokens, pageTokens),
       pageTokens,
-    });
+    };
     let tokenizer: Tokenizer | undefined;
     const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];
-    host.direct.hold({
-      settings,
-      modelIds,
-      firstPage: ZERO_PAGE + 1,
-      tokenizer: async () => (tokenizer ??= new Tokenizer(opened.texts["tokenizer.json"] ?? "")),
-    });
+    async function load(): Promise<void> {
+      host.direct.hold({
+        settings: await host.executor.load(wanted),
+        modelIds,
+        firstPage: ZERO_PAGE + 1,
+        tokenizer: async () => (tokenizer ??= new Tokenizer(opened.texts["tokenizer.json"] ?? "")),
+        onSpoiled: reload,
+      });
+    }
+    async function reload(reason: string): Promise<void> {
+      options.log(`reloading layers ${formatLayers(layers)}: ${reason}`);
+      await host.executor
+        .unload()
+        .then(load)
+        .catch((error) => host.executor.die(`its layers could not be reloaded: ${messageOf(error)}`));
+    }
+    await load();
     const address = await host.serve({
       receiveStep: async () => {},
       score: () =>
