@@ -1,10 +1,10 @@
 // Building blocks for flags: each is also a RINGLET_* variable, and each value is parsed once, here.
 
-import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { type CommandUnknownOpts, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { type Device, parseDevice } from "../shared/devices.js";
-import { messageOf } from "../shared/errors.js";
+import { invalid, messageOf } from "../shared/errors.js";
 import type { LayerRange } from "../shared/model/layers.js";
-import { type Address, isHost, parseAddress } from "../shared/wire/address.js";
+import { type Address, formatAddress, parseAddress, splitAddress } from "../shared/wire/address.js";
 
 export function flag<Usage extends string>(usage: Usage, description: string): Option<Usage> {
   const name = /--([\w-]+)/.exec(usage)?.[1] ?? "";
@@ -47,11 +47,6 @@ export function layerRange(text: string): LayerRange {
   throw new InvalidArgumentError("Expected the first and the last layer, such as 0-11.");
 }
 
-export function host(text: string): string {
-  if (isHost(text)) return text;
-  throw new InvalidArgumentError("Expected a host name or an IP address.");
-}
-
 function explaining<T>(parse: (text: string) => T): (text: string) => T {
   return (text) => {
     try {
@@ -64,6 +59,33 @@ function explaining<T>(parse: (text: string) => T): (text: string) => T {
 
 export function address(defaultPort: number): (text: string) => Address {
   return explaining((text) => parseAddress(text, defaultPort));
+}
+
+/** A port may come with it, which `movePorts` hands to the port's own flag. */
+export const host = explaining((text) => {
+  const { host, port } = splitAddress(text);
+  return port === undefined ? host : formatAddress({ host, port });
+});
+
+const HOST_AND_PORT_FLAGS = [
+  { hostKey: "host", portKey: "port", names: "--host and --port" },
+  { hostKey: "ringHost", portKey: "ringPort", names: "--ring-host and --ring-port" },
+];
+
+/** Reads `--host HOST:PORT` as `--host HOST --port PORT`. */
+export function movePorts(command: CommandUnknownOpts): void {
+  for (const { hostKey, portKey, names } of HOST_AND_PORT_FLAGS) {
+    const given = command.getOptionValue(hostKey);
+    if (typeof given !== "string") continue;
+    const { host, port } = splitAddress(given);
+    if (port === undefined) continue;
+    const [hostSource, portSource] = [hostKey, portKey].map((key) => command.getOptionValueSource(key));
+    command.setOptionValue(hostKey, host);
+    const ownPort = command.getOptionValue(portKey);
+    if (portSource === hostSource && ownPort !== port) throw invalid(`${names} give two ports, ${port} and ${ownPort}`);
+    // A flag wins over a variable.
+    if (portSource !== "cli") command.setOptionValue(portKey, port);
+  }
 }
 
 export const device = explaining<Device | "auto">((text) => (text === "auto" ? text : parseDevice(text)));
@@ -80,6 +102,12 @@ export function appendUnescaped(value: string, earlier: string[]): string[] {
   return [...earlier, value.replace(/\\([nrt\\])/g, (_, letter: string) => ESCAPES[letter])];
 }
 
+/** As a browser sends it: no path, and no default port. Other schemes, such as an extension's, stay as they are. */
+function originOf(text: string): string {
+  const url = text.includes("://") || ["*", "null"].includes(text) ? text : `http://${text}`;
+  return /^https?:/i.test(url) && URL.canParse(url) ? new URL(url).origin : text.replace(/\/$/, "");
+}
+
 export function appendOrigins(value: string, earlier: string[]): string[] {
-  return [...earlier, ...value.split(",").map((origin) => origin.trim().replace(/\/$/, ""))];
+  return [...earlier, ...value.split(",").map((origin) => originOf(origin.trim()))];
 }

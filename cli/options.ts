@@ -1,5 +1,7 @@
 // The groups of flags that several commands take, and the settings that they stand for.
+import { lookup } from "node:dns/promises";
 import { readFile } from "node:fs/promises";
+import { isIPv6 } from "node:net";
 import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { OBJECTIVES } from "../gateway/ring/placement.js";
@@ -11,7 +13,16 @@ import { decodeText } from "../shared/format.js";
 import { QUANTS } from "../shared/model/layout.js";
 import { hubSettings } from "../shared/source/hub-settings.js";
 import type { SourceSettings } from "../shared/source/open-model.js";
-import { type Address, ALL_INTERFACES, isLoopback, LOOPBACK } from "../shared/wire/address.js";
+import {
+  type Address,
+  ALL_INTERFACES,
+  ALL_INTERFACES_IPV6,
+  hasIpv6,
+  isLoopback,
+  LOOPBACK,
+  LOOPBACK_IPV6,
+  localAddress,
+} from "../shared/wire/address.js";
 import type { Security } from "../shared/wire/channel.js";
 import { deriveIdentity } from "../shared/wire/secret.js";
 import {
@@ -96,6 +107,12 @@ export const apiFlags = new Command()
       .default<string[]>([], "none"),
   )
   .addOption(
+    flag("--default-completion-stop <text>", "the same, for /v1/completions alone")
+      .argParser(appendUnescaped)
+      .default<string[]>([], "none"),
+  )
+  .addOption(flag("--model-sampling", "for requests that set none, sample as the model's generation_config.json says"))
+  .addOption(
     flag("--max-queue <n>", "requests that may wait; more get 503")
       .argParser(integer(1, 100_000))
       .default(DEFAULTS.maxQueued),
@@ -115,6 +132,11 @@ export const ringFlags = new Command()
   )
   .addOption(flag("--no-drafts", "turn speculative decoding off"))
   .addOption(flag("--min-nodes <n>", "nodes to wait for before the first plan").argParser(integer(1, MAX_NODES)))
+  .addOption(
+    flag("--min-nodes-timeout <seconds>", "how long to wait for --min-nodes after the last node joined")
+      .argParser(seconds)
+      .default(DEFAULTS.minNodesTimeoutMs / 1000),
+  )
   .addOption(
     flag("--recovery-timeout <seconds>", "how long requests wait for a missing node")
       .argParser(seconds)
@@ -146,13 +168,24 @@ export const reachFlags = new Command()
     ),
   );
 
-export function listenAddressOf(
-  values: ValuesOf<[typeof reachFlags, typeof discoverFlags]>,
+async function hasIpv6Address(host: string): Promise<boolean> {
+  const addresses = await lookup(host, { all: true }).catch(() => []);
+  return addresses.some(({ family }) => family === 6);
+}
+
+/** A node is dialled where its own connections come from, so it listens in the family that it joins with. */
+export async function listenAddressOf(
+  { host, port, join, advertise, discover }: ValuesOf<[typeof reachFlags, typeof discoverFlags]>,
   security: Security,
-): Address {
-  const remote = values.discover || [values.join, values.advertise].some((peer) => peer && !isLoopback(peer.host));
-  const guarded = security.identity !== undefined || security.insecure;
-  return { host: values.host ?? (remote || guarded ? ALL_INTERFACES : LOOPBACK), port: values.port };
+): Promise<Address> {
+  if (host !== undefined) return { host, port };
+  const remote = discover || [join, advertise].some((peer) => peer && !isLoopback(localAddress(peer).host));
+  const known = (advertise ?? join)?.host;
+  if (remote || security.identity || security.insecure) {
+    const ipv6 = known !== undefined && hasIpv6() && (await hasIpv6Address(known));
+    return { host: ipv6 ? ALL_INTERFACES_IPV6 : ALL_INTERFACES, port };
+  }
+  return { host: advertise?.host ?? (known && isIPv6(known) ? LOOPBACK_IPV6 : LOOPBACK), port };
 }
 
 export const securityFlags = new Command()

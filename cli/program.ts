@@ -15,6 +15,7 @@ import { secretCommand } from "./commands/secret.js";
 import { gatewayCommand, serveCommand } from "./commands/serve.js";
 import { statusCommand } from "./commands/status.js";
 import { stopCommand } from "./commands/stop.js";
+import { movePorts } from "./flags.js";
 
 const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   ringlet: ["serve", "chat", "plan Qwen/Qwen3-8B --memory 8G,16G", "help serve"],
@@ -62,6 +63,7 @@ export function buildProgram(): Command {
     for (const command of commands) program.addCommand(command);
   }
   program.helpCommand("help [command]", "show a command's flags");
+  program.hook("preAction", (_program, command) => movePorts(command));
   prepare(program);
   return program;
 }

@@ -52,6 +52,7 @@ export function startLocalNodes(
 ): { nodes: LocalNodes; ready: Promise<void> } {
   const { count, node, ringAddress, open, onLog } = options;
   const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
+  if (count > 1) ring.insistOn(names);
   // Nodes that each take every core get in each other's way as soon as two steps are in flight.
   const threads = node.threads ?? Math.max(Math.min(2, usableCores()), Math.floor(usableCores() / count));
   const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };

@@ -23,7 +23,7 @@ import {
   type ValuesOf,
   withGroups,
 } from "../options.js";
-import { Terminal } from "../terminal.js";
+import { notice, Terminal } from "../terminal.js";
 
 const GROUPS = [reachFlags, cacheFlags, discoverFlags, quantFlags, deviceFlags, securityFlags] as const;
 
@@ -45,7 +45,7 @@ async function* examineRing(values: Values): AsyncGenerator<Finding, ServedModel
     yield { verdict: "note", topic: "link", text: "not checked; give --join HOST:PORT to check a ring's links" };
   else if ("verdict" in gateway) yield gateway;
   else {
-    const listen = listenAddressOf(values, security);
+    const listen = await listenAddressOf(values, security);
     return yield* checkLinks({ gateway, security, listen, advertise: values.advertise });
   }
   return undefined;
@@ -53,7 +53,7 @@ async function* examineRing(values: Values): AsyncGenerator<Finding, ServedModel
 
 async function* open(reference: string, values: Values): AsyncGenerator<Finding, ServedModel | undefined> {
   try {
-    const model = await openModel(reference, sourceSettings(values));
+    const model = await openModel(reference, { ...sourceSettings(values), log: notice });
     await model.close();
     return { model, quant: values.quant };
   } catch (error) {

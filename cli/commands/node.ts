@@ -56,7 +56,7 @@ async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOpti
     name,
     layers,
     security,
-    listen: listenAddressOf(values, security),
+    listen: await listenAddressOf(values, security),
     log: (message) => terminal.warn(message),
     onDevice: (message) => terminal.say(message),
     onDead(reason) {

@@ -9,8 +9,9 @@ import {
   NodeServiceService,
 } from "../../shared/generated/node_service.js";
 import { type DescribeResponse, RingServiceClient } from "../../shared/generated/ring_service.js";
+import { nodeLabel } from "../../shared/node-label.js";
 import { PROTOCOL, VERSION } from "../../shared/version.js";
-import { type Address, formatAddress } from "../../shared/wire/address.js";
+import { type Address, formatAddress, isLoopback, isWildcard } from "../../shared/wire/address.js";
 import { ask, fromStatus, unary, within } from "../../shared/wire/calls.js";
 import { createServer, dial, listen, type Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
@@ -47,14 +48,24 @@ async function outward({ name, address, instance, cure }: Target, security: Secu
   }
 }
 
-async function inward({ name, address }: Target, security: Security, request: CallBackRequest): Promise<Finding> {
+function callBack(address: Address, security: Security, request: CallBackRequest): Promise<CallBackResponse> {
   const client = dial(NodeServiceClient, address, security);
-  const answer = await ask<CallBackResponse>((done) => client.callBack(request, ...within(CALL_TIMEOUT_MS), done))
+  return ask<CallBackResponse>((done) => client.callBack(request, ...within(CALL_TIMEOUT_MS), done))
     .catch((error) => ({
       address: `port ${request.port}`,
       failure: `it could not be asked to try (${messageOf(error)})`,
     }))
     .finally(() => client.close());
+}
+
+/** Tries the same addresses as a gateway does when it admits a node. */
+async function inward({ name, address }: Target, settings: LinkSettings, request: CallBackRequest): Promise<Finding> {
+  const { security, listen, advertise } = settings;
+  let answer = await callBack(address, security, request);
+  const reachable = !isWildcard(listen.host) && (!isLoopback(listen.host) || isLoopback(address.host));
+  if (answer.failure && reachable && !advertise) {
+    answer = await callBack(address, security, { ...request, host: listen.host });
+  }
   const link = `${name} -> this machine at ${answer.address}`;
   if (!answer.failure) return { verdict: "ok", topic, text: link };
   const cure =
@@ -98,12 +109,12 @@ export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Findin
       return undefined;
     }
     const request = await standIn(server, settings);
-    yield await inward(first, security, request);
+    yield await inward(first, settings, request);
     const checks = ring.nodes.map(async ({ id, instance, host, port }) => {
       const cure = "open that port in any firewall between you, or start that node with --advertise HOST[:PORT]";
-      const node = { name: `node ${id}`, address: { host: host || gateway.host, port }, instance, cure };
+      const node = { name: nodeLabel(id), address: { host: host || gateway.host, port }, instance, cure };
       const out = await outward(node, security);
-      return out.verdict === "ok" ? [out, await inward(node, security, request)] : [out];
+      return out.verdict === "ok" ? [out, await inward(node, settings, request)] : [out];
     });
     yield* (await Promise.all(checks)).flat();
     return servedBy(ring);

@@ -1,5 +1,6 @@
 // The gateway's side of RingService: it admits nodes, and serves them the model's bytes.
 
+import { isIPv6 } from "node:net";
 import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { z } from "zod";
 import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
@@ -14,10 +15,19 @@ import type {
 } from "../../shared/generated/ring_service.js";
 import { checkLayers } from "../../shared/model/layers.js";
 import type { Quant } from "../../shared/model/layout.js";
+import { nodeLabel } from "../../shared/node-label.js";
 import type { OpenModel } from "../../shared/source/open-model.js";
 import { drained } from "../../shared/streams.js";
 import { PROTOCOL, VERSION } from "../../shared/version.js";
-import { formatAddress, hostOfPeer, isHost } from "../../shared/wire/address.js";
+import {
+  type Address,
+  ALL_INTERFACES,
+  formatAddress,
+  hostOfPeer,
+  hostsToTry,
+  isHost,
+  isLoopback,
+} from "../../shared/wire/address.js";
 import { messagesOf, toStatus, unary } from "../../shared/wire/calls.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { openStepLink } from "../../shared/wire/link.js";
@@ -36,6 +46,7 @@ const helloSchema = z.object({
   instance: z.string().min(1).max(64),
   port: z.int().min(1).max(65535),
   advertisedHost: z.string().refine((host) => host === "" || isHost(host), "not a host name or address"),
+  listenHost: z.string().refine(isHost, "not a host name or address").optional(),
   device: z.string().max(64),
   chip: z.string().max(256),
   flops: z.number().min(1),
@@ -73,18 +84,37 @@ function checkHello(message: JoinRequest["message"], layers: number): Hello {
   return { ...hello, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
 }
 
+/** Where the node answers. `seenHost` is where its own connection came from. */
+async function findNode(hello: Hello, seenHost: string, security: Security): Promise<Address> {
+  const { advertisedHost, listenHost, port, instance } = hello;
+  const name = nodeLabel(hello.name);
+  let reason = "";
+  for (const host of advertisedHost ? [advertisedHost] : hostsToTry(seenHost, listenHost)) {
+    try {
+      await checkLink({ host, port }, security, instance);
+      return { host, port };
+    } catch (error) {
+      const where = formatAddress({ host, port });
+      reason = describeBrokenLink("the gateway", name, where, messageOf(error));
+      const deaf =
+        listenHost && (isLoopback(listenHost) ? !isLoopback(host) : listenHost === ALL_INTERFACES && isIPv6(host));
+      if (deaf && !advertisedHost) {
+        reason = `the gateway cannot reach ${name} at ${where}, as it listens only on ${listenHost}; start it without --host`;
+      }
+    }
+  }
+  throw new RingletError("unavailable", reason);
+}
+
 export function ringService({ ring, demand, model, welcome, security }: RingServiceOptions): RingServiceServer {
   let lastRefusal = "";
 
   async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
     const hello = checkHello(message, model.spec.layers);
     const problem = refusalOf(hello, model, welcome.quant, demand);
-    if (problem) throw new RingletError("precondition", `node ${hello.name} cannot hold a layer: ${problem}`);
-    const address = { host: hello.advertisedHost || hostOfPeer(call.getPeer()), port: hello.port };
-    await checkLink(address, security, hello.instance).catch((error) => {
-      const reason = describeBrokenLink("the gateway", `node ${hello.name}`, formatAddress(address), messageOf(error));
-      throw new RingletError("unavailable", reason);
-    });
+    if (problem) throw new RingletError("precondition", `${nodeLabel(hello.name)} cannot hold a layer: ${problem}`);
+    const seenHost = hostOfPeer(call.getPeer());
+    const address = await findNode(hello, seenHost, security);
     // Whoever answers at an address now, an earlier member there is gone, though its pings may not have lapsed.
     for (const earlier of ring.members) {
       const sameAddress = formatAddress(earlier.address) === formatAddress(address);
@@ -98,6 +128,7 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
       ...hello,
       id,
       address,
+      advertisedHost: address.host === seenHost ? hello.advertisedHost : address.host,
       send: (order) => void call.write({ message: order }),
       openLink: (onBroken) => openStepLink(address, security, onBroken),
     };

@@ -1,7 +1,7 @@
 import { RingServiceClient } from "../generated/ring_service.js";
 import type { Address } from "../wire/address.js";
 import { fromStatus, messagesOf } from "../wire/calls.js";
-import { dial, type Security } from "../wire/channel.js";
+import { DOWNLOAD_OPTIONS, dial, type Security } from "../wire/channel.js";
 import { type ByteSource, collect } from "./store.js";
 
 /** Reads the model's files through the gateway. */
@@ -25,7 +25,7 @@ export class GatewaySource implements ByteSource {
     gateway: Address,
     security: Security,
   ) {
-    this.client = dial(RingServiceClient, gateway, security);
+    this.client = dial(RingServiceClient, gateway, security, DOWNLOAD_OPTIONS);
   }
 
   async *read(name: string, start: number, end: number): AsyncGenerator<Uint8Array> {

@@ -1,4 +1,5 @@
-import { isIPv4, isIPv6 } from "node:net";
+import { isIPv4, isIPv6, SocketAddress } from "node:net";
+import { networkInterfaces } from "node:os";
 import { codeOf, invalid, messageOf, RingletError } from "../errors.js";
 import { quote } from "../format.js";
 
@@ -8,7 +9,10 @@ export interface Address {
 }
 
 export const LOOPBACK = "127.0.0.1";
+export const LOOPBACK_IPV6 = "::1";
 export const ALL_INTERFACES = "0.0.0.0";
+/** Takes IPv4 connections too. */
+export const ALL_INTERFACES_IPV6 = "::";
 
 export function formatAddress({ host, port }: Address): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
@@ -18,12 +22,31 @@ export function isHost(text: string): boolean {
   return isIPv6(text) || /^\w[\w.-]{0,252}$/.test(text);
 }
 
-/** Reads HOST:PORT, [IPV6]:PORT or, given a default port, a host alone. */
-export function parseAddress(text: string, defaultPort?: number): Address {
-  const [, bracketed, plain, digits] = /^(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?$/.exec(text) ?? [];
-  const host = isIPv6(text) ? text : (bracketed ?? plain ?? "");
-  const port = digits === undefined ? defaultPort : Number(digits);
-  if (!isHost(host) || port === undefined || port > 65535) throw invalid(`${quote(text)} is not a HOST:PORT address`);
+/** One spelling for each address, so that hosts can be compared as text. */
+function canonical(host: string): string {
+  if (!isIPv6(host)) return host.toLowerCase();
+  const [address, ...zone] = host.split("%");
+  return [withoutIpv6Mapping(new SocketAddress({ address, family: "ipv6" }).address), ...zone].join("%");
+}
+
+/** Reads HOST, HOST:PORT, IPV6, [IPV6] or [IPV6]:PORT, alone or as part of a URL with any scheme. */
+export function splitAddress(text: string): { host: string; port?: number } {
+  const bare = text
+    .trim()
+    .replace(/^[a-z][a-z\d+.-]*:\/{2,3}([^/]*).*$/i, "$1")
+    .replace(/\/$/, "");
+  const [, bracketed, plain, digits] = /^(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?$/.exec(bare) ?? [];
+  const host = isIPv6(bare) ? bare : (bracketed ?? plain ?? "");
+  const port = digits === undefined ? undefined : Number(digits);
+  // A resolver would take a lone number, such as a port with no host, for an IPv4 address.
+  if (!isHost(host) || /^[1-9]\d*$/.test(host) || (port ?? 0) > 65535) {
+    throw invalid(`${quote(text)} is not a HOST:PORT address`);
+  }
+  return { host: canonical(host), port };
+}
+
+export function parseAddress(text: string, defaultPort: number): Address {
+  const { host, port = defaultPort } = splitAddress(text);
   return { host, port };
 }
 
@@ -37,11 +60,25 @@ export function withoutIpv6Mapping(host: string): string {
 }
 
 export function isLoopback(host: string): boolean {
-  return host === "localhost" || host === "::1" || (isIPv4(host) && host.startsWith("127."));
+  return host === "localhost" || host === LOOPBACK_IPV6 || (isIPv4(host) && host.startsWith("127."));
 }
 
-function isWildcard(host: string): boolean {
-  return host === ALL_INTERFACES || host === "::";
+export function isWildcard(host: string): boolean {
+  return host === ALL_INTERFACES || host === ALL_INTERFACES_IPV6;
+}
+
+export function hasIpv6(): boolean {
+  return Object.values(networkInterfaces()).some((addresses) => addresses?.some(({ family }) => family === "IPv6"));
+}
+
+/**
+ * Where to look for a listener, in order. Its connections may leave from an address that it does not listen on. Behind
+ * NAT it is the other way round: only the address that they are seen to come from works.
+ */
+export function hostsToTry(seenHost: string, listenHost: string | undefined): string[] {
+  if (!listenHost || isWildcard(listenHost) || listenHost === seenHost) return [seenHost];
+  // Another machine's loopback cannot be reached from this one.
+  return isLoopback(listenHost) && !isLoopback(seenHost) ? [seenHost] : [seenHost, listenHost];
 }
 
 /** Where a process on the same machine reaches a listener. */

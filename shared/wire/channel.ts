@@ -2,7 +2,23 @@
 import { type ChannelCredentials, type ChannelOptions, credentials, Server, ServerCredentials } from "@grpc/grpc-js";
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
-import { type Address, explainListenError, formatAddress, isLoopback } from "./address.js";
+import {
+  type Address,
+  ALL_INTERFACES,
+  ALL_INTERFACES_IPV6,
+  explainListenError,
+  formatAddress,
+  hasIpv6,
+  isLoopback,
+} from "./address.js";
+import {
+  controlFlow,
+  DOWNLOAD_PING_TIMEOUT_MS,
+  FIRST_WINDOW_BYTES,
+  MAX_WINDOW_BYTES,
+  PING_EVERY_MS,
+  PING_TIMEOUT_MS,
+} from "./flow-control.js";
 import { RING_NAME, type RingIdentity } from "./secret.js";
 
 export const MAX_MESSAGE_BYTES = 64 * MIB;
@@ -17,14 +33,18 @@ export interface Security {
 const OPTIONS: ChannelOptions = {
   "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
   "grpc.max_send_message_length": MAX_MESSAGE_BYTES,
-  // A frozen or cut-off peer closes nothing, so only a missed ping reveals it.
-  "grpc.keepalive_time_ms": 1000,
-  "grpc.keepalive_timeout_ms": 3000,
+  "grpc.enable_channelz": 0,
+};
+
+/** For a connection that only fetches files. */
+export const DOWNLOAD_OPTIONS: ChannelOptions = {
+  "grpc-node.flow_control_window": MAX_WINDOW_BYTES,
+  "grpc.keepalive_timeout_ms": DOWNLOAD_PING_TIMEOUT_MS,
 };
 
 type ClientClass<T> = new (address: string, credentials: ChannelCredentials, options: ChannelOptions) => T;
 
-export function dial<T>(Client: ClientClass<T>, address: Address, { identity }: Security): T {
+export function dial<T>(Client: ClientClass<T>, address: Address, { identity }: Security, options?: ChannelOptions): T {
   const channel = identity
     ? credentials.createSsl(Buffer.from(identity.ca), Buffer.from(identity.key), Buffer.from(identity.cert))
     : credentials.createInsecure();
@@ -37,12 +57,18 @@ export function dial<T>(Client: ClientClass<T>, address: Address, { identity }: 
     "grpc.use_local_subchannel_pool": 1,
     "grpc.service_config_disable_resolution": 1,
     "grpc.enable_retries": 0,
-    "grpc.enable_channelz": 0,
+    "grpc-node.flow_control_window": FIRST_WINDOW_BYTES,
+    // A frozen or cut-off peer closes nothing, so only a missed ping reveals it.
+    "grpc.keepalive_time_ms": PING_EVERY_MS,
+    "grpc.keepalive_timeout_ms": PING_TIMEOUT_MS,
+    ...options,
   });
 }
 
 export function createServer(): Server {
-  return new Server({ ...OPTIONS, "grpc.enable_channelz": 0 });
+  const server = new Server(OPTIONS);
+  controlFlow(server);
+  return server;
 }
 
 export function checkExposure(host: string, { identity, insecure }: Security): void {
@@ -62,8 +88,11 @@ export async function listen(server: Server, address: Address, security: Securit
     identity && pair
       ? ServerCredentials.createSsl(Buffer.from(identity.ca), [pair], true)
       : ServerCredentials.createInsecure();
+  // An IPv6 address is often public where an IPv4 one is behind NAT, so only a port with TLS takes both unasked.
+  const bothFamilies = identity && address.host === ALL_INTERFACES && hasIpv6();
+  const bound = bothFamilies ? { ...address, host: ALL_INTERFACES_IPV6 } : address;
   return new Promise((resolve, reject) => {
-    server.bindAsync(formatAddress(address), accepted, (error, port) => {
+    server.bindAsync(formatAddress(bound), accepted, (error, port) => {
       if (error) reject(explainListenError(error, address, portFlag));
       else resolve({ host: address.host, port });
     });

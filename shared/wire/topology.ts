@@ -19,7 +19,7 @@ export function reachableFrom(
   let frontier = [origin];
   for (let depth = 0; depth < maxDepth && frontier.length > 0; depth++) {
     const peers = frontier.flatMap((id) => whole.peerGraph[id]?.connections ?? []).map(({ toId }) => toId);
-    frontier = peers.filter((id) => !found.has(id) && !skipped.has(id));
+    frontier = [...new Set(peers)].filter((id) => !found.has(id) && !skipped.has(id));
     for (const id of frontier) found.add(id);
   }
   const kept = <T>(record: Record<string, T>): Record<string, T> =>

@@ -57,7 +57,7 @@ it("lets another host join serve's own nodes and check its links, but not stop i
 
   network.separate("a", "b");
   const { output } = await run(["doctor", tiny("llama"), "--discover", "--insecure"], network.on("b"));
-  expect(output).toMatch(`node node-1 -> this machine at ${network.addressOf("b")}:`);
+  expect(output).toMatch(`node-1 -> this machine at ${network.addressOf("b")}:`);
   expect(output.match(/^FAIL.*/gm)).toEqual([expect.stringMatching(/this machine -> node a at 10\.77\.0\.2:/)]);
   const stop = ["stop", "--url", `${network.addressOf("gw")}:8080`];
   expect(await failure(stop, network.on("b"))).toMatch(/only from its own machine/);
