@@ -44,6 +44,11 @@ export class Terminal {
   }
 }
 
+/** For a command whose standard output is its result. */
+export function notice(line: string): void {
+  new Terminal(process.stderr).say(line);
+}
+
 export function table(rows: readonly (readonly string[])[]): string[] {
   const widths = rows[0]?.map((_, column) => Math.max(...rows.map((row) => row[column].length))) ?? [];
   return rows.map((row) => `  ${row.map((cell, column) => cell.padEnd(widths[column])).join("  ")}`);

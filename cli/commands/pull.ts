@@ -30,7 +30,7 @@ export function pullCommand(): Command<[string]> {
       const terminal = new Terminal();
       const { cacheDir, hub } = sourceSettings(values);
       terminal.say(`Opening ${reference}`);
-      const opened = await openModel(reference, { cacheDir, hub });
+      const opened = await openModel(reference, { cacheDir, hub, log: (message) => terminal.warn(message) });
       await opened.close();
       const { spec, manifest } = opened;
       const layers = checkLayers(values.layers, spec.layers);

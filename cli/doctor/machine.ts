@@ -60,9 +60,9 @@ export async function checkHub({ manifest }: Model, source: SourceSettings, inRi
   const { name, hub, tensors } = manifest;
   if (!hub) return { verdict: "ok", topic, text: "not needed, as the model is a folder" };
   if (source.hub.offline) return { verdict: "note", topic, text: "not tried, as HF_HUB_OFFLINE is set" };
-  const store = new HubStore(hub.repo, hub.commit, source.hub, source.cacheDir);
+  const store = new HubStore(hub.repo, hub.commit, source);
   try {
-    if (await store.prefix(Object.values(tensors)[0].file, 1))
+    if (await store.prefix(Object.values(tensors)[0].file, 1, { waitOutRateLimit: false }))
       return { verdict: "ok", topic, text: "the model's weights can be fetched" };
     const cure = `run "ringlet cache rm ${name}" where it is pinned, to move to the latest`;
     return { verdict: "fail", topic, text: `it no longer has commit ${hub.commit} of ${name}`, cure };

@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { z } from "zod";
 import { cacheRoot, readCacheJson, writeCacheJson } from "../../shared/cache-file.js";
 import type { Manifest } from "../../shared/model/manifest.js";
-import { pinsFolder } from "../../shared/source/open-model.js";
+import { folderRecordsFolder, pinsFolder } from "../../shared/source/open-model.js";
+import { folderRecordSchema } from "../../shared/source/pinned-folder.js";
 import { snapshotSchema } from "../../shared/source/snapshot.js";
 import { sum } from "../../shared/sum.js";
 import { cacheFolder, type LayerCache } from "./layer-cache.js";
@@ -48,6 +49,12 @@ export async function listCache(cacheDir: string): Promise<CachedModel[]> {
     const snapshot = await readCacheJson(path, snapshotSchema);
     if (snapshot) pins.push({ path, manifest: snapshot.manifest });
   }
+  const records = new Map<string, string>();
+  for (const name of await namesIn(folderRecordsFolder(cacheDir))) {
+    const path = join(folderRecordsFolder(cacheDir), name);
+    const record = await readCacheJson(path, folderRecordSchema);
+    if (record) records.set(record.fingerprint, path);
+  }
   const layersFolder = join(cacheRoot(cacheDir), "layers");
   const stocked = (await namesIn(layersFolder)).filter((name) => /^[0-9a-f]{16}$/.test(name));
 
@@ -61,7 +68,8 @@ export async function listCache(cacheDir: string): Promise<CachedModel[]> {
       const form = /^layer-\d+\.(\w+)\.([a-z]+)\d+$/.exec(file)?.slice(1).join(" ");
       if (form) layers[form] = (layers[form] ?? 0) + 1;
     }
-    const pinPaths = own.map(({ path }) => path);
+    const record = records.get(id);
+    const pinPaths = record ? [record] : own.map(({ path }) => path);
     const bytes = sum(await Promise.all([...files.map((file) => join(folder, file)), ...pinPaths].map(diskBytes)));
     return { id, ...label, bytes, layers, paths: [folder, ...pinPaths] };
   }

@@ -1,10 +1,15 @@
 // The thread that fetches and converts units, so that a serving node keeps its executor and its links responsive.
 import { type MessagePort, workerData } from "node:worker_threads";
+import { isIntact } from "../../shared/cache-file.js";
+import { RingletError } from "../../shared/errors.js";
+import { layoutOf } from "../../shared/model/layout.js";
 import type { Unit } from "../../shared/model/weights.js";
 import type { HubSettings } from "../../shared/source/hub-settings.js";
 import { openModel } from "../../shared/source/open-model.js";
+import type { ByteSource } from "../../shared/source/store.js";
+import { checkSpareDisk } from "../../shared/spare-disk.js";
 import { serveCalls } from "../../shared/worker-rpc.js";
-import { buildUnit, type LayerCache } from "./layer-cache.js";
+import { buildUnit, type LayerCache, unitPath } from "./layer-cache.js";
 import { type RingRoute, ringSource } from "./ring-source.js";
 
 /** Through a ring, or for a node that stands alone, from the model as its user named it. */
@@ -13,22 +18,43 @@ export type Route = RingRoute | { readonly reference: string; readonly hub: HubS
 export interface ConverterSetup {
   readonly cache: LayerCache;
   readonly route: Route;
+  readonly prefetching: boolean;
   /** Carries ConverterEvents out. Any message in cancels the work. */
   readonly events: MessagePort;
 }
 
-export type ConverterEvent = { readonly bytes: number } | { readonly fallback: string };
+export type ConverterEvent = { readonly bytes: number } | { readonly notice: string };
 
-const { cache, route, events }: ConverterSetup = workerData;
+const { cache, route, prefetching, events }: ConverterSetup = workerData;
 const { cacheDir, model } = cache;
 const tell = (event: ConverterEvent): void => events.postMessage(event);
 
+const settings = { cacheDir, prefetching, log: (notice: string): void => tell({ notice }) };
+
+async function reopen(reference: string, hub: HubSettings): Promise<ByteSource> {
+  const opened = await openModel(reference, { ...settings, hub });
+  if (opened.manifest.fingerprint === model.manifest.fingerprint) return opened;
+  throw new RingletError("precondition", `${reference} changed after the model was opened; restart to serve it`);
+}
+
 const source =
-  "gateway" in route
-    ? ringSource(model.manifest, route, cacheDir, (fallback) => tell({ fallback }))
-    : await openModel(route.reference, { cacheDir, hub: route.hub });
+  "gateway" in route ? ringSource(model.manifest, route, settings) : await reopen(route.reference, route.hub);
 events.once("message", () => void source.close());
 
-const api = { build: (unit: Unit): Promise<void> => buildUnit(cache, unit, source, (bytes) => tell({ bytes })) };
+async function buildOne(unit: Unit): Promise<void> {
+  // Another node that shares this cache may have built it meanwhile.
+  if (await isIntact(unitPath(cache, unit))) return;
+  if (prefetching) await checkSpareDisk(cacheDir, layoutOf(model, unit, cache).bytes);
+  await buildUnit(cache, unit, source, (bytes) => tell({ bytes }));
+}
+
+const api = {
+  /** Fails only once every unit has ended, so that none leaves its temporary file behind. */
+  async build(units: readonly Unit[]): Promise<void> {
+    for (const result of await Promise.allSettled(units.map(buildOne))) {
+      if (result.status === "rejected") throw result.reason;
+    }
+  },
+};
 export type ConverterApi = typeof api;
 serveCalls(api);

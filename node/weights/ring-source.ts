@@ -1,7 +1,7 @@
 import { messageOf, RingletError } from "../../shared/errors.js";
 import type { Manifest } from "../../shared/model/manifest.js";
 import { GatewaySource } from "../../shared/source/gateway.js";
-import { HubStore } from "../../shared/source/hub.js";
+import { HubStore, type HubStoreSettings } from "../../shared/source/hub.js";
 import type { HubSettings } from "../../shared/source/hub-settings.js";
 import type { ByteSource } from "../../shared/source/store.js";
 import type { Address } from "../../shared/wire/address.js";
@@ -51,11 +51,12 @@ export interface RingRoute {
 export function ringSource(
   { fingerprint, hub }: Manifest,
   route: RingRoute,
-  cacheDir: string,
-  onFallback: (reason: string) => void,
+  settings: Omit<HubStoreSettings, "hub">,
 ): ByteSource {
   const gateway = new GatewaySource(fingerprint, route.gateway, route.security);
-  return hub
-    ? new FallbackSource(new HubStore(hub.repo, hub.commit, route.hub, cacheDir), gateway, onFallback)
-    : gateway;
+  if (!hub) return gateway;
+  const store = new HubStore(hub.repo, hub.commit, { ...settings, hub: route.hub });
+  return new FallbackSource(store, gateway, (reason) =>
+    settings.log?.(`fetching weights through the gateway instead: ${reason}`),
+  );
 }

@@ -2,6 +2,7 @@ import { stat } from "node:fs/promises";
 import { MessageChannel } from "node:worker_threads";
 import pLimit from "p-limit";
 import { isIntact, sweepAbandoned } from "../../shared/cache-file.js";
+import { MIB } from "../../shared/format.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { WorkerCalls } from "../../shared/worker-rpc.js";
@@ -10,15 +11,29 @@ import type { ConverterApi, ConverterEvent, ConverterSetup, Route } from "./conv
 import { cacheFolder, type LayerCache, sourceBytes, unitPath } from "./layer-cache.js";
 
 const PROGRESS_EVERY_MS = 200;
+const MAX_BATCH_UNITS = 8;
+const MAX_BATCH_BYTES = 64 * MIB;
 
 export interface StockRequest {
   readonly cache: LayerCache;
   readonly route: Route;
   readonly units: readonly Unit[];
   readonly signal: AbortSignal;
-  /** Awaited before each unit is built. */
+  /** Makes this a prefetch: it is awaited before each unit, and a unit is built only on spare disk. */
   readonly pause?: () => Promise<void>;
   readonly onProgress?: (doneBytes: number, totalBytes: number) => void;
+}
+
+/** Small layers are built together, or a long link would idle between them. A tied head waits for the embedding. */
+function batchesOf({ model }: LayerCache, units: readonly Unit[]): Unit[][] {
+  const batches: Unit[][] = [];
+  for (const unit of units) {
+    const last = batches.at(-1);
+    const bytes = sum([...(last ?? []), unit].map((each) => sourceBytes(model, each)));
+    if (last && unit !== "head" && last.length < MAX_BATCH_UNITS && bytes <= MAX_BATCH_BYTES) last.push(unit);
+    else batches.push([unit]);
+  }
+  return batches;
 }
 
 /** Gets units onto this node's disk, one request at a time. */
@@ -68,7 +83,7 @@ export class Stocker {
     let reportedMs = -Infinity;
     const { port1: port, port2: events } = new MessageChannel();
     port.on("message", (event: ConverterEvent) => {
-      if ("fallback" in event) return this.log(`fetching weights through the gateway instead: ${event.fallback}`);
+      if ("notice" in event) return this.log(event.notice);
       doneBytes += event.bytes;
       if (performance.now() - reportedMs < PROGRESS_EVERY_MS || doneBytes >= totalBytes) return;
       reportedMs = performance.now();
@@ -77,17 +92,16 @@ export class Stocker {
     const cancel = (): void => port.postMessage("cancel");
     signal.addEventListener("abort", cancel);
 
-    const workerData: ConverterSetup = { cache, route, events };
+    const workerData: ConverterSetup = { cache, route, events, prefetching: pause !== undefined };
     const converter = new WorkerCalls<ConverterApi>(new URL("./converter-worker.js", import.meta.url), {
       workerData,
       transferList: [events],
     });
     try {
-      for (const unit of units) {
+      for (const batch of pause ? units.map((unit) => [unit]) : batchesOf(cache, units)) {
         await pause?.();
         signal.throwIfAborted();
-        // Another node that shares this cache may have built it meanwhile.
-        if (!(await isIntact(unitPath(cache, unit)))) await converter.call("build", unit);
+        await converter.call("build", batch);
       }
     } finally {
       signal.removeEventListener("abort", cancel);

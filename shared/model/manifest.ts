@@ -12,6 +12,10 @@ const count = z.int().min(0);
 export const fileNameSchema = z.string().regex(/^\w[\w.+-]*(\/\w[\w.+-]*)*$/, "not a plain file name");
 export const REPO_PATTERN = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
 
+/** Tables that follow from the config, which some releases of transformers and some trainers save with the weights. */
+const SAVED_BUFFERS =
+  /(^|\.)(rotary_emb\w*\.\w*(inv_freq|cos_cached|sin_cached)\w*|position_ids|causal_mask|masked_bias|embed_scale|_extra_state)$/;
+
 const locationSchema = z.object({ file: fileNameSchema, dtype: z.string(), shape: z.array(count), offset: count });
 export type TensorLocation = z.infer<typeof locationSchema>;
 
@@ -60,7 +64,7 @@ export function modelOf(manifest: Manifest): Model {
       unused.delete(source.tensor);
     }
   }
-  const stray = [...unused].find((name) => !spec.names.ignored.test(name));
+  const stray = [...unused].find((name) => !SAVED_BUFFERS.test(name) && !spec.names.ignored?.test(name));
   if (stray) throw invalid(`the checkpoint has a tensor ${quote(stray)} that this architecture does not use`);
   return { manifest, spec };
 }

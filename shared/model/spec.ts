@@ -84,5 +84,5 @@ export interface CheckpointNames {
   /** Whether a layer's matrices are stored [in, out]. */
   readonly transposed: boolean;
   /** Tensors that some checkpoints carry and no pass over text needs. */
-  readonly ignored: RegExp;
+  readonly ignored?: RegExp;
 }

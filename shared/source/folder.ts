@@ -1,4 +1,5 @@
-import { type FileHandle, open, stat } from "node:fs/promises";
+import type { Stats } from "node:fs";
+import { type FileHandle, open, readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { codeOf, RingletError } from "../errors.js";
 import { MIB } from "../format.js";
@@ -20,29 +21,20 @@ export async function* readRange(
 }
 
 export class FolderStore implements ModelStore {
-  /** Each file's size and times when it was first seen. A later difference would mix two models. */
-  private readonly stamps = new Map<string, string>();
-
-  constructor(private readonly folder: string) {}
-
-  /** Changes when any file read so far is replaced. */
-  get identity(): string {
-    return JSON.stringify([this.folder, ...this.stamps]);
-  }
+  constructor(protected readonly folder: string) {}
 
   async fileBytes(file: string): Promise<number | undefined> {
-    try {
-      const { size, mtimeMs, ctimeMs } = await stat(join(this.folder, file));
-      const stamp = `${size} ${mtimeMs} ${ctimeMs}`;
-      if ((this.stamps.get(file) ?? stamp) !== stamp) {
-        throw new RingletError("precondition", `${file} changed after the model was opened; restart to serve it`);
-      }
-      this.stamps.set(file, stamp);
-      return size;
-    } catch (error) {
-      if (codeOf(error) === "ENOENT") return undefined;
-      throw error;
-    }
+    return (await this.stats(file))?.size;
+  }
+
+  protected stats(file: string): Promise<Stats | undefined> {
+    return stat(join(this.folder, file)).catch((error) =>
+      codeOf(error) === "ENOENT" ? undefined : Promise.reject(error),
+    );
+  }
+
+  list(): Promise<string[]> {
+    return readdir(this.folder);
   }
 
   async prefix(file: string, maxBytes: number): Promise<Prefix | undefined> {
@@ -52,7 +44,6 @@ export class FolderStore implements ModelStore {
   }
 
   async *read(file: string, start: number, end: number): AsyncGenerator<Uint8Array> {
-    await this.fileBytes(file);
     const handle = await open(join(this.folder, file));
     try {
       yield* readRange(handle, file, start, end);

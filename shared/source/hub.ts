@@ -2,12 +2,21 @@ import { type FileHandle, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { cacheRoot, withTemporaryFile, writeAt } from "../cache-file.js";
 import { RingletError } from "../errors.js";
+import { checkSpareDisk } from "../spare-disk.js";
 import { FolderStore, readRange } from "./folder.js";
-import { HubClient, type HubResponse, Retries } from "./hub-client.js";
+import { HubClient, type HubResponse, type RequestOptions, Retries } from "./hub-client.js";
 import type { HubSettings } from "./hub-settings.js";
 import type { ModelStore, Prefix } from "./store.js";
 
 const COMMIT_PATTERN = /^[0-9a-f]{40}$/;
+
+export interface HubStoreSettings {
+  readonly cacheDir: string;
+  readonly hub: HubSettings;
+  readonly log?: (message: string) => void;
+  /** Whether the bytes are fetched ahead of need, and so may use only spare disk. */
+  readonly prefetching?: boolean;
+}
 
 /** One revision of a hub repository. Files already in the Hugging Face cache are read from there. */
 export class HubStore implements ModelStore {
@@ -16,15 +25,15 @@ export class HubStore implements ModelStore {
   private pinned = false;
   /** Whole files from a server that ignores `Range`, so that each is downloaded once. */
   private readonly spools = new Map<string, Promise<FileHandle>>();
+  private readonly firstRequests = new Map<string, Promise<unknown>>();
 
   constructor(
     readonly repo: string,
     private revision: string,
-    settings: HubSettings,
-    private readonly cacheDir: string,
+    private readonly settings: HubStoreSettings,
   ) {
-    this.client = new HubClient(settings, repo);
-    this.repoCache = join(settings.cacheDir, `models--${repo.replace("/", "--")}`);
+    this.client = new HubClient(settings.hub, repo, settings.log);
+    this.repoCache = join(settings.hub.cacheDir, `models--${repo.replace("/", "--")}`);
   }
 
   /** The commit, once a file has been read; the revision as given when the server names none. */
@@ -40,22 +49,39 @@ export class HubStore implements ModelStore {
     this.pinned = true;
   }
 
-  private async cached(file: string): Promise<FolderStore | undefined> {
+  private get snapshot(): FolderStore | undefined {
     if (!COMMIT_PATTERN.test(this.revision)) return undefined;
-    const snapshot = new FolderStore(join(this.repoCache, "snapshots", this.revision));
-    return (await snapshot.fileBytes(file).catch(() => undefined)) === undefined ? undefined : snapshot;
+    return new FolderStore(join(this.repoCache, "snapshots", this.revision));
+  }
+
+  private async cached(file: string): Promise<FolderStore | undefined> {
+    const { snapshot } = this;
+    return (await snapshot?.fileBytes(file).catch(() => undefined)) === undefined ? undefined : snapshot;
   }
 
   async isCached(file: string): Promise<boolean> {
     return (await this.cached(file)) !== undefined;
   }
 
-  async prefix(file: string, maxBytes: number): Promise<Prefix | undefined> {
+  /** Those in the Hugging Face cache, if it has any weights: one shard's name tells the others'. */
+  async list(): Promise<string[]> {
+    const cached = (await this.snapshot?.list().catch(() => undefined)) ?? [];
+    if (cached.some((name) => name.endsWith(".safetensors"))) return cached;
+    for (const retries = new Retries("the list of files"); ; ) {
+      try {
+        return await this.client.list(this.revision);
+      } catch (error) {
+        await retries.after(error);
+      }
+    }
+  }
+
+  async prefix(file: string, maxBytes: number, options?: RequestOptions): Promise<Prefix | undefined> {
     const snapshot = await this.cached(file);
     if (snapshot) return snapshot.prefix(file, maxBytes);
     for (const retries = new Retries(file); ; ) {
       try {
-        const response = await this.client.get(this.revision, file, 0, maxBytes);
+        const response = await this.client.get(this.revision, file, 0, maxBytes, options);
         if (!response) return undefined;
         if (!this.pinned) this.revision = response.commit ?? this.revision;
         this.pinned = true;
@@ -85,7 +111,16 @@ export class HubStore implements ModelStore {
     }
   }
 
+  /** A file's first request goes alone: its answer tells the others where the file is, and whether ranges work. */
   private async open(file: string, start: number, end: number): Promise<AsyncIterable<Uint8Array>> {
+    const first = this.firstRequests.get(file);
+    if (first) return first.then(() => this.request(file, start, end));
+    const opened = this.request(file, start, end);
+    this.firstRequests.set(file, Promise.allSettled([opened]));
+    return opened;
+  }
+
+  private async request(file: string, start: number, end: number): Promise<AsyncIterable<Uint8Array>> {
     let spool = this.spools.get(file);
     if (!spool) {
       const response = await this.client.get(this.revision, file, start, end);
@@ -100,8 +135,10 @@ export class HubStore implements ModelStore {
 
   /** The handle outlives the file's name, so the disk space comes back however the process ends. */
   private spool(file: string, response: HubResponse): Promise<FileHandle> {
-    const spool = withTemporaryFile(cacheRoot(this.cacheDir), async (handle, path) => {
+    const { cacheDir, prefetching } = this.settings;
+    const spool = withTemporaryFile(cacheRoot(cacheDir), async (handle, path) => {
       await rm(path);
+      if (prefetching) await checkSpareDisk(cacheDir, response.fileBytes ?? 0);
       let at = 0;
       for await (const chunk of response.body) {
         await writeAt(handle, chunk, at);

@@ -1,18 +1,21 @@
 import { createHash } from "node:crypto";
 import { realpath, stat } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { cacheRoot, readCacheJson, writeCacheJson } from "../cache-file.js";
 import { invalid, messageOf, RingletError } from "../errors.js";
 import { type Model, modelOf, REPO_PATTERN } from "../model/manifest.js";
-import { FolderStore } from "./folder.js";
 import { HubStore } from "./hub.js";
 import type { HubSettings } from "./hub-settings.js";
+import { folderRecordSchema, PinnedFolder } from "./pinned-folder.js";
 import { readContents, type Snapshot, snapshotSchema } from "./snapshot.js";
 import type { ByteSource, ModelStore } from "./store.js";
 
 export interface SourceSettings {
   readonly cacheDir: string;
   readonly hub: HubSettings;
+  /** Hears why a download is waiting. */
+  readonly log?: (message: string) => void;
 }
 
 export interface OpenModel extends Model, ByteSource {
@@ -30,7 +33,9 @@ export async function openModel(reference: string, settings: SourceSettings, sig
   try {
     const stats = await stat(reference).catch(() => undefined);
     if (stats?.isFile()) throw invalid("it is a file; give the folder that holds config.json and the safetensors");
-    const { snapshot, store } = stats ? await openFolder(reference) : await openHub(reference, settings, signal);
+    const { snapshot, store } = stats
+      ? await openFolder(reference, settings.cacheDir)
+      : await openHub(reference, settings, signal);
     const { texts } = snapshot;
     return {
       ...modelOf(snapshot.manifest),
@@ -52,28 +57,39 @@ export function pinsFolder(cacheDir: string): string {
   return join(cacheRoot(cacheDir), "models");
 }
 
+/** Holds a record of each model folder that has been opened. */
+export function folderRecordsFolder(cacheDir: string): string {
+  return join(cacheRoot(cacheDir), "folders");
+}
+
 function fingerprintOf(identity: unknown): string {
   return createHash("sha256").update(JSON.stringify(identity)).digest("hex").slice(0, 16);
 }
 
-async function openFolder(path: string): Promise<Opened> {
-  const store = new FolderStore(await realpath(path));
+async function openFolder(path: string, cacheDir: string): Promise<Opened> {
+  const folder = await realpath(path);
+  const recordPath = join(folderRecordsFolder(cacheDir), fingerprintOf(folder));
+  const earlier = await readCacheJson(recordPath, folderRecordSchema);
+  const store = new PinnedFolder(folder, earlier?.stamps);
   const contents = await readContents(store);
   if (!contents) throw invalid("the folder has no config.json");
   const { texts, ...rest } = contents;
-  const manifest = { name: basename(resolve(path)), fingerprint: fingerprintOf(store.identity), ...rest };
-  return { store, snapshot: { manifest, texts } };
+  const fingerprint = fingerprintOf(store.identity);
+  const record = { fingerprint, stamps: Object.fromEntries(store.stamps) };
+  // The record only saves work, so a cache that cannot be written to is no reason to refuse the model.
+  if (!isDeepStrictEqual(record, earlier)) await writeCacheJson(recordPath, record).catch(() => {});
+  return { store, snapshot: { manifest: { name: basename(resolve(path)), fingerprint, ...rest }, texts } };
 }
 
 /** A revision stays pinned to the commit first seen, so a second start makes no request at all. */
-async function openHub(reference: string, { cacheDir, hub }: SourceSettings, signal?: AbortSignal): Promise<Opened> {
+async function openHub(reference: string, settings: SourceSettings, signal?: AbortSignal): Promise<Opened> {
   const [, repo, revision = "main"] = /^([^@]*)(?:@(\w[\w./-]*))?$/.exec(reference) ?? [];
   if (!repo || !REPO_PATTERN.test(repo) || reference.includes("..")) {
     throw invalid("there is no such folder, and it is not a Hugging Face id such as owner/name");
   }
-  const path = join(pinsFolder(cacheDir), encodeURIComponent(`${repo}@${revision}`));
+  const path = join(pinsFolder(settings.cacheDir), encodeURIComponent(`${repo}@${revision}`));
   const saved = await readCacheJson(path, snapshotSchema);
-  const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, hub, cacheDir);
+  const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, settings);
   if (saved) return { store, snapshot: saved };
   const cancel = (): void => void store.close();
   signal?.addEventListener("abort", cancel);
@@ -109,11 +125,15 @@ class CachedView {
   prefix: ModelStore["prefix"] = async (file, maxBytes) => {
     if (this.unreachable && !(await this.store.isCached(file))) return undefined;
     try {
-      return await this.store.prefix(file, maxBytes);
+      return await this.store.prefix(file, maxBytes, { waitOutRateLimit: !this.inHubCache });
     } catch (error) {
       if (!this.inHubCache) throw error;
       this.unreachable = true;
       return undefined;
     }
   };
+
+  list(): Promise<string[]> {
+    return this.store.list();
+  }
 }

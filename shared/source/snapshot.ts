@@ -1,15 +1,15 @@
 // Everything about a model but its weights: config, tokenizer files, and where each tensor lies.
 import { z } from "zod";
-import { invalid, parseJsonAs } from "../errors.js";
-import { decodeText, formatBytes, MIB } from "../format.js";
+import { invalid, parsePythonJsonAs } from "../errors.js";
+import { decodeText, formatBytes, MIB, quote } from "../format.js";
 import { specOf } from "../model/families/index.js";
-import { fileNameSchema, type Manifest, manifestSchema } from "../model/manifest.js";
+import { type Manifest, manifestSchema } from "../model/manifest.js";
 import { readHeader, type SafetensorsHeader } from "../model/safetensors.js";
 import { entriesFor } from "../model/tensor-names.js";
-import type { PrefixSource } from "./store.js";
+import type { FileSource, PrefixSource } from "./store.js";
+import { filesInIndex, filesWithoutIndex, INDEX_FILE, SINGLE_FILE } from "./weight-files.js";
 
 const MAX_TEXT_BYTES = 64 * MIB;
-const MAX_WEIGHT_FILES = 1024;
 const OPTIONAL_TEXTS = [
   "tokenizer_config.json",
   "special_tokens_map.json",
@@ -28,29 +28,44 @@ async function readText(store: PrefixSource, file: string): Promise<string | und
   return prefix && decodeText(prefix.data);
 }
 
-async function readHeaders(store: PrefixSource): Promise<Map<string, SafetensorsHeader>> {
-  const indexFile = "model.safetensors.index.json";
-  const single = await readHeader(store, "model.safetensors");
-  if (single) return new Map([["model.safetensors", single]]);
-  const index = await readText(store, indexFile);
-  if (!index) throw invalid(`it has no model.safetensors or ${indexFile}; GGUF and PyTorch files are not supported`);
-  const { weight_map } = parseJsonAs(z.object({ weight_map: z.record(z.string(), fileNameSchema) }), index, indexFile);
-  const files = new Set(Object.values(weight_map));
-  if (files.size > MAX_WEIGHT_FILES) throw invalid(`${indexFile} names more than ${MAX_WEIGHT_FILES} files`);
+async function readHeaders(store: FileSource): Promise<Map<string, SafetensorsHeader>> {
+  const single = await readHeader(store, SINGLE_FILE);
+  if (single) return new Map([[SINGLE_FILE, single]]);
+  const index = await readText(store, INDEX_FILE);
+  const files = index ? filesInIndex(index) : filesWithoutIndex(await store.list());
+  if (files.length === 0) {
+    throw invalid(`it has no ${SINGLE_FILE}, and no shards of one; GGUF and PyTorch files are not supported`);
+  }
   const headers = new Map<string, SafetensorsHeader>();
   for (const file of files) {
     const header = await readHeader(store, file);
-    if (!header) throw invalid(`${file}, which ${indexFile} names, is missing`);
+    if (!header)
+      throw invalid(index ? `${file}, which ${INDEX_FILE} names, is missing` : `the shard ${file} is missing`);
     headers.set(file, header);
   }
+  if (!index) checkDistinct(headers);
   return headers;
 }
 
+/** With no index, nothing says which of two copies of a tensor is meant. */
+function checkDistinct(headers: ReadonlyMap<string, SafetensorsHeader>): void {
+  const holders = new Map<string, string>();
+  for (const [file, { tensors }] of headers) {
+    for (const name of tensors.keys()) {
+      const other = holders.get(name);
+      if (other) throw invalid(`${other} and ${file} both hold ${quote(name)}; remove one, or add ${INDEX_FILE}`);
+      holders.set(name, file);
+    }
+  }
+}
+
 /** Undefined when the store has no config.json, and so is not a model. */
-export async function readContents(store: PrefixSource): Promise<Contents | undefined> {
+export async function readContents(store: FileSource): Promise<Contents | undefined> {
   const configText = await readText(store, "config.json");
   if (configText === undefined) return undefined;
-  const config = parseJsonAs(z.looseObject({}), configText, "config.json");
+  const stated = parsePythonJsonAs(z.looseObject({}), configText, "config.json");
+  // Nodes get the config as JSON, in which Infinity and NaN are null, and the gateway must read what they read.
+  const config: typeof stated = JSON.parse(JSON.stringify(stated));
   // An unsupported family is the error to report, before anything more is downloaded.
   const spec = specOf(config);
 

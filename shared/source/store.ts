@@ -15,8 +15,13 @@ export interface PrefixSource {
   prefix(file: string, maxBytes: number): Promise<Prefix | undefined>;
 }
 
+export interface FileSource extends PrefixSource {
+  /** The names of the model's files. */
+  list(): Promise<string[]>;
+}
+
 /** A model's files, in a folder or on a hub. */
-export type ModelStore = ByteSource & PrefixSource;
+export type ModelStore = ByteSource & FileSource;
 
 export async function collect(chunks: AsyncIterable<Uint8Array>): Promise<Buffer> {
   const parts: Uint8Array[] = [];

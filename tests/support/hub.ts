@@ -1,6 +1,6 @@
 // A loopback stand-in for the Hugging Face hub, which serves one folder as acme/tiny.
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { onTestFinished } from "vitest";
@@ -20,7 +20,9 @@ export async function listen(handler) {
 export async function startHub(folder, { ranges = true, intercept = (..._) => false } = {}) {
   const requests = [];
   const server = await listen((request, response) => {
-    const [, revision, file] = /\/acme\/tiny\/resolve\/([^/]+)\/(.+)$/.exec(request.url) ?? [];
+    if (request.url.startsWith(`/api/models/${REPO}/revision/`))
+      return response.end(JSON.stringify({ siblings: readdirSync(folder).map((rfilename) => ({ rfilename })) }));
+    const [, revision, file] = /\/acme\/tiny\/resolve\/([^/]+)\/([^?]+)/.exec(request.url) ?? [];
     if (!["main", "v1", COMMIT].includes(revision) || !existsSync(join(folder, file)))
       return response.writeHead(404).end();
     const bytes = readFileSync(join(folder, file));

@@ -43,7 +43,7 @@ export function gpt2(config: object): ModelSpec {
       down: "mlp.c_proj",
       finalNorm: "ln_f",
       transposed: true,
-      ignored: /\.attn\.(masked_)?bias$/,
+      ignored: /\.attn\.bias$/,
     },
   };
 }

@@ -52,7 +52,6 @@ export function llama(config: object, rotatedShare = 1): ModelSpec {
       down: "mlp.down_proj",
       finalNorm: "norm",
       transposed: false,
-      ignored: /\.rotary_emb\.inv_freq$/,
     },
   };
 }
