@@ -1,7 +1,8 @@
 import { readFile, stat } from "node:fs/promises";
 import { z } from "zod";
-import { invalid, messageOf, parseJsonAs } from "../shared/errors.js";
-import { decodeText, formatBytes, MIB } from "../shared/format.js";
+import { invalid, messageOf, parseJsonAs, parsePythonJsonAs } from "../shared/errors.js";
+import { formatBytes, MIB } from "../shared/format.js";
+import { decodeUserText } from "./user-text.js";
 
 const MAX_FILE_BYTES = 256 * MIB;
 /** The tokenizer is not safe on larger texts. */
@@ -12,24 +13,30 @@ const lineSchema = z.union(
   'expected a "text" field',
 );
 
-/** A text file is one document, with its line ends read as LF. JSON Lines has one in each line. */
-export async function readDocuments(file: string): Promise<string[]> {
-  const { size } = await stat(file).catch((error) => {
-    throw invalid(`cannot read ${file}: ${messageOf(error)}`);
-  });
-  if (size > MAX_FILE_BYTES) throw invalid(`${file} is over the limit of ${formatBytes(MAX_FILE_BYTES)}`);
-  const content = decodeText(await readFile(file)).replace(/\r\n?/g, "\n");
-  const damaged = content.search(/[\0\uFFFD]/);
-  if (damaged >= 0) {
+function readJsonLines(content: string, file: string): string[] {
+  if (/^\s*\[/.test(content)) {
     throw invalid(
-      `${file} is not UTF-8 text (see line ${content.slice(0, damaged).split("\n").length}); save it as UTF-8`,
+      `${file} is a JSON array, not JSON Lines; put each document on a line of its own, as jq -c '.[]' does`,
     );
   }
-  const documents = /\.(jsonl|ndjson)$/i.test(file)
-    ? content
-        .split("\n")
-        .flatMap((line, index) => (line.trim() ? parseJsonAs(lineSchema, line, `line ${index + 1} of ${file}`) : []))
-    : [content];
+  if (/^\s*\{ *\n/.test(content)) {
+    throw invalid(`${file} is indented JSON, not JSON Lines; put each document on a line of its own, as jq -c . does`);
+  }
+  return content.split("\n").flatMap((line, index) => {
+    // Python writes NaN for a missing value in any field. The parser that reads it is much slower.
+    const parse = /NaN|Infinity/.test(line) ? parsePythonJsonAs : parseJsonAs;
+    return line.trim() ? parse(lineSchema, line, `line ${index + 1} of ${file}`) : [];
+  });
+}
+
+/** A text file is one document, with its line ends read as LF. JSON Lines has one in each line. */
+export async function readDocuments(file: string): Promise<string[]> {
+  const unreadable = (error: unknown): Promise<never> =>
+    Promise.reject(invalid(`cannot read ${file}: ${messageOf(error)}`));
+  const { size } = await stat(file).catch(unreadable);
+  if (size > MAX_FILE_BYTES) throw invalid(`${file} is over the limit of ${formatBytes(MAX_FILE_BYTES)}`);
+  const content = decodeUserText(await readFile(file).catch(unreadable), file);
+  const documents = /\.(json|jsonl|ndjson)$/i.test(file) ? readJsonLines(content, file) : [content];
   if (documents.some((document) => Buffer.byteLength(document) > MAX_DOCUMENT_BYTES)) {
     throw invalid(`${file} has a document over ${formatBytes(MAX_DOCUMENT_BYTES)}; split it into JSON Lines`);
   }

@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { invalid, parseAs, RingletError } from "../shared/errors.js";
 import type { GatewayHttp } from "./http.js";
+import type { ModelCard } from "./model-card.js";
 import { Sessions } from "./sessions.js";
 import type { Client, Input, QueryOptions, Reply } from "./types.js";
 
@@ -18,6 +19,8 @@ const optionsSchema = z.strictObject({
   temperature: z.number().optional(),
   topP: z.number().optional(),
   topK: z.number().optional(),
+  minP: z.number().optional(),
+  repetitionPenalty: z.number().optional(),
   seed: z.number().optional(),
   stop: z.union([z.string(), z.array(z.string())]).optional(),
   session: z.string().optional(),
@@ -41,11 +44,14 @@ const chunkSchema = z.object({
     .nullish(),
 });
 
-function requestFor(input: Input, { maxTokens, temperature, topP, topK, seed, stop }: QueryOptions): [string, object] {
+function requestFor(input: Input, options: QueryOptions): [string, object] {
+  const { maxTokens, temperature, topP, topK, minP, repetitionPenalty, seed, stop } = options;
   const shared = {
     temperature,
     top_p: topP,
     top_k: topK,
+    min_p: minP,
+    repetition_penalty: repetitionPenalty,
     seed,
     stop,
     stream: true,
@@ -83,7 +89,7 @@ async function* replyTo(
 }
 
 /** `release` frees whatever stands behind `http`. */
-export function createClient(model: string, http: GatewayHttp, release?: () => Promise<void>): Client {
+export function createClient(card: ModelCard, http: GatewayHttp, release?: () => Promise<void>): Client {
   const sessions = new Sessions();
   const calls = new Set<AbortController>();
   const terminated = (): Error =>
@@ -116,8 +122,10 @@ export function createClient(model: string, http: GatewayHttp, release?: () => P
     }
   }
 
+  const { temperature, top_p, top_k, min_p, repetition_penalty } = card.recommended_sampling;
   return {
-    model,
+    model: card.id,
+    recommendedSampling: { temperature, topP: top_p, topK: top_k, minP: min_p, repetitionPenalty: repetition_penalty },
     stream,
     async query(input, options) {
       const pieces = stream(input, options);

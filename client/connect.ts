@@ -3,20 +3,14 @@ import { DEFAULTS } from "../shared/defaults.js";
 import { parseAs } from "../shared/errors.js";
 import { createClient } from "./client.js";
 import { GatewayHttp } from "./http.js";
+import { readModelCard } from "./model-card.js";
 import type { Client, ConnectOptions } from "./types.js";
 
 const optionsSchema = z.strictObject({ apiKey: z.string().optional(), signal: z.instanceof(AbortSignal).optional() });
-const modelsSchema = z.object({ data: z.array(z.object({ id: z.string() })).min(1) });
 
 /** A client of a running gateway. Rejects at once if nothing answers there, or the key is wrong. */
 export async function connect(url: string | URL = DEFAULTS.url, options: ConnectOptions = {}): Promise<Client> {
   const { apiKey, signal } = parseAs(optionsSchema, options, "the options object");
   const http = new GatewayHttp(String(url), apiKey);
-  try {
-    const { data } = await http.call("GET", "/v1/models", modelsSchema, signal);
-    return createClient(data[0].id, http);
-  } catch (error) {
-    await http.close();
-    throw error;
-  }
+  return createClient(await readModelCard(http, signal), http);
 }

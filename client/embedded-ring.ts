@@ -14,20 +14,22 @@ import { type OpenModel, openModel, type SourceSettings } from "../shared/source
 import { LOOPBACK } from "../shared/wire/address.js";
 import { GatewayHttp } from "./http.js";
 import { firstPlan } from "./local-ring.js";
+import { type ModelCard, readModelCard } from "./model-card.js";
 
 const NAME = "local";
 const NOWHERE = { host: LOOPBACK, port: 0 };
 const NO_TLS = { insecure: false };
 
-export interface EmbeddedOptions extends SourceSettings, Pick<NodeOptions, "device" | "threads"> {
+export interface EmbeddedOptions extends Omit<SourceSettings, "log">, Pick<NodeOptions, "device" | "threads" | "log"> {
   readonly quant: Quant;
   readonly contextTokens?: number;
+  readonly modelSampling?: boolean;
   readonly onProgress?: (doneBytes: number, totalBytes: number) => void;
   readonly signal?: AbortSignal;
 }
 
 export interface EmbeddedRing {
-  readonly name: string;
+  readonly card: ModelCard;
   readonly http: GatewayHttp;
   close(): Promise<void>;
 }
@@ -91,7 +93,7 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
       maxQueued: DEFAULTS.maxQueued,
       // There is no other node to wait for.
       recoveryTimeoutMs: 0,
-      defaults: { stop: [] },
+      defaults: { stop: [], modelSampling: options.modelSampling },
       corsOrigins: [],
       security: NO_TLS,
     });
@@ -105,7 +107,6 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
       security: NO_TLS,
       hangTimeoutMs: DEFAULTS.hangTimeoutMs,
       directIdleMs: DEFAULTS.directIdleMs,
-      log: () => {},
       onDevice: () => {},
       onDead(reason) {
         ring.emit("unloadable", NAME, reason);
@@ -136,7 +137,8 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
     if (signal?.aborted) abort();
     signal?.addEventListener("abort", abort);
     await ready.finally(() => signal?.removeEventListener("abort", abort));
-    return { name: served.name, http: inMemoryHttp(await gateway.acceptClients()), close };
+    const http = inMemoryHttp(await gateway.acceptClients());
+    return { card: await readModelCard(http), http, close };
   } catch (error) {
     await close();
     throw signal?.aborted ? signal.reason : error;

@@ -57,6 +57,21 @@ function longestContext(nodes: readonly Node[], model: Model, need: Need): numbe
   return low * CONTEXT_STEP_TOKENS;
 }
 
+/** The changes that were tried and make the model fit, besides more memory. */
+function curesOf(nodes: readonly Node[], model: Model, need: Need, longest: Forecast["max_context"]): string[] {
+  const { quant, contextTokens, kvTokens } = need;
+  const fits = (change: Partial<Need>): boolean => placeOn(nodes, model, { ...need, ...change }).fits;
+  const withoutPool = kvTokens === undefined ? "" : " without --kv-tokens";
+  if (withoutPool && fits({ kvTokens: undefined })) return ["leave out --kv-tokens"];
+  const smallerQuants = QUANTS.slice(QUANTS.indexOf(quant) + 1);
+  const context = (tokens: number): string => (tokens < contextTokens ? ` --context ${tokens}` : "");
+  const cures = [
+    ...(longest[quant] > 0 ? [`use${context(longest[quant])}`] : []),
+    ...smallerQuants.filter((each) => longest[each] > 0).map((each) => `use --quant ${each}${context(longest[each])}`),
+  ];
+  return cures.map((cure) => cure + withoutPool);
+}
+
 /** The machines are taken to be equally fast. */
 export function forecast(model: Model, machines: readonly Machine[], need: Need): Forecast {
   const nodes = machines.map(
@@ -70,9 +85,15 @@ export function forecast(model: Model, machines: readonly Machine[], need: Need)
   const demand = demandOf(model, need);
   const placement = placeOn(nodes, model, need);
   const { stages, kvTokens } = placement.fits ? placement : { stages: [], kvTokens: 0 };
+  const longest = Object.fromEntries(QUANTS.map((quant) => [quant, longestContext(nodes, model, { ...need, quant })]));
+  // Placement's own advice follows a semicolon, and is untried.
+  const advised = (reason: string): string =>
+    `${reason.split("; ")[0]}; ${["add a machine", ...curesOf(nodes, model, need, longest)].join(", or ")}`;
   return {
     fits: placement.fits,
-    ...(placement.fits ? { kv_tokens: kvTokens } : { reason: placement.reason, missing_bytes: placement.missingBytes }),
+    ...(placement.fits
+      ? { kv_tokens: kvTokens }
+      : { reason: advised(placement.reason), missing_bytes: placement.missingBytes }),
     nodes: [...new Set([...stages.map(({ node }) => node), ...nodes])].map((node) => {
       const stage = stages.find((each) => each.node === node);
       return {
@@ -84,6 +105,6 @@ export function forecast(model: Model, machines: readonly Machine[], need: Need)
         problem: refusalOf(node, model, need.quant, demand),
       };
     }),
-    max_context: Object.fromEntries(QUANTS.map((quant) => [quant, longestContext(nodes, model, { ...need, quant })])),
+    max_context: longest,
   };
 }

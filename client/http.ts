@@ -1,9 +1,12 @@
 // Calls to a gateway's HTTP API, with its errors turned back into Ringlet's.
+import { isIPv6 } from "node:net";
 import { createParser } from "eventsource-parser";
 import { Agent, type buildConnector, type Dispatcher, errors, request } from "undici";
 import { z } from "zod";
+import { DEFAULTS } from "../shared/defaults.js";
 import { codeOf, type ErrorKind, invalid, messageOf, parseJsonAs, RingletError } from "../shared/errors.js";
 import { MIB, quote } from "../shared/format.js";
+import { formatAddress } from "../shared/wire/address.js";
 
 /** A gateway that streams sends something every 15 s, however slow its ring is. */
 const STREAM_SILENCE_MS = 60_000;
@@ -27,12 +30,16 @@ function errorOf(kind: ErrorKind, { error }: z.infer<typeof failureSchema>): Rin
   return new RingletError(kind, error.message, { param: error.param ?? undefined, code: error.code ?? undefined });
 }
 
-/** Takes an OpenAI base URL too, and HOST:PORT alone. */
-function baseOf(url: string): string {
-  const whole = url.includes("://") ? url : `http://${url}`;
+/** Takes an OpenAI base URL too, or one of its routes, or an address with no scheme. */
+function baseOf(given: string): string {
+  const url = given.trim();
+  const address = isIPv6(url) ? formatAddress({ host: url, port: DEFAULTS.port }) : url;
+  const whole = url.includes("://") ? url : `http://${address}`;
   const parsed = URL.canParse(whole) ? new URL(whole) : undefined;
-  if (!parsed || !/^https?:$/.test(parsed.protocol)) throw invalid(`${quote(url)} is not an http or https URL`);
-  return parsed.origin + parsed.pathname.replace(/(\/v1)?\/*$/, "");
+  if (!parsed || !/^https?:$/.test(parsed.protocol)) throw invalid(`${quote(given)} is not an http or https URL`);
+  return (
+    parsed.origin + parsed.pathname.replace(/(\/v1(\/(chat\/completions|completions|responses|models))?)?\/*$/, "")
+  );
 }
 
 function describeFailure(url: string, error: unknown): string {
@@ -44,6 +51,12 @@ function describeFailure(url: string, error: unknown): string {
   if (error instanceof errors.HTTPParserError)
     return `${url} does not speak HTTP; give the gateway's API port, not its ring port`;
   return `the connection to ${url} failed: ${messageOf(error)}`;
+}
+
+interface RequestInit {
+  readonly method: "GET" | "POST";
+  readonly body?: string;
+  readonly signal?: AbortSignal;
 }
 
 export class GatewayHttp {
@@ -60,13 +73,13 @@ export class GatewayHttp {
     this.agent = new Agent({ connect, maxResponseSize: MAX_RESPONSE_BYTES });
   }
 
-  async call<T>(method: "GET" | "POST", path: string, schema: z.ZodType<T>, signal?: AbortSignal): Promise<T> {
-    try {
-      const response = await this.send(path, CALL_SILENCE_MS, { method, signal });
-      return parseJsonAs(schema, await response.text(), `the answer from ${this.url}`);
-    } catch (error) {
-      throw this.explain(error, signal);
-    }
+  call<T>(method: "GET" | "POST", path: string, schema: z.ZodType<T>, signal?: AbortSignal): Promise<T> {
+    return this.answer(path, CALL_SILENCE_MS, { method, signal }, schema);
+  }
+
+  /** For work that may take a while. */
+  post<T>(path: string, body: object, schema: z.ZodType<T>): Promise<T> {
+    return this.answer(path, STREAM_SILENCE_MS, { method: "POST", body: JSON.stringify(body) }, schema);
   }
 
   /** Throws if the stream carries an error, or ends without its closing mark. */
@@ -102,11 +115,16 @@ export class GatewayHttp {
     return this.agent.destroy();
   }
 
-  private async send(
-    path: string,
-    silenceMs: number,
-    init: Pick<Dispatcher.RequestOptions, "method" | "body" | "signal">,
-  ): Promise<Dispatcher.ResponseData["body"]> {
+  private async answer<T>(path: string, silenceMs: number, init: RequestInit, schema: z.ZodType<T>): Promise<T> {
+    try {
+      const response = await this.send(path, silenceMs, init);
+      return parseJsonAs(schema, await response.text(), `the answer from ${this.url}`);
+    } catch (error) {
+      throw this.explain(error, init.signal);
+    }
+  }
+
+  private async send(path: string, silenceMs: number, init: RequestInit): Promise<Dispatcher.ResponseData["body"]> {
     const { statusCode, body } = await request(this.url + path, {
       ...init,
       dispatcher: this.agent,

@@ -2,4 +2,4 @@
 export { type ErrorKind, RingletError } from "../shared/errors.js";
 export { connect } from "./connect.js";
 export { load } from "./load.js";
-export type { Client, ConnectOptions, Input, LoadOptions, Message, QueryOptions, Reply } from "./types.js";
+export type { Client, ConnectOptions, Input, LoadOptions, Message, QueryOptions, Reply, Sampling } from "./types.js";

@@ -9,15 +9,19 @@ import { hubSettings } from "../shared/source/hub-settings.js";
 import { createClient } from "./client.js";
 import type { Client, LoadOptions } from "./types.js";
 
+function callback<T>(): z.ZodType<T> {
+  return z.custom<T>((value) => typeof value === "function", "expected a function");
+}
+
 const optionsSchema = z.strictObject({
   quant: z.enum(QUANTS).default(DEFAULTS.quant),
   device: z.string().default("auto"),
   threads: z.int().min(1).max(1024).optional(),
   context: z.int().min(2).optional(),
   cacheDir: z.string().min(1).optional(),
-  onProgress: z
-    .custom<LoadOptions["onProgress"]>((value) => typeof value === "function", "expected a function")
-    .optional(),
+  modelSampling: z.boolean().optional(),
+  onNotice: callback<LoadOptions["onNotice"]>().optional(),
+  onProgress: callback<LoadOptions["onProgress"]>().optional(),
   signal: z.instanceof(AbortSignal).optional(),
 });
 
@@ -27,7 +31,7 @@ const optionsSchema = z.strictObject({
  */
 export async function load(model: string = DEFAULTS.model, options: LoadOptions = {}): Promise<Client> {
   const reference = parseAs(z.string().min(1), model, "the model's name");
-  const { device, context, cacheDir, ...rest } = parseAs(optionsSchema, options, "the options object");
+  const { device, context, cacheDir, onNotice, ...rest } = parseAs(optionsSchema, options, "the options object");
   if (!isMainThread && process.env.ORT_DISABLE_TELEMETRY !== "1") {
     const message =
       "a worker thread cannot turn ONNX Runtime's telemetry off; start the process with ORT_DISABLE_TELEMETRY=1";
@@ -35,12 +39,13 @@ export async function load(model: string = DEFAULTS.model, options: LoadOptions 
   }
   // Loaded here, so that a program which only connects needs no native code.
   const { startEmbeddedRing } = await import("./embedded-ring.js");
-  const { name, http, close } = await startEmbeddedRing(reference, {
+  const { card, http, close } = await startEmbeddedRing(reference, {
     ...rest,
     device: device === "auto" ? device : parseDevice(device),
     contextTokens: context,
     cacheDir: resolve(cacheDir ?? (process.env.RINGLET_CACHE_DIR || DEFAULTS.cacheDir)),
     hub: hubSettings(process.env),
+    log: onNotice ?? ((message) => process.emitWarning(message, "RingletWarning")),
   });
-  return createClient(name, http, close);
+  return createClient(card, http, close);
 }

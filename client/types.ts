@@ -6,13 +6,18 @@ export interface Message {
 /** A string is continued as it stands. Messages go through the model's chat template, and are answered. */
 export type Input = string | readonly Message[];
 
-export interface QueryOptions {
-  /** Default: 256 for a string; for messages, until the model ends its reply. */
-  readonly maxTokens?: number;
-  /** From 0, which is greedy, to 2. Default: 1. */
+export interface Sampling {
+  /** From 0, which is greedy, to 2. Default: 1, unless the gateway samples as the model recommends. */
   readonly temperature?: number;
   readonly topP?: number;
   readonly topK?: number;
+  readonly minP?: number;
+  readonly repetitionPenalty?: number;
+}
+
+export interface QueryOptions extends Sampling {
+  /** Default: 256 for a string; for messages, until the model ends its reply. */
+  readonly maxTokens?: number;
   readonly seed?: number;
   readonly stop?: string | readonly string[];
   /** The input follows everything in this session, and joins it, with the reply, once the reply is complete. */
@@ -33,6 +38,8 @@ export interface Reply {
 export interface Client {
   /** The model's name. */
   readonly model: string;
+  /** What the model's generation_config.json recommends, ready to pass as options. */
+  readonly recommendedSampling: Sampling;
   query(input: Input, options?: QueryOptions): Promise<Reply>;
   /** Yields the reply's text in pieces, and returns what `query` would. Leaving the loop stops the work. */
   stream(input: Input, options?: QueryOptions): AsyncGenerator<string, Reply, undefined>;
@@ -61,6 +68,10 @@ export interface LoadOptions {
   readonly context?: number;
   /** Default: the one that the `ringlet` command uses. */
   readonly cacheDir?: string;
+  /** Sample as the model's generation_config.json says, wherever a call's options do not. */
+  readonly modelSampling?: boolean;
+  /** Hears of trouble that does not stop loading, such as a wait for the hub. Default: `process.emitWarning`. */
+  readonly onNotice?: (message: string) => void;
   /** Hears how much has been fetched and converted, when the cache lacks something. */
   readonly onProgress?: (doneBytes: number, totalBytes: number) => void;
   /** Stops loading. */

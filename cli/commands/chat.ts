@@ -1,15 +1,18 @@
 import { fstatSync } from "node:fs";
+import { basename, resolve } from "node:path";
 import { Command, Option } from "@commander-js/extra-typings";
+import type { Client, Sampling } from "../../client/types.js";
 import { formatDevice } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
-import { decodeText, formatBytes, MIB } from "../../shared/format.js";
+import { formatBytes, MIB } from "../../shared/format.js";
 import { Conversation } from "../conversation.js";
 import { decimal, integer } from "../flags.js";
-import { cacheFlags, contextFlags, deviceFlags, quantFlags, urlFlags, withGroups } from "../options.js";
-import { Terminal } from "../terminal.js";
+import { cacheFlags, contextFlags, deviceFlags, quantFlags, urlFlags, type ValuesOf, withGroups } from "../options.js";
+import { notice, Terminal } from "../terminal.js";
+import { decodeUserText } from "../user-text.js";
 
 const MAX_INPUT_BYTES = 4 * MIB;
-/** Small models ramble at the API's default of 1. */
+/** For a model that recommends none: small models ramble at the API's default of 1. */
 const TEMPERATURE = 0.6;
 
 async function readInput(): Promise<string> {
@@ -20,7 +23,7 @@ async function readInput(): Promise<string> {
     if (bytes > MAX_INPUT_BYTES) throw invalid(`the input is over the limit of ${formatBytes(MAX_INPUT_BYTES)}`);
     chunks.push(chunk);
   }
-  return decodeText(Buffer.concat(chunks)).replace(/\r\n?/g, "\n").trimEnd();
+  return decodeUserText(Buffer.concat(chunks), "the input").trimEnd();
 }
 
 /** Undefined for a conversation at a terminal. */
@@ -32,40 +35,88 @@ async function onlyMessage(prompt: string | undefined): Promise<string | undefin
   return [piped, prompt].filter(Boolean).join("\n\n");
 }
 
+const LOAD_GROUPS = [cacheFlags, quantFlags, contextFlags, deviceFlags] as const;
+
+const samplingFlags = new Command()
+  .optionsGroup("Sampling (default: as the model recommends):")
+  .addOption(
+    new Option("--temperature <n>", `0 is greedy; ${TEMPERATURE} if none is recommended`).argParser(decimal(0, 2)),
+  )
+  .addOption(new Option("--top-p <n>", "1 turns it off").argParser(decimal(0, 1)))
+  .addOption(new Option("--top-k <n>", "0 turns it off").argParser(integer(0, 2 ** 24)))
+  .addOption(new Option("--min-p <n>", "0 turns it off").argParser(decimal(0, 1)))
+  .addOption(new Option("--repetition-penalty <n>", "1 turns it off").argParser(decimal(0.01, 100)));
+
+function samplingOf(given: Sampling, recommended: Sampling): Sampling {
+  return {
+    temperature: given.temperature ?? recommended.temperature ?? TEMPERATURE,
+    topP: given.topP ?? recommended.topP,
+    topK: given.topK ?? recommended.topK,
+    minP: given.minP ?? recommended.minP,
+    repetitionPenalty: given.repetitionPenalty ?? recommended.repetitionPenalty,
+  };
+}
+
+async function loadHere(
+  model: string,
+  { cacheDir, quant, context, device }: ValuesOf<typeof LOAD_GROUPS>,
+): Promise<Client> {
+  const { load } = await import("../../client/load.js");
+  const notes = new Terminal(process.stderr);
+  return load(model, {
+    cacheDir,
+    quant,
+    context,
+    device: device === "auto" ? device : formatDevice(device),
+    onNotice: (message) => notes.warn(message),
+    onProgress: (done, total) => notes.progress(done, total),
+  }).finally(() => notes.clearProgress());
+}
+
+/** A gateway serves one model, so naming one only checks that it is the one that was meant. */
+async function connectTo({ url, apiKey }: ValuesOf<[typeof urlFlags]>, model: string | undefined): Promise<Client> {
+  const [{ createClient }, { GatewayHttp }, { readModelCard }] = await Promise.all([
+    import("../../client/client.js"),
+    import("../../client/http.js"),
+    import("../../client/model-card.js"),
+  ]);
+  const http = new GatewayHttp(url, apiKey);
+  const card = await readModelCard(http);
+  const names = [card.id, card.root].map((name) => name?.toLowerCase());
+  // A gateway names a hub model without its revision, and a folder by its last part.
+  const spellings = model === undefined ? [card.id] : [model, model.split("@")[0], basename(resolve(model))];
+  if (spellings.some((name) => names.includes(name.toLowerCase()))) return createClient(card, http);
+  await http.close();
+  throw invalid(
+    `the gateway at ${http.url} serves ${card.id}, not ${model}; leave out the model to chat with it, or --url to load ${model} here`,
+  );
+}
+
 export function chatCommand(): Command<[string | undefined]> {
-  return withGroups(new Command("chat"), [urlFlags, cacheFlags, quantFlags, contextFlags, deviceFlags])
+  return withGroups(new Command("chat"), [urlFlags, ...LOAD_GROUPS, samplingFlags])
     .summary("chat at the terminal")
     .description("chat with a running ring, or with a model loaded here; input that is piped in is one message")
-    .argument("[model]", "load this model, with no server (default: use the gateway at --url)")
+    .argument("[model]", "load this model, with no server; with --url, the model that the gateway must serve")
     .optionsGroup("Chat:")
     .option("-p, --prompt <text>", "print the reply to this, after any piped input, and exit")
     .option("--system <text>", "the system message")
-    .addOption(new Option("--temperature <n>", "0 is greedy").argParser(decimal(0, 2)).default(TEMPERATURE))
     .addOption(new Option("--max-tokens <n>", "the longest reply").argParser(integer(1, 2 ** 24)))
-    .action(
-      async (model, { url, apiKey, cacheDir, quant, context, device, prompt, system, temperature, maxTokens }) => {
-        const only = await onlyMessage(prompt);
-        if (only?.trim() === "")
-          throw invalid("there is nothing to send; give --prompt, pipe a message in, or run this at a terminal");
-        const { connect, load } = await import("../../client/index.js");
-        const notes = new Terminal(process.stderr);
-        const onProgress = (done: number, total: number): void => notes.progress(done, total);
-        const client = await (model === undefined
-          ? connect(url, { apiKey })
-          : load(model, {
-              cacheDir,
-              quant,
-              context,
-              onProgress,
-              device: device === "auto" ? device : formatDevice(device),
-            })
-        ).finally(() => notes.clearProgress());
-        const conversation = new Conversation(client, { temperature, maxTokens }, system);
-        const unread = new AbortController();
-        process.stdout.on("error", () => unread.abort());
-        await (only === undefined ? conversation.run() : conversation.answer(only, unread.signal)).finally(() =>
-          client.terminate(),
-        );
-      },
-    );
+    .action(async (model, values, command) => {
+      const only = await onlyMessage(values.prompt);
+      if (only?.trim() === "")
+        throw invalid("there is nothing to send; give --prompt, pipe a message in, or run this at a terminal");
+      const typed = (key: string): boolean => command.getOptionValueSource(key) === "cli";
+      const local = model !== undefined && !typed("url");
+      for (const unused of local ? [] : ["quant", "context", "device"].filter(typed)) {
+        notice(`--${unused} is for a model loaded here; the gateway keeps its own`);
+      }
+      const client = await (local ? loadHere(model, values) : connectTo(values, model));
+      const options = { ...samplingOf(values, client.recommendedSampling), maxTokens: values.maxTokens };
+      const conversation = new Conversation(client, options, values.system);
+      const unread = new AbortController();
+      process.stdout.on("error", () => unread.abort());
+      await (only === undefined ? conversation.run() : conversation.answer(only, unread.signal)).finally(() =>
+        client.terminate(),
+      );
+    });
 }

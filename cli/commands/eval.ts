@@ -1,30 +1,52 @@
-import { Command } from "@commander-js/extra-typings";
+import { Command, type CommandUnknownOpts } from "@commander-js/extra-typings";
+import { evaluate } from "../../client/evaluate.js";
 import { DEFAULTS } from "../../shared/defaults.js";
+import { invalid } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
 import { LOOPBACK } from "../../shared/wire/address.js";
+import type { Security } from "../../shared/wire/channel.js";
+import { checkLink } from "../../shared/wire/link-check.js";
 import { readDocuments } from "../documents.js";
 import { address, flag, integer } from "../flags.js";
-import { securityFlags, securityOf, withGroups } from "../options.js";
+import { securityFlags, securityOf, urlFlags, withGroups } from "../options.js";
 import { Terminal } from "../terminal.js";
 
+const DEFAULT_RING = { host: LOOPBACK, port: DEFAULTS.ringPort };
+
+/** A flag wins over a variable. With neither, a ring port that answers is used, and otherwise the API. */
+async function usesRingPort(command: CommandUnknownOpts, security: Security): Promise<boolean> {
+  const [join, url] = ["join", "url"].map((key) => command.getOptionValueSource(key));
+  if (join === "cli" && url === "cli") throw invalid("give --url or --join, not both");
+  if (url === "cli") return false;
+  if (join !== undefined) return true;
+  if (url === "env") return false;
+  return checkLink(DEFAULT_RING, security).then(
+    () => true,
+    () => false,
+  );
+}
+
 export function evalCommand(): Command<[string]> {
-  return withGroups(new Command("eval"), [securityFlags])
+  return withGroups(new Command("eval"), [urlFlags, securityFlags])
     .description("measure a running ring's loss and perplexity on a text")
-    .argument("<file>", 'plain text, or JSON Lines (.jsonl, .ndjson) with a "text" in each line')
+    .argument("<file>", 'plain text, or JSON Lines (.jsonl, .ndjson, .json) with a "text" in each line')
     .addOption(
-      flag("--join <host:port>", "the gateway's ring port")
-        .argParser(address(DEFAULTS.ringPort))
-        .default({ host: LOOPBACK, port: DEFAULTS.ringPort }, `${LOOPBACK}:${DEFAULTS.ringPort}`),
+      flag("--join <host:port>", "the gateway's ring port, in place of --url").argParser(address(DEFAULTS.ringPort)),
     )
     .addOption(
-      flag("--window <tokens>", "tokens predicted from one context (default: the ring's context)").argParser(
+      flag("--window <tokens>", "tokens predicted from one context (default: as many as fit)").argParser(
         integer(1, 2 ** 24),
       ),
     )
     .option("--json", "print the result as JSON")
-    .action(async (file, values) => {
-      const { evaluate } = await import("../../client/evaluate.js");
-      const result = await evaluate(await readDocuments(file), values.join, await securityOf(values), values.window);
+    .action(async (file, values, command) => {
+      const { apiScorer, ringScorer } = await import("../../client/scorers.js");
+      const texts = await readDocuments(file);
+      const security = await securityOf(values);
+      const scorer = (await usesRingPort(command, security))
+        ? await ringScorer(values.join ?? DEFAULT_RING, security)
+        : await apiScorer(values.url, values.apiKey);
+      const result = await evaluate(texts, scorer, values.window).finally(() => scorer.close());
       const { model, documents, tokens, window, loss, perplexity } = result;
       if (values.json) return console.log(JSON.stringify(result));
       new Terminal().say(

@@ -3,18 +3,15 @@ import { join } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { runtimeFolder } from "../../node/devices/gpus.js";
 import { RingletError } from "../../shared/errors.js";
+import { missingBackend } from "../../shared/platform.js";
 import { Terminal } from "../terminal.js";
 
 export function installCudaCommand(): Command {
   return new Command("install-cuda")
     .description("download ONNX Runtime's CUDA libraries (Linux x64; experimental)")
     .action(() => {
-      if (process.platform !== "linux" || process.arch !== "x64") {
-        throw new RingletError(
-          "unsupported",
-          "onnxruntime-node has CUDA libraries for Linux x64 only; use --device webgpu",
-        );
-      }
+      const missing = missingBackend("cuda");
+      if (missing) throw new RingletError("unsupported", missing);
       const terminal = new Terminal();
       terminal.say("Downloading ONNX Runtime's CUDA libraries, a few hundred MB");
       const env = { ...process.env, ONNXRUNTIME_NODE_INSTALL: "cuda12" };

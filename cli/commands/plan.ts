@@ -19,7 +19,7 @@ import {
   sourceSettings,
   withGroups,
 } from "../options.js";
-import { Terminal, table } from "../terminal.js";
+import { notice, Terminal, table } from "../terminal.js";
 
 function machines(text: string): Machine[] {
   const entries = text.split(",").filter((entry) => entry.trim());
@@ -74,7 +74,7 @@ export function planCommand(): Command<[string]> {
     .option("--json", "print the result as JSON")
     .action(async (reference, values) => {
       const { quant, kvTokens, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
-      const model = await openModel(reference, sourceSettings(values));
+      const model = await openModel(reference, { ...sourceSettings(values), log: notice });
       await model.close();
       const contextTokens = chooseContext(model.spec, values.context, kvTokens);
       const result = forecast(model, memory, { quant, contextTokens, kvTokens, objective: optimize });

@@ -7,7 +7,6 @@ import type { LocalNodes } from "../../client/local-nodes.js";
 import { checkNodeCount, startLocalNodes } from "../../client/local-ring.js";
 import { DEFAULTS } from "../../shared/defaults.js";
 import { invalid, messageOf } from "../../shared/errors.js";
-import { decodeText } from "../../shared/format.js";
 import { openModel } from "../../shared/source/open-model.js";
 import {
   type Address,
@@ -41,6 +40,7 @@ import {
 } from "../options.js";
 import { reportRing } from "../ring-report.js";
 import { stopSignal } from "../signals.js";
+import { decodeUserText } from "../user-text.js";
 
 const GATEWAY_GROUPS = [
   cacheFlags,
@@ -72,7 +72,7 @@ async function readTemplate(file: string): Promise<string> {
   const { Template } = await import("@huggingface/jinja");
   try {
     // Jinja reads any line end as LF, and drops the one that ends the file.
-    const source = decodeText(await readFile(file)).replace(/\r\n?/g, "\n");
+    const source = decodeUserText(await readFile(file), "it");
     if (!new Template(source).format().includes("messages")) throw new Error("it never mentions the messages");
     return source;
   } catch (error) {
@@ -101,7 +101,10 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
   const source = sourceSettings(values);
   terminal.say(`Opening ${reference}`);
   // Loaded here, so that other commands start without Fastify and the tokenizer.
-  const [{ Gateway }, model] = await Promise.all([import("../../gateway/gateway.js"), openModel(reference, source)]);
+  const [{ Gateway }, model] = await Promise.all([
+    import("../../gateway/gateway.js"),
+    openModel(reference, { ...source, log: (message) => terminal.warn(message) }),
+  ]);
   if (local) checkNodeCount(local.nodes, model.spec);
   const requests = new EventEmitter<{ stop: [] }>();
   const gateway = new Gateway(model, {
@@ -113,10 +116,16 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
     contextTokens: values.context,
     objective: values.optimize,
     minNodes: Math.max(values.minNodes ?? 1, local?.nodes ?? 1),
+    minNodesTimeoutMs: 1000 * values.minNodesTimeout,
     maxQueued: values.maxQueue,
     recoveryTimeoutMs: 1000 * values.recoveryTimeout,
     corsOrigins: values.corsOrigin,
-    defaults: { maxTokens: values.defaultMaxTokens, stop: values.defaultStop },
+    defaults: {
+      maxTokens: values.defaultMaxTokens,
+      stop: values.defaultStop,
+      completionStop: values.defaultCompletionStop,
+      modelSampling: values.modelSampling,
+    },
   });
 
   const stopped = Promise.race([stopSignal(), once(requests, "stop").then(() => "stop" as const)]);

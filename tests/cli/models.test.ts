@@ -2,7 +2,9 @@
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { referenceOf, scratch, tiny } from "../support/fixtures.js";
+import { forecast } from "../../client/forecast.js";
+import { MIB } from "../../shared/format.js";
+import { open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, REPO, startHub } from "../support/hub.js";
 import { failure, gateway, node, run, serve } from "../support/processes.js";
 
@@ -40,6 +42,19 @@ it("says what is missing, and gives a longest context that is the longest", asyn
     /Machine 2 cannot be used: webgpu runs experts only/,
   );
   expect(await failure(["plan", "--memory", "8G,lots"])).toMatch(/Expected a size such as/);
+});
+
+it("advises only what makes the model fit", async () => {
+  const model = await open(tiny("llama"));
+  const need = { quant: "int4", contextTokens: 512, objective: "throughput" };
+  const plan = (bytes, change) => forecast(model, [{ bytes, device: "cpu" }], { ...need, ...change });
+  const advice = (bytes, change) => plan(bytes, change).reason.split("; ")[1];
+  const neededBytes = 100 * MIB + plan(100 * MIB).missing_bytes;
+
+  expect(advice(100 * MIB, { contextTokens: 2 })).toBe("add a machine");
+  expect(advice(neededBytes - 1)).toBe("add a machine, or use --context 256");
+  expect(advice(neededBytes, { kvTokens: 100_000 })).toBe("add a machine, or leave out --kv-tokens");
+  expect(advice(neededBytes, { quant: "none" })).toMatch(/^add a machine, (?!.*none).*or use --quant int4$/);
 });
 
 it("pulls a model so that serving it asks the hub for nothing, lists it and removes it", async () => {
