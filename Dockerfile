@@ -1,5 +1,5 @@
 # Debian, because ONNX Runtime's binaries need glibc.
-FROM node:22-bookworm-slim AS base
+FROM node:24-bookworm-slim AS base
 WORKDIR /app
 
 FROM base AS build
