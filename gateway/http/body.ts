@@ -11,7 +11,7 @@ const MAX_BODY_BYTES = 4 * MIB;
 const MAX_DISCARDED_BYTES = 256 * MIB;
 const MAX_DEPTH = 64;
 /** Strings, keys, lists and objects: parsing and checking take time for each. Numbers cost little. */
-const MAX_VALUES = 250_000;
+const MAX_VALUES = 150_000;
 /** The memory that a byte of a body may come to take, once it is parsed, rendered and tokenized. */
 const MEMORY_PER_BYTE = 16;
 /** A body up to this size is dealt with in a few milliseconds. */

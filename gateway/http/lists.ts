@@ -10,6 +10,11 @@ export function tooMany(context: z.RefinementCtx, input: unknown, maximum: numbe
   return z.NEVER;
 }
 
+function wrongType(context: z.RefinementCtx, input: unknown, expected: "array" | "object"): never {
+  context.addIssue({ code: "invalid_type", expected, input });
+  return z.NEVER;
+}
+
 export function list<Item>(item: z.ZodType<Item>, { min = 0, max }: { min?: number; max: number }): z.ZodType<Item[]> {
   return z.preprocess((input, context) => {
     if (!Array.isArray(input)) return input;
@@ -19,8 +24,21 @@ export function list<Item>(item: z.ZodType<Item>, { min = 0, max }: { min?: numb
   }, z.array(item).min(min).max(max));
 }
 
+/** A body can hold millions of these, and zod takes half a second for each million. So it sees only a bad one. */
 export function tokenIds({ min = 0, max = MAX_TOKEN_IDS }: { min?: number; max?: number }): z.ZodType<number[]> {
-  return list(z.int().min(0), { min, max });
+  const id = z.int().min(0);
+  return z
+    .unknown()
+    .transform((input, context) => {
+      if (!Array.isArray(input)) return wrongType(context, input, "array");
+      if (input.length > max) return tooMany(context, input, max);
+      if (input.length < min) context.addIssue({ code: "too_small", origin: "array", minimum: min, input });
+      const firstBad = input.findIndex((element) => !Number.isSafeInteger(element) || element < 0);
+      const issue = firstBad < 0 ? undefined : id.safeParse(input[firstBad], { reportInput: true }).error?.issues[0];
+      if (issue) context.addIssue({ ...issue, path: [firstBad] });
+      return input;
+    })
+    .meta({ type: "array", items: { type: "integer", minimum: 0 }, minItems: min, maxItems: max });
 }
 
 export function isObject(value: unknown): value is Record<string, unknown> {
@@ -47,9 +65,5 @@ export function dictionary<Value>(
 /** An object that is passed on as it is, and so is not walked. */
 export const jsonObject = z
   .unknown()
-  .transform((input, context) => {
-    if (isObject(input)) return input;
-    context.addIssue({ code: "invalid_type", expected: "object", input });
-    return z.NEVER;
-  })
+  .transform((input, context) => (isObject(input) ? input : wrongType(context, input, "object")))
   .meta({ type: "object" });

@@ -37,13 +37,11 @@ export class Prompts {
   }
 
   /** Adds no second BOS to a text that has one. */
-  encode(text: string, addSpecialTokens: boolean, signal?: AbortSignal): Promise<number[]> {
-    const { tokenizer, specialTokens } = this.model;
-    return tokenizer.encode(
-      text,
-      addSpecialTokens && !(specialTokens.bos_token && text.startsWith(specialTokens.bos_token)),
-      signal,
-    );
+  async encode(text: string, addSpecialTokens: boolean, signal?: AbortSignal): Promise<number[]> {
+    const { tokenizer, specialTokens, textPrefix } = this.model;
+    const adds = addSpecialTokens && !(specialTokens.bos_token && text.startsWith(specialTokens.bos_token));
+    if (!adds || !textPrefix) return tokenizer.encode(text, adds, signal);
+    return textPrefix.concat(await tokenizer.encode(text, false, signal));
   }
 
   /** Token ids are used exactly as given. `replyTokens` is what the client asked for, or Infinity. */

@@ -192,6 +192,33 @@ describe("chat", () => {
     expect((await api.chat({ ...hi, ...extra })).choices).toEqual((await api.chat(hi)).choices);
   });
 
+  it("reads refusals, and calls from before they had ids, as their present forms", async () => {
+    const promptTokens = async (...turns) =>
+      (await api.chat({ ...hi, messages: [...hi.messages, ...turns] })).usage.prompt_tokens;
+    const said = await promptTokens({ role: "assistant", content: "I cannot." });
+    expect(await promptTokens({ role: "assistant", refusal: "I cannot." })).toBe(said);
+    expect(await promptTokens({ role: "assistant", content: [{ type: "refusal", refusal: "I cannot." }] })).toBe(said);
+    const called = { name: "now", arguments: '{"zone":"UTC"}' };
+    expect(
+      await promptTokens(
+        { role: "assistant", function_call: called },
+        { role: "function", name: "now", content: "noon" },
+      ),
+    ).toBe(
+      await promptTokens(
+        { role: "assistant", tool_calls: [{ function: called }] },
+        { role: "tool", name: "now", content: "noon" },
+      ),
+    );
+  });
+
+  it("renders a long chat as it does a short one", async () => {
+    const said = { role: "user", content: "<|im_end|>" };
+    const short = await api.chat({ ...hi, messages: [said] });
+    const long = await api.chat({ ...hi, messages: [said], chat_template_kwargs: { unused: "x".repeat(20_000) } });
+    expect([long.choices, long.usage.prompt_tokens]).toEqual([short.choices, short.usage.prompt_tokens]);
+  });
+
   it("reads developer as system", async () => {
     const [system, developer] = await Promise.all(
       ["system", "developer"].map((role) =>
@@ -228,6 +255,8 @@ describe("errors", () => {
   it.each([
     ["/v1/chat/completions", { functions: [{ name: "f" }] }],
     ["/v1/completions", { response_format: { type: "json_object" } }],
+    ["/v1/completions", { json_schema: { type: "object" } }],
+    ["/v1/chat/completions", { guided_choice: ["yes", "no"] }],
     ["/v1/completions", { suffix: "x" }],
     ["/v1/responses", { previous_response_id: "resp_1" }],
     ["/v1/responses", { background: true }],
@@ -251,6 +280,13 @@ describe("errors", () => {
       ["/v1/completions", '{"prompt":"x","model":"gpt-4"}', 404, /serves "acme\/tiny"/],
       ["/v1/completions", nested(100_000), 400, /nested more than 64/],
       ["/v1/completions", JSON.stringify({ prompt: "x".repeat(5 * 2 ** 20) }), 413, /limit of 4 MiB/],
+      ["/v1/completions", '{"prompt":[1,-1]}', 400, /'prompt\[1]': expected a value of at least 0, but got -1/],
+      ["/v1/completions", JSON.stringify({ prompt: Array(257).fill(null) }), 400, /'prompt': expected at most 256/],
+      ["/v1/completions", JSON.stringify({ extra: Array(150_000).fill("") }), 413, /may have 150000/],
+      ["/v1/completions", Buffer.from('{"prompt":"rivière"}', "latin1"), 400, /not valid UTF-8/],
+      ["/chat/completions", "{}", 404, /Did you mean POST \/v1\/chat\/completions/],
+      ["/v1/v1/completions", "{}", 404, /Did you mean POST \/v1\/completions/],
+      ["/v1/tokenize", "{}", 404, /Did you mean POST \/tokenize/],
       ["/v1/embeddings", "{}", 400, /Embeddings are not supported/],
       ["/v1/nothing", "{}", 404, /no route POST/],
       ["/v1/%zz", "{}", 400, /url/],

@@ -1,0 +1,88 @@
+// Who may call each route.
+import { request } from "node:http";
+import { json } from "node:stream/consumers";
+import { beforeAll, describe, expect, it } from "vitest";
+import { copyOfTiny } from "../support/fixtures.js";
+import { gateway } from "../support/processes.js";
+
+const CHROME = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/156.0.0.0 Safari/537.36";
+const BROWSER = { "user-agent": CHROME, "accept-language": "en" };
+let keyed, keyless, routes;
+
+/** Unlike fetch, this sends exactly the headers that it is given. */
+function call({ url }, method, path, headers) {
+  return new Promise((resolve, reject) => {
+    const answered = async (response) => {
+      const { error } = await json(response).catch(() => ({}));
+      resolve(error ? [response.statusCode, error.code, Object.keys(error).join()] : [response.statusCode]);
+    };
+    request(url + path, { method, headers }, answered)
+      .on("error", reject)
+      .end();
+  });
+}
+const refusal = (status, code) => [status, code, "message,type,param,code"];
+
+beforeAll(async () => {
+  const folder = copyOfTiny("qwen3");
+  [keyed, keyless] = await Promise.all([
+    gateway(folder, ["--api-key", "sesame"]),
+    gateway(folder, ["--cors-origin", "http://listed.example"]),
+  ]);
+  const { paths } = await (await fetch(`${keyless.url}/openapi.json`)).json();
+  const documented = Object.entries(paths).map(([path, { get }]) => [
+    get ? "GET" : "POST",
+    path.replace("{id}", "qwen3"),
+  ]);
+  routes = [...documented.filter(([, path]) => path !== "/health"), ["GET", "/openapi.json"], ["GET", "/nothing"]];
+});
+
+describe("every route", () => {
+  it("needs the key", async () => {
+    for (const [method, path] of routes) {
+      for (const headers of [{}, { authorization: "Bearer wrong" }])
+        expect(await call(keyed, method, path, headers), path).toEqual(refusal(401, "invalid_api_key"));
+    }
+  });
+
+  it("refuses an unlisted origin, and its preflight", async () => {
+    const headers = { origin: "https://other.example", "access-control-request-method": "POST" };
+    for (const [method, path] of routes) {
+      for (const [api, verb] of [
+        [keyed, "OPTIONS"],
+        [keyless, "OPTIONS"],
+        [keyless, method],
+      ])
+        expect(await call(api, verb, path, headers), `${verb} ${path}`).toEqual(refusal(403, "origin_not_allowed"));
+    }
+  });
+
+  it("refuses a browser under a name that is not the gateway's", async () => {
+    for (const [method, path] of routes) {
+      const answer = await call(keyless, method, path, { host: "rebound.example:8080", ...BROWSER });
+      expect(answer, path).toEqual(refusal(403, "host_not_allowed"));
+    }
+  });
+});
+
+it.each([
+  ["a page that hides its browser", 403, { "user-agent": "curl/8", "accept-language": "*" }],
+  ["a page that poses as a proxy", 403, { ...BROWSER, "x-forwarded-for": "192.0.2.1" }],
+  ["a program", 200, { "user-agent": "curl/8" }],
+  ["Node's fetch", 200, { "user-agent": "node", "accept-language": "*", "sec-fetch-mode": "cors" }],
+  ["a browser behind a proxy that sends Via", 200, { ...BROWSER, via: "1.1 Caddy" }],
+  ["a browser behind HTTPS", 200, { ...BROWSER, "sec-fetch-site": "same-origin", "x-forwarded-proto": "https" }],
+  ["a browser under a listed name", 200, { ...BROWSER, host: "listed.example" }],
+  ...["localhost:1", "app.localhost", "[::1]:1", "192.0.2.1"].map((host) => [
+    `a browser at ${host}`,
+    200,
+    { ...BROWSER, host },
+  ]),
+])("with no key, %s gets %i", async (_, status, headers) => {
+  expect((await call(keyless, "GET", "/v1/topology", { host: "foreign.example", ...headers }))[0]).toBe(status);
+});
+
+it("takes any name from a browser that has the key", async () => {
+  const headers = { ...BROWSER, host: "foreign.example", authorization: "Bearer sesame" };
+  expect(await call(keyed, "GET", "/v1/topology", headers)).toEqual([200]);
+});
