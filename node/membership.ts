@@ -108,7 +108,11 @@ export class Membership {
       const settings = await host.executor.load(wanted);
       signal.throwIfAborted();
       const modelIds = [servedName, cache.model.manifest.name];
-      host.direct.hold({ settings, modelIds, firstPage, tokenizer: () => this.loadTokenizer() });
+      const onSpoiled = (reason: string): void => {
+        this.unload();
+        this.stage?.fail(reason);
+      };
+      host.direct.hold({ settings, modelIds, firstPage, onSpoiled, tokenizer: () => this.loadTokenizer() });
       this.stage = this.openStage(plan);
       this.options.narrate(`holding layers ${formatLayers(layers)} of ${servedName}`);
       this.uplink.send({ $case: "activated", value: epoch });

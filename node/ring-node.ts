@@ -110,6 +110,7 @@ export class RingNode implements Role {
         if (signal.aborted) return;
         const { kind, message } = fromStatus(error);
         if (this.host.fallBackToCpu(message)) continue;
+        this.host.offerGpuAgain();
         // A gateway that once accepted this node may be restarted as it was, so then it is worth waiting.
         const refused = ["unauthorized", "invalid", "precondition"].includes(kind);
         if (refused && !this.everJoined && this.options.gateway !== "discover") throw new RingletError(kind, message);
@@ -160,6 +161,7 @@ export class RingNode implements Role {
           this.uplink = new GrpcUplink(this.host, gateway, send);
           this.membership = new Membership(this.host, this.uplink, message.value, { prefetch, narrate, onReleased });
           this.everJoined = true;
+          this.host.confirmDevice();
           this.lastNotice = "";
           narrate(`joined the gateway at ${formatAddress(gateway)} as ${this.membership.id}`);
         }

@@ -43,10 +43,15 @@ export class Stage {
       const { executor, meter } = this.host;
       this.passOn(step, shape, await meter.time(() => executor.runStep(step.sequences, hidden)));
     } catch (error) {
-      if (!this.open) return;
-      this.close();
-      this.settings.onFailure(messageOf(error));
+      this.fail(messageOf(error));
     }
+  }
+
+  /** Ends the epoch, unless it has already ended. */
+  fail(reason: string): void {
+    if (!this.open) return;
+    this.close();
+    this.settings.onFailure(reason);
   }
 
   close(): void {
