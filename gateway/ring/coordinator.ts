@@ -3,6 +3,7 @@
 
 import { EventEmitter } from "node:events";
 import type { CancelTimer, Clock } from "../../shared/clock.js";
+import { DEFAULTS } from "../../shared/defaults.js";
 import type { Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
 import { type Failure, Failure_Kind, type JoinRequest, type MemoryPool } from "../../shared/generated/ring_service.js";
 import { formatLayers } from "../../shared/model/layers.js";
@@ -11,21 +12,17 @@ import { formatAddress } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Member } from "./member.js";
-import { Outage, type OutageCause } from "./outage.js";
+import { type FirstSign, type Outage, OutageLog } from "./outage.js";
 import type { Demand } from "./placement.js";
-import { assignmentOf, type Plan, planOf, sameStages, uses } from "./plan.js";
-import { type Choice, Planner } from "./planner.js";
+import { assignmentOf, type Choice, type Plan, planOf, sameStages, uses } from "./plan.js";
+import { Planner } from "./planner.js";
 import { Prefetcher } from "./prefetcher.js";
 import { Quorum } from "./quorum.js";
 import { Roster } from "./roster.js";
 
 /** After the gateway's own pause, nodes get this long to join again, so that the first one back does not load everything. */
 const REJOIN_AFTER_PAUSE_MS = 5000;
-/** How many past outages a returning node can still explain. */
-const KEPT_OUTAGES = 64;
 const NO_NODE_YET = "no node has joined yet";
-
-type FirstSign = Exclude<OutageCause, "lost">;
 
 export interface RingStatus {
   /** `loading` and `recovering` mean that a plan is on its way; `waiting`, that none can be made. */
@@ -66,10 +63,8 @@ export class Coordinator extends EventEmitter<RingEvents> {
   private readonly prefetcher: Prefetcher;
   private current: { plan: Plan; link: Link<StepFrame>; sent: number; returned: number } | undefined;
   private pending: { plan: Plan; activating: boolean; awaited: Set<Member> } | undefined;
-  private readonly outages: Outage[] = [];
+  private readonly outages = new OutageLog();
   private standbyReasons = new Map<Member, string>();
-  /** The last epoch whose KV pool was cut because a node ran out of memory. */
-  private squeezedEpoch: number | undefined;
   private nextEpoch: number;
   private everLive = false;
   private lastFault = "";
@@ -80,10 +75,10 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   constructor(private readonly options: CoordinatorOptions) {
     super();
-    const { demand, clock, minNodes, minNodesTimeoutMs = 60_000 } = options;
+    const { demand, clock, minNodes, minNodesTimeoutMs = DEFAULTS.minNodesTimeoutMs } = options;
     this.roster = new Roster(clock);
     this.quorum = new Quorum(minNodes, minNodesTimeoutMs);
-    this.planner = new Planner(demand, this.quorum.required);
+    this.planner = new Planner(demand, this.roster, this.quorum.required);
     this.prefetcher = new Prefetcher(this.planner, clock);
     this.nextEpoch = options.firstEpoch;
     this.reviewSoon();
@@ -130,7 +125,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
   join(member: Member): void {
     this.roster.add(member, this.options.clock.nowMs(), this.current !== undefined);
     this.quorum.noteJoin(this.members.length, this.options.clock.nowMs());
-    for (const outage of this.outages) outage.noteReturn(member.instance);
+    this.outages.noteReturn(member.instance);
     this.emit("notice", `${nodeLabel(member.id)} joined from ${formatAddress(member.address)}`);
     this.reviewSoon();
   }
@@ -145,7 +140,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     // A broken link is often noticed first; the loss is the better explanation.
     if (!this.current) this.lastFault = reason;
     this.drop(member, "link", reason, left ? "notice" : "fault");
-    if (!left) this.outages.at(-1)?.noteLoss(member.instance, reason, this.options.clock.nowMs());
+    if (!left) this.outages.last?.noteLoss(member.instance, reason, this.options.clock.nowMs());
   }
 
   receive(member: Member, message: JoinRequest["message"]): void {
@@ -187,8 +182,8 @@ export class Coordinator extends EventEmitter<RingEvents> {
   setBusy(busy: boolean): void {
     const becameIdle = this.busy && !busy;
     this.busy = busy;
-    if (becameIdle && (this.isSqueezed || this.members.some((member) => this.roster.isLeaving(member))))
-      this.reviewSoon();
+    if (!becameIdle) return;
+    if (this.current?.plan.squeezed || this.members.some((member) => this.roster.isLeaving(member))) this.reviewSoon();
   }
 
   close(): void {
@@ -196,10 +191,6 @@ export class Coordinator extends EventEmitter<RingEvents> {
     this.cancelReview?.();
     this.prefetcher.stop();
     this.current?.link.close();
-  }
-
-  private get isSqueezed(): boolean {
-    return this.current !== undefined && this.current.plan.epoch === this.squeezedEpoch;
   }
 
   private isInUse(member: Member): boolean {
@@ -220,10 +211,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   private endEpoch(cause: FirstSign, reason: string): void {
     if (!this.current) return;
-    const { epoch, stages } = this.current.plan;
-    const instances = stages.map(({ node }) => node.instance);
-    const outage = new Outage(cause, reason, epoch, instances, this.options.clock.nowMs());
-    if (this.outages.push(outage) > KEPT_OUTAGES) this.outages.shift();
+    const outage = this.outages.begin(this.current.plan, cause, reason, this.options.clock.nowMs());
     this.current.link.close();
     this.current = undefined;
     this.lastFault = outage.fault ? reason : "";
@@ -233,16 +221,12 @@ export class Coordinator extends EventEmitter<RingEvents> {
   private onFailure(member: Member, { epoch, kind, reason }: Failure): void {
     const plan = [this.current?.plan, this.pending?.plan].find((candidate) => candidate?.epoch === epoch);
     const index = plan?.stages.findIndex(({ node }) => node === member) ?? -1;
-    if (kind === Failure_Kind.STEP || kind === Failure_Kind.MEMORY) {
-      const ended = this.outages.find((outage) => outage.epoch === epoch);
-      ended?.noteFailure(
-        kind === Failure_Kind.STEP ? "step" : "memory",
-        `${nodeLabel(member.id)} failed a step: ${reason}`,
-      );
-    }
+    const failedStep = `${nodeLabel(member.id)} failed a step: ${reason}`;
+    if (kind === Failure_Kind.STEP) this.outages.of(epoch)?.noteFailure("step", failedStep);
+    if (kind === Failure_Kind.MEMORY) this.outages.of(epoch)?.noteFailure("memory", failedStep);
     if (!plan || index < 0) return;
     if (kind === Failure_Kind.LINK) this.onBrokenLink(plan, member, plan.stages[index + 1]?.node, reason);
-    else if (kind === Failure_Kind.STEP) this.bench(member, `${nodeLabel(member.id)} failed a step: ${reason}`);
+    else if (kind === Failure_Kind.STEP) this.bench(member, failedStep);
     else if (kind === Failure_Kind.MEMORY) {
       const { effect } = this.planner.limits.impose(plan, plan.stages[index], this.options.clock.nowMs());
       this.drop(member, "memory", `${nodeLabel(member.id)} ran out of memory, so ${effect}: ${reason}`);
@@ -281,9 +265,9 @@ export class Coordinator extends EventEmitter<RingEvents> {
     else this.activate(pending.plan);
   }
 
-  private prepare({ stages, kvTokens, squeezed }: Choice): void {
-    const plan = planOf(this.nextEpoch++, stages, kvTokens);
-    if (squeezed) this.squeezedEpoch = plan.epoch;
+  private prepare(choice: Choice): void {
+    const plan = planOf(this.nextEpoch++, choice);
+    const { stages } = plan;
     this.prefetcher.stop();
     this.pending = { plan, activating: false, awaited: new Set(stages.map(({ node }) => node)) };
     for (const [index, { node }] of stages.entries()) node.send({ $case: "prepare", value: assignmentOf(plan, index) });
@@ -322,7 +306,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
     const rejoinMs = REJOIN_AFTER_PAUSE_MS - clock.sincePauseMs();
     const absent = this.everLive ? undefined : this.quorum.reasonToWait(this.members, nowMs);
-    if (!this.current && rejoinMs > 0 && this.outages.at(-1)?.cause === "lost") {
+    if (!this.current && rejoinMs > 0 && this.outages.last?.cause === "lost") {
       this.wait("its nodes are joining again");
       this.reviewSoon(rejoinMs);
     } else if (this.members.length === 0) this.wait(this.everLive || this.lastFault ? "no node is left" : NO_NODE_YET);
@@ -340,11 +324,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
   private replan(nowMs: number): void {
     const { planner, roster, current } = this;
     const usable = roster.usable(nowMs, (member) => this.isInUse(member));
-    const settled = usable.filter(
-      (member) => !this.everLive || this.isInUse(member) || roster.isSettled(member, nowMs),
-    );
-    const steady = planner.choose(settled, nowMs);
-    const best = steady ?? (settled.length < usable.length ? planner.choose(usable, nowMs) : undefined);
+    const best = planner.chooseSteadily(usable, (member) => !this.everLive || this.isInUse(member), nowMs);
     if (!best) {
       const { reason, missingBytes } = planner.shortfall(usable, nowMs);
       const problems = new Set(this.members.flatMap((member) => roster.problemOf(member, nowMs) ?? []));
@@ -353,14 +333,14 @@ export class Coordinator extends EventEmitter<RingEvents> {
       return;
     }
 
-    const reasons = planner.explainStandbys(steady ? settled : usable, best);
+    const reasons = planner.explainStandbys(usable, best, nowMs);
     for (const [member, reason] of reasons) {
       if (!this.standbyReasons.has(member)) this.emit("notice", `${nodeLabel(member.id)} stands by: ${reason}`);
     }
     this.standbyReasons = reasons;
 
-    const poolTokens = current ? current.plan.pages * current.plan.pageTokens : 0;
-    const regrows = this.isSqueezed && !this.busy && best.kvTokens > poolTokens;
+    const regrows =
+      current?.plan.squeezed && !this.busy && best.kvTokens > current.plan.pages * current.plan.pageTokens;
     if (current && sameStages(current.plan, best.stages) && !regrows) {
       this.pending = undefined;
       this.prefetcher.start(current.plan, usable);

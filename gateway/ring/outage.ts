@@ -1,4 +1,5 @@
 // Why an epoch ended. The first sign seldom says: a dead process and a dropped connection both begin as silence.
+import type { Plan } from "./plan.js";
 
 /**
  * - `planned`: the ring moved to a new plan, or a node left.
@@ -9,6 +10,11 @@
  */
 export type OutageCause = "planned" | "link" | "lost" | "step" | "memory";
 
+/** What the first sign of an outage can show. */
+export type FirstSign = Exclude<OutageCause, "lost">;
+
+/** How many past outages a returning node can still explain. */
+const KEPT_OUTAGES = 64;
 /** A connection's silence is noticed within seconds, so a node that is lost later than this was lost to something else. */
 const SAME_OUTAGE_MS = 10_000;
 
@@ -18,7 +24,7 @@ export class Outage {
   private readonly missing = new Set<string>();
 
   constructor(
-    private known: Exclude<OutageCause, "lost">,
+    private known: FirstSign,
     public reason: string,
     readonly epoch: number,
     private readonly instances: readonly string[],
@@ -53,5 +59,29 @@ export class Outage {
     if (this.known !== "link") return;
     this.known = cause;
     this.reason = reason;
+  }
+}
+
+/** The latest outages, kept so that later news can revise them. */
+export class OutageLog {
+  private readonly outages: Outage[] = [];
+
+  get last(): Outage | undefined {
+    return this.outages.at(-1);
+  }
+
+  begin({ epoch, stages }: Plan, cause: FirstSign, reason: string, nowMs: number): Outage {
+    const instances = stages.map(({ node }) => node.instance);
+    const outage = new Outage(cause, reason, epoch, instances, nowMs);
+    if (this.outages.push(outage) > KEPT_OUTAGES) this.outages.shift();
+    return outage;
+  }
+
+  of(epoch: number): Outage | undefined {
+    return this.outages.find((outage) => outage.epoch === epoch);
+  }
+
+  noteReturn(instance: string): void {
+    for (const outage of this.outages) outage.noteReturn(instance);
   }
 }

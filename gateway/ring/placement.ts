@@ -14,6 +14,7 @@ import {
   isLess,
   type Lineup,
   leastBottleneck,
+  Prices,
   type Seat,
   type Split,
   type StageCost,
@@ -91,17 +92,23 @@ export function unsuitable(node: Candidate, demand: Demand): string | undefined 
 }
 
 /** Speeds are scaled so that a time of 1 is about what the fastest node takes for the whole model. */
-function rate<Node extends Candidate>(nodes: readonly Node[], { footprints }: Demand): Rated<Node>[] {
+function rate<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Rated<Node>[] {
+  const { footprints } = demand;
+  const prices: Partial<Record<Kernels, Prices>> = {};
   const speeds = speedsOf(nodes);
   const scale = (footprints.cpu.layers * footprints.cpu.layerWork) / Math.max(...speeds);
   const rated: Rated<Node>[] = [];
   for (const [index, node] of nodes.entries()) {
     const { pinned, device } = node;
-    // A node pinned to layers that an earlier one has pinned is its standby.
+    // A node pinned to layers that an earlier one has pinned, or to the very range of a faster one, is its standby.
     const clashes = ({ pinned: other }: Rated<Node>): boolean =>
       !!pinned && !!other && pinned.start < other.end && other.start < pinned.end;
-    if (pinned && rated.some(clashes)) continue;
-    rated.push({ node, footprint: footprints[traitsOf(device).kernels], flops: scale * speeds[index], pinned });
+    const outruns = ({ pinned: other }: Node, at: number): boolean =>
+      other?.start === pinned?.start && other?.end === pinned?.end && speeds[at] > speeds[index];
+    if (pinned && (rated.some(clashes) || nodes.some(outruns))) continue;
+    const { kernels } = traitsOf(device);
+    prices[kernels] ??= new Prices(footprints[kernels], leastPoolTokens(demand));
+    rated.push({ node, prices: prices[kernels], flops: scale * speeds[index], pinned });
   }
   return rated;
 }
@@ -112,14 +119,14 @@ function lineupsOf<Node extends Candidate>(rated: readonly Rated<Node>[], demand
   const budgets = shareMemory(rated.map(({ node }) => node.memory));
   const pins: Seat<Node>[] = new Array(layers + 1).fill(undefined);
   const given: Seat<Node>[] = [];
-  for (const [index, { node, footprint, flops, pinned, required }] of rated.entries()) {
-    const seat = { node, footprint, flops, pinned, required, bytes: budgets[index] };
+  for (const [index, { node, prices, flops, pinned, required }] of rated.entries()) {
+    const seat = { node, prices, flops, pinned, required, bytes: budgets[index] };
     if (pinned) pins[pinned.start] = seat;
     else given.push(seat);
   }
   const [roomiest, ...rest] = given.toSorted((a, b) => b.bytes - a.bytes);
   const orders = rest.length === 0 ? [given] : [given, [...rest, roomiest], [...rest, roomiest].reverse()];
-  return orders.map((free) => ({ free, pins, layers, poolTokens: leastPoolTokens(demand) }));
+  return orders.map((free) => ({ free, pins, layers }));
 }
 
 /** The first of those with the least cost. */
@@ -144,7 +151,7 @@ function pipelineWithin<Node>(lineups: readonly Lineup<Node>[], limit: number): 
     missingBytes > 0 || isLess(limit, time) ? Infinity : time + UNEVENNESS_WEIGHT * time * time,
   );
   if (!split) return undefined;
-  const times = split.cuts.map(({ seat, layers }) => timeOf(seat, layers));
+  const times = split.cuts.map(({ seat, layers }) => timeOf(seat, layers.start, layers.end));
   return { cuts: split.cuts, cost: Math.max(...times) * sum(times) ** STEP_TIME_WEIGHT };
 }
 
@@ -196,7 +203,8 @@ function forLatency<Node extends Candidate>(rated: readonly Rated<Node>[], deman
 export function bestFit<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Fit<Node> | undefined {
   const split = (demand.objective === "throughput" ? forThroughput : forLatency)(rate(nodes, demand), demand);
   if (!split) return undefined;
-  const roomTokens = split.cuts.map(({ seat: { node, footprint, bytes }, layers }) => {
+  const roomTokens = split.cuts.map(({ seat: { node, prices, bytes }, layers }) => {
+    const { footprint } = prices;
     const directBytes = (layers.end - layers.start) * footprint.kvBytes * DIRECT_CALL_TOKENS;
     return Math.min(
       poolTokensFor(footprint, layers, bytes - directBytes, demand.contextTokens),

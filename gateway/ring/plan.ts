@@ -7,16 +7,23 @@ import { isLoopback } from "../../shared/wire/address.js";
 import type { Member } from "./member.js";
 import type { Candidate, Demand, Placed } from "./placement.js";
 
-export interface Plan {
-  readonly epoch: number;
+/** What the planner chooses. */
+export interface Choice {
   readonly stages: readonly Placed<Member>[];
+  readonly kvTokens: number;
+  /** Its KV pool is cut because a node ran out of memory. */
+  readonly squeezed: boolean;
+}
+
+export interface Plan extends Omit<Choice, "kvTokens"> {
+  readonly epoch: number;
   readonly pages: number;
   readonly pageTokens: number;
 }
 
-export function planOf(epoch: number, stages: Plan["stages"], kvTokens: number): Plan {
+export function planOf(epoch: number, { stages, kvTokens, squeezed }: Choice): Plan {
   const pageTokens = Math.max(...stages.map(({ node }) => traitsOf(node.device).pageTokens));
-  return { epoch, stages, pageTokens, pages: pagesFor(kvTokens, pageTokens) };
+  return { epoch, stages, squeezed, pageTokens, pages: pagesFor(kvTokens, pageTokens) };
 }
 
 export function uses(plan: Plan | undefined, member: Member): boolean {

@@ -1,17 +1,18 @@
 // Chooses the plan that the ring should have now: placement, over the nodes that may be used and within their limits.
 import { formatBytes } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
+import { rangeWork } from "../../shared/model/footprint.js";
 import { nodeLabel } from "../../shared/node-label.js";
+import { sum } from "../../shared/sum.js";
 import type { Member } from "./member.js";
 import { MemoryLimits } from "./memory-limits.js";
-import { bestFit, type Candidate, type Demand, type Fit, type Shortfall, shortfallOf } from "./placement.js";
-import { plannedBytes } from "./plan.js";
+import { bestFit, type Candidate, type Demand, type Shortfall, shortfallOf } from "./placement.js";
+import { type Choice, plannedBytes } from "./plan.js";
+import type { Roster } from "./roster.js";
 import { speedsOf } from "./speeds.js";
 
-export interface Choice extends Fit<Member> {
-  /** Its KV pool is cut because a node ran out of memory. */
-  readonly squeezed: boolean;
-}
+/** Nodes that come and go are not waited for to settle when the ring would be this many times slower without them. */
+const WORTH_A_RISK = 10;
 
 type Offer = Candidate & { readonly member: Member };
 
@@ -20,6 +21,7 @@ export class Planner {
 
   constructor(
     private readonly demand: Demand,
+    private readonly roster: Roster,
     private readonly required: ReadonlySet<string>,
   ) {
     this.limits = new MemoryLimits(demand);
@@ -28,6 +30,17 @@ export class Planner {
   memoryOf(member: Member, nowMs: number): readonly MemoryPool[] {
     const bytes = this.limits.of(member, nowMs)?.bytes;
     return bytes === undefined ? member.memory : [...member.memory, { id: `${member.instance} limit`, bytes }];
+  }
+
+  /** Does without members that are neither trusted nor settled, if the rest can serve. */
+  chooseSteadily(usable: readonly Member[], isTrusted: (member: Member) => boolean, nowMs: number): Choice | undefined {
+    const settled = usable.filter((member) => isTrusted(member) || this.roster.isSettled(member, nowMs));
+    const steady = this.choose(settled, nowMs);
+    if (settled.length === usable.length) return steady;
+    if (!steady) return this.choose(usable, nowMs);
+    const sound = usable.filter((member) => settled.includes(member) || !this.roster.hasFailed(member));
+    const bold = this.choose(sound, nowMs);
+    return bold && WORTH_A_RISK * this.stepTimeOf(bold) < this.stepTimeOf(steady) ? bold : steady;
   }
 
   /** A limit on a node's layers gives way, once it may be retried, when the model fits no other way. */
@@ -40,7 +53,6 @@ export class Planner {
       (mayRetry ? bestFit(this.offers(members, nowMs, true), demand) : undefined);
     return (
       found && {
-        fits: true,
         stages: found.stages.map(({ node, layers }) => ({ node: node.member, layers })),
         kvTokens: Math.min(found.kvTokens, ...limits.map(({ kvTokens }) => kvTokens)),
         squeezed: limits.length > 0,
@@ -54,15 +66,16 @@ export class Planner {
   }
 
   /** Why each of `members` that `choice` leaves out gets no layers, where its speed or its memory is the cause. */
-  explainStandbys(members: readonly Member[], { stages }: Choice): Map<Member, string> {
+  explainStandbys(members: readonly Member[], { stages }: Choice, nowMs: number): Map<Member, string> {
     const speeds = new Map(speedsOf(members).map((speed, index) => [members[index], speed]));
     const speedOf = (member: Member): number => speeds.get(member) ?? 0;
     const holders = stages.map(({ node }) => node);
     const fastest = holders.reduce((a, b) => (speedOf(b) > speedOf(a) ? b : a));
     const layer = Math.floor(this.demand.footprints.cpu.layers / 2);
     const reasons = new Map<Member, string>();
-    for (const node of members.filter((member) => !holders.includes(member) && !member.pinned)) {
-      const { kvTokens = this.demand.contextTokens } = this.demand;
+    const { kvTokens = this.demand.contextTokens } = this.demand;
+    for (const node of members) {
+      if (holders.includes(node) || node.pinned || !this.roster.isSettled(node, nowMs)) continue;
       const needed = plannedBytes(this.demand, kvTokens, { node, layers: { start: layer, end: layer + 1 } });
       const ratio = speedOf(fastest) / speedOf(node);
       if (node.memory.some(({ bytes }) => bytes < needed)) {
@@ -73,6 +86,10 @@ export class Planner {
       }
     }
     return reasons;
+  }
+
+  private stepTimeOf({ stages }: Choice): number {
+    return sum(stages.map(({ node, layers }) => rangeWork(this.demand.footprints.cpu, layers) / node.flops));
   }
 
   private demandOn(members: readonly Member[], nowMs: number): Demand {

@@ -98,6 +98,11 @@ export class Roster {
     return this.brokenLinks.find(({ to, untilMs }) => to === member && untilMs > nowMs)?.reason;
   }
 
+  /** Whether it has been left out for a failure since it last joined. */
+  hasFailed(member: Member): boolean {
+    return this.standings.get(member)?.problem !== undefined;
+  }
+
   /** Why a member that could be used does not yet displace a plan that works without it. */
   probationOf(member: Member, nowMs: number): string | undefined {
     return this.isSettled(member, nowMs) ? undefined : this.standings.get(member)?.probation;

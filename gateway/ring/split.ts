@@ -5,10 +5,34 @@ import type { LayerRange } from "../../shared/model/layers.js";
 /** Costs and times this close are equal: sums of the same terms differ by their order. */
 const ROUNDING = 1e-12;
 
+/** A footprint as running totals, so that the search prices each of its millions of ranges by subtraction. */
+export class Prices {
+  private readonly bytes: Float64Array;
+  private readonly work: Float64Array;
+
+  constructor(
+    readonly footprint: Footprint,
+    poolTokens: number,
+  ) {
+    const upTo = (price: (range: LayerRange) => number): Float64Array =>
+      Float64Array.from({ length: footprint.layers + 1 }, (_, end) => (end > 0 ? price({ start: 0, end }) : 0));
+    this.bytes = upTo((range) => rangeBytes(footprint, range, poolTokens) - footprint.scratchBytes);
+    this.work = upTo((range) => rangeWork(footprint, range));
+  }
+
+  bytesOf(start: number, end: number): number {
+    return this.footprint.scratchBytes + this.bytes[end] - this.bytes[start];
+  }
+
+  workOf(start: number, end: number): number {
+    return this.work[end] - this.work[start];
+  }
+}
+
 /** A node, with all that decides which layers it can take. */
 export interface Seat<Node> {
   readonly node: Node;
-  readonly footprint: Footprint;
+  readonly prices: Prices;
   readonly bytes: number;
   readonly flops: number;
   readonly pinned?: LayerRange;
@@ -22,7 +46,6 @@ export interface Lineup<Node> {
   /** By first layer. */
   readonly pins: readonly (Seat<Node> | undefined)[];
   readonly layers: number;
-  readonly poolTokens: number;
 }
 
 export interface Cut<Node> {
@@ -38,8 +61,8 @@ export interface Split<Node> {
 /** What one stage adds to a split's cost; Infinity forbids it. It must not fall as the range grows. */
 export type StageCost = (time: number, missingBytes: number) => number;
 
-export function timeOf({ footprint, flops }: Seat<unknown>, layers: LayerRange): number {
-  return rangeWork(footprint, layers) / flops;
+export function timeOf({ prices, flops }: Seat<unknown>, start: number, end: number): number {
+  return prices.workOf(start, end) / flops;
 }
 
 export function isLess(a: number, b: number): boolean {
@@ -47,17 +70,17 @@ export function isLess(a: number, b: number): boolean {
 }
 
 /** Gives each node in turn all that it can run within `limit`. Returns the slowest stage's time, or Infinity. */
-function fill({ free, pins, layers, poolTokens }: Lineup<unknown>, limit: number): number {
-  const holds = (seat: Seat<unknown>, range: LayerRange): boolean =>
-    timeOf(seat, range) <= limit && rangeBytes(seat.footprint, range, poolTokens) <= seat.bytes;
+function fill({ free, pins, layers }: Lineup<unknown>, limit: number): number {
+  const holds = (seat: Seat<unknown>, start: number, end: number): boolean =>
+    timeOf(seat, start, end) <= limit && seat.prices.bytesOf(start, end) <= seat.bytes;
   let slowest = 0;
   let next = 0;
   for (let start = 0, end = 0; start < layers; start = end) {
     const seat = pins[start] ?? free[next++];
-    if (!seat || (seat.pinned && !holds(seat, seat.pinned))) return Infinity;
+    if (!seat || (seat.pinned && !holds(seat, start, seat.pinned.end))) return Infinity;
     if (seat.pinned) end = seat.pinned.end;
-    else while (end < layers && !pins[end] && holds(seat, { start, end: end + 1 })) end++;
-    if (end > start) slowest = Math.max(slowest, timeOf(seat, { start, end }));
+    else while (end < layers && !pins[end] && holds(seat, start, end + 1)) end++;
+    if (end > start) slowest = Math.max(slowest, timeOf(seat, start, end));
   }
   return slowest;
 }
@@ -77,9 +100,9 @@ export function leastBottleneck(lineup: Lineup<unknown>): number {
 
 /** The split of least total cost, by dynamic programming over (next free node, next layer). */
 export function cheapestSplit<Node>(lineup: Lineup<Node>, stageCost: StageCost): Split<Node> | undefined {
-  const { free, pins, layers, poolTokens } = lineup;
-  const costOf = (seat: Seat<Node>, range: LayerRange): number =>
-    stageCost(timeOf(seat, range), Math.max(0, rangeBytes(seat.footprint, range, poolTokens) - seat.bytes));
+  const { free, pins, layers } = lineup;
+  const costOf = (seat: Seat<Node>, start: number, end: number): number =>
+    stageCost(timeOf(seat, start, end), Math.max(0, seat.prices.bytesOf(start, end) - seat.bytes));
   const lastRequired = free.findLastIndex(({ required }) => required);
   /** `ends[index][start]` is where that node's range ends if it starts there, or 0 if it is best left out. */
   const ends = free.map(() => new Uint32Array(layers));
@@ -92,11 +115,11 @@ export function cheapestSplit<Node>(lineup: Lineup<Node>, stageCost: StageCost):
     if (index > lastRequired) costs[layers] = 0;
     for (let start = layers - 1; start >= 0; start--) {
       const pin = pins[start];
-      if (pin?.pinned) costs[start] = costOf(pin, pin.pinned) + costs[pin.pinned.end];
+      if (pin?.pinned) costs[start] = costOf(pin, start, pin.pinned.end) + costs[pin.pinned.end];
       if (pin || !seat) continue;
       const withoutIt = seat.required ? Infinity : later[start];
       for (let end = start + 1; end <= layers && !pins[end - 1]; end++) {
-        const own = costOf(seat, { start, end });
+        const own = costOf(seat, start, end);
         if (own >= costs[start] || isLess(withoutIt, own)) break;
         if (!isLess(own + later[end], costs[start])) continue;
         costs[start] = own + later[end];

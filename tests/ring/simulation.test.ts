@@ -53,8 +53,15 @@ async function runSchedule(seed) {
     clock.after(below(8000), join);
   };
   // Three crashes with no progress between them rightly fail a request, so a schedule has two at most.
-  const crashes = [kill(5), kill(4000), (node) => (node.mishap = "fail"), (node) => (node.mishap = "repeat")];
-  const events = [(node) => node.stall(below(40_000)), join, leave];
+  const crashes = [
+    kill(5),
+    kill(4000),
+    (node) => (node.mishap = "fail"),
+    (node) => (node.mishap = "repeat"),
+    (node) => (node.mishap = "memory"),
+    (node) => node.disconnect(below(8000), pick([5, 4000])),
+  ];
+  const events = [(node) => node.stall(below(40_000)), join, leave, () => sim.pauseGateway(below(8000))];
   for (const fault of [
     ...Array.from({ length: below(3) }, () => pick(crashes)),
     ...Array.from({ length: below(4) }, () => pick(events)),

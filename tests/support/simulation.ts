@@ -35,6 +35,7 @@ export class Simulation {
   /** Every step that the gateway has sent. */
   readonly steps = [];
   readonly random;
+  readonly demand;
   readonly ring;
   readonly engine;
   unreachable = (_from, _to) => false;
@@ -50,6 +51,7 @@ export class Simulation {
       kvTokens: kvTokens === "auto" ? undefined : kvTokens,
       objective: "throughput",
     };
+    this.demand = demand;
     this.ring = new Coordinator({ demand, minNodes, firstEpoch: 1, clock });
     this.engine = new Engine(this.ring, {
       clock,
