@@ -3,6 +3,8 @@ import type { Hello } from "../../shared/generated/ring_service.js";
 
 /** Speeds within this ratio count as equal, so that noise in measuring them does not move layers. */
 const SAME_SPEED_RATIO = 1.25;
+/** Neighbours do not disturb a measurement by more than this; a node that is slower still is being throttled. */
+const MAX_DISTURBANCE_RATIO = 8;
 
 type Measured = Pick<Hello, "flops" | "device" | "threads"> & { readonly memory: readonly { readonly id: string }[] };
 
@@ -12,12 +14,14 @@ export function speedsOf(nodes: readonly Measured[]): number[] {
   const kinds = nodes.map(({ memory, device, threads }) => `${memory[0].id} ${device} ${threads}`);
   const best = new Map<string, number>();
   for (const [index, kind] of kinds.entries()) best.set(kind, Math.max(nodes[index].flops, best.get(kind) ?? 0));
+  const speeds = nodes.map(({ flops }, index) => {
+    const bestOfKind = best.get(kinds[index]) ?? flops;
+    return flops * MAX_DISTURBANCE_RATIO < bestOfKind ? flops : bestOfKind;
+  });
 
-  const rated = new Map<string, number>();
-  let tier = Infinity;
-  for (const [kind, flops] of [...best].sort((a, b) => b[1] - a[1])) {
-    if (flops * SAME_SPEED_RATIO < tier) tier = flops;
-    rated.set(kind, tier);
+  const tiers: number[] = [];
+  for (const flops of speeds.toSorted((a, b) => b - a)) {
+    if (flops * SAME_SPEED_RATIO < (tiers.at(-1) ?? Infinity)) tiers.push(flops);
   }
-  return kinds.map((kind) => rated.get(kind) ?? 0);
+  return speeds.map((flops) => tiers.findLast((tier) => tier >= flops) ?? flops);
 }

@@ -49,6 +49,12 @@ it.each([4, 10, 30, 1000])("leaves out a node that is %d times slower", (ratio) 
   expect(layout([node("a", 900, ratio), node("b"), node("c", 900, ratio)])).toBe("a0-7 c7-12");
 });
 
+it("counts like nodes on one machine as equally fast, unless one is throttled", () => {
+  const pair = (flops) =>
+    [100, flops].map((each, index) => node("ab"[index], 0, each, { memory: [{ id: "host", bytes: 9000 * MB }] }));
+  expect([layout(pair(20)), layout(pair(1))]).toEqual(["a0-7 b7-12", "a0-12"]);
+});
+
 it("gives slow nodes only the layers that the fast ones have no room for", () => {
   expect(layout([node("a"), node("b"), node("c", 1300, 1000)])).toMatch(/^a0-1 b1-2 c2-12$/);
   expect(layout([node("a"), node("b", 1400, 10)])).toBe("a0-1 b1-12");

@@ -1,7 +1,8 @@
 import { expect, it } from "vitest";
+import { FULL } from "../support/fixtures.js";
 import { CONTEXT, expectedFor, jobOf, POISON, Simulation } from "../support/simulation.js";
 
-const SCHEDULES = 1200;
+const SCHEDULES = FULL ? 1200 : 400;
 const HOUR_MS = 3_600_000;
 
 async function started(names, layers = undefined, options = {}) {
@@ -81,7 +82,7 @@ async function runSchedule(seed) {
   return { replays, ...sim.engine.tally };
 }
 
-it(`ends ${SCHEDULES} schedules of stalls, crashes, stale steps, joins and cancels with the fault-free tokens`, async () => {
+it(`ends ${SCHEDULES} schedules of stalls, crashes, stale steps, pauses, joins and cancels with the fault-free tokens`, async () => {
   const runs = [];
   for (let seed = 0; seed < SCHEDULES; seed++) runs.push(await runSchedule(seed));
   expect(runs.filter(({ replays }) => replays > 0).length).toBeGreaterThan(SCHEDULES / 4);
