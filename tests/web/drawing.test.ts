@@ -1,6 +1,6 @@
 // The drawing and the plot, from topologies that the test sets.
 import { expect, it } from "vitest";
-import { focused, like, nudge, openPage, PHONE, texts, useChromium } from "./browser.js";
+import { focused, like, nudge, openPage, PHONE, stopClock, texts, useChromium } from "./browser.js";
 import { nodesNamed, stubGateway } from "./stub-gateway.js";
 
 useChromium();
@@ -100,6 +100,26 @@ it("shows a lost node in its place and the download that replaces it, legibly in
   expect([await inRed(), await page.evaluate(faintText)]).toEqual([0, []]);
   await page.clock.fastForward(31_000);
   await texts(page, ":is(#aside, #reason)").toEqual([]);
+});
+
+it("shows no outage on a normal start, and says why a node stands by", async () => {
+  const stub = await stubGateway({ state: "waiting", reason: "no node has joined yet", nodes: [] });
+  const page = await openPage(stub.url, {}, stopClock);
+  async function outagesAfter(change) {
+    const generated_tokens = stub.view.totals.generated_tokens + 1;
+    Object.assign(stub.view, change, { uptime_ms: stub.view.uptime_ms + 1000, totals: { generated_tokens } });
+    await texts(page, "#generated").toEqual([String(generated_tokens)]);
+    return page.getAttribute("#plot-outages", "d");
+  }
+  await texts(page, "#reason").toEqual(["The ring is not ready yet: no node has joined yet."]);
+  expect(await outagesAfter({ state: "loading" })).toBe("");
+
+  const problem = "stands by: it is 1,000 times slower than a";
+  const nodes = [...nodesNamed("a"), { ...nodesNamed("b")[0], layers: null, problem }];
+  const events = [{ id: 1, time: 0, kind: "ready", text: "serving" }];
+  expect(await outagesAfter({ state: "ready", nodes, events })).toBe("");
+  await texts(page, "#aside .node-problem").toEqual([problem]);
+  expect(await outagesAfter({ state: "waiting" })).not.toBe("");
 });
 
 it("takes rates from the gateway's clock, disturbs no reader, and rests while hidden", async () => {

@@ -56,7 +56,7 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
   const page = await openPage(api.url);
   await texts(page, "#state").toEqual(["Waiting for nodes"]);
   await texts(page, "#reason").toEqual([like(/^The ring is not ready yet: /)]);
-  expect(await page.textContent("#reason")).not.toMatch(/more memory/);
+  expect(await page.textContent("#reason")).not.toMatch(/memory/);
   await say(page, "Hello");
   await texts(page, "#chat-error").toEqual([like(/\w/)]);
   expect(await page.inputValue("#prompt")).toBe("Hello");
@@ -86,6 +86,7 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
   await texts(page, "#ring :is(.node-name, .node-role)").toEqual(["a", "Layers 0–3"]);
   await texts(page, "#aside :is(.node-name, .node-role)").toEqual(["b", "Lost"]);
   await texts(page, "#reason").toEqual(["The ring has re-formed on 1 node after losing 1."]);
+  expect(await page.textContent("#events")).not.toMatch(/node [ab]\b/);
   await texts(page, "#events [data-kind=fault]").not.toEqual([]);
 
   await api.process.stop();

@@ -79,6 +79,8 @@ const RENDERED = [
   ],
   ["**.env**, **src/** and **/etc**", "<p><strong>.env</strong>, <strong>src/</strong> and <strong>/etc</strong></p>"],
   ["**App**lication and x**y", "<p><strong>App</strong>lication and x**y</p>"],
+  ["__Note__ and __it ends.__", "<p><strong>Note</strong> and <strong>it ends.</strong></p>"],
+  ["\\[[1](https://example.com/)\\]", '<p>[<a href="https://example.com/">1</a>]</p>'],
   ["这是**重点**内容", "<p>这是<strong>重点</strong>内容</p>"],
   [
     "$5 for **one**, or **$8**/**$9**",
@@ -86,7 +88,7 @@ const RENDERED = [
   ],
   ["\\*a\\* snake\\_case", "<p>*a* snake_case</p>"],
   ["`a*b*c | __d__ ~ \\e &times;`", "<p><code>a*b*c | __d__ ~ \\e &amp;times;</code></p>"],
-  ["~~~\n$a*b$ __c__\n~~~", "<div><button></button><pre><code>$a*b$ __c__</code></pre></div>"],
+  ["~~~\n$a*b$ __c__\n~~~", "<div><div><button></button></div><pre><code>$a*b$ __c__</code></pre></div>"],
   ["[a*b*c](https://example.com/~a/__b__)", '<p><a href="https://example.com/~a/__b__">a*b*c</a></p>'],
   ["# A\n* b\n\n***\n> c", "<h3>A</h3><ul><li>b</li></ul><hr><blockquote><p>c</p></blockquote>"],
   ["3. a\n2. b", '<ol><li value="3">a</li><li value="2">b</li></ol>'],

@@ -12,17 +12,20 @@ const SPACED = String.raw`\p{Script=Latin}\p{Script=Greek}\p{Script=Cyrillic}\p{
 const NOT_IN_BOLD = String.raw`(?<!(?<![${SPACED})\]/*])\*\*[^\s*][^*\n]*)`;
 /** An acronym spelt out, as in `**H**yper**T**ext`. */
 const NOT_ROUND_A_CAPITAL = String.raw`(?<!\*\*\p{Lu})(?!\*\*\p{Lu}\*\*)`;
-/** A formula stays within one paragraph, and outside code. */
-const FORMULA = String.raw`(?:(?!\n\s*\n)[^\x60]){1,2000}?`;
+
+/** A formula stays within one paragraph, and holds no code or link. */
+function formula(open: string, close: string): string {
+  return String.raw`${open}(?:(?!${open}|\n\s*\n|\]\(http)[^\x60]){1,2000}?${close}`;
+}
 
 function anyOf(...patterns: (RegExp | string)[]): RegExp {
   return new RegExp(patterns.map((each) => (typeof each === "string" ? each : each.source)).join("|"), "gu");
 }
 
 const TEX = anyOf(
-  String.raw`\\\(${FORMULA}\\\)`,
-  String.raw`\\\[${FORMULA}\\\]`,
-  String.raw`\$\$${FORMULA}\$\$`,
+  formula(String.raw`\\\(`, String.raw`\\\)`),
+  formula(String.raw`\\\[`, String.raw`\\\]`),
+  formula(String.raw`\$\$`, String.raw`\$\$`),
   // Pandoc's rule for telling a formula from two prices, narrowed for "($)" and "$/hour".
   /(?<![\w\\$])\$[^\s$`*)/][^$`\n]{0,2000}(?<![\s\\])\$(?!\w)/,
 );
@@ -44,11 +47,11 @@ const STARS = anyOf(
 );
 
 const UNDERSCORES = anyOf(
-  // __init__, __FILE__
-  /(?<!\w)__[A-Za-z]\w*__(?!\w)/,
+  // __init__ and __FILE__, but not __Note__
+  /(?<!\w)__(?![A-Z][a-z]+__)[A-Za-z]\w*__(?!\w)/,
   // _posts_/, _version_.py, self._cache_, (a)_{1}
   /(?<!\w)\w*_(?=\.\w|[/{])/,
-  /(?<=\/|\w\.)_\w+/,
+  /(?<=\/|\w\.)_+[A-Za-z\d]\w*/,
 );
 
 /** 5~10, ~5, ~/code, 5~~10 */

@@ -30,8 +30,10 @@ function scrollable(element: HTMLElement): HTMLElement {
   return Object.assign(element, { tabIndex: 0 });
 }
 
-function codeBlock(code: string): Content {
-  return html("div", "code", [copyButton("code", () => code), scrollable(html("pre", "", [html("code", "", [code])]))]);
+function codeBlock({ text, lang = "" }: Tokens.Code): Content {
+  const code = restoreLiterals(text);
+  const head = html("div", "code-head", [restoreLiterals(lang), copyButton("code", () => code)]);
+  return html("div", "code", [head, scrollable(html("pre", "", [html("code", "", [code])]))]);
 }
 
 /** Items keep the numbers that they were given, as in a countdown, unless all have the same one. */
@@ -84,7 +86,7 @@ function contentOf(token: MarkedToken): Content | Content[] {
     case "codespan":
       return html("code", "", [restoreLiterals(token.text)]);
     case "code":
-      return codeBlock(restoreLiterals(token.text));
+      return codeBlock(token);
     case "list":
       return list(token);
     case "checkbox":

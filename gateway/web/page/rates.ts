@@ -1,5 +1,6 @@
 // Turns the gateway's running total of tokens into a rate for each interval between polls.
 import type { TopologyView } from "../../../shared/topology-view.js";
+import { isStarting } from "./status.js";
 
 export const WINDOW_MS = 60_000;
 /** A shorter interval holds too few tokens to give a rate. */
@@ -23,7 +24,7 @@ export class Rates {
 
   record(view: TopologyView, nowMs: number): void {
     const before = this.last?.view;
-    const down = view.state !== "ready" && view.state !== "draining";
+    const down = view.state !== "ready" && view.state !== "draining" && !isStarting(view);
     if (!before || view.uptime_ms < before.uptime_ms) this.add(nowMs, view, undefined, true);
     else if (view.uptime_ms - before.uptime_ms >= MIN_SPAN_MS) {
       const tokens = Math.max(0, view.totals.generated_tokens - before.totals.generated_tokens);

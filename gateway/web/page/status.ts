@@ -34,11 +34,16 @@ function explain(view: TopologyView, { ring, aside }: Seats): string {
   return outageOf(view) ?? "";
 }
 
+/** The ring has not served yet, and nothing has gone wrong. */
+export function isStarting({ state, events }: TopologyView): boolean {
+  return (state === "waiting" || state === "loading") && events.every(({ kind }) => kind === "notice");
+}
+
 /** Why the ring can give no reply now. Undefined when it can, or is finishing those that it has begun. */
-export function outageOf({ state, reason, events }: TopologyView): string | undefined {
+export function outageOf(view: TopologyView): string | undefined {
+  const { state, reason } = view;
   if (state === "ready" || state === "draining") return undefined;
-  const starting = state !== "recovering" && events.every(({ kind }) => kind === "notice");
-  return `${starting ? "The ring is not ready yet" : "The ring cannot serve"}${reason ? `: ${reason}` : ""}.`;
+  return `${isStarting(view) ? "The ring is not ready yet" : "The ring cannot serve"}${reason ? `: ${reason}` : ""}.`;
 }
 
 export function showStatus(view: TopologyView, seats: Seats): void {
