@@ -1,11 +1,12 @@
 // Real Chromium, which can resolve no name, and pages that fail their test by throwing or by leaving their origin.
 import { existsSync } from "node:fs";
+import { delimiter, resolve } from "node:path";
 import { chromium } from "playwright-core";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished } from "vitest";
 
+const COMMANDS = ["chromium", "chromium-browser", "google-chrome"];
 const INSTALLED = [
-  "/usr/bin/chromium",
-  "/usr/bin/google-chrome",
+  ...COMMANDS.flatMap((command) => process.env.PATH.split(delimiter).map((folder) => resolve(folder, command))),
   "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
   "C:\\Program Files\\Google\\Chrome\\Application\\chrome.exe",
 ];

@@ -46,9 +46,7 @@ it("chats by keyboard alone, and keeps a message that is refused", async () => {
   expect(await focused(page)).toBe("prompt");
 
   const foreign = await openPage(api.url.replace("127.0.0.1", FOREIGN_HOST));
-  await texts(foreign, "#state").toEqual(["Ready"]);
-  await say(foreign, "Hello");
-  await texts(foreign, "#chat-error").toEqual([like(/--cors-origin/)]);
+  await texts(foreign, ":is(#state, #reason)").toEqual(["Refused", like(/--cors-origin/)]);
 });
 
 it("follows a ring as it forms, loses a node, recovers and goes away", async () => {
@@ -63,7 +61,7 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
 
   const gate = join(scratch(), "open");
   node(api.ring, "a", [], sabotage(`wait for ${gate}`, 1));
-  const b = node(api.ring, "b");
+  const b = node(api.ring, "node-2");
   await texts(page, "#state").toEqual(["Ready"]);
   await texts(page, "#chat-error").toEqual([]);
   const { nodes } = await api.topology();
@@ -84,9 +82,10 @@ it("follows a ring as it forms, loses a node, recovers and goes away", async () 
 
   await b.stop();
   await texts(page, "#ring :is(.node-name, .node-role)").toEqual(["a", "Layers 0–3"]);
-  await texts(page, "#aside :is(.node-name, .node-role)").toEqual(["b", "Lost"]);
+  await texts(page, "#aside :is(.node-name, .node-role)").toEqual(["node-2", "Lost"]);
   await texts(page, "#reason").toEqual(["The ring has re-formed on 1 node after losing 1."]);
-  expect(await page.textContent("#events")).not.toMatch(/node [ab]\b/);
+  const events = await page.textContent("#events");
+  expect([events.includes("node-2 joined"), events.includes("node node-2")]).toEqual([true, false]);
   await texts(page, "#events [data-kind=fault]").not.toEqual([]);
 
   await api.process.stop();
