@@ -2,6 +2,7 @@
 import { cpus } from "node:os";
 import { CPU, type Device, formatDevice } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
+import { missingBackend } from "../../shared/platform.js";
 import type { Gpu, Hardware } from "./gpus.js";
 import type { ProbeResult } from "./probe.js";
 
@@ -30,6 +31,8 @@ export function explainChoice({ device, chip, passedOver }: Choice): string {
 export interface Evidence {
   readonly hardware: Hardware;
   readonly cpuFlops: number;
+  /** Default: this machine's. */
+  readonly platform?: Pick<NodeJS.Process, "platform" | "arch">;
   readonly probe: (device: Device) => Promise<ProbeResult>;
 }
 
@@ -68,10 +71,12 @@ async function tryWebGpu(device: Device, { hardware, probe }: Evidence): Promise
 
 /** A device asked for by name is used or is an error. `auto` takes the first GPU that works and beats the CPU. */
 export async function chooseDevice(wanted: Device | "auto", evidence: Evidence): Promise<Choice> {
-  const { hardware, cpuFlops } = evidence;
+  const { hardware, cpuFlops, platform } = evidence;
   const cpu = { device: CPU, chip: cpus()[0]?.model.trim() ?? "unknown", flops: cpuFlops };
-  const verdictOn = (device: Device): Promise<Verdict> =>
-    (device.kind === "cuda" ? tryCuda : tryWebGpu)(device, evidence);
+  const verdictOn = async (device: Device): Promise<Verdict> =>
+    device.kind === "cuda"
+      ? (missingBackend("cuda", platform) ?? tryCuda(device, evidence))
+      : (missingBackend("webgpu", platform) ?? tryWebGpu(device, evidence));
   const passedOver: string[] = [];
   const chosen = (choice: Omit<Choice, "passedOver">): Choice => ({ ...choice, passedOver });
 

@@ -15,9 +15,10 @@ import { Simulation } from "../support/simulation.js";
 const card = (name, gigabytes, capability = 8.6) => ({ id: name, name, freeBytes: gigabytes * GIB, capability });
 const works = (flops, libraries = []) => ({ flops, libraries });
 
-function choose(wanted, hardware, probes) {
+function choose(wanted, hardware, probes, arch = "x64") {
   return chooseDevice(wanted === "auto" ? wanted : parseDevice(wanted), {
     cpuFlops: 100,
+    platform: { platform: "linux", arch },
     hardware: { nvidia: [], amd: [], mayHaveGpu: true, hasCudaProvider: false, ...hardware },
     probe: async (device) => ({ device, ...probes[device.kind] }),
   });
@@ -41,6 +42,12 @@ it.each([
   [{ mayHaveGpu: false }, {}, /^using cpu.*this machine has no GPU/],
 ])("auto %# says what it chose and why not the others", async (hardware, probes, explanation) => {
   expect(explainChoice(await choose("auto", hardware, probes))).toMatch(explanation);
+});
+
+it("advises no driver on Linux on Arm, where the runtime has no GPU backend", async () => {
+  const explanation = explainChoice(await choose("auto", { nvidia: [card("A", 8)] }, {}, "arm64"));
+  expect(explanation).toMatch(/^using cpu.*passed over cuda: .*passed over webgpu: .*Arm/);
+  expect(explanation).not.toMatch(/install-cuda|Vulkan/);
 });
 
 it("never falls back from a device asked for by name", async () => {
