@@ -52,7 +52,11 @@ export class DirectCalls {
 
   /** Sequences survive when the shard stays loaded. */
   hold(target: DirectTarget | undefined): void {
-    if (target?.settings === this.held?.settings) return;
+    if (this.held && target?.settings === this.held.settings) {
+      // A node that joins again brings new callbacks for the same shard.
+      Object.assign(this.held, target);
+      return;
+    }
     for (const key of [...this.sequences.keys()]) this.drop(key, "ended when the node's layers were reloaded");
     this.held = target && {
       ...target,

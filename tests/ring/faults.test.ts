@@ -1,4 +1,5 @@
 import { beforeAll, expect, it } from "vitest";
+import { sum } from "../../shared/sum.js";
 import { scratch, tiny } from "../support/fixtures.js";
 import { REPO, startHub } from "../support/hub.js";
 import { freePort, gateway, node, sabotage, serve, stopAll } from "../support/processes.js";
@@ -25,12 +26,28 @@ async function ringOf(names, args = [], nodeArgs = []) {
   return { api, nodes };
 }
 
+/** Freezes `victim` in the middle of long replies, then sends it `signal`, and checks that they were replayed. */
+async function expectReplay(api, victim, signal) {
+  const before = (await api.topology()).totals;
+  const texts = await streamThrough(api, longest, async () => {
+    victim.child.kill("SIGSTOP");
+    const { load } = await api.topology();
+    victim.child.kill(signal);
+    expect(load.running + load.waiting).toBeGreaterThan(0);
+  });
+  expect(texts).toEqual(expectedLongest);
+  const { totals } = await api.topology();
+  expect(totals.recoveries).toBeGreaterThan(before.recoveries);
+  // The replies went on from where they were, and did not start again.
+  expect(totals.generated_tokens - before.generated_tokens).toBe(sum(longest.map((body) => body.max_tokens)));
+}
+
 it("finishes its replies unchanged as one node is killed and then another is frozen", async () => {
   const { api, nodes } = await ringOf("abc");
   const { epoch } = await api.topology();
-  expect(await streamThrough(api, bodies, () => nodes[1].stop("SIGKILL"))).toEqual(expected);
+  await expectReplay(api, nodes[1], "SIGKILL");
   await api.ready(2);
-  expect(await streamThrough(api, bodies, () => nodes[2].child.kill("SIGSTOP"))).toEqual(expected);
+  await expectReplay(api, nodes[2], "SIGSTOP");
   await api.ready(1);
   expect(await api.topology()).toMatchObject({
     nodes: [{ id: "a", layers: { start: 0, end: 4 } }],
@@ -79,6 +96,7 @@ it("ends a node whose executor hangs, and finishes the replies", async () => {
   expect(await Promise.all(bodies.map(api.text))).toEqual(expected);
   expect(await hanging.exited).toBe("SIGKILL");
   expect(hanging.stderr).toMatch(/the executor hung: a step took over/);
+  expect((await api.topology()).totals.recoveries).toBeGreaterThan(0);
 });
 
 it("says how much memory is missing, fails waiting requests in bounded time, and heals", async () => {
@@ -126,7 +144,7 @@ it("recovers with no download from layers fetched ahead, unless --no-prefetch is
   await eager.printed(/neighbour's loss would need are on disk/);
   expect(lazy.output).not.toContain("on disk");
   hub.requests.length = 0;
-  expect(await streamThrough(api, bodies, () => lazy.stop())).toEqual(expected);
+  await expectReplay(api, lazy, "SIGKILL");
   expect(hub.requests).toEqual([]);
 });
 
