@@ -1,7 +1,7 @@
 // A model of random weights tries every way out of a grammar, so it is the hardest test of one.
-import { Ajv2020 } from "ajv/dist/2020.js";
 import { beforeAll, describe, expect, it } from "vitest";
 import { copyOfTiny, FULL, fixture } from "../support/fixtures.js";
+import { judgeOf } from "../support/grammar.js";
 import { serve } from "../support/processes.js";
 
 const object = (properties, rest = {}) => ({
@@ -29,63 +29,44 @@ beforeAll(async () => {
   api = await serve(roomy(), ["--nodes", 2, "--default-stop", "a"]);
 });
 
-it.each([
-  [
-    "scalars",
-    object({ ok: { type: "boolean" }, n: { type: ["integer", "null"] }, x: { type: "number" }, s: { type: "string" } }),
-  ],
-  [
-    "integer bounds",
-    object({
-      a: { type: "integer", minimum: 17 },
-      b: { type: "integer", exclusiveMinimum: -13, exclusiveMaximum: 120 },
-      c: { type: "integer", maximum: -250 },
-    }),
-  ],
-  [
-    "number bounds",
-    object({
-      a: { type: "number", minimum: 0, maximum: 1 },
-      b: { type: "number", exclusiveMinimum: 2.5 },
-      c: { type: "number", minimum: -1.25, maximum: 37.5 },
-      d: { type: "number", exclusiveMinimum: 1.7e12 },
-    }),
-  ],
-  [
-    "strings",
-    object({
-      a: { type: "string", minLength: 2, maxLength: 5 },
-      b: { type: "string", pattern: "^[A-Z]{2}-\\d{3}$" },
-      c: { type: "string", format: "date" },
-    }),
-  ],
-  [
-    "choices",
-    object({
-      a: { enum: ['é\n"', 3, null] },
-      b: { const: { k: [1] } },
-      c: { anyOf: [{ type: "null" }, object({ d: { type: "boolean" } })] },
-    }),
-  ],
-  [
-    "arrays",
-    object({
-      a: { type: "array", items: { type: "boolean" }, minItems: 2, maxItems: 3 },
-      b: { type: "array", prefixItems: [{ type: "null" }, { type: "boolean" }] },
-    }),
-  ],
-  ["recursion", object({ 'k"é': { type: "boolean" }, next: { anyOf: [{ type: "null" }, { $ref: "#" }] } })],
-  [
-    "optional and unlisted keys",
-    { type: "object", properties: { a: { type: "boolean" } }, required: ["b"], additionalProperties: { type: "null" } },
-  ],
-])("enforces %s", async (_, schema) => {
-  const { choices, error } = await api.chat({ ...ask, ...format(schema), n: 24, temperature: 1.5 });
-  expect(error?.message).toBeUndefined();
-  const finished = choices.filter(({ finish_reason }) => finish_reason === "stop");
-  expect(finished.length).toBeGreaterThan(12);
-  const validate = new Ajv2020({ strict: false, validateFormats: false }).compile(schema);
-  for (const { message } of finished) expect(validate(JSON.parse(message.content)), message.content).toBe(true);
+it("enforces a schema of every kind of keyword, strict or not", async () => {
+  const schema = object({
+    n: { type: ["integer", "null"], exclusiveMinimum: -13, maximum: 120 },
+    x: { type: "number", minimum: 0, maximum: 9, multipleOf: 0.01 },
+    s: { type: "string", minLength: 2, maxLength: 500 },
+    p: { type: "string", pattern: "(?i)^[a-z]{2}\\-\\d$" },
+    day: { type: "string", format: "date" },
+    set: { type: "array", items: { enum: ['é\n"', 3, null] }, uniqueItems: true },
+    same: { $ref: "#/properties/n" },
+  });
+  for (const strict of [true, false]) {
+    const { choices, error } = await api.chat({ ...ask, ...format(schema, strict), n: 12, temperature: 1.5 });
+    expect(error?.message).toBeUndefined();
+    const finished = choices.filter(({ finish_reason }) => finish_reason === "stop");
+    expect(finished.length).toBeGreaterThan(6);
+    expect(finished.flatMap(({ message }) => judgeOf(schema)(message.content) ?? [])).toEqual([]);
+  }
+});
+
+it("shows the model the format's schema, name and description", async () => {
+  const promptTokens = async (json_schema) =>
+    (await api.chat({ ...ask, max_tokens: 1, response_format: { type: "json_schema", json_schema } })).usage
+      .prompt_tokens;
+  const words = "the colour of the light";
+  const schema = object({ a: { type: "string" } });
+  const plain = await promptTokens({ schema });
+  for (const more of [
+    { schema: object({ a: { type: "string", description: words } }) },
+    { schema, description: words },
+    { schema, name: words },
+  ])
+    expect(await promptTokens(more)).toBeGreaterThan(plain + 4);
+});
+
+it("serves more different schemas at once than it has threads for", async () => {
+  const values = Array.from({ length: 10 }, (_, index) => String(index));
+  const replies = await Promise.all(values.map((value) => api.chat({ ...ask, ...format({ const: Number(value) }) })));
+  expect(replies.map(({ choices }) => choices[0].message.content)).toEqual(values);
 });
 
 it("enforces json_object, and calls a cut-off value length", async () => {
@@ -96,40 +77,24 @@ it("enforces json_object, and calls a cut-off value length", async () => {
   expect((await api.chat({ ...body, max_tokens: 1 })).choices[0].finish_reason).toBe("length");
 });
 
-it.each([
-  [{ type: "integer", multipleOf: 3 }, "multipleOf"],
-  [{ type: "array", uniqueItems: true }, "uniqueItems"],
-  [{ not: { type: "null" } }, "not"],
-  [{ allOf: [{ type: "string" }, { minLength: 1 }] }, "allOf"],
-  [{ type: "string", pattern: "^.+@.+$" }, "pattern"],
-  [{ type: "string", maxLength: 1000 }, "maxLength"],
-  [{ $ref: "https://example.invalid/schema" }, "$ref"],
-])("refuses %j in a strict schema, by name", async (schema, keyword) => {
-  const { status, error } = await api.chat({ ...ask, ...format(object({ a: schema })) });
-  expect([status, error.param, error.message]).toEqual([400, "response_format", expect.stringContaining(keyword)]);
+it("names the tool and the path in a refusal", async () => {
+  const bad = { type: "function", function: { name: "bad", parameters: object({ a: { type: "nonsense" } }) } };
+  const { status, error } = await api.chat({ ...ask, tools: [lamp, bad], tool_choice: "required" });
+  expect([status, error.param, error.code]).toEqual([400, "tools", "invalid_json_schema"]);
+  expect(error.message).toMatch(/tool 'bad' at #\/properties\/a\/type: .* Use one of/);
+  expect(api.process.output).not.toMatch(/nonsense/);
 });
 
-it("fails a reply that breaks a keyword which could only be checked", async () => {
-  const { error } = await api.chat({ ...ask, ...format({ type: "boolean", not: {} }, false) });
-  expect(error.code).toBe("schema_not_satisfied");
-});
-
-it("survives hostile schemas while another request is under its grammar", async () => {
-  const nest = (depth) => (depth ? { type: "array", items: nest(depth - 1) } : {});
-  const hostile = [
-    nest(40),
-    { type: "nonsense" },
-    { $ref: "#/$defs/none" },
-    { $ref: "#" },
-    { type: "integer", minimum: 5, maximum: 1 },
-    { type: "string", pattern: "((a{999}){999}){999}" },
-  ];
-  const good = () => api.chat({ ...ask, ...format(object({ ok: { type: "boolean" } })) });
-  const bad = Promise.all(hostile.map((schema) => api.chat({ ...ask, max_tokens: 4, ...format(schema) })));
-  expect((await good()).choices[0].finish_reason).toBe("stop");
-  expect((await bad).map(({ status }) => status).slice(0, 5)).toEqual(Array(5).fill(400));
-  expect((await good()).choices[0].finish_reason).toBe("stop");
-  expect(api.process.output).not.toMatch(/nonsense|warn/i);
+it("begins a reply again when it comes to a dead end, a few times at most", async () => {
+  // After the digit 4, the only way on is to close a value that satisfies both branches.
+  const digit = { type: "integer", minimum: 1, maximum: 9 };
+  const schema = { oneOf: [object({ a: digit }), object({ a: { const: 4 } })] };
+  const FOUR = 19;
+  const body = { ...ask, ...format(schema), temperature: 0 };
+  const { choices } = await api.chat({ ...body, n: 4, logit_bias: { [FOUR]: 1 } });
+  expect(choices.flatMap(({ message }) => judgeOf(schema)(message.content) ?? [])).toEqual([]);
+  const { status, error } = await api.chat({ ...body, logit_bias: { [FOUR]: 100 } });
+  expect([status, error.code]).toEqual([400, "schema_not_satisfied"]);
 });
 
 it("applies the grammar after the reasoning", async () => {
@@ -149,11 +114,26 @@ it("applies the grammar after the reasoning", async () => {
 const FORMATS = FULL ? ["generic", "hermes", "llama3", "mistral"] : ["generic", "mistral"];
 
 describe.each(FORMATS)("forced tools in the %s format", (template) => {
-  it("are called, one or several", async () => {
-    const own =
+  let own;
+  beforeAll(async () => {
+    own =
       template === "generic"
         ? api
         : await serve(roomy(), ["--chat-template", fixture("templates", `${template}.jinja`)]);
+  });
+
+  it("may be called, or the format answered in", async () => {
+    // On a template whose calls are bare JSON, this answer looks like one.
+    const answer = { name: "lamp" };
+    const body = { ...ask, ...format({ const: answer }), tools: [lamp], parallel_tool_calls: false };
+    const { choices } = await own.chat({ ...body, n: 24, logit_bias: {}, temperature: 2 });
+    const outcomes = choices.map(({ finish_reason, message }) =>
+      [finish_reason, message.content ?? message.tool_calls[0].function.name].join(" "),
+    );
+    expect(new Set(outcomes)).toEqual(new Set(["tool_calls lamp", `stop ${JSON.stringify(answer)}`]));
+  });
+
+  it("are called, one or several", async () => {
     const callsFor = async (extra) => {
       const { choices, error } = await own.chat({
         ...ask,

@@ -1,130 +1,187 @@
-import pLimit from "p-limit";
-import { invalid, messageOf, RingletError } from "../../../shared/errors.js";
-import { byteLevelSpelling } from "../../../shared/text/token-bytes.js";
-import { WorkerCalls } from "../../../shared/worker-rpc.js";
+// Shares out threads among grammars: one each, so that a slow grammar holds up only the requests that sent it.
+import { invalid, RingletError } from "../../../shared/errors.js";
+import { ownTurn } from "../../../shared/event-loop.js";
 import type { TextModel } from "../text-model.js";
-import type { GrammarApi, GrammarSetup, GrammarSpec } from "./grammar-worker.js";
+import type { Rules } from "./compile.js";
+import { GrammarThread, THREAD_LIMITS } from "./grammar-thread.js";
+import type { GrammarApi } from "./grammar-worker.js";
+import type { TokenIndex } from "./vocabulary.js";
 
-const MAX_WORKERS = 8;
-const START_TIMEOUT_MS = 60_000;
-const CALL_TIMEOUT_MS = 10_000;
+const MAX_THREADS = 8;
+const MAX_WAITING = 1024;
 const IDLE_TIMEOUT_MS = 60_000;
+/** How long a thread may go on with work that no one wants, since starting another costs about as much. */
+const ABANDONED_TIMEOUT_MS = 250;
+/** A grammar grows as it is used. Past this share of its thread's memory, the next request compiles it afresh. */
+const MAX_REUSED_HEAP = 0.4;
 
-type Result<Name extends keyof GrammarApi> = Awaited<ReturnType<GrammarApi[Name]>>;
+/** A request's use of a compiled grammar. A mask has a bit for each token that may come next. */
+export interface Grammar {
+  readonly first: Uint8Array;
+  readonly endTokens: readonly number[];
+  /** Names the part of a schema that a reply may find no way to satisfy, once it has begun. */
+  readonly risk: string | undefined;
+  /** Begins a reply. The function takes its tokens in turn, and gives the next mask. */
+  follow(): (token: number) => Promise<Uint8Array>;
+}
 
-export class GrammarThread {
-  key = "";
-  users = 0;
-  dead = false;
-  compiled: Promise<void> = Promise.resolve();
-  idleTimer: NodeJS.Timeout | undefined;
-  private readonly calls: WorkerCalls<GrammarApi>;
-  private readonly turn = pLimit(1);
+interface Seat {
+  readonly thread: GrammarThread;
+  readonly loaded: Promise<void>;
+  /** The rules that it holds, as JSON. */
+  key?: string;
+  compiled?: Promise<ReturnType<GrammarApi["compile"]>>;
+  users: number;
+  /** Nothing is running on the thread, or queued for it. */
+  idle: boolean;
+  timer?: NodeJS.Timeout;
+}
 
-  constructor(workerData: GrammarSetup) {
-    // The engine prints warnings, some of which quote the schema.
-    this.calls = new WorkerCalls(new URL("./grammar-worker.js", import.meta.url), {
-      workerData,
-      stdout: true,
-      stderr: true,
-    });
-    for (const stream of [this.calls.worker.stdout, this.calls.worker.stderr]) stream.resume();
-    this.call("ready").catch(() => {});
-  }
-
-  get busy(): boolean {
-    return this.turn.activeCount > 0;
-  }
-
-  /** After any failure the module cannot be trusted, so the thread ends. */
-  call<Name extends keyof GrammarApi>(method: Name, ...args: Parameters<GrammarApi[Name]>): Promise<Result<Name>> {
-    const limitMs = method === "ready" ? START_TIMEOUT_MS : CALL_TIMEOUT_MS;
-    return this.turn<[], Result<Name>>(async (): Promise<Result<Name>> => {
-      let late = false;
-      const timer = setTimeout(() => {
-        late = true;
-        this.end();
-      }, limitMs);
-      try {
-        return await this.calls.call(method, ...args);
-      } catch (error) {
-        this.end();
-        throw new RingletError(
-          "failed",
-          late
-            ? `it took over ${limitMs / 1000} s`
-            : messageOf(error)
-                .replace(/^(Aborted.*|\d+)$/, "the grammar engine refused it")
-                .slice(0, 300),
-        );
-      } finally {
-        clearTimeout(timer);
-      }
-    });
-  }
-
-  end(): void {
-    this.dead = true;
-    clearTimeout(this.idleTimer);
-    void this.calls.worker.terminate();
-  }
+interface Waiter {
+  readonly key: string;
+  admit(seat: Seat): void;
 }
 
 export class Grammars {
-  private threads: GrammarThread[] = [];
-  private setup: GrammarSetup | undefined;
+  /** In the order in which they took their grammars. */
+  private readonly seats = new Set<Seat>();
+  private readonly waiting = new Set<Waiter>();
+  private index: Promise<TokenIndex> | undefined;
+  private indexer: GrammarThread | undefined;
+  private nextReply = 0;
+  private closed = false;
 
-  constructor(private readonly model: TextModel) {}
+  constructor(
+    private readonly model: Pick<TextModel, "tokenizer" | "vocabulary">,
+    private readonly maxThreads = MAX_THREADS,
+  ) {}
 
-  /** The thread keeps the grammar until `until` aborts. */
-  async compile(spec: GrammarSpec, param: string, until: AbortSignal): Promise<GrammarThread> {
-    until.throwIfAborted();
-    const thread = this.threadFor(JSON.stringify(spec), spec);
-    thread.users++;
-    clearTimeout(thread.idleTimer);
-    until.addEventListener("abort", () => {
-      if (--thread.users === 0) thread.idleTimer = setTimeout(() => thread.end(), IDLE_TIMEOUT_MS).unref();
-    });
-    await thread.compiled.catch((error) => {
-      throw invalid(`Invalid schema for '${param}': it could not be compiled (${messageOf(error)}).`, {
-        param,
-        code: "invalid_json_schema",
-      });
-    });
-    return thread;
+  /** Waits for a thread if all are taken, and keeps it until `until` aborts. `param` is the field that errors name. */
+  async open(rules: Rules, param: string, until: AbortSignal): Promise<Grammar> {
+    await ownTurn();
+    const replies: number[] = [];
+    const seat = await this.seatFor(JSON.stringify(rules), replies, until);
+    const explain = (error: unknown): never => {
+      until.throwIfAborted();
+      if (error instanceof RingletError && error.kind === "invalid") throw error;
+      const message = `'${param}' is too complex to follow within ${THREAD_LIMITS}. Simplify its patterns and choices.`;
+      throw invalid(message, { param, code: "invalid_json_schema", cause: error });
+    };
+    const { mask, risk } = (await seat.compiled?.catch(explain)) ?? {};
+    const orDeadEnd = (allowed: Uint8Array | undefined): Uint8Array => {
+      if (allowed) return allowed;
+      const message = `The model's reply reached a point from which it cannot satisfy ${risk ?? `'${param}'`}. Say in the prompt what that asks for, or loosen it.`;
+      throw invalid(message, { param, code: "schema_not_satisfied" });
+    };
+    const follow: Grammar["follow"] = () => {
+      const reply = this.nextReply++;
+      replies.push(reply);
+      return async (token) => {
+        until.throwIfAborted();
+        return seat.thread.call("advance", reply, token).then(orDeadEnd, explain);
+      };
+    };
+    return { first: orDeadEnd(mask), endTokens: rules.endTokens, risk, follow };
   }
 
   close(): void {
-    for (const thread of this.threads) thread.end();
+    this.closed = true;
+    this.indexer?.end();
+    for (const { thread } of this.seats) thread.end();
   }
 
-  private threadFor(key: string, spec: GrammarSpec): GrammarThread {
-    this.threads = this.threads.filter(({ dead }) => !dead);
-    const same = this.threads.find((thread) => thread.key === key);
-    if (same) return same;
-    const thread = this.threads.find(({ users, busy }) => users === 0 && !busy) ?? this.startThread();
-    thread.key = key;
-    thread.compiled = thread.call("compile", spec);
-    return thread;
-  }
-
-  private startThread(): GrammarThread {
-    if (this.threads.length >= MAX_WORKERS) {
-      const message = `The server is overloaded: ${MAX_WORKERS} other schemas are in use.`;
+  private seatFor(key: string, replies: readonly number[], until: AbortSignal): Promise<Seat> {
+    until.throwIfAborted();
+    if (this.waiting.size >= MAX_WAITING) {
+      const message = `The server is overloaded: ${MAX_WAITING} requests are waiting for their schemas' turn.`;
       throw new RingletError("unavailable", message, { code: "overloaded" });
     }
-    const { tokenizer, vocabulary, endTokens } = this.model;
-    // The engine lets through raw control characters, which JSON forbids, and bytes that UTF-8 never has.
-    const legal = (byte: number): boolean =>
-      byte === 0x0a || (byte >= 0x20 && byte < 0xf5 && byte !== 0xc0 && byte !== 0xc1);
-    const usable = (id: number): boolean => !tokenizer.isSpecial(id) && tokenizer.bytesOf(id).every(legal);
-    this.setup ??= {
-      pieces: Array.from({ length: vocabulary }, (_, id) =>
-        usable(id) ? byteLevelSpelling(tokenizer.bytesOf(id)) : "",
-      ),
-      endTokens: [...endTokens],
+    return new Promise((resolve, reject) => {
+      let held: Seat | undefined;
+      const admit = (seat: Seat): void => {
+        held = seat;
+        resolve(seat);
+      };
+      const waiter = { key, admit };
+      until.addEventListener("abort", () => {
+        this.waiting.delete(waiter);
+        if (held) this.leave(held, replies);
+        else reject(until.reason);
+      });
+      this.waiting.add(waiter);
+      this.admitWaiting();
+    });
+  }
+
+  private admitWaiting(): void {
+    if (this.closed) return;
+    for (const seat of this.seats) if (!seat.thread.alive) this.seats.delete(seat);
+    // While a grammar waits, the oldest seat takes no one new, or a steady stream of requests could keep it for ever.
+    let draining: Seat | undefined;
+    for (const waiter of this.waiting) {
+      const seat = [...this.seats].find(({ key }) => key === waiter.key) ?? this.assign(waiter.key);
+      if (!seat || seat === draining) {
+        [draining] = this.seats;
+        continue;
+      }
+      seat.users++;
+      seat.idle = false;
+      clearTimeout(seat.timer);
+      this.waiting.delete(waiter);
+      waiter.admit(seat);
+    }
+  }
+
+  private assign(key: string): Seat | undefined {
+    const seat = [...this.seats].find(({ idle }) => idle) ?? (this.seats.size < this.maxThreads && this.newSeat());
+    if (!seat) return undefined;
+    this.seats.delete(seat);
+    this.seats.add(seat);
+    seat.key = key;
+    seat.compiled = seat.loaded.then(() => seat.thread.call("compile", key));
+    return seat;
+  }
+
+  private newSeat(): Seat {
+    const thread = new GrammarThread(() => this.admitWaiting());
+    this.index ??= this.indexTokens();
+    return { thread, loaded: this.index.then((index) => thread.call("load", index)), users: 0, idle: false };
+  }
+
+  /** On a thread of its own, which no client's leaving can end. */
+  private async indexTokens(): Promise<TokenIndex> {
+    const { tokenizer, vocabulary: size } = this.model;
+    const special = new Set<number>();
+    for (let id = 0; id < size; id++) if (tokenizer.isSpecial(id)) special.add(id);
+    this.indexer = new GrammarThread();
+    try {
+      return await this.indexer.call("indexTokens", { ...tokenizer.table, size, special });
+    } catch (error) {
+      this.index = undefined;
+      throw error;
+    } finally {
+      this.indexer.end();
+    }
+  }
+
+  private leave(seat: Seat, replies: readonly number[]): void {
+    const endAfter = (delayMs: number): void => {
+      clearTimeout(seat.timer);
+      seat.timer = setTimeout(() => seat.thread.end(), delayMs).unref();
     };
-    this.threads.push(new GrammarThread(this.setup));
-    return this.threads[this.threads.length - 1];
+    if (--seat.users === 0) endAfter(ABANDONED_TIMEOUT_MS);
+    const { timer } = seat;
+    // Calls run in order, so when this one returns, all that the request asked for is over.
+    const released = seat.loaded.then(() => seat.thread.call("release", replies));
+    released.then(
+      (heapShare) => {
+        if (heapShare > MAX_REUSED_HEAP) seat.key = undefined;
+        if (seat.users > 0 || seat.timer !== timer) return;
+        seat.idle = true;
+        endAfter(IDLE_TIMEOUT_MS);
+        this.admitWaiting();
+      },
+      () => seat.thread.end(),
+    );
   }
 }

@@ -1,0 +1,127 @@
+// From what a request asks for to the matcher at which its replies begin.
+import { invalid, messageOf, RingletError } from "../../../shared/errors.js";
+import { Automaton } from "./automaton.js";
+import { Texts } from "./characters.js";
+import { readGbnf } from "./gbnf.js";
+import { checked, jsonValue } from "./json-value.js";
+import { END, either, lazy, literal, literals, type Matcher } from "./matcher.js";
+import { refusal, type Shape } from "./schema.js";
+import { readSchema } from "./schema-reader.js";
+import { type Form, type Slot, Slots } from "./slots.js";
+import { specialBytes } from "./vocabulary.js";
+
+/** One or more of the choices in a row, each a JSON value between two fixed strings. */
+export interface GrammarSpec {
+  readonly choices: readonly { readonly before: string; readonly shape: Shape; readonly after: string }[];
+  /** Absent: only one. */
+  readonly separator?: string;
+}
+
+/** A reply may be any one of the calls, the answer and the text that are given. */
+export interface Rules {
+  readonly calls?: GrammarSpec;
+  readonly answer?: Shape;
+  readonly gbnf?: string;
+  /** By spelling, the special tokens that stand in the calls' fixed strings. */
+  readonly markers?: Readonly<Record<string, number>>;
+  /** A space at the start of a reply will be taken off, so it does not count. */
+  readonly dropsFirstSpace?: boolean;
+  readonly endTokens: readonly number[];
+}
+
+export interface Compiled {
+  readonly start: Matcher;
+  /** The path of a keyword that is checked only as its value closes, when it may be too late to satisfy it. */
+  readonly risk?: string;
+}
+
+/** Combinations of recursive schemas can go on and on. Those beyond are worked out when a reply reaches them. */
+const MAX_SURVEYED_SLOTS = 200_000;
+
+function slotsIn(form: Form): readonly Slot[] {
+  if (form.kind === "array") return form.items;
+  if (form.kind !== "object") return [];
+  const listed = form.members.map(({ slot }) => slot);
+  return form.extraKeys ? [...listed, form.extraKeys, ...form.extraValues] : listed;
+}
+
+/** Items that are arrays or objects can run out of ways to differ when they are half written. */
+function isRisky(form: Form): boolean {
+  const isContainer = ({ kind }: Form): boolean => kind === "array" || kind === "object";
+  return (
+    form.checks.length > 0 ||
+    (form.kind === "array" && form.unique && form.items.some(({ forms }) => forms.some(isContainer)))
+  );
+}
+
+function riskIn(root: Slot): string | undefined {
+  const slots = new Set([root]);
+  for (const slot of slots) {
+    const { forms } = slot;
+    if (slots.size > MAX_SURVEYED_SLOTS || forms.some(isRisky))
+      return slot.schemas.find(({ path }) => path)?.path ?? "#";
+    for (const form of forms) for (const inner of slotsIn(form)) slots.add(inner);
+  }
+  return undefined;
+}
+
+interface Value {
+  readonly risk: string | undefined;
+  before(next: Matcher): Matcher;
+}
+
+function shapedValue(shape: Shape, slots: Slots): Value {
+  try {
+    const schema = readSchema(shape);
+    const slot = slots.for([schema]);
+    if (!slot.canBeFilled)
+      throw refusal(shape, slot.obstacle ?? "#", "no value can satisfy it. Loosen its keywords, or make it optional");
+    const risk = riskIn(slot);
+    // The whole value is checked as it closes, so a reply that finishes is valid whatever the slots overlooked.
+    const before = (next: Matcher): Matcher => lazy(() => checked(jsonValue(slot, END), [schema], next));
+    return { risk: risk && `${shape.owner} at ${risk}`, before };
+  } catch (error) {
+    if (!(error instanceof RangeError)) throw error;
+    throw refusal(shape, "#", "it is too large or too deeply nested to follow. Make it simpler");
+  }
+}
+
+function bytesOf(text: string, markers: Rules["markers"] = {}): Uint8Array {
+  const spelling = Object.keys(markers).find((marker) => text.includes(marker));
+  if (spelling === undefined) return Buffer.from(text);
+  const pieces = text.split(spelling).map((piece) => bytesOf(piece, markers));
+  return Buffer.concat(pieces.flatMap((piece) => [specialBytes(markers[spelling]), piece]).slice(1));
+}
+
+function callsOf({ choices, separator }: GrammarSpec, markers: Rules["markers"], slots: Slots): Compiled {
+  const values = choices.map(({ shape }) => shapedValue(shape, slots));
+  const rest = separator === undefined ? END : lazy(() => either([END, literal(bytesOf(separator, markers), start)]));
+  const start: Matcher = lazy(() =>
+    literals(
+      choices.map(({ before, after }, index) => ({
+        bytes: bytesOf(before, markers),
+        next: values[index].before(literal(bytesOf(after, markers), rest)),
+      })),
+    ),
+  );
+  return { start, risk: values.find(({ risk }) => risk)?.risk };
+}
+
+function textOf(gbnf: string): Matcher | undefined {
+  try {
+    return new Texts(new Automaton(readGbnf(gbnf)), false).start();
+  } catch (error) {
+    const why = error instanceof RingletError ? messageOf(error) : "it is too deeply nested";
+    throw invalid(`Invalid 'grammar': ${why}.`, { param: "grammar", code: "invalid_value" });
+  }
+}
+
+/** Throws a refusal that names the tool, the path and the cure. */
+export function compile({ calls, answer, gbnf, markers, dropsFirstSpace }: Rules): Compiled {
+  const slots = new Slots();
+  const called = calls && callsOf(calls, markers, slots);
+  const value = answer && shapedValue(answer, slots);
+  const reply = either([called?.start, value?.before(END), gbnf === undefined ? undefined : textOf(gbnf)]) ?? END;
+  const spaced: Matcher = { done: reply.done, step: (byte) => (byte === 0x20 ? reply : reply.step(byte)) };
+  return { start: dropsFirstSpace ? spaced : reply, risk: called?.risk ?? value?.risk };
+}
