@@ -2,7 +2,7 @@
 import { beforeAll, expect, it } from "vitest";
 import { serveScript } from "../support/scripted.js";
 
-const parameters = { type: "object", properties: { key: { type: "string" } } };
+const parameters = { type: "object", properties: { key: { type: "string" }, count: { type: "integer" } } };
 const chat = {
   messages: [{ role: "user", content: "Look up a, then b." }],
   tools: [{ type: "function", function: { name: "lookup", parameters } }],
@@ -147,27 +147,74 @@ it("refuses what needs stored state", async () => {
   );
 });
 
+// A piece in an array is a special token, as it is in the family's own tokenizer.
+const SCRIPTS = {
+  "llama3.1": [
+    ["<|python_tag|>"],
+    '{"name": "lookup", "parameters": {"key": "a"}}; ',
+    '{"name": "lookup", "parameters": {"key": "b"}}',
+  ],
+  "mistral-nemo": [
+    ["[TOOL_CALLS]"],
+    '[{"name": "lookup", "arguments": {"key": "a"}}, ',
+    '{"name": "lookup", "arguments": {"key": "b"}}]',
+  ],
+  "mistral-args": [["[TOOL_CALLS]"], "lookup", ["[ARGS]"], '{"key": "a"}'],
+  "mistral-call-id": [["[TOOL_CALLS]"], "lookup", ["[CALL_ID]"], "a1B2c3D4e", ["[ARGS]"], '{"key": "a"}'],
+  "qwen3-coder": [
+    ["<tool_call>"],
+    "\n<function=lookup>\n<parameter=key>\n",
+    "007\n</parameter>\n<parameter=count>\n",
+    "7\n</parameter>\n</function>\n",
+    ["</tool_call>"],
+  ],
+};
+
 it.each([
-  [
-    "llama3",
-    [
-      ["<|python_tag|>"],
-      '{"name": "lookup", "parameters": {"key": "a"}}; ',
-      '{"name": "lookup", "parameters": {"key": "b"}}',
-    ],
-  ],
-  [
-    "mistral",
-    [
-      ["[TOOL_CALLS]"],
-      '[{"name": "lookup", "arguments": {"key": "a"}}, ',
-      '{"name": "lookup", "arguments": {"key": "b"}}]',
-    ],
-  ],
-])("parses %s's calls behind a special token, and takes them back", async (template, pieces) => {
-  const own = await serveScript(pieces, template);
+  ["llama3.1", ['{"key": "a"}', '{"key": "b"}']],
+  ["mistral-nemo", ['{"key": "a"}', '{"key": "b"}']],
+  ["mistral-args", ['{"key": "a"}']],
+  ["mistral-call-id", ['{"key": "a"}']],
+  ["qwen3-coder", ['{"key": "007", "count": 7}']],
+])("parses %s's calls from its special tokens, takes them back, and forces one", async (template, written) => {
+  const own = await serveScript(SCRIPTS[template], template);
   const { message } = (await own.chat(chat)).choices[0];
-  expect(message).toMatchObject({ content: null, tool_calls: expected.map((call) => ({ function: call })) });
-  const result = { role: "tool", tool_call_id: message.tool_calls[0].id, content: "7" };
-  expect((await own.chat({ ...chat, messages: [...chat.messages, message, result] })).status).toBe(200);
+  const calls = written.map((args) => ({ function: { name: "lookup", arguments: args } }));
+  expect(message).toMatchObject({ content: null, tool_calls: calls });
+  const results = message.tool_calls.map(({ id }) => ({ role: "tool", tool_call_id: id, content: "7" }));
+  expect((await own.chat({ ...chat, messages: [...chat.messages, message, ...results] })).status).toBe(200);
+
+  const fixed = {
+    type: "object",
+    properties: { count: { const: 3 } },
+    required: ["count"],
+    additionalProperties: false,
+  };
+  const tool = { type: "function", function: { name: "count", parameters: fixed } };
+  const forced = (await own.chat({ ...chat, tools: [tool], tool_choice: tool })).choices[0].message;
+  const parsed = forced.tool_calls.map((call) => [call.function.name, JSON.parse(call.function.arguments)]);
+  expect([forced.content, parsed]).toEqual([null, [["count", { count: 3 }]]]);
+});
+
+it("lets a model whose template opens a think block think, unless the client turns that off", async () => {
+  const own = await serveScript(["Hmm.</thi", "nk>Yes."], "r1");
+  const reply = async (extra) =>
+    (await own.chat({ messages: chat.messages, temperature: 0, ...extra })).choices[0].message;
+  expect(await reply({})).toMatchObject({ reasoning_content: "Hmm.", content: "Yes." });
+  expect(await reply({ reasoning_effort: "none" })).not.toHaveProperty("reasoning_content");
+  const { output } = await own.openai.responses.create({ input: "Well?", temperature: 0 });
+  expect(output.map(({ type, content }) => [type, content[0].text])).toEqual([
+    ["reasoning", "Hmm."],
+    ["message", "Yes."],
+  ]);
+});
+
+it.each([
+  ["a token that the config does not list", [["<|end|>"]]],
+  ["plain text", ["<|e", "nd|>"]],
+])("ends a chat reply at the template's end of turn, which is %s", async (_, ending) => {
+  const own = await serveScript(["Done.", ...ending, " Next turn"], "phi3");
+  const [choice] = (await own.chat({ messages: chat.messages, temperature: 0 })).choices;
+  expect([choice.message.content, choice.finish_reason]).toEqual(["Done.", "stop"]);
+  expect(await own.text({ prompt: "x", temperature: 0 })).toMatch(/Next turn$/);
 });

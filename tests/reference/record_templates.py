@@ -41,7 +41,7 @@ chats = dict(
 
 def ids_of(template, messages, tools=None):
     """None where the template refuses the chat or drops some of it, since Ringlet then differs on purpose."""
-    options = dict(tools=tools, chat_template=template, add_generation_prompt=True, enable_thinking=False)
+    options = dict(tools=tools, chat_template=template, add_generation_prompt=True, enable_thinking=False, bos_token="")
     try:
         text = tokenizer.apply_chat_template(messages, tokenize=False, **options)
     except (jinja2.TemplateError, TypeError, RecursionError):

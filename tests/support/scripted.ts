@@ -9,7 +9,7 @@ const [ONE, EIGHT] = [0x3f80, 0x4100];
 
 /** Each piece becomes one token; there is room for 15. A piece in an array is a special token. */
 export function serveScript(pieces, template = "hermes") {
-  const folder = copyOfTiny("qwen3");
+  const folder = copyOfTiny("qwen3", { max_position_embeddings: 2048 });
   const tokenizer = readJson(join(folder, "tokenizer.json"));
   const first = tokenizer.added_tokens.at(-1).id + 1;
   const ids = pieces.map((piece, index) => {
@@ -36,5 +36,5 @@ export function serveScript(pieces, template = "hermes") {
     for (const [index, id] of [...ids, readJson(join(folder, "config.json")).eos_token_id].entries())
       bytes.writeUInt16LE(EIGHT, id * ROW_BYTES + 2 * index);
   });
-  return serve(folder, ["--nodes", 2, "--chat-template", fixture("templates", `${template}.jinja`)]);
+  return serve(folder, ["--nodes", 1, "--chat-template", fixture("templates", `${template}.jinja`)]);
 }

@@ -13,7 +13,12 @@ const model = textModelOf(await open(tiny("qwen3")), 4096);
 
 function templateAt(path) {
   const source = readFileSync(path, "utf8");
-  return new ChatTemplate({ ...model, chatTemplate: source, toolTemplate: source });
+  return new ChatTemplate({
+    ...model,
+    chatTemplate: source,
+    toolTemplate: source,
+    specialTokens: { ...model.specialTokens, bos_token: "" },
+  });
 }
 
 const own = (name) => templateAt(fixture("templates", `${name}.jinja`));
@@ -40,7 +45,7 @@ describe.each(Object.entries(reference.ids))("%s", (file, recorded) => {
     }));
     const { text } = template.prompt({ messages, tools, continueLast: false }, false);
     expect(text).toBe(Buffer.concat(ids.map((id) => model.tokenizer.bytesOf(id))).toString());
-    expect(await model.tokenizer.encodeShielded(text)).toEqual(ids);
+    expect(await model.tokenizer.encode(text, false)).toEqual(ids);
   });
 
   it("renders any conversation, with each text once and the tools in its own format", () => {

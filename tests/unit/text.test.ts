@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { Detokenizer } from "../../gateway/text/detokenizer.js";
 import { Prompts } from "../../gateway/text/prompts.js";
 import { textModelOf } from "../../gateway/text/text-model.js";
-import { FAMILIES, open, referenceOf, tiny } from "../support/fixtures.js";
+import { FAMILIES, fixture, open, readJson, referenceOf, tiny } from "../support/fixtures.js";
 
 const textModel = async (family) => textModelOf(await open(tiny(family)), 256);
 const chatIds = (model, messages, rest = {}) =>
@@ -81,6 +81,51 @@ it("adds one BOS to a completion, whether or not the prompt has it", async () =>
   }
   expect(await prompts.completion([300, 301], 1)).toEqual([300, 301]);
 });
+
+it.each(readJson(fixture("bos.json")))(
+  "gives transformers' ids with $config.tokenizer_class, add_bos_token $config.add_bos_token, post-processor $post_processor",
+  async ({ config, post_processor, ids }) => {
+    const opened = await open(tiny("llama"));
+    const tokenizer = {
+      ...JSON.parse(opened.texts["tokenizer.json"]),
+      ...(!post_processor && { post_processor: null }),
+    };
+    const texts = { "tokenizer.json": JSON.stringify(tokenizer), "tokenizer_config.json": JSON.stringify(config) };
+    const prompts = new Prompts(textModelOf({ ...opened, texts }, 256));
+    expect(await prompts.completion("Light", 1)).toEqual(ids);
+    expect((await prompts.completion("<s>Light", 1)).lastIndexOf(1)).toBe(0);
+  },
+);
+
+it("reads the Infinity and NaN that Python writes into a tokenizer's files", async () => {
+  const opened = await open(tiny("llama"));
+  const texts = {
+    ...opened.texts,
+    "tokenizer_config.json": '{"model_max_length": Infinity, "bos_token": "<s>"}',
+    "generation_config.json": '{"length_penalty": NaN, "eos_token_id": 7}',
+  };
+  const { specialTokens, endTokens } = textModelOf({ ...opened, texts }, 256);
+  expect([specialTokens.bos_token, endTokens[0]]).toEqual(["<s>", 7]);
+});
+
+it.each([
+  ["<|im_start|>", ["<|im_end|>", "<|im_start|>"], []],
+  ["\n<|im_start|>\n", ["<|im_end|>", "<|im_start|>"], []],
+  ["<|done|>", ["<|im_end|>"], ["<|done|>"]],
+  ["\nUser:", ["<|im_end|>"], []],
+  ["{{ broken", ["<|im_end|>"], []],
+])(
+  "ends a chat reply, but no completion, with the %j that closes a template's turn",
+  async (closing, tokens, stops) => {
+    const model = textModelOf(
+      await open(tiny("qwen3")),
+      256,
+      `{% for m in messages %}{{ m.content }}${closing}{% endfor %}`,
+    );
+    const ids = tokens.map((token) => model.tokenizer.idOf(token));
+    expect(model).toMatchObject({ endTokens: ids.slice(0, 1), chatEndTokens: ids, chatStops: stops });
+  },
+);
 
 it("leaves thinking off unless it is asked for", async () => {
   const model = await textModel("qwen3");

@@ -89,6 +89,11 @@ function guard(node: Node): void {
   }
   if (type === "MemberExpression" && node.computed && isNode(property) && !/Literal|Slice/.test(String(property.type)))
     wrap(node, "property", "python_key(VALUE)");
+  for (const block of [node.body, node.alternate, node.defaultBlock].filter(Array.isArray)) {
+    for (const [index, printed] of block.entries())
+      if (["Identifier", "MemberExpression"].includes(printed.type))
+        block[index] = expression(AS_TEXT, { VALUE: printed });
+  }
 }
 
 export class Jinja {

@@ -50,7 +50,7 @@ function typed(text: string, branches: readonly Schema[]): string {
   try {
     // Single quotes and trailing commas.
     const loose: unknown = JSON5.parse(json);
-    return JSON.stringify(allows(loose) ? loose : text);
+    return JSON.stringify(typeof loose === "object" && allows(loose) ? loose : text);
   } catch {
     return JSON.stringify(text);
   }
