@@ -20,7 +20,7 @@ import { Prefetcher } from "./prefetcher.js";
 import { Quorum } from "./quorum.js";
 import { Roster } from "./roster.js";
 
-/** After the gateway's own pause, nodes get this long to join again, so that the first one back does not load everything. */
+/** After the gateway's own pause nodes get this long to return, or the first one back would load every layer. */
 const REJOIN_AFTER_PAUSE_MS = 5000;
 const NO_NODE_YET = "no node has joined yet";
 
@@ -178,7 +178,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (last) this.bench(last, `${nodeLabel(last.id)} failed: ${problem}`);
   }
 
-  /** Two things wait until no request runs: letting go of a leaving node that nothing can replace, and regrowing the KV pool. */
+  /** Releasing a leaving node that nothing can replace, and regrowing the KV pool, wait until no request runs. */
   setBusy(busy: boolean): void {
     const becameIdle = this.busy && !busy;
     this.busy = busy;

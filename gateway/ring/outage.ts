@@ -15,7 +15,7 @@ export type FirstSign = Exclude<OutageCause, "lost">;
 
 /** How many past outages a returning node can still explain. */
 const KEPT_OUTAGES = 64;
-/** A connection's silence is noticed within seconds, so a node that is lost later than this was lost to something else. */
+/** Silence is noticed within seconds, so a node that is lost later than this has no part in the outage. */
 const SAME_OUTAGE_MS = 10_000;
 
 /** The end of one epoch. Its cause is revised as more is learned, so read it as late as possible. */

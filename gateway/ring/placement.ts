@@ -24,7 +24,7 @@ import {
 export const OBJECTIVES = ["throughput", "latency"] as const;
 export type Objective = (typeof OBJECTIVES)[number];
 
-/** For `throughput`: slower nodes are used if they add, in percent, half as much throughput as they add to a step's time. */
+/** For `throughput`: slower nodes must add half as much throughput, in percent, as they add to a step's time. */
 const STEP_TIME_WEIGHT = 0.5;
 /** For `throughput`: small enough that it only evens out splits whose total time is equal. */
 const UNEVENNESS_WEIGHT = 1e-3;

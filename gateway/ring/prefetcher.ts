@@ -1,5 +1,5 @@
 // Tells each node which layers to put on disk ahead of need: those that it would hold if any one other node were lost.
-// A loss that the survivors lack the memory to cover asks for nothing, so a model that needs every node is not fetched twice.
+// A loss that the survivors lack the memory to cover adds nothing, so a model that needs every node is fetched once.
 import type { CancelTimer, Clock } from "../../shared/clock.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import type { Member } from "./member.js";

@@ -1,4 +1,5 @@
-// The largest ring, with the layers of the largest open model. Work is measured in CPU time, which a busy machine does not stretch.
+// The largest ring, with the layers of the largest open model.
+// Work is measured in CPU time, which a busy machine does not stretch.
 import { expect, it } from "vitest";
 import { SimulatedClock } from "../../bench/simulated-clock.js";
 import { Coordinator } from "../../gateway/ring/coordinator.js";

@@ -1,4 +1,4 @@
-// A node's real Membership and Stage, between a pretend network and a pretend executor that keeps pages as a real one does.
+// A node's real Membership and Stage, between a pretend network and a pretend executor that keeps real page tables.
 
 import { isDeepStrictEqual } from "node:util";
 import { Membership } from "../../node/membership.js";
