@@ -3,11 +3,12 @@ import { realpath, stat } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { cacheRoot, readCacheJson, writeCacheJson } from "../cache-file.js";
-import { invalid, messageOf, RingletError } from "../errors.js";
+import { codeOf, invalid, messageOf, RingletError } from "../errors.js";
 import { type Model, modelOf, REPO_PATTERN } from "../model/manifest.js";
 import { HubStore } from "./hub.js";
 import type { HubSettings } from "./hub-settings.js";
 import { folderRecordSchema, PinnedFolder } from "./pinned-folder.js";
+import { RATE_LIMITED } from "./rate-limit.js";
 import { readContents, type Snapshot, snapshotSchema } from "./snapshot.js";
 import type { ByteSource, ModelStore } from "./store.js";
 
@@ -97,7 +98,10 @@ async function openHub(reference: string, settings: SourceSettings, signal?: Abo
     signal?.throwIfAborted();
     await store.adoptCachedRevision();
     const view = new CachedView(store, await store.isCached("config.json"));
-    const contents = await readContents(view);
+    // What the Hugging Face cache lacks is worth waiting for only if the model cannot open without it.
+    const contents = await readContents(view).catch((error) =>
+      view.rateLimited ? readContents(store) : Promise.reject(error),
+    );
     if (!contents) throw new RingletError("not_found", "it was not found on the hub; check the name and revision");
     const { texts, ...rest } = contents;
     const pin = { repo, commit: store.commit };
@@ -116,6 +120,7 @@ async function openHub(reference: string, settings: SourceSettings, signal?: Abo
 /** Lets a model in the Hugging Face cache open without the hub: what that cache lacks then counts as absent. */
 class CachedView {
   unreachable = false;
+  rateLimited = false;
 
   constructor(
     private readonly store: HubStore,
@@ -129,6 +134,7 @@ class CachedView {
     } catch (error) {
       if (!this.inHubCache) throw error;
       this.unreachable = true;
+      this.rateLimited = codeOf(error) === RATE_LIMITED;
       return undefined;
     }
   };

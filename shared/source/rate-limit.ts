@@ -3,6 +3,9 @@ import type { IncomingHttpHeaders } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { RingletError } from "../errors.js";
 
+/** The `code` of the error for a limit that was not waited out. */
+export const RATE_LIMITED = "hub_rate_limited";
+
 const MAX_WAITED_SECONDS = 900;
 /** With no hint from the hub, this many waits outlast one of its windows. */
 const MAX_WAITS = 12;
@@ -32,6 +35,7 @@ export function rateLimitError(headers: IncomingHttpHeaders, hasToken: boolean):
   return new RingletError(
     "unavailable",
     `the hub is limiting requests (HTTP 429); try again ${when}; ${cureOf(hasToken)}`,
+    { code: RATE_LIMITED },
   );
 }
 

@@ -77,6 +77,8 @@ describe.skipIf(!hasIpv6())("IPv6", () => {
   it("joins a ring on loopback", async () => {
     const api = await gateway(tiny("llama"), ["--quant", "none", "--host", "[::1]"]);
     node(`[::1]:${portOf(api)}`, "a");
+    const deaf = node(`[::1]:${portOf(api)}`, "b", ["--host", "0.0.0.0", "--insecure"]);
+    await deaf.printed(/cannot reach node b at \[::1\]:\d+, as it listens only on 0.0.0.0; start it without --host/);
     await api.ready(1);
     expect([api.url, await answer(api)]).toEqual([expect.stringMatching(/^http:\/\/\[::1\]:/), greedyText]);
   });

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { cpSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { hubSettings } from "../../shared/source/hub-settings.js";
@@ -6,7 +6,7 @@ import { openModel } from "../../shared/source/open-model.js";
 import { secondsToWait } from "../../shared/source/rate-limit.js";
 import { collect } from "../../shared/source/store.js";
 import { open, scratch, tiny } from "../support/fixtures.js";
-import { REPO, startHub } from "../support/hub.js";
+import { COMMIT, REPO, startHub } from "../support/hub.js";
 import { run } from "../support/processes.js";
 
 const weights = readFileSync(join(tiny("qwen3"), "model.safetensors"));
@@ -61,6 +61,31 @@ it("stops a wait of five minutes when it is cancelled", async () => {
   };
   await expect(openModel(REPO, settings, cancel.signal)).rejects.toThrow(/cancelled/);
   expect(hub.requests).toHaveLength(1);
+});
+
+it.each([
+  ["opens a model that the Hugging Face cache holds without waiting", ".", []],
+  [
+    "waits for a model of which that cache holds only the config",
+    "config.json",
+    [expect.stringMatching(/waiting 1 s/)],
+  ],
+])("%s", async (_, cached, expected) => {
+  const notices = [];
+  const hub = await startHub(tiny("llama"), {
+    intercept: (_, { response }) => notices.length === 0 && response.writeHead(429, limit(1)).end(),
+  });
+  const HF_HOME = scratch();
+  const snapshot = join(HF_HOME, "hub/models--acme--tiny/snapshots", COMMIT);
+  cpSync(join(tiny("llama"), cached), join(snapshot, cached), { recursive: true });
+  rmSync(join(snapshot, "generation_config.json"), { force: true });
+  const settings = {
+    cacheDir: scratch(),
+    hub: hubSettings({ ...hub.env, HF_HOME }),
+    log: (line) => notices.push(line),
+  };
+  const { spec } = await openModel(`${REPO}@${COMMIT}`, settings);
+  expect([spec.layers, notices]).toEqual([4, expected]);
 });
 
 it("resolves a file once, and again only when its URL has expired", async () => {
