@@ -7,7 +7,7 @@ import type { Allowance } from "../text/memory-budget.js";
 import { generationFields, isEmptyList, refused } from "./fields.js";
 import { type Served, settingsOf } from "./generation.js";
 import { jsonObject, list } from "./lists.js";
-import { formatOf, schemaFields } from "./response-format.js";
+import { formatOf, grammarField, grammarOf, schemaFields } from "./response-format.js";
 import {
   effort,
   functionFields,
@@ -78,6 +78,7 @@ export const chatSchema = generationFields.extend({
     )
     .nullish(),
   parallel_tool_calls: z.boolean().nullish(),
+  grammar: grammarField,
   response_format: z
     .discriminatedUnion("type", [
       z.object({ type: z.enum(["text", "json_object"]) }),
@@ -119,6 +120,7 @@ export function turnOf(served: Served, body: ChatBody, allowance: Allowance): Tu
     toolChoice: body.tool_choice ?? "auto",
     parallelCalls: body.parallel_tool_calls ?? true,
     format: formatOf(format?.type, format?.type === "json_schema" ? format.json_schema : {}, "response_format"),
+    grammar: grammarOf(body),
     chat: {
       messages: body.messages.map(messageOf),
       tools: body.tools?.map((tool) => toolOf(tool.function)),

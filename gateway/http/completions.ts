@@ -3,6 +3,7 @@ import { z } from "zod";
 import { invalid } from "../../shared/errors.js";
 import { MAX_TOP_LOGPROBS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
+import { underGrammar } from "../text/grammar/constraint.js";
 import { merge, startReplies } from "../text/reply.js";
 import { type Part, partsOf } from "./completion-parts.js";
 import { generationFields, refused } from "./fields.js";
@@ -10,6 +11,7 @@ import { chunksOf, nowSeconds, randomId, type Served, settingsOf, Usage } from "
 import { sendJson } from "./json-reply.js";
 import { list, tokenIds, tooMany } from "./lists.js";
 import { completionLogprobs } from "./logprobs.js";
+import { grammarField, grammarOf } from "./response-format.js";
 import { sendEvents } from "./sse.js";
 import { validate } from "./validate.js";
 
@@ -41,6 +43,7 @@ export const completionSchema = generationFields.extend({
   echo: z.boolean().nullish(),
   logprobs: z.int().min(0).max(MAX_TOP_LOGPROBS).nullish(),
   suffix: z.string().nullish(),
+  grammar: grammarField,
   response_format: refused(
     "structured output needs /v1/chat/completions",
     (format) => z.object({ type: z.literal("text") }).safeParse(format).success,
@@ -78,10 +81,13 @@ export function completionRoutes(app: FastifyInstance, served: Served): void {
     const topLogprobs = body.logprobs ?? undefined;
     const echo = body.echo ?? false;
     const extraEndTokens = body.suffix ? served.prompts.fillEndTokens : [];
+    const grammar = grammarOf(body);
+    const ruled =
+      grammar && (await underGrammar(served, grammar, prompts.length * settings.choices, signal, extraEndTokens));
     const replies = startReplies(
       served.engine,
       served.text,
-      { ...settings, prompts, topLogprobs, echo, extraEndTokens, startsText: false },
+      { ...settings, ...ruled, prompts, topLogprobs, echo, extraEndTokens, startsText: false },
       signal,
     );
     const parts = partsOf(

@@ -1,6 +1,7 @@
 // Schemas for a body's collections. Zod checks every element and keeps an issue for each bad one before it looks at
 // the length. These count first, and let it see nothing past the first bad element.
 import { z } from "zod";
+import { isObject } from "../../shared/is-object.js";
 
 /** More than a body has room for. */
 const MAX_TOKEN_IDS = 2 ** 21;
@@ -39,10 +40,6 @@ export function tokenIds({ min = 0, max = MAX_TOKEN_IDS }: { min?: number; max?:
       return input;
     })
     .meta({ type: "array", items: { type: "integer", minimum: 0 }, minItems: min, maxItems: max });
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 export function dictionary<Value>(

@@ -1,9 +1,8 @@
 // The request fields that chat completions and Responses share.
 import { z } from "zod";
+import { isObject } from "../../shared/is-object.js";
 import type { Tool } from "../text/chat-template.js";
-import { isObject, jsonObject, list } from "./lists.js";
-
-export { jsonObject };
+import { jsonObject, list } from "./lists.js";
 
 export const MAX_MESSAGES = 16_384;
 export const MAX_TOOLS = 512;

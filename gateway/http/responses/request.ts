@@ -6,7 +6,7 @@ import type { Allowance } from "../../text/memory-budget.js";
 import { generationFields, refused } from "../fields.js";
 import { type Served, settingsOf } from "../generation.js";
 import { jsonObject, list } from "../lists.js";
-import { formatOf, schemaFields } from "../response-format.js";
+import { formatOf, grammarField, grammarOf, schemaFields } from "../response-format.js";
 import {
   effort,
   functionFields,
@@ -57,6 +57,7 @@ export const responsesSchema = generationFields.omit({ n: true, stream_options: 
     )
     .nullish(),
   parallel_tool_calls: z.boolean().nullish(),
+  grammar: grammarField,
   text: z
     .object({
       format: schemaFields
@@ -112,6 +113,7 @@ export function turnOf(served: Served, body: ResponsesBody, allowance: Allowance
     toolChoice: body.tool_choice ?? "auto",
     parallelCalls: body.parallel_tool_calls ?? true,
     format: formatOf(format?.type, format ?? {}, "text.format"),
+    grammar: grammarOf(body),
     chat: {
       messages: messagesOf(body),
       tools: body.tools?.flatMap((each) => ("name" in each ? toolOf(each) : [])),
