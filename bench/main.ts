@@ -11,6 +11,7 @@ import { againstPeer } from "./peer.js";
 import { serve } from "./processes.js";
 import { measureRecovery } from "./recovery.js";
 import { measureDrafts, measurePrefix } from "./reuse.js";
+import { measureTools } from "./tools.js";
 
 // These two load ONNX Runtime, which reads the variable as it loads.
 process.env.ORT_DISABLE_TELEMETRY = "1";
@@ -99,6 +100,10 @@ program
   .command("agreement")
   .description("how often a greedy text survives another split, batch or cache hit")
   .action(withModel(measureAgreement));
+program
+  .command("tools")
+  .description("how often a chat model calls the right tool, and an SDK loop ends in an answer")
+  .action(withModel(measureTools));
 program.command("chart").description("redraw docs/performance.svg from docs/performance.md").action(drawChart);
 
 await program.parseAsync();
