@@ -80,7 +80,7 @@ export class Scheduler {
     const long = decoding.length > 0 ? this.longAmong(unread) : [];
     const prompts = restLongPrompts ? unread.filter((sequence) => !long.includes(sequence)) : unread;
     const quiet = unread.length + waiting.size === 0 && decoding.length <= MAX_DRAFTING;
-    const decodes = this.decode(decoding, quiet && this.options.drafts);
+    const decodes = this.decode(decoding, this.decodeShare(decoding, unread), quiet && this.options.drafts);
     const chunks = this.prefill(this.inTurn(prompts), MAX_LOGIT_ROWS - decodes.length);
     if (chunks.length > 0) this.promptTurn++;
     return {
@@ -109,9 +109,15 @@ export class Scheduler {
     );
   }
 
-  private decode(decoding: readonly Sequence[], drafts: boolean): StepSequence[] {
-    // Decoding sequences are spread over the steps in flight, so that every node has work.
-    const share = Math.ceil(decoding.length / this.capacity.depth);
+  /** Decoding sequences are spread over the steps in flight, so that every node has work. */
+  private decodeShare(decoding: readonly Sequence[], unread: readonly Sequence[]): number {
+    const { depth } = this.capacity;
+    if (!unread.some(({ generated }) => generated > 0)) return Math.ceil(decoding.length / depth);
+    // A replay keeps every node busy, and is slowed least if they all go in one step of each round.
+    return this.turn % depth === 0 ? decoding.length : 0;
+  }
+
+  private decode(decoding: readonly Sequence[], share: number, drafts: boolean): StepSequence[] {
     const budget = new StepBudget();
     const decodes: StepSequence[] = [];
     // A sequence's next real token comes before anyone's further guesses.

@@ -42,6 +42,23 @@ it.each([
   expect(Math.max(...since.map((times) => longestGap(times.slice(1))))).toBeLessThan(200);
 });
 
+it("gives recovered streams one step of each round while the others replay", async () => {
+  const ring = new TimedRing({ nodes: 3 });
+  for (let n = 0; n < 16; n++) ring.submit(jobOf(promptOf(250, n), 400));
+  await ring.until(() => Object.keys(ring.tokenTimes).length === 16);
+  const steps = [];
+  ring.onStep = (sequences) => steps.push(sequences);
+  ring.interrupt("lost");
+  await ring.until();
+  const replay = steps.slice(
+    0,
+    steps.findLastIndex((step) => step.some(({ tokens }) => tokens.length > 1)),
+  );
+  const turns = replay.flatMap((step, turn) => (step.some(({ tokens }) => tokens.length === 1) ? turn : []));
+  expect(turns.length).toBeGreaterThan(replay.length / 4);
+  expect(turns.length).toBeLessThan(replay.length / 2.5);
+});
+
 it("recomputes a shared beginning once, for choices and for separate requests", async () => {
   const ring = new TimedRing({ nodes: 3 });
   const shared = promptOf(4000);
