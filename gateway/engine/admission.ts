@@ -117,7 +117,8 @@ export class Admission {
       const candidates = this.candidates();
       if (candidates.length === 0) return;
       const first = candidates.reduce((best, other) => (byClaim(other, best) < 0 ? other : best));
-      const next = this.tryStart(first) || this.makeRoomFor(first) ? first : this.overtake(first, candidates);
+      const started = this.tryStart(first) || this.takeSlotFor(first) || this.makeRoomFor(first);
+      const next = started ? first : this.overtake(first, candidates);
       if (!next) return;
       lookedUpTokens += next.computed;
     }
@@ -151,16 +152,20 @@ export class Admission {
     return true;
   }
 
-  /** A request with nothing running takes room from those that run several sequences, if that is enough. */
+  /** When every slot is in use, a request takes one from another that has at least two more. */
+  private takeSlotFor(sequence: Sequence): boolean {
+    if (this.running.length < MAX_RUNNING || this.mostRunning() < sequence.request.running + 2) return false;
+    this.preemptOne();
+    return this.tryStart(sequence);
+  }
+
+  /** A request with nothing running takes pages from those that run several sequences, if that is enough. */
   private makeRoomFor(sequence: Sequence): boolean {
     const oneEach = this.running.filter(
       ({ request }, index) => this.running.findIndex((other) => other.request === request) === index,
     );
     if (sequence.request.running > 0 || !this.fitsBeside(sequence, oneEach)) return false;
-    const fitsNow = (): boolean =>
-      this.running.length < MAX_RUNNING &&
-      this.pagesFor(sequence.tokens.length) + this.running.length <= this.pool.free;
-    while (!fitsNow()) this.preemptOne();
+    while (this.pagesFor(sequence.tokens.length) + this.running.length > this.pool.free) this.preemptOne();
     return this.tryStart(sequence);
   }
 
@@ -196,10 +201,14 @@ export class Admission {
 
   /** The youngest sequence of the request that runs the most gives up its pages, and is recomputed later. */
   private preemptOne(): void {
-    const most = Math.max(...this.running.map(({ request }) => request.running));
+    const most = this.mostRunning();
     const victim = this.running.findLast(({ request }) => request.running === most);
     if (!victim) throw new Error("the KV pool is smaller than one context");
     this.preempt(victim);
+  }
+
+  private mostRunning(): number {
+    return Math.max(...this.running.map(({ request }) => request.running));
   }
 
   private preempt(sequence: Sequence): void {

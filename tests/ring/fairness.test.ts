@@ -65,6 +65,17 @@ it.each([
   expect(ring.engine.tally.generatedTokens).toBe(4 + jobs.length * jobs[0].generate.maxTokens);
 });
 
+it("shares the slots evenly between two large requests", async () => {
+  const ring = new TimedRing();
+  ring.submit(choicesOf(jobOf([1], 50), 128));
+  await ring.clock.advance(500);
+  ring.submit(choicesOf(jobOf([2], 50), 128));
+  let ids;
+  ring.onStep = (sequences) => (ids = sequences.map(({ id }) => id));
+  await ring.clock.advance(500);
+  expect([ids.length, ids.filter((id) => id > 128).length]).toEqual([64, 32]);
+});
+
 describe.each([1, 2, 4])("on %i nodes", (nodes) => {
   const long = jobOf(promptOf(20_000), 1);
   const short = jobOf(promptOf(30, 1), 64);
