@@ -1,0 +1,84 @@
+// What each schema of the tests' corpus costs on a large vocabulary: to compile, and for each token of a reply.
+import { readFileSync } from "node:fs";
+import type { Rules } from "../gateway/text/grammar/compile.js";
+import { type Grammar, Grammars } from "../gateway/text/grammar/grammars.js";
+import type { JsonSchema, Shape } from "../gateway/text/grammar/schema.js";
+import { callGrammar, HERMES } from "../gateway/text/tools/formats.js";
+import { Tokenizer } from "../shared/text/tokenizer.js";
+import { largeTokenizer, QWEN_VOCABULARY } from "./large-vocabulary.js";
+
+const REPLY_TOKENS = 100;
+
+interface Timing {
+  readonly name: string;
+  readonly compileMs: number;
+  readonly tokensMs: readonly number[];
+}
+
+function corpus(): Shape[] {
+  return ["python", "javascript"].flatMap((language) => {
+    const file = new URL(`../../tests/fixtures/schemas/${language}.json`, import.meta.url);
+    const sources: { package: string; schemas: Record<string, JsonSchema> }[] = JSON.parse(readFileSync(file, "utf8"));
+    return sources.flatMap((source) =>
+      Object.entries(source.schemas).map(([name, schema]) => ({
+        schema,
+        param: "schema",
+        owner: `${source.package} ${name}`,
+      })),
+    );
+  });
+}
+
+/** Times a reply of random tokens. Every third is a single byte if one is allowed, or few strings would ever close. */
+async function timeReply({ first, endTokens, follow }: Grammar, size: number): Promise<number[]> {
+  const advance = follow();
+  const tokensMs: number[] = [];
+  for (let mask = first, state = 1; tokensMs.length < REPLY_TOKENS; ) {
+    const has = (id: number): boolean => ((mask[id >> 3] >> (id & 7)) & 1) === 1;
+    state = (state * 48_271) % 2_147_483_647;
+    let token = state % (tokensMs.length % 3 === 0 ? '"'.charCodeAt(0) + 1 : size);
+    while (!has(token)) token = (token + 1) % size;
+    if (endTokens.includes(token)) break;
+    const startMs = performance.now();
+    mask = await advance(token);
+    tokensMs.push(performance.now() - startMs);
+  }
+  return tokensMs;
+}
+
+export async function measureSchemas(size = QWEN_VOCABULARY): Promise<void> {
+  const grammars = new Grammars({ tokenizer: new Tokenizer(JSON.stringify(largeTokenizer(size))), vocabulary: size }, 1);
+  async function time(name: string, rules: Omit<Rules, "endTokens">): Promise<Timing> {
+    const request = new AbortController();
+    const startMs = performance.now();
+    const grammar = await grammars.open({ ...rules, endTokens: [size - 1] }, "schema", request.signal);
+    const compileMs = performance.now() - startMs;
+    const tokensMs = await timeReply(grammar, size);
+    request.abort();
+    return { name, compileMs, tokensMs };
+  }
+
+  const shapes = corpus();
+  const cold = await time("first", { answer: { ...shapes[0], schema: { type: "object" } } });
+  const timings: Timing[] = [];
+  for (const answer of shapes) timings.push(await time(answer.owner, { answer }));
+  const tools = shapes.map((shape, index) => ({ name: `tool_${index}`, shape }));
+  const together = await time("all", { calls: callGrammar(HERMES, tools, true) });
+  grammars.close();
+
+  const compiles = timings.toSorted((a, b) => a.compileMs - b.compileMs);
+  const slowest = compiles[compiles.length - 1];
+  const tokensMs = timings.flatMap((timing) => timing.tokensMs).sort((a, b) => a - b);
+  const tokenMs = (share: number): number => tokensMs[Math.floor(share * (tokensMs.length - 1))];
+  const rows: [string, number][] = [
+    ["The first schema, with indexing the vocabulary", cold.compileMs],
+    ["Compile, median", compiles[compiles.length >> 1].compileMs],
+    [`Compile, slowest (${slowest.name})`, slowest.compileMs],
+    ["Compile, all as the tools of one request", together.compileMs],
+    ["A token's mask, median", tokenMs(0.5)],
+    ["A token's mask, 99th percentile", tokenMs(0.99)],
+    ["A token's mask, slowest", tokenMs(1)],
+  ];
+  console.log(`| ${shapes.length} schemas, ${size} tokens | ms |\n| --- | --- |`);
+  for (const [what, ms] of rows) console.log(`| ${what} | ${ms.toFixed(1)} |`);
+}
