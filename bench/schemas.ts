@@ -6,6 +6,7 @@ import type { JsonSchema, Shape } from "../gateway/text/grammar/schema.js";
 import { callGrammar, HERMES } from "../gateway/text/tools/formats.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
 import { largeTokenizer, QWEN_VOCABULARY } from "./large-vocabulary.js";
+import { formatFigure, median, printTable, quantile } from "./stats.js";
 
 const REPLY_TOKENS = 100;
 
@@ -37,7 +38,7 @@ async function timeReply({ first, endTokens, follow }: Grammar, size: number): P
     const has = (id: number): boolean => ((mask[id >> 3] >> (id & 7)) & 1) === 1;
     state = (state * 48_271) % 2_147_483_647;
     let token = state % (tokensMs.length % 3 === 0 ? '"'.charCodeAt(0) + 1 : size);
-    while (!has(token)) token = (token + 1) % size;
+    while (!has(token)) token = (mask[token >> 3] === 0 ? (token | 7) + 1 : token + 1) % size;
     if (endTokens.includes(token)) break;
     const startMs = performance.now();
     mask = await advance(token);
@@ -47,7 +48,10 @@ async function timeReply({ first, endTokens, follow }: Grammar, size: number): P
 }
 
 export async function measureSchemas(size = QWEN_VOCABULARY): Promise<void> {
-  const grammars = new Grammars({ tokenizer: new Tokenizer(JSON.stringify(largeTokenizer(size))), vocabulary: size }, 1);
+  const grammars = new Grammars(
+    { tokenizer: new Tokenizer(JSON.stringify(largeTokenizer(size))), vocabulary: size },
+    1,
+  );
   async function time(name: string, rules: Omit<Rules, "endTokens">): Promise<Timing> {
     const request = new AbortController();
     const startMs = performance.now();
@@ -66,19 +70,19 @@ export async function measureSchemas(size = QWEN_VOCABULARY): Promise<void> {
   const together = await time("all", { calls: callGrammar(HERMES, tools, true) });
   grammars.close();
 
-  const compiles = timings.toSorted((a, b) => a.compileMs - b.compileMs);
-  const slowest = compiles[compiles.length - 1];
-  const tokensMs = timings.flatMap((timing) => timing.tokensMs).sort((a, b) => a - b);
-  const tokenMs = (share: number): number => tokensMs[Math.floor(share * (tokensMs.length - 1))];
+  const slowest = timings.reduce((a, b) => (a.compileMs > b.compileMs ? a : b));
+  const tokensMs = timings.flatMap((timing) => timing.tokensMs);
   const rows: [string, number][] = [
     ["The first schema, with indexing the vocabulary", cold.compileMs],
-    ["Compile, median", compiles[compiles.length >> 1].compileMs],
+    ["Compile, median", median(timings.map(({ compileMs }) => compileMs))],
     [`Compile, slowest (${slowest.name})`, slowest.compileMs],
     ["Compile, all as the tools of one request", together.compileMs],
-    ["A token's mask, median", tokenMs(0.5)],
-    ["A token's mask, 99th percentile", tokenMs(0.99)],
-    ["A token's mask, slowest", tokenMs(1)],
+    ["A token's mask, median", median(tokensMs)],
+    ["A token's mask, 99th percentile", quantile(tokensMs, 0.99)],
+    ["A token's mask, slowest", quantile(tokensMs, 1)],
   ];
-  console.log(`| ${shapes.length} schemas, ${size} tokens | ms |\n| --- | --- |`);
-  for (const [what, ms] of rows) console.log(`| ${what} | ${ms.toFixed(1)} |`);
+  printTable(
+    [`${shapes.length} schemas, ${size} tokens`, "ms"],
+    rows.map(([what, ms]) => [what, formatFigure(ms)]),
+  );
 }

@@ -1,5 +1,5 @@
 // An assistant's turn: a chat in; reasoning, text and tool calls out. Chat completions and Responses both come here.
-import { invalid, RingletError } from "../../shared/errors.js";
+import { invalid } from "../../shared/errors.js";
 import { ownTurn } from "../../shared/event-loop.js";
 import { quote } from "../../shared/format.js";
 import type { Engine } from "../engine/engine.js";
@@ -7,16 +7,14 @@ import type { Chat, ChatMessage, Tool } from "./chat-template.js";
 import type { GrammarSpec } from "./grammar/compile.js";
 import { checkEndTokens, constrained, type Gbnf } from "./grammar/constraint.js";
 import type { Grammars } from "./grammar/grammars.js";
+import { PAID, retried, retryOf } from "./grammar/retry.js";
 import type { Shape } from "./grammar/schema.js";
 import type { Prompts } from "./prompts.js";
 import { type ReplyEvent, type ReplyRequest, type ReplySettings, startReplies } from "./reply.js";
 import type { TextModel } from "./text-model.js";
 import { callGrammar, type ToolFormat } from "./tools/formats.js";
+import type { Call } from "./tools/parser.js";
 import { type TurnEvent, turnParser } from "./turn-parser.js";
-
-const MAX_TRIES = 4;
-/** A greedy reply would only come to the same dead end again. */
-const MIN_RETRY_TEMPERATURE = 1;
 
 export type ToolChoice = "none" | "auto" | "required" | { readonly name: string };
 
@@ -51,6 +49,10 @@ interface Allowed {
   readonly param?: string;
 }
 
+function argumentsOf({ name, parameters = { additionalProperties: false } }: Tool["function"]): Shape {
+  return { schema: parameters, isArguments: true, param: "tools", owner: `tool '${name}'` };
+}
+
 function allowedBy(request: TurnRequest, tools: readonly Tool[], toolFormat: ToolFormat): Allowed {
   const { toolChoice, parallelCalls, format, grammar } = request;
   const forced = toolChoice !== "none" && toolChoice !== "auto";
@@ -67,10 +69,7 @@ function allowedBy(request: TurnRequest, tools: readonly Tool[], toolFormat: Too
       code: "invalid_value",
     });
   }
-  const shaped = callable.map(({ name, parameters = { additionalProperties: false } }) => ({
-    name,
-    shape: { schema: { ...parameters, type: "object" }, param: "tools", owner: `tool '${name}'` },
-  }));
+  const shaped = callable.map((tool) => ({ name: tool.name, shape: argumentsOf(tool) }));
   const calls = shaped.length > 0 ? callGrammar(toolFormat, shaped, parallelCalls && named === undefined) : undefined;
   if (forced) return { calls, param: "tools" };
   return { calls, format, gbnf: grammar?.gbnf, param: format?.shape.param ?? "grammar" };
@@ -82,7 +81,7 @@ function showingFormat(messages: readonly ChatMessage[], { format, calls }: Allo
   const { name, description } = format.about;
   const lines = [
     `${calls ? "When you are not calling a function, reply" : "Reply"} only with JSON that satisfies this schema:`,
-    JSON.stringify({ ...format.shape.schema, $schema: undefined }),
+    JSON.stringify(format.shape.schema),
     ...(name ? [`The format's name: ${name}`] : []),
     ...(description ? [`Its purpose: ${description}`] : []),
   ];
@@ -92,42 +91,68 @@ function showingFormat(messages: readonly ChatMessage[], { format, calls }: Allo
   return [{ ...first, content: `${first.content}\n\n${lines.join("\n")}` }, ...rest];
 }
 
-/** Holds a reply back until it is whole, so that one which comes to a dead end can be begun again. */
-async function* retried(
-  first: AsyncIterable<ReplyEvent>,
-  again: (tries: number) => AsyncIterable<ReplyEvent>,
-): AsyncGenerator<ReplyEvent> {
-  for (let tries = 0; ; tries++) {
-    const held: ReplyEvent[] = [];
-    try {
-      for await (const event of tries === 0 ? first : again(tries)) held.push(event);
-    } catch (error) {
-      if (error instanceof RingletError && error.code === "schema_not_satisfied" && tries + 1 < MAX_TRIES) continue;
-      throw error;
-    }
-    return yield* held;
+async function fits({ text, grammars }: Speaker, json: string, answer: Shape, signal: AbortSignal): Promise<boolean> {
+  signal.throwIfAborted();
+  const check = new AbortController();
+  const leave = (): void => check.abort(signal.reason);
+  signal.addEventListener("abort", leave);
+  try {
+    const grammar = await grammars.open({ answer, endTokens: text.chatEndTokens }, answer.param, check.signal);
+    return await grammar.isAnswer(json);
+  } finally {
+    signal.removeEventListener("abort", leave);
+    check.abort();
   }
 }
 
-/** `serial` differs for each try of each choice. */
-function retryOf(request: ReplyRequest, serial: number): ReplyRequest {
-  const { seed, sampling } = request;
-  return {
-    ...request,
-    choices: 1,
-    seed: seed === undefined ? undefined : (seed % 2 ** 32) + serial,
-    sampling: { ...sampling, temperature: Math.max(sampling.temperature, MIN_RETRY_TEMPERATURE) },
-    // The first try has paid for its memory.
-    allowance: { take() {} },
-  };
+/** Shows the model its call, and has it write that one again under the tool's grammar. Undefined if it is cut off. */
+async function callAgain(
+  speaker: Speaker,
+  request: TurnRequest,
+  call: Call,
+  signal: AbortSignal,
+): Promise<Call | undefined> {
+  const { chat } = request;
+  const id = "call00000";
+  const messages: ChatMessage[] = [
+    ...chat.messages,
+    { role: "assistant", content: "", calls: [{ ...call, id }] },
+    { role: "tool", callId: id, content: "These arguments do not satisfy the function's schema. Call it again." },
+  ];
+  const forced = { ...request, choices: 1, toolChoice: { name: call.name }, allowance: PAID };
+  const { replies } = await startTurn(speaker, { ...forced, chat: { ...chat, messages, continueLast: false } }, signal);
+  for await (const event of replies[0]) if (event.type === "call") return event;
+  return undefined;
+}
+
+/** A free reply keeps its speed and its own way to write calls. Only a strict tool's call that is wrong costs more. */
+async function* withStrictCalls(
+  events: AsyncIterable<TurnEvent>,
+  speaker: Speaker,
+  request: TurnRequest,
+  signal: AbortSignal,
+): AsyncGenerator<TurnEvent> {
+  let cutOff = false;
+  for await (const event of events) {
+    if (event.type !== "call") {
+      yield event.type === "finish" && cutOff ? { ...event, reason: "length" } : event;
+      continue;
+    }
+    const tool = request.chat.tools?.find((each) => each.function.name === event.name)?.function;
+    const stands = !tool?.strict || (await fits(speaker, event.arguments, argumentsOf(tool), signal));
+    const call = stands ? event : await callAgain(speaker, request, event, signal);
+    if (call) yield { ...event, arguments: call.arguments };
+    else cutOff = true;
+  }
 }
 
 /** Admits the turn or throws. Everything is freed when `signal` aborts, which the caller must see to. */
 export async function startTurn(
-  { engine, text, prompts, grammars }: Speaker,
+  speaker: Speaker,
   request: TurnRequest,
   signal: AbortSignal,
 ): Promise<{ promptTokens: number; replies: AsyncIterable<TurnEvent>[] }> {
+  const { engine, text, prompts, grammars } = speaker;
   const { chat, choices, parallelCalls } = request;
   const { tokenizer, chatEndTokens: endTokens } = text;
   const tools = request.toolChoice === "none" ? [] : (chat.tools ?? []);
@@ -157,7 +182,13 @@ export async function startTurn(
     extraEndTokens: endTokens,
     markers,
   };
-  if (!param) return { promptTokens: ids.length, replies: startReplies(engine, text, replies, signal).map(parse) };
+  if (!param) {
+    const free = startReplies(engine, text, replies, signal);
+    return {
+      promptTokens: ids.length,
+      replies: free.map((events) => withStrictCalls(parse(events), speaker, request, signal)),
+    };
+  }
 
   const specials = markers.map((marker) => [marker, tokenizer.idOf(marker) ?? -1] as const);
   const rules = {

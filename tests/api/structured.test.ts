@@ -3,6 +3,7 @@ import { beforeAll, describe, expect, it } from "vitest";
 import { copyOfTiny, FULL, fixture } from "../support/fixtures.js";
 import { judgeOf } from "../support/grammar.js";
 import { serve } from "../support/processes.js";
+import { serveScript } from "../support/scripted.js";
 
 const object = (properties, rest = {}) => ({
   type: "object",
@@ -91,10 +92,48 @@ it("begins a reply again when it comes to a dead end, a few times at most", asyn
   const schema = { oneOf: [object({ a: digit }), object({ a: { const: 4 } })] };
   const FOUR = 19;
   const body = { ...ask, ...format(schema), temperature: 0 };
-  const { choices } = await api.chat({ ...body, n: 4, logit_bias: { [FOUR]: 1 } });
+  const nudged = { ...body, logit_bias: { [FOUR]: 1 } };
+  const greedy = await api.chat({ ...nudged, ...format(object({ a: digit })) });
+  expect(JSON.parse(greedy.choices[0].message.content)).toEqual({ a: 4 });
+  const { choices } = await api.chat({ ...nudged, n: 2 });
   expect(choices.flatMap(({ message }) => judgeOf(schema)(message.content) ?? [])).toEqual([]);
   const { status, error } = await api.chat({ ...body, logit_bias: { [FOUR]: 100 } });
   expect([status, error.code]).toEqual([400, "schema_not_satisfied"]);
+});
+
+it("follows a GBNF grammar in chat, Responses and completions", async () => {
+  const body = { grammar: 'root ::= ("yes" | "né") " " [0-9]{2}', seed: 1, temperature: 1.5 };
+  const chat = await api.chat({ ...ask, ...body, n: 3 });
+  const completion = await api.complete({ ...body, prompt: ["a", "b"], n: 2, max_tokens: 20 });
+  const response = await api.json("/v1/responses", { ...body, input: "Hi" });
+  const texts = [
+    ...chat.choices.map(({ message }) => message.content),
+    ...completion.choices.map(({ text }) => text),
+    response.output[0].content[0].text,
+  ];
+  expect(texts).toEqual(Array(8).fill(expect.stringMatching(/^(yes|né) \d\d$/)));
+  const stopped = await api.complete({ grammar: 'root ::= "ab;cd"', prompt: "a", stop: ";" });
+  expect(stopped.choices[0].text).toBe("ab");
+  for (const bad of [{ grammar: "root ::= none" }, { ...body, ...format({}) }])
+    expect(await api.chat({ ...ask, ...bad })).toMatchObject({ status: 400, error: { param: "grammar" } });
+});
+
+it("has a strict tool's free call written again if it is wrong", async () => {
+  const scripted = await serveScript(["<tool_call>\n", '{"name": "dial", "arguments": {"to": 7}}', "\n</tool_call>"]);
+  const turnedTo = async (strict, allowed) => {
+    const tool = {
+      type: "function",
+      function: { name: "dial", strict, parameters: object({ to: { const: allowed } }) },
+    };
+    const { choices } = await scripted.chat({ messages: ask.messages, temperature: 0, tools: [tool] });
+    return [
+      choices[0].finish_reason,
+      ...choices[0].message.tool_calls.map((call) => JSON.parse(call.function.arguments).to),
+    ];
+  };
+  expect(await turnedTo(false, 1)).toEqual(["tool_calls", 7]);
+  expect(await turnedTo(true, 7)).toEqual(["tool_calls", 7]);
+  expect(await turnedTo(true, 1)).toEqual(["tool_calls", 1]);
 });
 
 it("applies the grammar after the reasoning", async () => {

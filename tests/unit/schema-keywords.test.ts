@@ -200,6 +200,7 @@ it.each([
   [{ type: "NUMBER", minimum: 0, exclusiveMinimum: true, format: null }, "0.5", "0"],
   [object({ a: { ...boolean, required: true } }), '{"a":true}', "{}"],
   [matching("\\A[[:digit:]]{,2}(?i:x)\\_\\z"), '"12X_"', '"123x_"'],
+  [matching("^(?i)a\\p{Han}$"), '"A中"', '"Aあ"'],
   [matching("^\\d\\d:\\d\\d$", { format: "time" }), '"12:30"', '"12:30:00Z"'],
   [{ $id: "urn:a", items: { $ref: "urn:a#/$defs/b" }, $defs: { b: boolean } }, "[true]", "[1]"],
 ])("reads the older or foreign spelling %j", (schema, good, bad) => {

@@ -5,7 +5,7 @@ import { Texts } from "./characters.js";
 import { readGbnf } from "./gbnf.js";
 import { checked, jsonValue } from "./json-value.js";
 import { END, either, lazy, literal, literals, type Matcher } from "./matcher.js";
-import { refusal, type Shape } from "./schema.js";
+import { refusal, type Schema, type Shape } from "./schema.js";
 import { readSchema } from "./schema-reader.js";
 import { type Form, type Slot, Slots } from "./slots.js";
 import { specialBytes } from "./vocabulary.js";
@@ -31,6 +31,7 @@ export interface Rules {
 
 export interface Compiled {
   readonly start: Matcher;
+  readonly answer?: Schema;
   /** The path of a keyword that is checked only as its value closes, when it may be too late to satisfy it. */
   readonly risk?: string;
 }
@@ -66,6 +67,7 @@ function riskIn(root: Slot): string | undefined {
 }
 
 interface Value {
+  readonly schema: Schema;
   readonly risk: string | undefined;
   before(next: Matcher): Matcher;
 }
@@ -79,7 +81,7 @@ function shapedValue(shape: Shape, slots: Slots): Value {
     const risk = riskIn(slot);
     // The whole value is checked as it closes, so a reply that finishes is valid whatever the slots overlooked.
     const before = (next: Matcher): Matcher => lazy(() => checked(jsonValue(slot, END), [schema], next));
-    return { risk: risk && `${shape.owner} at ${risk}`, before };
+    return { schema, risk: risk && `${shape.owner} at ${risk}`, before };
   } catch (error) {
     if (!(error instanceof RangeError)) throw error;
     throw refusal(shape, "#", "it is too large or too deeply nested to follow. Make it simpler");
@@ -123,5 +125,5 @@ export function compile({ calls, answer, gbnf, markers, dropsFirstSpace }: Rules
   const value = answer && shapedValue(answer, slots);
   const reply = either([called?.start, value?.before(END), gbnf === undefined ? undefined : textOf(gbnf)]) ?? END;
   const spaced: Matcher = { done: reply.done, step: (byte) => (byte === 0x20 ? reply : reply.step(byte)) };
-  return { start: dropsFirstSpace ? spaced : reply, risk: called?.risk ?? value?.risk };
+  return { start: dropsFirstSpace ? spaced : reply, answer: value?.schema, risk: called?.risk ?? value?.risk };
 }

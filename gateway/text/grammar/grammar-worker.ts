@@ -2,12 +2,13 @@
 // is, so it runs where it can be stopped and thrown away.
 import { getHeapStatistics } from "node:v8";
 import { serveCalls } from "../../../shared/worker-rpc.js";
-import { compile, type Rules } from "./compile.js";
+import { type Compiled, compile, type Rules } from "./compile.js";
 import { END, type Matcher } from "./matcher.js";
+import { satisfies } from "./validate.js";
 import { indexTokens, type TokenIndex, Vocabulary } from "./vocabulary.js";
 
 let vocabulary: Vocabulary;
-let start = END;
+let compiled: Compiled = { start: END };
 let endTokens: readonly number[] = [];
 const replies = new Map<number, Matcher>();
 
@@ -21,16 +22,20 @@ const api = {
   /** Takes Rules as JSON. A mask has a bit for each token that may come next, and is undefined if none may. */
   compile(json: string): { mask: Uint8Array | undefined; risk: string | undefined } {
     const rules: Rules = JSON.parse(json);
-    const compiled = compile(rules);
-    [start, endTokens] = [compiled.start, rules.endTokens];
-    return { mask: vocabulary.maskAt(start, endTokens), risk: compiled.risk };
+    compiled = compile(rules);
+    endTokens = rules.endTokens;
+    return { mask: vocabulary.maskAt(compiled.start, endTokens), risk: compiled.risk };
   },
 
   advance(reply: number, token: number): Uint8Array | undefined {
-    const place = vocabulary.after(replies.get(reply) ?? start, token);
+    const place = vocabulary.after(replies.get(reply) ?? compiled.start, token);
     if (!place) throw new Error(`token ${token} is outside the grammar`);
     replies.set(reply, place);
     return vocabulary.maskAt(place, endTokens);
+  },
+
+  isAnswer(json: string): boolean {
+    return compiled.answer !== undefined && satisfies(JSON.parse(json), compiled.answer);
   },
 
   /** Returns the share of its memory that the thread has used. */

@@ -1,4 +1,5 @@
 // Shares out threads among grammars: one each, so that a slow grammar holds up only the requests that sent it.
+import { createHash } from "node:crypto";
 import { invalid, RingletError } from "../../../shared/errors.js";
 import { ownTurn } from "../../../shared/event-loop.js";
 import type { TextModel } from "../text-model.js";
@@ -23,12 +24,14 @@ export interface Grammar {
   readonly risk: string | undefined;
   /** Begins a reply. The function takes its tokens in turn, and gives the next mask. */
   follow(): (token: number) => Promise<Uint8Array>;
+  /** Whether JSON that was written freely satisfies the answer's schema. */
+  isAnswer(json: string): Promise<boolean>;
 }
 
 interface Seat {
   readonly thread: GrammarThread;
   readonly loaded: Promise<void>;
-  /** The rules that it holds, as JSON. */
+  /** A hash of the rules that it holds. */
   key?: string;
   compiled?: Promise<ReturnType<GrammarApi["compile"]>>;
   users: number;
@@ -38,8 +41,15 @@ interface Seat {
 }
 
 interface Waiter {
+  /** The rules. */
+  readonly json: string;
   readonly key: string;
   admit(seat: Seat): void;
+  reject(error: Error): void;
+}
+
+function shuttingDown(): RingletError {
+  return new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
 }
 
 export class Grammars {
@@ -63,6 +73,7 @@ export class Grammars {
     const seat = await this.seatFor(JSON.stringify(rules), replies, until);
     const explain = (error: unknown): never => {
       until.throwIfAborted();
+      if (this.closed) throw shuttingDown();
       if (error instanceof RingletError && error.kind === "invalid") throw error;
       const message = `'${param}' is too complex to follow within ${THREAD_LIMITS}. Simplify its patterns and choices.`;
       throw invalid(message, { param, code: "invalid_json_schema", cause: error });
@@ -81,17 +92,20 @@ export class Grammars {
         return seat.thread.call("advance", reply, token).then(orDeadEnd, explain);
       };
     };
-    return { first: orDeadEnd(mask), endTokens: rules.endTokens, risk, follow };
+    const isAnswer = (json: string): Promise<boolean> => seat.thread.call("isAnswer", json).catch(explain);
+    return { first: orDeadEnd(mask), endTokens: rules.endTokens, risk, follow, isAnswer };
   }
 
   close(): void {
     this.closed = true;
     this.indexer?.end();
     for (const { thread } of this.seats) thread.end();
+    for (const { reject } of this.waiting) reject(shuttingDown());
   }
 
-  private seatFor(key: string, replies: readonly number[], until: AbortSignal): Promise<Seat> {
+  private seatFor(json: string, replies: readonly number[], until: AbortSignal): Promise<Seat> {
     until.throwIfAborted();
+    if (this.closed) throw shuttingDown();
     if (this.waiting.size >= MAX_WAITING) {
       const message = `The server is overloaded: ${MAX_WAITING} requests are waiting for their schemas' turn.`;
       throw new RingletError("unavailable", message, { code: "overloaded" });
@@ -102,7 +116,7 @@ export class Grammars {
         held = seat;
         resolve(seat);
       };
-      const waiter = { key, admit };
+      const waiter = { json, key: createHash("sha256").update(json).digest("hex"), admit, reject };
       until.addEventListener("abort", () => {
         this.waiting.delete(waiter);
         if (held) this.leave(held, replies);
@@ -119,7 +133,7 @@ export class Grammars {
     // While a grammar waits, the oldest seat takes no one new, or a steady stream of requests could keep it for ever.
     let draining: Seat | undefined;
     for (const waiter of this.waiting) {
-      const seat = [...this.seats].find(({ key }) => key === waiter.key) ?? this.assign(waiter.key);
+      const seat = [...this.seats].find(({ key }) => key === waiter.key) ?? this.assign(waiter);
       if (!seat || seat === draining) {
         [draining] = this.seats;
         continue;
@@ -132,13 +146,13 @@ export class Grammars {
     }
   }
 
-  private assign(key: string): Seat | undefined {
+  private assign({ json, key }: Waiter): Seat | undefined {
     const seat = [...this.seats].find(({ idle }) => idle) ?? (this.seats.size < this.maxThreads && this.newSeat());
     if (!seat) return undefined;
     this.seats.delete(seat);
     this.seats.add(seat);
     seat.key = key;
-    seat.compiled = seat.loaded.then(() => seat.thread.call("compile", key));
+    seat.compiled = seat.loaded.then(() => seat.thread.call("compile", json));
     return seat;
   }
 

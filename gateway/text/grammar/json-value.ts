@@ -1,9 +1,10 @@
 // Matchers for the JSON value in a slot. Each is given what comes after the value.
+import { isObject } from "../../../shared/is-object.js";
 import { avoiding } from "./characters.js";
 import { jsonNumber } from "./json-number.js";
 import { jsonString } from "./json-string.js";
 import { END, either, type Literal, literal, literals, type Matcher, recorded, spaced } from "./matcher.js";
-import { canonical, isObject, type Schema, schemaOf } from "./schema.js";
+import { canonical, type Schema, schemaOf } from "./schema.js";
 import type { ArrayForm, Form, ObjectForm, Slot } from "./slots.js";
 import { satisfies } from "./validate.js";
 

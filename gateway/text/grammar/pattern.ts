@@ -32,11 +32,14 @@ const ESCAPE = String.raw`\\[pPux]\{[^}]*\}|\\[pP][A-Z]|\\[^]`;
 const CLASS_TOKEN = new RegExp(String.raw`${ESCAPE}|\[:[a-z]+:\]|[^]`, "gu");
 const CLASS = String.raw`\[(?:\[:[a-z]+:\]|\\[^]|[^\]\\])*\]`;
 const TOKEN = new RegExp(String.raw`${ESCAPE}|${CLASS}|\(\?P<|\(\?P=\w+\)|\{(?:\d+,?\d*|,\d+)\}|[^]`, "gu");
+/** Rust, and so Pydantic, names a script without saying that it is one. */
+const SCRIPTS = /\{(?:Arabic|Cyrillic|Devanagari|Greek|Han|Hangul|Hebrew|Hiragana|Katakana|Latin|Thai)\}/;
 const MAX_KNOWN_SETS = 1000;
 
 /** JavaScript's Unicode mode, the only one that reads `\p`, refuses needless escapes such as `\-` and `\_`. */
 function standardEscape(token: string): string {
   if (/^\\[^\dA-Za-z]$/u.test(token)) return `\\u{${token.codePointAt(1)?.toString(16)}}`;
+  if (SCRIPTS.test(token)) return token.replace("{", "{Script=");
   return token.replace(/^\\x\{/, "\\u{").replace(/^(\\[pP])([A-Z])$/, "$1{$2}");
 }
 
@@ -116,9 +119,9 @@ export class Pattern {
 
   /** Throws if `given` is not a regular expression. */
   constructor(readonly given: string) {
-    const [prefix = "", flags = ""] = /^\(\?([imsu]+)\)/.exec(given) ?? [];
+    const [prefix = "", anchor = "", flags = ""] = /^(\^?)\(\?([imsu]+)\)/.exec(given) ?? [];
     this.flags = [...new Set(flags.replaceAll("u", ""))].join("");
-    this.source = standardSource(given.slice(prefix.length));
+    this.source = standardSource(anchor + given.slice(prefix.length));
     const { alternatives } = new RegExpParser().parsePattern(this.source, 0, this.source.length, { unicode: true });
     const skip: Expression = { kind: "repeat", item: ANY_CHARACTER, min: 0, max: Infinity };
     const found = alternatives.map((each) => {

@@ -1,12 +1,13 @@
 // Reads a JSON Schema of any draft, and refuses one that is malformed by its path.
+
 import { unescape as unescapePercents } from "node:querystring";
 import { messageOf, type RingletError } from "../../../shared/errors.js";
 import { quote } from "../../../shared/format.js";
+import { isObject } from "../../../shared/is-object.js";
 import { above } from "./json-number.js";
 import { Pattern } from "./pattern.js";
 import {
   ANY,
-  isObject,
   type JsonSchema,
   type Keywords,
   NEVER,
@@ -290,7 +291,8 @@ class Reader {
   }
 }
 
-export function readSchema(shape: Shape): Schema {
+export function readSchema(given: Shape): Schema {
+  const shape = given.isArguments ? { ...given, schema: { ...given.schema, type: "object" } } : given;
   const reader = new Reader(shape);
   const schema = reader.read(shape.schema, "#");
   reader.checkCycles();

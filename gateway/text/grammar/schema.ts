@@ -1,5 +1,6 @@
 // A JSON Schema once it has been read: the same for every draft, with its references followed.
 import { invalid, type RingletError } from "../../../shared/errors.js";
+import { isObject } from "../../../shared/is-object.js";
 import type { Pattern } from "./pattern.js";
 
 export type JsonSchema = Record<string, unknown>;
@@ -7,6 +8,8 @@ export type JsonSchema = Record<string, unknown>;
 /** A schema as a client sent it. */
 export interface Shape {
   readonly schema: JsonSchema;
+  /** The value is a tool's arguments, and so an object whatever the schema says. */
+  readonly isArguments?: boolean;
   /** The request field that holds it. */
   readonly param: string;
   /** What it describes, for a refusal: "tool 'search'". */
@@ -67,10 +70,6 @@ export function schemaOf(keywords: Keywords): Schema {
 
 export const ANY = schemaOf({});
 export const NEVER = schemaOf({ types: [] });
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
 
 /** The same text for equal values, whatever the order of their keys. */
 export function canonical(value: unknown): string {

@@ -1,6 +1,7 @@
 // Whether a whole value satisfies a schema. It is asked as a value closes, about what could not be decided earlier.
+import { isObject } from "../../../shared/is-object.js";
 import { isMultiple } from "./json-number.js";
-import { canonical, isObject, type Schema, type Type } from "./schema.js";
+import { canonical, type Schema, type Type } from "./schema.js";
 
 function typeOf(value: unknown): Type {
   if (typeof value === "number") return Number.isInteger(value) ? "integer" : "number";
