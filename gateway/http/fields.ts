@@ -1,6 +1,6 @@
 // The request fields that every dialect shares. Unknown fields are dropped, and null means absent.
 import { z } from "zod";
-import { dictionary, list } from "./lists.js";
+import { list, tokenBiases } from "./lists.js";
 
 const MAX_STOPS = 64;
 const MAX_STOP_CHARACTERS = 1024;
@@ -39,10 +39,7 @@ export const generationFields = z.object({
   frequency_penalty: decimal(-2, 2).nullish(),
   presence_penalty: decimal(-2, 2).nullish(),
   repetition_penalty: decimal(0.01, 100).nullish(),
-  logit_bias: dictionary(z.string().regex(/^\d{1,9}$/), decimal(-100, 100), {
-    max: MAX_BIASES,
-    badKey: "Keys must be token ids",
-  }).nullish(),
+  logit_bias: tokenBiases(decimal(-100, 100), MAX_BIASES).nullish(),
   seed: z
     .number()
     .refine(Number.isInteger, { error: "expected an integer", params: { code: "invalid_type" } })

@@ -101,7 +101,7 @@ export function settingsOf(
       frequencyPenalty: body.frequency_penalty ?? 0,
       presencePenalty: body.presence_penalty ?? 0,
       repetitionPenalty: body.repetition_penalty ?? fallback.repetition_penalty ?? 1,
-      biases: Object.entries(body.logit_bias ?? {}).map(([token, bias]) => ({ token: Number(token), bias })),
+      biases: body.logit_bias ?? [],
     },
   };
 }

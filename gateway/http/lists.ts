@@ -1,10 +1,15 @@
-// Schemas for a body's collections. Zod checks every element and keeps an issue for each bad one before it looks at
-// the length. These count first, and let it see nothing past the first bad element.
+// Schemas for a body's collections. Zod checks every element, and keeps an issue for each bad one, before it looks at
+// the length. These count first, and stop at the first bad element.
 import { z } from "zod";
 import { isObject } from "../../shared/is-object.js";
 
 /** More than a body has room for. */
 const MAX_TOKEN_IDS = 2 ** 21;
+
+interface Length {
+  readonly min?: number;
+  readonly max: number;
+}
 
 export function tooMany(context: z.RefinementCtx, input: unknown, maximum: number): never {
   context.addIssue({ code: "too_big", origin: "array", maximum, input });
@@ -16,51 +21,80 @@ function wrongType(context: z.RefinementCtx, input: unknown, expected: "array" |
   return z.NEVER;
 }
 
-export function list<Item>(item: z.ZodType<Item>, { min = 0, max }: { min?: number; max: number }): z.ZodType<Item[]> {
-  return z.preprocess((input, context) => {
-    if (!Array.isArray(input)) return input;
+/** Reports, in zod's words, why `schema` refuses the value at `path`. */
+function badElement(context: z.RefinementCtx, schema: z.ZodType, value: unknown, path: PropertyKey[]): never {
+  for (const issue of schema.safeParse(value, { reportInput: true }).error?.issues ?? [])
+    context.addIssue({ ...issue, path: [...path, ...issue.path] });
+  return z.NEVER;
+}
+
+/** Checks a value with `read`, and appears in the OpenAPI document as `like`. */
+function checked<Value>(like: z.ZodType, read: (input: unknown, context: z.RefinementCtx) => Value): z.ZodType<Value> {
+  const { $schema, id, ...description } = z.toJSONSchema(like, { io: "input", unrepresentable: "any" });
+  return z.unknown().transform(read).meta(description);
+}
+
+function counted<Item>(
+  item: z.ZodType,
+  { min = 0, max }: Length,
+  read: (elements: unknown[], context: z.RefinementCtx) => Item[],
+): z.ZodType<Item[]> {
+  return checked(z.array(item).min(min).max(max), (input, context) => {
+    if (!Array.isArray(input)) return wrongType(context, input, "array");
     if (input.length > max) return tooMany(context, input, max);
-    const firstBad = input.findIndex((element) => !z.validate(item, element));
-    return firstBad < 0 ? input : input.slice(0, firstBad + 1);
-  }, z.array(item).min(min).max(max));
+    if (input.length < min) context.addIssue({ code: "too_small", origin: "array", minimum: min, input });
+    return read(input, context);
+  });
+}
+
+export function list<Item>(item: z.ZodType<Item>, length: Length): z.ZodType<Item[]> {
+  return counted(item, length, (elements, context) => {
+    const items: Item[] = [];
+    for (const [index, element] of elements.entries()) {
+      const result = item.safeParse(element);
+      if (!result.success) return badElement(context, item, element, [index]);
+      items.push(result.data);
+    }
+    return items;
+  });
+}
+
+function isTokenId(value: unknown): value is number {
+  return typeof value === "number" && Number.isSafeInteger(value) && value >= 0;
 }
 
 /** A body can hold millions of these, and zod takes half a second for each million. So it sees only a bad one. */
-export function tokenIds({ min = 0, max = MAX_TOKEN_IDS }: { min?: number; max?: number }): z.ZodType<number[]> {
+export function tokenIds({ min, max = MAX_TOKEN_IDS }: Partial<Length>): z.ZodType<number[]> {
   const id = z.int().min(0);
-  return z
-    .unknown()
-    .transform((input, context) => {
-      if (!Array.isArray(input)) return wrongType(context, input, "array");
-      if (input.length > max) return tooMany(context, input, max);
-      if (input.length < min) context.addIssue({ code: "too_small", origin: "array", minimum: min, input });
-      const firstBad = input.findIndex((element) => !Number.isSafeInteger(element) || element < 0);
-      const issue = firstBad < 0 ? undefined : id.safeParse(input[firstBad], { reportInput: true }).error?.issues[0];
-      if (issue) context.addIssue({ ...issue, path: [firstBad] });
-      return input;
-    })
-    .meta({ type: "array", items: { type: "integer", minimum: 0 }, minItems: min, maxItems: max });
+  return counted(id, { min, max }, (elements, context) => {
+    if (elements.every(isTokenId)) return elements;
+    const index = elements.findIndex((element) => !isTokenId(element));
+    return badElement(context, id, elements[index], [index]);
+  });
 }
 
-export function dictionary<Value>(
-  key: z.ZodString,
-  value: z.ZodType<Value>,
-  { max, badKey }: { max: number; badKey: string },
-): z.ZodType<Record<string, Value>> {
-  return z.preprocess(
-    (input, context) => {
-      if (!isObject(input)) return input;
-      const keys = Object.keys(input);
-      if (keys.length > max) return tooMany(context, input, max);
-      const firstBad = keys.find((name) => !z.validate(key, name) || !z.validate(value, input[name]));
-      return firstBad === undefined ? input : { [firstBad]: input[firstBad] };
-    },
-    z.record(key, value, badKey).meta({ maxProperties: max }),
-  );
+/** An object from token ids to numbers, as a list. Like `tokenIds`, it leaves zod out until an entry is bad. */
+export function tokenBiases(bias: z.ZodNumber, max: number): z.ZodType<{ token: number; bias: number }[]> {
+  const tokenId = /^\d{1,9}$/;
+  const record = z.record(z.string().regex(tokenId), bias, "Keys must be token ids").meta({ maxProperties: max });
+  const [least, most] = [bias.minValue ?? -Infinity, bias.maxValue ?? Infinity];
+  return checked(record, (input, context) => {
+    if (!isObject(input)) return wrongType(context, input, "object");
+    const keys = Object.keys(input);
+    if (keys.length > max) return tooMany(context, input, max);
+    const biases = [];
+    for (const key of keys) {
+      const value = input[key];
+      const valid = tokenId.test(key) && typeof value === "number" && value >= least && value <= most;
+      // Zod passes over a key named __proto__, so it is shown that one under another name.
+      if (!valid) return badElement(context, record, { [key.replace("__proto__", "proto")]: value }, []);
+      biases.push({ token: Number(key), bias: value });
+    }
+    return biases;
+  });
 }
 
 /** An object that is passed on as it is, and so is not walked. */
-export const jsonObject = z
-  .unknown()
-  .transform((input, context) => (isObject(input) ? input : wrongType(context, input, "object")))
-  .meta({ type: "object" });
+export const jsonObject = checked(z.looseObject({}), (input, context) =>
+  isObject(input) ? input : wrongType(context, input, "object"),
+);

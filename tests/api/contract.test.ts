@@ -241,6 +241,8 @@ describe("errors", () => {
     [{ stop: 5 }, "stop", "invalid_type"],
     [{ logit_bias: { 520: 1 } }, "logit_bias", "invalid_value"],
     [{ logit_bias: { 5: 101 } }, "logit_bias.5", "decimal_above_max_value"],
+    [{ logit_bias: { x: 1 } }, "logit_bias.x", "invalid_value"],
+    [{ logit_bias: JSON.parse('{"__proto__": 1}') }, "logit_bias.proto", "invalid_value"],
     [{ messages: undefined }, "messages", "missing_required_parameter"],
     [{ messages: [] }, "messages", "invalid_value"],
     [{ messages: [{ role: "robot", content: "x" }] }, "messages[0].role", "invalid_value"],

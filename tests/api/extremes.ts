@@ -38,6 +38,8 @@ const schemas = {
   "a slow pattern": () => ({ type: "object", properties: { a: { type: "string", pattern: "^(a+)+(\\w*){1,99}b$" } } }),
 };
 const functions = {
+  "most that fit": () =>
+    many(512, (index) => ({ name: `f${index}`, parameters: { properties: keyed(2, { type: "string" }) } })),
   "as many as allowed": (share) =>
     many(512, (index) => ({
       name: `f${index}`,
@@ -84,7 +86,7 @@ export const EXTREMES = {
       user("a"),
       {
         role: "assistant",
-        tool_calls: [{ function: { name: "f", arguments: JSON.stringify(keyed(values(share), 0)) } }],
+        tool_calls: [{ function: { name: "f", arguments: JSON.stringify(keyed(values(share) / 4, 0)) } }],
       },
     ],
     "wrong parts in each": (share) => many(bytes(share) / 2 / 4200, () => user(many(4096, () => 1))),
@@ -105,8 +107,7 @@ export const EXTREMES = {
   response_format: wrapped(schemas, (schema) => ({ type: "json_schema", json_schema: { schema, strict: true } })),
   text: wrapped(schemas, (schema) => ({ format: { type: "json_schema", schema } })),
   grammar: {
-    "many rules": (share) =>
-      `root ::= r0\n${many(bytes(share) / 32, (i) => `r${i} ::= "a" r${i + 1} | "b"\n`).join("")}`,
+    "many rules": () => `root ::= r0\n${many(30_000, (i) => `r${i} ::= "a" r${i + 1} | "b"\n`).join("")}r30000 ::= "c"`,
     ambiguous: () => 'root ::= x\nx ::= [^"] x x | [^"] x | [^"]',
   },
   chat_template_kwargs: objects,

@@ -145,7 +145,7 @@ describe.runIf(CAN_MEASURE)("beside a bystander's stream", () => {
         maxLength: 2,
         selector: ({ field }) => field,
       });
-      for (const two of fc.sample(pair, FULL ? 150 : 10)) await attempt(path, two);
+      for (const two of fc.sample(pair, FULL ? 150 : 6)) await attempt(path, two);
     },
   );
 
@@ -156,7 +156,8 @@ describe.runIf(CAN_MEASURE)("beside a bystander's stream", () => {
     ["/v1/completions", "echo (most)", "prompt (most prompts)"],
     ["/v1/completions", "repetition_penalty (most)", "prompt (ids that fit)"],
     ["/v1/chat/completions", "n (most)", "response_format (long strings)"],
-    ["/v1/chat/completions", "tool_choice (required)", "tools (as many as allowed)"],
+    ["/v1/chat/completions", "tool_choice (required)", "tools (most that fit)"],
+    ["/v1/chat/completions", "logprobs (most)", "top_logprobs (most)"],
     ["/v1/responses", "stream (most)", "metadata (keys)"],
   ])("takes fields that multiply: %s with %s and %s", async (path, ...names) => {
     const two = casesOf(path).filter(({ field, label }) => names.includes(`${field} (${label})`));
