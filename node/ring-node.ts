@@ -18,6 +18,7 @@ import { checkLink } from "../shared/wire/link-check.js";
 import { capabilitiesOf, reachableFrom } from "../shared/wire/topology.js";
 import { Host, type NodeOptions } from "./host.js";
 import { Membership } from "./membership.js";
+import { measureGateway } from "./round-trip.js";
 import type { Role } from "./service.js";
 import { GrpcUplink } from "./uplink.js";
 
@@ -105,7 +106,9 @@ export class RingNode implements Role {
     const { signal } = this.stopping;
     while (!signal.aborted && !this.leaving) {
       try {
-        await this.join(await this.findGateway(), { ...this.host.hello, ...address });
+        const gateway = await this.findGateway();
+        const gatewayMs = await measureGateway(gateway, this.options.security, signal);
+        await this.join(gateway, { ...this.host.hello, ...address, gatewayMs });
       } catch (error) {
         if (signal.aborted) return;
         const { kind, message } = fromStatus(error);

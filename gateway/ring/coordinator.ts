@@ -154,6 +154,10 @@ export class Coordinator extends EventEmitter<RingEvents> {
     }
   }
 
+  noteRoundTrip(member: Member, ms: number): void {
+    if (this.planner.distances.record(member, ms, this.members)) this.reviewSoon();
+  }
+
   /** Returns the step as it was numbered. */
   send(sequences: StepSequence[]): Step {
     const { current } = this;

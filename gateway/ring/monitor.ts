@@ -56,6 +56,7 @@ export class RingMonitor extends EventEmitter<MonitorEvents> {
       this.emit("download");
       return;
     }
+    if (status.gateway_ms !== undefined) this.ring.noteRoundTrip(member, status.gateway_ms);
     const steps = status.step_ms ?? [];
     const meanStepMs = steps.length > 0 ? sum(steps) / steps.length : this.reports.get(member)?.meanStepMs;
     this.reports.set(member, { ...status, meanStepMs });
@@ -69,6 +70,10 @@ export class RingMonitor extends EventEmitter<MonitorEvents> {
       doneBytes: sum(all.map((each) => each.done_bytes)),
       totalBytes: sum(all.map((each) => each.total_bytes)),
     };
+  }
+
+  get nodeIds(): string[] {
+    return this.ring.members.map(({ id }) => id);
   }
 
   view(): RingView {

@@ -50,6 +50,7 @@ const helloSchema = z.object({
   device: z.string().max(64),
   chip: z.string().max(256),
   flops: z.number().min(1),
+  gatewayMs: z.number().min(0).optional(),
   memory: z
     .array(z.object({ id: z.string().max(512), bytes: z.number() }))
     .min(1)

@@ -59,7 +59,11 @@ export interface Hello {
   pinned?: LayerRange | undefined;
   threads: number;
   /** The address that the node listens on. Tried when the one that the gateway saw fails. */
-  listenHost?: string | undefined;
+  listenHost?:
+    | string
+    | undefined;
+  /** The round trip to the gateway, measured just before joining. Absent: it counts as none. */
+  gatewayMs?: number | undefined;
 }
 
 /** A limit on a node's memory. Nodes that give the same id share it. */
@@ -400,6 +404,7 @@ function createBaseHello(): Hello {
     pinned: undefined,
     threads: 0,
     listenHost: undefined,
+    gatewayMs: undefined,
   };
 }
 
@@ -443,6 +448,9 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.listenHost !== undefined) {
       writer.uint32(106).string(message.listenHost);
+    }
+    if (message.gatewayMs !== undefined) {
+      writer.uint32(113).double(message.gatewayMs);
     }
     return writer;
   },
@@ -564,6 +572,14 @@ export const Hello: MessageFns<Hello> = {
             message.listenHost = reader.string();
             continue;
           }
+          case 14: {
+            if (tag !== 113) {
+              break;
+            }
+
+            message.gatewayMs = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -596,6 +612,7 @@ export const Hello: MessageFns<Hello> = {
       : undefined;
     message.threads = object.threads ?? 0;
     message.listenHost = object.listenHost ?? undefined;
+    message.gatewayMs = object.gatewayMs ?? undefined;
     return message;
   },
 };

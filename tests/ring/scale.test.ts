@@ -30,6 +30,12 @@ it.each([
     (n) => ({ gigabytes: 4 + 4 * ((7 * n) % 23), flops: 1.05 ** n }),
   ],
   ["standbys", "latency", "ready", () => ({ gigabytes: 128, flops: 1 })],
+  [
+    "nodes at every distance",
+    "throughput",
+    "ready",
+    (n) => ({ gigabytes: 64, flops: 1e13, gatewayMs: 8 * ((37 * n) % 128) }),
+  ],
   ["too little memory", "throughput", "waiting", (n) => ({ gigabytes: 3, flops: 1.3 ** n })],
 ])("plans for, reports on and loses a full ring of %s in short turns", (_name, objective, state, describe) => {
   const clock = new SimulatedClock();
@@ -51,11 +57,11 @@ it.each([
 
   const prefetching = new Set();
   function join(n) {
-    const { gigabytes, flops } = describe(n);
+    const { gigabytes, ...measured } = describe(n);
     const id = `n${n}`;
     const answer = ($case, value) => clock.after(1, () => ring.receive(member, { $case, value }));
     const member = {
-      ...{ id, name: id, instance: id, address: { host: id, port: 1 }, device: "cpu", threads: n, flops },
+      ...{ id, name: id, instance: id, address: { host: id, port: 1 }, device: "cpu", threads: n, ...measured },
       // Two nodes share each machine.
       memory: [{ id: `machine ${n >> 1}`, bytes: 2 * gigabytes * GB }],
       openLink: () => ({ send() {}, close() {} }),
@@ -68,7 +74,9 @@ it.each([
     ring.join(member);
   }
 
-  turn(() => Array.from({ length: MAX_NODES }, (_, n) => join(n)));
+  turn(() => Array.from({ length: MAX_NODES - 1 }, (_, n) => join(n)));
+  settle();
+  turn(() => join(MAX_NODES - 1));
   settle();
   expect([ring.status.state, prefetching.size > 1]).toEqual([state, state === "ready"]);
   expect(turn(() => JSON.parse(JSON.stringify(monitor.view()))).nodes).toHaveLength(MAX_NODES);

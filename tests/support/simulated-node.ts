@@ -151,9 +151,14 @@ export class SimulatedNode {
     return kind;
   }
 
+  /** Each way, on every link that it has. */
+  private get delayMs() {
+    return (this.hello.gatewayMs ?? 0) / 2;
+  }
+
   private connect() {
     const { sim, hello } = this;
-    const [down, up] = [sim.channel(), sim.channelToGateway()];
+    const [down, up] = [sim.channel(this.delayMs), sim.channelToGateway(this.delayMs)];
     const earlier = this.member;
     const member = {
       ...hello,
@@ -192,7 +197,7 @@ export class SimulatedNode {
 
   /** What was sent before a link closed still arrives, so steps turn up long after their epoch has ended. */
   private openLinkFrom(sender, onBroken) {
-    const channel = this.sim.channel();
+    const channel = this.sim.channel(this.delayMs + (sender?.delayMs ?? 0));
     let open = true;
     let received = Promise.resolve();
     const cut = () => open && onBroken("the connection was reset");
@@ -218,7 +223,7 @@ export class SimulatedNode {
 
   private openResultLink() {
     const { sim } = this;
-    const channel = sim.channelToGateway();
+    const channel = sim.channelToGateway(this.delayMs);
     let open = true;
     const send = (result) => {
       if (!open) return;

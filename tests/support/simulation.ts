@@ -124,17 +124,17 @@ export class Simulation {
     return new Promise((resolve) => this.clock.after(ms, resolve));
   }
 
-  /** Delivers in order, each after its own delay. */
-  channel() {
+  /** Delivers in order, each after its own delay on top of `delayMs`. */
+  channel(delayMs) {
     let lastMs = 0;
     return (deliver) => {
-      lastMs = Math.max(lastMs, this.clock.nowMs() + 3 * this.random());
+      lastMs = Math.max(lastMs, this.clock.nowMs() + delayMs + 3 * this.random());
       this.clock.at(lastMs, deliver);
     };
   }
 
-  channelToGateway() {
-    const channel = this.channel();
+  channelToGateway(delayMs) {
+    const channel = this.channel(delayMs);
     return (deliver) => channel(() => this.onGateway(deliver));
   }
 
