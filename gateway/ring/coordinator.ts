@@ -18,19 +18,11 @@ import { assignmentOf, type Choice, type Plan, planOf, sameStages, uses } from "
 import { Planner } from "./planner.js";
 import { Prefetcher } from "./prefetcher.js";
 import { Quorum } from "./quorum.js";
+import { Reasons, type RingStatus } from "./reasons.js";
 import { Roster } from "./roster.js";
 
 /** After the gateway's own pause nodes get this long to return, or the first one back would load every layer. */
 const REJOIN_AFTER_PAUSE_MS = 5000;
-const NO_NODE_YET = "no node has joined yet";
-
-export interface RingStatus {
-  /** `loading` and `recovering` mean that a plan is on its way; `waiting`, that none can be made. */
-  readonly state: "waiting" | "loading" | "ready" | "recovering";
-  /** Why the ring cannot serve; empty when it can. */
-  readonly reason: string;
-  readonly missingBytes: number;
-}
 
 interface RingEvents {
   live: [plan: Plan];
@@ -61,14 +53,12 @@ export class Coordinator extends EventEmitter<RingEvents> {
   private readonly quorum: Quorum;
   private readonly planner: Planner;
   private readonly prefetcher: Prefetcher;
+  private readonly reasons: Reasons;
   private current: { plan: Plan; link: Link<StepFrame>; sent: number; returned: number } | undefined;
   private pending: { plan: Plan; activating: boolean; awaited: Set<Member> } | undefined;
   private readonly outages = new OutageLog();
-  private standbyReasons = new Map<Member, string>();
   private nextEpoch: number;
   private everLive = false;
-  private lastFault = "";
-  private shortfall = { reason: NO_NODE_YET, missingBytes: 0 };
   private busy = false;
   private closed = false;
   private cancelReview: CancelTimer | undefined;
@@ -80,6 +70,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     this.quorum = new Quorum(minNodes, minNodesTimeoutMs);
     this.planner = new Planner(demand, this.roster, this.quorum.required);
     this.prefetcher = new Prefetcher(this.planner, clock);
+    this.reasons = new Reasons(this.roster, this.planner, (notice) => this.emit("notice", notice));
     this.nextEpoch = options.firstEpoch;
     this.reviewSoon();
   }
@@ -95,22 +86,12 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   get status(): RingStatus {
     if (this.current) return { state: "ready", reason: "", missingBytes: 0 };
-    const after = (what: string): string => (this.lastFault ? `${this.lastFault}; ${what}` : what);
-    if (!this.pending) return { ...this.shortfall, state: "waiting", reason: after(this.shortfall.reason) };
-    return {
-      state: this.everLive ? "recovering" : "loading",
-      reason: after("the nodes are loading the model"),
-      missingBytes: 0,
-    };
+    return this.pending ? this.reasons.loading(this.everLive) : this.reasons.waiting();
   }
 
-  /** Why a member has no layers, or is given less than it offered. */
   problemOf(member: Member): string | undefined {
-    const nowMs = this.options.clock.nowMs();
-    const limit = this.planner.limits.of(member, nowMs);
-    const problem = this.roster.problemOf(member, nowMs) ?? (limit && `it ran out of memory, so ${limit.effect}`);
-    if (problem || !this.plan || this.isInUse(member)) return problem;
-    return this.standbyReasons.get(member) ?? this.roster.probationOf(member, nowMs);
+    const standsBy = this.plan !== undefined && !this.isInUse(member);
+    return this.reasons.problemOf(member, standsBy, this.options.clock.nowMs());
   }
 
   memoryOf(member: Member): readonly MemoryPool[] {
@@ -138,7 +119,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     this.prefetcher.stop();
     this.roster.remove(member, this.options.clock.nowMs());
     // A broken link is often noticed first; the loss is the better explanation.
-    if (!this.current) this.lastFault = reason;
+    if (!this.current) this.reasons.lastFault = reason;
     this.drop(member, "link", reason, left ? "notice" : "fault");
     if (!left) this.outages.last?.noteLoss(member.instance, reason, this.options.clock.nowMs());
   }
@@ -218,7 +199,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     const outage = this.outages.begin(this.current.plan, cause, reason, this.options.clock.nowMs());
     this.current.link.close();
     this.current = undefined;
-    this.lastFault = outage.fault ? reason : "";
+    this.reasons.lastFault = outage.fault ? reason : "";
     this.emit("down", outage);
   }
 
@@ -313,7 +294,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
     if (!this.current && rejoinMs > 0 && this.outages.last?.cause === "lost") {
       this.wait("its nodes are joining again");
       this.reviewSoon(rejoinMs);
-    } else if (this.members.length === 0) this.wait(this.everLive || this.lastFault ? "no node is left" : NO_NODE_YET);
+    } else if (this.members.length === 0) this.wait(this.reasons.noNodes(this.everLive));
     else if (absent) this.wait(absent);
     else this.replan(nowMs);
 
@@ -337,12 +318,7 @@ export class Coordinator extends EventEmitter<RingEvents> {
       return;
     }
 
-    const reasons = planner.explainStandbys(usable, best, nowMs);
-    for (const [member, reason] of reasons) {
-      if (!this.standbyReasons.has(member)) this.emit("notice", `${nodeLabel(member.id)} stands by: ${reason}`);
-    }
-    this.standbyReasons = reasons;
-
+    this.reasons.noteChoice(usable, best, nowMs);
     const regrows =
       current?.plan.squeezed && !this.busy && best.kvTokens > current.plan.pages * current.plan.pageTokens;
     if (current && sameStages(current.plan, best.stages) && !regrows) {
@@ -353,7 +329,6 @@ export class Coordinator extends EventEmitter<RingEvents> {
 
   private wait(reason: string, missingBytes = 0): void {
     this.pending = undefined;
-    if (!this.current && reason !== this.shortfall.reason) this.emit("notice", `waiting: ${reason}`);
-    this.shortfall = { reason, missingBytes };
+    this.reasons.noteWait(reason, missingBytes, this.current !== undefined);
   }
 }
