@@ -64,7 +64,7 @@ it("shows the model the format's schema, name and description", async () => {
     expect(await promptTokens(more)).toBeGreaterThan(plain + 4);
 });
 
-it("serves more different schemas at once than it has threads for", async () => {
+it("serves more different schemas at once than it has processes for", async () => {
   const values = Array.from({ length: 10 }, (_, index) => String(index));
   const replies = await Promise.all(values.map((value) => api.chat({ ...ask, ...format({ const: Number(value) }) })));
   expect(replies.map(({ choices }) => choices[0].message.content)).toEqual(values);

@@ -16,6 +16,11 @@ it.each([
   [String.raw`root ::= [^"\\\x00-\x1F]+ "\t\"" .`, ['é中\t"😀'], ['"\t"a', 'a\t"']],
   [String.raw`root ::= [ぁ-ゟ\]-]{2} "\u00e9\U0001F600"?`, ["あ]", "-んé😀"], ["あ", "アあ"]],
   ['root ::= a-b_1* "c"\r\na-b_1 ::= "a"? "b"*', ["c", "abbac"], ["ca"]],
+  [
+    'root ::= term "+" root | term\nterm ::= atom "*" term | atom\natom ::= "1" | "(" root ")"',
+    [`${"(".repeat(30)}1${"+1)*1".repeat(30)}`],
+    [`${"(".repeat(30)}1${")".repeat(29)}`],
+  ],
   ['root ::= "a" root "b" | ""', ["", "aaabbb"], ["aab"]],
 ])("follows %j", (gbnf, good, bad) => {
   const { start } = compiled({ gbnf });

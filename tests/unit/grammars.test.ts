@@ -1,20 +1,22 @@
-// The threads that hold grammars. A worker can only run built code, so this uses the build.
+// The processes that hold grammars. They can only run built code, so this uses the build.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, it } from "vitest";
 import { Grammars } from "../../dist/gateway/text/grammar/grammars.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
-import { tiny } from "../support/fixtures.js";
+import { FULL, tiny } from "../support/fixtures.js";
 import { shapeOf } from "../support/grammar.js";
 
 const tokenizer = new Tokenizer(readFileSync(join(tiny("qwen3"), "tokenizer.json"), "utf8"));
 const endTokens = [tokenizer.idOf("<|im_end|>")];
-/** Its first mask needs more states than there is time or memory for. */
-const SLOW = { type: "string", pattern: "^((((a?){200}){200}){200}){200}b$" };
+/** JavaScript's engine, to which the backreference leaves this pattern, would take years to refuse the constant. */
+const SLOW = { const: `${"a".repeat(60)}!`, pattern: "^(a+)+\\1$" };
+/** Each backreference doubles what the pattern unfolds into. */
+const HUGE = { pattern: `^(a)${Array.from({ length: 40 }, (_, index) => `(\\${index + 1}\\${index + 1})`).join("")}` };
 let grammars;
 
-function start(threads) {
-  grammars = new Grammars({ tokenizer, vocabulary: tokenizer.size }, threads);
+function start(processes) {
+  grammars = new Grammars({ tokenizer, vocabulary: tokenizer.size }, processes);
 }
 afterEach(() => grammars.close());
 
@@ -32,7 +34,7 @@ function open(schema) {
 const allowed = (mask) =>
   Array.from({ length: tokenizer.size }, (_, id) => id).filter((id) => (mask[id >> 3] >> (id & 7)) & 1);
 
-it("makes a grammar wait for a thread, in turn, until its client leaves", async () => {
+it("makes a grammar wait for a process, in turn, until its client leaves", async () => {
   start(1);
   const [first, same] = [open({ const: 1 }), open({ const: 1 })];
   const [leaving, second, late] = [open({ const: 2 }), open({ const: 3 }), open({ const: 1 })];
@@ -58,4 +60,22 @@ it("serves others beside a slow grammar, and stops that one when its client leav
   slow.leave();
   expect(allowed((await third.grammar).first)).toEqual([tokenizer.idOf("2")]);
   expect(slow.state).toBe("left");
+});
+
+it.runIf(FULL).each([SLOW, HUGE])(
+  "refuses a grammar that passes its time or memory (%#), and goes on",
+  async (schema) => {
+    start(1);
+    const [costly, next] = [open(schema), open({ const: 2 })];
+    await expect(costly.grammar).rejects.toMatchObject({ kind: "invalid", param: "response_format" });
+    costly.leave();
+    expect(allowed((await next.grammar).first)).toEqual([tokenizer.idOf("2")]);
+  },
+);
+
+it("refuses choices that multiply without end", async () => {
+  start(1);
+  const level = (depth) => (depth < 40 ? { anyOf: Array(2).fill({ $ref: `#/$defs/${depth + 1}` }) } : {});
+  const $defs = Object.fromEntries(Array.from({ length: 41 }, (_, depth) => [depth, level(depth)]));
+  await expect(open({ $ref: "#/$defs/0", $defs }).grammar).rejects.toThrow("Make it simpler");
 });

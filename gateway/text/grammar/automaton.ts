@@ -166,9 +166,24 @@ export class Automaton {
     const distinct = new Set(given.flatMap((term) => (term.kind === kind ? term.terms : term)));
     distinct.delete(neutral);
     if (distinct.has(decisive)) return decisive;
-    const terms = [...distinct].sort((a, b) => a.id - b.id);
+    const terms = (kind === "any" ? this.factored(distinct) : [...distinct]).sort((a, b) => a.id - b.id);
     if (terms.length <= 1) return terms[0] ?? neutral;
     return this.intern(`${kind} ${terms.map(({ id }) => id)}`, (id) => ({ id, kind, terms }));
+  }
+
+  /** Alternatives that begin alike become one, or they would double with each level that a text is nested. */
+  private factored(terms: ReadonlySet<Term>): Term[] {
+    const byStart = new Map<string, Term>();
+    for (const term of terms) {
+      const start = term.kind === "then" ? `${this.ids.get(term.expression)} ${term.done}` : `${term.id}`;
+      const twin = byStart.get(start);
+      const alike = term.kind === "then" && twin?.kind === "then";
+      byStart.set(
+        start,
+        alike ? this.followed(term.expression, term.done, this.join("any", [twin.rest, term.rest])) : term,
+      );
+    }
+    return [...byStart.values()];
   }
 
   private not(term: Term): Term {

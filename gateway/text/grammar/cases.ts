@@ -5,6 +5,8 @@ import { satisfies, schemasForKey } from "./validate.js";
 
 /** A choice that would make more cases than this is checked when the value closes. */
 const MAX_CASES = 256;
+/** One choice may be wider than that, as a long list of constants is, but choices of choices must stop somewhere. */
+const MAX_OPTIONS = 20_000;
 /** How far into required properties two schemas are searched for a contradiction. */
 const CONTRADICTION_DEPTH = 2;
 
@@ -74,7 +76,7 @@ function breachesOf(schema: Schema): Schema[] | undefined {
 }
 
 function merged(a: Case, b: Case): Case {
-  return { parts: [...new Set([...a.parts, ...b.parts])], checks: [...a.checks, ...b.checks] };
+  return { parts: [...new Set([...a.parts, ...b.parts])], checks: [...new Set([...a.checks, ...b.checks])] };
 }
 
 /** The cases in which `cases` hold and so does `schema`, whose own cases are `options`. */
@@ -97,18 +99,26 @@ function casesOfOne(schema: Schema): readonly Case[] {
   const { allOf = [], anyOf, oneOf, not } = schema;
   cases = [{ parts: [schema], checks: [] }];
   for (const inner of allOf) cases = product(cases, casesOfOne(inner), inner);
-  if (anyOf) cases = product(cases, [...new Set(anyOf)].flatMap(casesOfOne), schema);
+  if (anyOf) cases = product(cases, casesOfAny(anyOf), schema);
   if (oneOf) cases = product(cases, exclusiveCases(schema, oneOf), schema);
   if (not) {
     const breaches = breachesOf(not);
-    cases = breaches ? product(cases, breaches.flatMap(casesOfOne), schema) : cases.map((c) => checking(c, schema));
+    cases = breaches ? product(cases, casesOfAny(breaches), schema) : cases.map((c) => checking(c, schema));
   }
   known.set(schema, cases);
   return cases;
 }
 
+function casesOfAny(options: readonly Schema[]): Case[] {
+  const cases: Case[] = [];
+  for (const option of options) {
+    if (cases.push(...casesOfOne(option)) > MAX_OPTIONS) throw new RangeError("too many alternatives");
+  }
+  return cases;
+}
+
 function exclusiveCases(schema: Schema, options: readonly Schema[]): Case[] {
-  if (options.length > MAX_CASES) return options.flatMap(casesOfOne).map((each) => checking(each, schema));
+  if (options.length > MAX_CASES) return casesOfAny(options).map((each) => checking(each, schema));
   const context = schemaOf({ types: schema.types, required: schema.required });
   return options.flatMap((option, index) => {
     const rivals = options.filter((other, at) => at !== index && !contradictory([context, option, other]));

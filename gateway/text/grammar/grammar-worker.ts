@@ -1,7 +1,6 @@
-// A thread that holds one compiled grammar and the replies that follow it. A client chooses how much work a grammar
-// is, so it runs where it can be stopped and thrown away.
+// The process that holds one compiled grammar and the replies that follow it.
 import { getHeapStatistics } from "node:v8";
-import { serveCalls } from "../../../shared/worker-rpc.js";
+import { type ErrorKind, messageOf, RingletError } from "../../../shared/errors.js";
 import { type Compiled, compile, type Rules } from "./compile.js";
 import { END, type Matcher } from "./matcher.js";
 import { satisfies } from "./validate.js";
@@ -38,7 +37,7 @@ const api = {
     return compiled.answer !== undefined && satisfies(JSON.parse(json), compiled.answer);
   },
 
-  /** Returns the share of its memory that the thread has used. */
+  /** Returns the share of its memory that the process has used. */
   release(finished: readonly number[]): number {
     for (const reply of finished) replies.delete(reply);
     const heap = getHeapStatistics();
@@ -47,4 +46,19 @@ const api = {
 };
 
 export type GrammarApi = typeof api;
-serveCalls(api);
+export type GrammarReply = { value: unknown } | { kind: ErrorKind; message: string; param?: string; code?: string };
+
+function answer(method: keyof GrammarApi, args: unknown[]): GrammarReply {
+  try {
+    return { value: Reflect.apply(api[method], api, args) };
+  } catch (error) {
+    const { kind, param, code } = error instanceof RingletError ? error : new RingletError("failed", "");
+    return { kind, param, code, message: messageOf(error) };
+  }
+}
+
+process.on("message", ({ method, args }: { method: keyof GrammarApi; args: unknown[] }) => {
+  process.send?.(answer(method, args));
+});
+// These reach the gateway's whole group, and it still needs its grammars while it drains. This ends when it does.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});

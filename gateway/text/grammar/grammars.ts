@@ -1,19 +1,19 @@
-// Shares out threads among grammars: one each, so that a slow grammar holds up only the requests that sent it.
+// Shares out processes among grammars: one each, so that a slow grammar holds up only the requests that sent it.
 import { createHash } from "node:crypto";
 import { invalid, RingletError } from "../../../shared/errors.js";
 import { ownTurn } from "../../../shared/event-loop.js";
 import type { TextModel } from "../text-model.js";
 import type { Rules } from "./compile.js";
-import { GrammarThread, THREAD_LIMITS } from "./grammar-thread.js";
+import { GrammarProcess, PROCESS_LIMITS } from "./grammar-process.js";
 import type { GrammarApi } from "./grammar-worker.js";
 import type { TokenIndex } from "./vocabulary.js";
 
-const MAX_THREADS = 8;
+const MAX_PROCESSES = 8;
 const MAX_WAITING = 1024;
 const IDLE_TIMEOUT_MS = 60_000;
-/** How long a thread may go on with work that no one wants, since starting another costs about as much. */
+/** How long a process may go on with work that no one wants, since starting another costs about as much. */
 const ABANDONED_TIMEOUT_MS = 250;
-/** A grammar grows as it is used. Past this share of its thread's memory, the next request compiles it afresh. */
+/** A grammar grows as it is used. Past this share of its process's memory, the next request compiles it afresh. */
 const MAX_REUSED_HEAP = 0.4;
 
 /** A request's use of a compiled grammar. A mask has a bit for each token that may come next. */
@@ -29,13 +29,13 @@ export interface Grammar {
 }
 
 interface Seat {
-  readonly thread: GrammarThread;
+  readonly worker: GrammarProcess;
   readonly loaded: Promise<void>;
   /** A hash of the rules that it holds. */
   key?: string;
   compiled?: Promise<ReturnType<GrammarApi["compile"]>>;
   users: number;
-  /** Nothing is running on the thread, or queued for it. */
+  /** Nothing is running on the process, or queued for it. */
   idle: boolean;
   timer?: NodeJS.Timeout;
 }
@@ -57,16 +57,16 @@ export class Grammars {
   private readonly seats = new Set<Seat>();
   private readonly waiting = new Set<Waiter>();
   private index: Promise<TokenIndex> | undefined;
-  private indexer: GrammarThread | undefined;
+  private indexer: GrammarProcess | undefined;
   private nextReply = 0;
   private closed = false;
 
   constructor(
     private readonly model: Pick<TextModel, "tokenizer" | "vocabulary">,
-    private readonly maxThreads = MAX_THREADS,
+    private readonly maxProcesses = MAX_PROCESSES,
   ) {}
 
-  /** Waits for a thread if all are taken, and keeps it until `until` aborts. `param` is the field that errors name. */
+  /** Waits for a process if all are taken, and keeps it until `until` aborts. `param` is the field that errors name. */
   async open(rules: Rules, param: string, until: AbortSignal): Promise<Grammar> {
     await ownTurn();
     const replies: number[] = [];
@@ -74,8 +74,8 @@ export class Grammars {
     const explain = (error: unknown): never => {
       until.throwIfAborted();
       if (this.closed) throw shuttingDown();
-      if (error instanceof RingletError && error.kind === "invalid") throw error;
-      const message = `'${param}' is too complex to follow within ${THREAD_LIMITS}. Simplify its patterns and choices.`;
+      if (error instanceof RingletError && error.kind !== "failed") throw error;
+      const message = `'${param}' is too complex to follow within ${PROCESS_LIMITS}. Simplify its patterns and choices.`;
       throw invalid(message, { param, code: "invalid_json_schema", cause: error });
     };
     const { mask, risk } = (await seat.compiled?.catch(explain)) ?? {};
@@ -89,17 +89,17 @@ export class Grammars {
       replies.push(reply);
       return async (token) => {
         until.throwIfAborted();
-        return seat.thread.call("advance", reply, token).then(orDeadEnd, explain);
+        return seat.worker.call("advance", reply, token).then(orDeadEnd, explain);
       };
     };
-    const isAnswer = (json: string): Promise<boolean> => seat.thread.call("isAnswer", json).catch(explain);
+    const isAnswer = (json: string): Promise<boolean> => seat.worker.call("isAnswer", json).catch(explain);
     return { first: orDeadEnd(mask), endTokens: rules.endTokens, risk, follow, isAnswer };
   }
 
   close(): void {
     this.closed = true;
     this.indexer?.end();
-    for (const { thread } of this.seats) thread.end();
+    for (const { worker } of this.seats) worker.end();
     for (const { reject } of this.waiting) reject(shuttingDown());
   }
 
@@ -129,7 +129,7 @@ export class Grammars {
 
   private admitWaiting(): void {
     if (this.closed) return;
-    for (const seat of this.seats) if (!seat.thread.alive) this.seats.delete(seat);
+    for (const seat of this.seats) if (!seat.worker.alive) this.seats.delete(seat);
     // While a grammar waits, the oldest seat takes no one new, or a steady stream of requests could keep it for ever.
     let draining: Seat | undefined;
     for (const waiter of this.waiting) {
@@ -147,27 +147,32 @@ export class Grammars {
   }
 
   private assign({ json, key }: Waiter): Seat | undefined {
-    const seat = [...this.seats].find(({ idle }) => idle) ?? (this.seats.size < this.maxThreads && this.newSeat());
+    const seat = [...this.seats].find(({ idle }) => idle) ?? (this.seats.size < this.maxProcesses && this.newSeat());
     if (!seat) return undefined;
     this.seats.delete(seat);
     this.seats.add(seat);
     seat.key = key;
-    seat.compiled = seat.loaded.then(() => seat.thread.call("compile", json));
+    seat.compiled = seat.loaded.then(() => seat.worker.call("compile", json));
     return seat;
   }
 
   private newSeat(): Seat {
-    const thread = new GrammarThread(() => this.admitWaiting());
+    const worker = new GrammarProcess(() => this.admitWaiting());
     this.index ??= this.indexTokens();
-    return { thread, loaded: this.index.then((index) => thread.call("load", index)), users: 0, idle: false };
+    const loaded = this.index
+      .then((index) => worker.call("load", index))
+      .catch((cause) => {
+        throw new RingletError("unavailable", "The server could not start a process for the schema.", { cause });
+      });
+    return { worker, loaded, users: 0, idle: false };
   }
 
-  /** On a thread of its own, which no client's leaving can end. */
+  /** On a process of its own, which no client's leaving can end. */
   private async indexTokens(): Promise<TokenIndex> {
     const { tokenizer, vocabulary: size } = this.model;
     const special = new Set<number>();
     for (let id = 0; id < size; id++) if (tokenizer.isSpecial(id)) special.add(id);
-    this.indexer = new GrammarThread();
+    this.indexer = new GrammarProcess();
     try {
       return await this.indexer.call("indexTokens", { ...tokenizer.table, size, special });
     } catch (error) {
@@ -181,12 +186,12 @@ export class Grammars {
   private leave(seat: Seat, replies: readonly number[]): void {
     const endAfter = (delayMs: number): void => {
       clearTimeout(seat.timer);
-      seat.timer = setTimeout(() => seat.thread.end(), delayMs).unref();
+      seat.timer = setTimeout(() => seat.worker.end(), delayMs).unref();
     };
     if (--seat.users === 0) endAfter(ABANDONED_TIMEOUT_MS);
     const { timer } = seat;
     // Calls run in order, so when this one returns, all that the request asked for is over.
-    const released = seat.loaded.then(() => seat.thread.call("release", replies));
+    const released = seat.loaded.then(() => seat.worker.call("release", replies));
     released.then(
       (heapShare) => {
         if (heapShare > MAX_REUSED_HEAP) seat.key = undefined;
@@ -195,7 +200,7 @@ export class Grammars {
         endAfter(IDLE_TIMEOUT_MS);
         this.admitWaiting();
       },
-      () => seat.thread.end(),
+      () => seat.worker.end(),
     );
   }
 }

@@ -24,7 +24,7 @@ interface Trie {
   readonly tokens: Int32Array;
 }
 
-/** Built once for all threads, which share the tries' memory. */
+/** Built once, and handed to each grammar's process. */
 export interface TokenIndex {
   readonly table: Tokens;
   readonly plain: Trie;
@@ -35,10 +35,6 @@ export interface TokenIndex {
 
 export function specialBytes(id: number): Uint8Array {
   return Uint8Array.of(SPECIAL, id >> 16, id >> 8, id);
-}
-
-function shared(length: number): Int32Array {
-  return new Int32Array(new SharedArrayBuffer(length * Int32Array.BYTES_PER_ELEMENT));
 }
 
 /** A spelling has a character for each byte. */
@@ -52,8 +48,12 @@ function trieOf(ids: number[], spellings: readonly string[]): Trie {
     return length;
   });
   const size = ids.reduce((nodes, id, rank) => nodes + spellings[id].length - common[rank], 0);
-  const bytes = new Uint8Array(new SharedArrayBuffer(size));
-  const [depths, skips, tokens] = [shared(size), shared(size).fill(size), shared(size).fill(-1)];
+  const bytes = new Uint8Array(size);
+  const [depths, skips, tokens] = [
+    new Int32Array(size),
+    new Int32Array(size).fill(size),
+    new Int32Array(size).fill(-1),
+  ];
   const path: number[] = [];
   let node = 0;
   for (const [rank, id] of ids.entries()) {
@@ -78,7 +78,7 @@ export function indexTokens(table: Tokens): TokenIndex {
   const spellings: string[] = [];
   const plain: number[] = [];
   const others: number[] = [];
-  const lengths = shared(size);
+  const lengths = new Int32Array(size);
   for (let id = 0; id < size; id++) {
     const own = bytesOf(table, id);
     if (own.length === 0 || (!special.has(id) && own.includes(SPECIAL))) continue;
