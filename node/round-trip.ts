@@ -1,12 +1,14 @@
 // Times the link to the gateway before a node joins, since the gateway places it before its first reports arrive.
+import { once } from "node:events";
+import { connect } from "node:http2";
+import { promisify } from "node:util";
 import { messageOf, RingletError } from "../shared/errors.js";
-import { NodeServiceClient } from "../shared/generated/node_service.js";
 import { type Address, formatAddress } from "../shared/wire/address.js";
-import { ask, within } from "../shared/wire/calls.js";
-import { dial, type Security } from "../shared/wire/channel.js";
+import type { Security } from "../shared/wire/channel.js";
+import { RING_NAME } from "../shared/wire/secret.js";
 import { NEGLIGIBLE_DELAY_MS } from "../shared/wire/status.js";
 
-const CALL_TIMEOUT_MS = 5000;
+const TIMEOUT_MS = 10_000;
 /** A quick link is believed after this many round trips. */
 const QUICK_SAMPLES = 3;
 /** A slow one takes this many, and this long, so that a busy spell at either end is outvoted. */
@@ -27,16 +29,20 @@ export async function typicalMs(roundTrip: () => Promise<unknown>): Promise<numb
   }
 }
 
-export async function measureGateway(gateway: Address, security: Security, signal: AbortSignal): Promise<number> {
-  const client = dial(NodeServiceClient, gateway, security);
+/** By HTTP/2 pings. A gRPC call takes enough CPU that a busy machine would pass for a slow link. */
+export async function measureGateway(gateway: Address, { identity }: Security, signal: AbortSignal): Promise<number> {
+  const where = formatAddress(gateway);
+  const session = connect(`${identity ? "https" : "http"}://${RING_NAME}`, { ...gateway, ...identity });
+  const stop = (): void => session.destroy(new Error("it stopped answering"));
+  session.on("error", () => {}).setTimeout(TIMEOUT_MS, stop);
+  signal.addEventListener("abort", stop);
   try {
-    return await typicalMs(() => ask((done) => client.healthCheck({}, ...within(CALL_TIMEOUT_MS), done), signal));
+    await once(session, "connect");
+    return await typicalMs(promisify((done: (error: Error | null) => void) => session.ping(done)));
   } catch (error) {
-    throw new RingletError(
-      "unavailable",
-      `could not join the gateway at ${formatAddress(gateway)}: ${messageOf(error)}`,
-    );
+    throw new RingletError("unavailable", `could not join the gateway at ${where}: ${messageOf(error)}`);
   } finally {
-    client.close();
+    signal.removeEventListener("abort", stop);
+    session.destroy();
   }
 }

@@ -3,7 +3,7 @@ import { z } from "zod";
 const amount = z.number().min(0);
 export const MAX_REPORTED_STEPS = 1024;
 /** A LAN or a busy machine may add this much to a round trip, so placement ignores it. */
-export const NEGLIGIBLE_DELAY_MS = 30;
+export const NEGLIGIBLE_DELAY_MS = 40;
 
 const nodeStatus = z.object({
   type: z.literal("node_status"),

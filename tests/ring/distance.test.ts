@@ -1,7 +1,11 @@
-// Nodes behind slow links, on the simulated ring.
-import { afterEach, describe, expect, it, vi } from "vitest";
+// Nodes behind slow links: where they are placed, on the simulated ring, and how they time their links.
+import { once } from "node:events";
+import { connect, createServer as createTcpServer } from "node:net";
+import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
 import { RingMonitor } from "../../gateway/ring/monitor.js";
-import { typicalMs } from "../../node/round-trip.js";
+import { measureGateway, typicalMs } from "../../node/round-trip.js";
+import { createServer, listen } from "../../shared/wire/channel.js";
+import { deriveIdentity, generateSecret } from "../../shared/wire/secret.js";
 import { expectedFor, jobOf, LAYERS, Simulation } from "../support/simulation.js";
 
 /** The speed at which the whole model takes this long for a token. */
@@ -76,7 +80,7 @@ describe("a fast node behind a slow link", () => {
 describe("a LAN", () => {
   it.each([0.01, 20, 2000])("changes nothing at %s ms a step", async (stepMs) => {
     const ringAt = (a, b, c) => ringOf({ a, b, c: { gatewayMs: c, flops: stepOf(2 * stepMs) } }, { stepMs });
-    expect((await ringAt(0.3, 29, 8)).layouts()).toEqual((await ringAt(0, 0, 0)).layouts());
+    expect((await ringAt(0.3, 39, 8)).layouts()).toEqual((await ringAt(0, 0, 0)).layouts());
   });
 });
 
@@ -121,5 +125,31 @@ describe("the round trip that a node joins with", () => {
     const left = [...samplesMs];
     expect(await typicalMs(async () => vi.advanceTimersByTime(left.shift()))).toBe(expectedMs);
     expect(left).toEqual([]);
+  });
+
+  it.each([false, true])("is that of a real connection, and fails with it (TLS: %s)", async (tls) => {
+    const host = "127.0.0.1";
+    const security = { insecure: false, identity: tls ? await deriveIdentity(generateSecret()) : undefined };
+    const server = createServer();
+    onTestFinished(() => server.forceShutdown());
+    const target = await listen(server, { host, port: 0 }, security, "--port");
+    // Each answer takes 200 ms on the clock that the node reads.
+    vi.useFakeTimers({ toFake: ["performance"] });
+    let answersLeft = Infinity;
+    const proxy = createTcpServer((client) => {
+      const gateway = connect(target);
+      for (const socket of [client, gateway]) socket.on("error", () => {});
+      client.pipe(gateway).pipe(client);
+      gateway.on("data", () => (answersLeft-- > 0 ? vi.advanceTimersByTime(200) : client.destroy()));
+    }).listen(0, host);
+    onTestFinished(() => void proxy.close());
+    await once(proxy, "listening");
+    const measure = () => measureGateway({ host, port: proxy.address().port }, security, new AbortController().signal);
+
+    expect(await measure()).toBe(200);
+    for (const answers of [0, 1, 2, 3]) {
+      answersLeft = answers;
+      await expect(measure()).rejects.toThrow(/^could not join the gateway at 127\.0\.0\.1:\d+: /);
+    }
   });
 });
