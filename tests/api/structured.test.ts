@@ -1,7 +1,7 @@
 // A model of random weights tries every way out of a grammar, so it is the hardest test of one.
 import { beforeAll, describe, expect, it } from "vitest";
 import { copyOfTiny, FULL, fixture } from "../support/fixtures.js";
-import { judgeOf } from "../support/grammar.js";
+import { CORPUS, judgeOf } from "../support/grammar.js";
 import { serve } from "../support/processes.js";
 import { serveScript } from "../support/scripted.js";
 
@@ -47,6 +47,25 @@ it("enforces a schema of every kind of keyword, strict or not", async () => {
     expect(finished.length).toBeGreaterThan(6);
     expect(finished.flatMap(({ message }) => judgeOf(schema)(message.content) ?? [])).toEqual([]);
   }
+});
+
+it.runIf(FULL)("serves the whole corpus, as a format and as a forced tool", { timeout: 900_000 }, async () => {
+  const own = await serve(copyOfTiny("qwen3", { max_position_embeddings: 16_384 }), ["--nodes", 1]);
+  let finished = 0;
+  for (const [index, [name, schema]] of CORPUS.entries()) {
+    const strict = index % 2 === 0;
+    const tools = [{ type: "function", function: { name: "f", strict, parameters: schema } }];
+    const asTool = { tools, tool_choice: "required", parallel_tool_calls: false };
+    for (const use of schema.type === "array" ? [format(schema)] : [format(schema, !strict), asTool]) {
+      const { choices, error } = await own.chat({ ...ask, ...use, max_tokens: 150 });
+      expect(error?.message, name).toBeUndefined();
+      const [{ finish_reason, message }] = choices;
+      if (finish_reason === "length") continue;
+      expect(judgeOf(schema)(message.content ?? message.tool_calls[0].function.arguments), name).toBeUndefined();
+      finished++;
+    }
+  }
+  expect(finished).toBeGreaterThan(CORPUS.length);
 });
 
 it("shows the model the format's schema, name and description", async () => {

@@ -5,6 +5,12 @@ import addFormats from "ajv-formats";
 import { compile } from "../../gateway/text/grammar/compile.js";
 import { indexTokens, Vocabulary } from "../../gateway/text/grammar/vocabulary.js";
 import { tokenTable } from "../../shared/text/token-table.js";
+import { fixture, readJson } from "./fixtures.js";
+
+/** Names and schemas, as real libraries and MCP servers emit them. Scripts in tests/reference/ recorded them. */
+export const CORPUS = ["python", "javascript"]
+  .flatMap((language) => readJson(fixture("schemas", `${language}.json`)))
+  .flatMap((source) => Object.entries(source.schemas).map(([name, schema]) => [`${source.package} ${name}`, schema]));
 
 /** Every byte, and tokens that cross the edges of values, characters and escapes. The last one ends a reply. */
 export const PIECES = [

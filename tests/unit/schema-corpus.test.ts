@@ -1,18 +1,13 @@
-// Schemas as real libraries and MCP servers emit them, recorded by the scripts in tests/reference/.
 import { expect, it } from "vitest";
 import { callGrammar, HERMES } from "../../gateway/text/tools/formats.js";
-import { FULL, fixture, readJson, seeded } from "../support/fixtures.js";
-import { compiled, judgeOf, shapeOf, walk } from "../support/grammar.js";
-
-const corpus = ["python", "javascript"]
-  .flatMap((language) => readJson(fixture("schemas", `${language}.json`)))
-  .flatMap((source) => Object.entries(source.schemas).map(([name, schema]) => [`${source.package} ${name}`, schema]));
+import { FULL, seeded } from "../support/fixtures.js";
+import { CORPUS, compiled, judgeOf, shapeOf, walk } from "../support/grammar.js";
 
 it("has at least 60 schemas", () => {
-  expect(corpus.length).toBeGreaterThanOrEqual(60);
+  expect(CORPUS.length).toBeGreaterThanOrEqual(60);
 });
 
-it.each(corpus)("writes only valid values of %s", (name, schema) => {
+it.each(CORPUS)("writes only valid values of %s", (name, schema) => {
   const judge = judgeOf(schema);
   const random = seeded(11);
   const shape = shapeOf(schema);

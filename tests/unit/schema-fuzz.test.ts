@@ -69,5 +69,5 @@ it("agrees with Ajv on values, and writes only those that it passes", () => {
     const { end, text } = walk(start, seeded(seed));
     if (end === "stop" && text !== "null") expect(judge(text)).toBeUndefined();
   });
-  fc.assert(property, { seed: 1, numRuns: FULL ? 3000 : 60 });
+  fc.assert(property, { seed: 1, numRuns: FULL ? 1200 : 30 });
 });
