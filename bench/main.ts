@@ -11,6 +11,7 @@ import { againstPeer } from "./peer.js";
 import { serve } from "./processes.js";
 import { measureRecovery } from "./recovery.js";
 import { measureDrafts, measurePrefix } from "./reuse.js";
+import { measureSchemas } from "./schemas.js";
 import { measureTools } from "./tools.js";
 
 // These two load ONNX Runtime, which reads the variable as it loads.
@@ -104,6 +105,10 @@ program
   .command("tools")
   .description("how often a chat model calls the right tool, and an SDK loop ends in an answer")
   .action(withModel(measureTools));
+program
+  .command("schemas")
+  .description("compiling the schema corpus, and its masks, on a vocabulary of Qwen's size")
+  .action(() => measureSchemas());
 program.command("chart").description("redraw docs/performance.svg from docs/performance.md").action(drawChart);
 
 await program.parseAsync();

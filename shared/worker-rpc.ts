@@ -1,6 +1,6 @@
 // Typed calls into a worker thread. The worker runs them one at a time, in order.
 import { parentPort, Worker, type WorkerOptions } from "node:worker_threads";
-import { type ErrorDetail, type ErrorKind, messageOf, RingletError } from "./errors.js";
+import { type ErrorKind, messageOf, RingletError } from "./errors.js";
 
 type Methods = Record<string, (...args: never[]) => unknown>;
 
@@ -9,7 +9,7 @@ interface Call {
   readonly args: never[];
 }
 
-type Reply = { value: unknown } | ({ kind: ErrorKind; message: string } & Omit<ErrorDetail, "cause">);
+type Reply = { value: unknown } | { kind: ErrorKind; message: string };
 
 export function serveCalls(methods: Methods): void {
   let last = Promise.resolve();
@@ -19,8 +19,7 @@ export function serveCalls(methods: Methods): void {
       try {
         reply = { value: await methods[method](...args) };
       } catch (error) {
-        const { kind, param, code } = error instanceof RingletError ? error : new RingletError("failed", "");
-        reply = { kind, param, code, message: messageOf(error) };
+        reply = { kind: error instanceof RingletError ? error.kind : "failed", message: messageOf(error) };
       }
       parentPort?.postMessage(reply);
     });
@@ -39,14 +38,10 @@ export class WorkerCalls<Api extends Methods> {
     worker.on("message", (reply: Reply) => {
       const call = this.pending.shift();
       if ("value" in reply) call?.resolve(reply.value);
-      else call?.reject(new RingletError(reply.kind, reply.message, reply));
+      else call?.reject(new RingletError(reply.kind, reply.message));
     });
     worker.on("error", (error) => this.die(messageOf(error)));
     worker.on("exit", () => this.die("its thread ended"));
-  }
-
-  get alive(): boolean {
-    return this.death === undefined;
   }
 
   call<Name extends keyof Api & string>(

@@ -70,7 +70,7 @@ export function metricsRoutes(app: FastifyInstance, served: Served): void {
   });
   // Pods come and go under ever new names, so a node's series must go with it.
   monitor.on("event", () => {
-    const present = monitor.view().nodes.map(({ id }) => id);
+    const present = monitor.nodeIds;
     for (const node of timedNodes) if (!present.includes(node) && timedNodes.delete(node)) steps.remove({ node });
   });
   onOutcome(app, (_request, { route, status, error = "" }) => requests.inc({ route, status, error }));

@@ -41,7 +41,7 @@ export interface Chat {
   readonly variables?: Readonly<Record<string, unknown>>;
 }
 
-/** Plain data but for `shield`, so that a worker thread can have one. */
+/** Plain data but for `shield`, so that another process can have one. */
 export interface TemplateModel extends Pick<TextModel, "chatTemplate" | "toolTemplate" | "specialTokens"> {
   readonly tokenizer: Pick<TextModel["tokenizer"], "shield">;
 }

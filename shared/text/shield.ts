@@ -5,7 +5,7 @@ const PRIVATE_USE = [0xf0000, 0xffffe] as const;
 /** A mark is five UTF-16 units, and at most one follows each character. */
 export const MAX_SHIELD_GROWTH = 6;
 
-/** Plain data, so that a worker thread can shield text too. */
+/** Plain data, so that another process can shield text too. */
 export interface ShieldRules {
   /** Matches any special token's spelling. */
   readonly pattern: RegExp;

@@ -89,6 +89,13 @@ export const EXTREMES = {
         tool_calls: [{ function: { name: "f", arguments: JSON.stringify(keyed(values(share) / 4, 0)) } }],
       },
     ],
+    "arguments that take most memory": (share) => [
+      user("a"),
+      {
+        role: "assistant",
+        tool_calls: [{ function: { name: "f", arguments: `{"a":[${"{},".repeat(bytes(share) / 3.1)}1]}` } }],
+      },
+    ],
     "wrong parts in each": (share) => many(bytes(share) / 2 / 4200, () => user(many(4096, () => 1))),
     ...notTheType,
   },

@@ -14,6 +14,8 @@ const LONGEST_TURN_MS = 250;
 const MOST_MEMORY_MIB = 1536;
 const CAN_MEASURE =
   process.platform !== "win32" && ("threadCpuUsage" in process || existsSync("/proc/thread-self/schedstat"));
+/** These take seconds in a child process, and little of the event loop. */
+const SLOW_CASES = ["arguments that take most memory", "large arguments", "a long enum", "many properties"];
 const BASES = {
   "/v1/completions": { prompt: "Hi", max_tokens: 2 },
   "/v1/chat/completions": { messages: [{ role: "user", content: "Hi" }], max_tokens: 2 },
@@ -72,14 +74,17 @@ async function attempt(path, cases) {
 
 function casesOf(path) {
   const { properties } = paths[path].post.requestBody.content["application/json"].schema;
+  const isQuick = ({ label }) => FULL || !SLOW_CASES.includes(label);
   const known = { ...EXTREMES, ...(path === "/v1/responses" && { tools: RESPONSES_TOOLS, prompt: undefined }) };
-  return [...Object.keys(properties), "unknown_field"].flatMap((field) =>
-    Object.entries(known[field] ?? { most: extremeOf(properties[field]) }).map(([label, make]) => ({
-      field,
-      label,
-      make,
-    })),
-  );
+  return [...Object.keys(properties), "unknown_field"]
+    .flatMap((field) =>
+      Object.entries(known[field] ?? { most: extremeOf(properties[field]) }).map(([label, make]) => ({
+        field,
+        label,
+        make,
+      })),
+    )
+    .filter(isQuick);
 }
 
 describe.runIf(CAN_MEASURE)("beside a bystander's stream", () => {
@@ -121,7 +126,7 @@ describe.runIf(CAN_MEASURE)("beside a bystander's stream", () => {
     for (const path of Object.keys(BASES)) {
       for (const each of casesOf(path)) {
         // Routes share most fields, and the code that reads them.
-        const key = `${each.field} ${each.label} ${FULL || each.label === "prose" ? path : ""}`;
+        const key = `${each.field} ${each.label} ${FULL ? path : ""}`;
         if (tried.has(key)) continue;
         tried.add(key);
         statuses.add(await attempt(path, [each]));
@@ -182,6 +187,14 @@ describe.runIf(CAN_MEASURE)("beside a bystander's stream", () => {
     expect(choices.map(({ text }) => text).join("")).toBe(echoed);
     expect(choices.flatMap(({ logprobs }) => logprobs.top_logprobs)).toHaveLength(prompt.length);
     await unharmed("a long reply");
+  });
+
+  it("tokenizes the largest text, and gives it back", async () => {
+    const prompt = EXTREMES.prompt.prose(FULL ? 1 : 0.1);
+    const { tokens } = await api.json("/tokenize", { prompt });
+    const { prompt: start } = await api.json("/detokenize", { tokens: tokens.slice(0, 2 ** 18) });
+    expect([start.length > 2 ** 18, prompt.startsWith(start)]).toEqual([true, true]);
+    await unharmed("the largest text");
   });
 
   it("takes many large bodies at once, and drops their work when their clients leave", async () => {

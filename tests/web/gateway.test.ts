@@ -37,7 +37,7 @@ it("chats by keyboard alone, and keeps a message that is refused", async () => {
   const long = "Too many words. ".repeat(300);
   await say(page, long);
   await texts(page, "#chat-error").toEqual([
-    like(/^This model's maximum context length is 512 tokens, and the conversation takes [\d,]+ tokens\. Shorten/),
+    like(/^This model's maximum context length is 2,048 tokens, and the conversation takes [\d,]+ tokens\. Shorten/),
   ]);
   expect([await page.inputValue("#prompt"), await page.locator(".turn").count()]).toEqual([long, 1]);
 
