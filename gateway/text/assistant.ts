@@ -91,18 +91,19 @@ function showingFormat(messages: readonly ChatMessage[], { format, calls }: Allo
   return [{ ...first, content: `${first.content}\n\n${lines.join("\n")}` }, ...rest];
 }
 
-async function fits({ text, grammars }: Speaker, json: string, answer: Shape, signal: AbortSignal): Promise<boolean> {
-  signal.throwIfAborted();
-  const check = new AbortController();
-  const leave = (): void => check.abort(signal.reason);
-  signal.addEventListener("abort", leave);
+/** Frees what `work` holds once it is done. A request that kept its grammars could come to wait for itself. */
+async function briefly<T>(signal: AbortSignal, work: (until: AbortSignal) => Promise<T>): Promise<T> {
+  const done = new AbortController();
   try {
-    const grammar = await grammars.open({ answer, endTokens: text.chatEndTokens }, answer.param, check.signal);
-    return await grammar.isAnswer(json);
+    return await work(AbortSignal.any([signal, done.signal]));
   } finally {
-    signal.removeEventListener("abort", leave);
-    check.abort();
+    done.abort();
   }
+}
+
+async function fits({ text, grammars }: Speaker, json: string, answer: Shape, until: AbortSignal): Promise<boolean> {
+  const grammar = await grammars.open({ answer, endTokens: text.chatEndTokens }, answer.param, until);
+  return grammar.isAnswer(json);
 }
 
 /** Shows the model its call, and has it write that one again under the tool's grammar. Undefined if it is cut off. */
@@ -139,8 +140,9 @@ async function* withStrictCalls(
       continue;
     }
     const tool = request.chat.tools?.find((each) => each.function.name === event.name)?.function;
-    const stands = !tool?.strict || (await fits(speaker, event.arguments, argumentsOf(tool), signal));
-    const call = stands ? event : await callAgain(speaker, request, event, signal);
+    const stands =
+      !tool?.strict || (await briefly(signal, (until) => fits(speaker, event.arguments, argumentsOf(tool), until)));
+    const call = stands ? event : await briefly(signal, (until) => callAgain(speaker, request, event, until));
     if (call) yield { ...event, arguments: call.arguments };
     else cutOff = true;
   }

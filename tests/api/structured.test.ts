@@ -138,21 +138,19 @@ it("follows a GBNF grammar in chat, Responses and completions", async () => {
 });
 
 it("has a strict tool's free call written again if it is wrong", async () => {
-  const scripted = await serveScript(["<tool_call>\n", '{"name": "dial", "arguments": {"to": 7}}', "\n</tool_call>"]);
+  // One more tool than there are grammars at once.
+  const names = [..."abcdefghi"];
+  const calls = names.map((name) => `<tool_call>\n{"name": "${name}", "arguments": {"to": 7}}\n</tool_call>`);
+  const scripted = await serveScript(calls);
   const turnedTo = async (strict, allowed) => {
-    const tool = {
-      type: "function",
-      function: { name: "dial", strict, parameters: object({ to: { const: allowed } }) },
-    };
-    const { choices } = await scripted.chat({ messages: ask.messages, temperature: 0, tools: [tool] });
-    return [
-      choices[0].finish_reason,
-      ...choices[0].message.tool_calls.map((call) => JSON.parse(call.function.arguments).to),
-    ];
+    const parameters = object({ to: { const: allowed } });
+    const tools = names.map((name) => ({ type: "function", function: { name, strict, parameters } }));
+    const { choices } = await scripted.chat({ messages: ask.messages, temperature: 0, tools });
+    return choices[0].message.tool_calls.map((call) => call.function.name + JSON.parse(call.function.arguments).to);
   };
-  expect(await turnedTo(false, 1)).toEqual(["tool_calls", 7]);
-  expect(await turnedTo(true, 7)).toEqual(["tool_calls", 7]);
-  expect(await turnedTo(true, 1)).toEqual(["tool_calls", 1]);
+  expect(await turnedTo(false, 1)).toEqual(names.map((name) => `${name}7`));
+  expect(await turnedTo(true, 7)).toEqual(names.map((name) => `${name}7`));
+  expect(await turnedTo(true, 1)).toEqual(names.map((name) => `${name}1`));
 });
 
 it("applies the grammar after the reasoning", async () => {

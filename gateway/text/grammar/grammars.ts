@@ -167,7 +167,7 @@ export class Grammars {
     return { worker, loaded, users: 0, idle: false };
   }
 
-  /** On a process of its own, which no client's leaving can end. */
+  /** In a process of its own, which no client's leaving can end. */
   private async indexTokens(): Promise<TokenIndex> {
     const { tokenizer, vocabulary: size } = this.model;
     const special = new Set<number>();
