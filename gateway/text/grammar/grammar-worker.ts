@@ -1,6 +1,6 @@
 // The process that holds one compiled grammar and the replies that follow it.
 import { getHeapStatistics } from "node:v8";
-import { type ErrorKind, messageOf, RingletError } from "../../../shared/errors.js";
+import { serveParent } from "../../../shared/process-rpc.js";
 import { type Compiled, compile, type Rules } from "./compile.js";
 import { END, type Matcher } from "./matcher.js";
 import { satisfies } from "./validate.js";
@@ -46,19 +46,5 @@ const api = {
 };
 
 export type GrammarApi = typeof api;
-export type GrammarReply = { value: unknown } | { kind: ErrorKind; message: string; param?: string; code?: string };
 
-function answer(method: keyof GrammarApi, args: unknown[]): GrammarReply {
-  try {
-    return { value: Reflect.apply(api[method], api, args) };
-  } catch (error) {
-    const { kind, param, code } = error instanceof RingletError ? error : new RingletError("failed", "");
-    return { kind, param, code, message: messageOf(error) };
-  }
-}
-
-process.on("message", ({ method, args }: { method: keyof GrammarApi; args: unknown[] }) => {
-  process.send?.(answer(method, args));
-});
-// These reach the gateway's whole group, and it still needs its grammars while it drains. This ends when it does.
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
+serveParent(api);
