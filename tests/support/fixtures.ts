@@ -6,7 +6,7 @@ import { hubSettings } from "../../shared/source/hub-settings.js";
 import { openModel } from "../../shared/source/open-model.js";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
-/** Whether to run the slow tests too, for which CI's 15 minutes have no room. */
+/** Whether to run the slow tests too, for which CI has no time. */
 export const FULL = import.meta.env.MODE === "full";
 export const FAMILIES = ["llama", "qwen2", "qwen3", "gpt2", "mistral", "phi3", "gemma3_text", "qwen3_moe"];
 /**
