@@ -36,7 +36,9 @@ export async function readDocuments(file: string): Promise<string[]> {
   const { size } = await stat(file).catch(unreadable);
   if (size > MAX_FILE_BYTES) throw invalid(`${file} is over the limit of ${formatBytes(MAX_FILE_BYTES)}`);
   const content = decodeUserText(await readFile(file).catch(unreadable), file);
-  const documents = /\.(json|jsonl|ndjson)$/i.test(file) ? readJsonLines(content, file) : [content];
+  // Any other .json file is scored as the text that it is.
+  const looksLikeDocuments = /\.json$/i.test(file) && /^\s*(\[|\{.*"text")/.test(content);
+  const documents = looksLikeDocuments || /\.(jsonl|ndjson)$/i.test(file) ? readJsonLines(content, file) : [content];
   if (documents.some((document) => Buffer.byteLength(document) > MAX_DOCUMENT_BYTES)) {
     throw invalid(`${file} has a document over ${formatBytes(MAX_DOCUMENT_BYTES)}; split it into JSON Lines`);
   }

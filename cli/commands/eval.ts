@@ -13,13 +13,12 @@ import { Terminal } from "../terminal.js";
 
 const DEFAULT_RING = { host: LOOPBACK, port: DEFAULTS.ringPort };
 
-/** A flag wins over a variable. With neither, a ring port that answers is used, and otherwise the API. */
+/** Unless a flag or RINGLET_JOIN says which, a ring port that answers is used, and otherwise the API. */
 async function usesRingPort(command: CommandUnknownOpts, security: Security): Promise<boolean> {
   const [join, url] = ["join", "url"].map((key) => command.getOptionValueSource(key));
   if (join === "cli" && url === "cli") throw invalid("give --url or --join, not both");
   if (url === "cli") return false;
   if (join !== undefined) return true;
-  if (url === "env") return false;
   return checkLink(DEFAULT_RING, security).then(
     () => true,
     () => false,
