@@ -55,7 +55,8 @@ export function ringSource(
 ): ByteSource {
   const gateway = new GatewaySource(fingerprint, route.gateway, route.security);
   if (!hub) return gateway;
-  const store = new HubStore(hub.repo, hub.commit, { ...settings, hub: route.hub });
+  // The gateway may have the files or a token. If it has neither, it waits out a rate limit for the node.
+  const store = new HubStore(hub.repo, hub.commit, { ...settings, hub: route.hub, waitOutRateLimit: false });
   return new FallbackSource(store, gateway, (reason) =>
     settings.log?.(`fetching weights through the gateway instead: ${reason}`),
   );

@@ -16,6 +16,8 @@ export interface HubStoreSettings {
   readonly log?: (message: string) => void;
   /** Whether the bytes are fetched ahead of need, and so may use only spare disk. */
   readonly prefetching?: boolean;
+  /** False makes a rate limit on weights an error, for a caller that has another source. */
+  readonly waitOutRateLimit?: boolean;
 }
 
 /** One revision of a hub repository. Files already in the Hugging Face cache are read from there. */
@@ -123,7 +125,7 @@ export class HubStore implements ModelStore {
   private async request(file: string, start: number, end: number): Promise<AsyncIterable<Uint8Array>> {
     let spool = this.spools.get(file);
     if (!spool) {
-      const response = await this.client.get(this.revision, file, start, end);
+      const response = await this.client.get(this.revision, file, start, end, this.settings);
       if (!response) throw new RingletError("not_found", `the hub no longer has ${file} of ${this.repo}`);
       if (response.partial) return response.body;
       spool = this.spools.get(file);

@@ -7,7 +7,7 @@ import { secondsToWait } from "../../shared/source/rate-limit.js";
 import { collect } from "../../shared/source/store.js";
 import { open, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, REPO, startHub } from "../support/hub.js";
-import { run } from "../support/processes.js";
+import { gateway, node, run } from "../support/processes.js";
 
 const weights = readFileSync(join(tiny("qwen3"), "model.safetensors"));
 const limit = (seconds) => ({ ratelimit: `"resolvers";r=0;t=${seconds}` });
@@ -38,6 +38,17 @@ it("waits as the hub says, both to open a model and for its weights, and says so
   const { code, output } = await run(["pull", REPO], { env: { ...hub.env, HF_HOME: scratch(), HF_TOKEN: "" } });
   const notice = "the hub is limiting requests (HTTP 429); waiting 1 s; set HF_TOKEN for a higher limit";
   expect([code, output.match(/^.*429.*$/gm)]).toEqual([0, [notice, notice]]);
+});
+
+it("has a node that is told to wait fetch through the gateway instead", async () => {
+  const generous = await startHub(tiny("qwen3"));
+  const limited = await startHub(tiny("qwen3"), {
+    intercept: (_, { response }) => response.writeHead(429, limit(300)).end(),
+  });
+  const api = await gateway(REPO, [], { env: { ...generous.env, HF_HOME: scratch() } });
+  const member = node(api.ring, "a", [], { env: { ...limited.env, HF_HOME: scratch(), HF_TOKEN: "" } });
+  await api.ready(1);
+  await member.printed(/through the gateway instead: .*HTTP 429.*HF_TOKEN/);
 });
 
 it("names the limit and the cure when the wait is too long", async () => {
