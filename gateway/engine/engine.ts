@@ -60,6 +60,7 @@ export class Engine extends EventEmitter<EngineEvents> {
   private readonly scheduler: Scheduler;
   private readonly pacer: PromptPacer;
   private readonly sequences = new Map<number, Sequence>();
+  private readonly requests = new WeakMap<object, Request>();
   private inFlight: Batch[] = [];
   /** When the oldest step in flight began to have the ring's time. */
   private oldestSinceMs = 0;
@@ -107,11 +108,17 @@ export class Engine extends EventEmitter<EngineEvents> {
     return this.submitAll([job], signal)[0];
   }
 
-  /** Admits all of the jobs or throws. Aborting the signal, or leaving a job's loop, frees what it holds. */
-  submitAll(jobs: readonly Job[], signal: AbortSignal): AsyncIterable<JobEvent>[] {
+  /**
+   * Admits all of the jobs or throws. Aborting the signal, or leaving a job's loop, frees what it holds. Later jobs of
+   * the same `owner`, such as retries, take the place of earlier ones: they share its claim and its place in the queue.
+   */
+  submitAll(jobs: readonly Job[], signal: AbortSignal, owner: object = {}): AsyncIterable<JobEvent>[] {
     signal.throwIfAborted();
-    this.checkRoom(jobs);
-    const request: Request = { jobs: jobs.length, running: 0, place: 0 };
+    const earlier = this.requests.get(owner);
+    this.checkRoom(earlier ? [] : jobs);
+    const request = earlier ?? { jobs: 0, running: 0, place: 0 };
+    request.jobs += jobs.length;
+    this.requests.set(owner, request);
     let prompt: Prompt | undefined;
     const sequences = jobs.map((job) => {
       if (!prompt || !job.follows) prompt = new Prompt(job.prompt);

@@ -59,9 +59,9 @@ export interface Tally {
   acceptedDraftTokens: number;
 }
 
-/** Jobs that were submitted together. They share one request's claim on the ring. */
+/** Jobs that were submitted together, or for one owner. They share one request's claim on the ring. */
 export interface Request {
-  readonly jobs: number;
+  jobs: number;
   running: number;
   /** Its place in line: lower has waited longer. */
   place: number;

@@ -4,7 +4,7 @@ import { MAX_TOP_LOGPROBS } from "../../shared/step-limits.js";
 import type { TurnRequest } from "../text/assistant.js";
 import type { ChatMessage } from "../text/chat-template.js";
 import type { Allowance } from "../text/memory-budget.js";
-import { generationFields, isEmptyList, refused } from "./fields.js";
+import { generationFields, isEmpty, refused } from "./fields.js";
 import { type Served, settingsOf } from "./generation.js";
 import { jsonObject, list } from "./lists.js";
 import { formatOf, grammarField, grammarOf, schemaFields } from "./response-format.js";
@@ -85,7 +85,7 @@ export const chatSchema = generationFields.extend({
       z.object({ type: z.literal("json_schema"), json_schema: schemaFields }),
     ])
     .nullish(),
-  functions: refused("use 'tools' in place of 'functions'", isEmptyList),
+  functions: refused("use 'tools' in place of 'functions'", isEmpty),
   audio: refused("audio output is not supported"),
 });
 export type ChatBody = z.infer<typeof chatSchema>;

@@ -21,12 +21,12 @@ export function refused(why: string, harmless: (value: unknown) => boolean = () 
     .optional();
 }
 
-export function isEmptyList(value: unknown): boolean {
-  return Array.isArray(value) && value.length === 0;
+export function isEmpty(value: unknown): boolean {
+  return value === "" || (typeof value === "object" && value !== null && Object.keys(value).length === 0);
 }
 
 /** Other servers' ways to constrain a reply. Ignoring one would give a reply that its client cannot parse. */
-const otherConstraint = refused("use 'response_format' or 'grammar' in its place");
+const otherConstraint = refused("use 'response_format' or 'grammar' in its place", isEmpty);
 
 const stopString = z.string().max(MAX_STOP_CHARACTERS);
 

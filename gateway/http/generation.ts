@@ -87,6 +87,7 @@ export function settingsOf(
   return {
     maxTokens,
     allowance,
+    owner: allowance,
     choices: body.n ?? 1,
     minTokens: body.min_tokens ?? 0,
     ignoreEos: body.ignore_eos ?? false,

@@ -10,6 +10,8 @@ const SHARED_BYTES = GIB;
 export interface Allowance {
   /** Throws a 503 if other requests leave no room for `bytes` more. */
   take(bytes: number): void;
+  /** The most that `take` would give now. Absent: any amount. */
+  readonly roomBytes?: number;
 }
 
 export class MemoryBudget {
@@ -22,15 +24,18 @@ export class MemoryBudget {
     until.addEventListener("abort", () => {
       this.sharedBytes -= excess(takenBytes);
     });
+    const roomBytes = (): number => Math.max(0, FREE_BYTES - takenBytes) + SHARED_BYTES - this.sharedBytes;
     return {
+      get roomBytes() {
+        return roomBytes();
+      },
       take: (bytes) => {
         until.throwIfAborted();
-        const more = excess(takenBytes + bytes) - excess(takenBytes);
-        if (this.sharedBytes + more > SHARED_BYTES) {
+        if (bytes > roomBytes()) {
           const message = `The server is overloaded: other large requests hold the ${formatBytes(SHARED_BYTES)} that it keeps for them. Try again, or send less at once.`;
           throw new RingletError("unavailable", message, { code: "overloaded" });
         }
-        this.sharedBytes += more;
+        this.sharedBytes += excess(takenBytes + bytes) - excess(takenBytes);
         takenBytes += bytes;
       },
     };

@@ -2,12 +2,16 @@
 import pLimit from "p-limit";
 import { invalid } from "../../shared/errors.js";
 import { ProcessCalls } from "../../shared/process-rpc.js";
+import { sum } from "../../shared/sum.js";
 import type { Chat, ChatTemplate } from "./chat-template.js";
 import type { RenderApi } from "./render-worker.js";
 import type { TextModel } from "./text-model.js";
 
-/** A chat within both of these takes a few milliseconds, so it is rendered at once and never waits for a long one. */
-const SHORT_CHAT = { messages: 32, characters: 16_384 };
+/**
+ * A chat within both of these is quick, so it is rendered at once and never waits for a long one. Its parts are its
+ * messages, calls and tools.
+ */
+const SHORT_CHAT = { parts: 32, characters: 16_384 };
 const TIME_LIMIT_MS = 60_000;
 const HEAP_LIMIT_MIB = 512;
 /** More than one, so that a chat which takes seconds does not hold up every other long chat. */
@@ -30,7 +34,8 @@ export class Renderer {
   async render(chat: Chat, constrained: boolean, signal?: AbortSignal): Promise<Rendered> {
     // Quicker to send than a structured clone, and it measures the chat too.
     const json = JSON.stringify(chat);
-    if (chat.messages.length <= SHORT_CHAT.messages && json.length <= SHORT_CHAT.characters)
+    const parts = (chat.tools?.length ?? 0) + sum(chat.messages.map(({ calls }) => 1 + (calls?.length ?? 0)));
+    if (parts <= SHORT_CHAT.parts && json.length <= SHORT_CHAT.characters)
       return this.template.prompt(chat, constrained);
     return this.slots(() => this.renderInWorker(json, constrained, signal));
   }

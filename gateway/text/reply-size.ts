@@ -19,14 +19,18 @@ export interface ReplyShape {
   readonly echo?: boolean;
 }
 
-/** `maxTokens` is the client's own limit or, where it set none, the most that fits. */
-export function sizeReplies(shape: ReplyShape, contextTokens: number): { maxTokens: number; bytes: number } {
+/** `maxTokens` is the client's own limit or, where it set none, the most that fits in `roomBytes`. */
+export function sizeReplies(
+  shape: ReplyShape,
+  contextTokens: number,
+  roomBytes = Infinity,
+): { maxTokens: number; bytes: number } {
   const { prompts, choices, topLogprobs, echo } = shape;
   const tokenBytes = TOKEN_BYTES + (topLogprobs === undefined ? 0 : LOGPROB_BYTES + topLogprobs * ALTERNATIVE_BYTES);
   const allowedTokens = Math.floor(MAX_REPLY_BYTES / tokenBytes);
   const maxTokens = Number.isFinite(shape.maxTokens)
     ? shape.maxTokens
-    : Math.floor(allowedTokens / (prompts.length * choices));
+    : Math.max(1, Math.floor(Math.min(allowedTokens, roomBytes / tokenBytes) / (prompts.length * choices)));
   const lengths = prompts.map(({ length }) => (echo ? length : 0) + Math.min(maxTokens, contextTokens - length));
   const tokens = choices * sum(lengths);
   if (tokens <= allowedTokens) return { maxTokens, bytes: tokens * tokenBytes };

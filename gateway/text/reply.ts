@@ -24,6 +24,8 @@ export interface ReplySettings {
   /** How many alternatives to report with each token's log-probability. Absent: no log-probabilities. */
   readonly topLogprobs?: number;
   readonly allowance: Allowance;
+  /** The same for all that one client request starts, so that its retries get no larger share of the ring. */
+  readonly owner: object;
 }
 
 export interface ReplyRequest extends ReplySettings {
@@ -98,12 +100,12 @@ export function startReplies(
     model.vocabulary,
     "logit_bias",
   );
-  const { maxTokens, bytes } = sizeReplies(request, model.contextTokens);
+  const { maxTokens, bytes } = sizeReplies(request, model.contextTokens, request.allowance.roomBytes);
   request.allowance.take(bytes);
   const jobs = jobsFor(model, { ...request, maxTokens });
   const stops = compileStops(request.stop);
   return engine
-    .submitAll(jobs, signal)
+    .submitAll(jobs, signal, request.owner)
     .map((events, index) => spell(events, model, request, jobs[index], new StopWords(stops)));
 }
 

@@ -164,6 +164,9 @@ describe("chat", () => {
         response_format: { type: "text" },
         stop: [],
         logit_bias: {},
+        json_schema: {},
+        guided_grammar: "",
+        guided_choice: [],
       },
     ],
     [

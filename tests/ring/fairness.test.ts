@@ -65,6 +65,15 @@ it.each([
   expect(ring.engine.tally.generatedTokens).toBe(4 + jobs.length * jobs[0].generate.maxTokens);
 });
 
+it("counts a request's retries as that request, in the queue and on the ring", async () => {
+  const ring = new TimedRing({ maxQueued: 4 });
+  const owner = {};
+  for (const job of promptsOf(128, 3, 200)) ring.engine.submitAll([job], new AbortController().signal, owner);
+  await ring.clock.advance(500);
+  const smallMs = await timeOf(ring, jobOf([1], 4), 129);
+  expect(smallMs).toBeLessThan((await ring.until()) / 50);
+});
+
 it("shares the slots evenly between two large requests", async () => {
   const ring = new TimedRing();
   ring.submit(choicesOf(jobOf([1], 50), 128));

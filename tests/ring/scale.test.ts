@@ -1,5 +1,6 @@
 // The largest ring, with the layers of the largest open model.
 // Work is measured in CPU time, which a busy machine does not stretch.
+
 import { expect, it } from "vitest";
 import { SimulatedClock } from "../../bench/simulated-clock.js";
 import { Coordinator } from "../../gateway/ring/coordinator.js";
@@ -7,6 +8,7 @@ import { RingMonitor } from "../../gateway/ring/monitor.js";
 import { GATEWAY_ID, peerGraph } from "../../gateway/ring/peer-graph.js";
 import { MAX_NODES } from "../../gateway/ring/roster.js";
 import { reachableFrom } from "../../shared/wire/topology.js";
+import { threadMs } from "../support/thread-time.js";
 
 const GB = 1e9;
 const MAX_TURN_MS = 250;
@@ -44,10 +46,9 @@ it.each([
   const monitor = new RingMonitor(ring, demand);
   let longestMs = 0;
   function turn(work) {
-    const before = process.cpuUsage();
+    const beforeMs = threadMs();
     const result = work();
-    const { user, system } = process.cpuUsage(before);
-    longestMs = Math.max(longestMs, (user + system) / 1000);
+    longestMs = Math.max(longestMs, threadMs() - beforeMs);
     return result;
   }
   function settle() {

@@ -1,13 +1,7 @@
 // Loaded into a gateway with --import. On SIGUSR2 it prints the longest turn of the event loop since the last time, and
 // the peak memory. A turn is measured in the thread's own processor time, so a busy machine does not lengthen it.
-import { readFileSync } from "node:fs";
 import { isMainThread } from "node:worker_threads";
-
-function threadMs() {
-  if (!process.threadCpuUsage) return Number(readFileSync("/proc/thread-self/schedstat", "utf8").split(" ")[0]) / 1e6;
-  const { user, system } = process.threadCpuUsage();
-  return (user + system) / 1000;
-}
+import { threadMs } from "./thread-time.js";
 
 if (isMainThread) {
   let lastMs = threadMs();

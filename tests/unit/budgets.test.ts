@@ -26,6 +26,7 @@ it("turns large requests away while others hold the memory, and never an ordinar
   open(first).take(288 * MIB);
   for (const _ of [1, 2, 3]) open().take(288 * MIB);
   const late = open();
+  expect(late.roomBytes).toBe(32 * MIB);
   late.take(32 * MIB);
   expect(() => late.take(1)).toThrow(expect.objectContaining({ kind: "unavailable", code: "overloaded" }));
   first.abort();
@@ -37,6 +38,7 @@ it("sizes a reply by what the context has room for, and fits one that has no lim
   const shape = { prompts: [Array(1000).fill(1)], choices: 1, topLogprobs: 20 };
   expect(sizeReplies({ ...shape, maxTokens: 1e9 }, 131_072)).toEqual({ maxTokens: 1e9, bytes: 130_072 * 1600 });
   expect(sizeReplies({ ...shape, choices: 128, maxTokens: Infinity }, 131_072).maxTokens).toBe(1310);
+  expect(sizeReplies({ ...shape, maxTokens: Infinity }, 131_072, 32 * MIB).maxTokens).toBe(20_971);
   expect(() => sizeReplies({ ...shape, choices: 128, maxTokens: 311, echo: true }, 131_072)).toThrow(/167808 tokens/);
 });
 

@@ -20,6 +20,15 @@ it("renders a long chat while another never ends, and stops that one when its cl
   expect((await render({})).ids).toHaveLength(20_000);
 });
 
+it("counts calls towards a chat's length, however few its messages", async () => {
+  const calls = Array.from({ length: 40 }, (_, id) => ({ id: `${id}`, name: "f", arguments: "{}" }));
+  const chat = { messages: [{ role: "assistant", content: "", calls }], variables: { endless: true } };
+  const left = new AbortController();
+  const endless = prompts.chat(chat, 1, false, left.signal);
+  left.abort(new Error("left"));
+  await expect(endless).rejects.toThrow("left");
+});
+
 it("passes on a template's refusal of a long chat", async () => {
   await expect(render({ refuse: true })).rejects.toMatchObject({ kind: "invalid", param: "messages" });
 });

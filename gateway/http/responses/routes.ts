@@ -1,6 +1,6 @@
 import type { FastifyInstance } from "fastify";
 import { RingletError } from "../../../shared/errors.js";
-import { startTurn } from "../../text/assistant.js";
+import { startTurn, type TurnRequest } from "../../text/assistant.js";
 import { describeError } from "../errors.js";
 import { nowSeconds, randomId, type Served, Usage } from "../generation.js";
 import { dataFrame, type Framing, sendEvents } from "../sse.js";
@@ -8,7 +8,7 @@ import { validate } from "../validate.js";
 import { ResponseBuilder, type ResponseEvent } from "./events.js";
 import { type ResponsesBody, responsesSchema, STATELESS, turnOf } from "./request.js";
 
-function baseOf(body: ResponsesBody, model: string): object {
+function baseOf(body: ResponsesBody, { sampling }: TurnRequest, model: string): object {
   return {
     id: randomId("resp_"),
     object: "response",
@@ -21,11 +21,11 @@ function baseOf(body: ResponsesBody, model: string): object {
     previous_response_id: null,
     reasoning: { effort: body.reasoning?.effort ?? null, summary: null },
     store: false,
-    temperature: body.temperature ?? 1,
+    temperature: sampling.temperature,
     text: { format: body.text?.format ?? { type: "text" } },
     tool_choice: body.tool_choice ?? "auto",
     tools: body.tools?.filter((tool) => "name" in tool) ?? [],
-    top_p: body.top_p ?? 1,
+    top_p: sampling.topP,
     truncation: "disabled",
   };
 }
@@ -52,9 +52,10 @@ export function responsesRoutes(app: FastifyInstance, served: Served): void {
   app.post("/v1/responses", async (request, reply) => {
     const signal = request.closed;
     const body = validate(responsesSchema, request.body);
-    const { promptTokens, replies } = await startTurn(served, turnOf(served, body, request.allowance), signal);
+    const turn = turnOf(served, body, request.allowance);
+    const { promptTokens, replies } = await startTurn(served, turn, signal);
     request.usage = new Usage(promptTokens, 1);
-    const builder = new ResponseBuilder(baseOf(body, served.name), request.usage);
+    const builder = new ResponseBuilder(baseOf(body, turn, served.name), request.usage);
     const events = builder.events(replies[0]);
     if (body.stream) return sendEvents(reply, events, framingFor(builder));
     let response: object | undefined;
