@@ -1,13 +1,15 @@
 // Typed calls into a child process, for work whose size a client chooses and that must be stoppable. A worker thread
 // would not do: one that runs out of memory while it grows a large array aborts its whole process.
 import { type ChildProcess, fork } from "node:child_process";
+import { createContext, Script } from "node:vm";
 import pLimit from "p-limit";
 import { type ErrorKind, messageOf, RingletError } from "./errors.js";
 
 type Methods = Record<string, (...args: never[]) => unknown>;
+type Call = { method: string; args: never[]; timeoutMs: number };
 type Reply = { value: unknown } | { kind: ErrorKind; message: string; param?: string; code?: string };
 
-/** The child's side. It ends when its parent does. */
+/** The child's side. Once its parent is gone, it ends: at once if idle, otherwise within its call's time limit. */
 export function serveParent(methods: Methods): void {
   function answer(method: string, args: never[]): Reply {
     try {
@@ -17,7 +19,15 @@ export function serveParent(methods: Methods): void {
       return { kind, param, code, message: messageOf(error) };
     }
   }
-  process.on("message", ({ method, args }: { method: string; args: never[] }) => process.send?.(answer(method, args)));
+  // A parent that was killed enforces no limit, and only a script's timeout can interrupt code that never yields.
+  const context = createContext();
+  const script = new Script("work()");
+  process.on("message", ({ method, args, timeoutMs }: Call) => {
+    context.work = () => answer(method, args);
+    // The timeout's error is left uncaught, so that it ends the process.
+    process.send?.(script.runInContext(context, { timeout: timeoutMs }));
+    context.work = undefined;
+  });
   // These reach the parent's whole group, and it still needs its children while it drains.
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
 }
@@ -40,12 +50,13 @@ export class ProcessCalls<Api extends Methods> {
 
   call<Name extends keyof Api>(method: Name, ...args: Parameters<Api[Name]>): Promise<ReturnType<Api[Name]>> {
     return this.turn(() => {
-      const timer = setTimeout(() => this.end(), this.options.timeoutMs(method));
+      const timeoutMs = this.options.timeoutMs(method);
+      const timer = setTimeout(() => this.end(), timeoutMs);
       const reply = new Promise<ReturnType<Api[Name]>>((resolve, reject) => {
         this.pending = { resolve, reject };
         if (!this.alive) return this.end();
         this.child ??= this.start();
-        this.child.send({ method, args });
+        this.child.send({ method, args, timeoutMs });
       });
       return reply.finally(() => clearTimeout(timer));
     });
