@@ -1,9 +1,9 @@
 // An assistant's turn: a chat in; reasoning, text and tool calls out. Chat completions and Responses both come here.
-import { invalid } from "../../shared/errors.js";
-import { ownTurn } from "../../shared/event-loop.js";
+import { invalid, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { Engine } from "../engine/engine.js";
 import type { Chat, ChatMessage, Tool } from "./chat-template.js";
+import { promptShowing } from "./format-prompt.js";
 import type { GrammarSpec } from "./grammar/compile.js";
 import { checkEndTokens, constrained, type Gbnf } from "./grammar/constraint.js";
 import type { Grammars } from "./grammar/grammars.js";
@@ -69,26 +69,13 @@ function allowedBy(request: TurnRequest, tools: readonly Tool[], toolFormat: Too
       code: "invalid_value",
     });
   }
-  const shaped = callable.map((tool) => ({ name: tool.name, shape: argumentsOf(tool) }));
+  const shaped = callable.map((tool) => ({
+    name: tool.name,
+    shape: { ...argumentsOf(tool), lenient: !forced && !tool.strict },
+  }));
   const calls = shaped.length > 0 ? callGrammar(toolFormat, shaped, parallelCalls && named === undefined) : undefined;
   if (forced) return { calls, param: "tools" };
   return { calls, format, gbnf: grammar?.gbnf, param: format?.shape.param ?? "grammar" };
-}
-
-/** A grammar can make a reply valid, but only a model that has read the schema's descriptions can make it right. */
-function showingFormat(messages: readonly ChatMessage[], { format, calls }: Allowed): readonly ChatMessage[] {
-  if (!format?.about) return messages;
-  const { name, description } = format.about;
-  const lines = [
-    `${calls ? "When you are not calling a function, reply" : "Reply"} only with JSON that satisfies this schema:`,
-    JSON.stringify(format.shape.schema),
-    ...(name ? [`The format's name: ${name}`] : []),
-    ...(description ? [`Its purpose: ${description}`] : []),
-  ];
-  const [first, ...rest] = messages;
-  if (first?.role !== "system" && first?.role !== "developer")
-    return [{ role: "system", content: lines.join("\n") }, ...messages];
-  return [{ ...first, content: `${first.content}\n\n${lines.join("\n")}` }, ...rest];
 }
 
 /** Frees what `work` holds once it is done. A request that kept its grammars could come to wait for itself. */
@@ -101,9 +88,15 @@ async function briefly<T>(signal: AbortSignal, work: (until: AbortSignal) => Pro
   }
 }
 
+/** True also if the schema cannot be followed, which is no reason to fail a reply that is under way. */
 async function fits({ text, grammars }: Speaker, json: string, answer: Shape, until: AbortSignal): Promise<boolean> {
-  const grammar = await grammars.open({ answer, endTokens: text.chatEndTokens }, answer.param, until);
-  return grammar.isAnswer(json);
+  try {
+    const grammar = await grammars.open({ answer, endTokens: text.chatEndTokens }, answer.param, until);
+    return await grammar.isAnswer(json);
+  } catch (error) {
+    if (error instanceof RingletError && error.code === "invalid_json_schema") return true;
+    throw error;
+  }
 }
 
 /** Shows the model its call, and has it write that one again under the tool's grammar. Undefined if it is cut off. */
@@ -158,14 +151,13 @@ export async function startTurn(
   const { chat, choices, parallelCalls } = request;
   const { tokenizer, chatEndTokens: endTokens } = text;
   const tools = request.toolChoice === "none" ? [] : (chat.tools ?? []);
-  const allowed = allowedBy(request, tools, prompts.template.toolFormat);
-  const { calls, format, gbnf, param } = allowed;
+  const { calls, format, gbnf, param } = allowedBy(request, tools, prompts.template.toolFormat);
   if (param && chat.continueLast)
     throw invalid("A message cannot be continued under a schema, a grammar or a forced tool.", { param });
   if (param) checkEndTokens(endTokens, param);
-  if (format) await ownTurn();
-  const shown = { ...chat, tools, messages: showingFormat(chat.messages, allowed) };
-  const { ids, thinking } = await prompts.chat(shown, request.maxTokens, param !== undefined, signal);
+  const { ids, thinking } = format
+    ? await promptShowing(speaker, { ...chat, tools }, format, request.maxTokens, signal)
+    : await prompts.chat({ ...chat, tools }, request.maxTokens, param !== undefined, signal);
 
   const callOpenings = param === "tools" ? undefined : calls?.choices.map(({ before }) => before);
   const { continueLast } = chat;

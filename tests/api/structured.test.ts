@@ -83,6 +83,20 @@ it("shows the model the format's schema, name and description", async () => {
     expect(await promptTokens(more)).toBeGreaterThan(plain + 4);
 });
 
+it("shows the model less of a schema that the context has no room for, and enforces all of it", async () => {
+  const codes = Array.from({ length: 1500 }, (_, index) => `c${index}`);
+  const promptTokens = async (schema) => {
+    const { choices, usage } = await api.chat({ ...ask, ...format(schema) });
+    expect(codes).toContain(JSON.parse(choices[0].message.content));
+    return usage.prompt_tokens;
+  };
+  const bare = (await api.chat({ ...ask, max_tokens: 1 })).usage.prompt_tokens;
+  expect(await promptTokens({ enum: codes })).toBeGreaterThan(bare + 20);
+  expect(await promptTokens({ enum: codes, description: codes.join() })).toBe(bare);
+  const long = { ...ask, ...format({ enum: codes }), messages: [{ role: "user", content: codes.join() }] };
+  expect((await api.chat(long)).error.code).toBe("context_length_exceeded");
+});
+
 it("serves more different schemas at once than it has processes for", async () => {
   const values = Array.from({ length: 10 }, (_, index) => String(index));
   const replies = await Promise.all(values.map((value) => api.chat({ ...ask, ...format({ const: Number(value) }) })));
@@ -103,6 +117,14 @@ it("names the tool and the path in a refusal", async () => {
   expect([status, error.param, error.code]).toEqual([400, "tools", "invalid_json_schema"]);
   expect(error.message).toMatch(/tool 'bad' at #\/properties\/a\/type: .* Use one of/);
   expect(api.process.output).not.toMatch(/nonsense/);
+});
+
+it("lets a tool that cannot be read take any object, unless it is strict", async () => {
+  const errorWith = async (strict) => {
+    const tools = [{ type: "function", function: { name: "bad", strict, parameters: object({ a: { type: "x" } }) } }];
+    return (await api.chat({ ...ask, max_tokens: 2, tools, ...format({}) })).error?.code;
+  };
+  expect([await errorWith(false), await errorWith(true)]).toEqual([undefined, "invalid_json_schema"]);
 });
 
 it("begins a reply again when it comes to a dead end, a few times at most", async () => {
@@ -142,8 +164,8 @@ it("has a strict tool's free call written again if it is wrong", async () => {
   const names = [..."abcdefghi"];
   const calls = names.map((name) => `<tool_call>\n{"name": "${name}", "arguments": {"to": 7}}\n</tool_call>`);
   const scripted = await serveScript(calls);
-  const turnedTo = async (strict, allowed) => {
-    const parameters = object({ to: { const: allowed } });
+  const turnedTo = async (strict, allowed, type = "integer") => {
+    const parameters = object({ to: { type, const: allowed } });
     const tools = names.map((name) => ({ type: "function", function: { name, strict, parameters } }));
     const { choices } = await scripted.chat({ messages: ask.messages, temperature: 0, tools });
     return choices[0].message.tool_calls.map((call) => call.function.name + JSON.parse(call.function.arguments).to);
@@ -151,6 +173,7 @@ it("has a strict tool's free call written again if it is wrong", async () => {
   expect(await turnedTo(false, 1)).toEqual(names.map((name) => `${name}7`));
   expect(await turnedTo(true, 7)).toEqual(names.map((name) => `${name}7`));
   expect(await turnedTo(true, 1)).toEqual(names.map((name) => `${name}1`));
+  expect(await turnedTo(true, 1, "nonsense")).toEqual(names.map((name) => `${name}7`));
 });
 
 it("applies the grammar after the reasoning", async () => {

@@ -83,6 +83,7 @@ function shapedValue(shape: Shape, slots: Slots): Value {
     const before = (next: Matcher): Matcher => lazy(() => checked(jsonValue(slot, END), [schema], next));
     return { schema, risk: risk && `${shape.owner} at ${risk}`, before };
   } catch (error) {
+    if (shape.lenient) return shapedValue({ ...shape, schema: {}, lenient: false }, slots);
     if (!(error instanceof RangeError)) throw error;
     throw refusal(shape, "#", "it is too large or too deeply nested to follow. Make it simpler");
   }

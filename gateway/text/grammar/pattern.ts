@@ -1,4 +1,4 @@
-// Reads a schema's regular expression. Schemas come from JavaScript, Python and Rust, whose dialects differ a little.
+// Reads a schema's regular expression.
 import { type AST, RegExpParser } from "@eslint-community/regexpp";
 import { Automaton } from "./automaton.js";
 import {
@@ -11,60 +11,9 @@ import {
   type Range,
   sequence,
 } from "./expression.js";
+import { standardPattern } from "./pattern-dialects.js";
 
-const POSIX_CLASSES: Record<string, string> = {
-  alnum: "0-9A-Za-z",
-  alpha: "A-Za-z",
-  ascii: "\\0-\\x7f",
-  blank: " \\t",
-  digit: "0-9",
-  graph: "!-~",
-  lower: "a-z",
-  print: " -~",
-  punct: "!-/:-@\\[-`{-~",
-  space: " \\t-\\r",
-  upper: "A-Z",
-  word: "0-9A-Za-z_",
-  xdigit: "0-9A-Fa-f",
-};
-const ANCHORS: Record<string, string> = { "\\A": "^", "\\Z": "$", "\\z": "$" };
-const ESCAPE = String.raw`\\[pPux]\{[^}]*\}|\\[pP][A-Z]|\\[^]`;
-const CLASS_TOKEN = new RegExp(String.raw`${ESCAPE}|\[:[a-z]+:\]|[^]`, "gu");
-const CLASS = String.raw`\[(?:\[:[a-z]+:\]|\\[^]|[^\]\\])*\]`;
-const TOKEN = new RegExp(String.raw`${ESCAPE}|${CLASS}|\(\?P<|\(\?P=\w+\)|\{(?:\d+,?\d*|,\d+)\}|[^]`, "gu");
-/** Rust, and so Pydantic, names a script without saying that it is one. */
-const SCRIPTS = /\{(?:Arabic|Cyrillic|Devanagari|Greek|Han|Hangul|Hebrew|Hiragana|Katakana|Latin|Thai)\}/;
 const MAX_KNOWN_SETS = 1000;
-
-/** JavaScript's Unicode mode, the only one that reads `\p`, refuses needless escapes such as `\-` and `\_`. */
-function standardEscape(token: string): string {
-  if (/^\\[^\dA-Za-z]$/u.test(token)) return `\\u{${token.codePointAt(1)?.toString(16)}}`;
-  if (SCRIPTS.test(token)) return token.replace("{", "{Script=");
-  return token.replace(/^\\x\{/, "\\u{").replace(/^(\\[pP])([A-Z])$/, "$1{$2}");
-}
-
-function standardClass(source: string): string {
-  const tokens = source.slice(1, -1).match(CLASS_TOKEN) ?? [];
-  const isSet = (token = ""): boolean => /^(\\[dswp]|\[:)/i.test(token);
-  const items = tokens.map((token, index) => {
-    if (token === "-" && (isSet(tokens[index - 1]) || isSet(tokens[index + 1]))) return "\\-";
-    return (token.startsWith("[:") && POSIX_CLASSES[token.slice(2, -2)]) || standardEscape(token);
-  });
-  return `[${items.join("")}]`;
-}
-
-/** The same pattern, as JavaScript's Unicode mode would have it. */
-function standardSource(source: string): string {
-  return source.replace(TOKEN, (token) => {
-    if (token.startsWith("\\")) return ANCHORS[token] ?? standardEscape(token);
-    if (token.startsWith("[") && token.length > 1) return standardClass(token);
-    if ("{}]".includes(token)) return `\\${token}`;
-    return token
-      .replace("{,", "{0,")
-      .replace("(?P<", "(?<")
-      .replace(/^\(\?P=(\w+)\)$/, "\\k<$1>");
-  });
-}
 
 const knownSets = new Map<string, Range[]>();
 let everyCharacter: string[] | undefined;
@@ -119,9 +68,9 @@ export class Pattern {
 
   /** Throws if `given` is not a regular expression. */
   constructor(readonly given: string) {
-    const [prefix = "", anchor = "", flags = ""] = /^(\^?)\(\?([imsu]+)\)/.exec(given) ?? [];
-    this.flags = [...new Set(flags.replaceAll("u", ""))].join("");
-    this.source = standardSource(anchor + given.slice(prefix.length));
+    const { source, flags } = standardPattern(given);
+    this.source = source;
+    this.flags = flags;
     const { alternatives } = new RegExpParser().parsePattern(this.source, 0, this.source.length, { unicode: true });
     const skip: Expression = { kind: "repeat", item: ANY_CHARACTER, min: 0, max: Infinity };
     const found = alternatives.map((each) => {

@@ -31,6 +31,11 @@ function childPath(path: string, key: string | number): string {
   return `${path}/${String(key).replaceAll("~", "~0").replaceAll("/", "~1")}`;
 }
 
+/** PHP writes an empty map as `[]`. */
+function isEmptyMap(value: unknown): boolean {
+  return Array.isArray(value) && value.length === 0;
+}
+
 /** The keywords of one schema. A keyword that is null is taken to be absent. */
 class Fields {
   constructor(
@@ -67,6 +72,7 @@ class Fields {
   }
 
   entries(key: string): [string, unknown][] {
+    if (isEmptyMap(this.raw[key])) return [];
     return Object.entries(this.get(key, "an object", isObject) ?? {});
   }
 
@@ -138,7 +144,8 @@ function scalarKeywords(fields: Fields): Keywords {
 
 function arrayKeywords(fields: Fields): Keywords {
   // Before the 2020 draft, a tuple was an array under `items`.
-  const oldTuple = Array.isArray(fields.raw.items);
+  const { items } = fields.raw;
+  const oldTuple = Array.isArray(items) && (!isEmptyMap(items) || "additionalItems" in fields.raw);
   const contains = fields.schema("contains");
   return {
     prefixItems: fields.schemas(oldTuple ? "items" : "prefixItems"),
@@ -216,6 +223,7 @@ class Reader {
 
   read(raw: unknown, path: string): Schema {
     if (typeof raw === "boolean") return raw ? ANY : NEVER;
+    if (isEmptyMap(raw)) return ANY;
     if (!isObject(raw))
       throw refusal(this.shape, path, `${quote(raw)} is not a schema. Write an object, such as {"type": "string"}`);
     const known = this.schemas.get(raw);

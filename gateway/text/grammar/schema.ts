@@ -10,6 +10,8 @@ export interface Shape {
   readonly schema: JsonSchema;
   /** The value is a tool's arguments, and so an object whatever the schema says. */
   readonly isArguments?: boolean;
+  /** If the schema is refused, any value will do instead. */
+  readonly lenient?: boolean;
   /** The request field that holds it. */
   readonly param: string;
   /** What it describes, for a refusal: "tool 'search'". */

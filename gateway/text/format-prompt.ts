@@ -1,0 +1,63 @@
+// A grammar can make a reply valid, but only a model that has read the schema's descriptions can make it right.
+import { RingletError } from "../../shared/errors.js";
+import { ownTurn } from "../../shared/event-loop.js";
+import type { Format, Speaker } from "./assistant.js";
+import type { Chat } from "./chat-template.js";
+import type { JsonSchema } from "./grammar/schema.js";
+import type { Prompts } from "./prompts.js";
+
+const SHOWN_ENUM_VALUES = 20;
+/** What a schema must leave of the context for the reply, unless the client asked for less. */
+const MIN_REPLY_TOKENS = 256;
+
+function eliding(key: string, value: unknown): unknown {
+  const isLongEnum = key === "enum" && Array.isArray(value) && value.length > SHOWN_ENUM_VALUES;
+  return isLongEnum ? [...value.slice(0, SHOWN_ENUM_VALUES), `(${value.length - SHOWN_ENUM_VALUES} more)`] : value;
+}
+
+/** The longest first. */
+async function* versionsOf(schema: JsonSchema): AsyncGenerator<string> {
+  await ownTurn();
+  const whole = JSON.stringify(schema);
+  yield whole;
+  if (!whole.includes('"enum":[')) return;
+  await ownTurn();
+  const elided = JSON.stringify(schema, eliding);
+  if (elided.length < whole.length) yield elided;
+}
+
+function showing(chat: Chat, schema: string, { name, description }: NonNullable<Format["about"]>): Chat {
+  const opening = chat.tools?.length ? "When you are not calling a function, reply" : "Reply";
+  const content = [
+    `${opening} only with JSON that satisfies this schema:`,
+    schema,
+    ...(name ? [`The format's name: ${name}`] : []),
+    ...(description ? [`Its purpose: ${description}`] : []),
+  ].join("\n");
+  const [first, ...rest] = chat.messages;
+  if (first?.role !== "system" && first?.role !== "developer")
+    return { ...chat, messages: [{ role: "system", content }, ...chat.messages] };
+  return { ...chat, messages: [{ ...first, content: `${first.content}\n\n${content}` }, ...rest] };
+}
+
+/** The chat's prompt, with as much of the format as the context has room for. The grammar enforces all of it. */
+export async function promptShowing(
+  { prompts, text }: Speaker,
+  chat: Chat,
+  { shape, about }: Format,
+  replyTokens: number,
+  signal: AbortSignal,
+): ReturnType<Prompts["chat"]> {
+  const room = text.contextTokens - Math.min(replyTokens, MIN_REPLY_TOKENS);
+  if (about) {
+    for await (const schema of versionsOf(shape.schema)) {
+      try {
+        const prompt = await prompts.chat(showing(chat, schema, about), replyTokens, true, signal);
+        if (prompt.ids.length <= room) return prompt;
+      } catch (error) {
+        if (!(error instanceof RingletError && error.code === "context_length_exceeded")) throw error;
+      }
+    }
+  }
+  return prompts.chat(chat, replyTokens, true, signal);
+}
