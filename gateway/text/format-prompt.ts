@@ -1,6 +1,7 @@
 // A grammar can make a reply valid, but only a model that has read the schema's descriptions can make it right.
 import { RingletError } from "../../shared/errors.js";
 import { ownTurn } from "../../shared/event-loop.js";
+import { isObject } from "../../shared/is-object.js";
 import type { Format, Speaker } from "./assistant.js";
 import type { Chat } from "./chat-template.js";
 import type { JsonSchema } from "./grammar/schema.js";
@@ -10,9 +11,13 @@ const SHOWN_ENUM_VALUES = 20;
 /** What a schema must leave of the context for the reply, unless the client asked for less. */
 const MIN_REPLY_TOKENS = 256;
 
-function eliding(key: string, value: unknown): unknown {
-  const isLongEnum = key === "enum" && Array.isArray(value) && value.length > SHOWN_ENUM_VALUES;
-  return isLongEnum ? [...value.slice(0, SHOWN_ENUM_VALUES), `(${value.length - SHOWN_ENUM_VALUES} more)`] : value;
+/** Not a replacer for JSON.stringify, which would hold the event loop for long over millions of numbers. */
+function withShortEnums(value: unknown, key = ""): unknown {
+  if (isObject(value))
+    return Object.fromEntries(Object.entries(value).map(([name, inner]) => [name, withShortEnums(inner, name)]));
+  if (!Array.isArray(value)) return value;
+  if (key !== "enum" || value.length <= SHOWN_ENUM_VALUES) return value.map((item) => withShortEnums(item));
+  return [...value.slice(0, SHOWN_ENUM_VALUES), `(${value.length - SHOWN_ENUM_VALUES} more)`];
 }
 
 /** The longest first. */
@@ -22,7 +27,7 @@ async function* versionsOf(schema: JsonSchema): AsyncGenerator<string> {
   yield whole;
   if (!whole.includes('"enum":[')) return;
   await ownTurn();
-  const elided = JSON.stringify(schema, eliding);
+  const elided = JSON.stringify(withShortEnums(schema));
   if (elided.length < whole.length) yield elided;
 }
 
