@@ -1,5 +1,5 @@
 // Tells a sequence that kills nodes from one that was merely running when they died. The first kind does it again at
-// the same place, and does it alone.
+// the same place, and does it alone. A sequence whose steps keep breaking a link is found likewise, with more patience.
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import type { Outage } from "../ring/outage.js";
 
@@ -7,6 +7,8 @@ import type { Outage } from "../ring/outage.js";
 const SUSPECT_AFTER_REPEATS = 2;
 /** A fault such as a shortage of memory may strike at a different place each time. */
 const SUSPECT_AFTER_CRASHES = 6;
+/** Links mostly drop for reasons of their own, so only drops with no headway between them count. */
+const SUSPECT_AFTER_DROPS = 10;
 
 interface Exposure {
   /** Kept whole, because the coordinator revises its cause as it learns more. */
@@ -18,31 +20,61 @@ interface Exposure {
   readonly alone: boolean;
 }
 
+interface Verdict {
+  readonly crashes: number;
+  readonly reason: string;
+}
+
 /** The outages that came while a sequence was in flight, since it last gave its client anything. */
 export class CrashRecord {
   private exposures: Exposure[] = [];
   /** How far the sequence has got since the latest of them. */
   private reached = 0;
+  /** How far it has ever got, and the outages since then. */
+  private furthest = 0;
+  private setbacks: Exposure[] = [];
 
   add(exposure: Exposure): void {
     this.exposures.push(exposure);
+    this.setbacks.push(exposure);
     this.reached = 0;
   }
 
   reach(position: number): void {
     this.reached = position;
+    if (position <= this.furthest) return;
+    this.furthest = position;
+    this.setbacks = [];
   }
 
   clear(): void {
     this.exposures = [];
+    this.setbacks = [];
   }
 
   get suspect(): boolean {
-    return this.exposures.length > 0 && this.isSuspicious(this.crashes(), 0);
+    if (this.exposures.length === 0) return false;
+    return this.isSuspicious(this.crashes(), 0) || this.drops().length >= SUSPECT_AFTER_DROPS;
   }
 
   /** Set once a suspect has crashed the ring again while it ran alone. */
-  get verdict(): { readonly crashes: number; readonly reason: string } | undefined {
+  get verdict(): Verdict | undefined {
+    return this.crashVerdict() ?? this.dropVerdict();
+  }
+
+  private dropVerdict(): Verdict | undefined {
+    const drops = this.drops();
+    const latest = drops.at(-1);
+    if (!latest?.alone || drops.length <= SUSPECT_AFTER_DROPS) return undefined;
+    const reason = `a link dropped, as it did each time before the request got any further (${latest.outage.reason})`;
+    return { crashes: drops.length, reason };
+  }
+
+  private drops(): Exposure[] {
+    return this.setbacks.filter(({ outage }) => outage.cause === "link");
+  }
+
+  private crashVerdict(): Verdict | undefined {
     const crashes = this.crashes();
     const latest = crashes.at(-1);
     if (!latest?.alone || !this.isSuspicious(crashes, 1)) return undefined;

@@ -73,12 +73,40 @@ it("recomputes a shared beginning once, for choices and for separate requests", 
   expect(computed).toBeLessThan(4000 + 6 * (100 + 64));
 });
 
-it("finishes a long prompt through any number of link drops", async () => {
+it("finishes a long prompt through ten link drops at one place", async () => {
   const ring = new TimedRing({ nodes: 2 });
   const drops = sabotage(ring, "link", (sequence, earlier) => earlier < 10 && covers(sequence, 1000));
   const error = ring.submit(jobOf(promptOf(20_000), 2));
   await ring.until();
   expect([await error, drops.length, ring.tokenTimes[1].length]).toEqual([undefined, 10, 2]);
+});
+
+it("finishes a long prompt through any number of link drops while it gets further", async () => {
+  const ring = new TimedRing({ nodes: 2 });
+  const drops = sabotage(ring, "link", (sequence, earlier) => covers(sequence, 500 * (1 + Math.floor(earlier / 5))));
+  const error = ring.submit(jobOf(promptOf(3200), 2));
+  await ring.until();
+  expect([await error, drops.length, ring.tokenTimes[1].length]).toEqual([undefined, 30, 2]);
+});
+
+it.each([
+  ["in its first step", () => 0],
+  ["in its prompt", () => 700],
+  ["in its reply", () => 1005],
+  ["at a new place each time", (earlier) => [900, 100, 500][earlier % 3]],
+])("stops a request that breaks a link %s, and finishes the others", async (_, place) => {
+  const ring = new TimedRing({ nodes: 3 });
+  const innocent = [1, 2].map((seed) => ring.submit(jobOf(promptOf(40, seed), 300)));
+  const drops = sabotage(ring, "link", (sequence, earlier) => sequence.id === 3 && covers(sequence, place(earlier)));
+  const guilty = ring.submit(jobOf(promptOf(1000), 20));
+  innocent.push(ring.submit(jobOf(promptOf(2000, 4), 300)));
+  await ring.until();
+  expect((await guilty).message).toMatch(/down 11 times.*a link dropped/);
+  expect(drops.at(-1).map(({ id }) => id)).toEqual([3]);
+  // The count starts again if a replay, cut into other chunks, ends a little further on.
+  expect(drops.length).toBeLessThanOrEqual(22);
+  expect(await Promise.all(innocent)).toEqual([undefined, undefined, undefined]);
+  expect([1, 2, 4].map((id) => ring.tokenTimes[id].length)).toEqual([300, 300, 300]);
 });
 
 it("finishes a long prompt during which nodes die at different places", async () => {
