@@ -13,11 +13,11 @@ import {
 } from "./address.js";
 import {
   controlFlow,
-  DOWNLOAD_PING_TIMEOUT_MS,
-  FIRST_WINDOW_BYTES,
+  dropWhenSilent,
+  MAX_DOWNLOAD_SILENCE_MS,
+  MAX_SILENCE_MS,
   MAX_WINDOW_BYTES,
   PING_EVERY_MS,
-  PING_TIMEOUT_MS,
 } from "./flow-control.js";
 import { RING_NAME, type RingIdentity } from "./secret.js";
 
@@ -36,18 +36,33 @@ const OPTIONS: ChannelOptions = {
   "grpc.enable_channelz": 0,
 };
 
+/** The longest delay that a timer takes. */
+const NEVER_MS = 2 ** 31 - 1;
+
+interface DialOptions {
+  /** How much the peer may have in flight to this end. */
+  readonly windowBytes: number;
+  readonly maxSilenceMs: number;
+}
+
+/** Replies keep HTTP/2's default window: its frequent renewals are what the port hears while a long reply travels. */
+const CALL_OPTIONS: DialOptions = { windowBytes: 65_535, maxSilenceMs: MAX_SILENCE_MS };
+
 /** For a connection that only fetches files. */
-export const DOWNLOAD_OPTIONS: ChannelOptions = {
-  "grpc-node.flow_control_window": MAX_WINDOW_BYTES,
-  "grpc.keepalive_timeout_ms": DOWNLOAD_PING_TIMEOUT_MS,
-};
+export const DOWNLOAD_OPTIONS: DialOptions = { windowBytes: MAX_WINDOW_BYTES, maxSilenceMs: MAX_DOWNLOAD_SILENCE_MS };
 
 type ClientClass<T> = new (address: string, credentials: ChannelCredentials, options: ChannelOptions) => T;
 
-export function dial<T>(Client: ClientClass<T>, address: Address, { identity }: Security, options?: ChannelOptions): T {
+export function dial<T>(
+  Client: ClientClass<T>,
+  address: Address,
+  { identity }: Security,
+  { windowBytes, maxSilenceMs }: DialOptions = CALL_OPTIONS,
+): T {
   const channel = identity
     ? credentials.createSsl(Buffer.from(identity.ca), Buffer.from(identity.key), Buffer.from(identity.cert))
     : credentials.createInsecure();
+  dropWhenSilent(channel, maxSilenceMs);
   return new Client(`dns:${formatAddress(address)}`, channel, {
     ...OPTIONS,
     ...(identity && { "grpc.ssl_target_name_override": RING_NAME }),
@@ -57,11 +72,10 @@ export function dial<T>(Client: ClientClass<T>, address: Address, { identity }: 
     "grpc.use_local_subchannel_pool": 1,
     "grpc.service_config_disable_resolution": 1,
     "grpc.enable_retries": 0,
-    "grpc-node.flow_control_window": FIRST_WINDOW_BYTES,
-    // A frozen or cut-off peer closes nothing, so only a missed ping reveals it.
+    "grpc-node.flow_control_window": windowBytes,
+    // Pings make any live peer speak. They are not timed, since they wait behind this end's own data.
     "grpc.keepalive_time_ms": PING_EVERY_MS,
-    "grpc.keepalive_timeout_ms": PING_TIMEOUT_MS,
-    ...options,
+    "grpc.keepalive_timeout_ms": NEVER_MS,
   });
 }
 

@@ -1,34 +1,41 @@
 // How many bytes may be in flight to a ring port, and when a silent connection is given up.
 //
-// HTTP/2's default window of 64 KiB leaves a long link idle. A large fixed window would harm a slow link instead: pings
-// wait behind the data, and the peer seems dead. So a connection's window follows the speed that it has shown.
+// HTTP/2's default window of 64 KiB leaves a long link idle, so a connection's window grows with the speed that it has
+// shown. When the link is slower than that, a ping waits long behind the data. So neither end times its pings: each
+// takes any byte from the other as a sign of life, and the port sends something every second.
 import type { Http2Server, ServerHttp2Session } from "node:http2";
-import type { Server, ServerCredentials } from "@grpc/grpc-js";
+import type { Socket } from "node:net";
+import type { ChannelCredentials, Server, ServerCredentials } from "@grpc/grpc-js";
 import { MIB } from "../format.js";
 import { RingServiceService } from "../generated/ring_service.js";
 
-/** A link of 1.5 Mbit/s carries this before a ping times out. */
-export const FIRST_WINDOW_BYTES = MIB / 2;
+const FIRST_WINDOW_BYTES = MIB / 2;
 /** HTTP/2 renews a window by halves, so this fills at least 330 Mbit/s at a round trip of 200 ms. */
 export const MAX_WINDOW_BYTES = 16 * MIB;
 
 export const PING_EVERY_MS = 1000;
-export const PING_TIMEOUT_MS = 3000;
-/** A download has the largest window from the start, so its pings may wait long. Nothing relies on them for recovery. */
-export const DOWNLOAD_PING_TIMEOUT_MS = 120_000;
+/** A frozen or cut-off peer closes nothing, so only its silence reveals it. */
+export const MAX_SILENCE_MS = 4000;
+/** A node that downloads says little, and is asked behind much data. Nothing relies on this limit for recovery. */
+export const MAX_DOWNLOAD_SILENCE_MS = 120_000;
 
+/** Silence is counted in ticks, so that a pause of this process is not held against the peer. */
 const TICK_MS = 250;
 /** A window holds what the link carries in this time. */
 const WINDOW_MS = 1000;
 
-function watch(session: ServerHttp2Session): void {
+/** Node.js allows ten unanswered pings. After those, this sends a frame that needs no answer and that clients ignore. */
+function showLife(session: ServerHttp2Session): void {
+  if (!session.ping(() => {})) session.altsvc("clear", "http://ringlet.invalid");
+}
+
+function watchAccepted(session: ServerHttp2Session): void {
   let windowBytes = FIRST_WINDOW_BYTES;
-  let timeoutMs = PING_TIMEOUT_MS;
+  let maxSilenceMs = MAX_SILENCE_MS;
   let receivedBytes = 0;
   let lastTickMs = performance.now();
-  /** Counted in ticks, so that a pause of this process is not held against the peer. */
+  let ageMs = 0;
   let silentMs = 0;
-  const ping = (): void => void session.ping(() => {});
 
   function tick(): void {
     if (session.destroyed) return;
@@ -41,18 +48,19 @@ function watch(session: ServerHttp2Session): void {
       windowBytes = wantedBytes;
       session.setLocalWindowSize(windowBytes);
       // Node.js sends the new size only along with another frame.
-      ping();
+      showLife(session);
     }
     silentMs = newBytes > 0 ? 0 : silentMs + TICK_MS;
-    if (silentMs === PING_EVERY_MS) ping();
-    if (silentMs >= PING_EVERY_MS + timeoutMs) session.destroy();
+    ageMs += TICK_MS;
+    if (ageMs % PING_EVERY_MS === 0) showLife(session);
+    if (silentMs >= maxSilenceMs) session.destroy();
   }
 
   session.setLocalWindowSize(windowBytes);
   const timer = setInterval(tick, TICK_MS).unref();
   session.once("close", () => clearInterval(timer));
   session.on("stream", (_stream, headers) => {
-    if (headers[":path"] === RingServiceService.readFile.path) timeoutMs = DOWNLOAD_PING_TIMEOUT_MS;
+    if (headers[":path"] === RingServiceService.readFile.path) maxSilenceMs = MAX_DOWNLOAD_SILENCE_MS;
   });
 }
 
@@ -68,6 +76,43 @@ export function controlFlow(server: Server): void {
     const listener = create(credentials);
     // Each stream may use all of its connection's window.
     listener.updateSettings({ initialWindowSize: MAX_WINDOW_BYTES });
-    return listener.on("session", watch);
+    return listener.on("session", watchAccepted);
+  };
+}
+
+interface SocketInternals {
+  readonly _handle: { readStart(): void };
+}
+
+function watchDialled(socket: Socket, maxSilenceMs: number): void {
+  let receivedBytes = 0;
+  let silentMs = 0;
+
+  function tick(): void {
+    // Until the peer first speaks, the call's own deadline applies.
+    if (socket.destroyed || socket.bytesRead === 0) return;
+    silentMs = socket.bytesRead > receivedBytes ? 0 : silentMs + TICK_MS;
+    receivedBytes = socket.bytesRead;
+    if (silentMs >= maxSilenceMs) socket.destroy();
+    // Node.js's HTTP/2 stops reading until a write is done, which on a slow link would pass for the peer's silence.
+    else if (silentMs > 0) (socket as unknown as SocketInternals)._handle.readStart();
+  }
+
+  const timer = setInterval(tick, TICK_MS).unref();
+  socket.once("close", () => clearInterval(timer));
+}
+
+/** grpc-js shows a client's sockets only to its credentials, so this wraps the method that secures each of them. */
+export function dropWhenSilent(credentials: ChannelCredentials, maxSilenceMs: number): void {
+  const create = credentials._createSecureConnector.bind(credentials);
+  credentials._createSecureConnector = (...parameters) => {
+    const connector = create(...parameters);
+    const connect = connector.connect.bind(connector);
+    connector.connect = async (socket) => {
+      const secured = await connect(socket);
+      watchDialled(socket, maxSilenceMs);
+      return secured;
+    };
+    return connector;
   };
 }

@@ -1,5 +1,5 @@
 // How much a ring's connections keep in flight. A proxy that holds back one direction stands for a long round trip.
-import { once } from "node:events";
+import { EventEmitter, once } from "node:events";
 import { connect as connectHttp2 } from "node:http2";
 import { connect, createServer as createTcpServer } from "node:net";
 import { promisify } from "node:util";
@@ -32,7 +32,7 @@ async function proxyTo(target) {
   onTestFinished(() => void proxy.close());
   const sockets = once(proxy, "connection").then(([client]) => {
     const server = connect(target);
-    for (const socket of [client, server]) socket.on("error", () => {});
+    for (const socket of [client, server]) socket.setNoDelay().on("error", () => {});
     client.pipe(server).pipe(client);
     onTestFinished(() => void [client.destroy(), server.destroy()]);
     return { client, server };
@@ -85,6 +85,62 @@ describe.each([
     vi.advanceTimersByTime(250);
     expect(await sendUnacknowledged(8 * MIB)).toBe(8 * MIB);
   });
+
+  /** A link with the largest window. Both ends' time passes only when the test says so. */
+  async function openFastLink() {
+    vi.useFakeTimers({ toFake: ["setInterval", "clearInterval", "setTimeout", "clearTimeout", "performance"] });
+    onTestFinished(() => void vi.useRealTimers());
+    const events = new EventEmitter();
+    const sendTensor = (call) => call.on("data", ({ tensor }) => events.emit("outcome", tensor.tensorData.length));
+    const healthCheck = (_call, reply) => reply(null, { isHealthy: true, instance: "" });
+    const { address, sockets } = await proxyTo(await start(security, { sendTensor, healthCheck }));
+    const link = openStepLink(address, security, () => events.emit("outcome", "broken"));
+    onTestFinished(() => link.close());
+    const outcome = async () => (await once(events, "outcome"))[0];
+    function send(bytes) {
+      link.send({ step: Step.create(), tensor: Tensor.create({ tensorData: Buffer.alloc(bytes) }) });
+      return outcome();
+    }
+    await send(4 * MIB);
+    vi.advanceTimersByTime(250);
+    await promisify(link.client.healthCheck.bind(link.client))({});
+    return { ...(await sockets), send, outcome };
+  }
+
+  /** Lets loopback sockets deliver what has been written. */
+  async function settle() {
+    for (let turn = 0; turn < 20; turn++) await new Promise(setImmediate);
+  }
+
+  it("keeps a fast link that slows to 0.5 Mbit/s for a minute under 15 MiB of steps", async () => {
+    const { client, server, send } = await openFastLink();
+    client.unpipe();
+    let outcome;
+    const sent = send(15 * MIB).then((value) => (outcome = value));
+    for (let tick = 0; tick < 240 && !outcome; tick++) {
+      await settle();
+      server.write(client.read(16_384) ?? "");
+      vi.advanceTimersByTime(250);
+    }
+    client.pipe(server);
+    expect(await sent).toBe(15 * MIB);
+  });
+
+  it.each([
+    ["idle", 0],
+    ["sending", 15 * MIB],
+  ])("gives up a link that is cut off while %s, after 4 s", async (_, bytes) => {
+    const { client, server, send, outcome } = await openFastLink();
+    for (const socket of [client, server]) socket.unpipe();
+    let result;
+    const ended = (bytes > 0 ? send(bytes) : outcome()).then((value) => (result = value));
+    await settle();
+    vi.advanceTimersByTime(3750);
+    await settle();
+    expect(result).toBeUndefined();
+    vi.advanceTimersByTime(500);
+    expect(await ended).toBe("broken");
+  });
 });
 
 describe("a ring port", () => {
@@ -106,7 +162,7 @@ describe("a ring port", () => {
     return { session, call, answers };
   }
 
-  it("lets a slow link queue no more than its pings can wait behind", async () => {
+  it("does not widen a slow link's window", async () => {
     const { session, call, answers } = await open();
     const stream = call(NodeServiceService.sendTensor);
     const message = NodeServiceService.sendTensor.requestSerialize({
