@@ -1,7 +1,7 @@
 // Schemas for a body's collections. Zod checks every element, and keeps an issue for each bad one, before it looks at
 // the length. These count first, and stop at the first bad element.
 import { z } from "zod";
-import { isObject } from "../../shared/is-object.js";
+import { isEmptyMap, isObject } from "../../shared/is-object.js";
 
 /** More than a body has room for. */
 const MAX_TOKEN_IDS = 2 ** 21;
@@ -79,6 +79,7 @@ export function tokenBiases(bias: z.ZodNumber, max: number): z.ZodType<{ token: 
   const record = z.record(z.string().regex(tokenId), bias, "Keys must be token ids").meta({ maxProperties: max });
   const [least, most] = [bias.minValue ?? -Infinity, bias.maxValue ?? Infinity];
   return checked(record, (input, context) => {
+    if (isEmptyMap(input)) return [];
     if (!isObject(input)) return wrongType(context, input, "object");
     const keys = Object.keys(input);
     if (keys.length > max) return tooMany(context, input, max);
@@ -95,6 +96,7 @@ export function tokenBiases(bias: z.ZodNumber, max: number): z.ZodType<{ token: 
 }
 
 /** An object that is passed on as it is, and so is not walked. */
-export const jsonObject = checked(z.looseObject({}), (input, context) =>
-  isObject(input) ? input : wrongType(context, input, "object"),
-);
+export const jsonObject = checked(z.looseObject({}), (input, context) => {
+  if (isEmptyMap(input)) return {};
+  return isObject(input) ? input : wrongType(context, input, "object");
+});

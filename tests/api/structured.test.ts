@@ -176,6 +176,24 @@ it("has a strict tool's free call written again if it is wrong", async () => {
   expect(await turnedTo(true, 1, "nonsense")).toEqual(names.map((name) => `${name}7`));
 });
 
+it("reads PHP's empty maps as objects", async () => {
+  const bodyWith = (empty) => ({
+    ...ask,
+    max_tokens: 8,
+    temperature: 0,
+    logit_bias: empty,
+    chat_template_kwargs: empty,
+    tools: [{ type: "function", function: { name: "now", parameters: empty } }],
+  });
+  const [php, usual] = [await api.chat(bodyWith([])), await api.chat(bodyWith({}))];
+  expect(php).toMatchObject({
+    status: 200,
+    choices: usual.choices,
+    usage: { prompt_tokens: usual.usage.prompt_tokens },
+  });
+  expect((await api.chat(bodyWith([1]))).status).toBe(400);
+});
+
 it("applies the grammar after the reasoning", async () => {
   const { choices, usage } = await api.chat({
     ...ask,

@@ -3,7 +3,7 @@
 import { unescape as unescapePercents } from "node:querystring";
 import { messageOf, type RingletError } from "../../../shared/errors.js";
 import { quote } from "../../../shared/format.js";
-import { isObject } from "../../../shared/is-object.js";
+import { isEmptyMap, isObject } from "../../../shared/is-object.js";
 import { above } from "./json-number.js";
 import { Pattern } from "./pattern.js";
 import {
@@ -29,11 +29,6 @@ const KEYWORDS_OF_TYPE: readonly (readonly [Type, readonly string[]])[] = [
 
 function childPath(path: string, key: string | number): string {
   return `${path}/${String(key).replaceAll("~", "~0").replaceAll("/", "~1")}`;
-}
-
-/** PHP writes an empty map as `[]`. */
-function isEmptyMap(value: unknown): boolean {
-  return Array.isArray(value) && value.length === 0;
 }
 
 /** The keywords of one schema. A keyword that is null is taken to be absent. */
