@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { ROOT, readJson, referenceOf, scratch, tiny } from "../support/fixtures.js";
-import { Api, isAlive, Ringlet, run, serve } from "../support/processes.js";
+import { Api, gateway, isAlive, node, Ringlet, run, serve } from "../support/processes.js";
 
 it("prints the layers, the URL and a curl line that works", async () => {
   const { process } = await serve(tiny("qwen2"), ["--nodes", 4]);
@@ -54,6 +54,13 @@ it("fails requests at once, naming the dead node, with --recovery-timeout 0", as
     error: { type: "server_error", message: expect.stringContaining("node-2") },
   });
   expect(await stream.text()).toMatch(/^data: \{"error":\{"message":"[^\n]*node-2[^\n]*\n\n$/);
+});
+
+it("says how long it waits for --min-nodes", async () => {
+  const api = await gateway(tiny("llama"), ["--min-nodes", 3, "--min-nodes-timeout", 900]);
+  node(api.ring, "only");
+  await api.process.printed(/1 of the 3 nodes asked for has joined/);
+  expect((await api.topology()).reason).toMatch(/it starts without the rest if no more join within 900 s$/);
 });
 
 it.runIf(process.platform === "linux")("takes flags from variables, and caches under XDG_CACHE_HOME", async () => {
