@@ -59,7 +59,9 @@ it("never falls back from a device asked for by name", async () => {
   expect(await refusal("cuda")).toMatch(/cannot use cuda:0: nvidia-smi lists no NVIDIA GPU/);
   expect(await refusal("webgpu:1")).toMatch(/webgpu takes no index/);
   if (process.platform === "linux")
-    expect(await refusal("webgpu")).toMatch(/cannot use webgpu: there is no usable adapter; it needs a GPU driver/);
+    expect(await refusal("webgpu")).toMatch(
+      /cannot use webgpu: (there is no usable adapter|libvulkan.so.1 is missing); it needs a GPU driver/,
+    );
 });
 
 it("never takes a software rasteriser by itself", async () => {
