@@ -1,13 +1,13 @@
 // A model's layers in this process, for measurements that need logits or bare step times.
-import { CpuBackend } from "../node/runtime/cpu-backend.js";
+import { CpuBackend } from "../node/backends/cpu/cpu-backend.js";
 import { buildUnit, type LayerCache, unitPath } from "../node/weights/layer-cache.js";
 import { isIntact } from "../shared/cache-file.js";
+import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { CPU, DEVICES } from "../shared/devices.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import type { Quant } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
 import { pagesFor } from "../shared/page-ledger.js";
-import type { OpenModel } from "../shared/source/open-model.js";
 import { CACHE } from "./processes.js";
 
 const { pageTokens } = DEVICES.cpu;

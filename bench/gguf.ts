@@ -3,11 +3,11 @@
 import { createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
 import { z } from "zod";
+import type { OpenModel } from "../shared/checkpoint/open-model.js";
+import { collect } from "../shared/checkpoint/store.js";
 import { parseJsonAs } from "../shared/errors.js";
 import { bytesOf, decodeFloats, encodeHalves, FLOAT_BYTES } from "../shared/floats.js";
 import { locate } from "../shared/model/manifest.js";
-import type { OpenModel } from "../shared/source/open-model.js";
-import { collect } from "../shared/source/store.js";
 
 export type GgufQuant = "Q8_0" | "Q4_0";
 

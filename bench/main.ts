@@ -1,6 +1,6 @@
 import { Command, Option } from "@commander-js/extra-typings";
 import { integer } from "../cli/flags.js";
-import { DEFAULTS } from "../shared/defaults.js";
+import { DEFAULTS } from "../local/defaults.js";
 import { QUANTS, type Quant } from "../shared/model/layout.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { hubSettings } from "../shared/source/hub-settings.js";
-import { type OpenModel, openModel } from "../shared/source/open-model.js";
+import { hubSettings } from "../shared/checkpoint/hub-settings.js";
+import { type OpenModel, openModel } from "../shared/checkpoint/open-model.js";
 import { CACHE } from "./processes.js";
 import { QWEN3_0_6B, writeSyntheticModel } from "./synthetic-model.js";
 

@@ -2,10 +2,10 @@
 import { execSync } from "node:child_process";
 import { cpSync, existsSync, renameSync } from "node:fs";
 import { join } from "node:path";
+import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { convertedBytes, workOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
-import type { OpenModel } from "../shared/source/open-model.js";
 import { sum } from "../shared/sum.js";
 import { measureBandwidth } from "./bandwidth.js";
 import { compare, DECODE, speedScenarios } from "./compare.js";

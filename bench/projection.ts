@@ -1,13 +1,14 @@
 // Rings larger than this machine can run: the real scheduler and placement on a simulated clock, with each node's
 // step time taken from a model fitted here to one thread.
+
+import { Coordinator } from "../gateway/cluster/cluster.js";
 import { Engine } from "../gateway/engine/engine.js";
-import { Coordinator } from "../gateway/ring/coordinator.js";
 import type { Member } from "../gateway/ring/member.js";
+import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { Sampling, SequenceResult, type Step } from "../shared/generated/node_service.js";
 import { Hello } from "../shared/generated/ring_service.js";
 import { footprintOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
-import type { OpenModel } from "../shared/source/open-model.js";
 import { sum } from "../shared/sum.js";
 import { logitRowsIn, tokensIn } from "../shared/wire/step.js";
 import { loadBackend, pageTable } from "./backend.js";

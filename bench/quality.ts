@@ -1,9 +1,9 @@
 // What quantising costs: perplexity, and KL divergence from the unquantised model, on Newton's Opticks.
-import { Embedding } from "../node/runtime/embedding.js";
-import { argmax } from "../node/runtime/sampler.js";
-import { logSumExp } from "../node/runtime/scores.js";
+import { Embedding } from "../node/model/embedding.js";
+import { argmax } from "../node/stage/outputs/sampler.js";
+import { logSumExp } from "../node/stage/outputs/scores.js";
+import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { bytesOf, decodeFloats } from "../shared/floats.js";
-import type { OpenModel } from "../shared/source/open-model.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
 import { loadBackend, pageTable } from "./backend.js";
 import { readTensor, roundAsGguf } from "./gguf.js";

@@ -1,4 +1,4 @@
-import type { CancelTimer, Clock } from "../shared/clock.js";
+import type { CancelTimer, Clock } from "../gateway/clock.js";
 
 interface Timer {
   readonly atMs: number;

@@ -4,15 +4,15 @@ import { readFile } from "node:fs/promises";
 import { isIPv6 } from "node:net";
 import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
+import { MAX_NODES } from "../gateway/cluster/roster.js";
 import { OBJECTIVES } from "../gateway/ring/placement.js";
-import { MAX_NODES } from "../gateway/ring/roster.js";
-import type { RingNodeOptions } from "../node/ring-node.js";
-import { DEFAULTS } from "../shared/defaults.js";
+import { DEFAULTS } from "../local/defaults.js";
+import type { RingNodeOptions } from "../node/cluster/ring-node.js";
+import { hubSettings } from "../shared/checkpoint/hub-settings.js";
+import type { SourceSettings } from "../shared/checkpoint/open-model.js";
 import { codeOf, invalid } from "../shared/errors.js";
 import { decodeText } from "../shared/format.js";
 import { QUANTS } from "../shared/model/layout.js";
-import { hubSettings } from "../shared/source/hub-settings.js";
-import type { SourceSettings } from "../shared/source/open-model.js";
 import {
   type Address,
   ALL_INTERFACES,

@@ -1,6 +1,7 @@
 // What a gateway tells the person who started it.
+
+import type { RingView } from "../gateway/cluster/monitor.js";
 import type { Gateway } from "../gateway/gateway.js";
-import type { RingView } from "../gateway/ring/monitor.js";
 import { formatLayers } from "../shared/model/layers.js";
 import { type Terminal, table } from "./terminal.js";
 

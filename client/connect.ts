@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { DEFAULTS } from "../shared/defaults.js";
+import { DEFAULTS } from "../local/defaults.js";
 import { parseAs } from "../shared/errors.js";
 import { createClient } from "./client.js";
 import { GatewayHttp } from "./http.js";

@@ -3,7 +3,7 @@ import { isIPv6 } from "node:net";
 import { createParser } from "eventsource-parser";
 import { Agent, type buildConnector, type Dispatcher, errors, request } from "undici";
 import { z } from "zod";
-import { DEFAULTS } from "../shared/defaults.js";
+import { DEFAULTS } from "../local/defaults.js";
 import { codeOf, type ErrorKind, invalid, messageOf, parseJsonAs, RingletError } from "../shared/errors.js";
 import { MIB, quote } from "../shared/format.js";
 import { formatAddress } from "../shared/wire/address.js";

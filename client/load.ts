@@ -1,11 +1,11 @@
 import { resolve } from "node:path";
 import { isMainThread } from "node:worker_threads";
 import { z } from "zod";
-import { DEFAULTS } from "../shared/defaults.js";
+import { DEFAULTS } from "../local/defaults.js";
+import { hubSettings } from "../shared/checkpoint/hub-settings.js";
 import { parseDevice } from "../shared/devices.js";
 import { parseAs, RingletError } from "../shared/errors.js";
 import { QUANTS } from "../shared/model/layout.js";
-import { hubSettings } from "../shared/source/hub-settings.js";
 import { createClient } from "./client.js";
 import type { Client, LoadOptions } from "./types.js";
 
@@ -38,7 +38,7 @@ export async function load(model: string = DEFAULTS.model, options: LoadOptions 
     throw new RingletError("precondition", message);
   }
   // Loaded here, so that a program which only connects needs no native code.
-  const { startEmbeddedRing } = await import("./embedded-ring.js");
+  const { startEmbeddedRing } = await import("../local/embedded-ring.js");
   const { card, http, close } = await startEmbeddedRing(reference, {
     ...rest,
     device: device === "auto" ? device : parseDevice(device),

@@ -10,10 +10,10 @@ import type { Security } from "../shared/wire/channel.js";
 import { type ExampleRow, readExample } from "../shared/wire/example.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { reachableFrom } from "../shared/wire/topology.js";
+import type { Coordinator } from "./cluster/cluster.js";
+import type { RingMonitor } from "./cluster/monitor.js";
+import { GATEWAY_ID, peerGraph } from "./cluster/peer-graph.js";
 import type { Engine } from "./engine/engine.js";
-import type { Coordinator } from "./ring/coordinator.js";
-import type { RingMonitor } from "./ring/monitor.js";
-import { GATEWAY_ID, peerGraph } from "./ring/peer-graph.js";
 
 const ROWS_AT_ONCE = 8;
 

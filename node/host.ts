@@ -1,21 +1,21 @@
 // The parts of a node that are the same whether it joins a ring or stands alone.
 
 import { randomUUID } from "node:crypto";
+import type { SourceSettings } from "../shared/checkpoint/open-model.js";
 import { DEVICES, type Device, type DeviceTraits, formatDevice } from "../shared/devices.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import type { Hello } from "../shared/generated/ring_service.js";
 import { obstacleIn } from "../shared/model/device-support.js";
 import type { LayerRange } from "../shared/model/layers.js";
-import type { SourceSettings } from "../shared/source/open-model.js";
 import { PROTOCOL, VERSION } from "../shared/version.js";
 import type { Address } from "../shared/wire/address.js";
 import { checkExposure, createServer, listen, type Security } from "../shared/wire/channel.js";
 import { type Choice, explainChoice } from "./devices/choose.js";
-import { DirectCalls } from "./direct-calls.js";
-import { Executor } from "./executor.js";
-import { StepMeter } from "./meter.js";
-import { memoryPools, usableCores } from "./resources.js";
+import { memoryPools, usableCores } from "./devices/resources.js";
+import { DirectCalls } from "./direct/direct-calls.js";
 import { nodeService, type Role } from "./service.js";
+import { Executor } from "./stage/executor.js";
+import { StepMeter } from "./stage/meter.js";
 import { Stocker } from "./weights/stocker.js";
 
 export interface NodeOptions extends SourceSettings {

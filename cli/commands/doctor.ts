@@ -1,7 +1,7 @@
 import { Command } from "@commander-js/extra-typings";
+import { openModel } from "../../shared/checkpoint/open-model.js";
 import { messageOf } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
-import { openModel } from "../../shared/source/open-model.js";
 import type { Address } from "../../shared/wire/address.js";
 import { discover } from "../../shared/wire/discovery.js";
 import type { ServedModel } from "../../shared/wire/served-model.js";

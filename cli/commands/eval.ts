@@ -1,12 +1,12 @@
 import { Command, type CommandUnknownOpts } from "@commander-js/extra-typings";
-import { evaluate } from "../../client/evaluate.js";
-import { DEFAULTS } from "../../shared/defaults.js";
+import { DEFAULTS } from "../../local/defaults.js";
 import { invalid } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
 import { LOOPBACK } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
-import { readDocuments } from "../documents.js";
+import { readDocuments } from "../eval/documents.js";
+import { evaluate } from "../eval/evaluate.js";
 import { address, flag, integer } from "../flags.js";
 import { securityFlags, securityOf, urlFlags, withGroups } from "../options.js";
 import { Terminal } from "../terminal.js";
@@ -39,7 +39,7 @@ export function evalCommand(): Command<[string]> {
     )
     .option("--json", "print the result as JSON")
     .action(async (file, values, command) => {
-      const { apiScorer, ringScorer } = await import("../../client/scorers.js");
+      const { apiScorer, ringScorer } = await import("../eval/scorers.js");
       const texts = await readDocuments(file);
       const security = await securityOf(values);
       const scorer = (await usesRingPort(command, security))

@@ -1,6 +1,6 @@
 // `ringlet health`: an exit status for container health checks, whose own gRPC probes cannot speak mutual TLS.
 import { Command } from "@commander-js/extra-typings";
-import { DEFAULTS } from "../../shared/defaults.js";
+import { DEFAULTS } from "../../local/defaults.js";
 import { messageOf, RingletError } from "../../shared/errors.js";
 import { type Address, formatAddress } from "../../shared/wire/address.js";
 import { checkLink } from "../../shared/wire/link-check.js";

@@ -68,7 +68,7 @@ async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOpti
 }
 
 async function joinRing(values: Values, terminal: Terminal): Promise<void> {
-  const { RingNode } = await import("../../node/ring-node.js");
+  const { RingNode } = await import("../../node/cluster/ring-node.js");
   const options = await nodeOptions(values, terminal);
   const stopped = stopSignal();
   const node = await RingNode.start({
@@ -84,7 +84,7 @@ async function joinRing(values: Values, terminal: Terminal): Promise<void> {
 }
 
 async function standAlone(model: string, values: Values, terminal: Terminal): Promise<void> {
-  const { startLayerServer } = await import("../../node/layer-server.js");
+  const { startLayerServer } = await import("../../node/direct/layer-server.js");
   const options = await nodeOptions(values, terminal);
   const interrupted = new AbortController();
   const stopped = stopSignal().then(() => interrupted.abort(invalid("interrupted")));

@@ -1,13 +1,13 @@
 import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
-import { type Forecast, forecast, type Machine } from "../../client/forecast.js";
-import { MAX_NODES } from "../../gateway/ring/roster.js";
-import { machineBytes } from "../../node/resources.js";
+import { MAX_NODES } from "../../gateway/cluster/roster.js";
+import { machineBytes } from "../../node/devices/resources.js";
+import { openModel } from "../../shared/checkpoint/open-model.js";
 import { formatDevice } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import { formatLayers } from "../../shared/model/layers.js";
-import { openModel } from "../../shared/source/open-model.js";
 import { device, flag, size } from "../flags.js";
+import { type Forecast, forecast, type Machine } from "../forecast.js";
 import {
   cacheFlags,
   contextFlags,

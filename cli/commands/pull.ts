@@ -1,11 +1,11 @@
 import { Command } from "@commander-js/extra-typings";
 import { Stocker } from "../../node/weights/stocker.js";
+import { openModel } from "../../shared/checkpoint/open-model.js";
 import { DEVICES } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
 import { checkLayers, formatLayers } from "../../shared/model/layers.js";
 import { unitsOf } from "../../shared/model/weights.js";
-import { openModel } from "../../shared/source/open-model.js";
 import { flag, layerRange } from "../flags.js";
 import {
   cacheFlags,

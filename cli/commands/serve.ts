@@ -3,11 +3,11 @@
 import { EventEmitter, once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { Command } from "@commander-js/extra-typings";
-import type { LocalNodes } from "../../client/local-nodes.js";
-import { checkNodeCount, startLocalNodes } from "../../client/local-ring.js";
-import { DEFAULTS } from "../../shared/defaults.js";
+import { DEFAULTS } from "../../local/defaults.js";
+import type { LocalNodes } from "../../local/nodes.js";
+import { checkNodeCount, startLocalNodes } from "../../local/ring.js";
+import { openModel } from "../../shared/checkpoint/open-model.js";
 import { invalid, messageOf } from "../../shared/errors.js";
-import { openModel } from "../../shared/source/open-model.js";
 import {
   type Address,
   ALL_INTERFACES,

@@ -1,16 +1,16 @@
 // Whether this machine can run a node: its devices, its disk and its way to the model.
 import { statfs } from "node:fs/promises";
-import { machineBytes, usableCores } from "../../node/resources.js";
+import { machineBytes, usableCores } from "../../node/devices/resources.js";
 import { listCache } from "../../node/weights/cache-catalog.js";
 import { cacheRoot, withTemporaryFile } from "../../shared/cache-file.js";
+import { HubStore } from "../../shared/checkpoint/hub.js";
+import type { SourceSettings } from "../../shared/checkpoint/open-model.js";
 import { CPU, DEVICES, type Device, formatDevice } from "../../shared/devices.js";
 import { messageOf } from "../../shared/errors.js";
 import { counted, formatBytes, GIB } from "../../shared/format.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
 import { convertedBytes } from "../../shared/model/footprint.js";
 import type { Model } from "../../shared/model/manifest.js";
-import { HubStore } from "../../shared/source/hub.js";
-import type { SourceSettings } from "../../shared/source/open-model.js";
 import { sum } from "../../shared/sum.js";
 import { VERSION } from "../../shared/version.js";
 import type { ServedModel } from "../../shared/wire/served-model.js";

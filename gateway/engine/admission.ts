@@ -3,7 +3,7 @@
 import { pagesFor } from "../../shared/page-ledger.js";
 import { MAX_LOGIT_ROWS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
-import { PagePool } from "./page-pool.js";
+import { PagePool } from "./cache/page-pool.js";
 import type { Job, Request, Sequence } from "./sequence.js";
 
 const MAX_RUNNING = MAX_LOGIT_ROWS;

@@ -1,14 +1,14 @@
 // Runs jobs on the ring: schedule a step, send it, commit its result. When an epoch ends, it replays.
 
 import { EventEmitter } from "node:events";
-import type { CancelTimer, Clock } from "../../shared/clock.js";
 import { traitsOf } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
 import { oneLine } from "../../shared/format.js";
 import type { StepResult } from "../../shared/generated/node_service.js";
 import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS } from "../../shared/step-limits.js";
 import { answers } from "../../shared/wire/step.js";
-import type { Coordinator } from "../ring/coordinator.js";
+import type { CancelTimer, Clock } from "../clock.js";
+import type { Coordinator } from "../cluster/cluster.js";
 import type { Outage } from "../ring/outage.js";
 import type { Plan } from "../ring/plan.js";
 import { Admission, type Load } from "./admission.js";

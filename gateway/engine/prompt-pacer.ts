@@ -1,6 +1,6 @@
 // A chunk of prompt takes many times longer than a token, so a stream that only rides along with chunks crawls.
 // Long prompts therefore run in bursts, and rest in between while streams have the ring to themselves.
-import type { CancelTimer, Clock } from "../../shared/clock.js";
+import type { CancelTimer, Clock } from "../clock.js";
 
 /** A rest lasts this share of the burst before it, which leaves streams a third of the time. */
 const REST_PER_BURST = 0.5;

@@ -5,7 +5,7 @@ import { MAX_LOGIT_ROWS, maxChunkTokens } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Admission } from "./admission.js";
-import { PagePool } from "./page-pool.js";
+import { PagePool } from "./cache/page-pool.js";
 import type { Sequence } from "./sequence.js";
 import { StepBudget } from "./step-budget.js";
 

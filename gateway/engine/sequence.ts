@@ -1,7 +1,7 @@
-import { AsyncQueue } from "../../shared/async-queue.js";
 import { bytesOf } from "../../shared/floats.js";
 import type { Sampling, Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { pagesFor } from "../../shared/page-ledger.js";
+import { AsyncQueue } from "./async-queue.js";
 import { CrashRecord } from "./crash-record.js";
 import { Drafter } from "./drafter.js";
 import { BIAS_BYTES, ID_BYTES } from "./step-budget.js";

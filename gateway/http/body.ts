@@ -2,8 +2,8 @@
 import type { Readable } from "node:stream";
 import type { FastifyRequest } from "fastify";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
-import { ownTurn } from "../../shared/event-loop.js";
 import { decodeText, formatBytes, MIB } from "../../shared/format.js";
+import { ownTurn } from "../event-loop.js";
 import type { Allowance } from "../text/memory-budget.js";
 
 const MAX_BODY_BYTES = 4 * MIB;

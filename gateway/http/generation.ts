@@ -3,7 +3,7 @@
 import { randomInt } from "node:crypto";
 import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
-import type { RingMonitor } from "../ring/monitor.js";
+import type { RingMonitor } from "../cluster/monitor.js";
 import type { Speaker } from "../text/assistant.js";
 import type { Allowance } from "../text/memory-budget.js";
 import type { RecommendedSampling } from "../text/recommended-sampling.js";

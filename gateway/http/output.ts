@@ -1,8 +1,8 @@
 // Writes a response of any size in parts, at its client's pace, and without holding the event loop.
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { FastifyReply } from "fastify";
-import { ownTurn } from "../../shared/event-loop.js";
 import { drained } from "../../shared/streams.js";
+import { ownTurn } from "../event-loop.js";
 
 /** A client that reads nothing for this long is disconnected. */
 const STALL_TIMEOUT_MS = 120_000;

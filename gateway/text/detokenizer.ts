@@ -1,5 +1,5 @@
-import { ownTurn } from "../../shared/event-loop.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
+import { ownTurn } from "../event-loop.js";
 
 /** Each may then be written with 20 alternatives, for each of a request's choices. */
 const TOKENS_AT_ONCE = 256;

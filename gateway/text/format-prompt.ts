@@ -1,7 +1,7 @@
 // A grammar can make a reply valid, but only a model that has read the schema's descriptions can make it right.
 import { RingletError } from "../../shared/errors.js";
-import { ownTurn } from "../../shared/event-loop.js";
 import { isObject } from "../../shared/is-object.js";
+import { ownTurn } from "../event-loop.js";
 import type { Format, Speaker } from "./assistant.js";
 import type { Chat } from "./chat-template.js";
 import type { JsonSchema } from "./grammar/schema.js";

@@ -1,7 +1,8 @@
 // The process that renders long chats.
-import { serveParent } from "../../shared/process-rpc.js";
+
 import { type ShieldRules, shield } from "../../shared/text/shield.js";
 import { ChatTemplate, type TemplateModel } from "./chat-template.js";
+import { serveParent } from "./process-rpc.js";
 
 let template: ChatTemplate;
 

@@ -1,9 +1,9 @@
 // Renders chats without holding the event loop. Some templates take time in the square of a chat's length.
 import pLimit from "p-limit";
 import { invalid } from "../../shared/errors.js";
-import { ProcessCalls } from "../../shared/process-rpc.js";
 import { sum } from "../../shared/sum.js";
 import type { Chat, ChatTemplate } from "./chat-template.js";
+import { ProcessCalls } from "./process-rpc.js";
 import type { RenderApi } from "./render-worker.js";
 import type { TextModel } from "./text-model.js";
 

@@ -1,7 +1,7 @@
 // The one generation path: prompts' ids in, replies' text out.
 import { createHash, randomUUID } from "node:crypto";
-import { AsyncQueue } from "../../shared/async-queue.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
+import { AsyncQueue } from "../engine/async-queue.js";
 import type { Engine } from "../engine/engine.js";
 import type { Constraint, Job, JobEvent, SamplingSettings, Scored } from "../engine/sequence.js";
 import { Detokenizer } from "./detokenizer.js";

@@ -1,6 +1,6 @@
 import { z } from "zod";
+import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import { invalid, parseAs, parsePythonJsonAs } from "../../shared/errors.js";
-import type { OpenModel } from "../../shared/source/open-model.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { ChatTemplate } from "./chat-template.js";
 

@@ -1,10 +1,10 @@
 // A tiny model with fixed pseudo-random weights, made in memory, for checking a device.
 
+import type { ByteSource } from "../../shared/checkpoint/store.js";
 import { bytesOf } from "../../shared/floats.js";
 import { specOf } from "../../shared/model/families/index.js";
 import { type Manifest, type Model, modelOf } from "../../shared/model/manifest.js";
 import { storedShape, unitsOf, weightsOf } from "../../shared/model/weights.js";
-import type { ByteSource } from "../../shared/source/store.js";
 
 /** Grouped heads, head norms, rope and biases: between them, every operator that a family uses heavily. */
 const CONFIG = {

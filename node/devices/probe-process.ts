@@ -2,9 +2,9 @@
 import { z } from "zod";
 import { parseDevice } from "../../shared/devices.js";
 import { messageOf } from "../../shared/errors.js";
-import { measureFlops } from "../runtime/speed.js";
 import type { ProbeResult } from "./probe.js";
 import { selfTest } from "./self-test.js";
+import { measureFlops } from "./speed.js";
 
 process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
 

@@ -8,7 +8,7 @@ import { Sampling, type SequenceResult, StepSequence } from "../../shared/genera
 import { QUANTS, type Quant } from "../../shared/model/layout.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
-import { Shard } from "../runtime/shard.js";
+import { Shard } from "../stage/shard.js";
 import { buildUnit } from "../weights/layer-cache.js";
 import { builtInModel } from "./built-in-model.js";
 

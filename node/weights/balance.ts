@@ -1,9 +1,10 @@
 // Moves the square root of a norm's gain into the matrix after it. The product is unchanged, but neither the
 // activations nor the weights are then left with a few large columns that set the scale for all the others.
+
+import { collect } from "../../shared/checkpoint/store.js";
 import { decodeFloats, FLOAT_BYTES } from "../../shared/floats.js";
 import { locate } from "../../shared/model/manifest.js";
 import type { Weight } from "../../shared/model/weights.js";
-import { collect } from "../../shared/source/store.js";
 import type { Checkpoint } from "./tensor-rows.js";
 
 /** Of the median gain. A gain near zero must not blow up the norm's bias. */

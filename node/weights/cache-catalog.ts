@@ -3,10 +3,10 @@ import { readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { cacheRoot, readCacheJson, writeCacheJson } from "../../shared/cache-file.js";
+import { folderRecordsFolder, pinsFolder } from "../../shared/checkpoint/open-model.js";
+import { folderRecordSchema } from "../../shared/checkpoint/pinned-folder.js";
+import { snapshotSchema } from "../../shared/checkpoint/snapshot.js";
 import type { Manifest } from "../../shared/model/manifest.js";
-import { folderRecordsFolder, pinsFolder } from "../../shared/source/open-model.js";
-import { folderRecordSchema } from "../../shared/source/pinned-folder.js";
-import { snapshotSchema } from "../../shared/source/snapshot.js";
 import { sum } from "../../shared/sum.js";
 import { cacheFolder, type LayerCache } from "./layer-cache.js";
 

@@ -1,14 +1,14 @@
 // The thread that fetches and converts units, so that a serving node keeps its executor and its links responsive.
 import { type MessagePort, workerData } from "node:worker_threads";
 import { isIntact } from "../../shared/cache-file.js";
+import type { HubSettings } from "../../shared/checkpoint/hub-settings.js";
+import { openModel } from "../../shared/checkpoint/open-model.js";
+import type { ByteSource } from "../../shared/checkpoint/store.js";
 import { RingletError } from "../../shared/errors.js";
 import { layoutOf } from "../../shared/model/layout.js";
 import type { Unit } from "../../shared/model/weights.js";
-import type { HubSettings } from "../../shared/source/hub-settings.js";
-import { openModel } from "../../shared/source/open-model.js";
-import type { ByteSource } from "../../shared/source/store.js";
 import { checkSpareDisk } from "../../shared/spare-disk.js";
-import { serveCalls } from "../../shared/worker-rpc.js";
+import { serveCalls } from "../worker-rpc.js";
 import { buildUnit, type LayerCache, unitPath } from "./layer-cache.js";
 import { type RingRoute, ringSource } from "./ring-source.js";
 

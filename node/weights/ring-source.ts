@@ -1,9 +1,9 @@
+import { GatewaySource } from "../../shared/checkpoint/gateway.js";
+import { HubStore, type HubStoreSettings } from "../../shared/checkpoint/hub.js";
+import type { HubSettings } from "../../shared/checkpoint/hub-settings.js";
+import type { ByteSource } from "../../shared/checkpoint/store.js";
 import { messageOf, RingletError } from "../../shared/errors.js";
 import type { Manifest } from "../../shared/model/manifest.js";
-import { GatewaySource } from "../../shared/source/gateway.js";
-import { HubStore, type HubStoreSettings } from "../../shared/source/hub.js";
-import type { HubSettings } from "../../shared/source/hub-settings.js";
-import type { ByteSource } from "../../shared/source/store.js";
 import type { Address } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
 

@@ -4,7 +4,7 @@ import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import { COMPUTE_TYPES } from "../../shared/model/layout.js";
 import { frequenciesFor } from "../../shared/model/rope.js";
 import type { Rope } from "../../shared/model/spec.js";
-import type { ExternalTensor } from "../graph/graph.js";
+import type { ExternalTensor } from "../model/graph.js";
 import { cacheFolder, type LayerCache } from "./layer-cache.js";
 
 export interface RopeTable {

@@ -5,7 +5,7 @@ import { isIntact, sweepAbandoned } from "../../shared/cache-file.js";
 import { MIB } from "../../shared/format.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
-import { WorkerCalls } from "../../shared/worker-rpc.js";
+import { WorkerCalls } from "../worker-rpc.js";
 import { writeLabel } from "./cache-catalog.js";
 import type { ConverterApi, ConverterEvent, ConverterSetup, Route } from "./converter-worker.js";
 import { cacheFolder, type LayerCache, sourceBytes, unitPath } from "./layer-cache.js";

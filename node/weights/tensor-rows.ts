@@ -1,10 +1,11 @@
 // Reads a checkpoint tensor as blocks of float32 rows, without holding all of it.
+
+import type { ByteSource } from "../../shared/checkpoint/store.js";
 import { invalid } from "../../shared/errors.js";
 import { allFinite, decodeFloats, FLOAT_BYTES } from "../../shared/floats.js";
 import { MIB, quote } from "../../shared/format.js";
 import { locate, type Manifest } from "../../shared/model/manifest.js";
 import type { Source, Weight } from "../../shared/model/weights.js";
-import type { ByteSource } from "../../shared/source/store.js";
 
 const BLOCK_BYTES = MIB;
 

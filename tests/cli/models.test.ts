@@ -2,7 +2,7 @@
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { forecast } from "../../client/forecast.js";
+import { forecast } from "../../cli/forecast.js";
 import { MIB } from "../../shared/format.js";
 import { open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, REPO, startHub } from "../support/hub.js";

@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { readDocuments } from "../../cli/documents.js";
+import { readDocuments } from "../../cli/eval/documents.js";
 import { missingBackend } from "../../shared/platform.js";
 import { copyOfTiny, logitsOf, ROOT, referenceOf, scratch } from "../support/fixtures.js";
 import { listen } from "../support/hub.js";

@@ -2,7 +2,7 @@
 import { expect, it } from "vitest";
 import { place, unsuitable } from "../../gateway/ring/placement.js";
 import { chooseDevice, explainChoice } from "../../node/devices/choose.js";
-import { memoryPools } from "../../node/resources.js";
+import { memoryPools } from "../../node/devices/resources.js";
 import { parseDevice } from "../../shared/devices.js";
 import { decodeFloats, encodeHalves } from "../../shared/floats.js";
 import { GIB, MIB } from "../../shared/format.js";

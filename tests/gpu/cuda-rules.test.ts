@@ -1,6 +1,6 @@
 // The GPU graph against what ONNX Runtime's CUDA provider accepts. It needs no GPU.
 import { describe, expect, it } from "vitest";
-import { buildGpuGraph } from "../../node/runtime/gpu-backend.js";
+import { buildGpuGraph } from "../../node/backends/gpu/gpu-backend.js";
 import { DEVICES } from "../../shared/devices.js";
 import { Model } from "../../shared/generated/onnx.js";
 import { QUANTS } from "../../shared/model/layout.js";

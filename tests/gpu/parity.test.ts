@@ -1,8 +1,8 @@
 import { InferenceSession } from "onnxruntime-node";
 import { afterEach, describe, expect, it, vi } from "vitest";
+import { createSession } from "../../node/backends/session.js";
 import { selfTest } from "../../node/devices/self-test.js";
-import { Graph } from "../../node/graph/graph.js";
-import { createSession } from "../../node/runtime/session.js";
+import { Graph } from "../../node/model/graph.js";
 import { DEVICES } from "../../shared/devices.js";
 import { QUANTS } from "../../shared/model/layout.js";
 import { sum } from "../../shared/sum.js";

@@ -15,7 +15,7 @@ import {
 } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { collect } from "../../shared/source/store.js";
+import { collect } from "../../shared/checkpoint/store.js";
 import { copyOfTiny, editTensor, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { REPO, startHub } from "../support/hub.js";
 import { serve } from "../support/processes.js";

@@ -2,7 +2,7 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, truncateSync, w
 import { request as forward } from "node:http";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { collect } from "../../shared/source/store.js";
+import { collect } from "../../shared/checkpoint/store.js";
 import { sum } from "../../shared/sum.js";
 import { open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, listen, REPO, startHub } from "../support/hub.js";

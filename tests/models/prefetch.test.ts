@@ -1,8 +1,8 @@
 import { readdirSync, statfsSync } from "node:fs";
 import { expect, it } from "vitest";
 import { cacheFolder } from "../../node/weights/layer-cache.js";
+import { hubSettings } from "../../shared/checkpoint/hub-settings.js";
 import { MIB } from "../../shared/format.js";
-import { hubSettings } from "../../shared/source/hub-settings.js";
 import { open, ROOT, scratch, tiny } from "../support/fixtures.js";
 
 // The built one, since it starts a worker.

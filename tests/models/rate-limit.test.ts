@@ -1,10 +1,10 @@
 import { cpSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { hubSettings } from "../../shared/source/hub-settings.js";
-import { openModel } from "../../shared/source/open-model.js";
-import { secondsToWait } from "../../shared/source/rate-limit.js";
-import { collect } from "../../shared/source/store.js";
+import { hubSettings } from "../../shared/checkpoint/hub-settings.js";
+import { openModel } from "../../shared/checkpoint/open-model.js";
+import { secondsToWait } from "../../shared/checkpoint/rate-limit.js";
+import { collect } from "../../shared/checkpoint/store.js";
 import { open, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, REPO, startHub } from "../support/hub.js";
 import { gateway, node, run } from "../support/processes.js";

@@ -2,8 +2,8 @@
 import { once } from "node:events";
 import { connect, createServer as createTcpServer } from "node:net";
 import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
-import { RingMonitor } from "../../gateway/ring/monitor.js";
-import { measureGateway, typicalMs } from "../../node/round-trip.js";
+import { RingMonitor } from "../../gateway/cluster/monitor.js";
+import { measureGateway, typicalMs } from "../../node/cluster/round-trip.js";
 import { createServer, listen } from "../../shared/wire/channel.js";
 import { deriveIdentity, generateSecret } from "../../shared/wire/secret.js";
 import { expectedFor, jobOf, LAYERS, Simulation } from "../support/simulation.js";

@@ -1,7 +1,7 @@
 // Whom the coordinator blames, uses and waits for, on the simulated ring.
 import { afterEach, describe, expect, it, vi } from "vitest";
-import { RingMonitor } from "../../gateway/ring/monitor.js";
-import { systemClock } from "../../shared/clock.js";
+import { systemClock } from "../../gateway/clock.js";
+import { RingMonitor } from "../../gateway/cluster/monitor.js";
 import { FOOTPRINT } from "../support/simulated-model.js";
 import { CONTEXT, expectedFor, jobOf, Simulation } from "../support/simulation.js";
 

@@ -3,10 +3,10 @@
 
 import { expect, it } from "vitest";
 import { SimulatedClock } from "../../bench/simulated-clock.js";
-import { Coordinator } from "../../gateway/ring/coordinator.js";
-import { RingMonitor } from "../../gateway/ring/monitor.js";
-import { GATEWAY_ID, peerGraph } from "../../gateway/ring/peer-graph.js";
-import { MAX_NODES } from "../../gateway/ring/roster.js";
+import { Coordinator } from "../../gateway/cluster/cluster.js";
+import { RingMonitor } from "../../gateway/cluster/monitor.js";
+import { GATEWAY_ID, peerGraph } from "../../gateway/cluster/peer-graph.js";
+import { MAX_NODES } from "../../gateway/cluster/roster.js";
 import { reachableFrom } from "../../shared/wire/topology.js";
 import { threadMs } from "../support/thread-time.js";
 

@@ -1,6 +1,6 @@
 // What the largest requests cost the gateway, and the others.
 import { expect, it } from "vitest";
-import { Sampler } from "../../node/runtime/sampler.js";
+import { Sampler } from "../../node/stage/outputs/sampler.js";
 import { MIB } from "../../shared/format.js";
 import { Step } from "../../shared/generated/node_service.js";
 import { GREEDY, seeded } from "../support/fixtures.js";

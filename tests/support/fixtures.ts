@@ -2,8 +2,8 @@ import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:f
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { hubSettings } from "../../shared/source/hub-settings.js";
-import { openModel } from "../../shared/source/open-model.js";
+import { hubSettings } from "../../shared/checkpoint/hub-settings.js";
+import { openModel } from "../../shared/checkpoint/open-model.js";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 /** Whether to run the slow tests too, for which CI has no time. */

@@ -2,7 +2,7 @@
 import { isMainThread } from "node:worker_threads";
 
 if (isMainThread) {
-  const { Executor } = await import("../../dist/node/executor.js");
+  const { Executor } = await import("../../dist/node/stage/executor.js");
   const { start } = Executor;
   Executor.start = async (options) => {
     const executor = await start({ ...options, device: { kind: "cpu", index: 0 } });

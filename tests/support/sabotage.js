@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { parentPort } from "node:worker_threads";
 
 if (parentPort) {
-  const { Shard } = await import("../../dist/node/runtime/shard.js");
+  const { Shard } = await import("../../dist/node/stage/shard.js");
   const { runStep } = Shard.prototype;
   let steps = 0;
   Shard.prototype.runStep = function (...args) {

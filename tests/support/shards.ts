@@ -1,6 +1,6 @@
 // A model's shards in this process, driven step by step as the ring would drive them.
 
-import { Shard } from "../../node/runtime/shard.js";
+import { Shard } from "../../node/stage/shard.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
 import { CPU, DEVICES } from "../../shared/devices.js";
 import { unitsOf } from "../../shared/model/weights.js";

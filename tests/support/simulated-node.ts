@@ -1,8 +1,8 @@
 // A node's real Membership and Stage, between a pretend network and a pretend executor that keeps real page tables.
 
 import { isDeepStrictEqual } from "node:util";
-import { Membership } from "../../node/membership.js";
-import { StepMeter } from "../../node/meter.js";
+import { Membership } from "../../node/cluster/membership.js";
+import { StepMeter } from "../../node/stage/meter.js";
 import { traitsOf } from "../../shared/devices.js";
 import { attend, draw, LAYERS, POISON, score, WELCOME } from "./simulated-model.js";
 

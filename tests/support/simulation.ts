@@ -1,8 +1,8 @@
 // The real engine, coordinator, memberships and stages. Only the clock, the network and the executors are pretend.
 
 import { SimulatedClock } from "../../bench/simulated-clock.js";
+import { Coordinator } from "../../gateway/cluster/cluster.js";
 import { Engine } from "../../gateway/engine/engine.js";
-import { Coordinator } from "../../gateway/ring/coordinator.js";
 import { seeded } from "./fixtures.js";
 import { CONTEXT, FOOTPRINT, LAYERS, VOCABULARY } from "./simulated-model.js";
 import { SimulatedNode } from "./simulated-node.js";

@@ -8,8 +8,8 @@ const SCRIPT = `
   // An older Node gets a stand-in, so that the test means something on every version.
   globalThis.Float16Array ??= class extends Int16Array {};
   const before = Object.getOwnPropertyDescriptor(globalThis, "Float16Array");
-  const { Graph } = await import("./dist/node/graph/graph.js");
-  const { createSession } = await import("./dist/node/runtime/session.js");
+  const { Graph } = await import("./dist/node/model/graph.js");
+  const { createSession } = await import("./dist/node/backends/session.js");
   const { Tensor } = await import("onnxruntime-node");
   const g = new Graph();
   g.output("y", "float16", g.op("Neg", [g.input("x", "float16", [2])]));

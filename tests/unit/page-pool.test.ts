@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { PagePool } from "../../gateway/engine/page-pool.js";
+import { PagePool } from "../../gateway/engine/cache/page-pool.js";
 
 const PAGE = 2;
 

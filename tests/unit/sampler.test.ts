@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { Sampler } from "../../node/runtime/sampler.js";
+import { Sampler } from "../../node/stage/outputs/sampler.js";
 import { GREEDY } from "../support/fixtures.js";
 
 function draw(logits, settings, position = 3, vocabulary = logits.length) {

@@ -1,7 +1,7 @@
 import Fastify from "fastify";
 import { expect, it, onTestFinished, vi } from "vitest";
+import { AsyncQueue } from "../../gateway/engine/async-queue.js";
 import { sendEvents } from "../../gateway/http/sse.js";
-import { AsyncQueue } from "../../shared/async-queue.js";
 
 it("keeps a silent stream alive with a comment every 15 s", async () => {
   const events = new AsyncQueue();

@@ -1,7 +1,7 @@
 // Shares out processes among grammars: one each, so that a slow grammar holds up only the requests that sent it.
 import { createHash } from "node:crypto";
 import { invalid, RingletError } from "../../../shared/errors.js";
-import { ownTurn } from "../../../shared/event-loop.js";
+import { ownTurn } from "../../event-loop.js";
 import type { TextModel } from "../text-model.js";
 import type { Rules } from "./compile.js";
 import { GrammarProcess, PROCESS_LIMITS } from "./grammar-process.js";

@@ -1,0 +1,26 @@
+// The ring as CollectTopology gives it.
+import type { Topology } from "../../shared/generated/node_service.js";
+import { capabilitiesOf } from "../../shared/wire/topology.js";
+import type { Coordinator } from "./cluster.js";
+
+export const GATEWAY_ID = "gateway";
+
+/** Each node links to those that it exchanges steps with. A standby, like the gateway, is one link from all. */
+export function peerGraph({ members, plan }: Coordinator): Topology {
+  const ids = members.map(({ id }) => id);
+  const order = plan?.stages.map(({ node }) => node.id) ?? [];
+  function connections(id: string): { toId: string; description: string }[] {
+    const index = order.indexOf(id);
+    if (index < 0) return ids.filter((toId) => toId !== id).map((toId) => ({ toId, description: "member" }));
+    const standbys = ids.filter((toId) => !order.includes(toId));
+    return [
+      ...order.slice(index + 1, index + 2).map((toId) => ({ toId, description: "next" })),
+      ...order.slice(Math.max(0, index - 1), index).map((toId) => ({ toId, description: "previous" })),
+      ...standbys.map((toId) => ({ toId, description: "standby" })),
+    ];
+  }
+  return {
+    nodes: Object.fromEntries(members.map((member) => [member.id, capabilitiesOf(member)])),
+    peerGraph: Object.fromEntries([GATEWAY_ID, ...ids].map((id) => [id, { connections: connections(id) }])),
+  };
+}

@@ -1,0 +1,197 @@
+// The gateway's side of RingService: it admits nodes, and serves them the model's bytes.
+
+import { isIPv6 } from "node:net";
+import type { ServerDuplexStream } from "@grpc/grpc-js";
+import { z } from "zod";
+import type { OpenModel } from "../../shared/checkpoint/open-model.js";
+import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
+import { bytesOf } from "../../shared/floats.js";
+import { oneLine, quote } from "../../shared/format.js";
+import type {
+  Hello,
+  JoinRequest,
+  JoinResponse,
+  RingServiceServer,
+  Welcome,
+} from "../../shared/generated/ring_service.js";
+import { checkLayers } from "../../shared/model/layers.js";
+import type { Quant } from "../../shared/model/layout.js";
+import { nodeLabel } from "../../shared/node-label.js";
+import { drained } from "../../shared/streams.js";
+import { PROTOCOL, VERSION } from "../../shared/version.js";
+import {
+  type Address,
+  ALL_INTERFACES,
+  formatAddress,
+  hostOfPeer,
+  hostsToTry,
+  isHost,
+  isLoopback,
+} from "../../shared/wire/address.js";
+import { messagesOf, toStatus, unary } from "../../shared/wire/calls.js";
+import type { Security } from "../../shared/wire/channel.js";
+import { openStepLink } from "../../shared/wire/link.js";
+import { checkLink, describeBrokenLink } from "../../shared/wire/link-check.js";
+import { refusalOf } from "../ring/demand.js";
+import type { Member } from "../ring/member.js";
+import type { Demand } from "../ring/placement.js";
+import { peerOf } from "../ring/plan.js";
+import type { Coordinator } from "./cluster.js";
+import { MAX_NODES } from "./roster.js";
+
+const MAX_REASON_CHARACTERS = 1000;
+
+const helloSchema = z.object({
+  name: z.string().min(1).max(64),
+  instance: z.string().min(1).max(64),
+  port: z.int().min(1).max(65535),
+  advertisedHost: z.string().refine((host) => host === "" || isHost(host), "not a host name or address"),
+  listenHost: z.string().refine(isHost, "not a host name or address").optional(),
+  device: z.string().max(64),
+  chip: z.string().max(256),
+  flops: z.number().min(1),
+  gatewayMs: z.number().min(0).optional(),
+  memory: z
+    .array(z.object({ id: z.string().max(512), bytes: z.number() }))
+    .min(1)
+    .max(8),
+});
+
+/** What every node is told as it joins. */
+export type Terms = Omit<Welcome, "nodeId"> & { readonly quant: Quant };
+
+export interface RingServiceOptions {
+  readonly ring: Coordinator;
+  readonly demand: Demand;
+  readonly model: OpenModel;
+  readonly welcome: Terms;
+  readonly security: Security;
+}
+
+type JoinCall = ServerDuplexStream<JoinRequest, JoinResponse>;
+
+function checkHello(message: JoinRequest["message"], layers: number): Hello {
+  if (message?.$case !== "hello") throw invalid("a node's first message must be hello");
+  const hello = message.value;
+  if (hello.protocol !== PROTOCOL) {
+    throw new RingletError(
+      "precondition",
+      `version mismatch: node ${quote(hello.name)} runs Ringlet ${quote(hello.version)} (protocol ${hello.protocol}) and ` +
+        `the gateway runs ${VERSION} (protocol ${PROTOCOL}); install the same release on both`,
+    );
+  }
+  parseAs(helloSchema, hello, "the node's hello");
+  checkLayers(hello.pinned, layers);
+  return { ...hello, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
+}
+
+/** Where the node answers. `seenHost` is where its own connection came from. */
+async function findNode(hello: Hello, seenHost: string, security: Security): Promise<Address> {
+  const { advertisedHost, listenHost, port, instance } = hello;
+  const name = nodeLabel(hello.name);
+  let reason = "";
+  for (const host of advertisedHost ? [advertisedHost] : hostsToTry(seenHost, listenHost)) {
+    try {
+      await checkLink({ host, port }, security, instance);
+      return { host, port };
+    } catch (error) {
+      const where = formatAddress({ host, port });
+      reason = describeBrokenLink("the gateway", name, where, messageOf(error));
+      const deaf =
+        listenHost && (isLoopback(listenHost) ? !isLoopback(host) : listenHost === ALL_INTERFACES && isIPv6(host));
+      if (deaf && !advertisedHost) {
+        reason = `the gateway cannot reach ${name} at ${where}, as it listens only on ${listenHost}; start it without --host`;
+      }
+    }
+  }
+  throw new RingletError("unavailable", reason);
+}
+
+export function ringService({ ring, demand, model, welcome, security }: RingServiceOptions): RingServiceServer {
+  let lastRefusal = "";
+
+  async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
+    const hello = checkHello(message, model.spec.layers);
+    const problem = refusalOf(hello, model, welcome.quant, demand);
+    if (problem) throw new RingletError("precondition", `${nodeLabel(hello.name)} cannot hold a layer: ${problem}`);
+    const seenHost = hostOfPeer(call.getPeer());
+    const address = await findNode(hello, seenHost, security);
+    // Whoever answers at an address now, an earlier member there is gone, though its pings may not have lapsed.
+    for (const earlier of ring.members) {
+      const sameAddress = formatAddress(earlier.address) === formatAddress(address);
+      if (sameAddress || earlier.instance === hello.instance) ring.lose(earlier, "connected again");
+    }
+    if (ring.members.length >= MAX_NODES) throw new RingletError("exhausted", `a ring has at most ${MAX_NODES} nodes`);
+    let id = hello.name;
+    for (let n = 2; ring.members.some((member) => member.id === id); n++) id = `${hello.name}-${n}`;
+
+    const member: Member = {
+      ...hello,
+      id,
+      address,
+      advertisedHost: address.host === seenHost ? hello.advertisedHost : address.host,
+      send: (order) => void call.write({ message: order }),
+      openLink: (onBroken) => openStepLink(address, security, onBroken),
+    };
+    member.send({ $case: "welcome", value: { ...welcome, nodeId: id } });
+    ring.join(member);
+    return member;
+  }
+
+  return {
+    async join(call) {
+      let member: Member | undefined;
+      try {
+        for await (const { message } of messagesOf(call)) {
+          if (message?.$case === "failed") {
+            message.value.reason = oneLine(message.value.reason.slice(0, MAX_REASON_CHARACTERS));
+          }
+          if (member) ring.receive(member, message);
+          else member = await admit(call, message);
+        }
+        call.end();
+      } catch (error) {
+        if (error instanceof RingletError && error.message !== lastRefusal) {
+          lastRefusal = error.message;
+          ring.emit("notice", `refused a node: ${error.message}`);
+        }
+        call.emit("error", toStatus(error));
+      } finally {
+        if (member) ring.lose(member, "was lost");
+      }
+    },
+
+    describe: unary((_request, _signal, call) => {
+      const { fingerprint, files } = model.manifest;
+      const nodes = ring.members.map((member) => peerOf(member, hostOfPeer(call.getPeer())));
+      return {
+        ...welcome,
+        fingerprint,
+        tokenizerBytes: files["tokenizer.json"],
+        version: VERSION,
+        protocol: PROTOCOL,
+        nodes,
+      };
+    }),
+
+    async readFile(call) {
+      const { fingerprint, name, start, end } = call.request;
+      const { files } = model.manifest;
+      try {
+        if (fingerprint !== model.manifest.fingerprint)
+          throw new RingletError("precondition", "the gateway serves another model");
+        if (!Object.hasOwn(files, name))
+          throw new RingletError("not_found", `${quote(name)} is not one of the model's files`);
+        if (start > end || end > files[name])
+          throw invalid(`${name} has ${files[name]} bytes, so ${start}-${end} is out of range`);
+        for await (const chunk of model.read(name, start, end)) {
+          if (call.cancelled) return;
+          if (!call.write({ data: bytesOf(chunk) })) await drained(call);
+        }
+        call.end();
+      } catch (error) {
+        call.emit("error", toStatus(error));
+      }
+    },
+  };
+}

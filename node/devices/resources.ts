@@ -1,0 +1,66 @@
+// What this machine, or the container round this process, lets a node use.
+
+import { readFileSync } from "node:fs";
+import { availableParallelism, freemem, hostname, totalmem } from "node:os";
+import { formatBytes, GIB, MIB } from "../../shared/format.js";
+import type { MemoryPool } from "../../shared/generated/ring_service.js";
+import type { Choice } from "./choose.js";
+
+/** What a driver takes for itself in each process. */
+const GPU_CONTEXT_BYTES = 512 * MIB;
+const ASSUMED_GPU_BYTES = 4 * GIB;
+
+export function readOr(path: string, fallback: string): string {
+  try {
+    return readFileSync(path, "utf8").trim();
+  } catch {
+    return fallback;
+  }
+}
+
+/** Equal in every container on one Linux host. */
+function machineId(): string {
+  return readOr("/proc/sys/kernel/random/boot_id", hostname());
+}
+
+export function usableCores(): number {
+  const [quota, period] = readOr("/sys/fs/cgroup/cpu.max", "max").split(" ").map(Number);
+  return Math.min(availableParallelism(), quota > 0 ? Math.ceil(quota / period) : Infinity);
+}
+
+function machinePools(): MemoryPool[] {
+  // macOS counts its file cache as used, so its free figure says little.
+  const freeBytes = process.platform === "darwin" ? 0.7 * totalmem() : freemem() + process.memoryUsage.rss();
+  const pools = [{ id: machineId(), bytes: Math.floor(freeBytes) }];
+  const containerBytes = process.constrainedMemory();
+  if (containerBytes > 0 && containerBytes < totalmem()) {
+    pools.push({
+      id: `${machineId()} ${hostname()} ${readOr("/proc/self/cgroup", "")}`.slice(0, 512),
+      bytes: containerBytes,
+    });
+  }
+  return pools;
+}
+
+/** What a CPU node started now could use. */
+export function machineBytes(): number {
+  return Math.min(...machinePools().map(({ bytes }) => bytes));
+}
+
+/** Every limit on a node's memory: its GPU's, or its machine's and container's; and the user's. */
+export function memoryPools(
+  instance: string,
+  { device, gpu }: Pick<Choice, "device" | "gpu">,
+  limitBytes: number | undefined,
+  log: (message: string) => void,
+): MemoryPool[] {
+  const own = limitBytes === undefined ? [] : [{ id: instance, bytes: limitBytes }];
+  if (gpu && gpu.freeBytes > 0) {
+    return [{ id: `${machineId()} ${gpu.id}`, bytes: Math.max(0, gpu.freeBytes - GPU_CONTEXT_BYTES) }, ...own];
+  }
+  // Apple's GPUs share the machine's memory.
+  if (device.kind === "cpu" || process.platform === "darwin") return [...machinePools(), ...own];
+  if (own.length > 0) return own;
+  log(`the GPU's memory is unknown, so ${formatBytes(ASSUMED_GPU_BYTES)} is assumed; give it with --memory`);
+  return [{ id: `${machineId()} gpu`, bytes: ASSUMED_GPU_BYTES }, ...machinePools()];
+}

@@ -1,0 +1,54 @@
+import { z } from "zod";
+import { invalid, parseAs, parseJsonAs } from "../errors.js";
+import { FLOAT_BYTES, isFloatType } from "../floats.js";
+import { MIB, quote } from "../format.js";
+import type { TensorLocation } from "../model/manifest.js";
+import type { PrefixSource } from "./store.js";
+
+const MAX_HEADER_BYTES = 32 * MIB;
+/** Enough for most headers, so that one request finds the length and the header. */
+const FIRST_READ_BYTES = 64 * 1024;
+
+const offset = z.int().min(0);
+const entrySchema = z.object({
+  dtype: z.string().max(16),
+  shape: z.array(offset).max(8),
+  data_offsets: z.tuple([offset, offset]),
+});
+
+export interface SafetensorsHeader {
+  readonly fileBytes: number;
+  readonly tensors: ReadonlyMap<string, TensorLocation>;
+}
+
+/** Reads and checks a file's header. Undefined when there is no such file. */
+export async function readHeader(store: PrefixSource, file: string): Promise<SafetensorsHeader | undefined> {
+  const first = await store.prefix(file, FIRST_READ_BYTES);
+  if (!first) return undefined;
+  const { fileBytes } = first;
+  if (first.data.toString("latin1", 0, 23) === "version https://git-lfs") {
+    throw invalid(`${file} is a Git LFS pointer, not a safetensors file; run "git lfs pull" in its folder`);
+  }
+  if (fileBytes < 8) throw invalid(`${file} is truncated: it has ${fileBytes} bytes, too few for a safetensors header`);
+  const dataStart = 8 + Number(first.data.readBigUInt64LE());
+  if (dataStart > MAX_HEADER_BYTES) throw invalid(`${file} is malformed: it does not begin with a safetensors header`);
+  if (dataStart > fileBytes) throw invalid(`${file} is truncated: it ends inside its header, at byte ${fileBytes}`);
+
+  const whole = dataStart <= first.data.length ? first : await store.prefix(file, dataStart);
+  const json = whole?.data.toString("utf8", 8, dataStart) ?? "";
+  const tensors = new Map<string, TensorLocation>();
+  for (const [name, entry] of Object.entries(parseJsonAs(z.looseObject({}), json, `the header of ${file}`))) {
+    if (name === "__metadata__") continue;
+    const where = `tensor ${quote(name)} in ${file}`;
+    const { dtype, shape, data_offsets } = parseAs(entrySchema, entry, where);
+    const [start, end] = data_offsets;
+    if (isFloatType(dtype) && end - start !== shape.reduce((bytes, size) => bytes * size, FLOAT_BYTES[dtype])) {
+      throw invalid(`${where} is malformed: ${end - start} bytes cannot hold ${dtype} [${shape}]`);
+    }
+    if (dataStart + end > fileBytes) {
+      throw invalid(`${file} is truncated: it has ${fileBytes} bytes, and ${quote(name)} ends at ${dataStart + end}`);
+    }
+    tensors.set(name, { file, dtype, shape, offset: dataStart + start });
+  }
+  return { fileBytes, tensors };
+}
