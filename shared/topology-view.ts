@@ -34,6 +34,32 @@ const ringEvent = z.object({
 });
 export type RingEvent = z.infer<typeof ringEvent>;
 
+const load = z.object({ running: count, waiting: count, used_pages: count, cached_pages: count, pages: count });
+
+/**
+ * - `waiting`: no plan can be made. `loading` and `recovering`: a plan is on its way.
+ * - `swapped`: other models have the memory, and a request brings this one back.
+ */
+export const ringState = z.enum(["waiting", "loading", "ready", "recovering", "swapped"]);
+export type RingState = z.infer<typeof ringState>;
+
+/** One replica of one model. */
+const ringView = z.object({
+  model: z.string(),
+  state: ringState,
+  reason: z.string().optional(),
+  epoch: count,
+  /** The model's layers. */
+  layers: count,
+  /** A round trip between the gateway and the first node. */
+  link_ms: measured,
+  /** Those that hold its layers, in the order that a step visits them. */
+  nodes: z.array(nodeView),
+  load,
+});
+export type RingView = z.infer<typeof ringView>;
+
+/** Every field but `rings`, `uptime_ms` and `events` describes the default model. */
 export const topologyView = z.object({
   model: z.string(),
   quant: z.string(),
@@ -48,9 +74,9 @@ export const topologyView = z.object({
   uptime_ms: count,
   /** A round trip between the gateway and the first node. */
   link_ms: measured,
-  /** In the order that a step visits them, then the standbys. */
+  /** Every node: each replica's, in the order that a step visits them, and then those without layers of this model. */
   nodes: z.array(nodeView),
-  load: z.object({ running: count, waiting: count, used_pages: count, cached_pages: count, pages: count }),
+  load,
   totals: z.object({
     prompt_tokens: count,
     generated_tokens: count,
@@ -61,5 +87,7 @@ export const topologyView = z.object({
   }),
   /** Oldest first. */
   events: z.array(ringEvent),
+  /** At least one for each model that has been opened, the default model's first. Older gateways send none. */
+  rings: z.array(ringView).default([]),
 });
 export type TopologyView = z.infer<typeof topologyView>;

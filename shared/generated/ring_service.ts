@@ -37,6 +37,8 @@ export interface JoinRequest {
     { $case: "activated"; value: number }
     | { $case: "failed"; value: Failure }
     | { $case: "leave"; value: Leave }
+    | { $case: "report"; value: Report }
+    | { $case: "progress"; value: Progress }
     | undefined;
 }
 
@@ -63,7 +65,19 @@ export interface Hello {
     | string
     | undefined;
   /** The round trip to the gateway, measured just before joining. Absent: it counts as none. */
-  gatewayMs?: number | undefined;
+  gatewayMs?:
+    | number
+    | undefined;
+  /** The CPU, for models that `device` cannot run. Absent when the user named the device, or it is the CPU. */
+  fallback?: DeviceOffer | undefined;
+}
+
+/** The fields mean what they do in Hello. */
+export interface DeviceOffer {
+  device: string;
+  chip: string;
+  flops: number;
+  memory: MemoryPool[];
 }
 
 /** A limit on a node's memory. Nodes that give the same id share it. */
@@ -105,25 +119,73 @@ export namespace Failure_Kind {
 export interface Leave {
 }
 
+/** Sent every second. It covers the time since the last one. */
+export interface Report {
+  rssBytes: number;
+  /** The share of the time spent running steps. */
+  busy: number;
+  /** A round trip. */
+  gatewayMs?: number | undefined;
+  stages: StageReport[];
+}
+
+export interface StageReport {
+  model: number;
+  stepMs: number[];
+  /** A round trip to the next node. */
+  nextMs?: number | undefined;
+}
+
+/** How much of an assignment's weights the node has fetched. */
+export interface Progress {
+  model: number;
+  doneBytes: number;
+  totalBytes: number;
+}
+
+/** A node holds at most one stage of each model. An order cancels the one before it about the same model, and no other. */
 export interface JoinResponse {
   message:
     | { $case: "welcome"; value: Welcome }
     | { $case: "prepare"; value: Assignment }
     | //
-    /** Ends the node's current epoch and starts this one, which it has prepared. */
+    /** Starts this epoch, which the node has prepared, in place of the same model's current one. */
     { $case: "activate"; value: number }
     | { $case: "prefetch"; value: Prefetch }
+    | { $case: "release"; value: Release }
     | //
-    /** The node is in no plan: it may drop its layers and, if it asked to leave, exit. */
-    { $case: "release"; value: Release }
-    | //
-    /** The ring is being stopped for good: the node exits. */
+    /** The node exits: the gateway is being stopped for good, or the node asked to leave and is no longer needed. */
     { $case: "dismiss"; value: Dismiss }
+    | //
+    /** Comes before any other order about the model. */
+    { $case: "introduce"; value: Introduction }
+    | //
+    /** As `release`, for a model that will not be mentioned again. */
+    { $case: "forget"; value: number }
     | undefined;
 }
 
 export interface Welcome {
   nodeId: string;
+  /**
+   * Introduction has these.
+   *
+   * @deprecated
+   */
+  servedName: string;
+  /** @deprecated */
+  manifestJson: string;
+  /** @deprecated */
+  quant: string;
+  /** @deprecated */
+  contextTokens: number;
+  /** @deprecated */
+  sampledVocabulary: number;
+}
+
+export interface Introduction {
+  /** How later orders name the model. A gateway never uses a number twice. */
+  model: number;
   servedName: string;
   /** The pinned model: its source, config and tensor locations. */
   manifestJson: string;
@@ -134,12 +196,16 @@ export interface Welcome {
 }
 
 export interface Assignment {
+  /** Unique among all models and replicas, so a step's epoch says which stage it is for. */
   epoch: number;
   layers: LayerRange | undefined;
   pages: number;
   pageTokens: number;
   /** Absent on the last node, which sends results to the gateway. */
   next?: Peer | undefined;
+  model: number;
+  /** When set, the stage runs on the node's fallback, and this says why its own device cannot run the model. */
+  fallbackReason?: string | undefined;
 }
 
 export interface Peer {
@@ -153,9 +219,14 @@ export interface Peer {
 /** Layers to put on disk while idle, the most useful first. */
 export interface Prefetch {
   ranges: LayerRange[];
+  model: number;
+  /** Whether they are for the node's fallback. */
+  onFallback: boolean;
 }
 
+/** The node drops the model's stage. Its memory is free before any later order loads another. */
 export interface Release {
+  model: number;
 }
 
 export interface Dismiss {
@@ -174,6 +245,8 @@ export interface ReadFileResponse {
 }
 
 export interface DescribeRequest {
+  /** A model's name. Empty: the default model. */
+  model: string;
 }
 
 export interface DescribeResponse {
@@ -185,7 +258,7 @@ export interface DescribeResponse {
   version: string;
   protocol: number;
   nodes: Peer[];
-  /** As in Welcome. */
+  /** As in Introduction. */
   manifestJson: string;
   quant: string;
 }
@@ -279,6 +352,12 @@ export const JoinRequest: MessageFns<JoinRequest> = {
       case "leave":
         Leave.encode(message.message.value, writer.uint32(42).fork()).join();
         break;
+      case "report":
+        Report.encode(message.message.value, writer.uint32(50).fork()).join();
+        break;
+      case "progress":
+        Progress.encode(message.message.value, writer.uint32(58).fork()).join();
+        break;
     }
     return writer;
   },
@@ -336,6 +415,22 @@ export const JoinRequest: MessageFns<JoinRequest> = {
             message.message = { $case: "leave", value: Leave.decode(reader, reader.uint32()) };
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.message = { $case: "report", value: Report.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.message = { $case: "progress", value: Progress.decode(reader, reader.uint32()) };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -384,6 +479,18 @@ export const JoinRequest: MessageFns<JoinRequest> = {
         }
         break;
       }
+      case "report": {
+        if (object.message?.value !== undefined && object.message?.value !== null) {
+          message.message = { $case: "report", value: Report.fromPartial(object.message.value) };
+        }
+        break;
+      }
+      case "progress": {
+        if (object.message?.value !== undefined && object.message?.value !== null) {
+          message.message = { $case: "progress", value: Progress.fromPartial(object.message.value) };
+        }
+        break;
+      }
     }
     return message;
   },
@@ -405,6 +512,7 @@ function createBaseHello(): Hello {
     threads: 0,
     listenHost: undefined,
     gatewayMs: undefined,
+    fallback: undefined,
   };
 }
 
@@ -451,6 +559,9 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.gatewayMs !== undefined) {
       writer.uint32(113).double(message.gatewayMs);
+    }
+    if (message.fallback !== undefined) {
+      DeviceOffer.encode(message.fallback, writer.uint32(122).fork()).join();
     }
     return writer;
   },
@@ -580,6 +691,14 @@ export const Hello: MessageFns<Hello> = {
             message.gatewayMs = reader.double();
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.fallback = DeviceOffer.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -613,6 +732,100 @@ export const Hello: MessageFns<Hello> = {
     message.threads = object.threads ?? 0;
     message.listenHost = object.listenHost ?? undefined;
     message.gatewayMs = object.gatewayMs ?? undefined;
+    message.fallback = (object.fallback !== undefined && object.fallback !== null)
+      ? DeviceOffer.fromPartial(object.fallback)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseDeviceOffer(): DeviceOffer {
+  return { device: "", chip: "", flops: 0, memory: [] };
+}
+
+export const DeviceOffer: MessageFns<DeviceOffer> = {
+  encode(message: DeviceOffer, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.device !== "") {
+      writer.uint32(10).string(message.device);
+    }
+    if (message.chip !== "") {
+      writer.uint32(18).string(message.chip);
+    }
+    if (message.flops !== 0) {
+      writer.uint32(25).double(message.flops);
+    }
+    for (const v of message.memory) {
+      MemoryPool.encode(v!, writer.uint32(34).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeviceOffer {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeviceOffer();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.device = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.chip = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.flops = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.memory.push(MemoryPool.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeviceOffer>): DeviceOffer {
+    return DeviceOffer.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<DeviceOffer>): DeviceOffer {
+    const message = createBaseDeviceOffer();
+    message.device = object.device ?? "";
+    message.chip = object.chip ?? "";
+    message.flops = object.flops ?? 0;
+    message.memory = object.memory?.map((e) => MemoryPool.fromPartial(e)) || [];
     return message;
   },
 };
@@ -806,6 +1019,269 @@ export const Leave: MessageFns<Leave> = {
   },
 };
 
+function createBaseReport(): Report {
+  return { rssBytes: 0, busy: 0, gatewayMs: undefined, stages: [] };
+}
+
+export const Report: MessageFns<Report> = {
+  encode(message: Report, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.rssBytes !== 0) {
+      writer.uint32(8).uint64(message.rssBytes);
+    }
+    if (message.busy !== 0) {
+      writer.uint32(17).double(message.busy);
+    }
+    if (message.gatewayMs !== undefined) {
+      writer.uint32(25).double(message.gatewayMs);
+    }
+    for (const v of message.stages) {
+      StageReport.encode(v!, writer.uint32(34).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Report {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReport();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.rssBytes = longToNumber(reader.uint64());
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.busy = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.gatewayMs = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.stages.push(StageReport.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Report>): Report {
+    return Report.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Report>): Report {
+    const message = createBaseReport();
+    message.rssBytes = object.rssBytes ?? 0;
+    message.busy = object.busy ?? 0;
+    message.gatewayMs = object.gatewayMs ?? undefined;
+    message.stages = object.stages?.map((e) => StageReport.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseStageReport(): StageReport {
+  return { model: 0, stepMs: [], nextMs: undefined };
+}
+
+export const StageReport: MessageFns<StageReport> = {
+  encode(message: StageReport, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== 0) {
+      writer.uint32(8).uint32(message.model);
+    }
+    if (message.stepMs.length !== 0) {
+      writer.uint32(18).fork();
+      for (const v of message.stepMs) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    if (message.nextMs !== undefined) {
+      writer.uint32(25).double(message.nextMs);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): StageReport {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseStageReport();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag === 17) {
+              message.stepMs.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 18) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.stepMs.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.nextMs = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<StageReport>): StageReport {
+    return StageReport.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<StageReport>): StageReport {
+    const message = createBaseStageReport();
+    message.model = object.model ?? 0;
+    message.stepMs = object.stepMs?.map((e) => e) || [];
+    message.nextMs = object.nextMs ?? undefined;
+    return message;
+  },
+};
+
+function createBaseProgress(): Progress {
+  return { model: 0, doneBytes: 0, totalBytes: 0 };
+}
+
+export const Progress: MessageFns<Progress> = {
+  encode(message: Progress, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== 0) {
+      writer.uint32(8).uint32(message.model);
+    }
+    if (message.doneBytes !== 0) {
+      writer.uint32(16).uint64(message.doneBytes);
+    }
+    if (message.totalBytes !== 0) {
+      writer.uint32(24).uint64(message.totalBytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Progress {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseProgress();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.doneBytes = longToNumber(reader.uint64());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.totalBytes = longToNumber(reader.uint64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Progress>): Progress {
+    return Progress.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Progress>): Progress {
+    const message = createBaseProgress();
+    message.model = object.model ?? 0;
+    message.doneBytes = object.doneBytes ?? 0;
+    message.totalBytes = object.totalBytes ?? 0;
+    return message;
+  },
+};
+
 function createBaseJoinResponse(): JoinResponse {
   return { message: undefined };
 }
@@ -830,6 +1306,12 @@ export const JoinResponse: MessageFns<JoinResponse> = {
         break;
       case "dismiss":
         Dismiss.encode(message.message.value, writer.uint32(50).fork()).join();
+        break;
+      case "introduce":
+        Introduction.encode(message.message.value, writer.uint32(58).fork()).join();
+        break;
+      case "forget":
+        writer.uint32(64).uint32(message.message.value);
         break;
     }
     return writer;
@@ -896,6 +1378,22 @@ export const JoinResponse: MessageFns<JoinResponse> = {
             message.message = { $case: "dismiss", value: Dismiss.decode(reader, reader.uint32()) };
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.message = { $case: "introduce", value: Introduction.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.message = { $case: "forget", value: reader.uint32() };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -947,6 +1445,18 @@ export const JoinResponse: MessageFns<JoinResponse> = {
       case "dismiss": {
         if (object.message?.value !== undefined && object.message?.value !== null) {
           message.message = { $case: "dismiss", value: Dismiss.fromPartial(object.message.value) };
+        }
+        break;
+      }
+      case "introduce": {
+        if (object.message?.value !== undefined && object.message?.value !== null) {
+          message.message = { $case: "introduce", value: Introduction.fromPartial(object.message.value) };
+        }
+        break;
+      }
+      case "forget": {
+        if (object.message?.value !== undefined && object.message?.value !== null) {
+          message.message = { $case: "forget", value: object.message.value };
         }
         break;
       }
@@ -1070,8 +1580,123 @@ export const Welcome: MessageFns<Welcome> = {
   },
 };
 
+function createBaseIntroduction(): Introduction {
+  return { model: 0, servedName: "", manifestJson: "", quant: "", contextTokens: 0, sampledVocabulary: 0 };
+}
+
+export const Introduction: MessageFns<Introduction> = {
+  encode(message: Introduction, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== 0) {
+      writer.uint32(8).uint32(message.model);
+    }
+    if (message.servedName !== "") {
+      writer.uint32(18).string(message.servedName);
+    }
+    if (message.manifestJson !== "") {
+      writer.uint32(26).string(message.manifestJson);
+    }
+    if (message.quant !== "") {
+      writer.uint32(34).string(message.quant);
+    }
+    if (message.contextTokens !== 0) {
+      writer.uint32(40).uint32(message.contextTokens);
+    }
+    if (message.sampledVocabulary !== 0) {
+      writer.uint32(48).uint32(message.sampledVocabulary);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Introduction {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseIntroduction();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.servedName = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.manifestJson = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.quant = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.contextTokens = reader.uint32();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.sampledVocabulary = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Introduction>): Introduction {
+    return Introduction.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Introduction>): Introduction {
+    const message = createBaseIntroduction();
+    message.model = object.model ?? 0;
+    message.servedName = object.servedName ?? "";
+    message.manifestJson = object.manifestJson ?? "";
+    message.quant = object.quant ?? "";
+    message.contextTokens = object.contextTokens ?? 0;
+    message.sampledVocabulary = object.sampledVocabulary ?? 0;
+    return message;
+  },
+};
+
 function createBaseAssignment(): Assignment {
-  return { epoch: 0, layers: undefined, pages: 0, pageTokens: 0, next: undefined };
+  return { epoch: 0, layers: undefined, pages: 0, pageTokens: 0, next: undefined, model: 0, fallbackReason: undefined };
 }
 
 export const Assignment: MessageFns<Assignment> = {
@@ -1090,6 +1715,12 @@ export const Assignment: MessageFns<Assignment> = {
     }
     if (message.next !== undefined) {
       Peer.encode(message.next, writer.uint32(42).fork()).join();
+    }
+    if (message.model !== 0) {
+      writer.uint32(48).uint32(message.model);
+    }
+    if (message.fallbackReason !== undefined) {
+      writer.uint32(58).string(message.fallbackReason);
     }
     return writer;
   },
@@ -1147,6 +1778,22 @@ export const Assignment: MessageFns<Assignment> = {
             message.next = Peer.decode(reader, reader.uint32());
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.fallbackReason = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1171,6 +1818,8 @@ export const Assignment: MessageFns<Assignment> = {
     message.pages = object.pages ?? 0;
     message.pageTokens = object.pageTokens ?? 0;
     message.next = (object.next !== undefined && object.next !== null) ? Peer.fromPartial(object.next) : undefined;
+    message.model = object.model ?? 0;
+    message.fallbackReason = object.fallbackReason ?? undefined;
     return message;
   },
 };
@@ -1267,13 +1916,19 @@ export const Peer: MessageFns<Peer> = {
 };
 
 function createBasePrefetch(): Prefetch {
-  return { ranges: [] };
+  return { ranges: [], model: 0, onFallback: false };
 }
 
 export const Prefetch: MessageFns<Prefetch> = {
   encode(message: Prefetch, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     for (const v of message.ranges) {
       LayerRange.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.model !== 0) {
+      writer.uint32(16).uint32(message.model);
+    }
+    if (message.onFallback !== false) {
+      writer.uint32(24).bool(message.onFallback);
     }
     return writer;
   },
@@ -1299,6 +1954,22 @@ export const Prefetch: MessageFns<Prefetch> = {
             message.ranges.push(LayerRange.decode(reader, reader.uint32()));
             continue;
           }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.onFallback = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1317,16 +1988,21 @@ export const Prefetch: MessageFns<Prefetch> = {
   fromPartial(object: DeepPartial<Prefetch>): Prefetch {
     const message = createBasePrefetch();
     message.ranges = object.ranges?.map((e) => LayerRange.fromPartial(e)) || [];
+    message.model = object.model ?? 0;
+    message.onFallback = object.onFallback ?? false;
     return message;
   },
 };
 
 function createBaseRelease(): Release {
-  return {};
+  return { model: 0 };
 }
 
 export const Release: MessageFns<Release> = {
-  encode(_: Release, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+  encode(message: Release, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== 0) {
+      writer.uint32(8).uint32(message.model);
+    }
     return writer;
   },
 
@@ -1343,6 +2019,14 @@ export const Release: MessageFns<Release> = {
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1358,8 +2042,9 @@ export const Release: MessageFns<Release> = {
   create(base?: DeepPartial<Release>): Release {
     return Release.fromPartial(base ?? {});
   },
-  fromPartial(_: DeepPartial<Release>): Release {
+  fromPartial(object: DeepPartial<Release>): Release {
     const message = createBaseRelease();
+    message.model = object.model ?? 0;
     return message;
   },
 };
@@ -1554,11 +2239,14 @@ export const ReadFileResponse: MessageFns<ReadFileResponse> = {
 };
 
 function createBaseDescribeRequest(): DescribeRequest {
-  return {};
+  return { model: "" };
 }
 
 export const DescribeRequest: MessageFns<DescribeRequest> = {
-  encode(_: DescribeRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+  encode(message: DescribeRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== "") {
+      writer.uint32(10).string(message.model);
+    }
     return writer;
   },
 
@@ -1575,6 +2263,14 @@ export const DescribeRequest: MessageFns<DescribeRequest> = {
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1590,8 +2286,9 @@ export const DescribeRequest: MessageFns<DescribeRequest> = {
   create(base?: DeepPartial<DescribeRequest>): DescribeRequest {
     return DescribeRequest.fromPartial(base ?? {});
   },
-  fromPartial(_: DeepPartial<DescribeRequest>): DescribeRequest {
+  fromPartial(object: DeepPartial<DescribeRequest>): DescribeRequest {
     const message = createBaseDescribeRequest();
+    message.model = object.model ?? "";
     return message;
   },
 };
@@ -1769,7 +2466,7 @@ export const RingServiceService = {
     responseSerialize: (value: JoinResponse): Buffer => Buffer.from(JoinResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): JoinResponse => JoinResponse.decode(value),
   },
-  /** Streams a byte range of one of the served model's files. */
+  /** Streams a byte range of one of a served model's files. */
   readFile: {
     path: "/ring_service.RingService/ReadFile" as const,
     requestStream: false as const,
@@ -1794,7 +2491,7 @@ export const RingServiceService = {
 export interface RingServiceServer extends UntypedServiceImplementation {
   /** One call lasts as long as a node's membership; the node speaks first, with `hello`. */
   join: handleBidiStreamingCall<JoinRequest, JoinResponse>;
-  /** Streams a byte range of one of the served model's files. */
+  /** Streams a byte range of one of a served model's files. */
   readFile: handleServerStreamingCall<ReadFileRequest, ReadFileResponse>;
   /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe: handleUnaryCall<DescribeRequest, DescribeResponse>;
@@ -1805,7 +2502,7 @@ export interface RingServiceClient extends Client {
   join(): ClientDuplexStream<JoinRequest, JoinResponse>;
   join(options: Partial<CallOptions>): ClientDuplexStream<JoinRequest, JoinResponse>;
   join(metadata: Metadata, options?: Partial<CallOptions>): ClientDuplexStream<JoinRequest, JoinResponse>;
-  /** Streams a byte range of one of the served model's files. */
+  /** Streams a byte range of one of a served model's files. */
   readFile(request: ReadFileRequest, options?: Partial<CallOptions>): ClientReadableStream<ReadFileResponse>;
   readFile(
     request: ReadFileRequest,
