@@ -2,7 +2,7 @@
 import { randomInt } from "node:crypto";
 import pLimit from "p-limit";
 import { MIB } from "../shared/format.js";
-import { convertedBytes, footprintOf, workOf } from "../shared/model/footprint.js";
+import { convertedBytes, footprintOf, rangeKvBytes, workOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import { open } from "./models.js";
@@ -18,7 +18,7 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
   const { spec } = model;
   const storage = { quant, kernels: "cpu" } as const;
   const weightBytes = convertedBytes(model, storage);
-  const kvBytes = spec.layers * footprintOf(model, storage, 1).kvBytes;
+  const kvBytes = rangeKvBytes(footprintOf(model, storage, 1), { start: 0, end: spec.layers });
   /** Multiply-adds in the layers for a sequence of this length. */
   const work = (tokens: number): number =>
     spec.layers * tokens * (workOf(spec, 0) + spec.heads * spec.headDim * tokens);

@@ -1,6 +1,7 @@
 // Every way in which devices differ that planning or graph building must know.
 import { invalid } from "./errors.js";
 import { MIB, quote } from "./format.js";
+import type { StepLimits } from "./step-limits.js";
 
 export interface DeviceTraits {
   /** Which cache layout and graph it uses. */
@@ -11,15 +12,28 @@ export interface DeviceTraits {
   readonly maxBufferBytes: number;
   /** Whether its operator for experts is right with 8-bit weights. */
   readonly int8Experts: boolean;
+  readonly stepLimits: StepLimits;
 }
 
+/** By kernels, as a model's footprint is: the scratch memory in it follows from these. */
+export const STEP_LIMITS: Record<Kernels, StepLimits> = {
+  cpu: { stepTokens: 256, logitRows: 64, attentionCells: 2 ** 19 },
+  gpu: { stepTokens: 256, logitRows: 64, attentionCells: 2 ** 19 },
+};
+
 export const DEVICES = {
-  cpu: { kernels: "cpu", pageTokens: 16, maxBufferBytes: 2 ** 32, int8Experts: true },
+  cpu: { kernels: "cpu", pageTokens: 16, maxBufferBytes: 2 ** 32, int8Experts: true, stepLimits: STEP_LIMITS.cpu },
   // The binding size that every adapter must offer; onnxruntime-node does not say what this one offers.
   // One of the shaders that it may pick for 8-bit experts is wrong for every expert but the first.
-  webgpu: { kernels: "gpu", pageTokens: 16, maxBufferBytes: 128 * MIB, int8Experts: false },
+  webgpu: {
+    kernels: "gpu",
+    pageTokens: 16,
+    maxBufferBytes: 128 * MIB,
+    int8Experts: false,
+    stepLimits: STEP_LIMITS.gpu,
+  },
   // Its flash kernel needs pages of 256 for small heads, and its kernels index a tensor with 32-bit integers.
-  cuda: { kernels: "gpu", pageTokens: 256, maxBufferBytes: 2 ** 31, int8Experts: true },
+  cuda: { kernels: "gpu", pageTokens: 256, maxBufferBytes: 2 ** 31, int8Experts: true, stepLimits: STEP_LIMITS.gpu },
 } as const satisfies Record<string, DeviceTraits>;
 
 export type DeviceKind = keyof typeof DEVICES;

@@ -7,9 +7,13 @@ import type { Model } from "./manifest.js";
 /** The tile of CUDA's kernel for quantised experts. */
 const EXPERT_TILE = 64;
 
-const CURE = "; use --device cpu";
-
-function obstacleTo(model: Model, quant: Quant, device: DeviceKind): string | undefined {
+/** Why the device cannot run the model; undefined when it can. `quantLabel` is what the user calls that setting. */
+export function deviceObstacle(
+  model: Model,
+  quant: Quant,
+  device: DeviceKind,
+  quantLabel = "quant",
+): string | undefined {
   const { kernels, maxBufferBytes, int8Experts } = DEVICES[device];
   if (kernels === "cpu") return undefined;
   const { headDim, hidden, rope, experts } = model.spec;
@@ -24,19 +28,14 @@ function obstacleTo(model: Model, quant: Quant, device: DeviceKind): string | un
   const { slabs } = layoutOf(model, experts.layers[0], { quant, kernels });
   const bytes = Math.max(...slabs.map(({ parts }) => parts[0].bytes));
   if (bytes > maxBufferBytes) {
-    return `a layer's experts need a buffer of ${formatBytes(bytes)} with --quant ${quant}, and ${device} allows ${formatBytes(maxBufferBytes)}`;
+    return `a layer's experts need a buffer of ${formatBytes(bytes)} with ${quantLabel} ${quant}, and ${device} allows ${formatBytes(maxBufferBytes)}`;
   }
-  if (quant === "int8" && !int8Experts) return `${device} runs experts only with --quant int4 or none`;
+  if (quant === "int8" && !int8Experts) return `${device} runs experts only with ${quantLabel} int4 or none`;
   return undefined;
 }
 
-/** Why the device cannot run the model, and what to do. Undefined when it can. */
+/** `deviceObstacle` and its cure, for a command that takes `--quant` and `--device`. */
 export function deviceRefusal(model: Model, quant: Quant, device: DeviceKind): string | undefined {
-  const obstacle = obstacleTo(model, quant, device);
-  return obstacle && obstacle + CURE;
-}
-
-/** A refusal without its cure; undefined for any other message. Words are all that crosses the wire. */
-export function obstacleIn(message: string): string | undefined {
-  return message.endsWith(CURE) ? message.slice(0, -CURE.length) : undefined;
+  const obstacle = deviceObstacle(model, quant, device, "--quant");
+  return obstacle && `${obstacle}; use --device cpu`;
 }

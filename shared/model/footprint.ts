@@ -1,8 +1,8 @@
 // What a range of layers costs a node, in memory and in work.
-import { DEVICES, type DeviceTraits } from "../devices.js";
+import { DEVICES, type DeviceTraits, STEP_LIMITS } from "../devices.js";
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
-import { MAX_GATHERED_TOKENS, MAX_LOGIT_ROWS, MAX_STEP_TOKENS, maxAttentionCells } from "../step-limits.js";
+import { MAX_GATHERED_TOKENS } from "../step-limits.js";
 import { sum } from "../sum.js";
 import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
@@ -17,21 +17,24 @@ const HEAD_SHARE = 0.5;
 const DEFAULT_CONTEXT_TOKENS = 8192;
 const MAX_POOL_CONTEXTS = 16;
 
+export interface BlockFootprint {
+  readonly bytes: number;
+  /** For one token, as is `work`. */
+  readonly kvBytes: number;
+  /** Multiply-adds. */
+  readonly work: number;
+}
+
 export interface Footprint {
   readonly layers: number;
-  /** The first layer's, as is `layerWork`. */
-  readonly layerBytes: number;
+  readonly blocks: readonly BlockFootprint[];
   readonly embeddingBytes: number;
   readonly headBytes: number;
+  readonly headWork: number;
   /** The process and a largest step's intermediate tensors. */
   readonly scratchBytes: number;
-  /** For one token in one layer. */
-  readonly kvBytes: number;
-  /** Multiply-adds for one token. */
-  readonly layerWork: number;
-  readonly headWork: number;
-  /** Where only some layers have experts: what the first n layers take beyond n times the first one, by n. */
-  readonly excess?: { readonly bytes: readonly number[]; readonly work: readonly number[] };
+  /** The part of `scratchBytes` that is the process itself, which the models on one node share. */
+  readonly processBytes: number;
 }
 
 export function kvType({ quant, kernels }: Storage): "float32" | "float16" {
@@ -60,85 +63,95 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
   return storage.kernels === "gpu" ? bytes : bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
 }
 
-function excessOf(layers: number, cost: (layer: number) => number): number[] {
-  const first = cost(0);
-  const totals = [0];
-  for (let layer = 0; layer < layers; layer++) totals.push(totals[layer] + cost(layer) - first);
-  return totals;
-}
-
-function between(totals: readonly number[] | undefined, start: number, end: number): number {
-  return totals ? totals[end] - totals[start] : 0;
-}
-
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
   const { experts } = spec;
+  const { stepTokens, logitRows, attentionCells } = STEP_LIMITS[storage.kernels];
   const kvWidth = spec.kvHeads * spec.headDim;
   const routed = experts ? experts.active * (2 * spec.hidden + 3 * experts.intermediate) : 0;
-  const activations = MAX_STEP_TOKENS * (8 * spec.hidden + Math.max(6 * spec.intermediate, routed));
-  const attention = 2 * spec.heads * maxAttentionCells(contextTokens);
+  const activations = stepTokens * (8 * spec.hidden + Math.max(6 * spec.intermediate, routed));
+  const attention = 2 * spec.heads * Math.min(attentionCells, stepTokens * contextTokens);
   const gathered = 3 * kvWidth * Math.max(contextTokens, MAX_GATHERED_TOKENS);
   return {
     layers: spec.layers,
-    layerBytes: loadedBytes(model, 0, storage),
+    blocks: Array.from({ length: spec.layers }, (_, layer) => ({
+      bytes: loadedBytes(model, layer, storage),
+      kvBytes: 2 * kvWidth * (kvType(storage) === "float32" ? 4 : 2),
+      work: workOf(spec, layer),
+    })),
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
     embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
-    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * MAX_LOGIT_ROWS * spec.vocabulary,
+    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * logitRows * spec.vocabulary,
     scratchBytes: PROCESS_BYTES + 4 * (activations + attention + gathered),
-    kvBytes: 2 * kvWidth * (kvType(storage) === "float32" ? 4 : 2),
-    layerWork: workOf(spec, 0),
+    processBytes: PROCESS_BYTES,
     headWork: HEAD_SHARE * workOf(spec, "head"),
-    ...(experts &&
-      experts.layers.length < spec.layers && {
-        excess: {
-          bytes: excessOf(spec.layers, (layer) => loadedBytes(model, layer, storage)),
-          work: excessOf(spec.layers, (layer) => workOf(spec, layer)),
-        },
-      }),
   };
 }
 
-export function rangeBytes(footprint: Footprint, { start, end }: LayerRange, kvTokens: number): number {
+function sumOver({ blocks }: Footprint, { start, end }: LayerRange, cost: (block: BlockFootprint) => number): number {
+  let total = 0;
+  for (let layer = start; layer < end; layer++) total += cost(blocks[layer]);
+  return total;
+}
+
+export function rangeBytes(footprint: Footprint, range: LayerRange, kvTokens: number): number {
   return (
     footprint.scratchBytes +
-    (end - start) * (footprint.layerBytes + footprint.kvBytes * kvTokens) +
-    between(footprint.excess?.bytes, start, end) +
-    (start === 0 ? footprint.embeddingBytes : 0) +
-    (end === footprint.layers ? footprint.headBytes : 0)
+    sumOver(footprint, range, ({ bytes, kvBytes }) => bytes + kvBytes * kvTokens) +
+    (range.start === 0 ? footprint.embeddingBytes : 0) +
+    (range.end === footprint.layers ? footprint.headBytes : 0)
   );
 }
 
-export function rangeWork(footprint: Footprint, { start, end }: LayerRange): number {
-  return (
-    (end - start) * footprint.layerWork +
-    between(footprint.excess?.work, start, end) +
-    (end === footprint.layers ? footprint.headWork : 0)
-  );
+/** For one token. */
+export function rangeKvBytes(footprint: Footprint, range: LayerRange): number {
+  return sumOver(footprint, range, ({ kvBytes }) => kvBytes);
 }
 
-/** The KV pool when the user names no size: one context, and half of the memory that is then left. */
-export function poolTokensFor(footprint: Footprint, range: LayerRange, bytes: number, contextTokens: number): number {
+export function rangeWork(footprint: Footprint, range: LayerRange): number {
+  return sumOver(footprint, range, ({ work }) => work) + (range.end === footprint.layers ? footprint.headWork : 0);
+}
+
+/** The KV pool when the user names no size: one context, and `spareShare` of the memory that is then left. */
+export function poolTokensFor(
+  footprint: Footprint,
+  range: LayerRange,
+  bytes: number,
+  contextTokens: number,
+  spareShare = 0.5,
+): number {
   const spareBytes = Math.max(0, bytes - rangeBytes(footprint, range, contextTokens));
-  const spareContexts = spareBytes / 2 / ((range.end - range.start) * footprint.kvBytes * contextTokens);
+  const spareContexts = (spareBytes * spareShare) / (rangeKvBytes(footprint, range) * contextTokens);
   return Math.floor(contextTokens * Math.min(MAX_POOL_CONTEXTS, 1 + spareContexts));
 }
 
+/** What the user called two settings: flags, or fields of a file or a request. */
+export interface ContextLabels {
+  readonly context: string;
+  readonly kvTokens: string;
+}
+
 /** The pool must hold one whole context, or a request could be admitted that can never finish. */
-export function chooseContext(spec: ModelSpec, asked: number | undefined, kvTokens: number | undefined): number {
+export function chooseContext(
+  spec: ModelSpec,
+  asked: number | undefined,
+  kvTokens: number | undefined,
+  labels: ContextLabels,
+): number {
   // A longer context would put short prompts on LongRoPE's long frequencies too, so that is left to the user.
   const unstretched = spec.rope?.long?.abovePositions ?? Infinity;
   if (asked === undefined)
     return Math.min(spec.maxPositions, DEFAULT_CONTEXT_TOKENS, unstretched, kvTokens ?? Infinity);
   if (asked > spec.maxPositions)
-    throw invalid(`--context ${asked} is more than this model's ${spec.maxPositions} tokens`);
+    throw invalid(`${labels.context} ${asked} is more than this model's ${spec.maxPositions} tokens`);
   if (kvTokens !== undefined && kvTokens < asked) {
-    throw invalid(`--kv-tokens ${kvTokens} cannot hold one --context of ${asked} tokens`);
+    throw invalid(`${labels.kvTokens} ${kvTokens} cannot hold one ${labels.context} of ${asked} tokens`);
   }
   return asked;
 }
 
 /** The most tokens whose keys, for one layer, fit one of a device's buffers, less what rounding to pages may add. */
 export function maxPoolTokens(footprint: Footprint, { maxBufferBytes }: DeviceTraits): number {
-  return Math.floor(maxBufferBytes / (footprint.kvBytes / 2)) - 2 * DEVICES.cuda.pageTokens;
+  const keyBytes = Math.max(...footprint.blocks.map(({ kvBytes }) => kvBytes)) / 2;
+  return Math.floor(maxBufferBytes / keyBytes) - 2 * DEVICES.cuda.pageTokens;
 }

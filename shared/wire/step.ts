@@ -1,7 +1,7 @@
 import { invalid } from "../errors.js";
 import type { Sampling, SequenceResult, Step, StepSequence } from "../generated/node_service.js";
 import { pagesFor, ZERO_PAGE } from "../page-ledger.js";
-import { MAX_LOGIT_ROWS, MAX_STEP_TOKENS, MAX_TOP_LOGPROBS, maxChunkTokens } from "../step-limits.js";
+import { MAX_TOP_LOGPROBS, maxChunkTokens, type StepLimits } from "../step-limits.js";
 import { sum } from "../sum.js";
 import { checkTokenIds } from "./tensor.js";
 
@@ -11,6 +11,7 @@ export interface StepBounds {
   readonly pageTokens: number;
   readonly contextTokens: number;
   readonly vocabulary: number;
+  readonly stepLimits: StepLimits;
 }
 
 export function tokensIn(step: Step): number {
@@ -41,10 +42,9 @@ function checkSampling(sampling: Sampling, { vocabulary, contextTokens }: StepBo
 function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
   const { position, tokens, pages, targets, sampling } = sequence;
   const end = position + tokens.length;
-  if (tokens.length === 0 || tokens.length > maxChunkTokens(position) || logitRowsIn(sequence) > tokens.length) {
-    throw invalid(
-      `a sequence at position ${position} may bring 1 to ${maxChunkTokens(position)} tokens, and no more rows of logits`,
-    );
+  const most = maxChunkTokens(bounds.stepLimits, position);
+  if (tokens.length === 0 || tokens.length > most || logitRowsIn(sequence) > tokens.length) {
+    throw invalid(`a sequence at position ${position} may bring 1 to ${most} tokens, and no more rows of logits`);
   }
   if (end > bounds.contextTokens) throw invalid(`position ${end} is beyond the context of ${bounds.contextTokens}`);
   const needed = pagesFor(end, bounds.pageTokens);
@@ -58,11 +58,11 @@ function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
 
 /** Refuses a step that would read or write outside the pool, or take unbounded memory. */
 export function checkStep(step: Step, bounds: StepBounds): void {
+  const { stepTokens, logitRows } = bounds.stepLimits;
   const tokens = tokensIn(step);
-  if (tokens === 0 || tokens > MAX_STEP_TOKENS)
-    throw invalid(`a step has 1 to ${MAX_STEP_TOKENS} tokens, not ${tokens}`);
+  if (tokens === 0 || tokens > stepTokens) throw invalid(`a step has 1 to ${stepTokens} tokens, not ${tokens}`);
   const rows = sum(step.sequences.map(logitRowsIn));
-  if (rows > MAX_LOGIT_ROWS) throw invalid(`a step has at most ${MAX_LOGIT_ROWS} rows of logits, not ${rows}`);
+  if (rows > logitRows) throw invalid(`a step has at most ${logitRows} rows of logits, not ${rows}`);
   for (const sequence of step.sequences) checkSequence(sequence, bounds);
 }
 

@@ -7,7 +7,6 @@ import { allFinite } from "../../../shared/floats.js";
 import { deviceRefusal } from "../../../shared/model/device-support.js";
 import type { ModelSpec } from "../../../shared/model/spec.js";
 import { pagesFor, ZERO_PAGE } from "../../../shared/page-ledger.js";
-import { MAX_STEP_TOKENS } from "../../../shared/step-limits.js";
 import { sum } from "../../../shared/sum.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { type ExternalTensor, Graph } from "../../model/graph.js";
@@ -109,8 +108,12 @@ export class GpuBackend implements Backend {
 
   /** Compiles the shaders now, so that the first request neither waits for them nor looks hung. */
   private async warmUp(): Promise<void> {
-    const { contextTokens, pageTokens } = this.settings;
-    const room = Math.min(contextTokens, (this.settings.pages - 1) * pageTokens, MAX_STEP_TOKENS);
+    const { contextTokens, pageTokens, device } = this.settings;
+    const room = Math.min(
+      contextTokens,
+      (this.settings.pages - 1) * pageTokens,
+      DEVICES[device.kind].stepLimits.stepTokens,
+    );
     for (const tokens of WARM_UP_TOKENS.filter((count) => count <= room)) {
       const pages = Array.from({ length: pagesFor(tokens, pageTokens) }, (_, index) => ZERO_PAGE + 1 + index);
       const hidden = new Float32Array(tokens * this.spec.hidden).fill(0.01);
