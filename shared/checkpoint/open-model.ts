@@ -17,6 +17,8 @@ export interface SourceSettings {
   readonly hub: HubSettings;
   /** Hears why a download is waiting. */
   readonly log?: (message: string) => void;
+  /** Takes the reference as a Hugging Face id, even if a folder has that name. */
+  readonly hubOnly?: boolean;
 }
 
 export interface OpenModel extends Model, ByteSource {
@@ -32,7 +34,7 @@ interface Opened {
 /** Pins a Hugging Face id, optionally with `@revision`, or a folder, and checks it without reading any weights. */
 export async function openModel(reference: string, settings: SourceSettings, signal?: AbortSignal): Promise<OpenModel> {
   try {
-    const stats = await stat(reference).catch(() => undefined);
+    const stats = settings.hubOnly ? undefined : await stat(reference).catch(() => undefined);
     if (stats?.isFile()) throw invalid("it is a file; give the folder that holds config.json and the safetensors");
     const { snapshot, store } = stats
       ? await openFolder(reference, settings.cacheDir)
@@ -82,12 +84,20 @@ async function openFolder(path: string, cacheDir: string): Promise<Opened> {
   return { store, snapshot: { manifest: { name: basename(resolve(path)), fingerprint, ...rest }, texts } };
 }
 
+function parseHubId(reference: string): { repo: string; revision: string } | undefined {
+  const [, repo, revision = "main"] = /^([^@]*)(?:@(\w[\w./-]*))?$/.exec(reference) ?? [];
+  return repo && REPO_PATTERN.test(repo) && !reference.includes("..") ? { repo, revision } : undefined;
+}
+
+export function isHubId(reference: string): boolean {
+  return parseHubId(reference) !== undefined;
+}
+
 /** A revision stays pinned to the commit first seen, so a second start makes no request at all. */
 async function openHub(reference: string, settings: SourceSettings, signal?: AbortSignal): Promise<Opened> {
-  const [, repo, revision = "main"] = /^([^@]*)(?:@(\w[\w./-]*))?$/.exec(reference) ?? [];
-  if (!repo || !REPO_PATTERN.test(repo) || reference.includes("..")) {
-    throw invalid("there is no such folder, and it is not a Hugging Face id such as owner/name");
-  }
+  const id = parseHubId(reference);
+  if (!id) throw invalid("there is no such folder, and it is not a Hugging Face id such as owner/name");
+  const { repo, revision } = id;
   const path = join(pinsFolder(settings.cacheDir), encodeURIComponent(`${repo}@${revision}`));
   const saved = await readCacheJson(path, snapshotSchema);
   const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, settings);

@@ -1,0 +1,180 @@
+// One model that has been opened: its text, its queue and its place on the cluster.
+import { isAbsolute } from "node:path";
+import { type OpenModel, openModel, type SourceSettings } from "../../shared/checkpoint/open-model.js";
+import { invalid } from "../../shared/errors.js";
+import type { Introduction } from "../../shared/generated/ring_service.js";
+import { chooseContext } from "../../shared/model/footprint.js";
+import type { Quant } from "../../shared/model/layout.js";
+import type { ModelSpec } from "../../shared/model/spec.js";
+import type { Clock } from "../clock.js";
+import type { Cluster } from "../cluster/cluster.js";
+import type { Deployment } from "../cluster/deployment.js";
+import type { Isolation } from "../engine/isolation.js";
+import { ownTurn } from "../event-loop.js";
+import type { Objective } from "../ring/placement.js";
+import { obstacleTo, requirementsOf } from "../ring/requirements.js";
+import { Grammars } from "../text/grammar/grammars.js";
+import { Prompts } from "../text/prompts.js";
+import { type RecommendedSampling, recommendedSampling } from "../text/recommended-sampling.js";
+import { type TextModel, textModelOf } from "../text/text-model.js";
+import { JobQueue } from "./queue.js";
+import { nameOf } from "./reference.js";
+import type { Fallbacks, Listing, SamplingDefaults, Settings } from "./settings.js";
+
+/** A pool sized from memory is there for bursts; idle prefixes should not come to fill it. */
+const CACHED_CONTEXTS = 2;
+
+/** For requests that leave these fields out. */
+export interface RequestDefaults {
+  readonly maxTokens?: number;
+  readonly stop: readonly string[];
+  /** For /v1/completions alone, besides `stop`. */
+  readonly completionStop: readonly string[];
+  /** Includes what the model recommends, if `model_sampling` is on. */
+  readonly sampling: SamplingDefaults;
+}
+
+export interface ServedModel {
+  readonly name: string;
+  readonly aliases: readonly string[];
+  /** The model as the hub or the folder names it. */
+  readonly root: string;
+  readonly quant: Quant;
+  readonly layers: number;
+  readonly replicas: number | "auto";
+  readonly text: TextModel;
+  readonly prompts: Prompts;
+  readonly grammars: Grammars;
+  readonly queue: JobQueue;
+  readonly deployment: Deployment;
+  readonly defaults: RequestDefaults;
+  readonly recommended: RecommendedSampling;
+  readonly checkpoint: OpenModel;
+  readonly introduction: Omit<Introduction, "model">;
+  /** Fails what is still running, and frees the model's memory on the nodes and in the gateway. */
+  close(): Promise<void>;
+}
+
+/** What all of a gateway's models have in common. */
+export interface ServingOptions {
+  readonly cluster: Cluster;
+  readonly clock: Clock;
+  readonly isolation: Isolation;
+  readonly source: SourceSettings;
+  readonly fallbacks: Fallbacks;
+  readonly objective: Objective;
+  readonly drafts: boolean;
+  readonly maxQueued: number;
+  readonly recoveryTimeoutMs: number;
+}
+
+function contextOf({ settings, label = String }: Listing, spec: ModelSpec, options: ServingOptions): number {
+  const { fallbacks, source } = options;
+  const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
+  const most = Math.min(spec.maxPositions, kvTokens ?? Infinity);
+  const asked = settings.context ?? fallbacks.context;
+  if (asked === undefined || asked <= most) return chooseContext(spec, asked, kvTokens);
+  const limit = `${most === spec.maxPositions ? "this model's" : "the KV pool's"} ${most} tokens`;
+  if (settings.context) throw invalid(`${label("context")} ${asked} is more than ${limit}`, { param: "context" });
+  source.log?.(`${nameOf(settings)} gets a context of ${most}, since ${asked} is more than ${limit}`);
+  return most;
+}
+
+function defaultsOf(settings: Settings, fallbacks: Fallbacks, recommended: RecommendedSampling): RequestDefaults {
+  const given = { ...fallbacks.defaults, ...settings.defaults };
+  const { max_tokens, stop = [], completion_stop = [], model_sampling, ...sampling } = given;
+  return {
+    maxTokens: max_tokens,
+    stop: [stop].flat(),
+    completionStop: [completion_stop].flat(),
+    sampling: { ...(model_sampling && recommended), ...sampling },
+  };
+}
+
+async function serve(
+  checkpoint: OpenModel,
+  listing: Listing,
+  options: ServingOptions,
+  signal: AbortSignal,
+): Promise<ServedModel> {
+  const { settings, template } = listing;
+  const { cluster, fallbacks, objective } = options;
+  const { spec, manifest } = checkpoint;
+  const name = nameOf(settings);
+  const quant = settings.quant ?? fallbacks.quant;
+  const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
+  const replicas = settings.replicas ?? fallbacks.replicas ?? 1;
+  const contextTokens = contextOf(listing, spec, options);
+  const recommended = recommendedSampling(checkpoint.texts["generation_config.json"]);
+  await ownTurn();
+  const requirements = requirementsOf(checkpoint, { quant, contextTokens, kvTokens, objective });
+  await ownTurn();
+  const text = textModelOf(checkpoint, contextTokens, template);
+  signal.throwIfAborted();
+
+  const prompts = new Prompts(text);
+  const grammars = new Grammars(text);
+  const introduction = {
+    servedName: name,
+    manifestJson: JSON.stringify(manifest),
+    quant,
+    contextTokens,
+    sampledVocabulary: Math.min(spec.vocabulary, text.tokenizer.size),
+  };
+  const deployment = cluster.add({
+    requirements,
+    replicas,
+    pinned: settings.pinned ?? false,
+    introduction,
+    obstacleOn: (device) => obstacleTo(checkpoint, quant, requirements, device),
+  });
+  const queue = new JobQueue(deployment, {
+    clock: options.clock,
+    isolation: options.isolation,
+    drafts: options.drafts,
+    maxQueued: options.maxQueued,
+    recoveryTimeoutMs: options.recoveryTimeoutMs,
+    maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,
+    vocabulary: spec.vocabulary,
+  });
+  return {
+    name,
+    aliases: settings.aliases ?? [],
+    root: manifest.name,
+    quant,
+    layers: spec.layers,
+    replicas,
+    text,
+    prompts,
+    grammars,
+    queue,
+    deployment,
+    defaults: defaultsOf(settings, fallbacks, recommended),
+    recommended,
+    checkpoint,
+    introduction,
+    async close() {
+      queue.close();
+      cluster.remove(deployment);
+      grammars.close();
+      prompts.close();
+      await checkpoint.close();
+    },
+  };
+}
+
+/** Opens a model and adds it to the cluster, which places it when there is room. */
+export async function openServedModel(
+  listing: Listing,
+  options: ServingOptions,
+  signal: AbortSignal,
+): Promise<ServedModel> {
+  const { model } = listing.settings;
+  const checkpoint = await openModel(model, { ...options.source, hubOnly: !isAbsolute(model) }, signal);
+  try {
+    return await serve(checkpoint, listing, options, signal);
+  } catch (error) {
+    await checkpoint.close();
+    throw error;
+  }
+}
