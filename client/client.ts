@@ -1,8 +1,9 @@
 // The one client, whether its gateway is across a network or in this process.
 import { z } from "zod";
 import { invalid, parseAs, RingletError } from "../shared/errors.js";
+import type { ModelCard } from "../shared/model-view.js";
 import type { GatewayHttp } from "./http.js";
-import type { ModelCard } from "./model-card.js";
+import { infoOf, readModelCards } from "./models.js";
 import { Sessions } from "./sessions.js";
 import type { Client, Input, QueryOptions, Reply } from "./types.js";
 
@@ -13,8 +14,11 @@ const messagesSchema = z.array(
   "expected a string or an array of messages",
 );
 
+const sessionOptionsSchema = z.strictObject({ model: z.string().min(1).optional() });
+
 /** The gateway checks the ranges. */
 const optionsSchema = z.strictObject({
+  model: z.string().min(1).optional(),
   maxTokens: z.number().optional(),
   temperature: z.number().optional(),
   topP: z.number().optional(),
@@ -45,8 +49,9 @@ const chunkSchema = z.object({
 });
 
 function requestFor(input: Input, options: QueryOptions): [string, object] {
-  const { maxTokens, temperature, topP, topK, minP, repetitionPenalty, seed, stop } = options;
+  const { model, maxTokens, temperature, topP, topK, minP, repetitionPenalty, seed, stop } = options;
   const shared = {
+    model,
     temperature,
     top_p: topP,
     top_k: topK,
@@ -88,8 +93,14 @@ async function* replyTo(
   };
 }
 
-/** `release` frees whatever stands behind `http`. */
-export function createClient(card: ModelCard, http: GatewayHttp, release?: () => Promise<void>): Client {
+interface ClientSettings {
+  /** Sent with calls that name no model. Without it, they follow the gateway's default. */
+  readonly defaultModel?: string;
+  /** Frees whatever stands behind the gateway's API. */
+  readonly release?: () => Promise<void>;
+}
+
+export function createClient(card: ModelCard, http: GatewayHttp, { defaultModel, release }: ClientSettings): Client {
   const sessions = new Sessions();
   const calls = new Set<AbortController>();
   const terminated = (): Error =>
@@ -111,7 +122,8 @@ export function createClient(card: ModelCard, http: GatewayHttp, release?: () =>
     signal?.addEventListener("abort", abort);
     calls.add(call);
     try {
-      const reply = yield* replyTo(http, turn?.input ?? input, options, call.signal);
+      const model = options.model ?? turn?.model ?? defaultModel;
+      const reply = yield* replyTo(http, turn?.input ?? input, { ...options, model }, call.signal);
       call.signal.throwIfAborted();
       turn?.commit(reply.text);
       return reply;
@@ -122,10 +134,15 @@ export function createClient(card: ModelCard, http: GatewayHttp, release?: () =>
     }
   }
 
-  const { temperature, top_p, top_k, min_p, repetition_penalty } = card.recommended_sampling;
   return {
     model: card.id,
-    recommendedSampling: { temperature, topP: top_p, topK: top_k, minP: min_p, repetitionPenalty: repetition_penalty },
+    recommendedSampling: infoOf(card).recommendedSampling,
+    async listModels() {
+      checkAlive();
+      const call = new AbortController();
+      calls.add(call);
+      return (await readModelCards(http, call.signal).finally(() => calls.delete(call))).map(infoOf);
+    },
     stream,
     async query(input, options) {
       const pieces = stream(input, options);
@@ -133,9 +150,9 @@ export function createClient(card: ModelCard, http: GatewayHttp, release?: () =>
       while (!next.done) next = await pieces.next();
       return next.value;
     },
-    async createSession(id) {
+    async createSession(id, options = {}) {
       checkAlive();
-      return sessions.create(id);
+      return sessions.create(id, parseAs(sessionOptionsSchema, options, "the options object").model);
     },
     async destroySession(id) {
       checkAlive();

@@ -11,6 +11,8 @@ import { formatAddress } from "../shared/wire/address.js";
 /** A gateway that streams sends something every 15 s, however slow its ring is. */
 const STREAM_SILENCE_MS = 60_000;
 const CALL_SILENCE_MS = 10_000;
+/** For a call that waits on a download or on other requests. TCP keep-alives still notice a machine that has gone. */
+export const NO_TIMEOUT = 0;
 const MAX_RESPONSE_BYTES = 256 * MIB;
 
 const KINDS: Readonly<Record<number, ErrorKind>> = {
@@ -78,12 +80,18 @@ export class GatewayHttp {
   }
 
   /** For work that may take a while. */
-  post<T>(path: string, body: object, schema: z.ZodType<T>): Promise<T> {
-    return this.answer(path, STREAM_SILENCE_MS, { method: "POST", body: JSON.stringify(body) }, schema);
+  post<T>(path: string, body: object, schema: z.ZodType<T>, silenceMs = STREAM_SILENCE_MS): Promise<T> {
+    return this.answer(path, silenceMs, { method: "POST", body: JSON.stringify(body) }, schema);
   }
 
   /** Throws if the stream carries an error, or ends without its closing mark. */
-  async *events<T>(path: string, body: object, schema: z.ZodType<T>, signal: AbortSignal): AsyncGenerator<T> {
+  async *events<T>(
+    path: string,
+    body: object,
+    schema: z.ZodType<T>,
+    signal: AbortSignal,
+    silenceMs = STREAM_SILENCE_MS,
+  ): AsyncGenerator<T> {
     const eventSchema = z.union([
       failureSchema.transform((failure) => ({ failure })),
       schema.transform((value) => ({ value })),
@@ -94,7 +102,7 @@ export class GatewayHttp {
     let complete = false;
     try {
       const init = { method: "POST", body: JSON.stringify(body), signal } as const;
-      for await (const bytes of await this.send(path, STREAM_SILENCE_MS, init)) {
+      for await (const bytes of await this.send(path, silenceMs, init)) {
         parser.feed(decoder.decode(bytes, { stream: true }));
         for (const frame of frames.splice(0)) {
           signal.throwIfAborted();
@@ -144,7 +152,9 @@ export class GatewayHttp {
       );
     }
     if (failure?.error.code === "unknown_url")
-      throw new RingletError(kind, `${this.url} is not a gateway's URL: ${failure.error.message}`);
+      throw new RingletError(kind, `${this.url} is not a gateway's URL: ${failure.error.message}`, {
+        code: "unknown_url",
+      });
     if (failure) throw errorOf(kind, failure);
     throw new RingletError(kind, `${this.url} answered HTTP ${statusCode}, and not as a Ringlet gateway would`);
   }

@@ -2,4 +2,15 @@
 export { type ErrorKind, RingletError } from "../shared/errors.js";
 export { connect } from "./connect.js";
 export { load } from "./load.js";
-export type { Client, ConnectOptions, Input, LoadOptions, Message, QueryOptions, Reply, Sampling } from "./types.js";
+export type {
+  Client,
+  ConnectOptions,
+  Input,
+  LoadOptions,
+  Message,
+  ModelInfo,
+  QueryOptions,
+  Reply,
+  Sampling,
+  SessionOptions,
+} from "./types.js";

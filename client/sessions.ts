@@ -8,6 +8,7 @@ const MAX_SESSIONS = 10_000;
 const MAX_ID_CHARACTERS = 256;
 
 interface Session {
+  readonly model?: string;
   past?: Input;
   /** Set while a call is using the session. */
   call?: AbortController;
@@ -17,6 +18,7 @@ interface Session {
 export interface Turn {
   /** The session so far, and then the call's own input. */
   readonly input: Input;
+  readonly model?: string;
   commit(reply: string): void;
 }
 
@@ -32,13 +34,13 @@ function joined(past: Input | undefined, next: Input): Input {
 export class Sessions {
   private readonly sessions = new Map<string, Session>();
 
-  create(id: string = randomUUID()): string {
+  create(id: string = randomUUID(), model?: string): string {
     if (typeof id !== "string" || id === "" || id.length > MAX_ID_CHARACTERS)
       throw invalid(`a session's id must be a string of 1 to ${MAX_ID_CHARACTERS} characters`);
     if (this.sessions.has(id)) throw invalid(`session ${quote(id)} already exists`, { code: "session_exists" });
     if (this.sessions.size >= MAX_SESSIONS)
       throw new RingletError("exhausted", `a client holds ${MAX_SESSIONS} sessions at most; destroy some`);
-    this.sessions.set(id, {});
+    this.sessions.set(id, { model });
     return id;
   }
 
@@ -59,6 +61,7 @@ export class Sessions {
     session.call = call;
     return {
       input,
+      model: session.model,
       commit(content) {
         session.past = joined(input, typeof input === "string" ? content : [{ role: "assistant", content }]);
       },

@@ -16,6 +16,8 @@ export interface Sampling {
 }
 
 export interface QueryOptions extends Sampling {
+  /** A served model's name or alias. Default: the session's, or else the client's. */
+  readonly model?: string;
   /** Default: 256 for a string; for messages, until the model ends its reply. */
   readonly maxTokens?: number;
   readonly seed?: number;
@@ -35,16 +37,34 @@ export interface Reply {
   readonly completionTokens: number;
 }
 
-export interface Client {
-  /** The model's name. */
-  readonly model: string;
+export interface ModelInfo {
+  readonly name: string;
+  readonly aliases: readonly string[];
+  /** A `swapped` model can be called, and the call waits while it returns to memory. */
+  readonly state: "waiting" | "loading" | "ready" | "recovering" | "swapped" | "failed" | "unloading";
+  /** Tokens of prompt plus reply. Unknown until the gateway has opened the model. */
+  readonly contextTokens?: number;
   /** What the model's generation_config.json recommends, ready to pass as options. */
   readonly recommendedSampling: Sampling;
+}
+
+export interface SessionOptions {
+  /** The model for those of the session's calls that name none. */
+  readonly model?: string;
+}
+
+export interface Client {
+  /** The name of the model for calls that name none. */
+  readonly model: string;
+  /** What that model's generation_config.json recommends, ready to pass as options. */
+  readonly recommendedSampling: Sampling;
+  /** The models that are served now, the gateway's default first. */
+  listModels(): Promise<ModelInfo[]>;
   query(input: Input, options?: QueryOptions): Promise<Reply>;
   /** Yields the reply's text in pieces, and returns what `query` would. Leaving the loop stops the work. */
   stream(input: Input, options?: QueryOptions): AsyncGenerator<string, Reply, undefined>;
   /** Resolves with the id, which is random unless given. Rejects an id that is in use. */
-  createSession(id?: string): Promise<string>;
+  createSession(id?: string, options?: SessionOptions): Promise<string>;
   /** Also ends the session's call in progress. Rejects an unknown id. */
   destroySession(id: string): Promise<void>;
   /** Ends every call and frees everything that this client holds. A gateway that it connected to goes on running. */
@@ -53,6 +73,8 @@ export interface Client {
 
 export interface ConnectOptions {
   readonly apiKey?: string;
+  /** The model for calls that name none. Default: whichever is the gateway's default. */
+  readonly model?: string;
   /** Stops connecting. */
   readonly signal?: AbortSignal;
 }
