@@ -17,7 +17,7 @@ COPY --from=build /app/dist dist
 COPY --from=build /app/proto proto
 COPY --from=build /app/package.json /app/LICENSE ./
 # A new volume takes its owner from the folder that it is mounted over.
-RUN install -d -o 1000 -g 1000 /var/cache/ringlet /var/lib/ringlet \
+RUN install -d -o 1000 -g 1000 /var/cache/ringlet /var/lib/ringlet /var/lib/ringlet-state \
   && ln -s /app/dist/cli/main.js /usr/local/bin/ringlet
 ENV RINGLET_CACHE_DIR=/var/cache/ringlet RINGLET_HOST=0.0.0.0 ORT_DISABLE_TELEMETRY=1
 # By number, so that Kubernetes can tell that it is not root.
@@ -34,7 +34,7 @@ RUN ringlet install-cuda
 FROM nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04 AS cuda
 COPY --from=cuda-provider /usr/local/bin/node /usr/local/bin/node
 COPY --from=cuda-provider /app /app
-RUN install -d -o 1000 -g 1000 /var/cache/ringlet /var/lib/ringlet \
+RUN install -d -o 1000 -g 1000 /var/cache/ringlet /var/lib/ringlet /var/lib/ringlet-state \
   && ln -s /app/dist/cli/main.js /usr/local/bin/ringlet
 ENV RINGLET_CACHE_DIR=/var/cache/ringlet RINGLET_HOST=0.0.0.0 ORT_DISABLE_TELEMETRY=1
 USER 1000:1000

@@ -39,7 +39,11 @@ services:
 
   gateway:
     <<: *member
-    command: [gateway]
+    command: [gateway, --state-dir, /var/lib/ringlet-state]
+    volumes:
+      - cache:/var/cache/ringlet
+      - secret:/var/lib/ringlet:ro
+      - state:/var/lib/ringlet-state
     environment:
       <<: *environment
       RINGLET_MODEL:
@@ -103,3 +107,4 @@ volumes:
   ui:
   cache:
   secret:
+  state:

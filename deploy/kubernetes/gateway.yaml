@@ -18,6 +18,16 @@ spec:
   ports:
     - { name: ring, port: 7070, targetPort: ring }
 ---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: ringlet-state
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    # The list of loaded models is tiny, but some storage classes make nothing smaller.
+    requests: { storage: 1Gi }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,13 +56,14 @@ spec:
       containers:
         - name: gateway
           image: ringlet:0.1.0
-          args: [gateway]
+          args: [gateway, --state-dir, /var/lib/ringlet-state]
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: cache, mountPath: /var/cache/ringlet }
             - { name: secret, mountPath: /var/lib/ringlet, readOnly: true }
+            - { name: state, mountPath: /var/lib/ringlet-state }
           env:
             - { name: RINGLET_SECRET_FILE, value: /var/lib/ringlet/secret }
             - name: HF_TOKEN
@@ -90,3 +101,5 @@ spec:
             items: [{ key: secret, path: secret }]
         - name: cache
           emptyDir: {}
+        - name: state
+          persistentVolumeClaim: { claimName: ringlet-state }
