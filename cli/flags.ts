@@ -1,6 +1,7 @@
 // Building blocks for flags: each is also a RINGLET_* variable, and each value is parsed once, here.
 
 import { type CommandUnknownOpts, InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { MAX_REPLICAS } from "../gateway/models/settings.js";
 import { type Device, parseDevice } from "../shared/devices.js";
 import { invalid, messageOf } from "../shared/errors.js";
 import type { LayerRange } from "../shared/model/layers.js";
@@ -20,6 +21,12 @@ export function integer(min: number, max: number): (text: string) => number {
 }
 
 export const port = integer(0, 65535);
+
+export function replicaCount(text: string): number | "auto" {
+  if (text === "auto") return text;
+  if (/^\d+$/.test(text) && Number(text) >= 1 && Number(text) <= MAX_REPLICAS) return Number(text);
+  throw new InvalidArgumentError(`Expected a whole number from 1 to ${MAX_REPLICAS}, or auto.`);
+}
 
 export function decimal(min: number, max: number): (text: string) => number {
   return (text) => {

@@ -8,6 +8,8 @@ import { doctorCommand } from "./commands/doctor.js";
 import { evalCommand } from "./commands/eval.js";
 import { healthCommand } from "./commands/health.js";
 import { installCudaCommand } from "./commands/install-cuda.js";
+import { loadCommand, unloadCommand } from "./commands/load.js";
+import { lsCommand } from "./commands/ls.js";
 import { nodeCommand } from "./commands/node.js";
 import { planCommand } from "./commands/plan.js";
 import { pullCommand } from "./commands/pull.js";
@@ -19,10 +21,16 @@ import { movePorts } from "./flags.js";
 
 const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   ringlet: ["serve", "chat", "plan Qwen/Qwen3-8B --memory 8G,16G", "help serve"],
-  serve: ["serve --nodes 2", "serve Qwen/Qwen3-8B --quant int4 --context 4096"],
+  serve: ["serve --nodes 2", "serve Qwen/Qwen3-8B --quant int4 --context 4096", "serve --config ringlet.yaml"],
   gateway: ["gateway Qwen/Qwen3-8B --secret-file ring.key --min-nodes 2"],
   node: ["node --join 192.168.1.10:7070 --secret-file ring.key"],
-  chat: ["chat", 'chat -p "Why is the sky blue?"', "chat Qwen/Qwen3-0.6B"],
+  chat: ["chat", 'chat -p "Why is the sky blue?"', "chat --model coder", "chat Qwen/Qwen3-0.6B"],
+  load: ["load Qwen/Qwen2.5-Coder-1.5B --name coder --pin"],
+  service: [
+    "service install -- gateway Qwen/Qwen3-8B --secret-file ring.key",
+    "service print -- node --join 192.168.1.10:7070 --secret-file ring.key",
+    "service uninstall -- gateway",
+  ],
   status: ["status --url http://192.168.1.10:8080 --json"],
   plan: ["plan Qwen/Qwen3-32B --memory 16G,16G,24G:cuda --quant int4"],
   pull: ["pull Qwen/Qwen3-8B --quant int4"],
@@ -55,7 +63,7 @@ export function buildProgram(): Command {
   const groups = {
     "Run a ring:": [serveCommand(), gatewayCommand(), nodeCommand(), stopCommand()],
     "Use it:": [chatCommand(), statusCommand(), evalCommand(), healthCommand()],
-    "Models:": [planCommand(), pullCommand(), cacheCommand()],
+    "Models:": [lsCommand(), loadCommand(), unloadCommand(), planCommand(), pullCommand(), cacheCommand()],
     "Set up:": [doctorCommand(), secretCommand(), installCudaCommand()],
   };
   for (const [heading, commands] of Object.entries(groups)) {

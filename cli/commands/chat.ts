@@ -1,12 +1,14 @@
 import { fstatSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { Command, Option } from "@commander-js/extra-typings";
+import { cardNamed, readModelCards } from "../../client/models.js";
 import type { Client, Sampling } from "../../client/types.js";
 import { formatDevice } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
 import { formatBytes, MIB } from "../../shared/format.js";
+import type { ModelCard } from "../../shared/model-view.js";
 import { Conversation } from "../conversation.js";
-import { decimal, integer } from "../flags.js";
+import { decimal, integer, text } from "../flags.js";
 import { cacheFlags, contextFlags, deviceFlags, quantFlags, urlFlags, type ValuesOf, withGroups } from "../options.js";
 import { notice, Terminal } from "../terminal.js";
 import { decodeUserText } from "../user-text.js";
@@ -73,22 +75,28 @@ async function loadHere(
   }).finally(() => notes.clearProgress());
 }
 
-/** A gateway serves one model, so naming one only checks that it is the one that was meant. */
+/** A gateway names a hub model without its revision, and a folder by its last part. */
+function cardFor(cards: readonly ModelCard[], model: string): ModelCard | undefined {
+  const spellings = [model, model.split("@")[0], basename(resolve(model))].map((name) => name.toLowerCase());
+  const matches = spellings.flatMap((spelling) =>
+    cards.filter(({ id, root, aliases }) => [id, root, ...aliases].some((name) => name?.toLowerCase() === spelling)),
+  );
+  return cardNamed(cards, model) ?? matches.at(0);
+}
+
+/** The conversation stays with its model, even if the gateway's default changes. */
 async function connectTo({ url, apiKey }: ValuesOf<[typeof urlFlags]>, model: string | undefined): Promise<Client> {
-  const [{ createClient }, { GatewayHttp }, { readModelCard }] = await Promise.all([
+  const [{ createClient }, { GatewayHttp }] = await Promise.all([
     import("../../client/client.js"),
     import("../../client/http.js"),
-    import("../../client/model-card.js"),
   ]);
   const http = new GatewayHttp(url, apiKey);
-  const card = await readModelCard(http);
-  const names = [card.id, card.root].map((name) => name?.toLowerCase());
-  // A gateway names a hub model without its revision, and a folder by its last part.
-  const spellings = model === undefined ? [card.id] : [model, model.split("@")[0], basename(resolve(model))];
-  if (spellings.some((name) => names.includes(name.toLowerCase()))) return createClient(card, http);
-  await http.close();
+  const cards = await readModelCards(http);
+  const card = model === undefined ? cards[0] : cardFor(cards, model);
+  if (card) return createClient(card, http, { defaultModel: card.id });
+  const served = cards.map(({ id }) => id).join(", ");
   throw invalid(
-    `the gateway at ${http.url} serves ${card.id}, not ${model}; leave out the model to chat with it, or --url to load ${model} here`,
+    `the gateway at ${http.url} serves ${served}, not ${model}; "ringlet load ${model}" adds it, and "ringlet chat ${model}" with no --url loads it here`,
   );
 }
 
@@ -96,12 +104,15 @@ export function chatCommand(): Command<[string | undefined]> {
   return withGroups(new Command("chat"), [urlFlags, ...LOAD_GROUPS, samplingFlags])
     .summary("chat at the terminal")
     .description("chat with a running ring, or with a model loaded here; input that is piped in is one message")
-    .argument("[model]", "load this model, with no server; with --url, the model that the gateway must serve")
+    .argument("[model]", "load this model, with no server; with --url, the same as --model")
     .optionsGroup("Chat:")
+    .addOption(new Option("-m, --model <name>", "one of the gateway's models (default: its first)").argParser(text))
     .option("-p, --prompt <text>", "print the reply to this, after any piped input, and exit")
     .option("--system <text>", "the system message")
     .addOption(new Option("--max-tokens <n>", "the longest reply").argParser(integer(1, 2 ** 24)))
     .action(async (model, values, command) => {
+      if (model !== undefined && values.model !== undefined)
+        throw invalid("give MODEL to load it here, or --model for one of the gateway's, not both");
       const only = await onlyMessage(values.prompt);
       if (only?.trim() === "")
         throw invalid("there is nothing to send; give --prompt, pipe a message in, or run this at a terminal");
@@ -110,7 +121,7 @@ export function chatCommand(): Command<[string | undefined]> {
       for (const unused of local ? [] : ["quant", "context", "device"].filter(typed)) {
         notice(`--${unused} is for a model loaded here; the gateway keeps its own`);
       }
-      const client = await (local ? loadHere(model, values) : connectTo(values, model));
+      const client = await (local ? loadHere(model, values) : connectTo(values, model ?? values.model));
       const options = { ...samplingOf(values, client.recommendedSampling), maxTokens: values.maxTokens };
       const conversation = new Conversation(client, options, values.system);
       const unread = new AbortController();

@@ -38,7 +38,10 @@ async function findGateway(): Promise<Address | Finding> {
   );
 }
 
-async function* examineRing(values: Values): AsyncGenerator<Finding, ServedModel | undefined> {
+async function* examineRing(
+  model: string | undefined,
+  values: Values,
+): AsyncGenerator<Finding, ServedModel | undefined> {
   const security = await securityOf(values);
   const gateway = values.join ?? (values.discover && (await findGateway()));
   if (!gateway)
@@ -46,7 +49,7 @@ async function* examineRing(values: Values): AsyncGenerator<Finding, ServedModel
   else if ("verdict" in gateway) yield gateway;
   else {
     const listen = await listenAddressOf(values, security);
-    return yield* checkLinks({ gateway, security, listen, advertise: values.advertise });
+    return yield* checkLinks({ gateway, security, listen, advertise: values.advertise, model });
   }
   return undefined;
 }
@@ -63,13 +66,13 @@ async function* open(reference: string, values: Values): AsyncGenerator<Finding,
   }
 }
 
-async function* examine(reference: string, values: Values): AsyncGenerator<Finding> {
+async function* examine(reference: string | undefined, values: Values): AsyncGenerator<Finding> {
   const source = sourceSettings(values);
   yield checkSystem();
   const { device, findings } = await checkDevices(values.device);
   yield* findings;
-  const ring = yield* examineRing(values);
-  const served = ring ?? (yield* open(reference, values));
+  const ring = yield* examineRing(reference, values);
+  const served = ring ?? (yield* open(reference ?? defaultModel(), values));
   if (served) {
     yield checkSupport(served, device, values.device !== "auto");
     yield await checkHub(served.model, source, ring !== undefined);
@@ -77,13 +80,13 @@ async function* examine(reference: string, values: Values): AsyncGenerator<Findi
   yield await checkDisk(source.cacheDir, served, device);
 }
 
-export function doctorCommand(): Command<[string]> {
+export function doctorCommand(): Command<[string | undefined]> {
   return withGroups(new Command("doctor"), GROUPS)
     .summary("find what is wrong, and say how to cure it")
     .description(
       "check this machine's devices, disk, way to the hub and links to a ring; give it the flags that its node has",
     )
-    .argument("[model]", MODEL_HELP, defaultModel())
+    .argument("[model]", `${MODEL_HELP}; with a ring, the name of one of its models`)
     .action(async (reference, values) => {
       const terminal = new Terminal();
       const cures = new Set<string>();

@@ -1,4 +1,4 @@
-import { Command, type CommandUnknownOpts } from "@commander-js/extra-typings";
+import { Command, type CommandUnknownOpts, Option } from "@commander-js/extra-typings";
 import { DEFAULTS } from "../../local/defaults.js";
 import { invalid } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
@@ -7,7 +7,7 @@ import type { Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { readDocuments } from "../eval/documents.js";
 import { evaluate } from "../eval/evaluate.js";
-import { address, flag, integer } from "../flags.js";
+import { address, flag, integer, text } from "../flags.js";
 import { securityFlags, securityOf, urlFlags, withGroups } from "../options.js";
 import { Terminal } from "../terminal.js";
 
@@ -29,6 +29,7 @@ export function evalCommand(): Command<[string]> {
   return withGroups(new Command("eval"), [urlFlags, securityFlags])
     .description("measure a running ring's loss and perplexity on a text")
     .argument("<file>", 'plain text, or JSON Lines (.jsonl, .ndjson, .json) with a "text" in each line')
+    .addOption(new Option("-m, --model <name>", "one of the gateway's models (default: its first)").argParser(text))
     .addOption(
       flag("--join <host:port>", "the gateway's ring port, in place of --url").argParser(address(DEFAULTS.ringPort)),
     )
@@ -43,8 +44,8 @@ export function evalCommand(): Command<[string]> {
       const texts = await readDocuments(file);
       const security = await securityOf(values);
       const scorer = (await usesRingPort(command, security))
-        ? await ringScorer(values.join ?? DEFAULT_RING, security)
-        : await apiScorer(values.url, values.apiKey);
+        ? await ringScorer(values.join ?? DEFAULT_RING, security, values.model)
+        : await apiScorer(values.url, values.apiKey, values.model);
       const result = await evaluate(texts, scorer, values.window).finally(() => scorer.close());
       const { model, documents, tokens, window, loss, perplexity } = result;
       if (values.json) return console.log(JSON.stringify(result));

@@ -1,7 +1,9 @@
 import { Command } from "@commander-js/extra-typings";
+import { readModelCards } from "../../client/models.js";
 import { counted, formatBytes } from "../../shared/format.js";
 import { formatLayers } from "../../shared/model/layers.js";
-import { type NodeView, type TopologyView, topologyView } from "../../shared/topology-view.js";
+import type { ModelCard } from "../../shared/model-view.js";
+import { type NodeView, type RingView, type TopologyView, topologyView } from "../../shared/topology-view.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
 
@@ -26,24 +28,78 @@ function rowOf({ id, layers, device, memory, busy, step_ms, link_ms, address, pr
   ];
 }
 
-function linesOf({ model, quant, context_tokens, state, reason, nodes, load, totals, events }: TopologyView): string[] {
-  const fault = events.findLast(({ kind }) => kind === "fault");
+function nodeTable(nodes: readonly NodeView[]): string[] {
+  return nodes.length > 0 ? table([HEADINGS, ...nodes.map(rowOf)]) : [];
+}
+
+function loadLine({ running, waiting, used_pages, pages }: RingView["load"]): string {
+  return `${running} running, ${waiting} waiting; KV ${percent(used_pages, pages)} used`;
+}
+
+function stateText({ state, reason }: { state: string; reason?: string }): string {
+  return reason ? `${state}; ${reason}` : state;
+}
+
+function adviceLines({ advice }: ModelCard): string[] {
+  return advice ? [`Advice: ${advice}`] : [];
+}
+
+function oneRingLines(view: TopologyView, card: ModelCard): string[] {
+  const { model, quant, context_tokens, nodes, load, totals } = view;
   return [
-    `${model} (${quant}, context ${context_tokens} tokens): ${state}${reason ? `; ${reason}` : ""}`,
-    ...(nodes.length > 0 ? ["", ...table([HEADINGS, ...nodes.map(rowOf)]), ""] : []),
-    `${load.running} running, ${load.waiting} waiting; KV ${percent(load.used_pages, load.pages)} used; ${counted(totals.generated_tokens, "token")} generated`,
+    `${model} (${quant}, context ${context_tokens} tokens): ${stateText(view)}`,
+    ...(nodes.length > 0 ? ["", ...nodeTable(nodes), ""] : []),
+    `${loadLine(load)}; ${counted(totals.generated_tokens, "token")} generated`,
+    ...adviceLines(card),
+  ];
+}
+
+/** A model that has not been opened has no ring, and no known settings. */
+function modelLines(card: ModelCard, rings: readonly RingView[]): string[] {
+  const { id, quant, max_model_len } = card;
+  const title = max_model_len === undefined ? id : `${id} (${quant}, context ${max_model_len} tokens)`;
+  const heading = `${title}: ${stateText(card)}`;
+  const ringLines = rings.flatMap((ring, index) => [
+    ...(rings.length > 1 ? [`  Replica ${index + 1}: ${stateText(ring)}`] : []),
+    ...nodeTable(ring.nodes),
+    `  ${loadLine(ring.load)}`,
+  ]);
+  return [heading, ...ringLines, ...adviceLines(card)];
+}
+
+function manyRingLines({ state, rings, nodes }: TopologyView, cards: readonly ModelCard[]): string[] {
+  const holders = new Set(rings.flatMap((ring) => ring.nodes.map(({ id }) => id)));
+  const standbys = nodes.filter(({ id }) => !holders.has(id));
+  const sections = [
+    ...(state === "draining" ? [["The gateway is draining"]] : []),
+    ...cards.map((card) =>
+      modelLines(
+        card,
+        rings.filter(({ model }) => model === card.id),
+      ),
+    ),
+    ...(standbys.length > 0 ? [["Holding no layers:", ...nodeTable(standbys)]] : []),
+  ];
+  return sections.flatMap((lines, index) => (index === 0 ? lines : ["", ...lines]));
+}
+
+function linesOf(view: TopologyView, cards: readonly ModelCard[]): string[] {
+  const fault = view.events.findLast(({ kind }) => kind === "fault");
+  return [
+    ...(cards.length > 1 || view.rings.length > 1 ? manyRingLines(view, cards) : oneRingLines(view, cards[0])),
     ...(fault ? [`Last fault, at ${new Date(fault.time).toISOString()}: ${fault.text}`] : []),
   ];
 }
 
 export function statusCommand(): Command {
   return withGroups(new Command("status"), [urlFlags])
-    .description("show a running ring's nodes and load")
+    .description("show a running gateway's rings, with their nodes and load")
     .option("--json", "print it as JSON")
     .action(async ({ url, apiKey, json }) => {
       const { GatewayHttp } = await import("../../client/http.js");
-      const view = await new GatewayHttp(url, apiKey).call("GET", "/v1/topology", topologyView);
+      const http = new GatewayHttp(url, apiKey);
+      const view = await http.call("GET", "/v1/topology", topologyView);
       if (json) console.log(JSON.stringify(view));
-      else new Terminal().say(...linesOf(view));
+      else new Terminal().say(...linesOf(view, await readModelCards(http)));
     });
 }

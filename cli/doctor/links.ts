@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import type { Server } from "@grpc/grpc-js";
 import { messageOf } from "../../shared/errors.js";
+import { quote } from "../../shared/format.js";
 import {
   type CallBackRequest,
   type CallBackResponse,
@@ -27,6 +28,8 @@ export interface LinkSettings {
   readonly listen: Address;
   readonly advertise?: Address;
   readonly security: Security;
+  /** The name of one of the gateway's models. */
+  readonly model?: string;
 }
 
 interface Target {
@@ -87,7 +90,18 @@ async function standIn(
   return { instance, host: advertise?.host ?? "", port: advertise?.port || port };
 }
 
-/** Returns what the ring serves, if it could be asked. */
+/** A model that the gateway lacks is no reason to leave the links unchecked. */
+async function* describe(control: RingServiceClient, model = ""): AsyncGenerator<Finding, DescribeResponse> {
+  try {
+    return await ask<DescribeResponse>((done) => control.describe({ model }, ...within(CALL_TIMEOUT_MS), done));
+  } catch (error) {
+    if (model === "" || fromStatus(error).kind !== "not_found") throw error;
+    yield { verdict: "note", topic: "model", text: `the gateway serves no ${quote(model)}, so its default is checked` };
+    return yield* describe(control);
+  }
+}
+
+/** Returns the model that was named, or else the gateway's default, if the gateway could be asked. */
 export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Finding, ServedModel | undefined> {
   const { gateway, security } = settings;
   const first: Target = {
@@ -102,7 +116,7 @@ export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Findin
   const control = dial(RingServiceClient, gateway, security);
   const server = createServer();
   try {
-    const ring = await ask<DescribeResponse>((done) => control.describe({}, ...within(CALL_TIMEOUT_MS), done));
+    const ring = yield* describe(control, settings.model);
     if (ring.protocol !== PROTOCOL) {
       const text = `the gateway runs Ringlet ${ring.version} and this machine ${VERSION}, which cannot work together`;
       yield { verdict: "fail", topic, text, cure: "install the same release on both" };

@@ -1,10 +1,10 @@
 // The two ways to have a running ring score tokens: SendExample on its ring port, and echoed prompts on its API.
 import { z } from "zod";
 import { GatewayHttp } from "../../client/http.js";
-import { readModelCard } from "../../client/model-card.js";
+import { readModelCard } from "../../client/models.js";
 import { GatewaySource } from "../../shared/checkpoint/gateway.js";
 import { messageOf, RingletError } from "../../shared/errors.js";
-import { type Loss, NodeServiceClient } from "../../shared/generated/node_service.js";
+import { type Loss, NodeServiceClient, Shard } from "../../shared/generated/node_service.js";
 import { type DescribeResponse, RingServiceClient } from "../../shared/generated/ring_service.js";
 import { sum } from "../../shared/sum.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
@@ -24,13 +24,13 @@ export interface Scorer {
   close(): Promise<void>;
 }
 
-async function exampleLoss(client: NodeServiceClient, rows: readonly number[][]): Promise<number> {
+async function exampleLoss(client: NodeServiceClient, modelId: string, rows: readonly number[][]): Promise<number> {
   const lengths = rows.map((row) => row.length - 1);
   const shape = [rows.length, Math.max(...lengths)];
   const shifted = (by: number): number[] =>
     rows.flatMap((row) => Array.from({ length: shape[1] }, (_, i) => row[i + by] ?? 0));
   const request = {
-    shard: undefined,
+    shard: Shard.create({ modelId }),
     example: intTensor(shifted(0), shape),
     target: intTensor(shifted(1), shape),
     length: intTensor(lengths, [rows.length]),
@@ -39,7 +39,7 @@ async function exampleLoss(client: NodeServiceClient, rows: readonly number[][])
   return (await ask<Loss>((done) => client.sendExample(request, done))).loss * sum(lengths);
 }
 
-export async function ringScorer(gateway: Address, security: Security): Promise<Scorer> {
+export async function ringScorer(gateway: Address, security: Security, model = ""): Promise<Scorer> {
   await checkLink(gateway, security).catch((error) => {
     const hint = "give its ring port with --join, or its API with --url";
     throw new RingletError(
@@ -48,7 +48,7 @@ export async function ringScorer(gateway: Address, security: Security): Promise<
     );
   });
   const control = dial(RingServiceClient, gateway, security);
-  const ring = await ask<DescribeResponse>((done) => control.describe({}, done)).finally(() => control.close());
+  const ring = await ask<DescribeResponse>((done) => control.describe({ model }, done)).finally(() => control.close());
   const tokenizer = new Tokenizer(
     await GatewaySource.readText(ring.fingerprint, "tokenizer.json", ring.tokenizerBytes, gateway, security),
   );
@@ -57,7 +57,7 @@ export async function ringScorer(gateway: Address, security: Security): Promise<
     model: ring.servedName,
     maxWindow: ring.contextTokens,
     encode: (text) => tokenizer.encode(text, true),
-    totalLoss: (rows) => exampleLoss(client, rows),
+    totalLoss: (rows) => exampleLoss(client, model || ring.servedName, rows),
     close: async () => client.close(),
   };
 }
@@ -67,9 +67,9 @@ const scoresSchema = z.object({
   choices: z.array(z.object({ logprobs: z.object({ token_logprobs: z.array(z.number().nullable()) }) })),
 });
 
-async function echoLoss(http: GatewayHttp, rows: readonly number[][]): Promise<number> {
+async function echoLoss(http: GatewayHttp, model: string, rows: readonly number[][]): Promise<number> {
   // Streamed, so that the gateway's keep-alives tell a slow ring from a lost one.
-  const body = { prompt: rows, echo: true, logprobs: 0, max_tokens: 0, stream: true };
+  const body = { model, prompt: rows, echo: true, logprobs: 0, max_tokens: 0, stream: true };
   let total = 0;
   for await (const { choices } of http.events("/v1/completions", body, scoresSchema, new AbortController().signal)) {
     total -= sum(choices.flatMap(({ logprobs }) => logprobs.token_logprobs).map((logprob) => logprob ?? 0));
@@ -77,15 +77,16 @@ async function echoLoss(http: GatewayHttp, rows: readonly number[][]): Promise<n
   return total;
 }
 
-export async function apiScorer(url: string, apiKey: string | undefined): Promise<Scorer> {
+export async function apiScorer(url: string, apiKey: string | undefined, model: string | undefined): Promise<Scorer> {
   const http = new GatewayHttp(url, apiKey);
-  const card = await readModelCard(http);
+  const { id, state, reason, max_model_len } = await readModelCard(http, { model });
+  if (max_model_len === undefined) throw new RingletError("unavailable", `${id} is not open yet: ${reason ?? state}`);
   return {
-    model: card.id,
+    model: id,
     // The last token is only predicted, but in a prompt it takes a place in the context.
-    maxWindow: (card.max_model_len ?? 2) - 1,
-    encode: async (prompt) => (await http.post("/tokenize", { prompt }, tokensSchema)).tokens,
-    totalLoss: (rows) => echoLoss(http, rows),
+    maxWindow: max_model_len - 1,
+    encode: async (prompt) => (await http.post("/tokenize", { model: id, prompt }, tokensSchema)).tokens,
+    totalLoss: (rows) => echoLoss(http, id, rows),
     close: () => http.close(),
   };
 }
