@@ -1,124 +1,80 @@
-// Puts a gateway together: the ring's port, the engine and the HTTP API.
+// Puts a gateway together: the ring's port, the cluster, the catalog of models and the HTTP API.
 
 import { randomInt } from "node:crypto";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
-import type { OpenModel } from "../shared/checkpoint/open-model.js";
-import { messageOf } from "../shared/errors.js";
+import { messageOf, RingletError } from "../shared/errors.js";
+import { quote } from "../shared/format.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import { RingServiceService } from "../shared/generated/ring_service.js";
-import { chooseContext } from "../shared/model/footprint.js";
-import type { Quant } from "../shared/model/layout.js";
 import { type Address, explainListenError } from "../shared/wire/address.js";
 import { createServer, listen, type Security } from "../shared/wire/channel.js";
 import { announce } from "../shared/wire/discovery.js";
 import { systemClock } from "./clock.js";
-import { Coordinator } from "./cluster/cluster.js";
-import { RingMonitor } from "./cluster/monitor.js";
-import { ringService, type Terms } from "./cluster/ring-service.js";
-import { Engine } from "./engine/engine.js";
+import { Cluster } from "./cluster/cluster.js";
+import { ClusterMonitor } from "./cluster/monitor.js";
+import { ringService } from "./cluster/ring-service.js";
+import { Isolation } from "./engine/isolation.js";
 import { type AppOptions, buildApp } from "./http/app.js";
-import type { Served } from "./http/generation.js";
+import { Catalog, type CatalogOptions } from "./models/catalog.js";
 import { gatewayService } from "./node-service.js";
-import { demandOf } from "./ring/demand.js";
-import type { Demand, Objective } from "./ring/placement.js";
-import { Grammars } from "./text/grammar/grammars.js";
-import { Prompts } from "./text/prompts.js";
-import { recommendedSampling } from "./text/recommended-sampling.js";
-import { textModelOf } from "./text/text-model.js";
+import { GrammarPool } from "./text/grammar/grammar-pool.js";
+import { RenderPool } from "./text/render-pool.js";
 
-/** A pool sized from memory is there for bursts; idle prefixes should not come to fill it. */
-const CACHED_CONTEXTS = 2;
 /** Time for the last bytes of finished replies to leave before their connections are closed. */
 const FLUSH_MS = 100;
 const DISMISSAL_TIMEOUT_MS = 3000;
 
-export interface GatewayOptions extends AppOptions {
-  readonly quant: Quant;
-  readonly contextTokens?: number;
-  readonly kvTokens?: number;
-  readonly servedName?: string;
-  /** Jinja source, in place of the model's own. */
-  readonly chatTemplate?: string;
-  readonly objective: Objective;
-  readonly drafts: boolean;
+export interface GatewayOptions
+  extends AppOptions,
+    Omit<CatalogOptions, "cluster" | "clock" | "isolation" | "renderPool" | "grammarPool"> {
   readonly minNodes: number;
   readonly minNodesTimeoutMs?: number;
-  readonly maxQueued: number;
-  readonly recoveryTimeoutMs: number;
-  readonly defaults: Served["defaults"];
   readonly security: Security;
 }
 
 export class Gateway {
-  readonly ring: Coordinator;
-  readonly served: Served;
-  readonly demand: Demand;
-  readonly welcome: Terms;
+  readonly cluster: Cluster;
+  readonly monitor: ClusterMonitor;
+  readonly catalog: Catalog;
   private readonly server = createServer();
   private app: FastifyInstance | undefined;
   private stopAnnouncing: (() => void) | undefined;
 
-  /** Takes over `model`, and closes it with itself. */
-  constructor(
-    private readonly model: OpenModel,
-    private readonly options: GatewayOptions,
-  ) {
-    const { quant, kvTokens, objective, minNodes, maxQueued, recoveryTimeoutMs, security, defaults } = options;
-    const { spec, manifest } = model;
-    const { vocabulary } = spec;
-    const name = options.servedName ?? manifest.name;
-    const contextTokens = chooseContext(spec, options.contextTokens, kvTokens);
-    const text = textModelOf(model, contextTokens, options.chatTemplate);
-    const demand = demandOf(model, { quant, contextTokens, kvTokens, objective });
-    const ring = new Coordinator({
-      demand,
-      minNodes,
-      minNodesTimeoutMs: options.minNodesTimeoutMs,
-      firstEpoch: Date.now() * 1000 + randomInt(1000),
-      clock: systemClock,
+  /** Call `catalog.start()` before listening for anyone. */
+  constructor(private readonly options: GatewayOptions) {
+    const { minNodes, minNodesTimeoutMs, security } = options;
+    const clock = systemClock;
+    const cluster = new Cluster({ minNodes, minNodesTimeoutMs, firstEpoch: Date.now() * 1000 + randomInt(1000), clock });
+    const monitor = new ClusterMonitor(cluster);
+    const catalog = new Catalog({
+      ...options,
+      cluster,
+      clock,
+      isolation: new Isolation(),
+      renderPool: new RenderPool(),
+      grammarPool: new GrammarPool(),
     });
-    const engine = new Engine(ring, {
-      clock: systemClock,
-      drafts: options.drafts,
-      maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,
-      vocabulary,
-      maxQueued,
-      recoveryTimeoutMs,
-    });
-    const monitor = new RingMonitor(ring, demand);
-    this.ring = ring;
-    this.served = {
-      name,
-      root: manifest.name,
-      quant,
-      layers: spec.layers,
-      text,
-      prompts: new Prompts(text),
-      grammars: new Grammars(text),
-      engine,
-      monitor,
-      defaults,
-      recommended: recommendedSampling(model.texts["generation_config.json"]),
-    };
+    catalog.on("notice", (text) => monitor.note("notice", text));
+    this.cluster = cluster;
+    this.monitor = monitor;
+    this.catalog = catalog;
 
-    const sampledVocabulary = Math.min(vocabulary, text.tokenizer.size);
-    const welcome = {
-      servedName: name,
-      manifestJson: JSON.stringify(manifest),
-      quant,
-      contextTokens,
-      sampledVocabulary,
-    };
-    this.demand = demand;
-    this.welcome = welcome;
-    const modelIds = [name, manifest.name];
-    this.server.addService(RingServiceService, ringService({ ring, demand, model, welcome, security }));
-    this.server.addService(
-      NodeServiceService,
-      gatewayService({ ring, monitor, engine, modelIds, vocabulary, contextTokens, security }),
-    );
+    const rings = ringService({
+      cluster,
+      security,
+      modelNamed(name) {
+        const { id } = catalog.cardOf(name || catalog.default.name);
+        const served = catalog.served.find((model) => model.name === id);
+        if (!served) throw new RingletError("unavailable", `the gateway has not opened ${quote(name)}`);
+        return { model: served.checkpoint, introduction: served.introduction };
+      },
+      modelWith: (fingerprint) =>
+        catalog.served.map(({ checkpoint }) => checkpoint).find(({ manifest }) => manifest.fingerprint === fingerprint),
+    });
+    this.server.addService(RingServiceService, rings);
+    this.server.addService(NodeServiceService, gatewayService({ cluster, catalog, security }));
   }
 
   listenForNodes(address: Address): Promise<Address> {
@@ -126,11 +82,11 @@ export class Gateway {
   }
 
   announce(ringPort: number): void {
-    this.stopAnnouncing = announce(ringPort, (error) => this.ring.emit("notice", `mDNS failed: ${messageOf(error)}`));
+    this.stopAnnouncing = announce(ringPort, (error) => this.monitor.note("notice", `mDNS failed: ${messageOf(error)}`));
   }
 
   async listenForClients(address: Address): Promise<Address> {
-    this.app = await buildApp(this.served, { ...this.options, host: address.host });
+    this.app = await buildApp(this, { ...this.options, host: address.host });
     // Fastify would log a line of its own for each interface.
     const { level } = this.app.log;
     this.app.log.level = "silent";
@@ -144,7 +100,7 @@ export class Gateway {
 
   /** Opens no port: returns a function that serves HTTP on any stream. */
   async acceptClients(): Promise<(connection: Duplex) => void> {
-    const app = await buildApp(this.served, this.options);
+    const app = await buildApp(this, this.options);
     this.app = app;
     await app.ready();
     return (connection) => void app.server.emit("connection", connection);
@@ -152,28 +108,30 @@ export class Gateway {
 
   /** Refuses new requests, gives those in progress `timeoutMs` to finish, and stops planning. */
   async drain(timeoutMs: number): Promise<void> {
-    const { engine } = this.served;
-    const busy = engine.load.running + engine.load.waiting > 0;
-    if (timeoutMs > 0) await Promise.race([engine.drain(), sleep(timeoutMs, undefined, { ref: false })]);
-    engine.close();
-    this.ring.close();
+    this.catalog.stopLoading();
+    const queues = this.catalog.served.map(({ queue }) => queue);
+    const busy = queues.some(({ load }) => load.running + load.waiting > 0);
+    if (timeoutMs > 0) {
+      const drained = Promise.all(queues.map((queue) => queue.drain()));
+      await Promise.race([drained, sleep(timeoutMs, undefined, { ref: false })]);
+    }
+    for (const queue of queues) queue.close();
+    this.cluster.close();
     if (busy) await sleep(FLUSH_MS);
   }
 
   /** Nodes that are not dismissed wait for the gateway to come back. */
   async dismissNodes(): Promise<void> {
-    for (const member of this.ring.members) member.send({ $case: "dismiss", value: {} });
+    for (const member of this.cluster.members) member.send({ $case: "dismiss", value: {} });
     const hungUp = new Promise((resolve) => this.server.tryShutdown(resolve));
     await Promise.race([hungUp, sleep(DISMISSAL_TIMEOUT_MS, undefined, { ref: false })]);
   }
 
   async close(): Promise<void> {
     await this.drain(0);
-    this.served.grammars.close();
-    this.served.prompts.close();
     this.stopAnnouncing?.();
     this.server.forceShutdown();
     await this.app?.close();
-    await this.model.close();
+    await this.catalog.close();
   }
 }

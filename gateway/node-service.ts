@@ -10,30 +10,37 @@ import type { Security } from "../shared/wire/channel.js";
 import { type ExampleRow, readExample } from "../shared/wire/example.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { reachableFrom } from "../shared/wire/topology.js";
-import type { Coordinator } from "./cluster/cluster.js";
-import type { RingMonitor } from "./cluster/monitor.js";
+import type { Cluster } from "./cluster/cluster.js";
 import { GATEWAY_ID, peerGraph } from "./cluster/peer-graph.js";
-import type { Engine } from "./engine/engine.js";
+import type { JobRunner } from "./engine/job.js";
+import type { Catalog } from "./models/catalog.js";
 
 const ROWS_AT_ONCE = 8;
 
 export interface GatewayServiceOptions {
-  readonly ring: Coordinator;
-  readonly monitor: RingMonitor;
-  readonly engine: Engine;
-  /** Any of these, or none, is accepted as a request's `model_id`. */
-  readonly modelIds: readonly string[];
-  readonly vocabulary: number;
-  readonly contextTokens: number;
+  readonly cluster: Cluster;
+  readonly catalog: Catalog;
   readonly security: Security;
 }
 
-async function meanLoss(engine: Engine, rows: readonly ExampleRow[], signal: AbortSignal): Promise<number> {
+/** A `model_id` is a name, an alias, or what the hub or the folder calls the model. None means the default model. */
+function nameFor(catalog: Catalog, modelId: string | undefined): string | undefined {
+  if (!modelId) return undefined;
+  const cards = catalog.cards().filter(({ state }) => state !== "unloading");
+  const card =
+    cards.find(({ id, aliases }) => id === modelId || aliases.includes(modelId)) ??
+    cards.find(({ root }) => root === modelId);
+  if (card) return card.id;
+  const names = cards.map(({ id }) => quote(id)).join(", ");
+  throw new RingletError("precondition", `the call is for ${quote(modelId)}, but the ring serves ${names}`);
+}
+
+async function meanLoss(queue: JobRunner, rows: readonly ExampleRow[], signal: AbortSignal): Promise<number> {
   const failed = new AbortController();
   const either = AbortSignal.any([signal, failed.signal]);
   async function totalLoss({ tokens, targets }: ExampleRow): Promise<number> {
     let loss = 0;
-    for await (const event of engine.submit({ prompt: tokens, targets }, either)) {
+    for await (const event of queue.submit({ prompt: tokens, task: { type: "score", targets } }, either)) {
       if (event.type === "scores") loss -= sum(event.scores.map(({ logprob }) => logprob));
     }
     return loss;
@@ -44,8 +51,7 @@ async function meanLoss(engine: Engine, rows: readonly ExampleRow[], signal: Abo
   return sum(losses) / sum(rows.map(({ tokens }) => tokens.length));
 }
 
-export function gatewayService(options: GatewayServiceOptions): NodeServiceServer {
-  const { ring, monitor, engine, modelIds } = options;
+export function gatewayService({ cluster, catalog, security }: GatewayServiceOptions): NodeServiceServer {
   const noLayers = new RingletError("unsupported", "a gateway holds no layers; make this call to a node");
   const refuse = (): never => {
     throw noLayers;
@@ -53,29 +59,32 @@ export function gatewayService(options: GatewayServiceOptions): NodeServiceServe
   return {
     async sendResult(call, reply) {
       try {
-        for await (const { step } of messagesOf(call)) if (step) ring.receiveResult(step);
+        for await (const { step } of messagesOf(call)) if (step) cluster.receiveResult(step);
         reply(null, {});
       } catch (error) {
         reply(toStatus(error));
       }
     },
     sendExample: unary(async (request, signal) => {
-      const asked = request.shard?.modelId;
-      if (asked && !modelIds.includes(asked)) {
-        throw new RingletError(
-          "precondition",
-          `the call is for ${quote(asked)}, but the ring serves ${quote(modelIds[0])}`,
-        );
+      const ended = new AbortController();
+      try {
+        const { queue, text } = catalog.use(nameFor(catalog, request.shard?.modelId), ended.signal);
+        return { loss: await meanLoss(queue, readExample(request, text.vocabulary, text.contextTokens), signal) };
+      } finally {
+        ended.abort();
       }
-      return { loss: await meanLoss(engine, readExample(request, options.vocabulary, options.contextTokens), signal) };
     }),
-    collectTopology: unary((request) => reachableFrom(peerGraph(ring), GATEWAY_ID, request)),
+    collectTopology: unary((request) => reachableFrom(peerGraph(cluster), GATEWAY_ID, request)),
+    // Nodes report on their Join call, so a status that comes this way is checked and has no effect.
     sendOpaqueStatus: unary(({ status }) => {
-      monitor.record(parseJsonAs(statusSchema, status, "the status"));
+      parseJsonAs(statusSchema, status, "the status");
       return {};
     }),
-    healthCheck: unary(() => ({ isHealthy: ring.status.state === "ready", instance: "" })),
-    callBack: callBackHandler(options.security),
+    healthCheck: unary(() => ({
+      isHealthy: catalog.cards().some(({ state }) => state === "ready" || state === "swapped"),
+      instance: "",
+    })),
+    callBack: callBackHandler(security),
     sendTensor: (call) => void call.emit("error", toStatus(noLayers)),
     sendPrompt: unary(refuse),
     resetShard: unary(refuse),

@@ -1,7 +1,6 @@
 // One model that has been opened: its text, its queue and its place on the cluster.
 import { isAbsolute } from "node:path";
 import { type OpenModel, openModel, type SourceSettings } from "../../shared/checkpoint/open-model.js";
-import { invalid } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import type { Quant } from "../../shared/model/layout.js";
@@ -17,6 +16,8 @@ import { Grammars } from "../text/grammar/grammars.js";
 import { Prompts } from "../text/prompts.js";
 import { type RecommendedSampling, recommendedSampling } from "../text/recommended-sampling.js";
 import { type TextModel, textModelOf } from "../text/text-model.js";
+import type { RenderPool } from "../text/render-pool.js";
+import type { GrammarPool } from "../text/grammar/grammar-pool.js";
 import { JobQueue } from "./queue.js";
 import { nameOf } from "./reference.js";
 import type { Fallbacks, Listing, SamplingDefaults, Settings } from "./settings.js";
@@ -60,6 +61,8 @@ export interface ServingOptions {
   readonly cluster: Cluster;
   readonly clock: Clock;
   readonly isolation: Isolation;
+  readonly renderPool: RenderPool;
+  readonly grammarPool: GrammarPool;
   readonly source: SourceSettings;
   readonly fallbacks: Fallbacks;
   readonly objective: Objective;
@@ -71,12 +74,12 @@ export interface ServingOptions {
 function contextOf({ settings, label = String }: Listing, spec: ModelSpec, options: ServingOptions): number {
   const { fallbacks, source } = options;
   const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
+  const labels = { context: label("context"), kvTokens: label("kv_tokens") };
   const most = Math.min(spec.maxPositions, kvTokens ?? Infinity);
-  const asked = settings.context ?? fallbacks.context;
-  if (asked === undefined || asked <= most) return chooseContext(spec, asked, kvTokens);
-  const limit = `${most === spec.maxPositions ? "this model's" : "the KV pool's"} ${most} tokens`;
-  if (settings.context) throw invalid(`${label("context")} ${asked} is more than ${limit}`, { param: "context" });
-  source.log?.(`${nameOf(settings)} gets a context of ${most}, since ${asked} is more than ${limit}`);
+  if (settings.context !== undefined || (fallbacks.context ?? 0) <= most) {
+    return chooseContext(spec, settings.context ?? fallbacks.context, kvTokens, labels);
+  }
+  source.log?.(`${nameOf(settings)} can hold ${most} tokens, so its context is that and not ${fallbacks.context}`);
   return most;
 }
 
@@ -112,8 +115,8 @@ async function serve(
   const text = textModelOf(checkpoint, contextTokens, template);
   signal.throwIfAborted();
 
-  const prompts = new Prompts(text);
-  const grammars = new Grammars(text);
+  const prompts = new Prompts(text, options.renderPool);
+  const grammars = new Grammars(text, options.grammarPool);
   const introduction = {
     servedName: name,
     manifestJson: JSON.stringify(manifest),
@@ -137,6 +140,14 @@ async function serve(
     maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,
     vocabulary: spec.vocabulary,
   });
+  let closed: Promise<void> | undefined;
+  function close(): Promise<void> {
+    queue.close();
+    cluster.remove(deployment);
+    grammars.close();
+    prompts.close();
+    return checkpoint.close();
+  }
   return {
     name,
     aliases: settings.aliases ?? [],
@@ -153,13 +164,7 @@ async function serve(
     recommended,
     checkpoint,
     introduction,
-    async close() {
-      queue.close();
-      cluster.remove(deployment);
-      grammars.close();
-      prompts.close();
-      await checkpoint.close();
-    },
+    close: () => (closed ??= close()),
   };
 }
 

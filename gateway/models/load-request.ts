@@ -1,0 +1,50 @@
+// Decides what a load request means: a model that is already known, by its name or its source, or a new one.
+import { isDeepStrictEqual } from "node:util";
+import { isHubId } from "../../shared/checkpoint/open-model.js";
+import { invalid, RingletError } from "../../shared/errors.js";
+import { quote } from "../../shared/format.js";
+import type { Entry } from "./entry.js";
+import { nameOf, namesOf, resolveReference } from "./reference.js";
+import type { Fallbacks, Listing, Settings } from "./settings.js";
+
+/** Gives `asked` a `model` that is a folder's absolute path or a hub id. `known` models may be asked for by name. */
+export function locate(asked: Settings, known: readonly Listing[], mayNameFolder: boolean): Settings {
+  const named = known.find(({ settings }) => namesOf(settings).includes(asked.model))?.settings;
+  if (named) return { ...asked, model: named.model, name: asked.name ?? nameOf(named) };
+  if (mayNameFolder) return { ...asked, model: resolveReference(asked.model, process.cwd()) };
+  // Decided from the text alone, so that the answer says nothing about this machine's files.
+  if (isHubId(asked.model)) return asked;
+  const message = `${quote(asked.model)} is not a Hugging Face id such as owner/name, and only a caller on the gateway's own machine may name a folder`;
+  throw new RingletError("forbidden", message, { param: "model", code: "folder_not_allowed" });
+}
+
+/** A listed model that was unloaded comes back as it was listed, but for what the request changes. */
+export function listingFor(asked: Settings, listed: readonly Listing[]): Listing {
+  const name = nameOf(asked);
+  const earlier = listed.find(({ settings }) => nameOf(settings) === name && settings.model === asked.model);
+  if (!earlier) return { settings: asked };
+  const settings = { ...earlier.settings, ...asked, name };
+  return isDeepStrictEqual(settings, { ...earlier.settings, name }) ? earlier : { settings, template: earlier.template };
+}
+
+/** Throws unless `entry` is as the request asks. What the request leaves out may be anything. */
+export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks): void {
+  const { settings } = entry.listing;
+  const actual: Record<string, unknown> = {
+    model: settings.model,
+    aliases: settings.aliases ?? [],
+    quant: settings.quant ?? fallbacks.quant,
+    context: entry.served?.text.contextTokens ?? settings.context ?? fallbacks.context,
+    kv_tokens: settings.kv_tokens ?? fallbacks.kv_tokens,
+    replicas: settings.replicas ?? fallbacks.replicas ?? 1,
+    pinned: settings.pinned ?? false,
+    defaults: settings.defaults ?? {},
+  };
+  const { name: _name, ...given } = asked;
+  for (const [key, value] of Object.entries(given)) {
+    if (value === undefined || isDeepStrictEqual(value, actual[key])) continue;
+    const how = key === "model" ? "is the name of another model" : `is already loaded with another value of '${key}'`;
+    const message = `${quote(entry.name)} ${how}; unload it first, or give this one another name`;
+    throw invalid(message, { param: key === "model" ? "name" : key, code: "model_conflict" });
+  }
+}
