@@ -1,6 +1,7 @@
 // What each schema of the tests' corpus costs on a large vocabulary: to compile, and for each token of a reply.
 import { readFileSync } from "node:fs";
 import type { Rules } from "../gateway/text/grammar/compile.js";
+import { GrammarPool } from "../gateway/text/grammar/grammar-pool.js";
 import { type Grammar, Grammars } from "../gateway/text/grammar/grammars.js";
 import type { JsonSchema, Shape } from "../gateway/text/grammar/schema.js";
 import { callGrammar, HERMES } from "../gateway/text/tools/formats.js";
@@ -50,7 +51,7 @@ async function timeReply({ first, endTokens, follow }: Grammar, size: number): P
 export async function measureSchemas(size = QWEN_VOCABULARY): Promise<void> {
   const grammars = new Grammars(
     { tokenizer: new Tokenizer(JSON.stringify(largeTokenizer(size))), vocabulary: size },
-    1,
+    new GrammarPool(1),
   );
   async function time(name: string, rules: Omit<Rules, "endTokens">): Promise<Timing> {
     const request = new AbortController();

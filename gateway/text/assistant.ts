@@ -1,29 +1,18 @@
 // An assistant's turn: a chat in; reasoning, text and tool calls out. Chat completions and Responses both come here.
 import { invalid, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
-import type { Engine } from "../engine/engine.js";
-import type { Chat, ChatMessage, Tool } from "./chat-template.js";
-import { promptShowing } from "./format-prompt.js";
+import type { Call, Chat, ChatMessage, Tool } from "./chat.js";
+import { type Format, promptShowing } from "./format-prompt.js";
 import type { GrammarSpec } from "./grammar/compile.js";
 import { checkEndTokens, constrained, type Gbnf } from "./grammar/constraint.js";
-import type { Grammars } from "./grammar/grammars.js";
 import { PAID, retried, retryOf } from "./grammar/retry.js";
 import type { Shape } from "./grammar/schema.js";
-import type { Prompts } from "./prompts.js";
 import { type ReplyEvent, type ReplyRequest, type ReplySettings, startReplies } from "./reply.js";
-import type { TextModel } from "./text-model.js";
+import type { TextGenerator } from "./text-generator.js";
 import { callGrammar, type ToolFormat } from "./tools/formats.js";
-import type { Call } from "./tools/parser.js";
 import { type TurnEvent, turnParser } from "./turn-parser.js";
 
 export type ToolChoice = "none" | "auto" | "required" | { readonly name: string };
-
-/** What the text must be. */
-export interface Format {
-  readonly shape: Shape;
-  /** What the model is told of it besides its schema. Absent: it is told nothing, since any object will do. */
-  readonly about?: { readonly name?: string; readonly description?: string };
-}
 
 export interface TurnRequest extends ReplySettings {
   readonly chat: Chat;
@@ -31,13 +20,6 @@ export interface TurnRequest extends ReplySettings {
   readonly parallelCalls: boolean;
   readonly format?: Format;
   readonly grammar?: Gbnf;
-}
-
-export interface Speaker {
-  readonly engine: Engine;
-  readonly text: TextModel;
-  readonly prompts: Prompts;
-  readonly grammars: Grammars;
 }
 
 /** What a reply may be. With none of `calls`, `format` and `gbnf`, it is free. */
@@ -89,7 +71,12 @@ async function briefly<T>(signal: AbortSignal, work: (until: AbortSignal) => Pro
 }
 
 /** True also if the schema cannot be followed, which is no reason to fail a reply that is under way. */
-async function fits({ text, grammars }: Speaker, json: string, answer: Shape, until: AbortSignal): Promise<boolean> {
+async function fits(
+  { text, grammars }: TextGenerator,
+  json: string,
+  answer: Shape,
+  until: AbortSignal,
+): Promise<boolean> {
   try {
     const grammar = await grammars.open({ answer, endTokens: text.chatEndTokens }, answer.param, until);
     return await grammar.isAnswer(json);
@@ -101,7 +88,7 @@ async function fits({ text, grammars }: Speaker, json: string, answer: Shape, un
 
 /** Shows the model its call, and has it write that one again under the tool's grammar. Undefined if it is cut off. */
 async function callAgain(
-  speaker: Speaker,
+  generator: TextGenerator,
   request: TurnRequest,
   call: Call,
   signal: AbortSignal,
@@ -114,7 +101,11 @@ async function callAgain(
     { role: "tool", callId: id, content: "These arguments do not satisfy the function's schema. Call it again." },
   ];
   const forced = { ...request, choices: 1, toolChoice: { name: call.name }, allowance: PAID };
-  const { replies } = await startTurn(speaker, { ...forced, chat: { ...chat, messages, continueLast: false } }, signal);
+  const { replies } = await startTurn(
+    generator,
+    { ...forced, chat: { ...chat, messages, continueLast: false } },
+    signal,
+  );
   for await (const event of replies[0]) if (event.type === "call") return event;
   return undefined;
 }
@@ -122,7 +113,7 @@ async function callAgain(
 /** A free reply keeps its speed and its own way to write calls. Only a strict tool's call that is wrong costs more. */
 async function* withStrictCalls(
   events: AsyncIterable<TurnEvent>,
-  speaker: Speaker,
+  generator: TextGenerator,
   request: TurnRequest,
   signal: AbortSignal,
 ): AsyncGenerator<TurnEvent> {
@@ -134,8 +125,8 @@ async function* withStrictCalls(
     }
     const tool = request.chat.tools?.find((each) => each.function.name === event.name)?.function;
     const stands =
-      !tool?.strict || (await briefly(signal, (until) => fits(speaker, event.arguments, argumentsOf(tool), until)));
-    const call = stands ? event : await briefly(signal, (until) => callAgain(speaker, request, event, until));
+      !tool?.strict || (await briefly(signal, (until) => fits(generator, event.arguments, argumentsOf(tool), until)));
+    const call = stands ? event : await briefly(signal, (until) => callAgain(generator, request, event, until));
     if (call) yield { ...event, arguments: call.arguments };
     else cutOff = true;
   }
@@ -143,11 +134,11 @@ async function* withStrictCalls(
 
 /** Admits the turn or throws. Everything is freed when `signal` aborts, which the caller must see to. */
 export async function startTurn(
-  speaker: Speaker,
+  generator: TextGenerator,
   request: TurnRequest,
   signal: AbortSignal,
 ): Promise<{ promptTokens: number; replies: AsyncIterable<TurnEvent>[] }> {
-  const { engine, text, prompts, grammars } = speaker;
+  const { text, prompts, grammars } = generator;
   const { chat, choices, parallelCalls } = request;
   const { tokenizer, chatEndTokens: endTokens } = text;
   const tools = request.toolChoice === "none" ? [] : (chat.tools ?? []);
@@ -156,7 +147,7 @@ export async function startTurn(
     throw invalid("A message cannot be continued under a schema, a grammar or a forced tool.", { param });
   if (param) checkEndTokens(endTokens, param);
   const { ids, thinking } = format
-    ? await promptShowing(speaker, { ...chat, tools }, format, request.maxTokens, signal)
+    ? await promptShowing(generator, { ...chat, tools }, format, request.maxTokens, signal)
     : await prompts.chat({ ...chat, tools }, request.maxTokens, param !== undefined, signal);
 
   const callOpenings = param === "tools" ? undefined : calls?.choices.map(({ before }) => before);
@@ -177,10 +168,10 @@ export async function startTurn(
     markers,
   };
   if (!param) {
-    const free = startReplies(engine, text, replies, signal);
+    const free = startReplies(generator, replies, signal);
     return {
       promptTokens: ids.length,
-      replies: free.map((events) => withStrictCalls(parse(events), speaker, request, signal)),
+      replies: free.map((events) => withStrictCalls(parse(events), generator, request, signal)),
     };
   }
 
@@ -196,7 +187,7 @@ export async function startTurn(
   const grammar = await grammars.open(rules, param, signal);
   const start = (asked: ReplyRequest): AsyncIterable<ReplyEvent>[] => {
     const ruled = { ...constrained(grammar, text, asked.choices, thinking), stop: request.grammar?.stop ?? [] };
-    return startReplies(engine, text, { ...asked, ...ruled }, signal);
+    return startReplies(generator, { ...asked, ...ruled }, signal);
   };
   return {
     promptTokens: ids.length,

@@ -1,49 +1,18 @@
 import { invalid, messageOf } from "../../shared/errors.js";
+import type { Chat, ChatMessage, Tool } from "./chat.js";
 import { THINK_END, THINK_START } from "./reasoning.js";
 import { Jinja } from "./template/jinja.js";
-import { renderMessages } from "./template/messages.js";
+import { renderMessages, type TemplateModel } from "./template/messages.js";
 import { repaired } from "./template/repairs.js";
-import type { TextModel } from "./text-model.js";
 import { formatOf, GENERIC, type ToolFormat } from "./tools/formats.js";
 import { withGenericTools } from "./tools/generic.js";
 import { isObject } from "./tools/json-calls.js";
-import type { Call } from "./tools/parser.js";
 import { inCallOrder } from "./tools/results.js";
 
-export interface ChatMessage {
-  readonly role: "system" | "developer" | "user" | "assistant" | "tool";
-  readonly content: string;
-  readonly name?: string;
-  readonly reasoning?: string;
-  readonly calls?: readonly (Call & { readonly id: string })[];
-  /** The call that a tool message answers. */
-  readonly callId?: string;
-}
-
-/** As OpenAI's clients write one, which is also how templates expect it. */
-export interface Tool {
-  readonly type: "function";
-  readonly function: {
-    readonly name: string;
-    readonly description?: string;
-    readonly parameters?: Record<string, unknown>;
-    readonly strict?: boolean;
-  };
-}
-
-export interface Chat {
-  readonly messages: readonly ChatMessage[];
-  readonly tools?: readonly Tool[];
-  /** Go on from the last message, an assistant's, instead of starting a new turn. */
-  readonly continueLast: boolean;
-  /** Absent when the client did not say. */
-  readonly thinking?: boolean;
-  readonly variables?: Readonly<Record<string, unknown>>;
-}
-
-/** Plain data but for `shield`, so that another process can have one. */
-export interface TemplateModel extends Pick<TextModel, "chatTemplate" | "toolTemplate" | "specialTokens"> {
-  readonly tokenizer: Pick<TextModel["tokenizer"], "shield">;
+export interface Rendered {
+  readonly text: string;
+  /** The text ends inside a think block. */
+  readonly thinking: boolean;
 }
 
 /** Marks where a continued message ends, whatever the template does to its text. */
@@ -80,10 +49,10 @@ export class ChatTemplate {
   }
 
   /**
-   * Everything that the client wrote is shielded from being read as special tokens. `thinking` says that the prompt ends
-   * inside a think block. Under a grammar, a reply cannot open one by itself.
+   * Everything that the client wrote is shielded from being read as special tokens. Under a grammar, a reply cannot open
+   * a think block by itself.
    */
-  prompt(chat: Chat, constrained: boolean): { text: string; thinking: boolean } {
+  prompt(chat: Chat, constrained: boolean): Rendered {
     let text = chat.continueLast ? this.renderContinued(chat) : this.render(chat);
     const endsWith = (tag: string): boolean => this.reasons && text.trimEnd().endsWith(tag);
     // Some templates open a block whatever they are told. Their models think unless the client turns that off.

@@ -2,10 +2,17 @@
 import { RingletError } from "../../shared/errors.js";
 import { isObject } from "../../shared/is-object.js";
 import { ownTurn } from "../event-loop.js";
-import type { Format, Speaker } from "./assistant.js";
-import type { Chat } from "./chat-template.js";
-import type { JsonSchema } from "./grammar/schema.js";
+import type { Chat } from "./chat.js";
+import type { JsonSchema, Shape } from "./grammar/schema.js";
 import type { Prompts } from "./prompts.js";
+import type { TextGenerator } from "./text-generator.js";
+
+/** What the text must be. */
+export interface Format {
+  readonly shape: Shape;
+  /** What the model is told of it besides its schema. Absent: it is told nothing, since any object will do. */
+  readonly about?: { readonly name?: string; readonly description?: string };
+}
 
 const SHOWN_ENUM_VALUES = 20;
 /** What a schema must leave of the context for the reply, unless the client asked for less. */
@@ -47,7 +54,7 @@ function showing(chat: Chat, schema: string, { name, description }: NonNullable<
 
 /** The chat's prompt, with as much of the format as the context has room for. The grammar enforces all of it. */
 export async function promptShowing(
-  { prompts, text }: Speaker,
+  { prompts, text }: TextGenerator,
   chat: Chat,
   { shape, about }: Format,
   replyTokens: number,

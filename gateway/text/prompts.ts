@@ -3,8 +3,10 @@ import { invalid, type RingletError } from "../../shared/errors.js";
 import { sum } from "../../shared/sum.js";
 import { MAX_SHIELD_GROWTH } from "../../shared/text/shield.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
-import { type Chat, ChatTemplate } from "./chat-template.js";
-import { Renderer } from "./renderer.js";
+import type { Chat } from "./chat.js";
+import { ChatTemplate, type Rendered } from "./chat-template.js";
+import type { RenderPool } from "./render-pool.js";
+import type { TemplateSource } from "./render-worker.js";
 import type { TextModel } from "./text-model.js";
 
 type Field = "prompt" | "messages";
@@ -18,17 +20,27 @@ const FILL_MARKERS = [
 ];
 const FILL_ENDINGS = ["<|endoftext|>", "<|fim_pad|>", "<|file_sep|>", "<file_sep>", "▁<EOT>"];
 
+/**
+ * A chat within both of these is quick, so it is rendered at once and never waits for a long one. Its parts are its
+ * messages, calls and tools.
+ */
+const SHORT_CHAT = { parts: 32, characters: 16_384 };
+
 export class Prompts {
   readonly template: ChatTemplate;
-  private readonly renderer: Renderer;
+  private readonly source: TemplateSource;
 
-  constructor(private readonly model: TextModel) {
+  constructor(
+    private readonly model: TextModel,
+    private readonly renderPool: RenderPool,
+  ) {
+    const { chatTemplate, toolTemplate, specialTokens, tokenizer } = model;
     this.template = new ChatTemplate(model);
-    this.renderer = new Renderer(model, this.template);
+    this.source = { chatTemplate, toolTemplate, specialTokens, shieldRules: tokenizer.shieldRules };
   }
 
   close(): void {
-    this.renderer.close();
+    this.renderPool.release(this.source);
   }
 
   /** Tokens that end a filled-in middle, besides the model's own end tokens. */
@@ -72,12 +84,21 @@ export class Prompts {
   ): Promise<{ ids: readonly number[]; thinking: boolean }> {
     const { tokenizer } = this.model;
     this.checkLength(sum(chat.messages.map(({ content }) => Buffer.byteLength(content))), "messages", replyTokens);
-    const { text, thinking } = await this.renderer.render(chat, constrained, signal);
+    const { text, thinking } = await this.render(chat, constrained, signal);
     this.checkLength(text.length / MAX_SHIELD_GROWTH, "messages", replyTokens);
     return {
       ids: this.fitting(await tokenizer.encode(text, false, signal), "messages", replyTokens),
       thinking,
     };
+  }
+
+  private async render(chat: Chat, constrained: boolean, signal?: AbortSignal): Promise<Rendered> {
+    // Quicker to send than a structured clone, and it measures the chat too.
+    const json = JSON.stringify(chat);
+    const parts = (chat.tools?.length ?? 0) + sum(chat.messages.map(({ calls }) => 1 + (calls?.length ?? 0)));
+    if (parts <= SHORT_CHAT.parts && json.length <= SHORT_CHAT.characters)
+      return this.template.prompt(chat, constrained);
+    return this.renderPool.render(this.source, json, constrained, signal);
   }
 
   private fillInTheMiddle(prefix: string, suffix: string): string {

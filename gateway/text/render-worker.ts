@@ -1,13 +1,19 @@
 // The process that renders long chats.
 
 import { type ShieldRules, shield } from "../../shared/text/shield.js";
-import { ChatTemplate, type TemplateModel } from "./chat-template.js";
+import { ChatTemplate } from "./chat-template.js";
 import { serveParent } from "./process-rpc.js";
+import type { TemplateModel } from "./template/messages.js";
+
+/** One model's template, as data that can be sent to this process. */
+export interface TemplateSource extends Omit<TemplateModel, "tokenizer"> {
+  readonly shieldRules: ShieldRules;
+}
 
 let template: ChatTemplate;
 
 const api = {
-  load(model: Omit<TemplateModel, "tokenizer">, shieldRules: ShieldRules): void {
+  load({ shieldRules, ...model }: TemplateSource): void {
     template = new ChatTemplate({ ...model, tokenizer: { shield: (text) => shield(shieldRules, text) } });
   },
 

@@ -2,12 +2,12 @@
 import { createHash, randomUUID } from "node:crypto";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import { AsyncQueue } from "../engine/async-queue.js";
-import type { Engine } from "../engine/engine.js";
-import type { Constraint, Job, JobEvent, SamplingSettings, Scored } from "../engine/sequence.js";
+import type { Constraint, Job, JobEvent, SamplingSettings, Scored } from "../engine/job.js";
 import { Detokenizer } from "./detokenizer.js";
 import type { Allowance } from "./memory-budget.js";
 import { sizeReplies } from "./reply-size.js";
 import { compileStops, StopWords } from "./stop-words.js";
+import type { TextGenerator } from "./text-generator.js";
 import type { TextModel } from "./text-model.js";
 
 /** What a request asks of every one of its replies. */
@@ -66,32 +66,36 @@ function seedFor(seed: number | string, choice: number): number {
 }
 
 function jobsFor(model: TextModel, request: ReplyRequest): Job[] {
-  const { prompts, choices, minTokens, sampling, topLogprobs } = request;
+  const { prompts, choices, minTokens, ignoreEos: ignoreEnd, sampling, topLogprobs } = request;
   const endTokens = [...model.endTokens, ...(request.extraEndTokens ?? [])];
   return prompts.flatMap((prompt, promptIndex) => {
     const maxTokens = Math.min(request.maxTokens, model.contextTokens - prompt.length);
     return Array.from({ length: choices }, (_, choice): Job => {
       const seed = seedFor(request.seed ?? randomUUID(), choice);
       const constraint = request.constraints?.[promptIndex * choices + choice];
-      const generate = {
-        maxTokens,
-        minTokens,
-        endTokens,
-        constraint,
-        ignoreEnd: request.ignoreEos,
-        sampling: { ...sampling, seed },
-      };
       // The last prompt token has no successor to score, but a job scores every row.
       const targets = request.echo && topLogprobs !== undefined && choice === 0 ? [...prompt.slice(1), 0] : undefined;
-      return { prompt, targets, topLogprobs, follows: choice > 0, generate: maxTokens > 0 ? generate : undefined };
+      const task: Job["task"] =
+        maxTokens > 0
+          ? {
+              type: "generate",
+              maxTokens,
+              minTokens,
+              endTokens,
+              ignoreEnd,
+              sampling: { ...sampling, seed },
+              constraint,
+              targets,
+            }
+          : { type: "score", targets: targets ?? [] };
+      return { prompt, topLogprobs, follows: choice > 0, task };
     });
   });
 }
 
 /** Admits every reply or throws. The work is freed when `signal` aborts. */
 export function startReplies(
-  engine: Engine,
-  model: TextModel,
+  { queue, text: model }: TextGenerator,
   request: ReplyRequest,
   signal: AbortSignal,
 ): AsyncIterable<ReplyEvent>[] {
@@ -104,7 +108,7 @@ export function startReplies(
   request.allowance.take(bytes);
   const jobs = jobsFor(model, { ...request, maxTokens });
   const stops = compileStops(request.stop);
-  return engine
+  return queue
     .submitAll(jobs, signal, request.owner)
     .map((events, index) => spell(events, model, request, jobs[index], new StopWords(stops)));
 }
@@ -118,6 +122,7 @@ async function* spell(
 ): AsyncGenerator<ReplyEvent> {
   const detokenizer = new Detokenizer(tokenizer, request.startsText);
   const markers = request.markers?.map((marker) => tokenizer.idOf(marker)) ?? [];
+  const endTokens = job.task.type === "generate" ? job.task.endTokens : [];
   const scores: Scored[] = [];
   let tokens = 0;
   let offset = 0;
@@ -128,7 +133,7 @@ async function* spell(
     }
     tokens++;
     const { id, finish, cachedTokens, scored } = event;
-    const hidden = (tokenizer.isSpecial(id) && !markers.includes(id)) || job.generate?.endTokens.includes(id);
+    const hidden = (tokenizer.isSpecial(id) && !markers.includes(id)) || endTokens.includes(id);
     const piece = hidden ? "" : detokenizer.push(id);
     let text =
       hidden && finish !== "stop" ? stops.push(Buffer.from(tokenizer.bytesOf(id)).toString(), true) : stops.push(piece);

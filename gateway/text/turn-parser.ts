@@ -1,8 +1,9 @@
 // Splits an assistant's reply into reasoning, text and tool calls.
-import type { ChatTemplate, Tool } from "./chat-template.js";
+import type { Call, Tool } from "./chat.js";
+import type { ChatTemplate } from "./chat-template.js";
 import { ReasoningParser, type Split, THINK_END, THINK_START } from "./reasoning.js";
 import type { Finish, ReplyEvent, Spelled } from "./reply.js";
-import { type Call, type Piece, ToolParser } from "./tools/parser.js";
+import { type Piece, ToolParser } from "./tools/parser.js";
 
 /** `token` marks each generated token, and has its log-probability when that was asked for. */
 export type TurnEvent =

@@ -1,9 +1,11 @@
 // The processes that hold grammars. They can only run built code, so this uses the build.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterEach, expect, it } from "vitest";
+import { afterEach, expect, it, vi } from "vitest";
+import { GrammarPool } from "../../dist/gateway/text/grammar/grammar-pool.js";
 import { Grammars } from "../../dist/gateway/text/grammar/grammars.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
+import { childrenOf } from "../support/children.js";
 import { FULL, tiny } from "../support/fixtures.js";
 import { shapeOf } from "../support/grammar.js";
 
@@ -13,17 +15,18 @@ const endTokens = [tokenizer.idOf("<|im_end|>")];
 const SLOW = { const: `${"a".repeat(60)}!`, pattern: "^(a+)+\\1$" };
 /** Each backreference doubles what the pattern unfolds into. */
 const HUGE = { pattern: `^(a)${Array.from({ length: 40 }, (_, index) => `(\\${index + 1}\\${index + 1})`).join("")}` };
-let grammars;
+let pool, grammars;
 
 function start(processes) {
-  grammars = new Grammars({ tokenizer, vocabulary: tokenizer.size }, processes);
+  pool = new GrammarPool(processes);
+  grammars = new Grammars({ tokenizer, vocabulary: tokenizer.size }, pool);
 }
 afterEach(() => grammars.close());
 
-function open(schema) {
+function open(schema, model = grammars) {
   const client = new AbortController();
   const request = { state: "waiting", leave: () => client.abort(new Error("left")) };
-  request.grammar = grammars.open({ answer: shapeOf(schema), endTokens }, "response_format", client.signal);
+  request.grammar = model.open({ answer: shapeOf(schema), endTokens }, "response_format", client.signal);
   request.grammar.then(
     () => Object.assign(request, { state: "open" }),
     (error) => Object.assign(request, { state: error.message }),
@@ -60,6 +63,24 @@ it("serves others beside a slow grammar, and stops that one when its client leav
   slow.leave();
   expect(allowed((await third.grammar).first)).toEqual([tokenizer.idOf("2")]);
   expect(slow.state).toBe("left");
+});
+
+it("keeps one limit for all models, and gives each its own tokens for the same schema", async () => {
+  start(1);
+  // Its vocabulary is padded, so that its masks are longer.
+  const other = new Grammars({ tokenizer, vocabulary: tokenizer.size + 64 }, pool);
+  const [first, second] = [open({ const: 1 }), open({ const: 1 }, other)];
+  const firstMask = (await first.grammar).first;
+  expect(second.state).toBe("waiting");
+  first.leave();
+  const secondMask = (await second.grammar).first;
+  expect([allowed(secondMask), secondMask.length]).toEqual([[tokenizer.idOf("1")], firstMask.length + 8]);
+  await vi.waitFor(() => expect(childrenOf(process.pid, "grammar-worker")).toHaveLength(1), 10_000);
+
+  const [abandoned, third] = [open({ const: 2 }, other), open({ const: 3 })];
+  other.close();
+  await expect(abandoned.grammar).rejects.toMatchObject({ code: "shutting_down" });
+  expect(allowed((await third.grammar).first)).toEqual([tokenizer.idOf("3")]);
 });
 
 it.runIf(FULL).each([SLOW, HUGE])(

@@ -2,12 +2,15 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { Detokenizer } from "../../gateway/text/detokenizer.js";
 import { Prompts } from "../../gateway/text/prompts.js";
+import { RenderPool } from "../../gateway/text/render-pool.js";
 import { textModelOf } from "../../gateway/text/text-model.js";
 import { FAMILIES, fixture, open, readJson, referenceOf, tiny } from "../support/fixtures.js";
 
 const textModel = async (family) => textModelOf(await open(tiny(family)), 256);
 const chatIds = (model, messages, rest = {}) =>
-  new Prompts(model).chat({ messages, continueLast: false, thinking: false, ...rest }, 1).then(({ ids }) => ids);
+  new Prompts(model, new RenderPool())
+    .chat({ messages, continueLast: false, thinking: false, ...rest }, 1)
+    .then(({ ids }) => ids);
 
 function decode(tokenizer, ids) {
   const detokenizer = new Detokenizer(tokenizer, true);
@@ -74,7 +77,7 @@ it("spells SentencePiece's added tokens, byte fallback and leading spaces as Gem
 });
 
 it("adds one BOS to a completion, whether or not the prompt has it", async () => {
-  const prompts = new Prompts(await textModel("llama"));
+  const prompts = new Prompts(await textModel("llama"), new RenderPool());
   for (const prompt of ["Light", "<s>Light", ""]) {
     const ids = await prompts.completion(prompt, 1);
     expect([ids[0], ids.lastIndexOf(1)]).toEqual([1, 0]);
@@ -91,7 +94,7 @@ it.each(readJson(fixture("bos.json")))(
       ...(!post_processor && { post_processor: null }),
     };
     const texts = { "tokenizer.json": JSON.stringify(tokenizer), "tokenizer_config.json": JSON.stringify(config) };
-    const prompts = new Prompts(textModelOf({ ...opened, texts }, 256));
+    const prompts = new Prompts(textModelOf({ ...opened, texts }, 256), new RenderPool());
     expect(await prompts.completion("Light", 1)).toEqual(ids);
     expect((await prompts.completion("<s>Light", 1)).lastIndexOf(1)).toBe(0);
   },

@@ -1,10 +1,11 @@
 // Puts replies under a grammar.
 import { invalid } from "../../../shared/errors.js";
-import type { Constraint } from "../../engine/sequence.js";
+import type { Constraint } from "../../engine/job.js";
 import { THINK_END } from "../reasoning.js";
 import type { ReplyRequest } from "../reply.js";
+import type { TextGenerator } from "../text-generator.js";
 import type { TextModel } from "../text-model.js";
-import type { Grammar, Grammars } from "./grammars.js";
+import type { Grammar } from "./grammars.js";
 
 /** A client's own grammar, and the stops that it sent with it. */
 export interface Gbnf {
@@ -46,7 +47,7 @@ export function checkEndTokens(endTokens: readonly number[], param: string): voi
 
 /** Settings for `count` completions under a client's grammar, which is kept until `signal` aborts. */
 export async function underGrammar(
-  { text, grammars }: { readonly text: TextModel; readonly grammars: Grammars },
+  { text, grammars }: TextGenerator,
   { gbnf, stop }: Gbnf,
   count: number,
   signal: AbortSignal,

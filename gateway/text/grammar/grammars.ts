@@ -1,20 +1,11 @@
-// Shares out processes among grammars: one each, so that a slow grammar holds up only the requests that sent it.
-import { createHash } from "node:crypto";
+// One model's grammars, which run in the gateway's pool of processes.
 import { invalid, RingletError } from "../../../shared/errors.js";
 import { ownTurn } from "../../event-loop.js";
 import type { TextModel } from "../text-model.js";
 import type { Rules } from "./compile.js";
+import type { GrammarPool, SeatOwner } from "./grammar-pool.js";
 import { GrammarProcess, PROCESS_LIMITS } from "./grammar-process.js";
-import type { GrammarApi } from "./grammar-worker.js";
 import type { TokenIndex } from "./vocabulary.js";
-
-const MAX_PROCESSES = 8;
-const MAX_WAITING = 1024;
-const IDLE_TIMEOUT_MS = 60_000;
-/** How long a process may go on with work that no one wants, since starting another costs about as much. */
-const ABANDONED_TIMEOUT_MS = 250;
-/** A grammar grows as it is used. Past this share of its process's memory, the next request compiles it afresh. */
-const MAX_REUSED_HEAP = 0.4;
 
 /** A request's use of a compiled grammar. A mask has a bit for each token that may come next. */
 export interface Grammar {
@@ -28,34 +19,11 @@ export interface Grammar {
   isAnswer(json: string): Promise<boolean>;
 }
 
-interface Seat {
-  readonly worker: GrammarProcess;
-  readonly loaded: Promise<void>;
-  /** A hash of the rules that it holds. */
-  key?: string;
-  compiled?: Promise<ReturnType<GrammarApi["compile"]>>;
-  users: number;
-  /** Nothing is running on the process, or queued for it. */
-  idle: boolean;
-  timer?: NodeJS.Timeout;
-}
-
-interface Waiter {
-  /** The rules. */
-  readonly json: string;
-  readonly key: string;
-  admit(seat: Seat): void;
-  reject(error: Error): void;
-}
-
 function shuttingDown(): RingletError {
   return new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
 }
 
-export class Grammars {
-  /** In the order in which they took their grammars. */
-  private readonly seats = new Set<Seat>();
-  private readonly waiting = new Set<Waiter>();
+export class Grammars implements SeatOwner {
   private index: Promise<TokenIndex> | undefined;
   private indexer: GrammarProcess | undefined;
   private nextReply = 0;
@@ -63,14 +31,15 @@ export class Grammars {
 
   constructor(
     private readonly model: Pick<TextModel, "tokenizer" | "vocabulary">,
-    private readonly maxProcesses = MAX_PROCESSES,
+    private readonly pool: GrammarPool,
   ) {}
 
   /** Waits for a process if all are taken, and keeps it until `until` aborts. `param` is the field that errors name. */
   async open(rules: Rules, param: string, until: AbortSignal): Promise<Grammar> {
     await ownTurn();
     const replies: number[] = [];
-    const seat = await this.seatFor(JSON.stringify(rules), replies, until);
+    if (this.closed) throw shuttingDown();
+    const seat = await this.pool.seatFor(this, JSON.stringify(rules), replies, until);
     const explain = (error: unknown): never => {
       until.throwIfAborted();
       if (this.closed) throw shuttingDown();
@@ -99,76 +68,17 @@ export class Grammars {
   close(): void {
     this.closed = true;
     this.indexer?.end();
-    for (const { worker } of this.seats) worker.end();
-    for (const { reject } of this.waiting) reject(shuttingDown());
+    this.pool.release(this, shuttingDown());
   }
 
-  private seatFor(json: string, replies: readonly number[], until: AbortSignal): Promise<Seat> {
-    until.throwIfAborted();
-    if (this.closed) throw shuttingDown();
-    if (this.waiting.size >= MAX_WAITING) {
-      const message = `The server is overloaded: ${MAX_WAITING} requests are waiting for their schemas' turn.`;
-      throw new RingletError("unavailable", message, { code: "overloaded" });
-    }
-    return new Promise((resolve, reject) => {
-      let held: Seat | undefined;
-      const admit = (seat: Seat): void => {
-        held = seat;
-        resolve(seat);
-      };
-      const waiter = { json, key: createHash("sha256").update(json).digest("hex"), admit, reject };
-      until.addEventListener("abort", () => {
-        this.waiting.delete(waiter);
-        if (held) this.leave(held, replies);
-        else reject(until.reason);
-      });
-      this.waiting.add(waiter);
-      this.admitWaiting();
-    });
-  }
-
-  private admitWaiting(): void {
-    if (this.closed) return;
-    for (const seat of this.seats) if (!seat.worker.alive) this.seats.delete(seat);
-    // While a grammar waits, the oldest seat takes no one new, or a steady stream of requests could keep it for ever.
-    let draining: Seat | undefined;
-    for (const waiter of this.waiting) {
-      const seat = [...this.seats].find(({ key }) => key === waiter.key) ?? this.assign(waiter);
-      if (!seat || seat === draining) {
-        [draining] = this.seats;
-        continue;
-      }
-      seat.users++;
-      seat.idle = false;
-      clearTimeout(seat.timer);
-      this.waiting.delete(waiter);
-      waiter.admit(seat);
-    }
-  }
-
-  private assign({ json, key }: Waiter): Seat | undefined {
-    const seat = [...this.seats].find(({ idle }) => idle) ?? (this.seats.size < this.maxProcesses && this.newSeat());
-    if (!seat) return undefined;
-    this.seats.delete(seat);
-    this.seats.add(seat);
-    seat.key = key;
-    seat.compiled = seat.loaded.then(() => seat.worker.call("compile", json));
-    return seat;
-  }
-
-  private newSeat(): Seat {
-    const worker = new GrammarProcess(() => this.admitWaiting());
-    this.index ??= this.indexTokens();
-    const loaded = this.index
-      .then((index) => worker.call("load", index))
-      .catch((cause) => {
-        throw new RingletError("unavailable", "The server could not start a process for the schema.", { cause });
-      });
-    return { worker, loaded, users: 0, idle: false };
+  tokenIndex(): Promise<TokenIndex> {
+    this.index ??= this.pool.indexing(() => this.indexTokens());
+    return this.index;
   }
 
   /** In a process of its own, which no client's leaving can end. */
   private async indexTokens(): Promise<TokenIndex> {
+    if (this.closed) throw shuttingDown();
     const { tokenizer, vocabulary: size } = this.model;
     const special = new Set<number>();
     for (let id = 0; id < size; id++) if (tokenizer.isSpecial(id)) special.add(id);
@@ -181,26 +91,5 @@ export class Grammars {
     } finally {
       this.indexer.end();
     }
-  }
-
-  private leave(seat: Seat, replies: readonly number[]): void {
-    const endAfter = (delayMs: number): void => {
-      clearTimeout(seat.timer);
-      seat.timer = setTimeout(() => seat.worker.end(), delayMs).unref();
-    };
-    if (--seat.users === 0) endAfter(ABANDONED_TIMEOUT_MS);
-    const { timer } = seat;
-    // Calls run in order, so when this one returns, all that the request asked for is over.
-    const released = seat.loaded.then(() => seat.worker.call("release", replies));
-    released.then(
-      (heapShare) => {
-        if (heapShare > MAX_REUSED_HEAP) seat.key = undefined;
-        if (seat.users > 0 || seat.timer !== timer) return;
-        seat.idle = true;
-        endAfter(IDLE_TIMEOUT_MS);
-        this.admitWaiting();
-      },
-      () => seat.worker.end(),
-    );
   }
 }

@@ -1,10 +1,18 @@
 // Hands a chat to a template, in the shape that transformers does.
 import { randomBytes } from "node:crypto";
-import type { Chat, TemplateModel } from "../chat-template.js";
+import type { Chat } from "../chat.js";
 import { idForTemplate, type ToolFormat } from "../tools/formats.js";
 import { isObject, JSON_STRING, jsonValueOf } from "../tools/json-calls.js";
 import type { Jinja } from "./jinja.js";
 import type { Turn } from "./repairs.js";
+
+/** Plain data but for `shield`, so that another process can have one. */
+export interface TemplateModel {
+  readonly chatTemplate: string | undefined;
+  readonly toolTemplate: string | undefined;
+  readonly specialTokens: Readonly<Record<string, string | undefined>>;
+  readonly tokenizer: { shield(text: string): string };
+}
 
 const MAX_DEPTH = 64;
 

@@ -1,6 +1,6 @@
 // OpenAI accepts conversations that a template may refuse, or drop text from without a word. To learn which, the template
 // renders the conversation's outline, in which every text is a short mark. Only the repairs that it needs are made.
-import type { Chat, ChatMessage } from "../chat-template.js";
+import type { Chat, ChatMessage } from "../chat.js";
 import { LLAMA3, type ToolFormat } from "../tools/formats.js";
 import { isObject, jsonValueOf } from "../tools/json-calls.js";
 

@@ -1,6 +1,6 @@
 // How each family of chat templates writes a tool call.
 import { createHash } from "node:crypto";
-import type { Tool } from "../chat-template.js";
+import type { Tool } from "../chat.js";
 import type { GrammarSpec } from "../grammar/compile.js";
 import type { Shape } from "../grammar/schema.js";
 import type { Reader, Reading } from "../markers.js";

@@ -1,9 +1,8 @@
 // Tools for a template that has no notion of them: the system message describes them, and calls and results are text.
 // Small models are sensitive to this wording. After changing it, run `npm run bench -- tools`.
-import type { ChatMessage, Tool } from "../chat-template.js";
+import type { Call, ChatMessage, Tool } from "../chat.js";
 import { isSystem, joined } from "../template/repairs.js";
 import { GENERIC, type ToolFormat } from "./formats.js";
-import type { Call } from "./parser.js";
 
 const AFTER_RESULTS = "Answer my request from this, in plain text. Call a tool only if you still need something else.";
 

@@ -1,6 +1,7 @@
 // Calls that a model writes as JSON.
+
+import type { Call } from "../chat.js";
 import type { Reader, Reading } from "../markers.js";
-import type { Call } from "./parser.js";
 
 /** What a model wrote where calls belong. Without `calls` it did not parse, and is shown as text. */
 export interface Written {

@@ -1,13 +1,7 @@
-import type { Tool } from "../chat-template.js";
+import type { Call, Tool } from "../chat.js";
 import { Reader, type Reading, TrailingSpace } from "../markers.js";
 import type { ToolFormat } from "./formats.js";
 import { isObject, jsonValueOf, seesJson } from "./json-calls.js";
-
-export interface Call {
-  readonly name: string;
-  /** JSON, exactly as the model wrote it, so that no number loses digits. */
-  readonly arguments: string;
-}
 
 /** Text, or a whole call. A call is held until it is complete, since one that does not parse must come out as text. */
 export type Piece = string | Call;

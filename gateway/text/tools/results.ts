@@ -1,4 +1,4 @@
-import type { ChatMessage } from "../chat-template.js";
+import type { ChatMessage } from "../chat.js";
 
 /** Clients may send results in any order, but most templates show no ids, so only the order says whose a result is. */
 export function inCallOrder(messages: readonly ChatMessage[]): ChatMessage[] {

@@ -1,6 +1,6 @@
 // Qwen3-Coder's calls: <function=NAME><parameter=KEY>VALUE</parameter></function>. Only the schema says what type a value has.
 import JSON5 from "json5";
-import type { Tool } from "../chat-template.js";
+import type { Tool } from "../chat.js";
 import type { Reader, Reading } from "../markers.js";
 import { isObject, jsonValueOf, readJson, readJsonCalls, readName, type Written } from "./json-calls.js";
 

@@ -1,0 +1,12 @@
+import type { JobRunner } from "../engine/job.js";
+import type { Grammars } from "./grammar/grammars.js";
+import type { Prompts } from "./prompts.js";
+import type { TextModel } from "./text-model.js";
+
+/** What it takes to get text from one model: its prompts go in as ids, and the queue runs them. */
+export interface TextGenerator {
+  readonly text: TextModel;
+  readonly prompts: Prompts;
+  readonly grammars: Grammars;
+  readonly queue: JobRunner;
+}
