@@ -42,7 +42,7 @@ function hasKey(request: FastifyRequest, apiKey: string): boolean {
 }
 
 /** Anyone can point a name of theirs at this server (DNS rebinding), and their page then passes as the same origin. */
-function isOwnName(name: string, listeningOn: string | undefined): boolean {
+export function isOwnName(name: string, listeningOn: string | undefined): boolean {
   const machine = hostname().toLowerCase();
   const own = ["localhost", machine, `${machine}.local`, listeningOn?.toLowerCase()];
   return isIP(name.replace(/^\[|\]$/g, "")) !== 0 || own.includes(name) || name.endsWith(".localhost");

@@ -1,18 +1,19 @@
 import Fastify, { type FastifyBaseLogger, type FastifyInstance, LogController } from "fastify";
 import { pageRoutes } from "../web/routes.js";
 import { type AccessOptions, guardAccess } from "./access.js";
+import { metricsRoutes } from "./admin/metrics.js";
+import { modelAdminRoutes } from "./admin/models.js";
+import { stopRoutes } from "./admin/stop.js";
 import { readJsonBody } from "./body.js";
-import { chatRoutes } from "./chat.js";
-import { completionRoutes } from "./completions.js";
+import { chatRoutes } from "./chat/routes.js";
+import { completionRoutes } from "./completions/routes.js";
 import { sendError } from "./errors.js";
-import { randomId, type Served } from "./generation.js";
-import { infoRoutes } from "./info.js";
+import { randomId } from "./generation.js";
+import { infoRoutes, type Serving } from "./info.js";
 import { trackLifetimes } from "./lifetime.js";
-import { metricsRoutes } from "./metrics.js";
-import { openApiDocument } from "./openapi.js";
+import { openApiRoutes } from "./openapi.js";
 import { logRequests } from "./outcome.js";
 import { responsesRoutes } from "./responses/routes.js";
-import { stopRoutes } from "./stop.js";
 import { tokenizerRoutes } from "./tokenizer.js";
 import { unknownRoute } from "./unknown-route.js";
 
@@ -24,7 +25,7 @@ export interface AppOptions extends AccessOptions {
   readonly onStop?: () => void;
 }
 
-export async function buildApp(served: Served, { logger, onStop, ...access }: AppOptions): Promise<FastifyInstance> {
+export async function buildApp(serving: Serving, { logger, onStop, ...access }: AppOptions): Promise<FastifyInstance> {
   const app = Fastify({
     loggerInstance: logger,
     logController: new LogController({ disableRequestLogging: true, requestIdLogLabel: "request_id" }),
@@ -46,21 +47,25 @@ export async function buildApp(served: Served, { logger, onStop, ...access }: Ap
   });
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("*", readJsonBody);
+  openApiRoutes(app);
   // Before the guards, so that what they refuse is logged and counted.
   logRequests(app);
-  if (onStop) metricsRoutes(app, served);
+  if (onStop) metricsRoutes(app, serving);
   await guardAccess(app, access);
 
   app.setNotFoundHandler((request) => {
     throw unknownRoute(request);
   });
-  infoRoutes(app, served);
-  completionRoutes(app, served);
-  chatRoutes(app, served);
-  responsesRoutes(app, served);
-  tokenizerRoutes(app, served);
+  const { catalog } = serving;
+  infoRoutes(app, serving);
+  completionRoutes(app, catalog);
+  chatRoutes(app, catalog);
+  responsesRoutes(app, catalog);
+  tokenizerRoutes(app, catalog);
   pageRoutes(app);
-  if (onStop) stopRoutes(app, served, access.apiKey !== undefined, onStop);
-  app.get("/openapi.json", openApiDocument);
+  if (onStop) {
+    modelAdminRoutes(app, catalog, access);
+    stopRoutes(app, catalog, access, onStop);
+  }
   return app;
 }

@@ -6,6 +6,13 @@ import { decodeText, formatBytes, MIB } from "../../shared/format.js";
 import { ownTurn } from "../event-loop.js";
 import type { Allowance } from "../text/memory-budget.js";
 
+declare module "fastify" {
+  interface FastifyContextConfig {
+    /** In place of the usual limit. */
+    maxBodyBytes?: number;
+  }
+}
+
 const MAX_BODY_BYTES = 4 * MIB;
 /** A client that is still sending when the connection closes never sees the reply, so this much is read and dropped. */
 const MAX_DISCARDED_BYTES = 256 * MIB;
@@ -41,14 +48,14 @@ function checkShape(text: string): void {
   throw new RingletError("too_large", message, { code: "body_too_large" });
 }
 
-async function receive(body: Readable, allowance: Allowance): Promise<Buffer> {
+async function receive(body: Readable, maxBytes: number, allowance: Allowance): Promise<Buffer> {
   let chunks: Buffer[] = [];
   let bytes = 0;
   let refusal: unknown;
   for await (const chunk of body.iterator({ destroyOnReturn: false })) {
     bytes += chunk.length;
     if (bytes > MAX_DISCARDED_BYTES) break;
-    if (refusal || bytes > MAX_BODY_BYTES) continue;
+    if (refusal || bytes > maxBytes) continue;
     try {
       allowance.take(chunk.length * MEMORY_PER_BYTE);
       chunks.push(chunk);
@@ -57,8 +64,8 @@ async function receive(body: Readable, allowance: Allowance): Promise<Buffer> {
       chunks = [];
     }
   }
-  if (bytes > MAX_BODY_BYTES) {
-    const message = `The request body is over the limit of ${formatBytes(MAX_BODY_BYTES)}.`;
+  if (bytes > maxBytes) {
+    const message = `The request body is over the limit of ${formatBytes(maxBytes)}.`;
     throw new RingletError("too_large", message, { code: "body_too_large" });
   }
   if (refusal) throw refusal;
@@ -82,8 +89,11 @@ function parse(text: string): unknown {
   }
 }
 
-export async function readJsonBody({ allowance, closed }: FastifyRequest, body: Readable): Promise<unknown> {
-  const bytes = await receive(body, allowance);
+export async function readJsonBody(
+  { allowance, closed, routeOptions }: FastifyRequest,
+  body: Readable,
+): Promise<unknown> {
+  const bytes = await receive(body, routeOptions.config.maxBodyBytes ?? MAX_BODY_BYTES, allowance);
   async function nextStage(): Promise<void> {
     if (bytes.length > SMALL_BODY_BYTES) await ownTurn();
     closed.throwIfAborted();

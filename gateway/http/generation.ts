@@ -1,36 +1,12 @@
 // What the generating routes do alike, whatever their dialect.
 
 import { randomInt } from "node:crypto";
-import { RingletError } from "../../shared/errors.js";
-import { quote } from "../../shared/format.js";
-import type { RingMonitor } from "../cluster/monitor.js";
-import type { Speaker } from "../text/assistant.js";
+import type { ServedModel } from "../models/served-model.js";
 import type { Allowance } from "../text/memory-budget.js";
-import type { RecommendedSampling } from "../text/recommended-sampling.js";
 import type { Finish, ReplySettings } from "../text/reply.js";
 import type { GenerationFields } from "./fields.js";
 
 const ID_ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
-
-/** What the routes serve. */
-export interface Served extends Speaker {
-  readonly name: string;
-  /** The model as the hub or the folder names it. */
-  readonly root: string;
-  readonly quant: string;
-  readonly layers: number;
-  readonly monitor: RingMonitor;
-  /** For requests that leave these fields out. */
-  readonly defaults: {
-    readonly maxTokens?: number;
-    readonly stop: readonly string[];
-    /** For /v1/completions alone, besides `stop`. */
-    readonly completionStop?: readonly string[];
-    /** Sample as `recommended` says. */
-    readonly modelSampling?: boolean;
-  };
-  readonly recommended: RecommendedSampling;
-}
 
 export function randomId(prefix: string): string {
   return prefix + Array.from({ length: 29 }, () => ID_ALPHABET[randomInt(ID_ALPHABET.length)]).join("");
@@ -68,22 +44,15 @@ export class Usage {
   }
 }
 
-export function checkModel({ name }: Served, asked: string | null | undefined): void {
-  if (!asked || asked === name) return;
-  const message = `The model ${quote(asked)} does not exist. This server serves ${JSON.stringify(name)}.`;
-  throw new RingletError("not_found", message, { param: "model", code: "model_not_found" });
-}
-
 /** Checks that the request can be served now, and fills in its defaults. */
 export function settingsOf(
-  served: Served,
+  served: ServedModel,
   body: GenerationFields,
   maxTokens: number,
   allowance: Allowance,
 ): ReplySettings {
-  checkModel(served, body.model);
-  served.engine.checkRoom();
-  const fallback = served.defaults.modelSampling ? served.recommended : {};
+  served.queue.checkRoom();
+  const fallback = served.defaults.sampling;
   return {
     maxTokens,
     allowance,
@@ -99,8 +68,8 @@ export function settingsOf(
       topP: body.top_p ?? fallback.top_p ?? 1,
       topK: Math.min(Math.max(0, body.top_k ?? fallback.top_k ?? 0), served.text.vocabulary),
       minP: body.min_p ?? fallback.min_p ?? 0,
-      frequencyPenalty: body.frequency_penalty ?? 0,
-      presencePenalty: body.presence_penalty ?? 0,
+      frequencyPenalty: body.frequency_penalty ?? fallback.frequency_penalty ?? 0,
+      presencePenalty: body.presence_penalty ?? fallback.presence_penalty ?? 0,
       repetitionPenalty: body.repetition_penalty ?? fallback.repetition_penalty ?? 1,
       biases: body.logit_bias ?? [],
     },

@@ -2,52 +2,74 @@
 import type { FastifyInstance } from "fastify";
 import { RingletError } from "../../shared/errors.js";
 import type { TopologyView } from "../../shared/topology-view.js";
-import { checkModel, nowSeconds, type Served } from "./generation.js";
+import { type ClusterMonitor, loadView } from "../cluster/monitor.js";
+import type { Catalog } from "../models/catalog.js";
+import type { ServedModel } from "../models/served-model.js";
+import { openAiCard } from "./model-card.js";
+import { documented } from "./openapi.js";
 
-export function topologyOf({ name, quant, layers, text, engine, monitor }: Served): TopologyView {
-  const { running, waiting, usedPages, cachedPages, pages } = engine.load;
-  const { tally } = engine;
+/** What the routes serve. */
+export interface Serving {
+  readonly catalog: Catalog;
+  readonly monitor: ClusterMonitor;
+}
+
+/** A swapped model counts, since a request brings it back. */
+export function takesRequests({ deployment, queue }: ServedModel): boolean {
+  const { state } = deployment.status;
+  return !queue.isDraining && (state === "ready" || state === "swapped");
+}
+
+/** Everything in the topology but its `rings`, as it would be if this model were the default. */
+export function modelTopology(served: ServedModel, monitor: ClusterMonitor): Omit<TopologyView, "rings"> {
+  const { name, quant, layers, text, queue, deployment } = served;
+  const { tally } = queue;
+  const view = monitor.view(deployment);
+  // Older clients read this field, and know no `swapped`.
+  const state = view.state === "swapped" ? "waiting" : view.state;
   return {
     model: name,
     quant,
     layers,
     context_tokens: text.contextTokens,
     chat: text.chatTemplate !== undefined,
-    ...monitor.view(),
-    ...(engine.isDraining && { state: "draining" }),
-    load: { running, waiting, used_pages: usedPages, cached_pages: cachedPages, pages },
+    ...view,
+    state: queue.isDraining ? "draining" : state,
+    load: loadView(queue.load),
     totals: {
       prompt_tokens: tally.promptTokens,
       generated_tokens: tally.generatedTokens,
       cached_tokens: tally.cachedTokens,
       drafted_tokens: tally.draftedTokens,
       accepted_draft_tokens: tally.acceptedDraftTokens,
-      recoveries: monitor.recoveries,
+      recoveries: monitor.recoveriesOf(deployment),
     },
   };
 }
 
-export function infoRoutes(app: FastifyInstance, served: Served): void {
-  const { name, root, text } = served;
-  const card = {
-    id: name,
-    object: "model",
-    created: nowSeconds(),
-    owned_by: "ringlet",
-    root,
-    max_model_len: text.contextTokens,
-    recommended_sampling: served.recommended,
-  };
+function topologyOf({ catalog, monitor }: Serving): TopologyView {
+  const rings = catalog.served.flatMap(({ deployment, queue }) =>
+    monitor.ringViews(deployment, (ring) => queue.loadOf(ring)),
+  );
+  return { ...modelTopology(catalog.default, monitor), rings };
+}
 
-  app.get("/v1/models", () => ({ object: "list", data: [card] }));
-  app.get<{ Params: { "*": string } }>("/v1/models/*", (request) => {
-    checkModel(served, request.params["*"].replace(/\/$/, ""));
-    return card;
-  });
-  app.get("/v1/topology", () => topologyOf(served));
-  app.get("/health", { config: { open: true } }, () => {
-    const { state, reason = "the server is shutting down" } = topologyOf(served);
-    if (state === "ready") return { status: "ok" };
-    throw new RingletError("unavailable", `The ring cannot serve: ${reason}.`, { code: state });
-  });
+function health({ catalog, monitor }: Serving): object {
+  if (catalog.served.some(takesRequests)) return { status: "ok" };
+  const { state, reason = "the server is shutting down" } = modelTopology(catalog.default, monitor);
+  throw new RingletError("unavailable", `The ring cannot serve: ${reason}.`, { code: state });
+}
+
+export function infoRoutes(app: FastifyInstance, serving: Serving): void {
+  const { catalog } = serving;
+  app.get("/v1/models", documented("Every model and its state, the default first"), () => ({
+    object: "list",
+    data: catalog.cards().map(openAiCard),
+  }));
+  app.get<{ Params: { "*": string } }>("/v1/models/*", documented("One model, by its name or an alias"), (request) =>
+    openAiCard(catalog.cardOf(request.params["*"].replace(/\/$/, ""))),
+  );
+  app.get("/v1/topology", documented("The nodes, and each model's rings and load"), () => topologyOf(serving));
+  const operation = { summary: "200 only while some model takes requests" };
+  app.get("/health", { config: { open: true, operation } }, () => health(serving));
 }

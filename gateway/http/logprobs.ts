@@ -2,7 +2,7 @@
 import { isUtf8 } from "node:buffer";
 import { bytesOf } from "../../shared/floats.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
-import type { Scored } from "../engine/sequence.js";
+import type { Scored } from "../engine/job.js";
 import { LazyList } from "./json-reply.js";
 
 /** JSON has no -Infinity. */

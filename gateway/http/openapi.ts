@@ -1,55 +1,75 @@
-// The OpenAPI document. Request bodies come from the schemas that validate them.
+// GET /openapi.json. Each route describes itself, with the schemas that validate its requests. They are not given to
+// Fastify as its `schema`, because `validate` runs them and words the errors as OpenAI does.
+import type { FastifyInstance, RouteShorthandOptions } from "fastify";
 import { z } from "zod";
 import { VERSION } from "../../shared/version.js";
-import { chatSchema } from "./chat-request.js";
-import { completionSchema } from "./completions.js";
-import { responsesSchema } from "./responses/request.js";
-import { detokenizeSchema, tokenizeSchema } from "./tokenizer.js";
+
+interface Operation {
+  readonly summary: string;
+  readonly body?: z.ZodObject;
+  readonly query?: z.ZodObject;
+  /** Default: 200. */
+  readonly status?: number;
+  /** The reply's. Default: JSON. */
+  readonly mediaType?: string;
+}
+
+declare module "fastify" {
+  interface FastifyContextConfig {
+    /** Absent: the route is left out of the OpenAPI document. */
+    operation?: Operation;
+  }
+}
 
 const errorSchema = z.object({
   error: z.object({ message: z.string(), type: z.string(), param: z.string().nullable(), code: z.string().nullable() }),
 });
 
-function json(schema: z.ZodType): object {
+/** The options that put a route into the document. */
+export function documented(summary: string, rest: Omit<Operation, "summary"> = {}): RouteShorthandOptions {
+  return { config: { operation: { summary, ...rest } } };
+}
+
+function jsonContent(schema: z.ZodType): object {
   return { "application/json": { schema: z.toJSONSchema(schema, { io: "input", unrepresentable: "any" }) } };
 }
 
-function operation(summary: string, body?: z.ZodObject): object {
+function describe(
+  path: string,
+  { summary, body, query, status = 200, mediaType = "application/json" }: Operation,
+): object {
+  const schema = { type: "string" };
+  const parameters = [
+    ...(path.endsWith("{id}") ? [{ name: "id", in: "path", required: true, schema }] : []),
+    ...Object.keys(query?.shape ?? {}).map((name) => ({ name, in: "query", schema })),
+  ];
   const stream = body && "stream" in body.shape && { "text/event-stream": {} };
   return {
     summary,
-    ...(body && { requestBody: { required: true, content: json(body) } }),
+    ...(parameters.length > 0 && { parameters }),
+    ...(body && { requestBody: { required: true, content: jsonContent(body) } }),
     responses: {
-      200: { description: summary, content: { "application/json": {}, ...stream } },
-      default: { description: "An error", content: json(errorSchema) },
+      [status]: { description: summary, content: { [mediaType]: {}, ...stream } },
+      default: { description: "An error", content: jsonContent(errorSchema) },
     },
   };
 }
 
-export function openApiDocument(): object {
-  return {
+/** Lists the routes that are added after this call. */
+export function openApiRoutes(app: FastifyInstance): void {
+  const paths: Record<string, Record<string, object>> = {};
+  app.addHook("onRoute", ({ method, url, config }) => {
+    // Fastify adds a HEAD route for each GET.
+    if (!config?.operation || method === "HEAD") return;
+    // An id may hold slashes, so its route ends in a wildcard.
+    const path = url.replace(/\*$/, "{id}");
+    paths[path] = { ...paths[path], [String(method).toLowerCase()]: describe(path, config.operation) };
+  });
+  app.get("/openapi.json", () => ({
     openapi: "3.1.0",
     info: { title: "Ringlet", version: VERSION },
     components: { securitySchemes: { key: { type: "http", scheme: "bearer" } } },
     security: [{ key: [] }, {}],
-    paths: {
-      "/v1/chat/completions": { post: operation("A chat completion", chatSchema) },
-      "/v1/completions": { post: operation("A text completion", completionSchema) },
-      "/v1/responses": { post: operation("A response, with no stored state", responsesSchema) },
-      "/v1/models": { get: operation("The served model, as a list") },
-      "/v1/models/{id}": {
-        get: operation("The served model"),
-        parameters: [{ name: "id", in: "path", required: true, schema: { type: "string" } }],
-      },
-      "/v1/topology": { get: operation("The ring's nodes, layers and load") },
-      "/tokenize": { post: operation("A text's token ids", tokenizeSchema) },
-      "/detokenize": { post: operation("The text of token ids", detokenizeSchema) },
-      "/tokenizer_info": { get: operation("Special tokens and the chat template") },
-      "/metrics": { get: operation("Prometheus metrics, as text") },
-      "/stop": {
-        post: { summary: "Drain, and end the gateway and its nodes", responses: { 202: { description: "Stopping" } } },
-      },
-      "/health": { get: operation("200 only while the ring can serve") },
-    },
-  };
+    paths,
+  }));
 }

@@ -7,6 +7,8 @@ const CLIENT_CLOSED = 499;
 
 declare module "fastify" {
   interface FastifyRequest {
+    /** The served name of the model that the request concerns, whatever alias the client used. */
+    model?: string;
     /** Set by the routes that generate. */
     usage?: Usage;
     /** The code of the error that was sent, which in a stream comes after a 200. */
@@ -17,6 +19,7 @@ declare module "fastify" {
 interface Outcome {
   /** The route's pattern, since a URL may hold anything. */
   readonly route: string;
+  readonly model?: string;
   readonly status: number;
   readonly error?: string;
   readonly ms: number;
@@ -29,6 +32,7 @@ export function onOutcome(app: FastifyInstance, listener: (request: FastifyReque
     raw.once("close", () =>
       listener(request, {
         route: request.routeOptions.url ?? "unknown",
+        model: request.model,
         status: raw.writableEnded ? raw.statusCode : CLIENT_CLOSED,
         error: request.errorCode,
         ms: Math.round(performance.now() - startedMs),

@@ -1,6 +1,6 @@
 // The request fields that say what form a reply must have.
 import { z } from "zod";
-import type { Format } from "../text/assistant.js";
+import type { Format } from "../text/format-prompt.js";
 import type { Gbnf } from "../text/grammar/constraint.js";
 import type { GenerationFields } from "./fields.js";
 import { jsonObject } from "./lists.js";

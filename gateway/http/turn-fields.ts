@@ -1,7 +1,7 @@
 // The request fields that chat completions and Responses share.
 import { z } from "zod";
 import { isObject } from "../../shared/is-object.js";
-import type { Tool } from "../text/chat-template.js";
+import type { Tool } from "../text/chat.js";
 import { jsonObject, list } from "./lists.js";
 
 export const MAX_MESSAGES = 16_384;

@@ -15,11 +15,13 @@ function deepest(issue: Issue): Issue {
 }
 
 function explain(issue: Issue): RingletError {
-  const param = issue.path.reduce<string>(
+  const unknown = issue.code === "unrecognized_keys" ? issue.keys.slice(0, 1) : [];
+  const param = [...issue.path, ...unknown].reduce<string>(
     (path, key) => (typeof key === "number" ? `${path}[${key}]` : `${path}${path && "."}${String(key).slice(0, 64)}`),
     "",
   );
   const fail = (code: string, message: string): RingletError => invalid(message, { param, code });
+  if (unknown.length > 0) return fail("unknown_parameter", `Unknown parameter: '${param}'.`);
   if (param === "") return invalid("The request body must be a JSON object.", { code: "invalid_type" });
   if (issue.code === "custom")
     return fail(issue.params?.code ?? "invalid_value", `Invalid '${param}': ${issue.message}.`);

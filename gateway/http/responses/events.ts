@@ -1,7 +1,7 @@
 // A turn as the Responses API's sequence of events. The last one carries the whole response.
 
+import type { Call } from "../../text/chat.js";
 import type { Finish } from "../../text/reply.js";
-import type { Call } from "../../text/tools/parser.js";
 import type { TurnEvent } from "../../text/turn-parser.js";
 import { randomId, type Usage } from "../generation.js";
 

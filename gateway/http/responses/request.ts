@@ -1,10 +1,11 @@
 // A Responses request as a chat turn. Nothing is stored, so whatever refers to stored state is refused.
 import { z } from "zod";
+import type { ServedModel } from "../../models/served-model.js";
 import type { TurnRequest } from "../../text/assistant.js";
-import type { ChatMessage } from "../../text/chat-template.js";
+import type { ChatMessage } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
 import { generationFields, refused } from "../fields.js";
-import { type Served, settingsOf } from "../generation.js";
+import { settingsOf } from "../generation.js";
 import { jsonObject, list } from "../lists.js";
 import { formatOf, grammarField, grammarOf, schemaFields } from "../response-format.js";
 import {
@@ -106,7 +107,7 @@ function messagesOf({ input, instructions }: ResponsesBody): ChatMessage[] {
   return messages;
 }
 
-export function turnOf(served: Served, body: ResponsesBody, allowance: Allowance): TurnRequest {
+export function turnOf(served: ServedModel, body: ResponsesBody, allowance: Allowance): TurnRequest {
   const format = body.text?.format ?? undefined;
   return {
     ...settingsOf(served, body, body.max_output_tokens ?? served.defaults.maxTokens ?? Infinity, allowance),

@@ -1,8 +1,11 @@
 import type { FastifyInstance } from "fastify";
 import { RingletError } from "../../../shared/errors.js";
+import type { Catalog } from "../../models/catalog.js";
 import { startTurn, type TurnRequest } from "../../text/assistant.js";
 import { describeError } from "../errors.js";
-import { nowSeconds, randomId, type Served, Usage } from "../generation.js";
+import { nowSeconds, randomId, Usage } from "../generation.js";
+import { documented } from "../openapi.js";
+import { requestedModel } from "../requested-model.js";
 import { dataFrame, type Framing, sendEvents } from "../sse.js";
 import { validate } from "../validate.js";
 import { ResponseBuilder, type ResponseEvent } from "./events.js";
@@ -48,10 +51,12 @@ function framingFor(builder: ResponseBuilder): Framing<ResponseEvent> {
   };
 }
 
-export function responsesRoutes(app: FastifyInstance, served: Served): void {
-  app.post("/v1/responses", async (request, reply) => {
+export function responsesRoutes(app: FastifyInstance, catalog: Catalog): void {
+  const options = documented("A response, with no stored state", { body: responsesSchema });
+  app.post("/v1/responses", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(responsesSchema, request.body);
+    const served = requestedModel(catalog, request, body.model);
     const turn = turnOf(served, body, request.allowance);
     const { promptTokens, replies } = await startTurn(served, turn, signal);
     request.usage = new Usage(promptTokens, 1);

@@ -1,13 +1,14 @@
 import { z } from "zod";
-import { invalid } from "../../shared/errors.js";
-import { MAX_TOP_LOGPROBS } from "../../shared/step-limits.js";
-import type { TurnRequest } from "../text/assistant.js";
-import type { ChatMessage } from "../text/chat-template.js";
-import type { Allowance } from "../text/memory-budget.js";
-import { generationFields, isEmpty, refused } from "./fields.js";
-import { type Served, settingsOf } from "./generation.js";
-import { jsonObject, list } from "./lists.js";
-import { formatOf, grammarField, grammarOf, schemaFields } from "./response-format.js";
+import { invalid } from "../../../shared/errors.js";
+import { MAX_TOP_LOGPROBS } from "../../../shared/step-limits.js";
+import type { ServedModel } from "../../models/served-model.js";
+import type { TurnRequest } from "../../text/assistant.js";
+import type { ChatMessage } from "../../text/chat.js";
+import type { Allowance } from "../../text/memory-budget.js";
+import { generationFields, isEmpty, refused } from "../fields.js";
+import { settingsOf } from "../generation.js";
+import { jsonObject, list } from "../lists.js";
+import { formatOf, grammarField, grammarOf, schemaFields } from "../response-format.js";
 import {
   effort,
   functionFields,
@@ -20,7 +21,7 @@ import {
   toolMode,
   toolName,
   toolOf,
-} from "./turn-fields.js";
+} from "../turn-fields.js";
 
 const calledFunction = z
   .object({
@@ -103,7 +104,7 @@ function messageOf(given: z.infer<typeof message>): ChatMessage {
   };
 }
 
-export function turnOf(served: Served, body: ChatBody, allowance: Allowance): TurnRequest {
+export function turnOf(served: ServedModel, body: ChatBody, allowance: Allowance): TurnRequest {
   if (!body.logprobs && body.top_logprobs) {
     throw invalid("'top_logprobs' needs 'logprobs' to be true.", { param: "top_logprobs", code: "invalid_value" });
   }

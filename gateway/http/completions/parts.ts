@@ -1,10 +1,10 @@
 // A completion's choices as a run of parts: each one's echoed prompt, and then what is generated.
-import type { Tokenizer } from "../../shared/text/tokenizer.js";
-import type { Scored } from "../engine/sequence.js";
-import { spellOut } from "../text/detokenizer.js";
-import type { Indexed, ReplyEvent } from "../text/reply.js";
-import type { Usage } from "./generation.js";
-import type { Placed } from "./logprobs.js";
+import type { Tokenizer } from "../../../shared/text/tokenizer.js";
+import type { Scored } from "../../engine/job.js";
+import { spellOut } from "../../text/detokenizer.js";
+import type { Indexed, ReplyEvent } from "../../text/reply.js";
+import type { Usage } from "../generation.js";
+import type { Placed } from "../logprobs.js";
 
 /** Some of one choice: text, the tokens behind it, and at last why it ended. */
 export interface Part {

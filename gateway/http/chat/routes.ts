@@ -1,14 +1,17 @@
 import type { FastifyInstance } from "fastify";
-import type { Scored } from "../engine/sequence.js";
-import { startTurn } from "../text/assistant.js";
-import { type Indexed, merge } from "../text/reply.js";
-import type { TurnEvent } from "../text/turn-parser.js";
-import { chatSchema, turnOf } from "./chat-request.js";
-import { chunksOf, nowSeconds, randomId, type Served, Usage } from "./generation.js";
-import { LazyList, sendJson } from "./json-reply.js";
-import { chatLogprob } from "./logprobs.js";
-import { sendEvents } from "./sse.js";
-import { validate } from "./validate.js";
+import type { Scored } from "../../engine/job.js";
+import type { Catalog } from "../../models/catalog.js";
+import { startTurn } from "../../text/assistant.js";
+import { type Indexed, merge } from "../../text/reply.js";
+import type { TurnEvent } from "../../text/turn-parser.js";
+import { chunksOf, nowSeconds, randomId, Usage } from "../generation.js";
+import { LazyList, sendJson } from "../json-reply.js";
+import { chatLogprob } from "../logprobs.js";
+import { documented } from "../openapi.js";
+import { requestedModel } from "../requested-model.js";
+import { sendEvents } from "../sse.js";
+import { validate } from "../validate.js";
+import { chatSchema, turnOf } from "./request.js";
 
 type Events = AsyncIterable<Indexed<TurnEvent>>;
 /** Undefined when log-probabilities were not asked for. */
@@ -92,10 +95,12 @@ async function wholeChoice(
   return { index, message, logprobs, finish_reason: reason };
 }
 
-export function chatRoutes(app: FastifyInstance, served: Served): void {
-  app.post("/v1/chat/completions", async (request, reply) => {
+export function chatRoutes(app: FastifyInstance, catalog: Catalog): void {
+  const options = documented("A chat completion", { body: chatSchema });
+  app.post("/v1/chat/completions", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(chatSchema, request.body);
+    const served = requestedModel(catalog, request, body.model);
     const { promptTokens, replies } = await startTurn(served, turnOf(served, body, request.allowance), signal);
     const usage = new Usage(promptTokens, replies.length);
     request.usage = usage;
