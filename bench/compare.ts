@@ -11,6 +11,13 @@ export type Scenario = (target: Contender) => Promise<Figures>;
 /** By figure, then contender, then round. */
 export type Results = Map<string, number[][]>;
 
+export function streamsScenario(streams: number): Scenario {
+  return async (target) => {
+    const { rate, gapsMs } = await concurrently(target, streams, 16, 48);
+    return { [`${streams} streams, tokens/s`]: rate, [`p99 gap in ${streams} streams, ms`]: quantile(gapsMs, 0.99) };
+  };
+}
+
 export function speedScenarios(streams: number): Scenario[] {
   return [
     async (target) => {
@@ -21,10 +28,7 @@ export function speedScenarios(streams: number): Scenario[] {
       const { decodeRate, firstTokenMs } = await timed(target, { prompt: randomPrompt(1024), max_tokens: 32 });
       return { "Decode after 1,024, tokens/s": decodeRate, "Prefill of 1,024, tokens/s": 1_024_000 / firstTokenMs };
     },
-    async (target) => {
-      const { rate, gapsMs } = await concurrently(target, streams, 16, 48);
-      return { [`${streams} streams, tokens/s`]: rate, [`p99 gap in ${streams} streams, ms`]: quantile(gapsMs, 0.99) };
-    },
+    streamsScenario(streams),
   ];
 }
 

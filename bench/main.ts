@@ -10,6 +10,8 @@ import { QWEN3_SHAPE, referenceFor } from "./models.js";
 import { againstPeer } from "./peer.js";
 import { serve } from "./processes.js";
 import { measureRecovery } from "./recovery.js";
+import { againstRelease } from "./release.js";
+import { measureReplicas } from "./replicas.js";
 import { measureDrafts, measurePrefix } from "./reuse.js";
 import { measureSchemas } from "./schemas.js";
 import { measureTools } from "./tools.js";
@@ -59,6 +61,13 @@ program
   });
 
 program
+  .command("release")
+  .description("this build against another checkout's, on one node and on two")
+  .requiredOption("--against <dir>", "a checkout that has been built")
+  .option("--nodes <n>", "only on this many nodes", integer(1, 64))
+  .action(async (options) => againstRelease(await model(), { ...program.opts(), ...options }));
+
+program
   .command("device")
   .description("a GPU against the CPU")
   .argument("<device>")
@@ -74,6 +83,10 @@ program
 const withModel = (run: (model: string, quant: Quant, rounds: number) => Promise<void>) => async (): Promise<void> =>
   run(await model(), program.opts().quant, program.opts().rounds);
 
+program
+  .command("replicas")
+  .description("two one-thread replicas, and a pipeline of two, against one node on 32 streams")
+  .action(withModel(measureReplicas));
 program
   .command("prefix")
   .description("the next turn of a 2,000-token chat against a cold start")

@@ -91,11 +91,19 @@ export async function contender(name: string, server: Server): Promise<Contender
   return { name, server, url: await server.printed(/Ready at (http:\S+\/v1)/) };
 }
 
+/** `cli` is the entry point of some build of Ringlet. */
+export function serveWith(
+  cli: string,
+  name: string,
+  model: string,
+  ...flags: (string | number)[]
+): ReturnType<typeof contender> {
+  const args = ["serve", model, "--port", 0, "--cache-dir", CACHE, "--device", "cpu", "--no-prefetch", ...flags];
+  return contender(name, new Server(cli, args));
+}
+
 export function serve(name: string, model: string, ...flags: (string | number)[]): ReturnType<typeof contender> {
-  return contender(
-    name,
-    ringlet("serve", model, "--port", 0, "--cache-dir", CACHE, "--device", "cpu", "--no-prefetch", ...flags),
-  );
+  return serveWith(CLI, name, model, ...flags);
 }
 
 export async function topologyAt(url: string): Promise<TopologyView> {
