@@ -1,4 +1,6 @@
+import { writeFileSync } from "node:fs";
 import { Server } from "node:net";
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { copyOfTiny, ROOT, scratch, tiny } from "../support/fixtures.js";
 import { listen } from "../support/hub.js";
@@ -112,7 +114,7 @@ describe.each([
     const stream = client.stream("Once", LONG);
     await stream.next();
     await client.terminate();
-    for (const call of [() => stream.next(), () => client.query("x"), () => client.createSession()])
+    for (const call of [() => stream.next(), () => client.query("x"), client.createSession, client.listModels])
       await expect(call()).rejects.toMatchObject({ code: "terminated" });
   });
 });
@@ -120,6 +122,37 @@ describe.each([
 it("left no work behind in the gateway", async () => {
   const load = async () => (await (await fetch(`${api.url}/v1/topology`, { headers })).json()).load;
   await expect.poll(load).toMatchObject({ running: 0, waiting: 0, used_pages: 0 });
+});
+
+it("lets a client, a session and a call each name a model, and lists them", async () => {
+  const folder = copyOfTiny("qwen3");
+  writeFileSync(join(folder, "generation_config.json"), JSON.stringify({ do_sample: true, top_k: 7 }));
+  const loaded = await api.post("/models/load", { model: folder, aliases: ["small"], context: 64 }, { headers });
+  expect(loaded.status).toBe(200);
+  const [llama, qwen3] = await Promise.all(
+    ["llama", "qwen3"].map(
+      async (model) => (await direct("/v1/completions", { model, prompt: "Once" })).choices[0].text,
+    ),
+  );
+  expect(llama).not.toBe(qwen3);
+
+  const client = await connect(api.url, { apiKey: "sesame", model: "small" });
+  onTestFinished(() => client.terminate());
+  const textWith = async (options) => (await client.query("Once", { ...GREEDY, ...options })).text;
+  const newSession = () => client.createSession(undefined, { model: "llama" });
+  expect(client).toMatchObject({ model: "qwen3", recommendedSampling: { topK: 7 } });
+  expect([
+    await textWith({}),
+    await textWith({ model: "llama" }),
+    await textWith({ session: await newSession() }),
+    await textWith({ session: await newSession(), model: "qwen3" }),
+  ]).toEqual([qwen3, llama, llama, qwen3]);
+  expect(await client.listModels()).toMatchObject([
+    { name: "llama", state: "ready", contextTokens: 4096, recommendedSampling: { topK: undefined } },
+    { name: "qwen3", aliases: ["small"], contextTokens: 64, recommendedSampling: { topK: 7 } },
+  ]);
+  for (const call of [() => textWith({ model: "big" }), () => connect(api.url, { apiKey: "sesame", model: "big" })])
+    await expect(call()).rejects.toMatchObject({ kind: "not_found", code: "model_not_found" });
 });
 
 it("explains a connection that fails", async () => {

@@ -56,7 +56,7 @@ it("builds an image with what the package ships, and no tools or sources", (cont
   expect(["node_modules/typescript", "gateway"].filter(has)).toEqual([]);
 });
 
-it("serves from Compose's gateway and three nodes, and scales up and down", async (context) => {
+it("serves from Compose's gateway and three nodes, scales up and down, and remembers its models", async (context) => {
   needCompose(context.skip);
   const network = prepare(context, ["gw", "n0", "n1", "n2", "n3"]);
   // Unquantised, so that texts can be compared across plans.
@@ -85,8 +85,13 @@ it("serves from Compose's gateway and three nodes, and scales up and down", asyn
   expect(await fourth.health()).toBe(1);
   await api.ready(3);
 
+  expect(await gateway.exec(["ringlet", "load", model, "--name", "second"]).exited).toBe(0);
   expect(await streamThrough(api, bodies, () => gateway.stop("SIGTERM"))).toEqual(expected);
   expect(await Promise.all([gateway.exited, ...nodes.map((each) => each.stop("SIGTERM"))])).toEqual([0, 0, 0, 0]);
+
+  const successor = up("gateway", network.on("gw"));
+  await successor.printed(/Nodes join at/);
+  await successor.exec(["ringlet", "ls"]).printed(/llama .*\n +second /);
 });
 
 it("lets another machine join between two of Compose's nodes, with the LAN override", async (context) => {

@@ -1,12 +1,12 @@
 import { readFileSync } from "node:fs";
 import { Deployment, StatefulSet } from "kubernetes-models/apps/v1";
-import { Secret, Service } from "kubernetes-models/v1";
+import { PersistentVolumeClaim, Secret, Service } from "kubernetes-models/v1";
 import { expect, it } from "vitest";
 import { ROOT } from "../support/fixtures.js";
 import { run } from "../support/processes.js";
 import { composeServices, manifestOf, manifests, needCompose } from "./files.js";
 
-const KINDS = { Deployment, Secret, Service, StatefulSet };
+const KINDS = { Deployment, PersistentVolumeClaim, Secret, Service, StatefulSet };
 
 async function drainSeconds() {
   const { output } = await run(["gateway", "--help"]);
@@ -53,6 +53,25 @@ it("lets Compose's nodes start before the gateway is healthy, be scaled, and dra
     expect(service.depends_on.secret.condition).toBe("service_completed_successfully");
     expect(Number.parseInt(service.stop_grace_period, 10)).toBeGreaterThan(await drainSeconds());
   }
+});
+
+it("keeps the state of Compose's gateway on a volume that its user can write to", ({ skip }) => {
+  needCompose(skip);
+  const { command, volumes } = composeServices().gateway;
+  const folder = command[command.indexOf("--state-dir") + 1];
+  expect(volumes.filter(({ read_only }) => !read_only)).toContainEqual(
+    expect.objectContaining({ type: "volume", target: folder }),
+  );
+  const owned = readFileSync(`${ROOT}/Dockerfile`, "utf8").match(/install -d -o 1000 .*/g);
+  expect(owned.map((line) => line.split(" ").includes(folder))).toEqual([true, true]);
+});
+
+it("keeps the state of Kubernetes' gateway on a claim", () => {
+  const { containers, volumes } = manifestOf("Deployment").spec.template.spec;
+  const [{ args, volumeMounts }] = containers;
+  const mount = volumeMounts.find(({ mountPath }) => mountPath === args[args.indexOf("--state-dir") + 1]);
+  const { persistentVolumeClaim } = volumes.find(({ name }) => name === mount.name);
+  expect(persistentVolumeClaim.claimName).toBe(manifestOf("PersistentVolumeClaim").metadata.name);
 });
 
 it("reserves GPUs for a node built from the Dockerfile's CUDA stage", ({ skip }) => {

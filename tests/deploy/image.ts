@@ -6,7 +6,7 @@ import { basename, dirname, join, posix } from "node:path";
 import { ROOT, scratch } from "../support/fixtures.js";
 import { Ringlet } from "../support/processes.js";
 
-const IMAGE_PATHS = /(?<![\w.-])\/(app|usr\/local\/bin|var\/(cache|lib)\/ringlet)\b/g;
+const IMAGE_PATHS = /(?<![\w.-])\/(app|usr\/local\/bin|var\/(cache|lib)\/ringlet(-state)?)\b/g;
 const linesOf = (file) =>
   readFileSync(join(ROOT, file), "utf8")
     .replaceAll("\\\n", "")
