@@ -1,7 +1,9 @@
 // What a ring of given machines would do with a model, by the placement that a gateway uses.
-import { demandOf, type Need, refusalOf } from "../gateway/ring/demand.js";
+import type { Replicas } from "../gateway/cluster/allocate.js";
+import { placeReplicas, replicaAdvice } from "../gateway/cluster/replica-advice.js";
 import { type Candidate, type Placement, place } from "../gateway/ring/placement.js";
 import { plannedBytes } from "../gateway/ring/plan.js";
+import { obstacleTo, type Requirements, requirementsOf, type ServingOptions } from "../gateway/ring/requirements.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import { QUANTS } from "../shared/model/layout.js";
 import type { Model } from "../shared/model/manifest.js";
@@ -18,12 +20,19 @@ export interface Forecast {
   readonly fits: boolean;
   readonly reason?: string;
   readonly missing_bytes?: number;
+  /** The smallest of the replicas' pools. */
   readonly kv_tokens?: number;
-  /** In ring order, then those that get no layers. */
+  /** How many were placed. */
+  readonly replicas: number;
+  /** Says so when more replicas would be faster. */
+  readonly advice?: string;
+  /** Each replica's in ring order, then those that get no layers. */
   readonly nodes: readonly {
     /** Its place in the list of machines, from 1. */
     readonly machine: number;
     readonly device: string;
+    /** From 1. */
+    readonly replica: number | null;
     readonly layers: LayerRange | null;
     readonly limit_bytes: number;
     readonly planned_bytes: number;
@@ -35,17 +44,18 @@ export interface Forecast {
 
 type Node = Candidate & Machine;
 
-function placeOn(nodes: readonly Node[], model: Model, need: Need): Placement<Node> {
-  const demand = demandOf(model, need);
-  return place(
-    nodes.filter((node) => !refusalOf(node, model, need.quant, demand)),
-    demand,
-  );
+function usable(nodes: readonly Node[], model: Model, requirements: Requirements): Node[] {
+  return nodes.filter(({ device }) => !obstacleTo(model, requirements.quant, requirements, device));
 }
 
-function longestContext(nodes: readonly Node[], model: Model, need: Need): number {
+function placeOn(nodes: readonly Node[], model: Model, options: ServingOptions): Placement<Node> {
+  const requirements = requirementsOf(model, options);
+  return place(usable(nodes, model, requirements), requirements);
+}
+
+function longestContext(nodes: readonly Node[], model: Model, options: ServingOptions): number {
   const fits = (contextTokens: number): boolean =>
-    placeOn(nodes, model, { ...need, contextTokens, kvTokens: undefined }).fits;
+    placeOn(nodes, model, { ...options, contextTokens, kvTokens: undefined }).fits;
   const { maxPositions } = model.spec;
   if (fits(maxPositions)) return maxPositions;
   let [low, high] = [0, Math.ceil(maxPositions / CONTEXT_STEP_TOKENS)];
@@ -58,9 +68,14 @@ function longestContext(nodes: readonly Node[], model: Model, need: Need): numbe
 }
 
 /** The changes that were tried and make the model fit, besides more memory. */
-function curesOf(nodes: readonly Node[], model: Model, need: Need, longest: Forecast["max_context"]): string[] {
-  const { quant, contextTokens, kvTokens } = need;
-  const fits = (change: Partial<Need>): boolean => placeOn(nodes, model, { ...need, ...change }).fits;
+function curesOf(
+  nodes: readonly Node[],
+  model: Model,
+  options: ServingOptions,
+  longest: Forecast["max_context"],
+): string[] {
+  const { quant, contextTokens, kvTokens } = options;
+  const fits = (change: Partial<ServingOptions>): boolean => placeOn(nodes, model, { ...options, ...change }).fits;
   const withoutPool = kvTokens === undefined ? "" : " without --kv-tokens";
   if (withoutPool && fits({ kvTokens: undefined })) return ["leave out --kv-tokens"];
   const smallerQuants = QUANTS.slice(QUANTS.indexOf(quant) + 1);
@@ -72,8 +87,27 @@ function curesOf(nodes: readonly Node[], model: Model, need: Need, longest: Fore
   return cures.map((cure) => cure + withoutPool);
 }
 
+function verdictOf(
+  nodes: readonly Node[],
+  model: Model,
+  options: ServingOptions,
+  longest: Forecast["max_context"],
+): Pick<Forecast, "fits" | "reason" | "missing_bytes"> {
+  const placement = placeOn(nodes, model, options);
+  if (placement.fits) return { fits: true };
+  const cures = ["add a machine", ...curesOf(nodes, model, options, longest)];
+  // Placement's own advice follows a semicolon, and is untried.
+  const reason = `${placement.reason.split("; ")[0]}; ${cures.join(", or ")}`;
+  return { fits: false, reason, missing_bytes: placement.missingBytes };
+}
+
 /** The machines are taken to be equally fast. */
-export function forecast(model: Model, machines: readonly Machine[], need: Need): Forecast {
+export function forecast(
+  model: Model,
+  machines: readonly Machine[],
+  options: ServingOptions,
+  replicas: Replicas = 1,
+): Forecast {
   const nodes = machines.map(
     (machine, index): Node => ({
       ...machine,
@@ -82,27 +116,32 @@ export function forecast(model: Model, machines: readonly Machine[], need: Need)
       memory: [{ id: String(index), bytes: machine.bytes }],
     }),
   );
-  const demand = demandOf(model, need);
-  const placement = placeOn(nodes, model, need);
-  const { stages, kvTokens } = placement.fits ? placement : { stages: [], kvTokens: 0 };
-  const longest = Object.fromEntries(QUANTS.map((quant) => [quant, longestContext(nodes, model, { ...need, quant })]));
-  // Placement's own advice follows a semicolon, and is untried.
-  const advised = (reason: string): string =>
-    `${reason.split("; ")[0]}; ${["add a machine", ...curesOf(nodes, model, need, longest)].join(", or ")}`;
+  const requirements = requirementsOf(model, options);
+  const candidates = usable(nodes, model, requirements);
+  const placed = placeReplicas(candidates, requirements, replicas);
+  const stages = placed.flatMap(({ stages, kvTokens }, index) =>
+    stages.map((stage) => ({ ...stage, kvTokens, replica: index + 1 })),
+  );
+  const longest = Object.fromEntries(
+    QUANTS.map((quant) => [quant, longestContext(nodes, model, { ...options, quant })]),
+  );
+  const tooFew = placed.length > 0 && replicas !== "auto" && placed.length < replicas;
+  const reason = `there is room for only ${placed.length} of ${replicas} replicas; add a machine, or use --replicas ${placed.length}`;
   return {
-    fits: placement.fits,
-    ...(placement.fits
-      ? { kv_tokens: kvTokens }
-      : { reason: advised(placement.reason), missing_bytes: placement.missingBytes }),
+    ...(tooFew ? { fits: false, reason } : verdictOf(nodes, model, options, longest)),
+    kv_tokens: placed.length > 0 ? Math.min(...placed.map(({ kvTokens }) => kvTokens)) : undefined,
+    replicas: placed.length,
+    advice: replicaAdvice(candidates, requirements, placed.length),
     nodes: [...new Set([...stages.map(({ node }) => node), ...nodes])].map((node) => {
       const stage = stages.find((each) => each.node === node);
       return {
         machine: nodes.indexOf(node) + 1,
         device: node.device,
+        replica: stage?.replica ?? null,
         layers: stage?.layers ?? null,
         limit_bytes: node.bytes,
-        planned_bytes: stage ? plannedBytes(demand, kvTokens, stage) : 0,
-        problem: refusalOf(node, model, need.quant, demand),
+        planned_bytes: stage ? plannedBytes(requirements, stage.kvTokens, node.device, stage.layers) : 0,
+        problem: obstacleTo(model, options.quant, requirements, node.device),
       };
     }),
     max_context: longest,

@@ -6,7 +6,7 @@ import { formatDevice } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import { formatLayers } from "../../shared/model/layers.js";
-import { device, flag, size } from "../flags.js";
+import { device, flag, replicaCount, size } from "../flags.js";
 import { type Forecast, forecast, type Machine } from "../forecast.js";
 import {
   cacheFlags,
@@ -32,18 +32,25 @@ function machines(text: string): Machine[] {
   });
 }
 
-function linesOf({ fits, reason, kv_tokens, nodes, max_context }: Forecast, contextTokens: number): string[] {
-  const rows = nodes.map(({ machine, device, layers, planned_bytes, limit_bytes }) => [
+function splitTable({ nodes, replicas }: Forecast): string[] {
+  const rows = nodes.map(({ machine, replica, device, layers, planned_bytes, limit_bytes }) => [
     String(machine),
     device,
     layers ? formatLayers(layers) : "none",
     `${layers ? formatBytes(planned_bytes) : "none"} of ${formatBytes(limit_bytes)}`,
+    replicas > 1 ? String(replica ?? "none") : "",
   ]);
+  return table([["MACHINE", "DEVICE", "LAYERS", "MEMORY", replicas > 1 ? "REPLICA" : ""], ...rows]);
+}
+
+function linesOf(result: Forecast, contextTokens: number): string[] {
+  const { fits, reason, kv_tokens, replicas, advice, nodes, max_context } = result;
   const verdict = fits
     ? [
-        `It fits, with a context of ${contextTokens} tokens and a KV pool of ${kv_tokens}:`,
-        ...table([["MACHINE", "DEVICE", "LAYERS", "MEMORY"], ...rows]),
-        ...(rows.length > 1 ? ["This split takes the machines to be equally fast; a ring measures them."] : []),
+        `${replicas > 1 ? `${replicas} replicas fit, each` : "It fits,"} with a context of ${contextTokens} tokens and a KV pool of ${replicas > 1 ? "at least " : ""}${kv_tokens}:`,
+        ...splitTable(result),
+        ...(nodes.length > 1 ? ["This split takes the machines to be equally fast; a ring measures them."] : []),
+        ...(advice ? [`Advice: ${advice}`] : []),
       ]
     : [`With a context of ${contextTokens} tokens, ${reason}`];
   const longest = Object.entries(max_context).map(([quant, tokens]) => [
@@ -54,7 +61,7 @@ function linesOf({ fits, reason, kv_tokens, nodes, max_context }: Forecast, cont
     ...verdict,
     ...nodes.flatMap(({ machine, problem }) => (problem ? `Machine ${machine} cannot be used: ${problem}` : [])),
     "",
-    "The longest context on these machines:",
+    `The longest context on these machines${replicas > 1 ? ", with one replica" : ""}:`,
     ...table(longest),
   ];
 }
@@ -71,13 +78,17 @@ export function planCommand(): Command<[string]> {
         machines,
       ),
     )
+    .addOption(flag("--replicas <n|auto>", "copies of the model to place").argParser(replicaCount).default(1))
     .option("--json", "print the result as JSON")
     .action(async (reference, values) => {
       const { quant, kvTokens, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
       const model = await openModel(reference, { ...sourceSettings(values), log: notice });
       await model.close();
-      const contextTokens = chooseContext(model.spec, values.context, kvTokens);
-      const result = forecast(model, memory, { quant, contextTokens, kvTokens, objective: optimize });
+      const contextTokens = chooseContext(model.spec, values.context, kvTokens, {
+        context: "--context",
+        kvTokens: "--kv-tokens",
+      });
+      const result = forecast(model, memory, { quant, contextTokens, kvTokens, objective: optimize }, values.replicas);
       const { name } = model.manifest;
       if (!result.fits) process.exitCode = 1;
       if (values.json)

@@ -44,6 +44,23 @@ it("says what is missing, and gives a longest context that is the longest", asyn
   expect(await failure(["plan", "--memory", "8G,lots"])).toMatch(/Expected a size such as/);
 });
 
+it("places replicas, and says when more would be faster", async () => {
+  const plan = (...args) => ["plan", tiny("llama"), "--memory", "1G,100M,1G", ...args];
+  const [one, auto, three] = await Promise.all([
+    run(plan()),
+    json(plan("--replicas", "auto")),
+    run(plan("--replicas", 3)),
+  ]);
+  expect(one.output).toMatch(/It fits.*Advice: .*--replicas 2/s);
+  expect(auto).not.toHaveProperty("advice");
+  expect(auto.nodes).toMatchObject([
+    { machine: 1, replica: 1, layers: { start: 0, end: 4 } },
+    { machine: 3, replica: 2, layers: { start: 0, end: 4 } },
+    { machine: 2, replica: null, layers: null },
+  ]);
+  expect([three.code, three.output]).toEqual([1, expect.stringMatching(/room for only 2 of 3 replicas/)]);
+});
+
 it("advises only what makes the model fit", async () => {
   const model = await open(tiny("llama"));
   const need = { quant: "int4", contextTokens: 512, objective: "throughput" };
