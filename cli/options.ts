@@ -5,6 +5,7 @@ import { isIPv6 } from "node:net";
 import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { MAX_NODES } from "../gateway/cluster/roster.js";
+import { MAX_REPLICAS } from "../gateway/models/settings.js";
 import { OBJECTIVES } from "../gateway/ring/placement.js";
 import { DEFAULTS } from "../local/defaults.js";
 import type { RingNodeOptions } from "../node/cluster/ring-node.js";
@@ -34,6 +35,7 @@ import {
   host,
   integer,
   port,
+  replicaCount,
   seconds,
   size,
   text,
@@ -88,6 +90,21 @@ const servedNameFlags = new Command()
   .addOption(flag("--served-name <name>", "the model's name in the API").argParser(text));
 
 export const MODEL_GROUPS = [quantFlags, contextFlags, poolFlags, servedNameFlags] as const;
+
+export const catalogFlags = new Command()
+  .optionsGroup("Model:")
+  .addOption(flag("--config <file>", "a YAML file that lists models, each with its own settings").argParser(text))
+  .addOption(
+    flag("--replicas <n>", `copies of each model to place: 1 to ${MAX_REPLICAS}, or auto (default: 1)`).argParser(
+      replicaCount,
+    ),
+  )
+  .addOption(
+    flag("--pin <model>", "never swap this model out; may be repeated")
+      .argParser((name, earlier: string[]) => [...earlier, text(name)])
+      .default<string[]>([], "none"),
+  )
+  .addOption(flag("--state-dir <dir>", "remember loaded and unloaded models here, across restarts").argParser(text));
 
 export const apiFlags = new Command()
   .optionsGroup("API:")

@@ -1,11 +1,20 @@
 // What a gateway tells the person who started it.
 
-import type { RingView } from "../gateway/cluster/monitor.js";
 import type { Gateway } from "../gateway/gateway.js";
+import type { ServedModel } from "../gateway/models/served-model.js";
+import { sum } from "../shared/sum.js";
+import type { NodeView } from "../shared/topology-view.js";
 import { formatLayers } from "../shared/model/layers.js";
 import { type Terminal, table } from "./terminal.js";
 
-function nodeRows({ nodes }: Pick<RingView, "nodes">): string[] {
+export interface ReportOptions {
+  readonly url: string;
+  readonly hasKey: boolean;
+  /** Whether nodes from elsewhere may join. */
+  readonly joinable: boolean;
+}
+
+function nodeRows(nodes: readonly NodeView[]): string[] {
   return table(
     nodes.map(({ id, layers, device, address, problem }) => [
       id,
@@ -17,7 +26,7 @@ function nodeRows({ nodes }: Pick<RingView, "nodes">): string[] {
   );
 }
 
-function curlLine({ served }: Gateway, url: string, hasKey: boolean): string {
+function curlLine(served: ServedModel, { url, hasKey }: ReportOptions): string {
   const windows = process.platform === "win32";
   const key = hasKey ? ` -H "Authorization: Bearer ${windows ? "%RINGLET_API_KEY%" : "$RINGLET_API_KEY"}"` : "";
   const [route, body] =
@@ -30,24 +39,47 @@ function curlLine({ served }: Gateway, url: string, hasKey: boolean): string {
   return `curl ${url}/v1/${route}${key} -d ${windows ? JSON.stringify(json) : `'${json}'`}`;
 }
 
-export function reportRing(gateway: Gateway, terminal: Terminal, url: string, hasKey: boolean): void {
-  const { ring, served } = gateway;
-  served.monitor.on("download", () => {
-    const { doneBytes, totalBytes } = served.monitor.download;
-    terminal.progress(doneBytes, totalBytes);
+/** Nothing, for a gateway with one model. */
+function modelRows({ catalog }: Gateway): string[] {
+  const cards = catalog.cards();
+  return cards.length > 1 ? ["Models:", ...table(cards.map(({ id, state, reason = "" }) => [id, state, reason]))] : [];
+}
+
+export function reportRing(gateway: Gateway, terminal: Terminal, options: ReportOptions): void {
+  const { catalog, monitor } = gateway;
+  // A private ring's start either works or ends in one line; the steps on the way are noise.
+  let verbose = options.joinable;
+  monitor.on("event", ({ kind, text }) => {
+    if (verbose && kind !== "ready") terminal[kind === "fault" ? "warn" : "say"](text);
   });
-  ring.on("live", ({ pages, pageTokens }) => {
-    const sizes = `context ${served.text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;
-    terminal.say(`Serving ${served.name} (${sizes})`, ...nodeRows(served.monitor.view()));
-  });
-  ring.once("live", () =>
-    terminal.say(
-      "",
-      `Ready at ${url}/v1`,
-      "Try:",
-      `  ${curlLine(gateway, url, hasKey)}`,
-      `Watch the ring, and chat, at ${url}/`,
-      "",
-    ),
-  );
+
+  let lastProgress = "";
+  function showProgress(): void {
+    const downloads = catalog.served.flatMap(({ deployment }) => deployment.download ?? []);
+    const doneBytes = sum(downloads.map((download) => download.doneBytes));
+    const totalBytes = sum(downloads.map((download) => download.totalBytes));
+    const progress = `${doneBytes}/${totalBytes}`;
+    if (downloads.length > 0 && progress !== lastProgress) terminal.progress(doneBytes, totalBytes);
+    lastProgress = progress;
+  }
+  catalog.on("change", showProgress);
+
+  function announceOnceSettled(): void {
+    if (!catalog.isSettled) return;
+    catalog.off("change", announceOnceSettled);
+    const { url } = options;
+    const hints = ["Try:", `  ${curlLine(catalog.default, options)}`, `Watch the ring, and chat, at ${url}/`];
+    terminal.say(...modelRows(gateway), "", `Ready at ${url}/v1`, ...hints, "");
+  }
+  catalog.on("change", announceOnceSettled);
+
+  function watch({ name, text, deployment }: ServedModel): void {
+    deployment.prependListener("live", ({ pages, pageTokens }) => {
+      verbose = true;
+      const sizes = `context ${text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;
+      terminal.say(`Serving ${name} (${sizes})`, ...nodeRows(monitor.view(deployment).nodes));
+    });
+  }
+  for (const model of catalog.served) watch(model);
+  catalog.on("added", watch);
 }

@@ -1,9 +1,11 @@
 // A gateway together with nodes on the same machine.
 
-import type { Coordinator } from "../gateway/cluster/cluster.js";
+import type { Gateway } from "../gateway/gateway.js";
+import type { ServedModel } from "../gateway/models/served-model.js";
+import { MAX_REPLICAS } from "../gateway/models/settings.js";
 import { usableCores } from "../node/devices/resources.js";
 import { invalid, RingletError } from "../shared/errors.js";
-import type { ModelSpec } from "../shared/model/spec.js";
+import { sum } from "../shared/sum.js";
 import { type Address, localAddress } from "../shared/wire/address.js";
 import { type LocalNodeEvents, type LocalNodeOptions, LocalNodes } from "./nodes.js";
 
@@ -15,48 +17,52 @@ export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
   readonly open: boolean;
 }
 
-export function checkNodeCount(count: number, { layers }: ModelSpec): void {
-  if (count > layers)
-    throw invalid(`${count} nodes are more than the model's ${layers} layers; each node needs at least one`);
+export function checkNodeCount(count: number, models: readonly ServedModel[]): void {
+  const most = sum(models.map(({ layers, replicas }) => layers * (replicas === "auto" ? MAX_REPLICAS : replicas)));
+  if (count <= most) return;
+  const whose = models.length > 1 ? "the models'" : models[0].replicas === 1 ? "the model's" : "the replicas'";
+  throw invalid(`${count} nodes are more than ${whose} ${most} layers; each node needs at least one`);
 }
 
 /**
- * `ready` rejects on the first failure: before a ring has ever worked, trying again would only hide the cause.
- * `fail` reports one, and returns false once the ring has been live.
+ * `ready` rejects if the default model fails before it has ever served, since trying again would only hide the cause.
+ * `fail` reports another kind of failure, and returns false once it is too late to.
  */
 export function firstPlan(
-  ring: Coordinator,
+  { catalog }: Gateway,
   names: readonly string[],
   open: boolean,
 ): { ready: Promise<void>; fail: (reason: string) => boolean } {
   let reject: ((error: Error) => void) | undefined;
-  const ready = new Promise<void>((resolve, rejectReady) => {
-    reject = rejectReady;
-    ring.once("live", () => {
-      reject = undefined;
-      resolve();
-    });
-  });
   function fail(reason: string): boolean {
     reject?.(new RingletError("failed", reason));
     return reject !== undefined;
   }
-  ring.on("unloadable", (name, reason) => names.includes(name) && fail(reason));
-  ring.on("unfit", (reason) => open || fail(reason));
+  const ready = new Promise<void>((resolve, rejectReady) => {
+    reject = rejectReady;
+    const succeed = (): void => {
+      reject = undefined;
+      resolve();
+    };
+    const { deployment } = catalog.default;
+    deployment.once("live", succeed);
+    catalog.on("change", () => catalog.isSettled && succeed());
+    // A default that was loaded at run time can be unloaded only while the gateway runs, so its failure ends nothing.
+    if (!catalog.defaultIsListedFirst) return;
+    deployment.prependListener("unloadable", (name, reason) => names.includes(name) && fail(reason));
+    deployment.prependListener("unfit", (reason) => open || fail(reason));
+  });
   return { ready, fail };
 }
 
-export function startLocalNodes(
-  ring: Coordinator,
-  options: LocalRingOptions,
-): { nodes: LocalNodes; ready: Promise<void> } {
+export function startLocalNodes(gateway: Gateway, options: LocalRingOptions): { nodes: LocalNodes; ready: Promise<void> } {
   const { count, node, ringAddress, open, onLog } = options;
   const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
-  if (count > 1) ring.insistOn(names);
+  if (count > 1) gateway.cluster.insistOn(names);
   // Nodes that each take every core get in each other's way as soon as two steps are in flight.
   const threads = node.threads ?? Math.max(Math.min(2, usableCores()), Math.floor(usableCores() / count));
   const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
-  const { ready, fail } = firstPlan(ring, names, open);
+  const { ready, fail } = firstPlan(gateway, names, open);
   function onExit(name: string, reason: string): void {
     if (!fail(`${name} could not start: ${reason}`)) onLog(name, `ended (${reason}); starting it again`, true);
   }

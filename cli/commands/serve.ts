@@ -1,13 +1,12 @@
 // `ringlet serve` and `ringlet gateway`: the same gateway, with and without nodes of its own.
 
 import { EventEmitter, once } from "node:events";
-import { readFile } from "node:fs/promises";
+import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { DEFAULTS } from "../../local/defaults.js";
 import type { LocalNodes } from "../../local/nodes.js";
 import { checkNodeCount, startLocalNodes } from "../../local/ring.js";
-import { openModel } from "../../shared/checkpoint/open-model.js";
-import { invalid, messageOf } from "../../shared/errors.js";
+import { invalid } from "../../shared/errors.js";
 import {
   type Address,
   ALL_INTERFACES,
@@ -17,19 +16,19 @@ import {
   localAddress,
 } from "../../shared/wire/address.js";
 import { checkExposure, type Security } from "../../shared/wire/channel.js";
+import { type ModelList, modelListOf } from "../config.js";
 import { flag, integer } from "../flags.js";
 import { logFlags, openLog } from "../log.js";
 import {
   apiFlags,
   cacheFlags,
+  catalogFlags,
   computeFlags,
   computeSettings,
-  defaultModel,
   deviceFlags,
   discoverFlags,
   drainFlags,
   MODEL_GROUPS,
-  MODEL_HELP,
   objectiveFlags,
   ringFlags,
   securityFlags,
@@ -40,11 +39,12 @@ import {
 } from "../options.js";
 import { reportRing } from "../ring-report.js";
 import { stopSignal } from "../signals.js";
-import { decodeUserText } from "../user-text.js";
 
+const MODELS_HELP = `Hugging Face ids, optionally with @revision, or folders; the first is the default (default: ${DEFAULTS.model}, env: RINGLET_MODEL)`;
 const GATEWAY_GROUPS = [
   cacheFlags,
   ...MODEL_GROUPS,
+  catalogFlags,
   apiFlags,
   ringFlags,
   objectiveFlags,
@@ -68,20 +68,19 @@ function ringAddressOf(values: GatewayValues, security: Security, joinable: bool
   return { host, port: values.ringPort ?? DEFAULTS.ringPort };
 }
 
-async function readTemplate(file: string): Promise<string> {
-  const { Template } = await import("@huggingface/jinja");
-  try {
-    // Jinja reads any line end as LF, and drops the one that ends the file.
-    const source = decodeUserText(await readFile(file), "it");
-    if (!new Template(source).format().includes("messages")) throw new Error("it never mentions the messages");
-    return source;
-  } catch (error) {
-    throw invalid(`cannot use --chat-template ${file}: ${messageOf(error)}`);
-  }
+interface Checked extends ModelList {
+  readonly security: Security;
+  /** Whether nodes from elsewhere may join. */
+  readonly joinable: boolean;
+  readonly ringAddress: Address;
 }
 
-async function run(reference: string, values: GatewayValues, local: LocalValues | undefined): Promise<void> {
-  const { terminal, logger } = openLog(values);
+/** Makes every check that needs no network and writes nothing. */
+export async function checkGateway(
+  models: readonly string[],
+  values: GatewayValues,
+  hasLocalNodes: boolean,
+): Promise<Checked> {
   const security = await securityOf(values);
   const asked = [
     values.ringPort,
@@ -91,56 +90,50 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
     values.insecure,
     security.identity,
   ];
-  const joinable = !local || asked.some((value) => value !== undefined);
-  const wanted = ringAddressOf(values, security, joinable);
-  checkExposure(wanted.host, security);
-  if (values.discover && isLoopback(wanted.host))
+  const joinable = !hasLocalNodes || asked.some((value) => value !== undefined);
+  const ringAddress = ringAddressOf(values, security, joinable);
+  checkExposure(ringAddress.host, security);
+  if (values.discover && isLoopback(ringAddress.host))
     throw invalid("--discover needs a --ring-host that other machines can reach");
+  return { security, joinable, ringAddress, ...(await modelListOf(models, values)) };
+}
 
-  const chatTemplate = values.chatTemplate && (await readTemplate(values.chatTemplate));
+async function run(models: readonly string[], values: GatewayValues, local: LocalValues | undefined): Promise<void> {
+  const { terminal, logger } = openLog(values);
+  const checked = await checkGateway(models, values, local !== undefined);
+  const { security, joinable, listed, fallbacks } = checked;
   const source = sourceSettings(values);
-  terminal.say(`Opening ${reference}`);
+  terminal.say(`Opening ${checked.references.join(", ")}`);
   // Loaded here, so that other commands start without Fastify and the tokenizer.
-  const [{ Gateway }, model] = await Promise.all([
-    import("../../gateway/gateway.js"),
-    openModel(reference, { ...source, log: (message) => terminal.warn(message) }),
-  ]);
-  if (local) checkNodeCount(local.nodes, model.spec);
+  const { Gateway } = await import("../../gateway/gateway.js");
   const requests = new EventEmitter<{ stop: [] }>();
-  const gateway = new Gateway(model, {
+  const gateway = new Gateway({
     ...values,
     logger,
     onStop: () => requests.emit("stop"),
     security,
-    chatTemplate,
-    contextTokens: values.context,
+    listed,
+    fallbacks,
+    source: { ...source, log: (message) => terminal.warn(message) },
+    stateDir: values.stateDir && resolve(values.stateDir),
     objective: values.optimize,
     minNodes: Math.max(values.minNodes ?? 1, local?.nodes ?? 1),
     minNodesTimeoutMs: 1000 * values.minNodesTimeout,
     maxQueued: values.maxQueue,
     recoveryTimeoutMs: 1000 * values.recoveryTimeout,
     corsOrigins: values.corsOrigin,
-    defaults: {
-      maxTokens: values.defaultMaxTokens,
-      stop: values.defaultStop,
-      completionStop: values.defaultCompletionStop,
-      modelSampling: values.modelSampling,
-    },
   });
+  gateway.catalog.on("warning", (message) => terminal.warn(message));
 
-  const stopped = Promise.race([stopSignal(), once(requests, "stop").then(() => "stop" as const)]);
   let nodes: LocalNodes | undefined;
   try {
+    await gateway.catalog.start();
+    if (local) checkNodeCount(local.nodes, gateway.catalog.served);
+    const stopped = Promise.race([stopSignal(), once(requests, "stop").then(() => "stop" as const)]);
     const url = `http://${formatAddress(localAddress(await gateway.listenForClients(values)))}`;
-    const ringAddress = await gateway.listenForNodes(wanted);
+    const ringAddress = await gateway.listenForNodes(checked.ringAddress);
     if (values.discover) gateway.announce(ringAddress.port);
-    reportRing(gateway, terminal, url, values.apiKey !== undefined);
-    // A private ring's start either works or ends in one line; the steps on the way are noise.
-    let verbose = joinable;
-    gateway.served.monitor.on("event", ({ kind, text }) => {
-      if (verbose && kind !== "ready") terminal[kind === "fault" ? "warn" : "say"](text);
-    });
-    gateway.ring.once("live", () => (verbose = true));
+    reportRing(gateway, terminal, { url, hasKey: values.apiKey !== undefined, joinable });
     if (joinable) {
       const how = security.identity ? "mutual TLS" : "no TLS";
       terminal.say(`API at ${url}/v1`, `Nodes join at ${formatAddress(ringAddress)} (${how})`);
@@ -149,7 +142,7 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
       const node = { ...computeSettings(local), ...source, security };
       const onLog = (name: string, message: string, trouble: boolean): void =>
         terminal[trouble ? "warn" : "say"](`${name}: ${message}`);
-      const started = startLocalNodes(gateway.ring, { count: local.nodes, node, ringAddress, open: joinable, onLog });
+      const started = startLocalNodes(gateway, { count: local.nodes, node, ringAddress, open: joinable, onLog });
       nodes = started.nodes;
       await Promise.race([started.ready, stopped]);
     }
@@ -166,16 +159,16 @@ async function run(reference: string, values: GatewayValues, local: LocalValues 
   }
 }
 
-export function serveCommand(): Command<[string]> {
+export function serveCommand(): Command<[string[]], GatewayValues & LocalValues> {
   return withGroups(new Command("serve"), [countFlags, ...GATEWAY_GROUPS, deviceFlags, computeFlags])
     .description("run a gateway and its nodes on this machine")
-    .argument("[model]", MODEL_HELP, defaultModel())
-    .action((model, values) => run(model, values, values));
+    .argument("[models...]", MODELS_HELP)
+    .action((models, values) => run(models, values, values));
 }
 
-export function gatewayCommand(): Command<[string]> {
+export function gatewayCommand(): Command<[string[]], GatewayValues> {
   return withGroups(new Command("gateway"), GATEWAY_GROUPS)
     .description("run a gateway for nodes on other machines to join")
-    .argument("[model]", MODEL_HELP, defaultModel())
-    .action((model, values) => run(model, values, undefined));
+    .argument("[models...]", MODELS_HELP)
+    .action((models, values) => run(models, values, undefined));
 }

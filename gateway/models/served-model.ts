@@ -1,6 +1,7 @@
 // One model that has been opened: its text, its queue and its place on the cluster.
 import { isAbsolute } from "node:path";
 import { type OpenModel, openModel, type SourceSettings } from "../../shared/checkpoint/open-model.js";
+import { RingletError } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import type { Quant } from "../../shared/model/layout.js";
@@ -71,16 +72,25 @@ export interface ServingOptions {
   readonly recoveryTimeoutMs: number;
 }
 
-function contextOf({ settings, label = String }: Listing, spec: ModelSpec, options: ServingOptions): number {
-  const { fallbacks, source } = options;
+/** Puts the config file's line before an error's message. */
+function located(error: unknown, { where }: Listing, key: keyof Settings): unknown {
+  if (!where || !(error instanceof RingletError)) return error;
+  return new RingletError(error.kind, `${where(key)}: ${error.message}`, { cause: error });
+}
+
+function contextOf(listing: Listing, spec: ModelSpec, { fallbacks, source }: ServingOptions): number {
+  const { settings, labels = { context: "context", kvTokens: "kv_tokens" } } = listing;
   const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
-  const labels = { context: label("context"), kvTokens: label("kv_tokens") };
   const most = Math.min(spec.maxPositions, kvTokens ?? Infinity);
-  if (settings.context !== undefined || (fallbacks.context ?? 0) <= most) {
-    return chooseContext(spec, settings.context ?? fallbacks.context, kvTokens, labels);
+  if (settings.context === undefined && (fallbacks.context ?? 0) > most) {
+    source.log?.(`${nameOf(settings)} can hold only ${most} tokens, so that is its context and not ${fallbacks.context}`);
+    return most;
   }
-  source.log?.(`${nameOf(settings)} can hold ${most} tokens, so its context is that and not ${fallbacks.context}`);
-  return most;
+  try {
+    return chooseContext(spec, settings.context ?? fallbacks.context, kvTokens, labels);
+  } catch (error) {
+    throw located(error, listing, "context");
+  }
 }
 
 function defaultsOf(settings: Settings, fallbacks: Fallbacks, recommended: RecommendedSampling): RequestDefaults {
@@ -175,7 +185,10 @@ export async function openServedModel(
   signal: AbortSignal,
 ): Promise<ServedModel> {
   const { model } = listing.settings;
-  const checkpoint = await openModel(model, { ...options.source, hubOnly: !isAbsolute(model) }, signal);
+  const source = { ...options.source, hubOnly: !isAbsolute(model) };
+  const checkpoint = await openModel(model, source, signal).catch((error) => {
+    throw located(error, listing, "model");
+  });
   try {
     return await serve(checkpoint, listing, options, signal);
   } catch (error) {

@@ -1,5 +1,6 @@
 // What a user may say about a model. Flags, the config file, load requests and the state file all use this schema.
 import { z } from "zod";
+import type { ContextLabels } from "../../shared/model/footprint.js";
 import { QUANTS, type Quant } from "../../shared/model/layout.js";
 
 export const MAX_MODELS = 64;
@@ -80,6 +81,8 @@ export interface Listing {
   readonly settings: Settings;
   /** Jinja source, in place of the model's own. */
   readonly template?: string;
-  /** How an error names one of the settings: as its flag, or with its file and line. By default, as its key. */
-  readonly label?: (key: keyof Settings) => string;
+  /** What errors call these two settings, if not by their keys. */
+  readonly labels?: ContextLabels;
+  /** The file and line of a setting, for a model of the config file. */
+  readonly where?: (key: keyof Settings, index?: number) => string;
 }
