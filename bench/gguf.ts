@@ -1,5 +1,6 @@
 // Writes a Llama or Qwen3 checkpoint as GGUF, rounded as llama.cpp rounds Q8_0 and Q4_0, so that the peer runs the
 // same weights. The embedding and head are Q8_0 in both, as Ringlet's head is 8 bits in both.
+
 import { createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
 import { z } from "zod";
@@ -8,6 +9,7 @@ import { collect } from "../shared/checkpoint/store.js";
 import { parseJsonAs } from "../shared/errors.js";
 import { bytesOf, decodeFloats, encodeHalves, FLOAT_BYTES } from "../shared/floats.js";
 import { locate } from "../shared/model/manifest.js";
+import { headShapeOf } from "../shared/model/spec.js";
 
 export type GgufQuant = "Q8_0" | "Q4_0";
 
@@ -97,6 +99,7 @@ const tokenizerSchema = z.object({
 function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
   const family = z.enum(["llama", "qwen3"]).parse(manifest.config.model_type);
   const { vocab, merges } = parseJsonAs(tokenizerSchema, texts["tokenizer.json"] ?? "", "tokenizer.json").model;
+  const [{ mixer, feedForward }] = spec.blocks;
   const tokens = Array.from({ length: spec.vocabulary }, (_, id) => `[PAD${id}]`);
   for (const [piece, id] of Object.entries(vocab)) tokens[id] = piece;
   return [
@@ -104,13 +107,13 @@ function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
     field(`${family}.context_length`, spec.maxPositions),
     field(`${family}.embedding_length`, spec.hidden),
     field(`${family}.block_count`, spec.layers),
-    field(`${family}.feed_forward_length`, spec.intermediate),
-    field(`${family}.attention.head_count`, spec.heads),
-    field(`${family}.attention.head_count_kv`, spec.kvHeads),
-    field(`${family}.attention.key_length`, spec.headDim),
-    field(`${family}.attention.value_length`, spec.headDim),
-    field(`${family}.attention.layer_norm_rms_epsilon`, { float: spec.norm.epsilon }),
-    field(`${family}.rope.freq_base`, { float: (spec.rope?.frequencies[1] ?? 1) ** (-spec.headDim / 2) }),
+    field(`${family}.feed_forward_length`, feedForward.intermediate),
+    field(`${family}.attention.head_count`, mixer.heads),
+    field(`${family}.attention.head_count_kv`, mixer.kvHeads),
+    field(`${family}.attention.key_length`, mixer.headDim),
+    field(`${family}.attention.value_length`, mixer.headDim),
+    field(`${family}.attention.layer_norm_rms_epsilon`, { float: spec.output.norm.epsilon }),
+    field(`${family}.rope.freq_base`, { float: (mixer.rope?.frequencies[1] ?? 1) ** (-mixer.headDim / 2) }),
     field("tokenizer.ggml.model", "gpt2"),
     field("tokenizer.ggml.pre", "gpt-2"),
     field("tokenizer.ggml.tokens", tokens),
@@ -146,7 +149,7 @@ export async function writeGguf(model: OpenModel, quant: GgufQuant, path: string
       const values = await readTensor(model, source);
       const rotated = model.manifest.config.model_type === "llama" && /attn_[qk]\./.test(name);
       yield Buffer.concat([
-        encode(rotated ? interleaveHalves(values, shape[1], model.spec.headDim) : values, type),
+        encode(rotated ? interleaveHalves(values, shape[1], headShapeOf(model.spec).headDim) : values, type),
         padding(bytes),
       ]);
     }

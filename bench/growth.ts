@@ -1,9 +1,11 @@
 // How time and memory grow with context, with clients and with age.
+
 import { randomInt } from "node:crypto";
 import pLimit from "p-limit";
 import { MIB } from "../shared/format.js";
 import { convertedBytes, footprintOf, rangeKvBytes, workOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
+import { headShapeOf } from "../shared/model/spec.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import { open } from "./models.js";
 import { serve, topologyAt } from "./processes.js";
@@ -16,12 +18,12 @@ const mib = (bytes: number): number => Math.round(bytes / MIB);
 export async function measureGrowth(reference: string, quant: Quant): Promise<void> {
   const model = await open(reference);
   const { spec } = model;
+  const { heads, headDim } = headShapeOf(spec);
   const storage = { quant, kernels: "cpu" } as const;
   const weightBytes = convertedBytes(model, storage);
   const kvBytes = rangeKvBytes(footprintOf(model, storage, 1), { start: 0, end: spec.layers });
   /** Multiply-adds in the layers for a sequence of this length. */
-  const work = (tokens: number): number =>
-    spec.layers * tokens * (workOf(spec, 0) + spec.heads * spec.headDim * tokens);
+  const work = (tokens: number): number => spec.layers * tokens * (workOf(spec, 0) + heads * headDim * tokens);
 
   const rows: (string | number)[][] = [];
   for (const [clients, promptTokens] of [

@@ -18,7 +18,7 @@ const CHUNK = 64;
 function roundedToQ4(model: OpenModel): OpenModel {
   const { manifest, spec } = model;
   const rounded = Object.entries(manifest.tensors).filter(
-    ([name, { shape }]) => name.startsWith(spec.names.layers) && shape.length === 2,
+    ([name, { shape }]) => name.startsWith(spec.checkpoint.blocksModule) && shape.length === 2,
   );
   const moved = rounded.map(([name, { shape }]) => [name, { file: name, dtype: "F32", shape, offset: 0 }]);
   return {
@@ -34,7 +34,7 @@ function roundedToQ4(model: OpenModel): OpenModel {
       // Blocks run along a matrix's inputs, which in a transposed checkpoint are its rows.
       const [rows, columns] = manifest.tensors[file].shape;
       const at = (index: number): number =>
-        spec.names.transposed ? (index % rows) * columns + Math.floor(index / rows) : index;
+        spec.checkpoint.transposed ? (index % rows) * columns + Math.floor(index / rows) : index;
       const { levels, scales } = roundAsGguf(
         stored.map((_, index) => stored[at(index)]),
         "Q4_0",

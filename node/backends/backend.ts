@@ -1,10 +1,6 @@
 import type { Device } from "../../shared/devices.js";
 import type { LayerRange } from "../../shared/model/layers.js";
-import { layoutOf } from "../../shared/model/layout.js";
-import type { Unit } from "../../shared/model/weights.js";
-import type { Graph } from "../model/graph.js";
-import { UnitWeights } from "../model/unit-weights.js";
-import { type LayerCache, unitFile } from "../weights/layer-cache.js";
+import type { LayerCache } from "../weights/layer-cache.js";
 
 /** Everything that decides what a node has loaded. */
 export interface ShardSettings {
@@ -40,8 +36,4 @@ export interface Backend {
    */
   forward(chunks: readonly Chunk[]): Promise<(Float32Array | undefined)[]>;
   close(): Promise<void>;
-}
-
-export function cachedWeights(g: Graph, cache: LayerCache): (unit: Unit) => UnitWeights {
-  return (unit) => new UnitWeights(g, cache.kernels, unitFile(cache, unit), layoutOf(cache.model, unit, cache).slabs);
 }

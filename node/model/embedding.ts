@@ -14,7 +14,7 @@ export class Embedding {
   private readonly scale: number | undefined;
 
   constructor(cache: LayerCache) {
-    this.scale = cache.model.spec.embeddingScale;
+    this.scale = cache.model.spec.input.scale;
     [this.tokens, this.positions] = layoutOf(cache.model, "embedding", cache).tables;
     this.fd = openSync(unitPath(cache, "embedding"), "r");
   }

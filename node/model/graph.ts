@@ -41,7 +41,8 @@ export class Graph {
 
   /** Asking again for the same name gives the same input. */
   input(name: string, type: ElementType, dims: readonly (number | string)[]): Value {
-    if (this.declare(name)) this.graph.input.push(valueInfo(name, type, dims));
+    if (!this.declared.has(name)) this.graph.input.push(valueInfo(name, type, dims));
+    this.declared.add(name);
     return name;
   }
 
@@ -135,12 +136,9 @@ export class Graph {
     return onnx.Model.encode({ irVersion: 10, opsetImport, graph: this.graph }).finish();
   }
 
-  private declare(name: string): boolean {
-    return this.declared.size < this.declared.add(name).size;
-  }
-
   private initializer(initializer: onnx.Initializer): Value {
-    if (this.declare(initializer.name)) this.graph.initializer.push(initializer);
+    if (!this.declared.has(initializer.name)) this.graph.initializer.push(initializer);
+    this.declared.add(initializer.name);
     return initializer.name;
   }
 }

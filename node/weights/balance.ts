@@ -4,7 +4,7 @@
 import { collect } from "../../shared/checkpoint/store.js";
 import { decodeFloats, FLOAT_BYTES } from "../../shared/floats.js";
 import { locate } from "../../shared/model/manifest.js";
-import type { Weight } from "../../shared/model/weights.js";
+import type { Weight } from "../../shared/model/weight-list.js";
 import type { Checkpoint } from "./tensor-rows.js";
 
 /** Of the median gain. A gain near zero must not blow up the norm's bias. */

@@ -12,7 +12,7 @@ export interface ExpertSlab extends Slab {
 function eachExpert(manifest: Manifest, slab: Slab): ExpertSlab[] {
   const { stack, sources, columns } = slab.weight;
   if (!stack) return [];
-  const { count } = stack.experts;
+  const count = stack.experts;
   const each = sources.length / count;
   return Array.from({ length: count }, (_, expert) => ({
     ...slab,

@@ -7,6 +7,7 @@ import type { ByteSource } from "../../shared/checkpoint/store.js";
 import { bytesOf, encodeHalves, FLOAT_BYTES } from "../../shared/floats.js";
 import { LAYOUT_NAMES, layoutOf, type Slab, type Storage, type Table } from "../../shared/model/layout.js";
 import { locate, type Model } from "../../shared/model/manifest.js";
+import { hasTiedHead } from "../../shared/model/spec.js";
 import { type Unit, weightsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { applyBalance, readBalance } from "./balance.js";
@@ -89,7 +90,7 @@ async function writeTable(checkpoint: Checkpoint, table: Table, file: FileHandle
 async function readerFor(cache: LayerCache, unit: Unit, source: ByteSource): Promise<Checkpoint["read"]> {
   const { spec, manifest } = cache.model;
   const fetch: Checkpoint["read"] = (file, start, end) => source.read(file, start, end);
-  if (unit !== "head" || !spec.tiedHead || !(await isIntact(unitPath(cache, "embedding")))) return fetch;
+  if (unit !== "head" || !hasTiedHead(spec) || !(await isIntact(unitPath(cache, "embedding")))) return fetch;
   const [table] = layoutOf(cache.model, "embedding", cache).tables;
   const original = locate(manifest, table.weight.sources[0].tensor);
   const local = new FolderStore(cacheFolder(cache));
@@ -126,7 +127,7 @@ export async function buildUnit(
     },
   };
   const gain = cache.quant === "none" ? undefined : slabs[0]?.weight.balancedBy;
-  const balance = gain ? await readBalance(checkpoint, gain, cache.model.spec.norm.gainOffset) : undefined;
+  const balance = gain ? await readBalance(checkpoint, gain.tensor, gain.offset) : undefined;
   await writeCacheFile(unitPath(cache, unit), bytes, async (file) => {
     const jobs = [
       ...tables.map((table) => () => writeTable(checkpoint, table, file)),

@@ -2,8 +2,7 @@ import { join } from "node:path";
 import { isIntact, writeAt, writeCacheFile } from "../../shared/cache-file.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import { COMPUTE_TYPES } from "../../shared/model/layout.js";
-import { frequenciesFor } from "../../shared/model/rope.js";
-import type { Rope } from "../../shared/model/spec.js";
+import { frequenciesFor, type Rope } from "../../shared/model/rope.js";
 import type { ExternalTensor } from "../model/graph.js";
 import { cacheFolder, type LayerCache } from "./layer-cache.js";
 
@@ -13,14 +12,9 @@ export interface RopeTable {
 }
 
 /** The file's name has the number of positions, and so also says which of LongRoPE's frequencies it holds. */
-export async function ensureRopeTable(
-  cache: LayerCache,
-  name: string,
-  rope: Rope,
-  positions: number,
-): Promise<RopeTable> {
+export async function ensureRopeTable(cache: LayerCache, rope: Rope, positions: number): Promise<RopeTable> {
   const type = COMPUTE_TYPES[cache.kernels];
-  const file = `${name}-${positions}.${type}`;
+  const file = `${rope.name}-${positions}.${type}`;
   const frequencies = frequenciesFor(rope, positions);
   const pairs = frequencies.length;
   const bytes = (type === "float32" ? 4 : 2) * positions * pairs;

@@ -5,7 +5,7 @@ import { invalid } from "../../shared/errors.js";
 import { allFinite, decodeFloats, FLOAT_BYTES } from "../../shared/floats.js";
 import { MIB, quote } from "../../shared/format.js";
 import { locate, type Manifest } from "../../shared/model/manifest.js";
-import type { Source, Weight } from "../../shared/model/weights.js";
+import type { Source, Weight } from "../../shared/model/weight-list.js";
 
 const BLOCK_BYTES = MIB;
 

@@ -4,9 +4,9 @@ import { invalid, parsePythonJsonAs } from "../errors.js";
 import { decodeText, formatBytes, MIB, quote } from "../format.js";
 import { specOf } from "../model/families/index.js";
 import { type Manifest, manifestSchema } from "../model/manifest.js";
-import { entriesFor } from "../model/tensor-names.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
 import type { FileSource, PrefixSource } from "./store.js";
+import { entriesFor } from "./tensor-names.js";
 import { filesInIndex, filesWithoutIndex, INDEX_FILE, SINGLE_FILE } from "./weight-files.js";
 
 const MAX_TEXT_BYTES = 64 * MIB;

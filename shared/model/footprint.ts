@@ -2,13 +2,15 @@
 import { DEVICES, type DeviceTraits, STEP_LIMITS } from "../devices.js";
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
-import { MAX_GATHERED_TOKENS } from "../step-limits.js";
 import { sum } from "../sum.js";
 import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
 import type { Model } from "./manifest.js";
+import { kvValuesOf } from "./parts/attention.js";
+import { blockScratch } from "./parts/block.js";
 import type { ModelSpec } from "./spec.js";
-import { type Unit, unitsOf, type Weight, weightsOf } from "./weights.js";
+import type { Weight } from "./weight-list.js";
+import { type Unit, unitsOf, weightsOf } from "./weights.js";
 
 /** Node.js, ONNX Runtime and gRPC with no model loaded. */
 const PROCESS_BYTES = 160 * MIB;
@@ -43,8 +45,7 @@ export function kvType({ quant, kernels }: Storage): "float32" | "float16" {
 
 /** Multiply-adds for one token, which passes through only its own experts. */
 export function workOf(spec: ModelSpec, unit: Unit): number {
-  const rowsUsed = ({ rows, stack }: Weight): number =>
-    stack ? (rows / stack.experts.count) * stack.experts.active : rows;
+  const rowsUsed = ({ rows, stack }: Weight): number => (stack ? (rows / stack.experts) * stack.active : rows);
   return sum(weightsOf(spec, unit).map((weight) => rowsUsed(weight) * weight.columns));
 }
 
@@ -65,24 +66,22 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
 
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
-  const { experts } = spec;
-  const { stepTokens, logitRows, attentionCells } = STEP_LIMITS[storage.kernels];
-  const kvWidth = spec.kvHeads * spec.headDim;
-  const routed = experts ? experts.active * (2 * spec.hidden + 3 * experts.intermediate) : 0;
-  const activations = stepTokens * (8 * spec.hidden + Math.max(6 * spec.intermediate, routed));
-  const attention = 2 * spec.heads * Math.min(attentionCells, stepTokens * contextTokens);
-  const gathered = 3 * kvWidth * Math.max(contextTokens, MAX_GATHERED_TOKENS);
+  const limits = STEP_LIMITS[storage.kernels];
+  // Blocks run one at a time, so the largest sets the scratch.
+  const scratchFloats = Math.max(
+    ...spec.blocks.map((block) => blockScratch(block, spec.hidden, limits, contextTokens)),
+  );
   return {
     layers: spec.layers,
-    blocks: Array.from({ length: spec.layers }, (_, layer) => ({
+    blocks: spec.blocks.map(({ mixer }, layer) => ({
       bytes: loadedBytes(model, layer, storage),
-      kvBytes: 2 * kvWidth * (kvType(storage) === "float32" ? 4 : 2),
+      kvBytes: kvValuesOf(mixer) * (kvType(storage) === "float32" ? 4 : 2),
       work: workOf(spec, layer),
     })),
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
     embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
-    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * logitRows * spec.vocabulary,
-    scratchBytes: PROCESS_BYTES + 4 * (activations + attention + gathered),
+    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * spec.vocabulary,
+    scratchBytes: PROCESS_BYTES + 4 * scratchFloats,
     processBytes: PROCESS_BYTES,
     headWork: HEAD_SHARE * workOf(spec, "head"),
   };
@@ -139,7 +138,7 @@ export function chooseContext(
   labels: ContextLabels,
 ): number {
   // A longer context would put short prompts on LongRoPE's long frequencies too, so that is left to the user.
-  const unstretched = spec.rope?.long?.abovePositions ?? Infinity;
+  const unstretched = Math.min(...spec.blocks.map(({ mixer }) => mixer.rope?.long?.abovePositions ?? Infinity));
   if (asked === undefined)
     return Math.min(spec.maxPositions, DEFAULT_CONTEXT_TOKENS, unstretched, kvTokens ?? Infinity);
   if (asked > spec.maxPositions)

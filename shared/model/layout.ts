@@ -3,7 +3,8 @@ import type { Kernels } from "../devices.js";
 import { FLOAT_BYTES, type FloatType } from "../floats.js";
 import { MIB } from "../format.js";
 import { locate, type Model } from "./manifest.js";
-import { type Unit, type Weight, weightsOf } from "./weights.js";
+import type { Weight } from "./weight-list.js";
+import { type Unit, weightsOf } from "./weights.js";
 
 export const QUANTS = ["none", "int8", "int4"] as const;
 export type Quant = (typeof QUANTS)[number];
@@ -124,19 +125,19 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels
       tables.push({ weight, dtype, rowBytes, offset: reserve(weight.rows * rowBytes) });
       continue;
     }
-    const experts = weight.stack?.experts;
+    const { stack } = weight;
     // One operator takes both of the experts' matrices, each whole, with one block size and no padding.
-    const widths = experts ? [spec.hidden, experts.intermediate] : [weight.columns];
+    const widths = stack?.widths ?? [weight.columns];
     const divides = (block: number): boolean => widths.every((width) => width % block === 0);
-    for (const { format, start, end } of sectionsOf(weight, experts && !divides(BLOCK) ? "none" : quant)) {
+    for (const { format, start, end } of sectionsOf(weight, stack && !divides(BLOCK) ? "none" : quant)) {
       // The head's error reaches the logits with nothing after it to average it out.
       const widens = format === "q8" && kernels === "cpu" && unit !== "head";
       const block = WIDE_BLOCKS.find((columns) => widens && divides(columns)) ?? BLOCK;
       const shapesOf = (rows: number): PartShape[] =>
         FORMATS[format](rows, weight.columns, type, block).map((shape) =>
-          experts ? byExpert(shape, experts.count) : shape,
+          stack ? byExpert(shape, stack.experts) : shape,
         );
-      const count = experts ? 1 : Math.ceil(bytesIn(shapesOf(end - start)[0]) / MAX_SLAB_BYTES);
+      const count = stack ? 1 : Math.ceil(bytesIn(shapesOf(end - start)[0]) / MAX_SLAB_BYTES);
       const slabRows = Math.ceil((end - start) / count / ALIGNMENT) * ALIGNMENT;
       for (let firstRow = start; firstRow < end; firstRow += slabRows) {
         const rows = Math.min(slabRows, end - firstRow);

@@ -64,7 +64,7 @@ export function modelOf(manifest: Manifest): Model {
       unused.delete(source.tensor);
     }
   }
-  const stray = [...unused].find((name) => !SAVED_BUFFERS.test(name) && !spec.names.ignored?.test(name));
+  const stray = [...unused].find((name) => !SAVED_BUFFERS.test(name) && !spec.checkpoint.ignored?.test(name));
   if (stray) throw invalid(`the checkpoint has a tensor ${quote(stray)} that this architecture does not use`);
   return { manifest, spec };
 }

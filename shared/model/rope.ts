@@ -1,7 +1,19 @@
 import { z } from "zod";
 import { invalid, parseAs } from "../errors.js";
 import { quote } from "../format.js";
-import type { Rope } from "./spec.js";
+
+export interface Rope {
+  /** Its table's name in the cache. A model with two ropes must name them apart. */
+  readonly name: string;
+  /** Radians per position for each pair of dimensions, with any scaling applied. A head may have more pairs. */
+  readonly frequencies: readonly number[];
+  /** Multiplies the sines and cosines. */
+  readonly amplitude: number;
+  /** The context that the scaling stretches the model to, where it says. */
+  readonly positions?: number;
+  /** LongRoPE's frequencies for a context longer than the original one. */
+  readonly long?: { readonly abovePositions: number; readonly frequencies: readonly number[] };
+}
 
 const positive = z.number().positive();
 
@@ -25,7 +37,7 @@ interface Unscaled {
   readonly maxPositions: number;
 }
 
-type Scaling = (unscaled: Unscaled, settings: unknown) => Rope;
+type Scaling = (unscaled: Unscaled, settings: unknown) => Omit<Rope, "name">;
 
 function read<Shape extends z.ZodRawShape>(settings: unknown, shape: Shape): z.infer<z.ZodObject<Shape>> {
   return parseAs(z.object(shape), settings, "config.json's rope scaling");
@@ -105,7 +117,7 @@ const SCALINGS: Record<string, Scaling> = {
 };
 
 /** `dimensions` is how many of a head's are rotated. */
-export function ropeOf(config: object, dimensions: number, maxPositions: number): Rope {
+export function ropeOf(config: object, dimensions: number, maxPositions: number, name = "rope"): Rope {
   const c = parseAs(configSchema, config, "config.json");
   const settings = c.rope_scaling ?? c.rope_parameters ?? {};
   const type = settings.rope_type ?? settings.type ?? "default";
@@ -117,7 +129,7 @@ export function ropeOf(config: object, dimensions: number, maxPositions: number)
   const stated = read(settings, { original_max_position_embeddings: positive.nullish() });
   const originalPositions =
     c.original_max_position_embeddings ?? stated.original_max_position_embeddings ?? maxPositions;
-  return SCALINGS[type]({ frequencies, theta, originalPositions, maxPositions }, settings);
+  return { name, ...SCALINGS[type]({ frequencies, theta, originalPositions, maxPositions }, settings) };
 }
 
 /** Cached keys are already rotated, so one set of frequencies must serve the whole context. */

@@ -1,19 +1,23 @@
 // Reading configs, and planning for checkpoints too large to keep here.
+
 import { describe, expect, it } from "vitest";
 import { place } from "../../gateway/ring/placement.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
 import { GIB } from "../../shared/format.js";
-import { deviceRefusal } from "../../shared/model/device-support.js";
+import { deviceObstacle, deviceRefusal } from "../../shared/model/device-support.js";
 import { specOf } from "../../shared/model/families/index.js";
 import {
   chooseContext,
   footprintOf,
   loadedBytes,
+  poolTokensFor,
   rangeBytes,
+  rangeKvBytes,
   rangeWork,
   workOf,
 } from "../../shared/model/footprint.js";
 import { manifestSchema, modelOf } from "../../shared/model/manifest.js";
+import { hasTiedHead } from "../../shared/model/spec.js";
 import { storedShape, unitsOf, weightsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
@@ -37,19 +41,23 @@ it.each([
 it("allows YaRN's stretched context, and keeps to LongRoPE's original one unless asked", async () => {
   const rope_scaling = { type: "yarn", factor: 4, original_max_position_embeddings: 256 };
   const { spec } = await open(copyOfTiny("qwen3", { rope_scaling }));
-  expect(chooseContext(spec, 1024, undefined)).toBe(1024);
-  expect(() => chooseContext(spec, 1025, undefined)).toThrow(/more than this model's 1024 tokens/);
+  const labels = { context: "context", kvTokens: "--kv-tokens" };
+  expect(chooseContext(spec, 1024, undefined, labels)).toBe(1024);
+  expect(() => chooseContext(spec, 1025, undefined, labels)).toThrow(/^context 1025 is more than this model's 1024/);
+  expect(() => chooseContext(spec, 512, 511, labels)).toThrow("--kv-tokens 511 cannot hold one context of 512 tokens");
   const phi = (await open(tiny("phi3"))).spec;
-  expect([chooseContext(phi, undefined, undefined), chooseContext(phi, 512, undefined)]).toEqual([32, 512]);
+  expect([undefined, 512].map((asked) => chooseContext(phi, asked, undefined, labels))).toEqual([32, 512]);
 });
 
 it("fills in what a multimodal Gemma 3 config leaves out", () => {
   const rope_scaling = { rope_type: "linear", factor: 8 };
   const text_config = { hidden_size: 2560, intermediate_size: 10240, num_hidden_layers: 34, sliding_window: 1024 };
   const spec = specOf({ model_type: "gemma3", text_config: { ...text_config, rope_scaling } });
-  expect(spec).toMatchObject({ heads: 8, kvHeads: 4, headDim: 256, vocabulary: 262_208, attentionScale: 1 / 16 });
-  expect([spec.window.layers.length, spec.window.layers.includes(5), spec.tiedHead]).toEqual([29, false, true]);
-  expect([spec.rope.frequencies[64], spec.window.rope.frequencies[64]]).toEqual([1e-3 / 8, 1e-2]);
+  const mixers = spec.blocks.map(({ mixer }) => mixer);
+  expect([spec.vocabulary, hasTiedHead(spec)]).toEqual([262_208, true]);
+  expect(mixers[0]).toMatchObject({ heads: 8, kvHeads: 4, headDim: 256, scale: 1 / 16, window: 1024 });
+  expect(mixers.flatMap(({ window }, layer) => (window ? [] : layer))).toEqual([5, 11, 17, 23, 29]);
+  expect([5, 0].map((layer) => mixers[layer].rope.frequencies[64])).toEqual([1e-3 / 8, 1e-2]);
 });
 
 it("counts each layer as it is when only some have experts", async () => {
@@ -118,9 +126,20 @@ describe("a model of Qwen3-235B-A22B's shape", () => {
     expect(["abc", "abcd"].map((ids) => place([...ids].map(node), demand).fits)).toEqual([false, true]);
   });
 
+  it("gives its KV pool the stated share of spare memory", () => {
+    const footprint = footprintOf(model, { quant: "int8", kernels: "cpu" }, 8192);
+    const range = { start: 10, end: 20 };
+    // K and V of 4 heads of 128, in float16, in 10 layers.
+    expect(rangeKvBytes(footprint, range)).toBe(20_480);
+    const bytes = rangeBytes(footprint, range, 8192 + 40_000);
+    expect(poolTokensFor(footprint, range, bytes, 8192)).toBe(8192 + 20_000);
+    expect(poolTokensFor(footprint, range, bytes, 8192, 0.25)).toBe(8192 + 10_000);
+  });
+
   it("is refused by a device whose buffers cannot hold a layer's experts", () => {
     expect(deviceRefusal(model, "int4", "webgpu")).toMatch(/768 MiB .* webgpu allows 128 MiB; use --device cpu$/);
     expect(deviceRefusal(model, "none", "cuda")).toMatch(/3.0 GiB with --quant none/);
+    expect(deviceObstacle(model, "none", "cuda")).toMatch(/3.0 GiB with quant none, and cuda allows 2.0 GiB$/);
     expect([deviceRefusal(model, "int8", "cuda"), deviceRefusal(model, "none", "cpu")]).toEqual([undefined, undefined]);
   });
 });

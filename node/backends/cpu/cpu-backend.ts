@@ -1,16 +1,18 @@
 import { type InferenceSession, Tensor } from "onnxruntime-node";
 import { allFinite } from "../../../shared/floats.js";
 import { kvType, workOf } from "../../../shared/model/footprint.js";
-import type { ModelSpec } from "../../../shared/model/spec.js";
+import { kvValuesOf } from "../../../shared/model/parts/attention.js";
+import { headShapeOf, type ModelSpec } from "../../../shared/model/spec.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { Graph } from "../../model/graph.js";
-import { reachOfLayers } from "../../model/reach.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
-import { type Backend, type Chunk, cachedWeights, type ShardSettings } from "../backend.js";
+import { attentionSettingsOf } from "../attention-settings.js";
+import type { Backend, Chunk, ShardSettings } from "../backend.js";
 import { createSession } from "../session.js";
 import { floatsOf, logitRowsOf, poolValuesOf, stackHidden } from "../tensors.js";
 import { GatheredAttention } from "./gathered-attention.js";
 import { pastFeeds } from "./past-feeds.js";
+import { CPU_PRODUCTS } from "./products.js";
 import { planRectangles } from "./rectangles.js";
 
 /** How much more a KV element costs to gather and attend over than a weight costs to read. */
@@ -35,13 +37,14 @@ export class CpuBackend implements Backend {
   private readonly pools: Int32Array[] = [];
   private readonly poolFeeds: Record<string, Tensor> = {};
   private readonly runCost: number;
+  /** Whether any of its layers has rope, for which the graph takes positions. */
+  private readonly rotates: boolean;
 
   static async load(settings: ShardSettings): Promise<CpuBackend> {
     const { cache, layers, contextTokens } = settings;
-    const { spec } = cache.model;
     const g = new Graph();
-    const attention = new GatheredAttention(g, spec, kvType(cache), await reachOfLayers(cache, contextTokens));
-    g.output("output", "float32", buildDecoder(g, spec, layers, attention, cachedWeights(g, cache)));
+    const attention = new GatheredAttention(g, kvType(cache), await attentionSettingsOf(cache, layers, contextTokens));
+    g.output("output", "float32", buildDecoder(g, cache, layers, CPU_PRODUCTS, attention));
     attention.finish();
     const session = await createSession(g, { ...settings, folder: cacheFolder(cache) });
     return new CpuBackend(settings, session, [...attention.windows]);
@@ -54,7 +57,7 @@ export class CpuBackend implements Backend {
   ) {
     const { cache, layers, pages, pageTokens } = settings;
     this.spec = cache.model.spec;
-    const { kvHeads, headDim } = this.spec;
+    const { kvHeads, headDim } = headShapeOf(this.spec);
     const dims = [pages * kvHeads, pageTokens, headDim];
     const length = kvHeads * pages * pageTokens * headDim;
     for (let index = 0; index < 2 * (layers.end - layers.start); index++) {
@@ -65,7 +68,8 @@ export class CpuBackend implements Backend {
       this.pools.push(wordsOf(poolValuesOf(tensor)));
       this.poolFeeds[`pool_${index}`] = tensor;
     }
-    this.runCost = workOf(this.spec, 0) / (KV_COST * 2 * kvHeads * headDim);
+    this.rotates = this.spec.blocks.slice(layers.start, layers.end).some(({ mixer }) => mixer.rope);
+    this.runCost = workOf(this.spec, 0) / (KV_COST * kvValuesOf(headShapeOf(this.spec)));
   }
 
   async forward(chunks: readonly Chunk[]): Promise<(Float32Array | undefined)[]> {
@@ -93,7 +97,8 @@ export class CpuBackend implements Backend {
   }
 
   private feeds(rectangle: readonly Chunk[]): Record<string, Tensor> {
-    const { kvHeads, hidden, layers, rope } = this.spec;
+    const { hidden, layers } = this.spec;
+    const { kvHeads } = headShapeOf(this.spec);
     const { pageTokens } = this.settings;
     const batch = rectangle.length;
     const { tokens } = rectangle[0];
@@ -107,14 +112,14 @@ export class CpuBackend implements Backend {
       ...Object.assign({}, ...this.windows.map((window) => pastFeeds(rectangle, kvHeads, pageTokens, window))),
       hidden: new Tensor(stackHidden(rectangle), [batch, tokens, hidden]),
       decoding: new Tensor("bool", [tokens === 1 && (batch > 1 || longest >= SHORT_CONTEXT_TOKENS)], []),
-      ...(rope && { positions: new Tensor(positions, [batch, tokens]) }),
+      ...(this.rotates && { positions: new Tensor(positions, [batch, tokens]) }),
       ...(this.settings.layers.end === layers && { logit_rows: logitRowsOf(rectangle) }),
     };
   }
 
   /** `kv` is [tokens, pools, kvHeads, headDim], as 32-bit words. Rows are too short for `set` to pay. */
   private store({ position, tokens, pages }: Chunk, kv: Int32Array): void {
-    const { kvHeads } = this.spec;
+    const { kvHeads } = headShapeOf(this.spec);
     const { pageTokens } = this.settings;
     const rowWords = kv.length / (tokens * this.pools.length * kvHeads);
     let from = 0;

@@ -1,7 +1,6 @@
-import type { ModelSpec } from "../../../shared/model/spec.js";
-import type { Attention } from "../../model/decoder.js";
 import type { Graph, Value } from "../../model/graph.js";
-import { type Reach, ropeValues, scoreAttributes } from "../../model/reach.js";
+import type { AttentionKernel } from "../../model/kernels.js";
+import { type AttentionSettings, ropeValues, scoreAttributes } from "../attention-settings.js";
 
 /** The new tokens' Q, K and V, [batch, tokens, heads × headDim], and the past, [batch, kvHeads, context, headDim]. */
 interface Operands {
@@ -21,7 +20,7 @@ export function pastInput(name: string, window: number | undefined): string {
  * Attention on the CPU, for a rectangle of sequences × new tokens. The binding reads inputs in place but copies
  * outputs, so the pools are inputs, and only the new K and V come out, for the runner to store.
  */
-export class GatheredAttention implements Attention {
+export class GatheredAttention implements AttentionKernel {
   readonly tokenAxes = ["batch", "tokens"];
   /** The windows of the layers so far. Each needs its `pastInput`s fed. */
   readonly windows = new Set<number | undefined>();
@@ -29,28 +28,27 @@ export class GatheredAttention implements Attention {
 
   constructor(
     private readonly g: Graph,
-    private readonly spec: ModelSpec,
     private readonly poolType: "float32" | "float16",
-    private readonly reachOf: (layer: number) => Reach,
+    private readonly settingsOf: (layer: number) => AttentionSettings,
   ) {}
 
   attend(layer: number, q: Value, k: Value, v: Value): Value {
     const { g } = this;
-    const reach = this.reachOf(layer);
+    const settings = this.settingsOf(layer);
     const pool = this.fresh.length;
     const operands = {
-      q: this.rotate(q, this.spec.heads, reach),
-      k: this.rotate(k, this.spec.kvHeads, reach),
+      q: this.rotate(q, settings.heads, settings),
+      k: this.rotate(k, settings.kvHeads, settings),
       v,
-      pastKeys: this.past(pool, reach),
-      pastValues: this.past(pool + 1, reach),
+      pastKeys: this.past(pool, settings),
+      pastValues: this.past(pool + 1, settings),
     };
-    this.windows.add(reach.window);
+    this.windows.add(settings.window);
     this.fresh.push(operands.k, v);
     return g.choose(
       g.input("decoding", "bool", []),
-      () => this.decode(operands, reach),
-      () => this.prefill(operands, reach),
+      () => this.decode(operands, settings),
+      () => this.prefill(operands, settings),
     );
   }
 
@@ -64,13 +62,13 @@ export class GatheredAttention implements Attention {
    * One new token for each sequence. Time goes on moving the past about, so the past and the new token are scored
    * apart, which saves copying one onto the other, and the heads that share a KV head read it once, as rows.
    */
-  private decode({ q, k, v, pastKeys, pastValues }: Operands, { window }: Reach): Value {
+  private decode({ q, k, v, pastKeys, pastValues }: Operands, settings: AttentionSettings): Value {
     const { g } = this;
-    const { kvHeads, headDim, attentionScale = headDim ** -0.5 } = this.spec;
+    const { kvHeads, headDim, window, scale = headDim ** -0.5 } = settings;
     const byHead = (x: Value): Value => g.reshape(x, 0, kvHeads, -1, headDim);
     const queries = byHead(q);
     const score = (keys: Value): Value =>
-      g.op("ms.FusedMatMul", [queries, keys], { transB: 1, alpha: { float: attentionScale } });
+      g.op("ms.FusedMatMul", [queries, keys], { transB: 1, alpha: { float: scale } });
     const scores = g.op("Concat", [score(pastKeys), score(byHead(k))], { axis: -1 });
     const mask = g.input(pastInput("mask", window), "float32", ["batch", 1, 1, pastInput("scores", window)]);
     const weights = g.op("Softmax", [g.add(scores, mask)], { axis: -1 });
@@ -80,21 +78,21 @@ export class GatheredAttention implements Attention {
   }
 
   /** Many new tokens. Time goes on the scores, which this operator computes in tiles that stay in the cache. */
-  private prefill({ q, k, v, pastKeys, pastValues }: Operands, reach: Reach): Value {
+  private prefill({ q, k, v, pastKeys, pastValues }: Operands, settings: AttentionSettings): Value {
     const { g } = this;
     const lengths = [
-      g.input(pastInput("last_positions", reach.window), "int32", ["batch"]),
-      g.input(pastInput("total_tokens", reach.window), "int32", [1]),
+      g.input(pastInput("last_positions", settings.window), "int32", ["batch"]),
+      g.input(pastInput("total_tokens", settings.window), "int32", [1]),
     ];
     const options = {
-      num_heads: this.spec.heads,
-      kv_num_heads: this.spec.kvHeads,
-      ...scoreAttributes(this.spec, reach),
+      num_heads: settings.heads,
+      kv_num_heads: settings.kvHeads,
+      ...scoreAttributes(settings),
     };
     return g.ops("ms.GroupQueryAttention", [q, k, v, pastKeys, pastValues, ...lengths], [true, true, true], options)[0];
   }
 
-  private rotate(x: Value, heads: number, { rope }: Reach): Value {
+  private rotate(x: Value, heads: number, { rope }: AttentionSettings): Value {
     const { g } = this;
     if (!rope) return x;
     const positions = g.input("positions", "int64", this.tokenAxes);
@@ -105,9 +103,8 @@ export class GatheredAttention implements Attention {
   }
 
   /** A block is one head's part of one page. */
-  private past(index: number, { window }: Reach): Value {
+  private past(index: number, { kvHeads, headDim, window }: AttentionSettings): Value {
     const { g } = this;
-    const { kvHeads, headDim } = this.spec;
     const pool = g.input(`pool_${index}`, this.poolType, ["blocks", "page_tokens", headDim]);
     const table = g.input(pastInput("block_table", window), "int32", ["batch", kvHeads, pastInput("table", window)]);
     const blocks = g.op("Gather", [pool, table]);

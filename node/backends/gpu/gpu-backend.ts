@@ -5,17 +5,18 @@ import { DEVICES } from "../../../shared/devices.js";
 import { invalid, RingletError } from "../../../shared/errors.js";
 import { allFinite } from "../../../shared/floats.js";
 import { deviceRefusal } from "../../../shared/model/device-support.js";
-import type { ModelSpec } from "../../../shared/model/spec.js";
+import { headShapeOf, type ModelSpec } from "../../../shared/model/spec.js";
 import { pagesFor, ZERO_PAGE } from "../../../shared/page-ledger.js";
 import { sum } from "../../../shared/sum.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { type ExternalTensor, Graph } from "../../model/graph.js";
-import { reachOfLayers } from "../../model/reach.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
-import { type Backend, type Chunk, cachedWeights, type ShardSettings } from "../backend.js";
+import { attentionSettingsOf } from "../attention-settings.js";
+import type { Backend, Chunk, ShardSettings } from "../backend.js";
 import { createSession } from "../session.js";
 import { floatsOf, logitRowsOf, stackHidden } from "../tensors.js";
 import { PagedAttention } from "./paged-attention.js";
+import { gpuProducts } from "./products.js";
 
 /** How many of a row's best logits the device picks out. */
 const TOP_K = 64;
@@ -23,7 +24,8 @@ const TOP_K = 64;
 const WARM_UP_TOKENS = [1, 8, 64];
 
 async function ensureEmptyPool({ cache, pages, pageTokens }: ShardSettings): Promise<ExternalTensor> {
-  const dims = [pages, pageTokens, cache.model.spec.kvHeads, cache.model.spec.headDim];
+  const { kvHeads, headDim } = headShapeOf(cache.model.spec);
+  const dims = [pages, pageTokens, kvHeads, headDim];
   const bytes = dims.reduce((total, size) => total * size, 2);
   // Sparse, so it takes no disk; sized in powers of two, so that few are made.
   const fileBytes = 2 ** Math.ceil(Math.log2(bytes));
@@ -51,11 +53,10 @@ export async function buildGpuGraph(settings: ShardSettings): Promise<Graph> {
   const g = new Graph();
   const attention = new PagedAttention(
     g,
-    spec,
     await ensureEmptyPool(settings),
-    await reachOfLayers(cache, contextTokens),
+    await attentionSettingsOf(cache, layers, contextTokens),
   );
-  const output = buildDecoder(g, spec, layers, attention, cachedWeights(g, cache));
+  const output = buildDecoder(g, cache, layers, gpuProducts(g), attention);
   g.output("output", "float32", output);
   if (layers.end < spec.layers) return g;
   const real = g.op("Slice", [output, g.ints(0), g.ints(sampledVocabulary), g.ints(1)]);
@@ -123,7 +124,8 @@ export class GpuBackend implements Backend {
 
   /** One run, unless the kernel's scratch, which pads every sequence to the longest, would not fit a buffer. */
   private withinBufferLimit(chunks: readonly Chunk[]): Chunk[][] {
-    const rowBytes = 2 * this.spec.heads * this.spec.headDim;
+    const { heads, headDim } = headShapeOf(this.spec);
+    const rowBytes = 2 * heads * headDim;
     const runs: Chunk[][] = [];
     for (const chunk of chunks) {
       const together = [...(runs.at(-1) ?? []), chunk];

@@ -1,7 +1,6 @@
-import type { ModelSpec } from "../../../shared/model/spec.js";
-import type { Attention } from "../../model/decoder.js";
 import { ABSENT, type ExternalTensor, type Graph, type Value } from "../../model/graph.js";
-import { type Reach, ropeValues, scoreAttributes } from "../../model/reach.js";
+import type { AttentionKernel } from "../../model/kernels.js";
+import { type AttentionSettings, ropeValues, scoreAttributes } from "../attention-settings.js";
 
 /** PagedAttention's optional inputs between the rope tables and the length bounds. */
 const UNUSED_INPUTS = 6;
@@ -11,20 +10,19 @@ const UNUSED_INPUTS = 6;
  * never leaves the device. They are read from a file of zeros: pools made by identical ConstantOfShape nodes
  * would be merged into one.
  */
-export class PagedAttention implements Attention {
+export class PagedAttention implements AttentionKernel {
   readonly tokenAxes = ["tokens"];
 
   constructor(
     private readonly g: Graph,
-    private readonly spec: ModelSpec,
     /** [pages, pageTokens, kvHeads, headDim]. */
     private readonly emptyPool: ExternalTensor,
-    private readonly reachOf: (layer: number) => Reach,
+    private readonly settingsOf: (layer: number) => AttentionSettings,
   ) {}
 
   attend(layer: number, q: Value, k: Value, v: Value): Value {
     const { g } = this;
-    const reach = this.reachOf(layer);
+    const settings = this.settingsOf(layer);
     const inputs = [
       q,
       k,
@@ -34,17 +32,17 @@ export class PagedAttention implements Attention {
       g.input("token_starts", "int32", ["batch_and_end"]),
       g.input("past_tokens", "int32", ["batch"]),
       g.input("page_table", "int32", ["batch", "table"]),
-      ...(reach.rope ? ropeValues(g, reach.rope) : [ABSENT, ABSENT]),
+      ...(settings.rope ? ropeValues(g, settings.rope) : [ABSENT, ABSENT]),
       ...Array.from({ length: UNUSED_INPUTS }, () => ABSENT),
       // The longest chunk and context. Without them every layer would wait to read the lengths back.
       g.input("length_bounds", "int32", [2]),
     ];
-    const { heads, kvHeads } = this.spec;
+    const { heads, kvHeads } = settings;
     return g.op("ms.PagedAttention", inputs, {
       num_heads: heads,
       kv_num_heads: kvHeads,
-      do_rotary: reach.rope ? 1 : 0,
-      ...scoreAttributes(this.spec, reach),
+      do_rotary: settings.rope ? 1 : 0,
+      ...scoreAttributes(settings),
     });
   }
 }

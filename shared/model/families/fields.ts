@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { invalid, parseAs } from "../../errors.js";
 import { quote } from "../../format.js";
-import type { Activation, Window } from "../spec.js";
+import type { Activation } from "../parts/dense.js";
 
 export const size = z
   .int()
@@ -27,18 +27,14 @@ export function refuse(config: object, feature: string, ...fields: string[]): vo
   }
 }
 
-export function layersWhere(layers: number, holds: (layer: number) => boolean): number[] {
-  return Array.from({ length: layers }, (_, layer) => layer).filter(holds);
-}
-
 const layerType = z.enum(["full_attention", "sliding_attention"], "only full and sliding attention are supported");
 
-/** `layer_types` says which layers have the window. Without it, `slides` does. */
-export function windowOf(config: object, layers: number, slides = (_layer: number) => true): Window | undefined {
+/** Each layer's window, if it has one. `layer_types` says which do; without it, `slides` does. */
+export function windowsOf(config: object, layers: number, slides = (_layer: number) => true): (number | undefined)[] {
   const { sliding_window: tokens, layer_types: types } = readConfig(config, {
     sliding_window: size.nullish(),
     layer_types: z.array(layerType).length(layers).nullish(),
   });
-  const windowed = layersWhere(layers, types ? (layer) => types[layer] === "sliding_attention" : slides);
-  return tokens && windowed.length > 0 ? { tokens, layers: windowed } : undefined;
+  const isWindowed = (layer: number): boolean => (types ? types[layer] === "sliding_attention" : slides(layer));
+  return Array.from({ length: layers }, (_, layer) => (tokens && isWindowed(layer) ? tokens : undefined));
 }

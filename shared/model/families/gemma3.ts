@@ -1,7 +1,9 @@
 import { z } from "zod";
+import type { Norm } from "../parts/norm.js";
 import { ropeOf, ropeParameters } from "../rope.js";
-import type { ModelSpec } from "../spec.js";
-import { activation, readConfig, refuse, size, windowOf } from "./fields.js";
+import { headShapeOf, type ModelSpec } from "../spec.js";
+import { amendBlocks } from "./amend.js";
+import { activation, readConfig, refuse, size, windowsOf } from "./fields.js";
 import { llama } from "./llama.js";
 
 /** The published multimodal configs state only what differs from these. */
@@ -31,22 +33,27 @@ export function gemma3Text(stated: object): ModelSpec {
     rope_parameters: z.object({ full_attention: ropeParameters, sliding_attention: ropeParameters }).nullish(),
   });
   const spec = llama({ ...config, rope_theta: c.rope_theta, rope_parameters: c.rope_parameters?.full_attention });
-  const window = windowOf(config, spec.layers, (layer) => (layer + 1) % c.sliding_window_pattern !== 0);
-  const localRope = { rope_theta: c.rope_local_base_freq, rope_parameters: c.rope_parameters?.sliding_attention };
+  const windows = windowsOf(config, spec.layers, (layer) => (layer + 1) % c.sliding_window_pattern !== 0);
+  const local = { rope_theta: c.rope_local_base_freq, rope_parameters: c.rope_parameters?.sliding_attention };
+  const localRope = ropeOf(local, headShapeOf(spec).headDim, spec.maxPositions, "rope-window");
+  const norm = (module: string): Norm => ({ ...spec.output.norm, gainOffset: 1, module });
   return {
-    ...spec,
-    norm: { ...spec.norm, gainOffset: 1 },
-    qkNorm: true,
-    activation: c.hidden_activation,
-    embeddingScale: Math.sqrt(spec.hidden),
-    attentionScale: c.query_pre_attn_scalar ** -0.5,
-    window: window && { ...window, rope: ropeOf(localRope, spec.headDim, spec.maxPositions) },
-    names: {
-      ...spec.names,
-      mlpNorm: "pre_feedforward_layernorm",
-      branchNorms: { attention: "post_attention_layernorm", mlp: "post_feedforward_layernorm" },
-      ignored: /^(vision_tower|multi_modal_projector)\./,
-    },
+    ...amendBlocks(spec, (layer) => ({
+      attention: {
+        scale: c.query_pre_attn_scalar ** -0.5,
+        qNorm: norm("self_attn.q_norm"),
+        kNorm: norm("self_attn.k_norm"),
+        ...(windows[layer] && { window: windows[layer], rope: localRope }),
+      },
+      dense: { activation: c.hidden_activation },
+      norms: {
+        mixer: { before: norm("input_layernorm"), after: norm("post_attention_layernorm") },
+        feedForward: { before: norm("pre_feedforward_layernorm"), after: norm("post_feedforward_layernorm") },
+      },
+    })),
+    input: { ...spec.input, scale: Math.sqrt(spec.hidden) },
+    output: { ...spec.output, norm: norm("norm") },
+    checkpoint: { ...spec.checkpoint, ignored: /^(vision_tower|multi_modal_projector)\./ },
   };
 }
 

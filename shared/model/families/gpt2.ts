@@ -1,4 +1,6 @@
 import { z } from "zod";
+import type { Block } from "../parts/block.js";
+import type { Norm } from "../parts/norm.js";
 import type { ModelSpec } from "../spec.js";
 import { activation, layerCount, readConfig, size } from "./fields.js";
 
@@ -16,34 +18,36 @@ export function gpt2(config: object): ModelSpec {
     scale_attn_weights: z.literal(true, "unscaled attention is not supported").optional(),
     scale_attn_by_inverse_layer_idx: z.literal(false, "scaling by layer is not supported").optional(),
   });
+  const norm = (module: string): Norm => ({ kind: "layer", epsilon: c.layer_norm_epsilon, module });
+  const block: Block = {
+    mixer: {
+      heads: c.n_head,
+      kvHeads: c.n_head,
+      headDim: Math.floor(c.n_embd / c.n_head),
+      qkvModules: ["attn.c_attn"],
+      qkvBias: true,
+      outModule: "attn.c_proj",
+      outBias: true,
+    },
+    feedForward: {
+      kind: "dense",
+      intermediate: c.n_inner ?? 4 * c.n_embd,
+      activation: c.activation_function,
+      gated: false,
+      upModules: ["mlp.c_fc"],
+      downModule: "mlp.c_proj",
+      bias: true,
+    },
+    norms: { mixer: { before: norm("ln_1") }, feedForward: { before: norm("ln_2") } },
+  };
   return {
+    input: { tokensModule: "wte", positionsModule: "wpe" },
+    blocks: Array.from({ length: c.n_layer }, () => block),
+    output: { norm: norm("ln_f"), module: c.tie_word_embeddings ? "wte" : "lm_head" },
     layers: c.n_layer,
     hidden: c.n_embd,
-    heads: c.n_head,
-    kvHeads: c.n_head,
-    headDim: Math.floor(c.n_embd / c.n_head),
-    intermediate: c.n_inner ?? 4 * c.n_embd,
     vocabulary: c.vocab_size,
     maxPositions: c.n_positions,
-    norm: { kind: "layer", epsilon: c.layer_norm_epsilon },
-    qkNorm: false,
-    activation: c.activation_function,
-    gated: false,
-    bias: { qkv: true, out: true, mlp: true },
-    tiedHead: c.tie_word_embeddings,
-    names: {
-      embedding: "wte",
-      positions: "wpe",
-      layers: "h",
-      attentionNorm: "ln_1",
-      qkv: ["attn.c_attn"],
-      out: "attn.c_proj",
-      mlpNorm: "ln_2",
-      up: ["mlp.c_fc"],
-      down: "mlp.c_proj",
-      finalNorm: "ln_f",
-      transposed: true,
-      ignored: /\.attn\.bias$/,
-    },
+    checkpoint: { blocksModule: "h", transposed: true, ignored: /\.attn\.bias$/ },
   };
 }

@@ -1,6 +1,6 @@
 import { invalid } from "../../errors.js";
 import { quote } from "../../format.js";
-import type { ModelSpec } from "../spec.js";
+import { headShapeOf, type ModelSpec } from "../spec.js";
 import { gemma3, gemma3Text } from "./gemma3.js";
 import { gpt2 } from "./gpt2.js";
 import { llama } from "./llama.js";
@@ -22,6 +22,21 @@ const FAMILIES: Record<string, (config: object) => ModelSpec> = {
   gpt2,
 };
 
+/** The backends keep one shape of KV pool for a model, and feed its graph the bounds of one window. */
+function checkAttention(spec: ModelSpec): void {
+  const { heads, kvHeads, headDim } = headShapeOf(spec);
+  if (heads % kvHeads !== 0) {
+    throw invalid(`config.json is malformed: ${heads} heads cannot share ${kvHeads} key-value heads`);
+  }
+  const mixers = spec.blocks.map(({ mixer }) => mixer);
+  if (mixers.some((mixer) => mixer.heads !== heads || mixer.kvHeads !== kvHeads || mixer.headDim !== headDim)) {
+    throw invalid("layers whose heads differ in number or size are not supported");
+  }
+  if (new Set(mixers.flatMap(({ window }) => window ?? [])).size > 1) {
+    throw invalid("layers whose sliding windows differ in size are not supported");
+  }
+}
+
 export function specOf(config: Record<string, unknown>): ModelSpec {
   const type = config.model_type;
   if (typeof type !== "string" || !Object.hasOwn(FAMILIES, type)) {
@@ -30,11 +45,11 @@ export function specOf(config: Record<string, unknown>): ModelSpec {
     );
   }
   if (config.quantization_config || config.quantization) {
-    throw invalid("this checkpoint is already quantised; use the bf16, f16 or f32 original, and choose with --quant");
+    throw invalid(
+      "this checkpoint is already quantised; use the bf16, f16 or f32 original, which Ringlet can quantise to int8 or int4",
+    );
   }
   const spec = FAMILIES[type](config);
-  if (spec.heads % spec.kvHeads !== 0) {
-    throw invalid(`config.json is malformed: ${spec.heads} heads cannot share ${spec.kvHeads} key-value heads`);
-  }
+  checkAttention(spec);
   return spec;
 }

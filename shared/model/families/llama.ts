@@ -1,4 +1,6 @@
 import { z } from "zod";
+import type { Block } from "../parts/block.js";
+import type { Norm } from "../parts/norm.js";
 import { ropeOf } from "../rope.js";
 import type { ModelSpec } from "../spec.js";
 import { activation, layerCount, readConfig, size } from "./fields.js";
@@ -25,33 +27,37 @@ export function llama(config: object, rotatedShare = 1): ModelSpec {
   });
   const headDim = c.head_dim ?? Math.floor(c.hidden_size / c.num_attention_heads);
   const rope = ropeOf(config, Math.floor(headDim * rotatedShare), c.max_position_embeddings);
+  const norm = (module: string): Norm => ({ kind: "rms", epsilon: c.rms_norm_eps, module });
+  const block: Block = {
+    mixer: {
+      heads: c.num_attention_heads,
+      kvHeads: c.num_key_value_heads ?? c.num_attention_heads,
+      headDim,
+      rope,
+      qkvModules: ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+      qkvBias: c.attention_bias,
+      outModule: "self_attn.o_proj",
+      outBias: c.attention_bias,
+    },
+    feedForward: {
+      kind: "dense",
+      intermediate: c.intermediate_size,
+      activation: c.hidden_act,
+      gated: true,
+      upModules: ["mlp.gate_proj", "mlp.up_proj"],
+      downModule: "mlp.down_proj",
+      bias: c.mlp_bias,
+    },
+    norms: { mixer: { before: norm("input_layernorm") }, feedForward: { before: norm("post_attention_layernorm") } },
+  };
   return {
+    input: { tokensModule: "embed_tokens" },
+    blocks: Array.from({ length: c.num_hidden_layers }, () => block),
+    output: { norm: norm("norm"), module: c.tie_word_embeddings ? "embed_tokens" : "lm_head" },
     layers: c.num_hidden_layers,
     hidden: c.hidden_size,
-    heads: c.num_attention_heads,
-    kvHeads: c.num_key_value_heads ?? c.num_attention_heads,
-    headDim,
-    intermediate: c.intermediate_size,
     vocabulary: c.vocab_size,
     maxPositions: Math.max(c.max_position_embeddings, rope.positions ?? 0),
-    norm: { kind: "rms", epsilon: c.rms_norm_eps },
-    qkNorm: false,
-    activation: c.hidden_act,
-    gated: true,
-    rope,
-    bias: { qkv: c.attention_bias, out: c.attention_bias, mlp: c.mlp_bias },
-    tiedHead: c.tie_word_embeddings,
-    names: {
-      embedding: "embed_tokens",
-      layers: "layers",
-      attentionNorm: "input_layernorm",
-      qkv: ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-      out: "self_attn.o_proj",
-      mlpNorm: "post_attention_layernorm",
-      up: ["mlp.gate_proj", "mlp.up_proj"],
-      down: "mlp.down_proj",
-      finalNorm: "norm",
-      transposed: false,
-    },
+    checkpoint: { blocksModule: "layers", transposed: false },
   };
 }

@@ -1,5 +1,6 @@
 import type { ModelSpec } from "../spec.js";
-import { windowOf } from "./fields.js";
+import { amendBlocks } from "./amend.js";
+import { windowsOf } from "./fields.js";
 import { llama } from "./llama.js";
 
 const DEFAULTS = { num_key_value_heads: 8, max_position_embeddings: 131_072, sliding_window: 4096 };
@@ -7,5 +8,6 @@ const DEFAULTS = { num_key_value_heads: 8, max_position_embeddings: 131_072, sli
 export function mistral(stated: object): ModelSpec {
   const config = { ...DEFAULTS, ...stated };
   const spec = llama(config);
-  return { ...spec, window: windowOf(config, spec.layers) };
+  const windows = windowsOf(config, spec.layers);
+  return amendBlocks(spec, (layer) => ({ attention: { window: windows[layer] } }));
 }

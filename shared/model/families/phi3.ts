@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { ropeParameters } from "../rope.js";
 import type { ModelSpec } from "../spec.js";
-import { readConfig, windowOf } from "./fields.js";
+import { amendBlocks } from "./amend.js";
+import { readConfig, windowsOf } from "./fields.js";
 import { llama } from "./llama.js";
 
 const DEFAULTS = { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 };
@@ -16,9 +17,9 @@ export function phi3(config: object): ModelSpec {
   const rope_scaling = { ...rope, rope_type: OLD_ROPE_TYPES.includes(type) ? "longrope" : type };
   const rotatedShare = readConfig(rope, share).partial_rotary_factor ?? c.partial_rotary_factor ?? 1;
   const spec = llama({ ...DEFAULTS, ...config, rope_scaling }, rotatedShare);
-  return {
-    ...spec,
-    window: windowOf(config, spec.layers),
-    names: { ...spec.names, qkv: ["self_attn.qkv_proj"], up: ["mlp.gate_up_proj"] },
-  };
+  const windows = windowsOf(config, spec.layers);
+  return amendBlocks(spec, (layer) => ({
+    attention: { window: windows[layer], qkvModules: ["self_attn.qkv_proj"] },
+    dense: { upModules: ["mlp.gate_up_proj"] },
+  }));
 }

@@ -1,6 +1,8 @@
 import { z } from "zod";
+import type { Norm } from "../parts/norm.js";
 import type { ModelSpec } from "../spec.js";
-import { readConfig, windowOf } from "./fields.js";
+import { amendBlocks } from "./amend.js";
+import { readConfig, windowsOf } from "./fields.js";
 import { llama } from "./llama.js";
 
 function qwen(stated: object): ModelSpec {
@@ -8,13 +10,16 @@ function qwen(stated: object): ModelSpec {
   const c = readConfig(config, { use_sliding_window: z.boolean().nullish(), max_window_layers: z.int().nullish() });
   const spec = llama(config);
   if (!c.use_sliding_window) return spec;
-  return { ...spec, window: windowOf(config, spec.layers, (layer) => layer >= (c.max_window_layers ?? 28)) };
+  const windows = windowsOf(config, spec.layers, (layer) => layer >= (c.max_window_layers ?? 28));
+  return amendBlocks(spec, (layer) => ({ attention: { window: windows[layer] } }));
 }
 
 export function qwen2(config: object): ModelSpec {
-  return { ...qwen(config), bias: { qkv: true, out: false, mlp: false } };
+  return amendBlocks(qwen(config), () => ({ attention: { qkvBias: true, outBias: false }, dense: { bias: false } }));
 }
 
 export function qwen3(config: object): ModelSpec {
-  return { ...qwen({ head_dim: 128, ...config }), qkNorm: true };
+  const spec = qwen({ head_dim: 128, ...config });
+  const norm = (module: string): Norm => ({ ...spec.output.norm, module });
+  return amendBlocks(spec, () => ({ attention: { qNorm: norm("self_attn.q_norm"), kNorm: norm("self_attn.k_norm") } }));
 }

@@ -1,7 +1,9 @@
 import { z } from "zod";
 import { invalid } from "../../errors.js";
+import type { Experts } from "../parts/experts.js";
 import type { ModelSpec } from "../spec.js";
-import { layersWhere, readConfig, size } from "./fields.js";
+import { amendBlocks } from "./amend.js";
+import { readConfig, size } from "./fields.js";
 import { qwen3 } from "./qwen.js";
 
 const DEFAULTS = { num_key_value_heads: 4, head_dim: null, intermediate_size: 6144 };
@@ -26,15 +28,13 @@ export function qwen3Moe(config: object): ModelSpec {
   if (active > count) throw invalid(`config.json is malformed: num_experts_per_tok is ${active}, of ${count} experts`);
   const routed = (layer: number): boolean =>
     (layer + 1) % c.decoder_sparse_step === 0 && !c.mlp_only_layers?.includes(layer);
-  return {
-    ...spec,
-    experts: {
-      layers: layersWhere(spec.layers, routed),
-      count,
-      active,
-      intermediate: c.moe_intermediate_size,
-      normalised: c.norm_topk_prob,
-      names: { router: "mlp.gate", experts: "mlp.experts", gate: "gate_proj", up: "up_proj", down: "down_proj" },
-    },
+  const experts: Experts = {
+    kind: "experts",
+    count,
+    active,
+    intermediate: c.moe_intermediate_size,
+    normalised: c.norm_topk_prob,
+    modules: { router: "mlp.gate", experts: "mlp.experts", gate: "gate_proj", up: "up_proj", down: "down_proj" },
   };
+  return amendBlocks(spec, (layer) => (routed(layer) ? { experts } : {}));
 }

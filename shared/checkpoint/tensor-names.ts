@@ -1,13 +1,14 @@
 // Releases of transformers save one model's tensors in several ways. A manifest has only one.
 import { FLOAT_BYTES, isFloatType } from "../floats.js";
-import type { TensorLocation } from "./manifest.js";
-import type { Experts, ModelSpec } from "./spec.js";
+import type { TensorLocation } from "../model/manifest.js";
+import type { Experts } from "../model/parts/experts.js";
+import type { ModelSpec } from "../model/spec.js";
 
 const WRAPPERS = /^((model|language_model)\.)+|^transformer\./;
 
 /** A tensor of [experts, rows, columns] as one for each expert and module. Undefined for any other tensor. */
 function unfuse(
-  { count, names }: Experts,
+  { count, modules: names }: Experts,
   name: string,
   location: TensorLocation,
 ): [string, TensorLocation][] | undefined {
@@ -26,10 +27,11 @@ function unfuse(
 
 /** The manifest's entries for one tensor of a checkpoint. */
 export function entriesFor(
-  { experts }: ModelSpec,
+  { blocks }: ModelSpec,
   stored: string,
   location: TensorLocation,
 ): [string, TensorLocation][] {
   const name = stored.replace(WRAPPERS, "");
+  const experts = blocks.map(({ feedForward }) => feedForward).find((each) => each.kind === "experts");
   return (experts && unfuse(experts, name, location)) ?? [[name, location]];
 }

@@ -1,0 +1,27 @@
+import { COMPUTE_TYPES } from "../../../shared/model/layout.js";
+import type { Graph, Value } from "../../model/graph.js";
+import type { ProductKernels } from "../../model/kernels.js";
+
+/** Keeps a token of zeros from being divided by zero. */
+const LEAST_MEAN_SQUARE = 1e-12;
+
+/** A GPU computes its products in float16. */
+export function gpuProducts(g: Graph): ProductKernels {
+  const narrow = (x: Value): Value => g.cast(x, COMPUTE_TYPES.gpu);
+  const widen = (x: Value): Value => g.cast(x, "float32");
+  return {
+    narrow,
+    widen,
+    // Each token is divided by its root mean square before the product, and multiplied by it afterwards.
+    wideProduct(x, columns, product) {
+      const squares = g.op("ReduceSum", [g.mul(x, x), g.ints(1)]);
+      const mean = g.mul(squares, g.float(1 / columns));
+      const size = g.op("Sqrt", [g.add(mean, g.float(LEAST_MEAN_SQUARE))]);
+      return g.mul(widen(product(narrow(g.op("Div", [x, size])))), size);
+    },
+    floatOperator: "Gemm",
+    // On WebGPU the CPU's level 4 has ten times the error of level 0.
+    quantisedAttributes: { accuracy_level: 0 },
+    quantisedExpertsAttributes: {},
+  };
+}

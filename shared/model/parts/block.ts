@@ -1,0 +1,61 @@
+import type { StepLimits } from "../../step-limits.js";
+import type { WeightList } from "../weight-list.js";
+import { type Attention, type AttentionWeights, attentionScratch, declareAttention } from "./attention.js";
+import { type Dense, type DenseWeights, declareDense, denseScratch } from "./dense.js";
+import { declareExperts, type Experts, type ExpertsWeights, expertsScratch } from "./experts.js";
+import { declareNorm, type Norm, type NormWeights } from "./norm.js";
+
+/** One layer: two branches in turn, each of which adds its output to the residual stream. */
+export interface Block {
+  /** The branch that mixes tokens with each other. */
+  readonly mixer: Attention;
+  readonly feedForward: Dense | Experts;
+  readonly norms: { readonly mixer: BranchNorms; readonly feedForward: BranchNorms };
+}
+
+/** The norms on a branch's input and, in some models, on its output. */
+export interface BranchNorms {
+  readonly before: Norm;
+  readonly after?: Norm;
+}
+
+export interface BranchWeights<Body> {
+  readonly before: NormWeights;
+  readonly body: Body;
+  readonly after?: NormWeights;
+}
+
+export interface BlockWeights {
+  readonly mixer: BranchWeights<AttentionWeights>;
+  readonly feedForward: BranchWeights<DenseWeights | ExpertsWeights>;
+}
+
+export function declareBlock(list: WeightList, { mixer, feedForward, norms }: Block, hidden: number): BlockWeights {
+  function branch<Body>(name: string, { before, after }: BranchNorms, declareBody: () => Body): BranchWeights<Body> {
+    return {
+      before: declareNorm(list, `${name}_norm`, before, hidden),
+      body: declareBody(),
+      after: after && declareNorm(list, `${name}_output_norm`, after, hidden),
+    };
+  }
+
+  return {
+    mixer: branch("mixer", norms.mixer, () => declareAttention(list, mixer, hidden)),
+    feedForward: branch("feed_forward", norms.feedForward, () =>
+      feedForward.kind === "dense"
+        ? declareDense(list, feedForward, hidden)
+        : declareExperts(list, feedForward, hidden),
+    ),
+  };
+}
+
+/** Floats in a largest step's intermediate tensors. */
+export function blockScratch(
+  { mixer, feedForward }: Block,
+  hidden: number,
+  limits: StepLimits,
+  contextTokens: number,
+): number {
+  const fedForward = feedForward.kind === "dense" ? denseScratch(feedForward) : expertsScratch(feedForward, hidden);
+  return limits.stepTokens * (8 * hidden + fedForward) + attentionScratch(mixer, limits, contextTokens);
+}

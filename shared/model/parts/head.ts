@@ -1,0 +1,27 @@
+import type { Linear, WeightList } from "../weight-list.js";
+import { declareNorm, type Norm, type NormWeights } from "./norm.js";
+
+/** From the last hidden states to logits. */
+export interface LmHead {
+  readonly norm: Norm;
+  /** The input's `tokensModule`, when the two are tied. */
+  readonly module: string;
+}
+
+export interface HeadWeights {
+  readonly norm: NormWeights;
+  readonly projection: Linear;
+}
+
+export function declareHead(
+  list: WeightList,
+  { norm, module }: LmHead,
+  { hidden, vocabulary }: Readonly<Record<"hidden" | "vocabulary", number>>,
+): HeadWeights {
+  const balancedBy = { tensor: `${norm.module}.weight`, offset: norm.gainOffset };
+  const shape = { modules: [module], rows: [vocabulary], columns: hidden, biased: false };
+  return {
+    norm: declareNorm(list, "norm", norm, hidden, { balancedBy }),
+    projection: list.linear("lm_head", shape, { balancedBy, sensitiveFrom: 0 }),
+  };
+}

@@ -1,0 +1,34 @@
+import type { Conversion, Weight, WeightList } from "../weight-list.js";
+
+export interface Norm {
+  /** A layer norm subtracts the mean and has a bias. */
+  readonly kind: "rms" | "layer";
+  readonly epsilon: number;
+  /** Added to every gain in the checkpoint. */
+  readonly gainOffset?: number;
+  readonly module: string;
+}
+
+export interface NormWeights {
+  readonly spec: Norm;
+  readonly gain: Weight;
+  readonly bias?: Weight;
+}
+
+export function declareNorm(
+  list: WeightList,
+  name: string,
+  spec: Norm,
+  rows: number,
+  conversion?: Conversion,
+): NormWeights {
+  const { kind, module, gainOffset } = spec;
+  return {
+    spec,
+    gain: list.add(name, "vector", [{ tensor: `${module}.weight`, rows }], 1, { ...conversion, offset: gainOffset }),
+    bias:
+      kind === "layer"
+        ? list.add(`${name}.bias`, "vector", [{ tensor: `${module}.bias`, rows }], 1, conversion)
+        : undefined,
+  };
+}

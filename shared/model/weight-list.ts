@@ -1,0 +1,104 @@
+// What a weight is, and how a part of a model declares its own.
+import { sum } from "../sum.js";
+
+export interface Weight extends Conversion {
+  /** Ringlet's own, and unique within a unit. */
+  readonly name: string;
+  /** A vector stays float32, a matrix is quantised, and a table is looked up by row as the checkpoint stores it. */
+  readonly kind: "vector" | "matrix" | "table";
+  readonly rows: number;
+  /** 1 for a vector. */
+  readonly columns: number;
+  /** Stacked by rows. */
+  readonly sources: readonly Source[];
+}
+
+export interface Source {
+  readonly tensor: string;
+  readonly rows: number;
+}
+
+/** What is special about turning a weight's sources into the cache's bytes. */
+export interface Conversion {
+  /** Whether the sources are stored [columns, rows]. */
+  readonly transposed?: boolean;
+  /** Added to every value in the checkpoint. */
+  readonly offset?: number;
+  /**
+   * A norm's gain, whose square root is moved from the norm into the columns of the matrix after it when that is
+   * quantised. GPT-2's last gain spans 0.004 to 17, which would otherwise cost 6% in perplexity at 8 bits.
+   */
+  readonly balancedBy?: { readonly tensor: string; readonly offset?: number };
+  /** Rows from here on keep 8 bits under int4, because their rounding costs the most. */
+  readonly sensitiveFrom?: number;
+  /** Set on a matrix that stays in floats under any quantisation. */
+  readonly unquantised?: boolean;
+  /** Set when the rows are those of every expert in turn. */
+  readonly stack?: Stack;
+}
+
+export interface Stack {
+  readonly experts: number;
+  /** The experts that one token passes through. */
+  readonly active: number;
+  /** The columns of all the stacks that one operator takes together, and which therefore share a block size. */
+  readonly widths: readonly number[];
+  /** Whether the two halves of each expert's rows are kept row by row in alternation. */
+  readonly interleaved: boolean;
+}
+
+/** x·matrixᵀ + bias. */
+export interface Linear {
+  readonly matrix: Weight;
+  readonly bias?: Weight;
+}
+
+interface LinearShape {
+  /** One for each entry of `rows`, or one that fuses them all. */
+  readonly modules: readonly string[];
+  readonly rows: readonly number[];
+  readonly columns: number;
+  readonly biased: boolean;
+}
+
+/** Collects one unit's weights. They lie in its cache file in the order in which they are declared. */
+export class WeightList {
+  readonly weights: Weight[] = [];
+
+  /** `prefix` goes before every tensor's name, and `transposed` applies to what `linear` declares. */
+  constructor(
+    private readonly prefix: string,
+    private readonly transposed: boolean,
+  ) {}
+
+  add(
+    name: string,
+    kind: Weight["kind"],
+    sources: readonly Source[],
+    columns: number,
+    conversion?: Conversion,
+  ): Weight {
+    const weight: Weight = {
+      name,
+      kind,
+      rows: sum(sources.map(({ rows }) => rows)),
+      columns,
+      sources: sources.map(({ tensor, rows }) => ({ tensor: this.prefix + tensor, rows })),
+      ...conversion,
+    };
+    this.weights.push(weight);
+    return weight;
+  }
+
+  linear(name: string, { modules, rows, columns, biased }: LinearShape, conversion?: Conversion): Linear {
+    const sources = (suffix: string): Source[] =>
+      modules.map((module, index) => ({
+        tensor: `${module}.${suffix}`,
+        rows: modules.length === 1 ? sum(rows) : rows[index],
+      }));
+    return {
+      matrix: this.add(name, "matrix", sources("weight"), columns, { transposed: this.transposed, ...conversion }),
+      bias: biased ? this.add(`${name}.bias`, "vector", sources("bias"), 1) : undefined,
+    };
+  }
+}
