@@ -1,20 +1,18 @@
 // Releases of transformers save one model's tensors in several ways. A manifest has only one.
 import { FLOAT_BYTES, isFloatType } from "../floats.js";
 import type { TensorLocation } from "../model/manifest.js";
-import type { Experts } from "../model/parts/experts.js";
 import type { ModelSpec } from "../model/spec.js";
 
 const WRAPPERS = /^((model|language_model)\.)+|^transformer\./;
 
 /** A tensor of [experts, rows, columns] as one for each expert and module. Undefined for any other tensor. */
-function unfuse(
-  { count, modules: names }: Experts,
-  name: string,
-  location: TensorLocation,
-): [string, TensorLocation][] | undefined {
+function unfuse({ blocks }: ModelSpec, name: string, location: TensorLocation): [string, TensorLocation][] | undefined {
   const [, owner, fused] = /^(.*)\.(gate_up_proj|down_proj)$/.exec(name) ?? [];
   const { dtype, shape, offset } = location;
-  if (!owner?.endsWith(names.experts) || shape.length !== 3 || shape[0] !== count) return undefined;
+  if (!owner || shape.length !== 3) return undefined;
+  const experts = blocks.map(({ feedForward }) => feedForward).find((each) => each.kind === "experts");
+  if (!experts || !owner.endsWith(experts.modules.experts) || shape[0] !== experts.count) return undefined;
+  const { count, modules: names } = experts;
   const modules = fused === "down_proj" ? [names.down] : [names.gate, names.up];
   const [rows, columns] = [shape[1] / modules.length, shape[2]];
   // `locate` refuses any other type by name.
@@ -26,12 +24,7 @@ function unfuse(
 }
 
 /** The manifest's entries for one tensor of a checkpoint. */
-export function entriesFor(
-  { blocks }: ModelSpec,
-  stored: string,
-  location: TensorLocation,
-): [string, TensorLocation][] {
+export function entriesFor(spec: ModelSpec, stored: string, location: TensorLocation): [string, TensorLocation][] {
   const name = stored.replace(WRAPPERS, "");
-  const experts = blocks.map(({ feedForward }) => feedForward).find((each) => each.kind === "experts");
-  return (experts && unfuse(experts, name, location)) ?? [[name, location]];
+  return unfuse(spec, name, location) ?? [[name, location]];
 }
