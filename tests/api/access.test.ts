@@ -2,7 +2,7 @@
 import { request } from "node:http";
 import { json } from "node:stream/consumers";
 import { beforeAll, describe, expect, it } from "vitest";
-import { copyOfTiny } from "../support/fixtures.js";
+import { copyOfTiny, tiny } from "../support/fixtures.js";
 import { gateway } from "../support/processes.js";
 
 const CHROME = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/156.0.0.0 Safari/537.36";
@@ -10,7 +10,7 @@ const BROWSER = { "user-agent": CHROME, "accept-language": "en" };
 let keyed, keyless, routes;
 
 /** Unlike fetch, this sends exactly the headers that it is given. */
-function call({ url }, method, path, headers) {
+function call({ url }, method, path, headers, body?) {
   return new Promise((resolve, reject) => {
     const answered = async (response) => {
       const { error } = await json(response).catch(() => ({}));
@@ -18,7 +18,7 @@ function call({ url }, method, path, headers) {
     };
     request(url + path, { method, headers }, answered)
       .on("error", reject)
-      .end();
+      .end(body && JSON.stringify(body));
   });
 }
 const refusal = (status, code) => [status, code, "message,type,param,code"];
@@ -26,7 +26,7 @@ const refusal = (status, code) => [status, code, "message,type,param,code"];
 beforeAll(async () => {
   const folder = copyOfTiny("qwen3");
   [keyed, keyless] = await Promise.all([
-    gateway(folder, ["--api-key", "sesame"]),
+    gateway(folder, ["--api-key", "sesame", "--cors-origin", "http://listed.example"]),
     gateway(folder, ["--cors-origin", "http://listed.example"]),
   ]);
   const { paths } = await (await fetch(`${keyless.url}/openapi.json`)).json();
@@ -85,4 +85,55 @@ it.each([
 it("takes any name from a browser that has the key", async () => {
   const headers = { ...BROWSER, host: "foreign.example", authorization: "Bearer sesame" };
   expect(await call(keyed, "GET", "/v1/topology", headers)).toEqual([200]);
+});
+
+describe("loading and unloading", () => {
+  const KEY = { authorization: "Bearer sesame" };
+  const page = (host, origin = `http://${host}`) => ({ ...BROWSER, host, origin });
+  const SAME_ORIGIN = { "sec-fetch-site": "same-origin" };
+
+  /** A caller that passes the guard is told that its body is missing. */
+  async function expectGuard(api, headers, allowed) {
+    for (const path of ["/models/load", "/models/unload"]) {
+      const [status] = await call(api, "POST", path, headers);
+      expect(status, path).toBe(allowed ? 400 : 403);
+    }
+  }
+
+  it.each([
+    ["a program", true, {}],
+    ["its own page", true, { ...page("localhost:8080"), ...SAME_ORIGIN }],
+    ["its own page at an address, where a browser sends no Sec-Fetch-Site", true, page("192.0.2.1:8080")],
+    ["a program behind a proxy", false, { "x-forwarded-for": "192.0.2.1" }],
+    ["its own page behind a proxy", false, { ...page("localhost:8080"), via: "1.1 Caddy" }],
+    ["a page on another port", false, page("localhost:8080", "http://localhost:3000")],
+    ["a page of another scheme", false, { ...page("localhost", "https://localhost"), "sec-fetch-site": "cross-site" }],
+    ["a page with no origin", false, page("localhost:8080", "null")],
+    ["a --cors-origin page", false, page("localhost:8080", "http://listed.example")],
+    ["a page under a name that points here", false, { ...page("rebound.example"), ...SAME_ORIGIN }],
+    ["a --cors-origin page under a name that points here", false, { ...page("listed.example"), ...SAME_ORIGIN }],
+  ])("with no key, %s: %s", (_, allowed, headers) => expectGuard(keyless, headers, allowed));
+
+  it.each([
+    ["a program behind a proxy", true, { "x-forwarded-for": "192.0.2.1" }],
+    ["its own page under any name", true, page("llm.example")],
+    [
+      "its own page behind a proxy that rewrites Host",
+      true,
+      { ...page("127.0.0.1:8080", "http://listed.example"), ...SAME_ORIGIN },
+    ],
+    ["a --cors-origin page", false, page("localhost:8080", "http://listed.example")],
+  ])("with the key, %s: %s", (_, allowed, headers) => expectGuard(keyed, { ...KEY, ...headers }, allowed));
+
+  it("takes no folder from a caller behind a proxy, even with the key", async () => {
+    const body = { model: tiny("llama") };
+    const [status] = await call(keyed, "POST", "/models/load", { ...KEY, via: "1.1 Caddy" }, body);
+    // This gateway has no nodes, which a local caller gets far enough to be told.
+    expect([status, (await call(keyed, "POST", "/models/load", KEY, body))[0]]).toEqual([403, 503]);
+  });
+
+  it("does not let its own page stop the server", async () => {
+    const headers = { ...page("localhost:8080"), ...SAME_ORIGIN };
+    expect(await call(keyless, "POST", "/stop", headers)).toEqual(refusal(403, "stop_not_allowed"));
+  });
 });

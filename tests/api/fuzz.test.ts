@@ -1,7 +1,8 @@
 // Seeded random bodies, built from the fields that the OpenAPI document lists.
+import { join } from "node:path";
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
-import { FULL, tiny } from "../support/fixtures.js";
+import { FULL, scratch, tiny } from "../support/fixtures.js";
 import { serve } from "../support/processes.js";
 
 const schema = { type: "object", properties: { a: { type: "boolean" } } };
@@ -13,6 +14,7 @@ const GOOD = {
   "/tokenize": { prompt: "Hi" },
   "/detokenize": { tokens: [1] },
 };
+const ADMIN = ["/models/load", "/models/unload"];
 const junk = fc.oneof(
   fc.jsonValue({ maxDepth: 2 }),
   fc.constantFrom(
@@ -64,7 +66,7 @@ const junk = fc.oneof(
 let api, paths;
 
 beforeAll(async () => {
-  api = await serve(tiny("qwen3"), ["--nodes", 2, "--context", 384]);
+  api = await serve(tiny("qwen3"), ["--nodes", 2, "--context", 384], { env: { HF_HUB_OFFLINE: "1" } });
   ({ paths } = await (await fetch(`${api.url}/openapi.json`)).json());
 });
 
@@ -73,12 +75,14 @@ it("documents every route that takes a body, and each other route answers", asyn
     Object.keys(paths)
       .filter((path) => paths[path].post?.requestBody)
       .sort(),
-  ).toEqual(Object.keys(GOOD).sort());
+  ).toEqual([...Object.keys(GOOD), ...ADMIN].sort());
   const { properties, required } = paths["/v1/chat/completions"].post.requestBody.content["application/json"].schema;
   expect([required, JSON.stringify(properties.temperature)]).toEqual([
     ["messages"],
     expect.stringContaining('"maximum":2'),
   ]);
+  expect(paths["/tokenizer_info"].get.parameters).toMatchObject([{ name: "model", in: "query" }]);
+  expect(Object.keys(paths["/stop"].post.responses)).toEqual(["202", "default"]);
   for (const path of Object.keys(paths).filter((each) => paths[each].get)) {
     expect((await fetch(api.url + path.replace("{id}", "qwen3"))).status, path).toBe(200);
     expect((await api.post(path, "{}")).status).toBe(404);
@@ -106,4 +110,25 @@ it.each(Object.entries(GOOD))("%s never answers 5xx or keeps a page", async (pat
   }
   expect([...statuses]).toEqual(expect.arrayContaining([200, 400]));
   await expect.poll(async () => (await api.topology()).load).toMatchObject({ running: 0, waiting: 0, used_pages: 0 });
+});
+
+it.each(ADMIN)("%s never answers 500, and leaves the one model serving", async (path) => {
+  const names = Object.keys(paths[path].post.requestBody.content["application/json"].schema.properties);
+  // No body can add a model: the hub is off, and the folder is missing.
+  const bases = [{ model: "qwen3" }, { model: join(scratch(), "missing") }];
+  const statuses = new Set();
+  for (const [base, name, value] of fc.sample(
+    fc.tuple(fc.constantFrom(...bases), fc.constantFrom(...names, "other"), junk),
+    200,
+  )) {
+    const body = { ...base, [name]: value };
+    const response = await api.post(path, body);
+    const text = await response.text();
+    expect(text, JSON.stringify(body)).not.toContain("internal error");
+    expect(response.status, `${JSON.stringify(body)} ${text.slice(0, 200)}`).not.toBe(500);
+    statuses.add(response.status);
+  }
+  expect([...statuses]).toContain(400);
+  expect((await api.openai.models.list()).data.map(({ id, state }) => [id, state])).toEqual([["qwen3", "ready"]]);
+  expect((await api.complete(GOOD["/v1/completions"])).status).toBe(200);
 });

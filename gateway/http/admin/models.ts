@@ -36,9 +36,9 @@ export function modelAdminRoutes(app: FastifyInstance, catalog: Catalog, access:
   const operation = { summary: "Load a model, and answer once it serves", body: loadRequestSchema };
   app.post("/models/load", { config: { operation, maxBodyBytes: MAX_LOAD_BODY_BYTES } }, async (request, reply) => {
     checkMayManageModels(request, access);
-    const { stream, ...wanted } = validate(loadRequestSchema, withoutNulls(request.body));
-    const progress = progressOf(request, catalog.load(wanted, { mayNameFolder: isLocal(request) }));
-    if (stream) return sendEvents(reply, progress);
+    const body = validate(loadRequestSchema, withoutNulls(request.body));
+    const progress = progressOf(request, catalog.load(body, { mayNameFolder: isLocal(request) }));
+    if (body.stream) return sendEvents(reply, progress);
     let last: object | undefined;
     for await (const card of progress) last = card;
     return last;
