@@ -5,6 +5,7 @@ import { request } from "node:http";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { listen, REPO, startHub } from "../support/hub.js";
+import { metricsOf } from "../support/metrics.js";
 import {
   failure,
   freePort,
@@ -21,13 +22,6 @@ import { serveScript } from "../support/scripted.js";
 
 const { prompt, greedyText } = referenceOf("llama");
 const REQUEST = { prompt, temperature: 0, max_tokens: 40, ignore_eos: true };
-
-async function metrics(api) {
-  const text = await (await fetch(`${api.url}/metrics`)).text();
-  return Object.fromEntries(
-    [...text.matchAll(/^ringlet_(.+) (\S+)$/gm)].map(([, name, value]) => [name, Number(value)]),
-  );
-}
 
 const stopWith = (api, headers) =>
   new Promise((resolve) =>
@@ -62,20 +56,20 @@ describe("a ring of two", () => {
   it("counts tokens, waits, cache hits and each node's steps", async () => {
     for (const _ of [1, 2]) await api.complete(REQUEST);
     await expect
-      .poll(() => metrics(api))
+      .poll(() => metricsOf(api))
       .toMatchObject({
-        ready: 1,
-        prompt_tokens_total: 2 * prompt.length,
-        cached_prompt_tokens_total: 32,
-        generated_tokens_total: 80,
-        time_to_first_token_seconds_count: 2,
-        token_gap_seconds_count: 78,
-        sequences_waiting: 0,
-        kv_pages_used: 0,
-        kv_pages_cached: 5,
-        'node_step_seconds_count{node="a"}': 80,
-        'node_step_seconds_count{node="b\\"\\\\"}': 80,
-        'requests_total{route="/v1/completions",status="200",error=""}': 2,
+        'ready{model="llama"}': 1,
+        'prompt_tokens_total{model="llama"}': 2 * prompt.length,
+        'cached_prompt_tokens_total{model="llama"}': 32,
+        'generated_tokens_total{model="llama"}': 80,
+        'time_to_first_token_seconds_count{model="llama"}': 2,
+        'token_gap_seconds_count{model="llama"}': 78,
+        'sequences_waiting{model="llama"}': 0,
+        'kv_pages_used{model="llama"}': 0,
+        'kv_pages_cached{model="llama"}': 5,
+        'node_step_seconds_count{model="llama",node="a"}': 80,
+        'node_step_seconds_count{model="llama",node="b\\"\\\\"}': 80,
+        'requests_total{route="/v1/completions",status="200",error="",model="llama"}': 2,
       });
   });
 
@@ -165,8 +159,12 @@ describe("a ring of two", () => {
   it("counts a recovery, and drops the lost node's series", async () => {
     await nodes[0].stop();
     await api.ready(1);
-    const after = await metrics(api);
-    expect(after).toMatchObject({ recoveries_total: 1, recovery_seconds_count: 1, nodes: 1 });
+    const after = await metricsOf(api);
+    expect(after).toMatchObject({
+      'recoveries_total{model="llama"}': 1,
+      'recovery_seconds_count{model="llama"}': 1,
+      nodes: 1,
+    });
     expect(Object.keys(after).filter((name) => name.includes('node="a"'))).toEqual([]);
     expect(logged()).toContainEqual(
       expect.objectContaining({ level: "warn", msg: expect.stringMatching(/node a .* was lost/) }),
