@@ -69,6 +69,8 @@ export async function stopClock(page) {
 }
 
 export async function say(page, text) {
+  // Nothing is sent until the page knows its model.
+  await page.waitForSelector("#model:not(:empty)");
   await page.fill("#prompt", text);
   await page.press("#prompt", "Enter");
 }

@@ -44,17 +44,17 @@ it("samples as the model recommends, and sets no token limit", async () => {
   const page = await openPage(stub.url);
   await page.waitForSelector("#think");
   async function settings() {
-    const { messages, stream, stream_options, ...rest } = await exchange(stub, page, "Hi", "Hello");
+    const { model, messages, stream, stream_options, ...rest } = await exchange(stub, page, "Hi", "Hello");
     return rest;
   }
-  stub.card.recommended_sampling = {};
   expect(await settings()).toEqual({
     temperature: 0.4,
     top_p: 0.9,
     repetition_penalty: 1.05,
     reasoning_effort: "none",
   });
-  stub.card.recommended_sampling = { temperature: 0.7, top_k: 20, min_p: 0.05 };
+  stub.card = { quant: "int4", recommended_sampling: { temperature: 0.7, top_k: 20, min_p: 0.05 } };
+  await texts(page, "#model-facts").toEqual([like(/^int4/)]);
   expect(await settings()).toEqual({ temperature: 0.7, top_k: 20, min_p: 0.05, reasoning_effort: "none" });
 });
 
@@ -139,6 +139,7 @@ it("keeps a partial reply until a new one begins, and withdraws an error that is
 it("takes a double press of Send or Stop as one, and a late Stop as none", async () => {
   const stub = await stubGateway();
   const page = await openPage(stub.url, {}, stopClock);
+  await texts(page, "#state").toEqual(["Ready"]);
   const state = async () => [await page.textContent("#send"), await page.inputValue("#prompt")];
   const doublePresses = [
     () => page.dblclick("#send"),

@@ -19,7 +19,7 @@ it("keeps the conversation, a running reply and the draft across a reload, and c
   await texts(page, `:is(${SAID}, .turn-footer)`).toEqual(["<b>One</b>", "First", figures]);
   expect(await page.inputValue("#prompt")).toBe("Two");
 
-  await page.press("#prompt", "Enter");
+  await say(page, "Two");
   (await stub.reply()).say("Sec");
   const conversation = ["<b>One</b>", "First", "Two", "Sec"];
   await texts(page, SAID).toEqual(conversation);
@@ -60,10 +60,24 @@ it("opens version 1, keeps the newest turns within its limit, and starts empty f
     figures: "",
   });
   const record = { version: 1, turns: [turn("One")], draft: "", trimmed: false };
-  for (const unsound of ["{", { ...record, version: 2 }, { ...record, turns: {} }, { ...record, turns: [null] }]) {
+  for (const unsound of ["{", { ...record, version: 3 }, { ...record, turns: {} }, { ...record, turns: [null] }]) {
     await openWith(unsound);
     await texts(page, SAID).toEqual([]);
   }
+
+  const whole = {
+    prompt: "One",
+    isChat: true,
+    content: "Yes",
+    reasoning: "Hm",
+    ending: "Stopped",
+    figures: "2 tokens",
+  };
+  await openWith({ ...record, turns: [whole], draft: "Two" });
+  await texts(page, `:is(${SAID}, .turn-footer)`).toEqual(["One", "Yes", "Stopped · 2 tokens"]);
+  await page.reload();
+  const upgraded = { version: 2, turns: [{ ...whole, model: "" }], draft: "Two", trimmed: false };
+  expect(JSON.parse(await stored(page))).toEqual(upgraded);
 
   await openWith({ ...record, turns: ["One", "Two", "Three"].map((prompt) => turn(prompt, "x".repeat(400_000))) });
   await texts(page, ".question bdi").toEqual(["One", "Two", "Three"]);

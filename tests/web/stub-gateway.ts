@@ -20,30 +20,55 @@ export const nodesNamed = (names) =>
     link_ms: 11 + index,
   }));
 
+const IDLE = { running: 0, waiting: 0, used_pages: 0, cached_pages: 0, pages: 8 };
+const CARD = { aliases: [], state: "ready", quant: "int8", max_model_len: 512, chat: true, recommended_sampling: {} };
+
+/** For `stub.others`. Each replica is given by the names of its nodes. */
+export const otherModel = (id, replicas = [], card = {}) => ({ card: { ...CARD, id, ...card }, replicas });
+
+function ringsOf({ view, others }) {
+  const { model, state, reason, layers, link_ms, load, nodes } = view;
+  const first = { model, state, reason, layers, link_ms, load, nodes: nodes.filter((node) => node.layers) };
+  const rest = others.flatMap(({ card, replicas }) =>
+    (replicas.length > 0 ? replicas : [""]).map((names) => ({
+      model: card.id,
+      state: card.state,
+      reason: card.reason,
+      layers: 2 * Math.max(1, names.length),
+      link_ms: 10,
+      load: IDLE,
+      nodes: nodesNamed(names),
+    })),
+  );
+  return [first, ...rest];
+}
+
+function cardsOf({ view: { model, state, reason }, card, others }) {
+  return [{ ...CARD, id: model, state, reason, ...card }, ...others.map((other) => other.card)];
+}
+
 export async function stubGateway(view = {}) {
   const { pageRoutes } = await import(`${ROOT}/dist/gateway/web/routes.js`);
   const replies = [];
   const stub = {
     url: "",
     reachable: true,
+    /** `card` and `view` describe the default model. */
     card: {},
+    others: [],
     view: {
       model: "acme/tiny",
-      quant: "int8",
       layers: 6,
-      context_tokens: 512,
-      chat: true,
-      epoch: 1,
       state: "ready",
       uptime_ms: 10_000,
       link_ms: 10,
       nodes: nodesNamed("abc"),
-      load: { running: 0, waiting: 0, used_pages: 0, cached_pages: 0, pages: 8 },
+      load: IDLE,
       totals: { generated_tokens: 0, recoveries: 0 },
       events: [],
       ...view,
     },
-    /** The next chat request, held open. */
+    /** The next POST, held open. */
     async reply() {
       await expect.poll(() => replies.length).toBeGreaterThan(0);
       return replies.shift();
@@ -52,13 +77,18 @@ export async function stubGateway(view = {}) {
 
   const app = Fastify({ forceCloseConnections: true });
   pageRoutes(app);
-  app.get("/v1/topology", (_, reply) => (stub.reachable ? stub.view : reply.hijack().raw.destroy()));
-  app.get("/v1/models", () => ({ data: [stub.card] }));
-  app.get("/tokenizer_info", () => ({ chat_template: "{{ enable_thinking }}" }));
-  app.post("/v1/chat/completions", ({ body }, reply) => {
+  app.get("/v1/topology", (_, reply) =>
+    stub.reachable ? { ...stub.view, rings: ringsOf(stub) } : reply.hijack().raw.destroy(),
+  );
+  app.get("/v1/models", () => ({ data: cardsOf(stub) }));
+  app.get("/tokenizer_info", ({ query }) => ({
+    chat_template: query.model === stub.view.model ? "{{ enable_thinking }}" : "",
+  }));
+  app.post("/*", ({ url, body }, reply) => {
     const { raw } = reply.hijack();
     const send = (event) => raw.write(`data: ${JSON.stringify(event)}\n\n`);
     replies.push({
+      url,
       body,
       raw,
       send,

@@ -12,11 +12,17 @@ export class ApiError extends Error {
   }
 }
 
-export interface ErrorBody {
+interface ErrorBody {
   readonly error?: { readonly message?: string; readonly code?: string };
 }
 
-export async function call(path: string, signal: AbortSignal, body?: object): Promise<Response> {
+interface CallOptions {
+  readonly signal?: AbortSignal;
+  /** Makes the call a POST. */
+  readonly body?: object;
+}
+
+export async function call(path: string, { signal, body }: CallOptions): Promise<Response> {
   const key = currentKey();
   const response = await fetch(path, {
     signal,
@@ -29,4 +35,26 @@ export async function call(path: string, signal: AbortSignal, body?: object): Pr
   // A proxy's errors are not JSON.
   const { error }: ErrorBody = (await response.json().catch(() => undefined)) ?? {};
   throw new ApiError(error?.message ?? `The server answered ${response.status}.`, response.status, error?.code);
+}
+
+/** The gateway writes each event's data on one line. */
+async function* dataOf(response: Response): AsyncGenerator<string> {
+  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let read = await reader?.read(); read && !read.done; read = await reader?.read()) {
+    const lines = (rest + read.value).split("\n");
+    rest = lines.pop() ?? "";
+    for (const line of lines) if (line.startsWith("data:")) yield line.slice("data:".length).trim();
+  }
+}
+
+/** The events of a streamed answer. Throws at one that is an error, and if the stream is cut short. */
+export async function* eventsOf<Event>(response: Response): AsyncGenerator<Event> {
+  for await (const data of dataOf(response)) {
+    if (data === "[DONE]") return;
+    const event: Awaited<Event> & ErrorBody = JSON.parse(data);
+    if (event.error) throw new ApiError(event.error.message ?? "The request failed.", undefined, event.error.code);
+    yield event;
+  }
+  throw new Error("the stream ended early");
 }

@@ -1,21 +1,15 @@
 // The conversation: sending, stopping, starting afresh, and what becomes of a message when its reply fails.
-import type { TopologyView } from "../../../shared/topology-view.js";
+import type { ModelCard } from "../../../shared/model-view.js";
+import { ChatModel } from "./chat-model.js";
 import { ChatNotices } from "./chat-notices.js";
+import type { Chosen } from "./choice.js";
 import { Composer } from "./composer.js";
 import { byId, html, setChildren, setText } from "./dom.js";
 import { Follower } from "./follow.js";
-import { type Ask, canThink, generate } from "./generate.js";
+import { type Ask, generate } from "./generate.js";
 import { loadChat, saveChat } from "./saved-chat.js";
+import type { Condition } from "./snapshot.js";
 import { Turn } from "./turn.js";
-
-const WORDING = {
-  chat: { title: "Chat", placeholder: "Ask the model", hint: "Send a message, and watch the ring work on the reply." },
-  text: {
-    title: "Continue a text",
-    placeholder: "Begin a text",
-    hint: "This model has no chat template, so it continues whatever you write.",
-  },
-};
 
 export class Chat {
   private readonly panel = byId("chat", HTMLElement);
@@ -30,12 +24,13 @@ export class Chat {
     () => this.stop(),
   );
 
+  private readonly model = new ChatModel(this.composer);
+
   private turns: Turn[];
   /** What New chat put away, until the next message is sent. */
   private cleared: Turn[] = [];
-  private running: { readonly turn: Turn; readonly request: AbortController } | undefined;
-  private model: string | undefined;
-  private isChat = true;
+  private running: { readonly turn: Turn; readonly model: string; readonly request: AbortController } | undefined;
+  private hasChoice = false;
 
   constructor() {
     const { turns, draft, trimmed } = loadChat();
@@ -57,23 +52,21 @@ export class Chat {
     window.addEventListener("pagehide", () => this.save());
   }
 
-  setModel({ model, chat }: TopologyView): void {
-    if (model === this.model && chat === this.isChat) return;
-    this.model = model;
-    this.isChat = chat;
-    const { title, placeholder, hint } = chat ? WORDING.chat : WORDING.text;
-    setText(byId("chat-title", HTMLElement), title);
-    setText(byId("chat-hint", HTMLElement), hint);
-    this.composer.setPlaceholder(placeholder);
-    void canThink()
-      .catch(() => false)
-      .then((can) => this.composer.offerThinking(can));
+  setModel(chosen: Chosen, condition: Condition, hasChoice: boolean): void {
+    const { model, running } = this;
+    // An error from one model says nothing about the next.
+    if (model.card && model.card.id !== chosen.card.id) this.notices.tell("");
+    model.set(chosen, condition);
+    this.hasChoice = hasChoice;
+    this.notices.setOutage(model.outage);
+    if (model.outage !== undefined && running?.model === chosen.card.id) running.turn.pause();
+    this.showModel();
   }
 
-  /** `outage` says why no reply can be had now, and is undefined when one can. */
-  setOutage(outage: string | undefined): void {
+  /** For when the gateway itself cannot be read. */
+  setOutage(outage: string): void {
     this.notices.setOutage(outage);
-    if (outage !== undefined) this.running?.turn.pause();
+    this.running?.turn.pause();
   }
 
   /** Leaves nothing of the conversation, on the page or in storage. */
@@ -101,18 +94,19 @@ export class Chat {
 
   private sendDraft(): void {
     const prompt = this.composer.draft;
-    if (this.running || prompt.trim() === "") return;
+    const { card } = this.model;
+    if (this.running || !card || prompt.trim() === "") return;
     this.composer.draft = "";
     this.cleared = [];
-    const turn = new Turn(prompt, this.isChat);
+    const turn = new Turn(prompt, card.chat ?? true);
     this.turns.push(turn);
-    void this.answer(turn);
+    void this.answer(turn, card);
   }
 
   private resend(): void {
     const turn = this.turns.at(-1);
     this.composer.focus();
-    if (turn) void this.answer(turn);
+    if (turn && this.model.card) void this.answer(turn, this.model.card);
   }
 
   private askFor({ prompt, isChat }: Turn): Ask {
@@ -122,10 +116,11 @@ export class Chat {
   }
 
   /** Streams the reply to `turn`, which is the last. */
-  private async answer(turn: Turn): Promise<void> {
+  private async answer(turn: Turn, card: ModelCard): Promise<void> {
     const request = new AbortController();
-    this.running = { turn, request };
-    turn.begin();
+    this.running = { turn, model: card.id, request };
+    turn.begin(card.id);
+    this.model.dismissNote();
     this.notices.tell("");
     setText(this.announcer, "");
     this.show();
@@ -134,7 +129,7 @@ export class Chat {
 
     let renderDue = false;
     try {
-      for await (const piece of generate(this.askFor(turn), request.signal)) {
+      for await (const piece of generate(card, this.askFor(turn), request.signal)) {
         request.signal.throwIfAborted();
         turn.add(piece);
         if (renderDue) continue;
@@ -185,6 +180,17 @@ export class Chat {
     else this.retry.remove();
     this.undo.hidden = this.cleared.length === 0;
     this.composer.setRunning(this.running !== undefined);
+    this.showModel();
+  }
+
+  private showModel(): void {
+    const { running, model } = this;
+    const isAsked = running !== undefined && running.model === model.card?.id;
+    running?.turn.setAwaitsModel(isAsked && model.isAway);
+    model.showNote(isAsked);
+    // With one model, a reply is signed only if another wrote some of the conversation.
+    const isMixed = this.turns.some((turn) => model.card && turn.model !== "" && turn.model !== model.card.id);
+    this.list.classList.toggle("signed", this.hasChoice || isMixed);
   }
 
   /** On a narrow screen the chat is below the ring. */

@@ -1,8 +1,8 @@
 // The middle of the ring: a mark for each layer of the model, in the colour of the node that holds it.
-import type { TopologyView } from "../../../shared/topology-view.js";
 import { byId, setText, svgPath } from "./dom.js";
 import { counted, formatPercent } from "./format.js";
 import type { Seat } from "./seating.js";
+import type { DrawnRing } from "./snapshot.js";
 
 const RADIUS = 45;
 const GAP_TURNS = 0.008;
@@ -23,16 +23,18 @@ function markOf(layer: number, layers: number, seats: readonly Seat[]): SVGPathE
   return mark;
 }
 
-function captionOf({ nodes, layers, state }: TopologyView): readonly [figure: string, caption: string] {
+function captionOf({ nodes, layers, state }: DrawnRing): readonly [figure: string, caption: string] {
   const downloads = nodes.flatMap(({ download }) => download ?? []);
   const doneBytes = downloads.reduce((sum, { done_bytes }) => sum + done_bytes, 0);
   const totalBytes = downloads.reduce((sum, { total_bytes }) => sum + total_bytes, 0);
   if (state !== "ready" && doneBytes < totalBytes) return [formatPercent(doneBytes / totalBytes), "downloaded"];
+  if (layers === 0) return ["", ""];
+  if (state === "swapped") return [counted(layers, "layer"), "swapped out"];
   const holders = nodes.filter((node) => node.layers).length;
   return [counted(layers, "layer"), holders > 0 ? `on ${counted(holders, "node")}` : "to place"];
 }
 
-export function showDial(view: TopologyView, seats: readonly Seat[]): void {
+export function showDial(view: DrawnRing, seats: readonly Seat[]): void {
   const marks = Array.from({ length: view.layers }, (_, layer) => markOf(layer, view.layers, seats));
   byId("dial-layers", SVGSVGElement).replaceChildren(...marks);
   const [figure, caption] = captionOf(view);

@@ -1,5 +1,6 @@
 // Asks the model for a reply, and reads it as it streams.
-import { ApiError, call, type ErrorBody } from "./api.js";
+import type { ModelCard } from "../../../shared/model-view.js";
+import { call, eventsOf } from "./api.js";
 
 /** For a model that recommends nothing. Small ones wander at the API's temperature of 1, and loop without a penalty. */
 const SAMPLING = {
@@ -26,7 +27,7 @@ export interface Piece {
   readonly tokens?: number;
 }
 
-interface Chunk extends ErrorBody {
+interface Chunk {
   readonly choices?: readonly {
     readonly text?: string;
     readonly delta?: { readonly content?: string; readonly reasoning_content?: string; readonly reasoning?: string };
@@ -35,43 +36,23 @@ interface Chunk extends ErrorBody {
   readonly usage?: { readonly completion_tokens: number } | null;
 }
 
-/** The gateway writes each event's data on one line. */
-async function* eventsOf(response: Response): AsyncGenerator<string> {
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let read = await reader?.read(); read && !read.done; read = await reader?.read()) {
-    const lines = (rest + read.value).split("\n");
-    rest = lines.pop() ?? "";
-    for (const line of lines) if (line.startsWith("data:")) yield line.slice("data:".length).trim();
+function requestFor(card: ModelCard, ask: Ask): readonly [path: string, body: object] {
+  const recommended = Object.keys(card.recommended_sampling).length > 0 ? card.recommended_sampling : undefined;
+  if ("prompt" in ask) {
+    // The gateway refuses a request whose prompt and limit together exceed the context.
+    const max_tokens = Math.min(CONTINUATION_TOKENS, Math.ceil((card.max_model_len ?? Infinity) / 2));
+    return ["v1/completions", { ...(recommended ?? SAMPLING.text), prompt: ask.prompt, max_tokens }];
   }
-}
-
-/** Read for each message, since the gateway may have restarted with another model. */
-async function recommendedSampling(signal: AbortSignal): Promise<object | undefined> {
-  const { data }: { data: { recommended_sampling?: object }[] } = await (await call("v1/models", signal)).json();
-  const sampling = data[0].recommended_sampling ?? {};
-  return Object.keys(sampling).length > 0 ? sampling : undefined;
-}
-
-function requestFor(ask: Ask, recommended: object | undefined): readonly [path: string, body: object] {
-  if ("prompt" in ask)
-    return [
-      "v1/completions",
-      { ...(recommended ?? SAMPLING.text), prompt: ask.prompt, max_tokens: CONTINUATION_TOKENS },
-    ];
   const { messages, think } = ask;
   const sampling = recommended ?? (think ? SAMPLING.thinking : SAMPLING.chat);
   const effort = think !== undefined && { reasoning_effort: think ? "medium" : "none" };
   return ["v1/chat/completions", { ...sampling, ...effort, messages }];
 }
 
-export async function* generate(ask: Ask, signal: AbortSignal): AsyncGenerator<Piece> {
-  const [path, body] = requestFor(ask, await recommendedSampling(signal));
-  const response = await call(path, signal, { ...body, stream: true, stream_options: { include_usage: true } });
-  for await (const data of eventsOf(response)) {
-    if (data === "[DONE]") return;
-    const { error, choices, usage }: Chunk = JSON.parse(data);
-    if (error) throw new ApiError(error.message ?? "The reply failed.", undefined, error.code);
+export async function* generate(card: ModelCard, ask: Ask, signal: AbortSignal): AsyncGenerator<Piece> {
+  const [path, request] = requestFor(card, ask);
+  const body = { ...request, model: card.id, stream: true, stream_options: { include_usage: true } };
+  for await (const { choices, usage } of eventsOf<Chunk>(await call(path, { signal, body }))) {
     const { text, delta, finish_reason } = choices?.[0] ?? {};
     yield {
       content: text ?? delta?.content ?? "",
@@ -80,12 +61,13 @@ export async function* generate(ask: Ask, signal: AbortSignal): AsyncGenerator<P
       tokens: usage?.completion_tokens,
     };
   }
-  throw new Error("the stream ended early");
 }
 
 /** Whether the chat template has a switch for thinking. */
-export async function canThink(): Promise<boolean> {
-  const response = await call("tokenizer_info", AbortSignal.timeout(30_000));
+export async function canThink(model: string): Promise<boolean> {
+  const response = await call(`tokenizer_info?${new URLSearchParams({ model })}`, {
+    signal: AbortSignal.timeout(30_000),
+  });
   const { chat_template }: { chat_template: string | null } = await response.json();
   return chat_template?.includes("enable_thinking") ?? false;
 }

@@ -1,42 +1,64 @@
-import type { TopologyView } from "../../../shared/topology-view.js";
 import { ApiError } from "./api.js";
 import { acceptKey, deferKey, onKeyEntered, onKeyForgotten } from "./api-key.js";
 import { Chat } from "./chat.js";
+import { Choice } from "./choice.js";
+import { type Colours, coloursFor } from "./colours.js";
 import { showEvents } from "./events.js";
+import { showMachines } from "./machines.js";
+import { ModelPicker } from "./model-picker.js";
+import { ModelsPanel } from "./models-panel.js";
 import { showLoad, showPlot } from "./plot.js";
 import { startPolling } from "./poll.js";
 import { Rates } from "./rates.js";
-import { showRing } from "./ring.js";
-import { Seating } from "./seating.js";
-import { outageOf, showFailure, showStatus } from "./status.js";
+import { RingPanel } from "./ring-panel.js";
+import { type Condition, conditionOf, type Snapshot } from "./snapshot.js";
+import { showFailure } from "./status.js";
 import { startTheme } from "./theme.js";
 
+const choice = new Choice();
 const chat = new Chat();
 const rates = new Rates();
-let seating = new Seating();
-let lastUptimeMs = 0;
+const picker = new ModelPicker(choose);
+const ringPanel = new RingPanel(() => latest && showChosen(latest));
+const modelsPanel = new ModelsPanel(choose, () => poll());
+let colours: Colours = new Map();
+let latest: Snapshot | undefined;
 
-function onView(view: TopologyView): void {
+function choose(model: string): void {
+  choice.set(model);
+  if (latest) showChosen(latest);
+}
+
+/** Shows all that depends on which model is chosen, and returns that model's condition. */
+function showChosen({ topology, cards }: Snapshot): Condition {
+  const chosen = choice.resolve(cards);
+  const condition = conditionOf(topology, chosen.card);
+  modelsPanel.show(cards, chosen.card);
+  showMachines(topology, chosen.card.id, colours);
+  picker.show(cards, chosen.card);
+  ringPanel.show(chosen.card);
+  chat.setModel(chosen, condition, cards.length > 1);
+  return condition;
+}
+
+function onSnapshot(snapshot: Snapshot): void {
+  const { topology } = snapshot;
   const nowMs = performance.now();
-  const restarted = view.uptime_ms < lastUptimeMs;
-  lastUptimeMs = view.uptime_ms;
-  if (restarted) seating = new Seating();
-
+  latest = snapshot;
   acceptKey();
-  const seats = seating.update(view, nowMs);
-  showStatus(view, seats);
-  showRing(view, seats);
-  rates.record(view, nowMs);
+  colours = coloursFor(topology.nodes, colours);
+  ringPanel.record(snapshot, colours, nowMs);
+  rates.record(topology, showChosen(snapshot), nowMs);
   showPlot(rates.spans, nowMs);
-  showLoad(view);
-  showEvents(view);
-  chat.setModel(view);
-  chat.setOutage(outageOf(view));
+  showLoad(topology);
+  showEvents(topology);
 }
 
 function onFailure(error: unknown): void {
   if (error instanceof ApiError && error.status === 401) return;
   const nowMs = performance.now();
+  // A choice made now takes effect at the next reading, so that old figures are not shown as new.
+  latest = undefined;
   const message = showFailure(error);
   deferKey(message);
   chat.setOutage(message);
@@ -46,5 +68,6 @@ function onFailure(error: unknown): void {
 
 document.getElementById("not-started")?.remove();
 startTheme();
+const poll = startPolling(onSnapshot, onFailure);
 onKeyForgotten(() => chat.forget());
-onKeyEntered(startPolling(onView, onFailure));
+onKeyEntered(poll);

@@ -1,31 +1,15 @@
 // One node's figures. A card is updated in place, so that text selected in it stays selected.
 import type { NodeView } from "../../../shared/topology-view.js";
 import { html, setText } from "./dom.js";
-import { formatBytes, formatMs, formatPercent, UNKNOWN } from "./format.js";
+import { describeLayers, formatBytes, formatMs, formatPercent, partOf, UNKNOWN } from "./format.js";
+import { Gauge, isUnderWay } from "./gauge.js";
 import type { Seat } from "./seating.js";
 
-class Gauge {
-  private readonly label = html("span", "gauge-label");
-  private readonly value = html("span", "gauge-value");
-  private readonly fill = html("span");
-  readonly element = html("p", "gauge", [this.label, " ", this.value, html("span", "gauge-bar", [this.fill])]);
-
-  show(label: string, value: string, share: number): void {
-    this.element.dataset.gauge = label;
-    setText(this.label, label);
-    setText(this.value, value);
-    this.fill.style.width = `${100 * Math.min(1, share || 0)}%`;
-  }
-}
-
-function describeLayers({ start, end }: NonNullable<NodeView["layers"]>): string {
-  return end - start === 1 ? `Layer ${start}` : `Layers ${start}–${end - 1}`;
-}
-
-/** "12 of 90 MiB", or "12 MiB of 2.0 GiB". */
-function partOf(bytes: number, totalBytes: number): string {
-  const [part, total] = [formatBytes(bytes), formatBytes(totalBytes)];
-  return `${bytes === 0 || part.slice(-3) === total.slice(-3) ? part.slice(0, -4) : part} of ${total}`;
+function roleOf({ node: { layers, otherReplica }, lost }: Seat, inRing: boolean): string {
+  if (lost) return "Lost";
+  if (layers) return describeLayers(layers);
+  if (otherReplica !== undefined) return `Replica ${otherReplica + 1}`;
+  return inRing ? "No layers yet" : "Standby";
 }
 
 export class NodeCard {
@@ -46,13 +30,14 @@ export class NodeCard {
     this.problem,
   ]);
 
-  show({ node, lost, held, colour }: Seat, inRing: boolean): void {
+  show(seat: Seat, inRing: boolean): void {
+    const { node, lost, held, colour } = seat;
     const { layers, memory } = node;
     this.element.dataset.colour = String(colour);
-    this.element.dataset.kind = lost ? "lost" : layers ? "holder" : "standby";
+    this.element.dataset.kind = lost ? "lost" : layers || node.otherReplica !== undefined ? "holder" : "standby";
     setText(this.name, node.id);
     this.name.title = node.id;
-    setText(this.role, lost ? "Lost" : layers ? describeLayers(layers) : inRing ? "No layers yet" : "Standby");
+    setText(this.role, roleOf(seat, inRing));
     this.device.title = [node.device.toUpperCase().replace("WEBGPU", "WebGPU"), node.chip].filter(Boolean).join(" · ");
     setText(this.device, this.device.title);
 
@@ -76,9 +61,7 @@ export class NodeCard {
   }
 
   private showWork({ download, busy }: NodeView): void {
-    if (download && download.done_bytes < download.total_bytes) {
-      const { done_bytes, total_bytes } = download;
-      this.work.show("Download", partOf(done_bytes, total_bytes), done_bytes / total_bytes);
-    } else this.work.show("Busy", busy === null ? UNKNOWN : formatPercent(busy), busy ?? 0);
+    if (isUnderWay(download)) this.work.showDownload(download);
+    else this.work.show("Busy", busy === null ? UNKNOWN : formatPercent(busy), busy ?? 0);
   }
 }

@@ -1,5 +1,5 @@
 // The plot of tokens a second, in a 100 × 100 box that CSS stretches, and the figures under it.
-import type { TopologyView } from "../../../shared/topology-view.js";
+import type { RingView, TopologyView } from "../../../shared/topology-view.js";
 import { byId, setText } from "./dom.js";
 import { formatPercent, formatRate, UNKNOWN } from "./format.js";
 import { type Span, WINDOW_MS } from "./rates.js";
@@ -50,9 +50,12 @@ export function showPlot(spans: readonly Span[], nowMs: number): void {
   byId("plot", HTMLElement).setAttribute("aria-label", summary);
 }
 
-export function showLoad({ load, totals }: TopologyView): void {
-  setText(byId("running", HTMLElement), String(load.running));
-  setText(byId("waiting", HTMLElement), String(load.waiting));
-  setText(byId("kv", HTMLElement), load.pages > 0 ? formatPercent(load.used_pages / load.pages) : UNKNOWN);
+/** Over every model, as the plot is. */
+export function showLoad({ rings, totals }: TopologyView): void {
+  const total = (figure: keyof RingView["load"]): number => rings.reduce((sum, { load }) => sum + load[figure], 0);
+  const pages = total("pages");
+  setText(byId("running", HTMLElement), String(total("running")));
+  setText(byId("waiting", HTMLElement), String(total("waiting")));
+  setText(byId("kv", HTMLElement), pages > 0 ? formatPercent(total("used_pages") / pages) : UNKNOWN);
   setText(byId("generated", HTMLElement), COMPACT.format(totals.generated_tokens));
 }

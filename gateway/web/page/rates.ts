@@ -1,6 +1,6 @@
 // Turns the gateway's running total of tokens into a rate for each interval between polls.
 import type { TopologyView } from "../../../shared/topology-view.js";
-import { isStarting } from "./status.js";
+import { type Condition, isDown } from "./snapshot.js";
 
 export const WINDOW_MS = 60_000;
 /** A shorter interval holds too few tokens to give a rate. */
@@ -14,7 +14,7 @@ export interface Span {
   readonly toMs: number;
   /** Undefined when it could not be measured. */
   readonly rate?: number;
-  /** The ring could not serve, or the gateway did not answer. */
+  /** The chosen model could not serve, or the gateway did not answer. */
   readonly outage: boolean;
 }
 
@@ -22,9 +22,9 @@ export class Rates {
   spans: readonly Span[] = [];
   private last: { readonly atMs: number; readonly view?: TopologyView } | undefined;
 
-  record(view: TopologyView, nowMs: number): void {
+  record(view: TopologyView, chosen: Condition, nowMs: number): void {
     const before = this.last?.view;
-    const down = view.state !== "ready" && view.state !== "draining" && !isStarting(view);
+    const down = isDown(chosen) && !chosen.isStarting;
     if (!before || view.uptime_ms < before.uptime_ms) this.add(nowMs, view, undefined, true);
     else if (view.uptime_ms - before.uptime_ms >= MIN_SPAN_MS) {
       const tokens = Math.max(0, view.totals.generated_tokens - before.totals.generated_tokens);

@@ -1,11 +1,11 @@
 // Lays the nodes out clockwise from the gateway: down the right, across the bottom and up the left.
 // The cards sit in a grid and the track is drawn through them, so any number of nodes fits any width.
-import type { TopologyView } from "../../../shared/topology-view.js";
 import { showDial } from "./dial.js";
 import { byId, setChildren, setText } from "./dom.js";
 import { formatMs } from "./format.js";
 import { NodeCard } from "./node-card.js";
 import type { Seat, Seats } from "./seating.js";
+import { type DrawnRing, isServing } from "./snapshot.js";
 import { drawTrack, type Hop } from "./track.js";
 
 /** With more nodes than this, the cards are made shorter. */
@@ -28,15 +28,19 @@ function gridArea(index: number, count: number): string {
   return index >= count - rows ? `${1 + count - index} / 1` : `${2 + rows} / 1 / auto / span 2`;
 }
 
-function hopsOf({ state, link_ms, load }: TopologyView, seats: readonly Seat[]): Hop[] {
-  const serving = state === "ready" || state === "draining";
-  return [link_ms, ...seats.map(({ node }) => node.link_ms)].map((delayMs, index) => {
+function hopsOf(view: DrawnRing, seats: readonly Seat[]): Hop[] {
+  return [view.link_ms, ...seats.map(({ node }) => node.link_ms)].map((delayMs, index) => {
     if (seats[index - 1]?.lost || seats[index]?.lost) return { kind: "broken", delayMs: null };
-    return { kind: !serving ? "down" : load.running > 0 ? "flowing" : "idle", delayMs };
+    return { kind: !isServing(view) ? "down" : view.running > 0 ? "flowing" : "idle", delayMs };
   });
 }
 
-export function showRing(view: TopologyView, seats: Seats): void {
+/** A machine that works only for other models is in the list of machines, and no standby. */
+function concernsRing({ node, lost }: Seat): boolean {
+  return lost || !node.isInUse || node.otherReplica !== undefined;
+}
+
+export function showRing(view: DrawnRing, seats: Seats): void {
   const known = cards;
   cards = new Map();
   function cardFor(seat: Seat, area: string): HTMLElement {
@@ -49,7 +53,7 @@ export function showRing(view: TopologyView, seats: Seats): void {
 
   const count = seats.ring.length;
   const inRing = seats.ring.map((seat, index) => cardFor(seat, gridArea(index, count)));
-  const aside = seats.aside.map((seat) => cardFor(seat, ""));
+  const aside = seats.aside.filter(concernsRing).map((seat) => cardFor(seat, ""));
   setChildren(list, inRing);
   setChildren(byId("aside-nodes", HTMLElement), aside);
   byId("aside", HTMLElement).hidden = aside.length === 0;

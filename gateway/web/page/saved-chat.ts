@@ -3,13 +3,15 @@ import { recall, remember } from "./storage.js";
 
 const STORED_AS = "ringlet-chat";
 /** Raise it when the format changes, and go on reading the older ones. */
-const VERSION = 1;
+const VERSION = 2;
 /** Browsers give a site about 5 MB, and some count two bytes a character. */
 const MAX_CHARACTERS = 1_000_000;
 
 export interface SavedTurn {
   readonly prompt: string;
   readonly isChat: boolean;
+  /** The model that wrote the reply. Empty in a turn from version 1, which did not keep it. */
+  readonly model: string;
   readonly content: string;
   readonly reasoning: string;
   /** How the reply ended, when that needs saying. */
@@ -26,7 +28,15 @@ interface SavedChat {
 }
 
 const EMPTY: SavedChat = { turns: [], draft: "", trimmed: false };
-const EMPTY_TURN: SavedTurn = { prompt: "", isChat: true, content: "", reasoning: "", ending: "", figures: "" };
+const EMPTY_TURN: SavedTurn = {
+  prompt: "",
+  isChat: true,
+  model: "",
+  content: "",
+  reasoning: "",
+  ending: "",
+  figures: "",
+};
 
 function hasFieldsOf<T extends object>(example: T, value: unknown): value is T {
   return Object.entries(example).every(([name, field]) => typeof Object(value)[name] === typeof field);
@@ -36,8 +46,9 @@ function hasFieldsOf<T extends object>(example: T, value: unknown): value is T {
 export function loadChat(): SavedChat {
   try {
     const saved: unknown = JSON.parse(recall("sessionStorage", STORED_AS) ?? "null");
-    if (!hasFieldsOf({ ...EMPTY, version: VERSION }, saved) || saved.version !== VERSION) return EMPTY;
-    return saved.turns.every((turn) => hasFieldsOf(EMPTY_TURN, turn)) ? saved : EMPTY;
+    if (!hasFieldsOf({ ...EMPTY, version: VERSION }, saved) || ![1, VERSION].includes(saved.version)) return EMPTY;
+    const turns = saved.version === 1 ? saved.turns.map((turn) => ({ ...turn, model: "" })) : saved.turns;
+    return turns.every((turn) => hasFieldsOf(EMPTY_TURN, turn)) ? { ...saved, turns } : EMPTY;
   } catch {
     return EMPTY;
   }

@@ -1,19 +1,11 @@
-// What is served, the state of the ring, and why it cannot serve.
-import type { TopologyView } from "../../../shared/topology-view.js";
+// The chosen model, the state of the ring that is drawn, and why it cannot serve.
+import type { ModelCard } from "../../../shared/model-view.js";
 import { ApiError } from "./api.js";
 import { byId, setText } from "./dom.js";
-import { counted } from "./format.js";
+import { counted, factsOf } from "./format.js";
 import type { Seats } from "./seating.js";
-
-type Tone = "good" | "warn" | "bad";
-
-const STATES: Record<TopologyView["state"], readonly [label: string, tone: Tone]> = {
-  waiting: ["Waiting for nodes", "warn"],
-  loading: ["Loading", "warn"],
-  ready: ["Ready", "good"],
-  recovering: ["Recovering", "warn"],
-  draining: ["Shutting down", "warn"],
-};
+import { type Condition, isDown } from "./snapshot.js";
+import { STATES, type Tone } from "./state-labels.js";
 
 const state = byId("state", HTMLElement);
 const reason = byId("reason", HTMLElement);
@@ -25,33 +17,31 @@ function show(label: string, tone: Tone, why: string): void {
   document.title = tone === "good" ? "Ringlet" : `${label} · Ringlet`;
 }
 
-function explain(view: TopologyView, { ring, aside }: Seats): string {
-  if (view.state === "draining") return "The gateway is finishing its requests, and takes no new ones.";
-  if (view.state === "ready") {
+function explain(condition: Condition, { ring, aside }: Seats): string {
+  if (condition.state === "draining") return "The gateway is finishing its requests, and takes no new ones.";
+  if (condition.state === "swapped") return "Other models have the memory. A request brings this one back.";
+  if (condition.state === "ready") {
     const lost = aside.filter((seat) => seat.lost && seat.held).length;
     return lost ? `The ring has re-formed on ${counted(ring.length, "node")} after losing ${lost}.` : "";
   }
-  return outageOf(view) ?? "";
+  return outageOf(condition) ?? "";
 }
 
-/** The ring has not served yet, and nothing has gone wrong. */
-export function isStarting({ state, events }: TopologyView): boolean {
-  return (state === "waiting" || state === "loading") && events.every(({ kind }) => kind === "notice");
+/** Why no reply can be had now. Undefined when one can, or the ring is finishing those that it has begun. */
+export function outageOf(condition: Condition): string | undefined {
+  if (!isDown(condition)) return undefined;
+  const { state, reason, isStarting } = condition;
+  const trouble = isStarting ? "The ring is not ready yet" : "The ring cannot serve";
+  const because = reason ? `: ${reason.replace(/\.$/, "")}` : "";
+  return `${state === "failed" ? "The model could not be opened" : trouble}${because}.`;
 }
 
-/** Why the ring can give no reply now. Undefined when it can, or is finishing those that it has begun. */
-export function outageOf(view: TopologyView): string | undefined {
-  const { state, reason } = view;
-  if (state === "ready" || state === "draining") return undefined;
-  return `${isStarting(view) ? "The ring is not ready yet" : "The ring cannot serve"}${reason ? `: ${reason}` : ""}.`;
-}
-
-export function showStatus(view: TopologyView, seats: Seats): void {
+export function showStatus(card: ModelCard, condition: Condition, seats: Seats): void {
   document.body.classList.remove("stale");
-  setText(byId("model", HTMLElement), view.model);
-  const quant = view.quant === "none" ? "not quantised" : view.quant;
-  setText(byId("model-facts", HTMLElement), `${quant} · ${view.context_tokens.toLocaleString("en")}-token context`);
-  show(...STATES[view.state], explain(view, seats));
+  setText(byId("model", HTMLElement), card.id);
+  setText(byId("model-facts", HTMLElement), factsOf(card).join(" · "));
+  const { label, tone } = STATES[condition.state];
+  show(label, tone, explain(condition, seats));
 }
 
 /** Returns the message that it shows. */

@@ -8,13 +8,18 @@ import { Speed } from "./speed.js";
 
 /** One request for the reply, while it runs. */
 interface Attempt {
+  readonly model: string;
   readonly speed: Speed;
   /** Until its first text, the turn keeps what an earlier attempt got. */
   hasText: boolean;
   reachedLimit: boolean;
+  /** Its model was swapped out, and has not served since. */
+  awaitsModel: boolean;
 }
 
 export class Turn {
+  /** The model that wrote the text that is shown. */
+  model = "";
   private content = "";
   private reasoning = "";
   private ending = "";
@@ -28,9 +33,10 @@ export class Turn {
     html("summary", "", ["Reasoning"]),
     html("p", "verbatim", [this.thoughts]),
   ]);
+  private readonly author = html("bdi", "author");
   private readonly progress = html("span");
   private readonly copy = copyButton("reply", () => (this.isChat ? this.content : this.prompt + this.content));
-  readonly footer = html("p", "turn-footer", [this.progress, this.copy]);
+  readonly footer = html("p", "turn-footer", [this.author, this.progress, this.copy]);
   readonly element = html("article", "turn");
 
   /** A turn that is not a chat continues its prompt, as plain text. */
@@ -48,8 +54,9 @@ export class Turn {
     this.element.append(...parts, this.footer);
   }
 
-  static restore({ prompt, isChat, content, reasoning, ending, figures }: SavedTurn): Turn {
+  static restore({ prompt, isChat, model, content, reasoning, ending, figures }: SavedTurn): Turn {
     const turn = new Turn(prompt, isChat);
+    turn.model = model;
     turn.content = content;
     turn.reasoning = reasoning;
     turn.ending = ending;
@@ -60,8 +67,8 @@ export class Turn {
 
   /** A reply that is running is saved as a reload would leave it. */
   get saved(): SavedTurn {
-    const { prompt, isChat, content, reasoning, figures } = this;
-    return { prompt, isChat, content, reasoning, figures, ending: this.attempt ? "Interrupted" : this.ending };
+    const { prompt, isChat, model, content, reasoning, figures } = this;
+    return { prompt, isChat, model, content, reasoning, figures, ending: this.attempt ? "Interrupted" : this.ending };
   }
 
   get isEmpty(): boolean {
@@ -72,7 +79,9 @@ export class Turn {
     return !this.attempt && this.ending === "Interrupted";
   }
 
+  /** A continued text is no part of a chat. */
   get messages(): Message[] {
+    if (!this.isChat) return [];
     return [
       { role: "user", content: this.prompt },
       { role: "assistant", content: this.content },
@@ -86,8 +95,9 @@ export class Turn {
     return `${reply} ${this.ending}`.trim();
   }
 
-  begin(): void {
-    this.attempt = { speed: new Speed(), hasText: false, reachedLimit: false };
+  begin(model: string): void {
+    this.attempt = { model, speed: new Speed(), hasText: false, reachedLimit: false, awaitsModel: false };
+    if (this.isEmpty) this.model = model;
     this.render();
   }
 
@@ -96,6 +106,7 @@ export class Turn {
     if (!attempt) return;
     if (!attempt.hasText && (piece.content || piece.reasoning || piece.finish)) {
       attempt.hasText = true;
+      this.model = attempt.model;
       this.content = this.reasoning = this.thoughts.data = this.continuation.data = "";
     }
     this.content += piece.content;
@@ -108,6 +119,12 @@ export class Turn {
   /** For when the ring is down. The next piece ends the pause. */
   pause(): void {
     this.attempt?.speed.pause();
+    this.render();
+  }
+
+  setAwaitsModel(awaitsModel: boolean): void {
+    if (!this.attempt || this.attempt.awaitsModel === awaitsModel) return;
+    this.attempt.awaitsModel = awaitsModel;
     this.render();
   }
 
@@ -129,11 +146,13 @@ export class Turn {
     this.thoughts.appendData(this.reasoning.slice(this.thoughts.length));
     if (this.isChat) this.markdown.show(this.content);
     else this.continuation.appendData(this.content.slice(this.continuation.length));
+    setText(this.author, this.model);
     setText(this.progress, this.describeProgress());
   }
 
   private describeProgress(): string {
     if (!this.attempt) return [this.ending, this.figures].filter(Boolean).join(" · ");
+    if (this.attempt.awaitsModel && !this.attempt.hasText) return "Waiting for the model to come back";
     if (this.attempt.speed.paused) return "Waiting for the ring";
     return this.attempt.hasText ? this.figures : "Waiting for the first token";
   }
