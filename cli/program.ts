@@ -15,6 +15,7 @@ import { planCommand } from "./commands/plan.js";
 import { pullCommand } from "./commands/pull.js";
 import { secretCommand } from "./commands/secret.js";
 import { gatewayCommand, serveCommand } from "./commands/serve.js";
+import { serviceCommand } from "./commands/service.js";
 import { statusCommand } from "./commands/status.js";
 import { stopCommand } from "./commands/stop.js";
 import { movePorts } from "./flags.js";
@@ -64,7 +65,7 @@ export function buildProgram(): Command {
     "Run a ring:": [serveCommand(), gatewayCommand(), nodeCommand(), stopCommand()],
     "Use it:": [chatCommand(), statusCommand(), evalCommand(), healthCommand()],
     "Models:": [lsCommand(), loadCommand(), unloadCommand(), planCommand(), pullCommand(), cacheCommand()],
-    "Set up:": [doctorCommand(), secretCommand(), installCudaCommand()],
+    "Set up:": [doctorCommand(), serviceCommand(), secretCommand(), installCudaCommand()],
   };
   for (const [heading, commands] of Object.entries(groups)) {
     program.commandsGroup(heading);

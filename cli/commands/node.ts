@@ -4,6 +4,7 @@ import type { NodeOptions } from "../../node/host.js";
 import { invalid } from "../../shared/errors.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import { formatAddress } from "../../shared/wire/address.js";
+import { checkExposure } from "../../shared/wire/channel.js";
 import { flag, layerRange, text } from "../flags.js";
 import { logFlags, openLog } from "../log.js";
 import {
@@ -103,17 +104,27 @@ async function standAlone(model: string, values: Values, terminal: Terminal): Pr
   await server.close();
 }
 
-export function nodeCommand(): Command<[string | undefined]> {
+function checkRole(model: string | undefined, values: Values): void {
+  const joins = values.join !== undefined || values.discover;
+  if (joins && model)
+    throw invalid("a node that joins takes its model from the gateway; leave out the model, or --join");
+  if (!joins && !model) throw invalid("give --join HOST:PORT or --discover to join a ring, or a model to stand alone");
+}
+
+/** Throws what a node would at its start, as far as that can be known without starting one. */
+export async function checkNode(model: string | undefined, values: Values): Promise<void> {
+  checkRole(model, values);
+  const security = await securityOf(values);
+  checkExposure((await listenAddressOf(values, security)).host, security);
+}
+
+export function nodeCommand(): Command<[string | undefined], Values> {
   return withGroups(new Command("node"), GROUPS)
     .summary("join a gateway's ring")
     .description("join a gateway's ring, or serve a model's layers alone for direct calls")
     .argument("[model]", "only for a node that stands alone; a ring's nodes take the model from their gateway")
     .action((model, values) => {
-      const joins = values.join !== undefined || values.discover;
-      if (joins && model)
-        throw invalid("a node that joins takes its model from the gateway; leave out the model, or --join");
-      if (!joins && !model)
-        throw invalid("give --join HOST:PORT or --discover to join a ring, or a model to stand alone");
+      checkRole(model, values);
       const { terminal } = openLog(values);
       return model ? standAlone(model, values, terminal) : joinRing(values, terminal);
     });
