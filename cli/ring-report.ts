@@ -2,9 +2,9 @@
 
 import type { Gateway } from "../gateway/gateway.js";
 import type { ServedModel } from "../gateway/models/served-model.js";
+import { formatLayers } from "../shared/model/layers.js";
 import { sum } from "../shared/sum.js";
 import type { NodeView } from "../shared/topology-view.js";
-import { formatLayers } from "../shared/model/layers.js";
 import { type Terminal, table } from "./terminal.js";
 
 export interface ReportOptions {

@@ -46,7 +46,12 @@ export class Gateway {
   constructor(private readonly options: GatewayOptions) {
     const { minNodes, minNodesTimeoutMs, security } = options;
     const clock = systemClock;
-    const cluster = new Cluster({ minNodes, minNodesTimeoutMs, firstEpoch: Date.now() * 1000 + randomInt(1000), clock });
+    const cluster = new Cluster({
+      minNodes,
+      minNodesTimeoutMs,
+      firstEpoch: Date.now() * 1000 + randomInt(1000),
+      clock,
+    });
     const monitor = new ClusterMonitor(cluster);
     const catalog = new Catalog({
       ...options,
@@ -82,7 +87,9 @@ export class Gateway {
   }
 
   announce(ringPort: number): void {
-    this.stopAnnouncing = announce(ringPort, (error) => this.monitor.note("notice", `mDNS failed: ${messageOf(error)}`));
+    this.stopAnnouncing = announce(ringPort, (error) =>
+      this.monitor.note("notice", `mDNS failed: ${messageOf(error)}`),
+    );
   }
 
   async listenForClients(address: Address): Promise<Address> {

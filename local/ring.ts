@@ -55,7 +55,10 @@ export function firstPlan(
   return { ready, fail };
 }
 
-export function startLocalNodes(gateway: Gateway, options: LocalRingOptions): { nodes: LocalNodes; ready: Promise<void> } {
+export function startLocalNodes(
+  gateway: Gateway,
+  options: LocalRingOptions,
+): { nodes: LocalNodes; ready: Promise<void> } {
   const { count, node, ringAddress, open, onLog } = options;
   const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
   if (count > 1) gateway.cluster.insistOn(names);

@@ -76,7 +76,16 @@ export function parseJsonAs<T>(
   return parseAs(schema, value, what);
 }
 
-/** For a model's configuration files: Python writes `Infinity` and `NaN`, which JSON lacks. Too slow for a vocabulary. */
+/** JSON5 takes a quarter of a second over the index of a large model's tensors, so it reads only what JSON cannot. */
+function parsePythonJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return JSON5.parse(text);
+  }
+}
+
+/** For a model's configuration files: Python writes `Infinity` and `NaN`, which JSON lacks. */
 export function parsePythonJsonAs<T>(schema: z.ZodType<T>, text: string, what: string): T {
-  return parseJsonAs(schema, text, what, JSON5.parse);
+  return parseJsonAs(schema, text, what, parsePythonJson);
 }

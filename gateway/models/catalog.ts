@@ -201,7 +201,8 @@ export class Catalog extends EventEmitter<CatalogEvents> {
       throw invalid(`a gateway serves at most ${MAX_MODELS} models; unload one first`, { code: "too_many_models" });
     }
     const taken = namesOf(settings).find((name, index, names) => this.find(name) || names.indexOf(name) < index);
-    if (taken) throw invalid(`the name ${quote(taken)} is already in use`, { param: "aliases", code: "model_conflict" });
+    if (taken)
+      throw invalid(`the name ${quote(taken)} is already in use`, { param: "aliases", code: "model_conflict" });
   }
 
   private add(listing: Listing, isKept: boolean): Entry {
@@ -275,7 +276,9 @@ export class Catalog extends EventEmitter<CatalogEvents> {
 }
 
 function cancelled({ name }: Entry): RingletError {
-  return new RingletError("precondition", `${quote(name)} was unloaded while it was loading`, { code: "load_cancelled" });
+  return new RingletError("precondition", `${quote(name)} was unloaded while it was loading`, {
+    code: "load_cancelled",
+  });
 }
 
 async function* progressOf(entry: Entry, loading: Promise<ModelCard>): AsyncGenerator<ModelCard> {

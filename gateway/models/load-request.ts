@@ -24,7 +24,9 @@ export function listingFor(asked: Settings, listed: readonly Listing[]): Listing
   const earlier = listed.find(({ settings }) => nameOf(settings) === name && settings.model === asked.model);
   if (!earlier) return { settings: asked };
   const settings = { ...earlier.settings, ...asked, name };
-  return isDeepStrictEqual(settings, { ...earlier.settings, name }) ? earlier : { settings, template: earlier.template };
+  return isDeepStrictEqual(settings, { ...earlier.settings, name })
+    ? earlier
+    : { settings, template: earlier.template };
 }
 
 /** Throws unless `entry` is as the request asks. What the request leaves out may be anything. */

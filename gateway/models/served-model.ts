@@ -13,15 +13,16 @@ import type { Isolation } from "../engine/isolation.js";
 import { ownTurn } from "../event-loop.js";
 import type { Objective } from "../ring/placement.js";
 import { obstacleTo, requirementsOf } from "../ring/requirements.js";
+import type { GrammarPool } from "../text/grammar/grammar-pool.js";
 import { Grammars } from "../text/grammar/grammars.js";
 import { Prompts } from "../text/prompts.js";
 import { type RecommendedSampling, recommendedSampling } from "../text/recommended-sampling.js";
-import { type TextModel, textModelOf } from "../text/text-model.js";
 import type { RenderPool } from "../text/render-pool.js";
-import type { GrammarPool } from "../text/grammar/grammar-pool.js";
+import { type TextModel, textModelOf } from "../text/text-model.js";
 import { JobQueue } from "./queue.js";
 import { nameOf } from "./reference.js";
 import type { Fallbacks, Listing, SamplingDefaults, Settings } from "./settings.js";
+import { TokenizerThread } from "./tokenizer-thread.js";
 
 /** A pool sized from memory is there for bursts; idle prefixes should not come to fill it. */
 const CACHED_CONTEXTS = 2;
@@ -83,7 +84,9 @@ function contextOf(listing: Listing, spec: ModelSpec, { fallbacks, source }: Ser
   const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
   const most = Math.min(spec.maxPositions, kvTokens ?? Infinity);
   if (settings.context === undefined && (fallbacks.context ?? 0) > most) {
-    source.log?.(`${nameOf(settings)} can hold only ${most} tokens, so that is its context and not ${fallbacks.context}`);
+    source.log?.(
+      `${nameOf(settings)} can hold only ${most} tokens, so that is its context and not ${fallbacks.context}`,
+    );
     return most;
   }
   try {
@@ -106,6 +109,7 @@ function defaultsOf(settings: Settings, fallbacks: Fallbacks, recommended: Recom
 
 async function serve(
   checkpoint: OpenModel,
+  thread: TokenizerThread,
   listing: Listing,
   options: ServingOptions,
   signal: AbortSignal,
@@ -121,8 +125,7 @@ async function serve(
   const recommended = recommendedSampling(checkpoint.texts["generation_config.json"]);
   await ownTurn();
   const requirements = requirementsOf(checkpoint, { quant, contextTokens, kvTokens, objective });
-  await ownTurn();
-  const text = textModelOf(checkpoint, contextTokens, template);
+  const text = textModelOf(checkpoint, contextTokens, template, await thread.tokenizer());
   signal.throwIfAborted();
 
   const prompts = new Prompts(text, options.renderPool);
@@ -151,12 +154,12 @@ async function serve(
     vocabulary: spec.vocabulary,
   });
   let closed: Promise<void> | undefined;
-  function close(): Promise<void> {
+  async function close(): Promise<void> {
     queue.close();
     cluster.remove(deployment);
     grammars.close();
     prompts.close();
-    return checkpoint.close();
+    await Promise.all([thread.close(), checkpoint.close()]);
   }
   return {
     name,
@@ -189,10 +192,11 @@ export async function openServedModel(
   const checkpoint = await openModel(model, source, signal).catch((error) => {
     throw located(error, listing, "model");
   });
+  const thread = new TokenizerThread(checkpoint.texts["tokenizer.json"] ?? "");
   try {
-    return await serve(checkpoint, listing, options, signal);
+    return await serve(checkpoint, thread, listing, options, signal);
   } catch (error) {
-    await checkpoint.close();
+    await Promise.all([thread.close(), checkpoint.close()]);
     throw error;
   }
 }

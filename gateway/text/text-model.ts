@@ -52,9 +52,9 @@ export function textModelOf(
   { texts, manifest, spec }: OpenModel,
   contextTokens: number,
   ownTemplate?: string,
+  tokenizer = new Tokenizer(texts["tokenizer.json"] ?? ""),
 ): TextModel {
   const read = <T>(schema: z.ZodType<T>, file: string): T => parsePythonJsonAs(schema, texts[file] ?? "{}", file);
-  const tokenizer = new Tokenizer(texts["tokenizer.json"] ?? "");
   const { chat_template, add_bos_token, tokenizer_class, ...fromConfig } = read(
     tokenizerConfigSchema,
     "tokenizer_config.json",

@@ -1,57 +1,13 @@
 import pLimit, { type LimitFunction } from "p-limit";
-import {
-  Tokenizer as NativeTokenizer,
-  replace,
-  sequenceNormalizer,
-  sequencePreTokenizer,
-  splitPreTokenizer,
-} from "tokenizers";
-import { z } from "zod";
-import { invalid, messageOf, parseJsonAs } from "../errors.js";
+import { type BuiltTokenizer, buildTokenizer } from "./build-tokenizer.js";
 import { encodeInPieces, PIECE_CHARACTERS } from "./encode-in-pieces.js";
-import { newMark, type ShieldRules, shield, shieldRules } from "./shield.js";
-import { decoderSchema, spellingOf } from "./token-bytes.js";
-import { type TokenTable, tokenBytes, tokenTable } from "./token-table.js";
+import { type ShieldRules, shield } from "./shield.js";
+import { type TokenTable, tokenBytes } from "./token-table.js";
 
 // Encodes run on libuv's pool of four threads, which file reads and DNS need too. Long texts take turns on one thread,
 // piece by piece, and short ones never wait for them.
 const shortTexts = pLimit(1);
 const longTexts = pLimit(1);
-
-const addedToken = z.looseObject({
-  id: z.int(),
-  content: z.string(),
-  special: z.boolean(),
-  normalized: z.boolean().default(false),
-});
-type AddedToken = z.infer<typeof addedToken>;
-const fileSchema = z.looseObject({ added_tokens: z.array(addedToken).default([]), decoder: decoderSchema });
-
-function load(json: string): NativeTokenizer {
-  try {
-    const native = NativeTokenizer.fromString(json);
-    native.disableTruncation();
-    native.disablePadding();
-    return native;
-  } catch (error) {
-    throw invalid(`tokenizer.json is malformed: ${messageOf(error)}`);
-  }
-}
-
-/**
- * Teaches `native` to remove shields' marks. It looks for most special tokens before it normalises, so the normaliser
- * can erase their mark without a trace. Those that it looks for afterwards need a mark that lasts until words are split.
- */
-function installShield(native: NativeTokenizer, specials: readonly AddedToken[]): ShieldRules {
-  const [erased, splitAt] = [newMark(), newMark()];
-  const normalizers = [replace(erased, ""), native.getNormalizer()];
-  native.setNormalizer(sequenceNormalizer(normalizers.filter((step) => step !== null)));
-  if (specials.some(({ normalized }) => normalized)) {
-    const splitters = [splitPreTokenizer(splitAt, "removed"), native.getPreTokenizer()];
-    native.setPreTokenizer(sequencePreTokenizer(splitters.filter((step) => step !== null)));
-  }
-  return shieldRules(new Map(specials.map(({ content, normalized }) => [content, normalized ? splitAt : erased])));
-}
 
 export class Tokenizer {
   /** One more than the highest id. */
@@ -61,33 +17,29 @@ export class Tokenizer {
   readonly prefixesSpace: boolean;
   readonly table: TokenTable;
   readonly shieldRules: ShieldRules;
-  private readonly native: NativeTokenizer;
-  private readonly added: ReadonlyMap<number, AddedToken>;
+  private readonly built: BuiltTokenizer;
+  /** Only markers are looked up, and a model has few. */
+  private readonly found = new Map<string, number | undefined>();
 
-  constructor(json: string) {
-    const file = parseJsonAs(fileSchema, json, "tokenizer.json");
-    this.native = load(json);
-    const spelling = spellingOf(file.decoder);
-    this.prefixesSpace = spelling.prefixesSpace;
-    this.added = new Map(file.added_tokens.map((token) => [this.idOf(token.content) ?? token.id, token]));
-    const vocabulary = Object.entries(this.native.getVocab(true));
-    this.size = vocabulary.reduce((size, [, id]) => Math.max(size, id + 1), 0);
-    this.maxTokenBytes = vocabulary.reduce((most, [piece]) => Math.max(most, Buffer.byteLength(piece)), 1);
-    const tokens = new Array<Uint8Array | undefined>(this.size);
-    for (const [piece, id] of vocabulary) tokens[id] = spelling.bytesOf(piece);
-    for (const [id, { content, special }] of this.added)
-      tokens[id] = special ? Buffer.from(content) : spelling.bytesOfAdded(content);
-    this.table = tokenTable(tokens);
-    const specials = file.added_tokens.filter(({ special }) => special);
-    this.shieldRules = installShield(this.native, specials);
+  /** `source` is the text of tokenizer.json, or a tokenizer that another thread has built from it. */
+  constructor(source: string | BuiltTokenizer) {
+    this.built = typeof source === "string" ? buildTokenizer(source) : source;
+    const { vocabulary } = this.built;
+    this.size = vocabulary.size;
+    this.maxTokenBytes = vocabulary.maxTokenBytes;
+    this.prefixesSpace = vocabulary.prefixesSpace;
+    this.table = vocabulary.table;
+    this.shieldRules = vocabulary.shieldRules;
   }
 
   idOf(piece: string): number | undefined {
-    return this.native.tokenToId(piece) ?? undefined;
+    const { pieces, ids } = this.built.vocabulary;
+    if (!this.found.has(piece)) this.found.set(piece, ids[pieces.indexOf(piece)]);
+    return this.found.get(piece);
   }
 
   isSpecial(id: number): boolean {
-    return this.added.get(id)?.special ?? false;
+    return this.built.vocabulary.specialIds.has(id);
   }
 
   bytesOf(id: number): Uint8Array {
@@ -118,10 +70,9 @@ export class Tokenizer {
     addSpecialTokens: boolean,
     signal?: AbortSignal,
   ): Promise<number[]> {
-    return lane(async () => {
+    return lane(() => {
       signal?.throwIfAborted();
-      const encoding = await this.native.encode(text.toWellFormed(), null, { addSpecialTokens });
-      return encoding.getIds();
+      return this.built.encode(text, addSpecialTokens);
     });
   }
 }
