@@ -1,22 +1,33 @@
-// The parts of a node that are the same whether it joins a ring or stands alone.
+// The parts of a node that last as long as its process, whether it joins a ring or stands alone.
+//
+//   Host
+//   ├ NodeDevices    the device that it chose, and the CPU to fall back to
+//   ├ LayerFetcher   puts layers on disk
+//   ├ Executor       LoadedLayers for each model, each in a StageWorker, taking turns in a DeviceQueue
+//   ├ Watchdog       ends the node if a worker hangs
+//   └ DirectCalls    calls that belong to no ring step
+//
+// cluster/ring-node.ts and direct/layer-server.ts each own a Host, and decide what it loads.
 
 import { randomUUID } from "node:crypto";
 import type { SourceSettings } from "../shared/checkpoint/open-model.js";
-import { DEVICES, type Device, type DeviceTraits, formatDevice } from "../shared/devices.js";
+import { type Device, formatDevice } from "../shared/devices.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
-import type { Hello } from "../shared/generated/ring_service.js";
-import { obstacleIn } from "../shared/model/device-support.js";
+import type { DeviceOffer, Hello } from "../shared/generated/ring_service.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import { PROTOCOL, VERSION } from "../shared/version.js";
 import type { Address } from "../shared/wire/address.js";
 import { checkExposure, createServer, listen, type Security } from "../shared/wire/channel.js";
-import { type Choice, explainChoice } from "./devices/choose.js";
+import { type Clock, systemClock } from "./clock.js";
+import type { Choice } from "./devices/choose.js";
+import { NodeDevices } from "./devices/node-devices.js";
 import { memoryPools, usableCores } from "./devices/resources.js";
 import { DirectCalls } from "./direct/direct-calls.js";
-import { nodeService, type Role } from "./service.js";
+import { nodeService, type RingCalls } from "./service.js";
 import { Executor } from "./stage/executor.js";
-import { StepMeter } from "./stage/meter.js";
-import { Stocker } from "./weights/stocker.js";
+import { Watchdog } from "./stage/watchdog.js";
+import { runsInThread, StageWorker } from "./stage/worker.js";
+import { LayerFetcher } from "./weights/layer-fetcher.js";
 
 export interface NodeOptions extends SourceSettings {
   readonly name: string;
@@ -33,73 +44,84 @@ export interface NodeOptions extends SourceSettings {
   readonly log: (message: string) => void;
   /** Hears which device was chosen, and why. */
   readonly onDevice: (message: string) => void;
-  /** The executor hung or crashed. The process must end without waiting for it. */
+  /** A worker hung, or the device was lost. The process must end without waiting for it. */
   readonly onDead: (reason: string) => void;
 }
 
 export class Host {
-  readonly stocker: Stocker;
+  readonly clock: Clock = systemClock;
+  readonly hello: Hello;
+  readonly fetcher: LayerFetcher;
+  readonly executor = new Executor(this.clock, (device) => this.startWorker(device));
   readonly direct: DirectCalls;
-  readonly meter = new StepMeter();
-  hello: Hello;
   private readonly server = createServer();
-  /** The device that the node started on, and how it described itself then. */
-  private readonly preferred: { readonly choice: Choice; readonly hello: Hello };
-  /** Why the user was last told that the node is on the CPU instead. */
-  private obstacle: string | undefined;
 
   static async start(options: NodeOptions): Promise<Host> {
     checkExposure(options.listen.host, options.security);
-    const instance = randomUUID();
-    const { threads = usableCores(), device, hangTimeoutMs, onDead } = options;
-    return new Host(options, instance, await Executor.start({ threads, device, hangTimeoutMs, onDead }));
+    const { threads = usableCores() } = options;
+    let host: Host | undefined;
+    const watchdog = new Watchdog(options.hangTimeoutMs, (reason) => {
+      // A hung worker would not notice that this process had ended.
+      void (host ? host.executor.close() : worker.end());
+      options.onDead(reason);
+    });
+    const worker = new StageWorker(watchdog);
+    try {
+      const devices = await NodeDevices.find(options.device, worker.measureCpuFlops(threads), options.onDevice);
+      host = new Host(options, threads, devices, watchdog, worker);
+      if (runsInThread(devices.chosen.device)) await worker.end();
+      return host;
+    } catch (error) {
+      await worker.end();
+      throw error;
+    }
   }
 
   private constructor(
     readonly options: NodeOptions,
-    instance: string,
-    readonly executor: Executor,
+    readonly threads: number,
+    readonly devices: NodeDevices,
+    readonly watchdog: Watchdog,
+    /** The worker that measured the CPU, until the first load takes it. */
+    private firstWorker: StageWorker | undefined,
   ) {
-    if (options.device === "auto" || executor.choice.device.kind !== "cpu")
-      options.onDevice(explainChoice(executor.choice));
-    this.stocker = new Stocker(options.log);
-    this.direct = new DirectCalls(executor, options.directIdleMs);
-    this.hello = this.describe(instance);
-    this.preferred = { choice: executor.choice, hello: this.hello };
+    this.fetcher = new LayerFetcher(options.log);
+    this.direct = new DirectCalls(options.directIdleMs);
+    this.hello = this.describe(randomUUID());
   }
 
-  get traits(): DeviceTraits {
-    return DEVICES[this.executor.choice.device.kind];
+  /** Of this process and its workers. */
+  get rssBytes(): number {
+    const idleBytes = this.firstWorker?.alive ? this.firstWorker.rssBytes : 0;
+    return process.memoryUsage.rss() + this.executor.workerRssBytes + idleBytes;
   }
 
-  /** Gives up the GPU if `error` says that it cannot run the model, unless the user named it. True if it did. */
-  fallBackToCpu(error: string): boolean {
-    const { executor, options } = this;
-    const obstacle = obstacleIn(error);
-    if (!obstacle || options.device !== "auto" || executor.choice.device.kind === "cpu") return false;
-    executor.choice = executor.cpuChoice;
-    this.hello = this.describe(this.hello.instance);
-    if (obstacle !== this.obstacle) options.onDevice(`${explainChoice(executor.choice)} instead: ${obstacle}`);
-    this.obstacle = obstacle;
-    return true;
+  serve(ring: RingCalls): Promise<Address> {
+    const { direct, watchdog, hello, options } = this;
+    const service = nodeService({ ring, direct, watchdog, instance: hello.instance, security: options.security });
+    this.server.addService(NodeServiceService, service);
+    return listen(this.server, options.listen, options.security, "--port");
   }
 
-  /** Undoes `fallBackToCpu`, since the next gateway may serve a model that the GPU runs. */
-  offerGpuAgain(): void {
-    this.executor.choice = this.preferred.choice;
-    this.hello = this.preferred.hello;
+  async close(): Promise<void> {
+    this.server.forceShutdown();
+    await Promise.all([this.fetcher.settled(), this.executor.close(), this.firstWorker?.end()]);
   }
 
-  /** A gateway has accepted the node. Tells the user if that has brought it back to the GPU. */
-  confirmDevice(): void {
-    if (!this.obstacle || this.executor.choice !== this.preferred.choice) return;
-    this.obstacle = undefined;
-    this.options.onDevice(`${explainChoice({ ...this.executor.choice, passedOver: [] })} again`);
+  private startWorker(device: Device): StageWorker {
+    const { firstWorker } = this;
+    this.firstWorker = undefined;
+    return firstWorker?.alive ? firstWorker : new StageWorker(this.watchdog, runsInThread(device));
   }
 
   private describe(instance: string): Hello {
-    const { executor, options } = this;
-    const { device, chip, flops } = executor.choice;
+    const { options, devices } = this;
+    const offer = (choice: Choice): DeviceOffer => ({
+      device: formatDevice(choice.device),
+      chip: choice.chip,
+      flops: choice.flops,
+      memory: memoryPools(instance, choice, options.memoryBytes, options.log),
+    });
     return {
       protocol: PROTOCOL,
       version: VERSION,
@@ -107,22 +129,10 @@ export class Host {
       instance,
       port: 0,
       advertisedHost: "",
-      device: formatDevice(device),
-      chip,
-      flops,
-      threads: executor.options.threads,
-      memory: memoryPools(instance, executor.choice, options.memoryBytes, options.log),
+      threads: this.threads,
       pinned: options.layers,
+      ...offer(devices.chosen),
+      fallback: devices.fallback && offer(devices.fallback),
     };
-  }
-
-  serve(role: Role): Promise<Address> {
-    this.server.addService(NodeServiceService, nodeService(this, role));
-    return listen(this.server, this.options.listen, this.options.security, "--port");
-  }
-
-  async close(): Promise<void> {
-    this.server.forceShutdown();
-    await Promise.all([this.stocker.settled(), this.executor.close()]);
   }
 }

@@ -11,24 +11,34 @@ import type {
 import { drained } from "../shared/streams.js";
 import { callBackHandler } from "../shared/wire/call-back.js";
 import { messagesOf, toStatus, unary } from "../shared/wire/calls.js";
+import type { Security } from "../shared/wire/channel.js";
 import { checkNotTraining } from "../shared/wire/example.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { EMPTY_TENSOR } from "../shared/wire/tensor.js";
-import type { Host } from "./host.js";
+import type { DirectCalls } from "./direct/direct-calls.js";
+import type { Watchdog } from "./stage/watchdog.js";
 
-/** What a node does with the calls that involve more than itself. */
-export interface Role {
+/** The calls that involve the rest of a ring. A node that stands alone answers them by itself. */
+export interface RingCalls {
   receiveStep(step: Step, tensor: Tensor | undefined): Promise<void>;
   score(request: ExampleRequest, signal: AbortSignal): Promise<Loss>;
   collectTopology(request: CollectTopologyRequest): Promise<Topology>;
 }
 
-export function nodeService({ hello, executor, direct, options }: Host, role: Role): NodeServiceServer {
+export interface NodeServiceParts {
+  readonly ring: RingCalls;
+  readonly direct: DirectCalls;
+  readonly watchdog: Watchdog;
+  readonly instance: string;
+  readonly security: Security;
+}
+
+export function nodeService({ ring, direct, watchdog, instance, security }: NodeServiceParts): NodeServiceServer {
   return {
     async sendTensor(call) {
       try {
         for await (const request of messagesOf(call)) {
-          if (request.step) await role.receiveStep(request.step, request.tensor);
+          if (request.step) await ring.receiveStep(request.step, request.tensor);
           const reply = request.step ? EMPTY_TENSOR : await direct.sendTensor(request);
           if (!call.write(reply)) await drained(call);
         }
@@ -41,15 +51,15 @@ export function nodeService({ hello, executor, direct, options }: Host, role: Ro
     resetShard: unary(({ shard }) => direct.reset(shard).then(() => ({}))),
     sendExample: unary((request, signal) => {
       checkNotTraining(request);
-      return role.score(request, signal);
+      return ring.score(request, signal);
     }),
-    collectTopology: unary((request) => role.collectTopology(request)),
+    collectTopology: unary((request) => ring.collectTopology(request)),
     sendOpaqueStatus: unary(({ status }) => {
       parseJsonAs(statusSchema, status, "the status");
       return {};
     }),
-    healthCheck: unary(() => ({ isHealthy: executor.healthy, instance: hello.instance })),
-    callBack: callBackHandler(options.security),
+    healthCheck: unary(() => ({ isHealthy: watchdog.healthy, instance })),
+    callBack: callBackHandler(security),
     sendResult(_call, reply) {
       reply(toStatus(new RingletError("unsupported", "SendResult is served by the gateway, not by a node")));
     },

@@ -1,4 +1,5 @@
-// Typed calls into a worker thread. The worker runs them one at a time, in order.
+// Typed calls into a worker, which is a thread or a child process. It runs them one at a time, in order.
+import { type ChildProcess, fork } from "node:child_process";
 import { parentPort, Worker, type WorkerOptions } from "node:worker_threads";
 import { type ErrorKind, messageOf, RingletError } from "../shared/errors.js";
 
@@ -9,39 +10,77 @@ interface Call {
   readonly args: never[];
 }
 
-type Reply = { value: unknown } | { kind: ErrorKind; message: string };
+type Outcome = { value: unknown } | { kind: ErrorKind; message: string };
+type Reply = Outcome & { rssBytes: number };
 
+function endWithParent(): void {
+  process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
+  // These reach the parent's whole group, and it still needs its workers while it leaves the ring.
+  for (const signal of ["SIGINT", "SIGTERM", "SIGBREAK"]) process.on(signal, () => {});
+}
+
+/** The worker's side. */
 export function serveCalls(methods: Methods): void {
+  async function answer({ method, args }: Call): Promise<void> {
+    let outcome: Outcome;
+    try {
+      outcome = { value: await methods[method](...args) };
+    } catch (error) {
+      outcome = { kind: error instanceof RingletError ? error.kind : "failed", message: messageOf(error) };
+    }
+    if (parentPort) parentPort.postMessage({ ...outcome, rssBytes: 0 });
+    // Sending fails only if the parent is gone, and then this process is about to end.
+    else process.send?.({ ...outcome, rssBytes: process.memoryUsage.rss() }, undefined, undefined, () => {});
+  }
   let last = Promise.resolve();
-  parentPort?.on("message", ({ method, args }: Call) => {
-    last = last.then(async () => {
-      let reply: Reply;
-      try {
-        reply = { value: await methods[method](...args) };
-      } catch (error) {
-        reply = { kind: error instanceof RingletError ? error.kind : "failed", message: messageOf(error) };
-      }
-      parentPort?.postMessage(reply);
-    });
-  });
+  function enqueue(call: Call): void {
+    last = last.then(() => answer(call));
+  }
+  if (parentPort) parentPort.on("message", enqueue);
+  else {
+    process.on("message", enqueue);
+    endWithParent();
+  }
 }
 
 export class WorkerCalls<Api extends Methods> {
-  readonly worker: Worker;
+  /** A process's resident memory at its last reply. A thread's is part of its parent's, and is 0 here. */
+  rssBytes = 0;
   private readonly pending: { resolve(value: unknown): void; reject(error: unknown): void }[] = [];
+  private readonly ended: Promise<void>;
   private death: RingletError | undefined;
 
-  constructor(script: URL, options: WorkerOptions) {
+  static thread<Api extends Methods>(script: URL, options: WorkerOptions): WorkerCalls<Api> {
     // A library's caller may run with flags, such as --input-type, that a worker cannot start under.
-    const worker = new Worker(script, { ...options, execArgv: [] });
-    this.worker = worker;
-    worker.on("message", (reply: Reply) => {
+    return new WorkerCalls(new Worker(script, { ...options, execArgv: [] }));
+  }
+
+  static process<Api extends Methods>(script: URL, execArgv: string[]): WorkerCalls<Api> {
+    return new WorkerCalls(
+      fork(script, { execArgv, serialization: "advanced", stdio: ["ignore", "ignore", "inherit", "ipc"] }),
+    );
+  }
+
+  private constructor(private readonly worker: Worker | ChildProcess) {
+    const events: NodeJS.EventEmitter = worker;
+    events.on("message", (reply: Reply) => {
       const call = this.pending.shift();
+      this.rssBytes = reply.rssBytes;
       if ("value" in reply) call?.resolve(reply.value);
       else call?.reject(new RingletError(reply.kind, reply.message));
     });
-    worker.on("error", (error) => this.die(messageOf(error)));
-    worker.on("exit", () => this.die("its thread ended"));
+    events.on("error", (error) => this.die(messageOf(error)));
+    this.ended = new Promise((resolve) => {
+      // A process that could not start closes without exiting.
+      events.once(worker instanceof Worker ? "exit" : "close", (code, signal) => {
+        this.die(`it ended with ${signal ?? `exit code ${code}`}`);
+        resolve();
+      });
+    });
+  }
+
+  get alive(): boolean {
+    return !this.death;
   }
 
   call<Name extends keyof Api & string>(
@@ -50,9 +89,18 @@ export class WorkerCalls<Api extends Methods> {
   ): Promise<Awaited<ReturnType<Api[Name]>>> {
     return new Promise((resolve, reject) => {
       if (this.death) return reject(this.death);
-      this.worker.postMessage({ method, args });
+      if (this.worker instanceof Worker) this.worker.postMessage({ method, args });
+      // If the process has just ended, how it ended says more than the failure to write does.
+      else this.worker.send({ method, args }, () => {});
       this.pending.push({ resolve, reject });
     });
+  }
+
+  /** Interrupts any call, and resolves once the worker is gone. */
+  end(): Promise<void> {
+    if (this.worker instanceof Worker) void this.worker.terminate();
+    else this.worker.kill("SIGKILL");
+    return this.ended;
   }
 
   private die(reason: string): void {

@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { Stocker } from "../../node/weights/stocker.js";
+import { LayerFetcher } from "../../node/weights/layer-fetcher.js";
 import { openModel } from "../../shared/checkpoint/open-model.js";
 import { DEVICES } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
@@ -41,8 +41,8 @@ export function pullCommand(): Command<[string]> {
 
       const interrupted = new AbortController();
       void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));
-      await new Stocker((message) => terminal.say(message))
-        .stock({
+      await new LayerFetcher((message) => terminal.say(message))
+        .fetch({
           cache: { model: { spec, manifest }, cacheDir, quant: values.quant, kernels: DEVICES[kind].kernels },
           route: { reference, hub },
           units: unitsOf(spec, layers),

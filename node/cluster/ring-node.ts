@@ -1,4 +1,11 @@
 // A node that finds a gateway, joins it, and joins again whenever the connection is lost.
+//
+//   RingNode               lasts as long as the process, as does its Host
+//   ├ Uplink               one connection's ways to the gateway and to other nodes
+//   └ Membership           one connection's orders
+//     └ HostedModel        one for each model: prepares, activates, prefetches and releases it
+//       └ Stage            one epoch's steps, run on LoadedLayers from the Host's Executor
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, RingletError } from "../../shared/errors.js";
 import type {
@@ -17,8 +24,9 @@ import { discover } from "../../shared/wire/discovery.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { capabilitiesOf, reachableFrom } from "../../shared/wire/topology.js";
 import { Host, type NodeOptions } from "../host.js";
-import type { Role } from "../service.js";
+import type { RingCalls } from "../service.js";
 import { Membership } from "./membership.js";
+import { keepReporting } from "./reporter.js";
 import { measureGateway } from "./round-trip.js";
 import { GrpcUplink } from "./uplink.js";
 
@@ -34,11 +42,18 @@ export interface RingNodeOptions extends NodeOptions {
   readonly narrate?: (message: string) => void;
 }
 
-export class RingNode implements Role {
+/** What a node has from a gateway's welcome until the connection ends. */
+interface Connection {
+  readonly nodeId: string;
+  readonly uplink: GrpcUplink;
+  readonly membership: Membership;
+  close(): void;
+}
+
+export class RingNode implements RingCalls {
   /** Ends after `close` or a dismissal, or rejects when the gateway will never accept this node as it was started. */
   finished: Promise<void> = Promise.resolve();
-  private membership: Membership | undefined;
-  private uplink: GrpcUplink | undefined;
+  private connection: Connection | undefined;
   private readonly stopping = new AbortController();
   private leaving = false;
   private everJoined = false;
@@ -65,8 +80,8 @@ export class RingNode implements Role {
   /** Goes on serving until the gateway has moved this node's layers elsewhere, or the time is up. */
   leave(timeoutMs: number): Promise<void> {
     this.leaving = true;
-    if (!this.membership) return this.close();
-    this.uplink?.send({ $case: "leave", value: {} });
+    if (!this.connection) return this.close();
+    this.connection.uplink.send({ $case: "leave", value: {} });
     const deadline = setTimeout(() => this.stopping.abort(), timeoutMs);
     return this.finished.finally(() => clearTimeout(deadline));
   }
@@ -77,24 +92,23 @@ export class RingNode implements Role {
   }
 
   async receiveStep(step: Step, tensor: Tensor | undefined): Promise<void> {
-    await this.membership?.stage?.receive(step, tensor);
+    await this.connection?.membership.receiveStep(step, tensor);
   }
 
   async score(request: ExampleRequest, signal: AbortSignal): Promise<Loss> {
-    const client = this.uplink?.gateway;
+    const client = this.connection?.uplink.gateway;
     if (!client) throw new RingletError("unavailable", "this node has not joined a gateway");
     return ask((done) => client.sendExample(request, done), signal);
   }
 
   async collectTopology(request: CollectTopologyRequest): Promise<Topology> {
-    const { membership, uplink } = this;
-    if (!membership || !uplink)
-      return { nodes: { [this.options.name]: capabilitiesOf(this.host.hello) }, peerGraph: {} };
+    if (!this.connection) return { nodes: { [this.options.name]: capabilitiesOf(this.host.hello) }, peerGraph: {} };
+    const { nodeId, uplink } = this.connection;
     const everything = { visited: [], maxDepth: 2 ** 30 };
     const whole = await ask<Topology>((done) =>
       uplink.gateway.collectTopology(everything, ...within(TOPOLOGY_TIMEOUT_MS), done),
     );
-    return reachableFrom(whole, membership.id, request);
+    return reachableFrom(whole, nodeId, request);
   }
 
   private notice(message: string): void {
@@ -112,8 +126,6 @@ export class RingNode implements Role {
       } catch (error) {
         if (signal.aborted) return;
         const { kind, message } = fromStatus(error);
-        if (this.host.fallBackToCpu(message)) continue;
-        this.host.offerGpuAgain();
         // A gateway that once accepted this node may be restarted as it was, so then it is worth waiting.
         const refused = ["unauthorized", "invalid", "precondition"].includes(kind);
         if (refused && !this.everJoined && this.options.gateway !== "discover") throw new RingletError(kind, message);
@@ -151,37 +163,43 @@ export class RingNode implements Role {
     const cancel = (): void => call.cancel();
     signal.addEventListener("abort", cancel);
     const send = (message: JoinRequest["message"]): void => void call.write({ message });
-    const onReleased = (): void => void (this.leaving && this.stopping.abort());
     send({ $case: "hello", value: hello });
     try {
       for await (const { message } of messagesOf(call)) {
         if (message?.$case === "dismiss") {
-          this.options.narrate?.("the gateway was stopped, and has dismissed this node");
+          if (!this.leaving) this.options.narrate?.("the gateway was stopped, and has dismissed this node");
           this.stopping.abort();
-        } else if (this.membership) this.membership.obey(message);
-        else if (message?.$case === "welcome") {
-          const { prefetch, narrate = () => {} } = this.options;
-          this.uplink = new GrpcUplink(this.host, gateway, send);
-          this.membership = new Membership(this.host, this.uplink, message.value, { prefetch, narrate, onReleased });
-          this.everJoined = true;
-          this.host.confirmDevice();
-          this.lastNotice = "";
-          narrate(`joined the gateway at ${formatAddress(gateway)} as ${this.membership.id}`);
-        }
+        } else if (this.connection) this.connection.membership.obey(message);
+        else if (message?.$case === "welcome") this.connection = this.connect(gateway, message.value.nodeId, send);
       }
       throw new RingletError("unavailable", "it closed the connection");
     } catch (error) {
-      const what = this.membership ? "lost" : "could not join";
+      const what = this.connection ? "lost" : "could not join";
       const cause = fromStatus(error);
       throw new RingletError(cause.kind, `${what} the gateway at ${formatAddress(gateway)}: ${messageOf(cause)}`);
     } finally {
       signal.removeEventListener("abort", cancel);
-      this.membership?.close();
-      this.uplink?.close();
-      this.membership = undefined;
-      this.uplink = undefined;
+      this.connection?.close();
+      this.connection = undefined;
       call.cancel();
       client.close();
     }
+  }
+
+  private connect(gateway: Address, nodeId: string, send: GrpcUplink["send"]): Connection {
+    const { prefetch, narrate = () => {} } = this.options;
+    const uplink = new GrpcUplink(this.options, gateway, send);
+    const membership = new Membership(this.host, uplink, { prefetch, narrate });
+    const closed = new AbortController();
+    void keepReporting(this.host, membership, uplink, closed.signal);
+    this.everJoined = true;
+    this.lastNotice = "";
+    narrate(`joined the gateway at ${formatAddress(gateway)} as ${nodeId}`);
+    function close(): void {
+      closed.abort();
+      membership.close();
+      uplink.close();
+    }
+    return { nodeId, uplink, membership, close };
   }
 }

@@ -6,56 +6,52 @@ import type { Address } from "../../shared/wire/address.js";
 import { dial } from "../../shared/wire/channel.js";
 import { openResultLink, openStepLink } from "../../shared/wire/link.js";
 import { checkLink } from "../../shared/wire/link-check.js";
-import type { OpaqueStatus } from "../../shared/wire/status.js";
-import type { Host } from "../host.js";
+import type { NodeOptions } from "../host.js";
 import type { Outlet } from "../stage/stage.js";
 import type { Route } from "../weights/converter-worker.js";
 import type { RingRoute } from "../weights/ring-source.js";
-import { Reporter } from "./reporter.js";
 
-/** Over gRPC, or inside one process. */
+/** A node's ways of reaching its gateway and its neighbours: over gRPC, or inside one process. */
 export interface Uplink {
-  /** Where weights come from. */
-  readonly route: Route;
+  /** Where a model's weights come from. */
+  routeTo(manifest: Manifest): Route;
   send(message: JoinRequest["message"]): void;
-  report(status: OpaqueStatus): void;
   checkNext(next: Peer): Promise<void>;
   /** To the next node or, without one, to the gateway. */
-  openOutlet(next: Peer | undefined, onBroken: (reason: string) => void): Outlet;
+  openOutlet(model: number, next: Peer | undefined, onBroken: (reason: string) => void): Outlet;
   readTokenizer(manifest: Manifest): Promise<string>;
 }
 
 export class GrpcUplink implements Uplink {
   readonly gateway: NodeServiceClient;
-  readonly route: RingRoute;
-  private readonly reporter: Reporter;
+  /** For each model whose steps go on to another node, the connection that they take. */
+  readonly nextNodes = new Map<number, NodeServiceClient>();
+  private readonly route: RingRoute;
 
   constructor(
-    host: Host,
+    { security, hub }: NodeOptions,
     gateway: Address,
     readonly send: Uplink["send"],
   ) {
-    const { security, hub } = host.options;
     this.route = { gateway, security, hub };
     this.gateway = dial(NodeServiceClient, gateway, security);
-    this.reporter = new Reporter(host, this.gateway);
   }
 
-  report(status: OpaqueStatus): void {
-    this.reporter.report(status);
+  routeTo(): Route {
+    return this.route;
   }
 
   async checkNext(next: Peer): Promise<void> {
     await checkLink(this.addressOf(next), this.route.security, next.instance);
   }
 
-  openOutlet(peer: Peer | undefined, onBroken: (reason: string) => void): Outlet {
+  openOutlet(model: number, peer: Peer | undefined, onBroken: (reason: string) => void): Outlet {
     const { gateway, security } = this.route;
     if (!peer) return { results: openResultLink(gateway, security, onBroken) };
     const link = openStepLink(this.addressOf(peer), security, onBroken);
-    const unwatch = this.reporter.watchNext(link.client);
+    this.nextNodes.set(model, link.client);
     const close = (): void => {
-      unwatch();
+      if (this.nextNodes.get(model) === link.client) this.nextNodes.delete(model);
       link.close();
     };
     return { steps: { send: link.send, close } };
@@ -67,7 +63,6 @@ export class GrpcUplink implements Uplink {
   }
 
   close(): void {
-    this.reporter.close();
     this.gateway.close();
   }
 

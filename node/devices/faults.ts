@@ -8,7 +8,7 @@ export function isOutOfMemory(error: unknown): boolean {
   );
 }
 
-/** The device's context belongs to the process, so only a new process can have a working one. */
+/** A CUDA context belongs to the process, so only a new process can have a working one. */
 export function isDeviceLost(error: unknown): boolean {
   const lost = /device\]?[ _](is |was )?(lost|removed|hung)|CUDA failure|cudaError|CUBLAS failure/i;
   return !isOutOfMemory(error) && lost.test(messageOf(error));

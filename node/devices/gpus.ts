@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { MIB } from "../../shared/format.js";
-import { readOr } from "./resources.js";
+import { readOr } from "./read-or.js";
 
 const QUERY_TIMEOUT_MS = 10_000;
 /** Less than this is the slice of main memory that an integrated GPU reserves, not memory of its own. */

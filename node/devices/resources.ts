@@ -1,22 +1,14 @@
 // What this machine, or the container round this process, lets a node use.
 
-import { readFileSync } from "node:fs";
 import { availableParallelism, freemem, hostname, totalmem } from "node:os";
 import { formatBytes, GIB, MIB } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
 import type { Choice } from "./choose.js";
+import { readOr } from "./read-or.js";
 
 /** What a driver takes for itself in each process. */
 const GPU_CONTEXT_BYTES = 512 * MIB;
 const ASSUMED_GPU_BYTES = 4 * GIB;
-
-export function readOr(path: string, fallback: string): string {
-  try {
-    return readFileSync(path, "utf8").trim();
-  } catch {
-    return fallback;
-  }
-}
 
 /** Equal in every container on one Linux host. */
 function machineId(): string {

@@ -8,7 +8,7 @@ import { Sampling, type SequenceResult, StepSequence } from "../../shared/genera
 import { QUANTS, type Quant } from "../../shared/model/layout.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
-import { Shard } from "../stage/shard.js";
+import { LayerRunner } from "../stage/layer-runner.js";
 import { buildUnit } from "../weights/layer-cache.js";
 import { builtInModel } from "./built-in-model.js";
 
@@ -37,10 +37,10 @@ async function exercise(device: Device, quant: Quant, cacheDir: string, headDim:
   const layers = { start: 0, end: model.spec.layers };
   for (const unit of unitsOf(model.spec, layers)) await buildUnit(cache, unit, model, () => {});
   const pool = { pages: 1 + 2 * PAGES_EACH, pageTokens, contextTokens: 48 };
-  const shard = await Shard.load({ ...pool, cache, layers, device, threads: 1, sampledVocabulary: vocabulary });
+  const runner = await LayerRunner.load({ ...pool, cache, layers, device, threads: 1, sampledVocabulary: vocabulary });
 
   async function run(parts: Partial<StepSequence>[]): Promise<SequenceResult[]> {
-    const output = await shard.runStep(
+    const output = await runner.runStep(
       parts.map((part) => StepSequence.create(part)),
       undefined,
     );
@@ -62,7 +62,7 @@ async function exercise(device: Device, quant: Quant, cacheDir: string, headDim:
     const [picked] = await run([{ ...part(0, 43, 44), targets: tokens }]);
     return [...scores, picked.scores[0].logprob];
   } finally {
-    await shard.close();
+    await runner.close();
   }
 }
 

@@ -1,18 +1,25 @@
 // A node with no ring: it holds the layers that its user names and answers direct calls.
 
 import { openModel } from "../../shared/checkpoint/open-model.js";
+import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
 import { formatBytes } from "../../shared/format.js";
-import { deviceRefusal } from "../../shared/model/device-support.js";
+import { deviceObstacle, deviceRefusal } from "../../shared/model/device-support.js";
 import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../../shared/model/footprint.js";
 import { checkLayers, formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import type { Quant } from "../../shared/model/layout.js";
+import type { Model } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Address } from "../../shared/wire/address.js";
 import { capabilitiesOf } from "../../shared/wire/topology.js";
+import type { ShardSettings } from "../backends/backend.js";
+import type { Choice } from "../devices/choose.js";
 import { Host, type NodeOptions } from "../host.js";
+import type { LayerCache } from "../weights/layer-cache.js";
+
+const FLAGS = { context: "--context", kvTokens: "--kv-tokens" };
 
 export interface LayerServerOptions extends NodeOptions {
   readonly model: string;
@@ -32,68 +39,79 @@ export interface LayerServer {
   close(): Promise<void>;
 }
 
+function pickDevice({ devices }: Host, model: Model, quant: Quant, modelId: string): Choice {
+  const { kind } = devices.chosen.device;
+  const refusal = deviceRefusal(model, quant, kind);
+  if (refusal && !devices.fallback) throw invalid(refusal);
+  return devices.pickFor(modelId, deviceObstacle(model, quant, kind, "--quant"));
+}
+
+/** The KV pool's size in tokens. Throws if the layers and the pool do not fit. */
+function poolTokens(settings: Omit<ShardSettings, "pages">, bytes: number, asked: number | undefined): number {
+  const { cache, layers, contextTokens, device } = settings;
+  const footprint = footprintOf(cache.model, cache, contextTokens);
+  const missing = rangeBytes(footprint, layers, asked ?? contextTokens) - bytes;
+  if (missing > 0) {
+    throw new RingletError(
+      "exhausted",
+      `layers ${formatLayers(layers)} do not fit: ${formatBytes(missing)} of memory is missing`,
+    );
+  }
+  const mostTokens = maxPoolTokens(footprint, DEVICES[device.kind]);
+  if ((asked ?? contextTokens) > mostTokens) {
+    throw invalid(`this device's buffers hold ${mostTokens} tokens of KV at most; lower --context or --kv-tokens`);
+  }
+  return asked ?? Math.min(mostTokens, poolTokensFor(footprint, layers, bytes, contextTokens));
+}
+
 export async function startLayerServer(options: LayerServerOptions): Promise<LayerServer> {
   const { quant, cacheDir, hub, signal, onProgress } = options;
   const opened = await openModel(options.model, options);
   await opened.close();
   const { spec, manifest } = opened;
   const layers = checkLayers(options.layers, spec.layers);
-  const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens);
+  const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens, FLAGS);
+  const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];
 
   const host = await Host.start(options);
   try {
-    const refusal = deviceRefusal(opened, quant, host.executor.choice.device.kind);
-    if (refusal && !host.fallBackToCpu(refusal)) throw invalid(refusal);
-    const { kernels, pageTokens } = host.traits;
-    const cache = { model: { spec, manifest }, quant, kernels, cacheDir };
-    const footprint = footprintOf(opened, cache, contextTokens);
-    const bytes = Math.min(...host.hello.memory.map((pool) => pool.bytes));
-    const missing = rangeBytes(footprint, layers, options.kvTokens ?? contextTokens) - bytes;
-    if (missing > 0) {
-      throw new RingletError(
-        "exhausted",
-        `layers ${formatLayers(layers)} do not fit: ${formatBytes(missing)} of memory is missing`,
-      );
-    }
-    const mostTokens = maxPoolTokens(footprint, host.traits);
-    if ((options.kvTokens ?? contextTokens) > mostTokens) {
-      throw invalid(`this device's buffers hold ${mostTokens} tokens of KV at most; lower --context or --kv-tokens`);
-    }
-    const kvTokens = options.kvTokens ?? Math.min(mostTokens, poolTokensFor(footprint, layers, bytes, contextTokens));
+    const { hello, executor, threads } = host;
+    const choice = pickDevice(host, opened, quant, modelIds[0]);
+    const { device } = choice;
+    const { kernels, pageTokens } = DEVICES[device.kind];
+    const cache: LayerCache = { model: { spec, manifest }, quant, kernels, cacheDir };
+    const offer = hello.fallback && choice === host.devices.fallback ? hello.fallback : hello;
+    const bytes = Math.min(...offer.memory.map((pool) => pool.bytes));
+    const unsized = { cache, layers, contextTokens, sampledVocabulary: spec.vocabulary, pageTokens, device, threads };
+    const settings = { ...unsized, pages: 1 + pagesFor(poolTokens(unsized, bytes, options.kvTokens), pageTokens) };
     const route = { reference: options.model, hub };
-    await host.stocker.stock({ cache, route, units: unitsOf(spec, layers), signal, onProgress });
-    const wanted = {
-      cache,
-      layers,
-      contextTokens,
-      sampledVocabulary: spec.vocabulary,
-      pages: 1 + pagesFor(kvTokens, pageTokens),
-      pageTokens,
-    };
+    await host.fetcher.fetch({ cache, route, units: unitsOf(spec, layers), signal, onProgress });
+
     let tokenizer: Tokenizer | undefined;
-    const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];
     async function load(): Promise<void> {
-      host.direct.hold({
-        settings: await host.executor.load(wanted),
+      const loaded = executor.load(settings, choice.flops);
+      await loaded.ready;
+      host.direct.offer({
+        loaded,
         modelIds,
         firstPage: ZERO_PAGE + 1,
         tokenizer: async () => (tokenizer ??= new Tokenizer(opened.texts["tokenizer.json"] ?? "")),
-        onSpoiled: reload,
+        async onSpoiled(reason) {
+          options.log(`reloading layers ${formatLayers(layers)}: ${reason}`);
+          executor.unload(loaded);
+          await load().catch((error) => host.watchdog.die(`its layers could not be reloaded: ${messageOf(error)}`));
+        },
       });
-    }
-    async function reload(reason: string): Promise<void> {
-      options.log(`reloading layers ${formatLayers(layers)}: ${reason}`);
-      await host.executor
-        .unload()
-        .then(load)
-        .catch((error) => host.executor.die(`its layers could not be reloaded: ${messageOf(error)}`));
     }
     await load();
     const address = await host.serve({
       receiveStep: async () => {},
       score: () =>
         Promise.reject(new RingletError("precondition", "SendExample needs a ring, and this node stands alone")),
-      collectTopology: async () => ({ nodes: { [options.name]: capabilitiesOf(host.hello) }, peerGraph: {} }),
+      collectTopology: async () => ({
+        nodes: { [options.name]: capabilitiesOf({ ...hello, ...offer }) },
+        peerGraph: {},
+      }),
     });
     return { address, layers, modelId: modelIds[0], modelLayers: spec.layers, close: () => host.close() };
   } catch (error) {

@@ -1,170 +1,92 @@
 import { isDeepStrictEqual } from "node:util";
-import { setFlagsFromString } from "node:v8";
-import pLimit from "p-limit";
-import { CPU, type Device } from "../../shared/devices.js";
-import { messageOf } from "../../shared/errors.js";
-import { MIB } from "../../shared/format.js";
-import type { StepSequence } from "../../shared/generated/node_service.js";
-import { footprintOf, rangeBytes, rangeWork } from "../../shared/model/footprint.js";
+import type { Device } from "../../shared/devices.js";
 import { sum } from "../../shared/sum.js";
 import type { ShardSettings } from "../backends/backend.js";
-import { type Choice, chooseDevice } from "../devices/choose.js";
-import { isDeviceLost } from "../devices/faults.js";
-import { inspectHardware } from "../devices/gpus.js";
-import { probe } from "../devices/probe.js";
-import { WorkerCalls } from "../worker-rpc.js";
-import type { ExecutorApi } from "./executor-worker.js";
-import type { DirectChunk, StepOutput } from "./shard.js";
+import type { Clock } from "../clock.js";
+import { DeviceQueue } from "./device-queue.js";
+import { LoadedLayers } from "./loaded-layers.js";
+import type { StageWorker } from "./worker.js";
 
-const HUNG_AFTER_PREDICTIONS = 10;
-const START_LIMIT_MS = 120_000;
-const SLOWEST_LOAD_BYTES_PER_MS = (5 * MIB) / 1000;
-/** A run of few tokens is bound by reading the weights, and takes about as long as one of this many. */
-const MEMORY_BOUND_TOKENS = 16;
-const WATCH_TICK_MS = 250;
-
-type Wanted = Omit<ShardSettings, "threads" | "device">;
-
-export interface ExecutorOptions {
-  readonly device: Device | "auto";
-  readonly threads: number;
-  /** A run is hung after this long, or ten times its predicted time if that is more. */
-  readonly hangTimeoutMs: number;
-  /** A run cannot be interrupted, so the only cure is to end the process. */
-  readonly onDead: (reason: string) => void;
+/** Saves a recovery the start of a process. What the allocator kept of the old layers goes to as many new ones. */
+function canReuseWorker({ loading, worker, settings }: LoadedLayers, wanted: ShardSettings): boolean {
+  const count = ({ layers }: ShardSettings): number => layers.end - layers.start;
+  return !loading && worker.alive && settings.device.kind === wanted.device.kind && count(wanted) >= count(settings);
 }
 
-/** The main thread's handle on the worker, and its watchdog. */
+/** Everything that a node has loaded, and the queue in which it runs. */
 export class Executor {
-  choice: Choice = { device: CPU, chip: "", flops: 1, passedOver: [] };
-  /** What `choice` becomes if the GPU cannot run the model. */
-  cpuChoice = this.choice;
-  private readonly calls: WorkerCalls<ExecutorApi>;
-  /** Calls wait here, so that each is timed from when it starts. */
-  private readonly turn = pLimit(1);
-  private shard: { readonly settings: ShardSettings; readonly workPerToken: number } | undefined;
-  private alive = true;
-  private lastRunMs = -Infinity;
+  private readonly loaded = new Set<LoadedLayers>();
+  /** Loaded for a gateway that has been lost. The next one may ask for the same, but its ledger does not count them. */
+  private readonly kept = new Set<LoadedLayers>();
+  /** Resolves once all that has been unloaded so far is out of memory. */
+  private freed = Promise.resolve();
+  /** A model that has fallen back to the CPU does not wait for the GPU. */
+  private readonly queues: Record<"cpu" | "gpu", DeviceQueue<LoadedLayers>>;
 
-  static async start(options: ExecutorOptions): Promise<Executor> {
-    // ONNX Runtime reads this only from the main thread's environment, before it loads.
-    process.env.ORT_DISABLE_TELEMETRY = "1";
-    setFlagsFromString("--expose-gc");
-    const executor = new Executor(options);
-    try {
-      const measure = (): Promise<number> =>
-        executor.calls.call("measureFlops", { device: CPU, threads: options.threads });
-      const [cpuFlops, hardware] = await Promise.all([
-        executor.watched("starting", START_LIMIT_MS, measure),
-        inspectHardware(),
-      ]);
-      executor.cpuChoice = await chooseDevice(CPU, { cpuFlops, hardware, probe });
-      executor.choice = await chooseDevice(options.device, { cpuFlops, hardware, probe });
-    } catch (error) {
-      await executor.close();
-      throw error;
-    }
-    return executor;
+  constructor(
+    clock: Clock,
+    private readonly startWorker: (device: Device) => StageWorker,
+  ) {
+    this.queues = { cpu: new DeviceQueue(clock), gpu: new DeviceQueue(clock) };
   }
 
-  private constructor(readonly options: ExecutorOptions) {
-    this.calls = new WorkerCalls(new URL("./executor-worker.js", import.meta.url), {
-      resourceLimits: { maxYoungGenerationSizeMb: 6 },
-    });
-    this.calls.worker.on("error", (error) => this.die(`the executor crashed: ${messageOf(error)}`));
-  }
-
-  get healthy(): boolean {
-    return this.alive;
+  get busyMs(): number {
+    return this.queues.cpu.busyMs + this.queues.gpu.busyMs;
   }
 
   get idleMs(): number {
-    return this.turn.activeCount > 0 ? 0 : performance.now() - this.lastRunMs;
+    if ([...this.loaded].some(({ loading }) => loading)) return 0;
+    return Math.min(this.queues.cpu.idleMs, this.queues.gpu.idleMs);
   }
 
-  holds(wanted: Wanted): boolean {
-    return isDeepStrictEqual(
-      { ...wanted, threads: this.options.threads, device: this.choice.device },
-      this.shard?.settings,
-    );
+  get workerRssBytes(): number {
+    return sum([...this.loaded].map(({ worker }) => worker.rssBytes));
   }
 
-  /** Returns the same object for as long as the same shard, and its pool, stay loaded. */
-  load(wanted: Wanted): Promise<ShardSettings> {
-    const settings = { ...wanted, threads: this.options.threads, device: this.choice.device };
-    const footprint = footprintOf(settings.cache.model, settings.cache, settings.contextTokens);
-    const limitMs = START_LIMIT_MS + rangeBytes(footprint, settings.layers, 0) / SLOWEST_LOAD_BYTES_PER_MS;
-    return this.watched("loading", limitMs, async () => {
-      if (this.shard && this.holds(wanted)) return this.shard.settings;
-      this.shard = undefined;
-      await this.calls.call("load", settings);
-      this.shard = { settings, workPerToken: rangeWork(footprint, settings.layers) };
-      return settings;
-    });
+  /**
+   * Loads layers in place of `current`, once everything unloaded before now is out of memory. If `current` or kept
+   * layers have these very settings, they are returned instead, with their KV pool. `flops` is the device's speed.
+   */
+  load(settings: ShardSettings, flops: number, current?: LoadedLayers): LoadedLayers {
+    const own = current && this.loaded.has(current) ? current : undefined;
+    const same = [own, ...this.kept].find((each) => each?.worker.alive && isDeepStrictEqual(each.settings, settings));
+    if (same) {
+      this.kept.delete(same);
+      if (own && own !== same) this.unload(own);
+      return same;
+    }
+    this.unloadKept();
+    const reused = own && canReuseWorker(own, settings) ? own.worker : undefined;
+    if (own) this.remove(own, reused ? "unload" : "end");
+    const worker = reused ?? this.startWorker(settings.device);
+    const layers = new LoadedLayers(settings, flops, worker, this.queues[settings.cache.kernels], this.freed);
+    this.loaded.add(layers);
+    layers.ready.catch(() => this.unload(layers));
+    return layers;
   }
 
-  unload(): Promise<void> {
-    return this.watched("unloading", START_LIMIT_MS, () => {
-      this.shard = undefined;
-      return this.calls.call("unload");
-    });
+  /** Does nothing to layers that are already unloaded. */
+  unload(layers: LoadedLayers): void {
+    this.remove(layers, "end");
   }
 
-  runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
-    const extents = sequences.map(({ position, tokens }) => ({ position, tokens: tokens.length }));
-    return this.watched("a step", this.runLimitMs(extents), () => this.calls.call("runStep", sequences, hidden));
+  keep(layers: LoadedLayers): void {
+    if (this.loaded.has(layers)) this.kept.add(layers);
   }
 
-  runDirect(chunk: DirectChunk, tokens: number): Promise<Float32Array> {
-    const limitMs = this.runLimitMs([{ position: chunk.position, tokens }]);
-    return this.watched("a direct call", limitMs, () => this.calls.call("runDirect", chunk));
+  unloadKept(): void {
+    for (const layers of this.kept) this.unload(layers);
   }
 
-  /** Waits for the call in progress: ending the thread during one would abort the process. */
-  async close(): Promise<void> {
-    if (!this.alive) return;
-    await this.unload().catch(() => {});
-    this.alive = false;
-    await this.calls.worker.terminate();
+  close(): Promise<void> {
+    for (const layers of this.loaded) this.unload(layers);
+    return this.freed;
   }
 
-  private runLimitMs(extents: readonly { position: number; tokens: number }[]): number {
-    if (!this.shard) return this.options.hangTimeoutMs;
-    const { settings, workPerToken } = this.shard;
-    const { heads, headDim } = settings.cache.model.spec;
-    const attention = 2 * heads * headDim * (settings.layers.end - settings.layers.start);
-    const work = sum(
-      extents.map(
-        ({ position, tokens }) => (tokens + MEMORY_BOUND_TOKENS) * (workPerToken + attention * (position + tokens)),
-      ),
-    );
-    return Math.max(this.options.hangTimeoutMs, (HUNG_AFTER_PREDICTIONS * 2000 * work) / this.choice.flops);
-  }
-
-  private watched<T>(what: string, limitMs: number, action: () => Promise<T>): Promise<T> {
-    return this.turn(async () => {
-      // Counted in ticks, so that time during which the whole process was suspended does not count.
-      let waitedMs = 0;
-      const watch = setInterval(() => {
-        waitedMs += WATCH_TICK_MS;
-        if (waitedMs > limitMs) this.die(`the executor hung: ${what} took over ${Math.round(limitMs / 1000)} s`);
-      }, WATCH_TICK_MS);
-      try {
-        return await action();
-      } catch (error) {
-        if (isDeviceLost(error)) this.die(`the device was lost: ${messageOf(error)}`);
-        throw error;
-      } finally {
-        clearInterval(watch);
-        this.lastRunMs = performance.now();
-      }
-    });
-  }
-
-  /** Reports the node as unhealthy, and asks for its process to end. */
-  die(reason: string): void {
-    if (!this.alive) return;
-    this.alive = false;
-    this.options.onDead(reason);
+  private remove(layers: LoadedLayers, how: "unload" | "end"): void {
+    if (!this.loaded.delete(layers)) return;
+    this.kept.delete(layers);
+    layers.markUnloaded();
+    this.freed = Promise.allSettled([this.freed, layers.worker[how]()]).then(() => {});
   }
 }

@@ -1,67 +1,82 @@
+import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
 import type { Step, StepResult, Tensor } from "../../shared/generated/node_service.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
+import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
 import { checkStep, type StepBounds, tokensIn } from "../../shared/wire/step.js";
 import { floatTensor, readFloats } from "../../shared/wire/tensor.js";
-import type { Host } from "../host.js";
-import type { StepOutput } from "./shard.js";
+import type { StepOutput } from "./layer-runner.js";
+import type { LoadedLayers } from "./loaded-layers.js";
 
 /** To the next node or, from the last, to the gateway. */
 export type Outlet = { readonly steps: Link<StepFrame> } | { readonly results: Link<StepResult> };
 
-export interface StageSettings {
-  readonly epoch: number;
-  readonly bounds: StepBounds;
-  readonly first: boolean;
-  readonly hiddenSize: number;
+export interface StageOptions {
+  /** The ring's pages are 1 to this. */
+  readonly pages: number;
   readonly out: Outlet;
   /** The epoch cannot go on. */
   readonly onFailure: (reason: string) => void;
 }
 
-/** A node's place in one epoch of the ring: it runs that epoch's steps in order and passes them on. */
+/** A node's place in one epoch of one ring: it runs that epoch's steps in order and passes them on. */
 export class Stage {
+  open = true;
+  private readonly bounds: StepBounds;
+  private readonly stepMs: number[] = [];
   private nextNumber = 0;
-  private open = true;
 
   constructor(
-    private readonly host: Pick<Host, "executor" | "meter">,
-    private readonly settings: StageSettings,
-  ) {}
+    readonly epoch: number,
+    private readonly loaded: LoadedLayers,
+    private readonly options: StageOptions,
+  ) {
+    const { cache, device, pageTokens, contextTokens } = loaded.settings;
+    const { stepLimits } = DEVICES[device.kind];
+    const { vocabulary } = cache.model.spec;
+    this.bounds = { pages: options.pages, pageTokens, contextTokens, vocabulary, stepLimits };
+  }
 
-  /** Throws for a malformed frame, which changes nothing. A step of another epoch is dropped. */
+  /** Throws for a malformed frame, which changes nothing. Once the epoch has ended, steps are dropped. */
   async receive(step: Step, tensor: Tensor | undefined): Promise<void> {
-    const { epoch, bounds, first, hiddenSize } = this.settings;
-    if (!this.open || step.epoch !== epoch) return;
-    checkStep(step, bounds);
+    if (!this.open) return;
+    const { layers, cache } = this.loaded.settings;
+    const first = layers.start === 0;
+    checkStep(step, this.bounds);
     if (first && tensor?.tensorData.length) throw invalid("the first node takes a step's tokens, not hidden states");
-    const shape = [tokensIn(step), hiddenSize];
+    const shape = [tokensIn(step), cache.model.spec.hidden];
     const hidden = first ? undefined : readFloats(tensor, "the step's hidden states", shape);
     try {
       if (step.number !== this.nextNumber) throw new Error(`step ${step.number} came in place of ${this.nextNumber}`);
       this.nextNumber++;
-      const { executor, meter } = this.host;
-      this.passOn(step, shape, await meter.time(() => executor.runStep(step.sequences, hidden)));
+      const { value, ms } = await this.loaded.runStep(step.sequences, hidden);
+      this.passOn(step, shape, value);
+      if (this.stepMs.length < MAX_REPORTED_STEPS) this.stepMs.push(Math.round(100 * ms) / 100);
     } catch (error) {
       this.fail(messageOf(error));
     }
+  }
+
+  /** How long each step has taken on the device since this was last called. */
+  takeStepMs(): number[] {
+    return this.stepMs.splice(0);
   }
 
   /** Ends the epoch, unless it has already ended. */
   fail(reason: string): void {
     if (!this.open) return;
     this.close();
-    this.settings.onFailure(reason);
+    this.options.onFailure(reason);
   }
 
   close(): void {
-    const { out } = this.settings;
+    const { out } = this.options;
     this.open = false;
     ("steps" in out ? out.steps : out.results).close();
   }
 
   private passOn(step: Step, shape: number[], output: StepOutput): void {
-    const { out } = this.settings;
+    const { out } = this.options;
     if ("results" in out && "results" in output) {
       out.results.send({ epoch: step.epoch, number: step.number, sequences: output.results });
     } else if ("steps" in out && "hidden" in output) {

@@ -42,7 +42,7 @@ const source =
 events.once("message", () => void source.close());
 
 async function buildOne(unit: Unit): Promise<void> {
-  // Another node that shares this cache may have built it meanwhile.
+  // Another model or node that shares this file may have built it meanwhile.
   if (await isIntact(unitPath(cache, unit))) return;
   if (prefetching) await checkSpareDisk(cacheDir, layoutOf(model, unit, cache).bytes);
   await buildUnit(cache, unit, source, (bytes) => tell({ bytes }));

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { parseAs, parseJsonAs } from "../errors.js";
-import type { Welcome } from "../generated/ring_service.js";
+import type { Introduction } from "../generated/ring_service.js";
 import { QUANTS, type Quant } from "../model/layout.js";
 import { type Model, manifestSchema, modelOf } from "../model/manifest.js";
 
@@ -10,7 +10,7 @@ export interface ServedModel {
 }
 
 /** What a gateway says that it serves. */
-export function servedBy({ manifestJson, quant }: Pick<Welcome, "manifestJson" | "quant">): ServedModel {
+export function servedBy({ manifestJson, quant }: Pick<Introduction, "manifestJson" | "quant">): ServedModel {
   return {
     model: modelOf(parseJsonAs(manifestSchema, manifestJson, "the gateway's manifest")),
     quant: parseAs(z.enum(QUANTS), quant, "the gateway's quantisation"),

@@ -16,9 +16,8 @@ const nodeStatus = z.object({
   gateway_ms: amount.optional(),
   next_ms: amount.optional(),
 });
-export type NodeStatus = z.infer<typeof nodeStatus>;
 
-/** The JSON in SendOpaqueStatus. `instance` is the sending node's. */
+/** The JSON that SendOpaqueStatus accepts. Ringlet's own nodes send Report and Progress on the Join stream. */
 export const statusSchema = z.discriminatedUnion("type", [
   z.object({
     type: z.literal("download_progress"),
@@ -28,4 +27,3 @@ export const statusSchema = z.discriminatedUnion("type", [
   }),
   nodeStatus,
 ]);
-export type OpaqueStatus = z.infer<typeof statusSchema>;

@@ -6,7 +6,7 @@ import { MIB } from "../../shared/format.js";
 import { open, ROOT, scratch, tiny } from "../support/fixtures.js";
 
 // The built one, since it starts a worker.
-const { Stocker } = await import(`${ROOT}/dist/node/weights/stocker.js`);
+const { LayerFetcher } = await import(`${ROOT}/dist/node/weights/layer-fetcher.js`);
 
 it("does not prefetch a unit that would nearly fill the disk", async () => {
   const [reference, cacheDir] = [tiny("qwen3"), scratch()];
@@ -15,7 +15,7 @@ it("does not prefetch a unit that would nearly fill the disk", async () => {
   // An embedding that fits, with 256 MiB to spare.
   const vocabulary = Math.floor((bavail * bsize - 256 * MIB) / (2 * spec.hidden));
   const cache = { model: { manifest, spec: { ...spec, vocabulary } }, cacheDir, quant: "int8", kernels: "cpu" };
-  const prefetched = new Stocker(() => {}).stock({
+  const prefetched = new LayerFetcher(() => {}).fetch({
     cache,
     route: { reference, hub: hubSettings({}) },
     units: ["embedding"],

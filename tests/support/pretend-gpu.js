@@ -2,11 +2,11 @@
 import { isMainThread } from "node:worker_threads";
 
 if (isMainThread) {
-  const { Executor } = await import("../../dist/node/stage/executor.js");
-  const { start } = Executor;
-  Executor.start = async (options) => {
-    const executor = await start({ ...options, device: { kind: "cpu", index: 0 } });
-    executor.choice = { ...executor.choice, device: { kind: "webgpu", index: 0 } };
-    return executor;
+  const { NodeDevices } = await import("../../dist/node/devices/node-devices.js");
+  const { find } = NodeDevices;
+  NodeDevices.find = async (wanted, cpuFlops, tell) => {
+    const { chosen: cpu } = await find({ kind: "cpu", index: 0 }, cpuFlops, tell);
+    const gpu = { ...cpu, device: { kind: "webgpu", index: 0 } };
+    return new NodeDevices(gpu, wanted === "auto" ? cpu : undefined, tell);
   };
 }

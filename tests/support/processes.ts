@@ -157,6 +157,7 @@ export const sabotage = (how, step = 10) => ({
   env: {
     SABOTAGE: how,
     SABOTAGE_STEP: String(step),
+    SABOTAGE_DONE: join(scratch(), "sabotaged"),
     NODE_OPTIONS: `--import ${join(ROOT, "tests/support/sabotage.js")}`,
   },
 });

@@ -1,6 +1,6 @@
 // A model's shards in this process, driven step by step as the ring would drive them.
 
-import { Shard } from "../../node/stage/shard.js";
+import { LayerRunner } from "../../node/stage/layer-runner.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
 import { CPU, DEVICES } from "../../shared/devices.js";
 import { unitsOf } from "../../shared/model/weights.js";
@@ -28,7 +28,7 @@ export async function loadShards(folder, { quant = "none", cuts = [], device = C
   };
   const shards = [];
   for (const [index, start] of bounds.slice(0, -1).entries()) {
-    shards.push(await Shard.load({ ...settings, layers: { start, end: bounds[index + 1] } }));
+    shards.push(await LayerRunner.load({ ...settings, layers: { start, end: bounds[index + 1] } }));
   }
   const tableFor = (pages, end) => pages.slice(0, pagesFor(end, pageTokens));
 

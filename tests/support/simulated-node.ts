@@ -1,20 +1,23 @@
-// A node's real Membership and Stage, between a pretend network and a pretend executor that keeps real page tables.
+// A node's real Membership, stages and Executor, between a pretend network and pretend workers that keep real page tables.
 
-import { isDeepStrictEqual } from "node:util";
 import { Membership } from "../../node/cluster/membership.js";
-import { StepMeter } from "../../node/stage/meter.js";
-import { traitsOf } from "../../shared/devices.js";
-import { attend, draw, LAYERS, POISON, score, WELCOME } from "./simulated-model.js";
+import { NodeDevices } from "../../node/devices/node-devices.js";
+import { Executor } from "../../node/stage/executor.js";
+import { parseDevice } from "../../shared/devices.js";
+import { attend, draw, LAYERS, POISON, saltOf, score } from "./simulated-model.js";
 
 /** Hidden states travel as float32, which holds half of a 32-bit state exactly. */
 const toHidden = (states) => Float32Array.from(states.flatMap((state) => [state >>> 16, state & 0xffff]));
 const stateAt = (hidden, row) => hidden[2 * row] * 0x10000 + hidden[2 * row + 1];
 
-class SimulatedExecutor {
-  readonly idleMs = Infinity;
+class SimulatedWorker {
+  alive = true;
+  readonly rssBytes = 0;
+  /** What it holds in memory now. */
+  settings;
   /** Never cleared, so that a page read before it is written gives a wrong answer. */
   private readonly pool = new Map();
-  private shard;
+  private readonly interruptions = new Set();
   private busyUntilMs = 0;
 
   constructor(
@@ -22,25 +25,23 @@ class SimulatedExecutor {
     private readonly sim,
   ) {}
 
-  stall(ms) {
-    this.busyUntilMs = Math.max(this.busyUntilMs, this.sim.clock.nowMs()) + ms;
-  }
-
-  holds(wanted) {
-    return isDeepStrictEqual({ ...wanted, cache: undefined }, this.shard);
-  }
-
   async load(wanted) {
     await this.turn(50 * this.sim.random());
-    this.shard = undefined;
     if (!this.node.hasRoomFor(wanted)) throw new Error("failed to allocate the KV pool");
-    this.shard = { ...wanted, cache: undefined };
-    return wanted;
+    this.settings = wanted;
   }
 
   async unload() {
-    await this.turn(0);
-    this.shard = undefined;
+    await this.turn(5 * this.sim.random());
+    this.settings = undefined;
+  }
+
+  /** Its memory is free only a little later, so a load that does not wait for that finds it still in use. */
+  async end() {
+    this.alive = false;
+    for (const interrupt of this.interruptions) interrupt(new Error("the worker was ended"));
+    await this.sim.sleep(20 * this.sim.random());
+    this.settings = undefined;
   }
 
   async runStep(sequences, hidden) {
@@ -53,22 +54,31 @@ class SimulatedExecutor {
     const outputs = sequences.map((sequence) =>
       this.compute(sequence, hidden ? sequence.tokens.map(() => stateAt(hidden, row++)) : sequence.tokens),
     );
-    if (this.shard.layers.end < LAYERS) return { hidden: toHidden(outputs.flat()), failures: sequences.map(() => "") };
+    if (this.settings.layers.end < LAYERS)
+      return { hidden: toHidden(outputs.flat()), failures: sequences.map(() => "") };
     return { results: sequences.map((sequence, index) => resultOf(sequence, outputs[index])) };
   }
 
   /** Calls run one at a time. Those of a dead process never return. */
   private turn(ms) {
-    this.stall(ms);
-    return new Promise((resolve) => this.sim.clock.at(this.busyUntilMs, () => this.node.alive && resolve()));
+    const { sim, node } = this;
+    this.busyUntilMs = Math.max(this.busyUntilMs, node.stalledUntilMs, sim.clock.nowMs()) + ms;
+    return new Promise((resolve, reject) => {
+      this.interruptions.add(reject);
+      sim.clock.at(this.busyUntilMs, () => {
+        this.interruptions.delete(reject);
+        if (node.alive) resolve();
+      });
+    });
   }
 
   private compute({ position, pages }, inputs) {
-    const { layers, pageTokens } = this.shard;
+    const { layers, pageTokens, cache } = this.settings;
+    const salt = saltOf(cache.model.manifest.name);
     return inputs.map((input, row) => {
       let state = input;
       for (let layer = layers.start; layer < layers.end; layer++) {
-        state = attend(layer, state, position + row, (at) => {
+        state = attend(layer + salt, state, position + row, (at) => {
           const key = (pages[Math.floor(at / pageTokens)] * pageTokens + (at % pageTokens)) * LAYERS + layer;
           return this.pool.get(key) ?? this.pool.set(key, { value: -1 }).get(key);
         });
@@ -90,17 +100,22 @@ function resultOf({ id, generation, sampling, targets, position }, states) {
   };
 }
 
+const choiceOf = ({ device, flops }) => ({ device: parseDevice(device), chip: "", flops, passedOver: [] });
+
 export class SimulatedNode {
   alive = true;
+  /** Its workers start nothing before this. */
+  stalledUntilMs = 0;
   /** Set to make the next step fail, run out of memory, or be passed on twice. */
   mishap: "fail" | "memory" | "repeat" | undefined;
   /** Set to make loading run out of memory. */
-  hasRoomFor = (_shard) => true;
+  hasRoomFor = (_wanted) => true;
   /** The units that it has fetched, in order. */
   readonly disk = new Set();
   /** As the gateway knows it. Each connection has a new one. */
   member;
   private readonly host;
+  private readonly workers = [];
   private leaving = false;
   /** Undefined while it is cut off. */
   private membership;
@@ -114,13 +129,19 @@ export class SimulatedNode {
   ) {
     this.host = {
       options: { cacheDir: "", log() {} },
-      traits: traitsOf(hello.device),
-      executor: new SimulatedExecutor(this, sim),
-      meter: new StepMeter(),
-      direct: { hold() {} },
-      stocker: { stock: (request) => this.stock(request) },
+      clock: sim.clock,
+      threads: 1,
+      devices: new NodeDevices(choiceOf(hello), hello.fallback && choiceOf(hello.fallback), () => {}),
+      executor: new Executor(sim.clock, () => this.startWorker()),
+      direct: { offer() {} },
+      fetcher: { fetch: (request) => this.fetch(request) },
     };
     this.connect();
+  }
+
+  /** The settings of every range of layers that is in its memory now. */
+  get loaded() {
+    return this.alive ? this.workers.flatMap(({ settings }) => settings ?? []) : [];
   }
 
   /** The gateway finds out after `noticeMs`; a neighbour may find out first. */
@@ -142,7 +163,7 @@ export class SimulatedNode {
   }
 
   stall(ms) {
-    this.host.executor.stall(ms);
+    this.stalledUntilMs = Math.max(this.stalledUntilMs, this.sim.clock.nowMs()) + ms;
   }
 
   takeMishap(kind) {
@@ -156,32 +177,38 @@ export class SimulatedNode {
     return (this.hello.gatewayMs ?? 0) / 2;
   }
 
+  private startWorker() {
+    const worker = new SimulatedWorker(this, this.sim);
+    this.workers.push(worker);
+    return worker;
+  }
+
   private connect() {
     const { sim, hello } = this;
     const [down, up] = [sim.channel(this.delayMs), sim.channelToGateway(this.delayMs)];
     const earlier = this.member;
+    const obey = (order) => (order.$case === "dismiss" ? this.die(1) : membership.obey(order));
     const member = {
       ...hello,
-      send: (order) => down(() => this.membership === membership && membership.obey(order)),
+      send: (order) => down(() => this.membership === membership && obey(order)),
       openLink: (onBroken) => this.openLinkFrom(undefined, (why) => sim.onGateway(() => onBroken(why))),
     };
-    const tell = (message) => this.membership === membership && up(() => sim.ring.receive(member, message));
+    const tell = (message) => this.membership === membership && up(() => sim.cluster.receive(member, message));
     const uplink = {
       send: tell,
-      report() {},
+      routeTo: () => ({}),
       checkNext: async (next) => {
         await sim.sleep(3 * sim.random());
         if (!sim.nodeAt(next).membership || sim.unreachable(hello.id, next.id)) throw new Error("nothing answers");
       },
-      openOutlet: (next, onBroken) =>
+      openOutlet: (_model, next, onBroken) =>
         next ? { steps: sim.nodeAt(next).openLinkFrom(this, onBroken) } : { results: this.openResultLink() },
     };
-    const options = { prefetch: true, narrate() {}, onReleased: () => this.leaving && this.die(1) };
-    const membership = new Membership(this.host, uplink, { ...WELCOME, nodeId: hello.id }, options);
+    const membership = new Membership(this.host, uplink, { prefetch: true, narrate() {} });
     Object.assign(this, { member, membership, tell });
     sim.onGateway(() => {
-      if (earlier) sim.ring.lose(earlier, "connected again");
-      sim.ring.join(member);
+      if (earlier) sim.cluster.lose(earlier, "connected again");
+      sim.cluster.join(member);
     });
   }
 
@@ -190,7 +217,7 @@ export class SimulatedNode {
     if (!membership) return;
     this.membership = undefined;
     membership.close();
-    sim.clock.after(noticeMs, () => sim.onGateway(() => sim.ring.lose(member, "was lost")));
+    sim.clock.after(noticeMs, () => sim.onGateway(() => sim.cluster.lose(member, "was lost")));
     for (const cut of this.links) sim.clock.after(2 * noticeMs * sim.random(), cut);
     this.links.clear();
   }
@@ -205,7 +232,7 @@ export class SimulatedNode {
     else this.sim.clock.after(1, cut);
     // As over gRPC, a frame is read once the one before it has been dealt with.
     const deliver = ({ step, tensor }) => {
-      received = received.then(() => this.membership?.stage?.receive(step, tensor)).catch(this.sim.fail);
+      received = received.then(() => this.membership?.receiveStep(step, tensor)).catch(this.sim.fail);
     };
     const send = (frame) => {
       if (!open) return;
@@ -227,8 +254,8 @@ export class SimulatedNode {
     let open = true;
     const send = (result) => {
       if (!open) return;
-      channel(() => sim.ring.receiveResult(result));
-      this.maybeRepeat(() => sim.onGateway(() => sim.ring.receiveResult(result)));
+      channel(() => sim.cluster.receiveResult(result));
+      this.maybeRepeat(() => sim.onGateway(() => sim.cluster.receiveResult(result)));
     };
     return { send, close: () => (open = false) };
   }
@@ -237,7 +264,7 @@ export class SimulatedNode {
     if (this.takeMishap("repeat")) this.sim.clock.after(3000 * this.sim.random(), deliver);
   }
 
-  private async stock({ units, signal }) {
+  private async fetch({ units, signal }) {
     await this.sim.sleep(100 * this.sim.random());
     signal.throwIfAborted();
     for (const unit of units) this.disk.add(unit);

@@ -1,15 +1,15 @@
-// The thread that loads and runs a node's shard. `session.run` blocks, so it cannot share a thread with gRPC.
+// The worker that loads and runs one stage's layers. Both block, so they cannot share a thread with gRPC.
 
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import { sum } from "../../shared/sum.js";
 import type { ShardSettings } from "../backends/backend.js";
 import { measureFlops } from "../devices/speed.js";
 import { serveCalls } from "../worker-rpc.js";
-import { type DirectChunk, Shard, type StepOutput } from "./shard.js";
+import { type DirectChunk, LayerRunner, type StepOutput } from "./layer-runner.js";
 
 const COLLECT_EVERY_TOKENS = 32;
 
-let shard: Shard | undefined;
+let runner: LayerRunner | undefined;
 
 let tokensSinceCollection = 0;
 
@@ -21,25 +21,21 @@ function collectAfter(tokens: number): void {
   setImmediate(() => globalThis.gc?.({ type: "minor" }));
 }
 
-function loaded(): Shard {
-  if (!shard) throw new Error("no layers are loaded");
-  return shard;
-}
-
-async function unload(): Promise<void> {
-  const old = shard;
-  shard = undefined;
-  await old?.close();
-  // The old pool is freed only by a collection, which an idle thread might not make for minutes.
-  if (old) setImmediate(() => globalThis.gc?.());
+function loaded(): LayerRunner {
+  if (!runner) throw new Error("no layers are loaded");
+  return runner;
 }
 
 const api = {
   measureFlops,
-  unload,
   async load(settings: ShardSettings): Promise<void> {
-    await unload();
-    shard = await Shard.load(settings);
+    runner = await LayerRunner.load(settings);
+  },
+  async unload(): Promise<void> {
+    await runner?.close();
+    runner = undefined;
+    // The KV pool is freed only by a collection.
+    globalThis.gc?.();
   },
   async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
     const output = await loaded().runStep(sequences, hidden);
@@ -49,5 +45,5 @@ const api = {
   runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),
 };
 
-export type ExecutorApi = typeof api;
+export type WorkerApi = typeof api;
 serveCalls(api);

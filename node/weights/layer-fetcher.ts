@@ -1,6 +1,6 @@
 import { stat } from "node:fs/promises";
 import { MessageChannel } from "node:worker_threads";
-import pLimit from "p-limit";
+import pLimit, { type LimitFunction } from "p-limit";
 import { isIntact, sweepAbandoned } from "../../shared/cache-file.js";
 import { MIB } from "../../shared/format.js";
 import type { Unit } from "../../shared/model/weights.js";
@@ -14,7 +14,7 @@ const PROGRESS_EVERY_MS = 200;
 const MAX_BATCH_UNITS = 8;
 const MAX_BATCH_BYTES = 64 * MIB;
 
-export interface StockRequest {
+export interface FetchRequest {
   readonly cache: LayerCache;
   readonly route: Route;
   readonly units: readonly Unit[];
@@ -36,31 +36,43 @@ function batchesOf({ model }: LayerCache, units: readonly Unit[]): Unit[][] {
   return batches;
 }
 
-/** Gets units onto this node's disk, one request at a time. */
-export class Stocker {
-  private readonly turn = pLimit(1);
+/** Gets units onto this node's disk. Requests run side by side, so that one model's download holds up no other. */
+export class LayerFetcher {
+  private readonly running = new Set<Promise<void>>();
+  /** Two models from one checkpoint share files, so they take turns at building, a batch at a time. */
+  private readonly turns = new Map<string, LimitFunction>();
   /** The size and times of each file when its checksum last held, so that a new plan need not read it again. */
   private readonly verified = new Map<string, string>();
 
   constructor(private readonly log: (message: string) => void) {}
 
-  stock(request: StockRequest): Promise<void> {
-    return this.turn(async () => {
-      const missing: Unit[] = [];
-      for (const unit of new Set(request.units)) {
-        request.signal.throwIfAborted();
-        if (!(await this.has(request.cache, unit))) missing.push(unit);
-      }
-      if (missing.length === 0) return;
-      await sweepAbandoned(cacheFolder(request.cache));
-      await writeLabel(request.cache);
-      await this.build(request, missing);
-    });
+  fetch(request: FetchRequest): Promise<void> {
+    const fetching = this.fetchMissing(request).finally(() => this.running.delete(fetching));
+    this.running.add(fetching);
+    return fetching;
   }
 
   /** Resolves once the requests so far have ended. */
-  settled(): Promise<void> {
-    return this.turn(() => {});
+  async settled(): Promise<void> {
+    await Promise.allSettled(this.running);
+  }
+
+  private async fetchMissing(request: FetchRequest): Promise<void> {
+    const missing: Unit[] = [];
+    for (const unit of new Set(request.units)) {
+      request.signal.throwIfAborted();
+      if (!(await this.has(request.cache, unit))) missing.push(unit);
+    }
+    if (missing.length === 0) return;
+    await sweepAbandoned(cacheFolder(request.cache));
+    await writeLabel(request.cache);
+    await this.build(request, missing);
+  }
+
+  private turnAt(folder: string): LimitFunction {
+    const turn = this.turns.get(folder) ?? pLimit(1);
+    this.turns.set(folder, turn);
+    return turn;
   }
 
   private async has(cache: LayerCache, unit: Unit): Promise<boolean> {
@@ -76,7 +88,7 @@ export class Stocker {
     return true;
   }
 
-  private async build({ cache, route, signal, pause, onProgress }: StockRequest, units: Unit[]): Promise<void> {
+  private async build({ cache, route, signal, pause, onProgress }: FetchRequest, units: Unit[]): Promise<void> {
     signal.throwIfAborted();
     const totalBytes = sum(units.map((unit) => sourceBytes(cache.model, unit)));
     let doneBytes = 0;
@@ -93,20 +105,23 @@ export class Stocker {
     signal.addEventListener("abort", cancel);
 
     const workerData: ConverterSetup = { cache, route, events, prefetching: pause !== undefined };
-    const converter = new WorkerCalls<ConverterApi>(new URL("./converter-worker.js", import.meta.url), {
+    const converter = WorkerCalls.thread<ConverterApi>(new URL("./converter-worker.js", import.meta.url), {
       workerData,
       transferList: [events],
     });
+    const turn = this.turnAt(cacheFolder(cache));
     try {
       for (const batch of pause ? units.map((unit) => [unit]) : batchesOf(cache, units)) {
         await pause?.();
-        signal.throwIfAborted();
-        await converter.call("build", batch);
+        await turn(() => {
+          signal.throwIfAborted();
+          return converter.call("build", batch);
+        });
       }
     } finally {
       signal.removeEventListener("abort", cancel);
       port.close();
-      await converter.worker.terminate();
+      await converter.end();
     }
     onProgress?.(totalBytes, totalBytes);
   }

@@ -1,0 +1,199 @@
+import { DEVICES } from "../../shared/devices.js";
+import { invalid, messageOf } from "../../shared/errors.js";
+import {
+  type Assignment,
+  Failure_Kind,
+  type Introduction,
+  type Prefetch,
+} from "../../shared/generated/ring_service.js";
+import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
+import { unitsOf } from "../../shared/model/weights.js";
+import { pagesFor } from "../../shared/page-ledger.js";
+import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+import { Tokenizer } from "../../shared/text/tokenizer.js";
+import { type ServedModel, servedBy } from "../../shared/wire/served-model.js";
+import type { ShardSettings } from "../backends/backend.js";
+import { sleep } from "../clock.js";
+import type { Choice } from "../devices/choose.js";
+import { isOutOfMemory } from "../devices/faults.js";
+import type { Host } from "../host.js";
+import type { LoadedLayers } from "../stage/loaded-layers.js";
+import { Stage } from "../stage/stage.js";
+import type { LayerCache } from "../weights/layer-cache.js";
+import type { Uplink } from "./uplink.js";
+
+const IDLE_BEFORE_PREFETCH_MS = 500;
+
+export interface MembershipOptions {
+  readonly prefetch: boolean;
+  readonly narrate: (message: string) => void;
+}
+
+/** An assignment whose layers are on disk. */
+interface Prepared {
+  readonly assignment: Assignment;
+  readonly settings: ShardSettings;
+  readonly flops: number;
+}
+
+function checkRange(range: LayerRange | undefined, { model }: LayerCache): LayerRange {
+  if (range && range.start < range.end && range.end <= model.spec.layers) return range;
+  throw invalid("the gateway assigned layers that the model does not have");
+}
+
+/** Carries out a gateway's orders about one model. Each order cancels the one before it. */
+export class HostedModel {
+  stage: Stage | undefined;
+  private prepared: Prepared | undefined;
+  private loaded: LoadedLayers | undefined;
+  private order = new AbortController();
+  private served: ServedModel | undefined;
+  private tokenizer: Tokenizer | undefined;
+
+  constructor(
+    private readonly host: Host,
+    private readonly uplink: Uplink,
+    private readonly introduction: Introduction,
+    private readonly options: MembershipOptions,
+  ) {}
+
+  get preparedEpoch(): number | undefined {
+    return this.prepared?.assignment.epoch;
+  }
+
+  get holdsLayers(): boolean {
+    return this.loaded !== undefined && !this.loaded.unloaded.aborted;
+  }
+
+  /** Leaves the current epoch running. */
+  async prepare(assignment: Assignment): Promise<void> {
+    const { host, uplink } = this;
+    const { epoch, model, next, pages, pageTokens, fallbackReason } = assignment;
+    const { servedName, contextTokens, sampledVocabulary } = this.introduction;
+    const signal = this.startOrder();
+    function onProgress(doneBytes: number, totalBytes: number): void {
+      if (!signal.aborted) uplink.send({ $case: "progress", value: { model, doneBytes, totalBytes } });
+    }
+    let kind: Failure_Kind = Failure_Kind.LINK;
+    try {
+      if (next) await uplink.checkNext(next);
+      kind = Failure_Kind.LOAD;
+      const choice = host.devices.pickFor(servedName, fallbackReason);
+      const cache = this.cacheFor(choice);
+      const layers = checkRange(assignment.layers, cache);
+      const units = unitsOf(cache.model.spec, layers);
+      await host.fetcher.fetch({ cache, route: uplink.routeTo(cache.model.manifest), units, signal, onProgress });
+      signal.throwIfAborted();
+      // The zero page, the ring's pages, and then those of direct calls.
+      const pool = { pages: 1 + pages + pagesFor(DIRECT_CALL_TOKENS, pageTokens), pageTokens };
+      const compute = { device: choice.device, threads: host.threads };
+      const settings = { cache, layers, contextTokens, sampledVocabulary, ...pool, ...compute };
+      this.prepared = { assignment, settings, flops: choice.flops };
+      uplink.send({ $case: "prepared", value: epoch });
+    } catch (error) {
+      if (!signal.aborted) this.fail(epoch, kind, messageOf(error));
+    }
+  }
+
+  /** Starts the prepared epoch in place of the current one. */
+  async activate(): Promise<void> {
+    if (!this.prepared) return;
+    const { assignment, settings, flops } = this.prepared;
+    const signal = this.startOrder();
+    this.stage?.close();
+    try {
+      const loaded = this.host.executor.load(settings, flops, this.loaded);
+      this.loaded = loaded;
+      await loaded.ready;
+      signal.throwIfAborted();
+      this.stage = this.openStage(assignment, loaded);
+      this.offerDirectCalls(assignment, loaded, this.stage);
+      this.options.narrate(`holding layers ${formatLayers(settings.layers)} of ${this.introduction.servedName}`);
+      this.uplink.send({ $case: "activated", value: assignment.epoch });
+    } catch (error) {
+      if (signal.aborted) return;
+      this.fail(assignment.epoch, isOutOfMemory(error) ? Failure_Kind.MEMORY : Failure_Kind.LOAD, messageOf(error));
+    }
+  }
+
+  async prefetch({ ranges, onFallback }: Prefetch): Promise<void> {
+    const { host, uplink } = this;
+    const signal = this.startOrder();
+    if (!this.options.prefetch) return;
+    async function pause(): Promise<void> {
+      while (host.executor.idleMs < IDLE_BEFORE_PREFETCH_MS) await sleep(host.clock, IDLE_BEFORE_PREFETCH_MS, signal);
+    }
+    try {
+      const cache = this.cacheFor(host.devices.pick(onFallback));
+      const units = ranges.flatMap((range) => unitsOf(cache.model.spec, checkRange(range, cache)));
+      await pause();
+      await host.fetcher.fetch({ cache, route: uplink.routeTo(cache.model.manifest), units, signal, pause });
+      this.options.narrate(
+        `the layers that a neighbour's loss would need are on disk (${this.introduction.servedName})`,
+      );
+    } catch (error) {
+      if (!signal.aborted) host.options.log(`could not fetch neighbours' layers ahead of need: ${messageOf(error)}`);
+    }
+  }
+
+  release(): void {
+    this.stop();
+    if (this.loaded) this.host.executor.unload(this.loaded);
+    this.stage = undefined;
+    this.loaded = undefined;
+    this.tokenizer = undefined;
+  }
+
+  /** The gateway is gone. */
+  close(): void {
+    this.stop();
+    if (this.loaded) this.host.executor.keep(this.loaded);
+  }
+
+  private stop(): void {
+    this.order.abort();
+    this.stage?.close();
+  }
+
+  private startOrder(): AbortSignal {
+    this.order.abort();
+    this.order = new AbortController();
+    return this.order.signal;
+  }
+
+  private fail(epoch: number, kind: Failure_Kind, reason: string): void {
+    this.uplink.send({ $case: "failed", value: { epoch, kind, reason } });
+  }
+
+  /** The manifest is read on first use, so that one which this node cannot read fails only its own model's orders. */
+  private cacheFor({ device }: Choice): LayerCache {
+    this.served ??= servedBy(this.introduction);
+    return { ...this.served, cacheDir: this.host.options.cacheDir, kernels: DEVICES[device.kind].kernels };
+  }
+
+  private openStage({ epoch, model, pages, next }: Assignment, loaded: LoadedLayers): Stage {
+    return new Stage(epoch, loaded, {
+      pages,
+      out: this.uplink.openOutlet(model, next, (reason) => this.fail(epoch, Failure_Kind.LINK, reason)),
+      onFailure: (reason) => {
+        // Whatever broke may have spoiled the session, so the next epoch loads it afresh.
+        this.host.executor.unload(loaded);
+        this.fail(epoch, isOutOfMemory(reason) ? Failure_Kind.MEMORY : Failure_Kind.STEP, reason);
+      },
+    });
+  }
+
+  private offerDirectCalls({ pages }: Assignment, loaded: LoadedLayers, stage: Stage): void {
+    const { manifest } = loaded.settings.cache.model;
+    this.host.direct.offer({
+      loaded,
+      modelIds: [this.introduction.servedName, manifest.name],
+      firstPage: 1 + pages,
+      tokenizer: async () => (this.tokenizer ??= new Tokenizer(await this.uplink.readTokenizer(manifest))),
+      onSpoiled: (reason) => {
+        this.host.executor.unload(loaded);
+        stage.fail(reason);
+      },
+    });
+  }
+}

@@ -1,0 +1,221 @@
+// One model's direct calls, with their own sequences and pages.
+import { createHash } from "node:crypto";
+import pLimit from "p-limit";
+import { DEVICES } from "../../shared/devices.js";
+import { invalid, RingletError } from "../../shared/errors.js";
+import { formatBytes, MIB, quote } from "../../shared/format.js";
+import type { Shard, Tensor } from "../../shared/generated/node_service.js";
+import { PageLedger, pagesFor } from "../../shared/page-ledger.js";
+import { maxChunkTokens } from "../../shared/step-limits.js";
+import type { Tokenizer } from "../../shared/text/tokenizer.js";
+import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
+import { checkTokenIds, floatTensor, readFloats, readInts } from "../../shared/wire/tensor.js";
+import type { LoadedLayers } from "../stage/loaded-layers.js";
+
+const MAX_WAITING_CALLS = 64;
+const MAX_PROMPT_BYTES = 4 * MIB;
+const MAX_REMEMBERED_LOSSES = 10_000;
+
+/** What direct calls run on. */
+export interface DirectTarget {
+  readonly loaded: LoadedLayers;
+  /** Any is accepted as `model_id`. The first is the served name. */
+  readonly modelIds: readonly string[];
+  /** Direct calls own the pool's pages from this one up. */
+  readonly firstPage: number;
+  readonly tokenizer: () => Promise<Tokenizer>;
+  /** A run failed in a way that may have spoiled the loaded layers. The next call waits for this. */
+  readonly onSpoiled: (reason: string) => void | Promise<void>;
+}
+
+interface DirectSequence {
+  readonly pages: number[];
+  position: number;
+  usedAtMs: number;
+}
+
+function describe({ modelId, startLayer, endLayer, nLayers }: Shard): string {
+  return `layers ${startLayer}-${endLayer} of ${nLayers} of ${quote(modelId)}`;
+}
+
+export function shardOf({ loaded, modelIds }: DirectTarget): Shard {
+  const { layers, cache } = loaded.settings;
+  return { modelId: modelIds[0], startLayer: layers.start, endLayer: layers.end - 1, nLayers: cache.model.spec.layers };
+}
+
+export function wrongShard(asked: Shard, held: readonly Shard[]): RingletError {
+  const holds = held.map(describe).join(", and ") || "no layers";
+  return new RingletError("precondition", `the call is for ${describe(asked)}, but this node holds ${holds}`);
+}
+
+export class DirectModel {
+  private held: (DirectTarget & { readonly ledger: PageLedger }) | undefined;
+  private readonly sequences = new Map<string, DirectSequence>();
+  /** Why each ended sequence ended, so that continuing it is an error and not a silent fresh start. */
+  private readonly lost = new Map<string, string>();
+  private readonly turn = pLimit(1);
+  private modelIds: readonly string[] = [];
+
+  constructor(private readonly idleTimeoutMs: number) {}
+
+  get target(): DirectTarget | undefined {
+    return this.held;
+  }
+
+  get isEmpty(): boolean {
+    return !this.held && this.lost.size === 0;
+  }
+
+  /** Sequences survive when the layers stay loaded. */
+  offer(target: DirectTarget): void {
+    const { loaded, firstPage } = target;
+    this.modelIds = target.modelIds;
+    if (loaded === this.held?.loaded) {
+      // A new epoch brings new callbacks for the same layers.
+      Object.assign(this.held, target);
+      return;
+    }
+    this.withdraw();
+    if (loaded.unloaded.aborted) return;
+    this.held = { ...target, ledger: new PageLedger(loaded.settings.pages - firstPage, firstPage) };
+    loaded.unloaded.addEventListener("abort", () => loaded === this.held?.loaded && this.withdraw());
+  }
+
+  withdraw(): void {
+    for (const key of [...this.sequences.keys()]) this.drop(key, "ended when the node's layers were reloaded");
+    this.held = undefined;
+  }
+
+  /** Also while its layers are gone, if the call in progress may be loading them again. */
+  expects(modelId: string): boolean {
+    return (this.held !== undefined || this.turn.activeCount > 0) && this.modelIds.includes(modelId);
+  }
+
+  holds(shard: Shard): boolean {
+    if (!this.held?.modelIds.includes(shard.modelId)) return false;
+    const { startLayer, endLayer, nLayers } = shardOf(this.held);
+    return shard.startLayer === startLayer && shard.endLayer === endLayer && shard.nLayers === nLayers;
+  }
+
+  sendTensor(shard: Shard, requestId: string, tensor: Tensor | undefined): Promise<Tensor> {
+    return this.inTurn(shard, (target) => {
+      const { spec } = target.loaded.settings.cache.model;
+      if (target.loaded.settings.layers.start > 0) {
+        return this.run(target, requestId, readFloats(tensor, "the tensor", [1, "tokens", spec.hidden]));
+      }
+      const ids = readInts(tensor, "the tensor", [1, "tokens"]);
+      checkTokenIds(ids, spec.vocabulary, "the tensor");
+      return this.run(target, requestId, ids);
+    });
+  }
+
+  sendPrompt(shard: Shard, requestId: string, prompt: string): Promise<Tensor> {
+    return this.inTurn(shard, async (target) => {
+      const { layers, contextTokens } = target.loaded.settings;
+      if (layers.start > 0) throw new RingletError("precondition", "SendPrompt needs the shard that starts at layer 0");
+      const tokenizer = await target.tokenizer();
+      const limit = Math.min(MAX_PROMPT_BYTES, contextTokens * tokenizer.maxTokenBytes);
+      if (Buffer.byteLength(prompt) > limit)
+        throw invalid(`the prompt is over ${formatBytes(limit)}, too long for the context`);
+      const ids = await tokenizer.encode(prompt, !this.sequences.has(keyOf(requestId)));
+      if (ids.length === 0) throw invalid("the prompt is empty");
+      return this.run(target, requestId, ids);
+    });
+  }
+
+  reset(shard: Shard): Promise<void> {
+    return this.inTurn(shard, async () => {
+      for (const key of [...this.sequences.keys()]) this.drop(key, "was reset");
+      this.lost.clear();
+    });
+  }
+
+  private async inTurn<T>(shard: Shard, action: (target: DirectTarget) => Promise<T>): Promise<T> {
+    if (this.turn.pendingCount >= MAX_WAITING_CALLS) {
+      throw new RingletError("exhausted", `${MAX_WAITING_CALLS} direct calls are already waiting`);
+    }
+    return this.turn(() => {
+      if (this.held && this.holds(shard)) return action(this.held);
+      throw wrongShard(shard, this.held ? [shardOf(this.held)] : []);
+    });
+  }
+
+  private async run(target: DirectTarget, id: string, input: number[] | Float32Array): Promise<Tensor> {
+    const { cache, layers, pageTokens, device } = target.loaded.settings;
+    const { hidden, vocabulary } = cache.model.spec;
+    const last = layers.end === cache.model.spec.layers;
+    const width = input instanceof Float32Array ? hidden : 1;
+    const tokens = input.length / width;
+    if (!last && 4 * tokens * hidden > MAX_MESSAGE_BYTES - MIB) {
+      throw invalid(
+        `the reply to ${tokens} tokens would be over ${formatBytes(MAX_MESSAGE_BYTES)}; send them in parts`,
+      );
+    }
+    const sequence = this.extend(target, id, tokens);
+    const output = new Float32Array(last ? vocabulary : tokens * hidden);
+    try {
+      for (let done = 0; done < tokens; ) {
+        const position = sequence.position + done;
+        const count = Math.min(tokens - done, maxChunkTokens(DEVICES[device.kind].stepLimits, position));
+        const pages = sequence.pages.slice(0, pagesFor(position + count, pageTokens));
+        const part = input.slice(done * width, (done + count) * width);
+        this.checkStillHeld(target);
+        output.set(await target.loaded.runDirect({ position, pages, input: part }, count), last ? 0 : done * hidden);
+        done += count;
+      }
+    } catch (error) {
+      if (sequence.position === 0) this.drop(keyOf(id));
+      if (error instanceof RingletError && error.kind === "failed") await target.onSpoiled(error.message);
+      throw error;
+    }
+    sequence.position += tokens;
+    sequence.usedAtMs = performance.now();
+    return floatTensor(output, last ? [1, 1, vocabulary] : [1, tokens, hidden]);
+  }
+
+  private checkStillHeld(target: DirectTarget): PageLedger {
+    if (target !== this.held) throw new RingletError("precondition", "the node's layers changed during the call");
+    return this.held.ledger;
+  }
+
+  /** Finds or starts the sequence, with pages for `tokens` more. */
+  private extend(target: DirectTarget, id: string, tokens: number): DirectSequence {
+    const { contextTokens, pageTokens } = target.loaded.settings;
+    const ledger = this.checkStillHeld(target);
+    for (const [key, { usedAtMs }] of this.sequences) {
+      if (performance.now() - usedAtMs > this.idleTimeoutMs)
+        this.drop(key, `expired after ${this.idleTimeoutMs / 1000} s idle`);
+    }
+    const key = keyOf(id);
+    const loss = this.lost.get(key);
+    if (loss)
+      throw new RingletError("precondition", `sequence ${quote(id)} ${loss}; use a new request_id or ResetShard`);
+    const sequence = this.sequences.get(key) ?? { pages: [], position: 0, usedAtMs: performance.now() };
+    const end = sequence.position + tokens;
+    if (end > contextTokens) throw invalid(`the sequence would have ${end} tokens; the context is ${contextTokens}`);
+    if (!ledger.grow(sequence.pages, pagesFor(end, pageTokens))) {
+      const budget = ledger.capacity * pageTokens;
+      throw new RingletError(
+        "exhausted",
+        `direct calls may hold ${budget} tokens on this node; free them with ResetShard`,
+      );
+    }
+    this.sequences.set(key, sequence);
+    return sequence;
+  }
+
+  private drop(key: string, loss?: string): void {
+    const sequence = this.sequences.get(key);
+    if (!sequence) return;
+    this.held?.ledger.release(sequence.pages);
+    this.sequences.delete(key);
+    if (loss) this.lost.set(key, loss);
+    const [oldest] = this.lost.keys();
+    if (this.lost.size > MAX_REMEMBERED_LOSSES) this.lost.delete(oldest);
+  }
+}
+
+/** A request id may be of any length. */
+function keyOf(id: string): string {
+  return createHash("sha256").update(id).digest("base64");
+}

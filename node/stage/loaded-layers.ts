@@ -1,0 +1,59 @@
+import { RingletError } from "../../shared/errors.js";
+import type { StepSequence } from "../../shared/generated/node_service.js";
+import type { ShardSettings } from "../backends/backend.js";
+import type { DeviceQueue, Timed } from "./device-queue.js";
+import type { DirectChunk, StepOutput } from "./layer-runner.js";
+import type { StageWorker } from "./worker.js";
+
+/** One model's layers and KV pool in a worker. Only the Executor makes and unloads these. */
+export class LoadedLayers {
+  /** Nothing may be run before this resolves. */
+  readonly ready: Promise<void>;
+  loading = true;
+  private readonly unloading = new AbortController();
+
+  /** Loading starts once `room` resolves. It takes no turn on the device, so that other models run meanwhile. */
+  constructor(
+    readonly settings: ShardSettings,
+    flops: number,
+    readonly worker: StageWorker,
+    private readonly queue: DeviceQueue<LoadedLayers>,
+    room: Promise<void>,
+  ) {
+    this.ready = room.then(async () => {
+      this.unloaded.throwIfAborted();
+      await worker.load(settings, flops);
+      this.loading = false;
+    });
+  }
+
+  get unloaded(): AbortSignal {
+    return this.unloading.signal;
+  }
+
+  runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<Timed<StepOutput>> {
+    return this.run(() => this.worker.runStep(sequences, hidden));
+  }
+
+  async runDirect(chunk: DirectChunk, tokens: number): Promise<Float32Array> {
+    return (await this.run(() => this.worker.runDirect(chunk, tokens))).value;
+  }
+
+  /** Refuses every run that has not started. */
+  markUnloaded(): void {
+    const reason = new RingletError("precondition", "the node's layers changed during the call");
+    this.unloading.abort(reason);
+    this.queue.forget(this, reason);
+  }
+
+  private async run<T>(action: () => Promise<T>): Promise<Timed<T>> {
+    this.unloaded.throwIfAborted();
+    try {
+      return await this.queue.run(this, action);
+    } catch (error) {
+      // A run that an unload interrupted says nothing about the device.
+      this.unloaded.throwIfAborted();
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,94 @@
+// The node's handle on one stage's worker.
+import { setFlagsFromString } from "node:v8";
+import pLimit from "p-limit";
+import { CPU, type Device } from "../../shared/devices.js";
+import type { StepSequence } from "../../shared/generated/node_service.js";
+import type { ShardSettings } from "../backends/backend.js";
+import { WorkerCalls } from "../worker-rpc.js";
+import type { DirectChunk, StepOutput } from "./layer-runner.js";
+import { type Extent, START_LIMIT_MS, type TimeLimits, type Watchdog } from "./watchdog.js";
+import type { WorkerApi } from "./worker-main.js";
+
+const SCRIPT = new URL("./worker-main.js", import.meta.url);
+/** V8's young generation is three of these. */
+const SEMI_SPACE_MIB = 2;
+
+/**
+ * A worker is a process, because the C allocator keeps most of what a thread frees, and because WebGPU must not be used
+ * by two threads at once. CUDA has neither problem, and each process would cost it a context of hundreds of MB.
+ */
+export function runsInThread({ kind }: Device): boolean {
+  return kind === "cuda";
+}
+
+function start(inThread: boolean): WorkerCalls<WorkerApi> {
+  // ONNX Runtime reads this from its process's environment, before it loads. A thread cannot set it.
+  process.env.ORT_DISABLE_TELEMETRY = "1";
+  if (!inThread) return WorkerCalls.process(SCRIPT, ["--expose-gc", `--max-semi-space-size=${SEMI_SPACE_MIB}`]);
+  setFlagsFromString("--expose-gc");
+  return WorkerCalls.thread(SCRIPT, { resourceLimits: { maxYoungGenerationSizeMb: 3 * SEMI_SPACE_MIB } });
+}
+
+export class StageWorker {
+  private readonly calls: WorkerCalls<WorkerApi>;
+  /** Calls wait here, so that each is timed from when it starts. */
+  private readonly turn = pLimit(1);
+  private limits: TimeLimits | undefined;
+
+  constructor(
+    private readonly watchdog: Watchdog,
+    private readonly inThread = false,
+  ) {
+    this.calls = start(inThread);
+  }
+
+  get alive(): boolean {
+    return this.calls.alive;
+  }
+
+  get rssBytes(): number {
+    return this.calls.rssBytes;
+  }
+
+  measureCpuFlops(threads: number): Promise<number> {
+    return this.watched("starting", START_LIMIT_MS, () => this.calls.call("measureFlops", { device: CPU, threads }));
+  }
+
+  /** `flops` is the device's speed, from which runs get their time limits. */
+  async load(settings: ShardSettings, flops: number): Promise<void> {
+    this.limits = this.watchdog.limitsFor(settings, flops);
+    await this.watched("loading", this.limits.loadMs, () => this.calls.call("load", settings));
+  }
+
+  unload(): Promise<void> {
+    return this.watched("unloading", START_LIMIT_MS, () => this.calls.call("unload"));
+  }
+
+  runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
+    const extents = sequences.map(({ position, tokens }) => ({ position, tokens: tokens.length }));
+    return this.watched("a step", this.runLimitMs(extents), () => this.calls.call("runStep", sequences, hidden));
+  }
+
+  runDirect(chunk: DirectChunk, tokens: number): Promise<Float32Array> {
+    const limitMs = this.runLimitMs([{ position: chunk.position, tokens }]);
+    return this.watched("a direct call", limitMs, () => this.calls.call("runDirect", chunk));
+  }
+
+  /** Resolves once its memory is free. */
+  async end(): Promise<void> {
+    if (this.inThread) {
+      // Ending a thread during a call would abort the node, so its call is waited for, and a hung one is left alone.
+      if (!this.watchdog.healthy) return;
+      await this.unload().catch(() => {});
+    }
+    await this.calls.end();
+  }
+
+  private runLimitMs(extents: readonly Extent[]): number {
+    return this.limits?.runMs(extents) ?? START_LIMIT_MS;
+  }
+
+  private watched<T>(what: string, limitMs: number, action: () => Promise<T>): Promise<T> {
+    return this.turn(() => this.watchdog.watch(what, limitMs, action));
+  }
+}
