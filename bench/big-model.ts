@@ -10,7 +10,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { formatLayers } from "../shared/model/layers.js";
 import { sum } from "../shared/sum.js";
-import { CLI, Server, topologyAt } from "./processes.js";
+import { CLI, Server, topologyAt, totalUsage } from "./processes.js";
 import { LLAMA2_7B, writeSyntheticModel } from "./synthetic-model.js";
 
 /** Uneven, so that one shard passes 4 GiB, where 32-bit sizes and offsets would break. */
@@ -104,7 +104,7 @@ async function measure(): Promise<void> {
     if (topology.missing_bytes && topology.nodes.length === limits.length) throw new Error(topology.reason);
     return topology.state === "ready" ? topology : undefined;
   });
-  const loadingPeaks = members.map(({ server }) => server.usage()[0].peakBytes);
+  const loadingPeaks = members.map(({ server }) => totalUsage(server.usage()).peakBytes);
   console.log(`A checkpoint of ${megabytes(modelBytes)} MB was ready to serve in ${secondsSince(startedMs)}`);
 
   const askedMs = Date.now();
@@ -117,7 +117,7 @@ async function measure(): Promise<void> {
 
   const rows = members.map((member, index) => {
     const layers = nodes.find(({ id }) => id === member.name)?.layers;
-    const [{ peakBytes, rssBytes }] = member.server.usage();
+    const { peakBytes, rssBytes } = totalUsage(member.server.usage());
     const row = {
       ...(layers && {
         "--memory": new Map(limits).get(member.name),

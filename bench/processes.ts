@@ -5,6 +5,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { sum } from "../shared/sum.js";
 import { type TopologyView, topologyView } from "../shared/topology-view.js";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
@@ -13,11 +14,26 @@ export const CLI = join(ROOT, "dist/cli/main.js");
 const CLOCK_TICKS_PER_SECOND = 100;
 
 export interface Usage {
-  readonly pid: number;
   readonly cpuSeconds: number;
   readonly rssBytes: number;
-  /** The kernel's own record, so no spike can fall between two samples. */
+  /** The kernel's own record, so no spike can fall between two samples. Of several processes, their peaks' sum. */
   readonly peakBytes: number;
+}
+
+function usageOf(pid: number): Usage {
+  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ").map(Number);
+  const status = readFileSync(`/proc/${pid}/status`, "utf8");
+  const bytes = (field: string): number => 1024 * Number.parseInt(status.split(`${field}:`)[1], 10);
+  return {
+    cpuSeconds: (fields[11] + fields[12]) / CLOCK_TICKS_PER_SECOND,
+    rssBytes: bytes("VmRSS"),
+    peakBytes: bytes("VmHWM"),
+  };
+}
+
+export function totalUsage(parts: readonly Usage[]): Usage {
+  const total = (field: keyof Usage): number => sum(parts.map((part) => part[field]));
+  return { cpuSeconds: total("cpuSeconds"), rssBytes: total("rssBytes"), peakBytes: total("peakBytes") };
 }
 
 const running = new Set<Server>();
@@ -48,24 +64,15 @@ export class Server {
     throw new Error(`a server ended early:\n${this.output}`);
   }
 
-  /** Its own process first, then its children. Read from /proc, so empty elsewhere. */
+  /** Its own process first, then each child together with that one's descendants. Read from /proc, so empty elsewhere. */
   usage(): Usage[] {
-    if (process.platform !== "linux") return [];
-    const all = execFileSync("ps", ["-A", "-o", "pid=,ppid="], { encoding: "utf8" }).trim().split("\n");
-    const children = all
-      .map((line) => line.trim().split(/\s+/).map(Number))
-      .filter(([, parent]) => parent === this.child.pid);
-    return [this.child.pid ?? 0, ...children.map(([pid]) => pid)].map((pid) => {
-      const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ").map(Number);
-      const status = readFileSync(`/proc/${pid}/status`, "utf8");
-      const bytes = (field: string): number => 1024 * Number.parseInt(status.split(`${field}:`)[1], 10);
-      return {
-        pid,
-        cpuSeconds: (fields[11] + fields[12]) / CLOCK_TICKS_PER_SECOND,
-        rssBytes: bytes("VmRSS"),
-        peakBytes: bytes("VmHWM"),
-      };
-    });
+    const { pid } = this.child;
+    if (process.platform !== "linux" || pid === undefined) return [];
+    const lines = execFileSync("ps", ["-A", "-o", "pid=,ppid="], { encoding: "utf8" }).trim().split("\n");
+    const all = lines.map((line) => line.trim().split(/\s+/).map(Number));
+    const childrenOf = (parent: number): number[] => all.filter(([, ppid]) => ppid === parent).map(([child]) => child);
+    const treeOf = (root: number): number[] => [root, ...childrenOf(root).flatMap(treeOf)];
+    return [usageOf(pid), ...childrenOf(pid).map((child) => totalUsage(treeOf(child).map(usageOf)))];
   }
 
   async stop(): Promise<void> {
