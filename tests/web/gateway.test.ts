@@ -126,3 +126,55 @@ it("asks for the key, keeps it in the tab only, and continues text for a model t
   await expect.poll(() => focused(page)).toBe("key");
   expect(await stored()).toEqual([[], 0, ""]);
 });
+
+it("chats with each of a gateway's models, loads another with replicas, and unloads it", async () => {
+  const api = await serve(tiny("llama"), [
+    tiny("gpt2"),
+    "--served-name",
+    "first",
+    "--nodes",
+    2,
+    "--default-max-tokens",
+    8,
+  ]);
+  const { data } = await api.openai.models.list();
+  const second = data[1].id;
+  const page = await openPage(api.url);
+  await texts(page, ".model-row :is(.model-name, .state)").toEqual(["first", "Ready", second, "Ready"]);
+  async function ask(model, turns) {
+    await page.selectOption("#picker", model);
+    await say(page, "Hello");
+    await texts(page, ".turn:not([aria-busy])").toHaveLength(turns);
+  }
+  await ask(second, 1);
+  await texts(page, ":is(#chat-title, .author, #chat-error)").toEqual(["Continue a text", second]);
+
+  await page.click("#show-load");
+  await page.click("#load-settings summary");
+  await page.fill("#load-model", tiny("qwen3"));
+  await page.fill("[name=name]", "first");
+  await page.fill("[name=replicas]", "2");
+  await page.click("#load");
+  const { error } = await api.json("/models/load", { model: tiny("qwen3"), name: "first", replicas: 2 });
+  await texts(page, "#models-error").toEqual([error.message]);
+  await page.fill("[name=name]", "third");
+  await page.click("#load");
+  await texts(page, ":is(#models-error, #models-note)").toEqual(["third is ready."]);
+  await texts(page, ".model-row:last-child .model-facts").toEqual([like(/ · 2 replicas$/)]);
+
+  await ask("third", 2);
+  await texts(page, ":is(.replica, .author)").toEqual([like(/^Replica 1/), like(/^Replica 2/), second, "third"]);
+  const { rings } = await api.topology();
+  const held = rings.flatMap(({ model, nodes }) => nodes.map(({ id }) => ({ model, id })));
+  held.sort((a, b) => a.id.localeCompare(b.id));
+  await texts(page, ".holding bdi").toEqual(held.map(({ model }) => model));
+
+  await page.getByRole("button", { name: "Unload third" }).click();
+  await page.click("#unload");
+  await texts(page, ":is(.model-name, #model-note)").toEqual(["first", second, like(/^third is no longer served/)]);
+  await ask("first", 3);
+  const tokens = (await page.locator(".turn-footer").allInnerTexts()).map((text) =>
+    Number(/· (\d+) token/.exec(text)[1]),
+  );
+  await texts(page, "#generated").toEqual([String(tokens[0] + tokens[1] + tokens[2])]);
+});

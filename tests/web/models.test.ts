@@ -42,7 +42,7 @@ it("shows one model plainly, and then every model, machine and replica", async (
   await page.getByRole("radio", { name: "acme/tiny" }).press("ArrowDown");
   const DRAWN = ".ring-panel :is(.node-name, .node-role)";
   await texts(page, DRAWN).toEqual(["b", "Layers 0–1", "c", "Replica 2"]);
-  await page.getByRole("button", { name: "Replica 2: ready" }).press("Enter");
+  await page.getByRole("button", { name: "Replica 2 (ready)" }).press("Enter");
   await texts(page, DRAWN).toEqual(["c", "Layers 0–1", "b", "Replica 1"]);
   expect([await colourOfC(), await page.inputValue("#picker")]).toEqual([colour, "twin"]);
 

@@ -59,14 +59,16 @@ export class LoadForm {
     setText(this.progress, `Loading ${request.model}…`);
     try {
       const name = await this.follow(await call("models/load", { body: { ...request, stream: true } }));
-      setText(this.progress, "");
       setText(byId("models-note", HTMLElement), `${name} is ready.`);
-      this.form.reset();
-      this.setOpen(false);
+      // The next model may have been typed in while this one loaded.
+      if (requestFrom(this.form).model === request.model) {
+        this.form.reset();
+        this.setOpen(false);
+      }
     } catch (error) {
-      setText(this.progress, "");
       setText(this.problem, error instanceof ApiError ? error.message : CUT_OFF);
     }
+    setText(this.progress, "");
     this.submit.ariaDisabled = null;
     this.download.element.hidden = true;
     this.refresh();

@@ -27,7 +27,7 @@ class ReplicaButton {
     this.element.ariaPressed = String(isDrawn);
     this.element.dataset.tone = tone;
     this.state.className = state === "ready" ? "unseen" : "";
-    setText(this.state, `: ${label.toLowerCase()}`);
+    setText(this.state, `(${label.toLowerCase()})`);
   }
 }
 

@@ -95,7 +95,7 @@ function outsider(topology: TopologyView, node: NodeView, model: string): RingNo
 function nodesFor(topology: TopologyView, model: string, members: readonly NodeView[]): RingNode[] {
   const others = topology.nodes.filter((node) => !members.some(({ id }) => id === node.id));
   return [
-    ...members.map((node) => ({ ...node, isInUse: true })),
+    ...members.map((node) => ({ ...node, isInUse: node.layers !== null })),
     ...others.map((node) => outsider(topology, node, model)),
   ].map((node) => ({ ...node, memory: { ...node.memory, planned_bytes: bytesOf(holdingsOf(topology, node.id)) } }));
 }

@@ -36,7 +36,7 @@ export class Turn {
   private readonly author = html("bdi", "author");
   private readonly progress = html("span");
   private readonly copy = copyButton("reply", () => (this.isChat ? this.content : this.prompt + this.content));
-  readonly footer = html("p", "turn-footer", [this.author, this.progress, this.copy]);
+  readonly footer = html("p", "turn-footer", [this.progress, this.copy]);
   readonly element = html("article", "turn");
 
   /** A turn that is not a chat continues its prompt, as plain text. */
@@ -48,9 +48,10 @@ export class Turn {
     const parts = isChat
       ? [
           html("p", "question verbatim", [speaker("You"), html("bdi", "", [prompt])]),
+          this.author,
           html("div", "reply", [speaker("Model"), this.fold, this.markdown.element]),
         ]
-      : [html("p", "reply verbatim", [html("strong", "", [prompt]), this.continuation])];
+      : [this.author, html("p", "reply verbatim", [html("strong", "", [prompt]), this.continuation])];
     this.element.append(...parts, this.footer);
   }
 
