@@ -1,4 +1,6 @@
+import type { Socket } from "node:net";
 import { resolve } from "node:path";
+import { type Duplex, duplexPair } from "node:stream";
 import { isMainThread } from "node:worker_threads";
 import { z } from "zod";
 import { DEFAULTS } from "../local/defaults.js";
@@ -7,6 +9,8 @@ import { parseDevice } from "../shared/devices.js";
 import { parseAs, RingletError } from "../shared/errors.js";
 import { QUANTS } from "../shared/model/layout.js";
 import { createClient } from "./client.js";
+import { GatewayHttp } from "./http.js";
+import { readModelCard } from "./models.js";
 import type { Client, LoadOptions } from "./types.js";
 
 function callback<T>(): z.ZodType<T> {
@@ -25,6 +29,18 @@ const optionsSchema = z.strictObject({
   signal: z.instanceof(AbortSignal).optional(),
 });
 
+/** The client speaks HTTP even here, so that it behaves the same in every detail. */
+function inMemoryHttp(accept: (connection: Duplex) => void): GatewayHttp {
+  return new GatewayHttp("http://local", undefined, (_target, connected) => {
+    const [near, far] = duplexPair();
+    near.on("close", () => far.destroy());
+    far.on("close", () => near.destroy());
+    accept(far);
+    // undici asks for a socket, but uses only what every duplex stream has.
+    setImmediate(() => connected(null, near as Socket));
+  });
+}
+
 /**
  * A client of a model that runs on worker threads of this process, with no port open. `model` is a Hugging Face id,
  * optionally with `@revision`, or a folder. The process stays alive until `terminate` is called.
@@ -39,7 +55,7 @@ export async function load(model: string = DEFAULTS.model, options: LoadOptions 
   }
   // Loaded here, so that a program which only connects needs no native code.
   const { startEmbeddedRing } = await import("../local/embedded-ring.js");
-  const { card, http, close } = await startEmbeddedRing(reference, {
+  const { accept, close } = await startEmbeddedRing(reference, {
     ...rest,
     device: device === "auto" ? device : parseDevice(device),
     contextTokens: context,
@@ -47,5 +63,11 @@ export async function load(model: string = DEFAULTS.model, options: LoadOptions 
     hub: hubSettings(process.env),
     log: onNotice ?? ((message) => process.emitWarning(message, "RingletWarning")),
   });
-  return createClient(card, http, close);
+  const http = inMemoryHttp(accept);
+  try {
+    return createClient(await readModelCard(http), http, { release: close });
+  } catch (error) {
+    await close();
+    throw error;
+  }
 }
