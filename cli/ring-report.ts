@@ -1,9 +1,9 @@
 // What a gateway tells the person who started it.
 
 import type { Gateway } from "../gateway/gateway.js";
+import { watchDownloads } from "../gateway/models/downloads.js";
 import type { ServedModel } from "../gateway/models/served-model.js";
 import { formatLayers } from "../shared/model/layers.js";
-import { sum } from "../shared/sum.js";
 import type { NodeView } from "../shared/topology-view.js";
 import { type Terminal, table } from "./terminal.js";
 
@@ -53,16 +53,7 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
     if (verbose && kind !== "ready") terminal[kind === "fault" ? "warn" : "say"](text);
   });
 
-  let lastProgress = "";
-  function showProgress(): void {
-    const downloads = catalog.served.flatMap(({ deployment }) => deployment.download ?? []);
-    const doneBytes = sum(downloads.map((download) => download.doneBytes));
-    const totalBytes = sum(downloads.map((download) => download.totalBytes));
-    const progress = `${doneBytes}/${totalBytes}`;
-    if (downloads.length > 0 && progress !== lastProgress) terminal.progress(doneBytes, totalBytes);
-    lastProgress = progress;
-  }
-  catalog.on("change", showProgress);
+  watchDownloads(catalog, (doneBytes, totalBytes) => terminal.progress(doneBytes, totalBytes));
 
   function announceOnceSettled(): void {
     if (!catalog.isSettled) return;

@@ -1,15 +1,13 @@
 // A gateway and one node in this process, joined by function calls where a ring has gRPC.
-import type { Socket } from "node:net";
-import { type Duplex, duplexPair } from "node:stream";
-import { GatewayHttp } from "../client/http.js";
-import { type ModelCard, readModelCard } from "../client/model-card.js";
+import type { Duplex } from "node:stream";
 import { Gateway } from "../gateway/gateway.js";
-import { refusalOf } from "../gateway/ring/demand.js";
+import { watchDownloads } from "../gateway/models/downloads.js";
+import { resolveReference } from "../gateway/models/reference.js";
 import type { Member } from "../gateway/ring/member.js";
 import { Membership } from "../node/cluster/membership.js";
 import type { Uplink } from "../node/cluster/uplink.js";
 import { Host, type NodeOptions } from "../node/host.js";
-import { type OpenModel, openModel, type SourceSettings } from "../shared/checkpoint/open-model.js";
+import type { SourceSettings } from "../shared/checkpoint/open-model.js";
 import { messageOf, RingletError } from "../shared/errors.js";
 import type { Quant } from "../shared/model/layout.js";
 import { LOOPBACK } from "../shared/wire/address.js";
@@ -29,76 +27,71 @@ export interface EmbeddedOptions extends Omit<SourceSettings, "log">, Pick<NodeO
 }
 
 export interface EmbeddedRing {
-  readonly card: ModelCard;
-  readonly http: GatewayHttp;
+  /** Serves HTTP on a stream. */
+  accept(connection: Duplex): void;
   close(): Promise<void>;
 }
 
+function createGateway(model: string, options: EmbeddedOptions): Gateway {
+  return new Gateway({
+    listed: [{ settings: { model, context: options.contextTokens } }],
+    fallbacks: { quant: options.quant, defaults: { model_sampling: options.modelSampling } },
+    source: options,
+    objective: "throughput",
+    drafts: true,
+    minNodes: 1,
+    maxQueued: DEFAULTS.maxQueued,
+    // There is no other node to wait for.
+    recoveryTimeoutMs: 0,
+    corsOrigins: [],
+    security: NO_TLS,
+  });
+}
+
 /** Each message is deferred, as the network would, since neither side expects an answer while it is still sending. */
-function join({ ring, welcome, served }: Gateway, host: Host, model: OpenModel, reference: string): Membership {
+function join({ cluster, catalog }: Gateway, host: Host, reference: string): Membership {
   const later = (action: () => void): void => void setImmediate(action);
   const uplink: Uplink = {
-    route: { reference, hub: host.options.hub },
-    send: (message) => later(() => ring.receive(member, message)),
-    report: (status) => served.monitor.record({ ...status, instance: member.instance }),
+    routeTo: () => ({ reference, hub: host.options.hub }),
+    send: (message) => later(() => cluster.receive(member, message)),
     checkNext: async () => {},
-    openOutlet: () => ({ results: { send: (result) => ring.receiveResult(result), close: () => {} } }),
-    readTokenizer: async () => model.texts["tokenizer.json"] ?? "",
+    openOutlet: () => ({ results: { send: (result) => cluster.receiveResult(result), close: () => {} } }),
+    readTokenizer: async () => catalog.default.checkpoint.texts["tokenizer.json"] ?? "",
   };
-  const quiet = { prefetch: false, narrate: () => {}, onReleased: () => {} };
-  const membership = new Membership(host, uplink, { ...welcome, nodeId: NAME }, quiet);
+  const membership = new Membership(host, uplink, { prefetch: false, narrate: () => {} });
   const member: Member = {
     ...host.hello,
     id: NAME,
     address: NOWHERE,
     send: (order) => later(() => membership.obey(order)),
     openLink: (onBroken) => ({
-      send: ({ step }) => void membership.stage?.receive(step, undefined).catch((error) => onBroken(messageOf(error))),
+      send: ({ step }) => void membership.receiveStep(step, undefined).catch((error) => onBroken(messageOf(error))),
       close: () => {},
     }),
   };
-  ring.join(member);
+  cluster.join(member);
   return membership;
-}
-
-/** The client speaks HTTP even here, so that it behaves the same in every detail. */
-function inMemoryHttp(accept: (connection: Duplex) => void): GatewayHttp {
-  return new GatewayHttp(`http://${NAME}`, undefined, (_target, connected) => {
-    const [near, far] = duplexPair();
-    near.on("close", () => far.destroy());
-    far.on("close", () => near.destroy());
-    accept(far);
-    // undici asks for a socket, but uses only what every duplex stream has.
-    setImmediate(() => connected(null, near as Socket));
-  });
 }
 
 export async function startEmbeddedRing(reference: string, options: EmbeddedOptions): Promise<EmbeddedRing> {
   const { signal, onProgress } = options;
+  signal?.throwIfAborted();
+  const model = resolveReference(reference, process.cwd());
+  const gateway = createGateway(model, options);
+  const { cluster, catalog } = gateway;
   /** Newest first. */
-  const releases: (() => void | Promise<void>)[] = [];
+  const releases: (() => void | Promise<void>)[] = [() => gateway.close()];
   async function close(): Promise<void> {
     for (const release of releases.splice(0)) await release();
   }
+  let fail: ((reason: string) => boolean) | undefined;
+  function abort(): void {
+    catalog.stopLoading();
+    fail?.("loading was stopped");
+  }
+  signal?.addEventListener("abort", abort);
   try {
-    signal?.throwIfAborted();
-    const model = await openModel(reference, options, signal);
-    releases.unshift(() => model.close());
-    const gateway = new Gateway(model, {
-      quant: options.quant,
-      contextTokens: options.contextTokens,
-      objective: "throughput",
-      drafts: true,
-      minNodes: 1,
-      maxQueued: DEFAULTS.maxQueued,
-      // There is no other node to wait for.
-      recoveryTimeoutMs: 0,
-      defaults: { stop: [], modelSampling: options.modelSampling },
-      corsOrigins: [],
-      security: NO_TLS,
-    });
-    releases[0] = () => gateway.close();
-    const { ring, served } = gateway;
+    await catalog.start();
     signal?.throwIfAborted();
     const host = await Host.start({
       ...options,
@@ -109,38 +102,37 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
       directIdleMs: DEFAULTS.directIdleMs,
       onDevice: () => {},
       onDead(reason) {
-        ring.emit("unloadable", NAME, reason);
-        for (const member of ring.members) ring.lose(member, `ended: ${reason}`);
+        fail?.(reason);
+        for (const member of cluster.members) cluster.lose(member, `ended: ${reason}`);
       },
     });
     releases.unshift(() => host.close());
-    const problem = refusalOf(host.hello, model, options.quant, gateway.demand);
-    if (problem && !host.fallBackToCpu(problem)) throw new RingletError("precondition", problem);
+    signal?.throwIfAborted();
+    const problem = cluster.refusalOf(host.hello);
+    if (problem) throw new RingletError("precondition", problem);
 
-    const { ready, fail } = firstPlan(ring, [NAME], false);
-    served.monitor.on("download", () => {
-      const { doneBytes, totalBytes } = served.monitor.download;
+    const first = firstPlan(gateway, [NAME], false);
+    fail = first.fail;
+    watchDownloads(catalog, (doneBytes, totalBytes) => {
       try {
         onProgress?.(doneBytes, totalBytes);
       } catch (error) {
-        fail(`onProgress threw: ${messageOf(error)}`);
+        first.fail(`onProgress threw: ${messageOf(error)}`);
       }
     });
-    const membership = join(gateway, host, model, reference);
+    const membership = join(gateway, host, model);
     releases.unshift(async () => {
       await gateway.drain(0);
       // Orders that were already on their way arrive first, so that none comes after the node has closed.
       await new Promise(setImmediate);
       membership.close();
     });
-    const abort = (): void => void fail("loading was stopped");
-    if (signal?.aborted) abort();
-    signal?.addEventListener("abort", abort);
-    await ready.finally(() => signal?.removeEventListener("abort", abort));
-    const http = inMemoryHttp(await gateway.acceptClients());
-    return { card: await readModelCard(http), http, close };
+    await first.ready;
+    return { accept: await gateway.acceptClients(), close };
   } catch (error) {
     await close();
     throw signal?.aborted ? signal.reason : error;
+  } finally {
+    signal?.removeEventListener("abort", abort);
   }
 }
