@@ -1,5 +1,5 @@
 import type { Clock } from "../clock.js";
-import { FairTurns } from "./fair-turns.js";
+import { FairTurns, type Spread } from "./fair-turns.js";
 
 export interface Timed<T> {
   readonly value: T;
@@ -33,11 +33,11 @@ export class DeviceQueue<Model> {
     return this.runningSinceMs === undefined ? this.clock.nowMs() - this.lastEndedMs : 0;
   }
 
-  run<T>(model: Model, action: () => Promise<T>): Promise<Timed<T>> {
+  run<T>(model: Model, spread: Spread, action: () => Promise<T>): Promise<Timed<T>> {
     return new Promise((resolve, reject) => {
       const start = (): Promise<void> => this.timed(action).then(resolve, reject);
       this.waiting.set(model, [...(this.waiting.get(model) ?? []), { start, reject }]);
-      this.turns.arrive(model);
+      this.turns.arrive(model, spread);
       this.advance();
     });
   }

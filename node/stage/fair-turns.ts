@@ -2,13 +2,20 @@
 //
 // This is start-time fair queuing with anticipation. A decoding model has no step waiting when its last one ends, as
 // its token is still on the way round the ring. Handing the device over then would allow it one token for each of
-// another model's prefill chunks. So the device is briefly held for it, and the wait counts as its own time.
+// another model's prefill chunks. So the device is held for it, and the wait counts as its own time.
+// A model is waited for only while it has had less time than the other, so a hold is never longer than one run.
 
-/** The device is held for at most this share of the run that would otherwise start. */
-const HOLD_SHARE = 0.5;
-export const MAX_HOLD_MS = 500;
+/**
+ * How long after its last run a model is still expected back, in runs of the model that is kept waiting. The token of
+ * a split model may be behind such a run on other nodes. If every node waits for it, they soon take turns in unison.
+ */
+const PATIENCE = { whole: 0.25, split: 3 };
+
+/** Whether all of a model's layers are on this node. */
+export type Spread = keyof typeof PATIENCE;
 
 interface Account {
+  readonly spread: Spread;
   /** The device time that it has had. Only differences between models matter. */
   usedMs: number;
   waiting: number;
@@ -26,8 +33,8 @@ export class FairTurns<Model> {
   private charged: { readonly account: Account; readonly sinceMs: number } | undefined;
 
   /** The model has one more run waiting. */
-  arrive(model: Model): void {
-    const account = this.accounts.get(model) ?? { usedMs: 0, waiting: 0, lastRunMs: 0, lastEndedMs: -Infinity };
+  arrive(model: Model, spread: Spread): void {
+    const account = this.accounts.get(model) ?? { spread, usedMs: 0, waiting: 0, lastRunMs: 0, lastEndedMs: -Infinity };
     account.usedMs = Math.max(account.usedMs, this.floorMs);
     account.waiting++;
     this.accounts.set(model, account);
@@ -40,9 +47,9 @@ export class FairTurns<Model> {
     const first = leastUsedFirst.find(([, { waiting }]) => waiting > 0);
     if (!first) return undefined;
     const [model, account] = first;
-    const patienceMs = Math.min(MAX_HOLD_MS, HOLD_SHARE * account.lastRunMs);
     for (const [, other] of leastUsedFirst) {
-      const holdMs = Math.min(account.usedMs - other.usedMs, other.lastEndedMs + patienceMs - nowMs);
+      const expectedUntilMs = other.lastEndedMs + PATIENCE[other.spread] * account.lastRunMs;
+      const holdMs = Math.min(account.usedMs - other.usedMs, expectedUntilMs - nowMs);
       // Timers are no finer than this.
       if (holdMs < 1) continue;
       this.charged = { account: other, sinceMs: nowMs };

@@ -48,8 +48,10 @@ export class LoadedLayers {
 
   private async run<T>(action: () => Promise<T>): Promise<Timed<T>> {
     this.unloaded.throwIfAborted();
+    const { layers, cache } = this.settings;
+    const spread = layers.end - layers.start === cache.model.spec.layers ? "whole" : "split";
     try {
-      return await this.queue.run(this, action);
+      return await this.queue.run(this, spread, action);
     } catch (error) {
       // A run that an unload interrupted says nothing about the device.
       this.unloaded.throwIfAborted();
