@@ -6,7 +6,7 @@ import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { MAX_NODES } from "../gateway/cluster/roster.js";
 import { MAX_REPLICAS } from "../gateway/models/settings.js";
-import { OBJECTIVES } from "../gateway/ring/placement.js";
+import { OBJECTIVES } from "../gateway/ring/requirements.js";
 import { DEFAULTS } from "../local/defaults.js";
 import type { RingNodeOptions } from "../node/cluster/ring-node.js";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";

@@ -1,6 +1,6 @@
 export type CancelTimer = () => void;
 
-/** Time as the scheduler and the coordinator see it; the simulation supplies its own. */
+/** Time as the engines and the cluster see it; the simulation supplies its own. */
 export interface Clock {
   nowMs(): number;
   after(delayMs: number, action: () => void): CancelTimer;

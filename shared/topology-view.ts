@@ -59,7 +59,7 @@ const ringView = z.object({
 });
 export type RingView = z.infer<typeof ringView>;
 
-/** Every field but `rings`, `uptime_ms` and `events` describes the default model. */
+/** Every field but `rings`, `totals`, `uptime_ms` and `events` describes the default model. */
 export const topologyView = z.object({
   model: z.string(),
   quant: z.string(),

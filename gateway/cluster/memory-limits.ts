@@ -1,10 +1,10 @@
 // What is asked of a node for a while after it has run out of memory: first less KV, and then fewer layers.
-import { traitsOf } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
+import { rangeKvBytes } from "../../shared/model/footprint.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import type { Member } from "../ring/member.js";
-import type { Demand, Placed } from "../ring/placement.js";
-import { type Plan, plannedBytes } from "../ring/plan.js";
+import { type Plan, plannedBytes, type Stage } from "../ring/plan.js";
+import { footprintOn, type Requirements } from "../ring/requirements.js";
 
 /** The share of what a node could not hold that is next taken off it. */
 const SHED_SHARE = 0.2;
@@ -29,14 +29,14 @@ export class MemoryLimits {
   /** By process, since a new one measures its memory afresh. */
   private readonly limits = new Map<string, MemoryLimit>();
 
-  constructor(private readonly demand: Demand) {}
+  constructor(private readonly requirements: Requirements) {}
 
   of({ instance }: Member, nowMs: number): MemoryLimit | undefined {
     const limit = this.limits.get(instance);
     return limit && limit.untilMs > nowMs ? limit : undefined;
   }
 
-  impose(plan: Plan, stage: Placed<Member>, nowMs: number): MemoryLimit {
+  impose(plan: Plan, stage: Stage, nowMs: number): MemoryLimit {
     for (const [instance, { untilMs, lifeMs }] of this.limits)
       if (untilMs + lifeMs < nowMs) this.limits.delete(instance);
     const earlier = this.limits.get(stage.node.instance);
@@ -49,21 +49,19 @@ export class MemoryLimits {
     return limit;
   }
 
-  /** When a limit next ends or loosens. */
-  nextChangeMs(nowMs: number): number {
-    const times = [...this.limits.values()].flatMap(({ retryAtMs, untilMs }) => [retryAtMs, untilMs]);
-    return Math.min(...times.filter((time) => time > nowMs));
+  /** When limits end or loosen. */
+  get changesMs(): number[] {
+    return [...this.limits.values()].flatMap(({ retryAtMs, untilMs }) => [retryAtMs, untilMs]);
   }
 
-  private shrink({ pages, pageTokens }: Plan, stage: Placed<Member>): Pick<MemoryLimit, "kvTokens" | "bytes"> {
-    const { contextTokens, footprints } = this.demand;
+  private shrink({ pages, pageTokens }: Plan, { offer, layers }: Stage): Pick<MemoryLimit, "kvTokens" | "bytes"> {
+    const { contextTokens } = this.requirements;
     const poolTokens = pages * pageTokens;
-    const heldBytes = plannedBytes(this.demand, poolTokens, stage);
+    const heldBytes = plannedBytes(this.requirements, poolTokens, offer.device, layers);
     if (pages <= pagesFor(contextTokens, pageTokens)) {
       return { kvTokens: contextTokens, bytes: Math.floor((1 - SHED_SHARE) * heldBytes) };
     }
-    const { node, layers } = stage;
-    const tokenBytes = (layers.end - layers.start) * footprints[traitsOf(node.device).kernels].kvBytes;
+    const tokenBytes = rangeKvBytes(footprintOn(offer.device, this.requirements), layers);
     const shedTokens = Math.max(poolTokens / 2, (SHED_SHARE * heldBytes) / tokenBytes);
     return { kvTokens: Math.max(contextTokens, Math.floor(poolTokens - shedTokens)) };
   }

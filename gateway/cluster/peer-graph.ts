@@ -1,13 +1,14 @@
-// The ring as CollectTopology gives it.
+// The default model's first ring, as CollectTopology gives it.
 import type { Topology } from "../../shared/generated/node_service.js";
 import { capabilitiesOf } from "../../shared/wire/topology.js";
-import type { Coordinator } from "./cluster.js";
+import type { Cluster } from "./cluster.js";
 
 export const GATEWAY_ID = "gateway";
 
 /** Each node links to those that it exchanges steps with. A standby, like the gateway, is one link from all. */
-export function peerGraph({ members, plan }: Coordinator): Topology {
+export function peerGraph({ members, deployments }: Cluster): Topology {
   const ids = members.map(({ id }) => id);
+  const plan = deployments.at(0)?.rings.find((ring) => ring.plan)?.plan;
   const order = plan?.stages.map(({ node }) => node.id) ?? [];
   function connections(id: string): { toId: string; description: string }[] {
     const index = order.indexOf(id);

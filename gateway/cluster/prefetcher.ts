@@ -1,11 +1,11 @@
 // Tells each node which layers to put on disk ahead of need: those that it would hold if any one other node were lost.
 // A loss that the survivors lack the memory to cover adds nothing, so a model that needs every node is fetched once.
-
+import type { Prefetch } from "../../shared/generated/ring_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import type { Member } from "../ring/member.js";
-import type { Plan } from "../ring/plan.js";
-import type { Planner } from "./planner.js";
+import type { Arrangement, Plan } from "../ring/plan.js";
+import type { Eligible } from "./eligibility.js";
 
 /** One range for each layer, those nearest to the node's own first: most losses move a range's ends only a little. */
 function nearestFirst(layers: ReadonlySet<number>, own: LayerRange | undefined): LayerRange[] {
@@ -19,34 +19,40 @@ export class Prefetcher {
   private cancel: CancelTimer | undefined;
 
   constructor(
-    private readonly planner: Planner,
     private readonly clock: Clock,
+    private readonly order: (member: Member, prefetch: Omit<Prefetch, "model">) => void,
   ) {}
 
-  /** Makes one plan in each turn of the event loop, since it takes as many as there are stages. */
-  start({ epoch, stages }: Plan, usable: readonly Member[]): void {
-    const subject = [epoch, ...usable.map(({ instance }) => instance)].join();
+  /** Calls `place` once in each turn of the event loop, since it takes as many calls as there are stages. */
+  start(
+    { epoch, stages }: Plan,
+    nodes: readonly Eligible[],
+    place: (survivors: readonly Eligible[]) => Arrangement | undefined,
+  ): void {
+    const subject = [epoch, ...nodes.map(({ member }) => member.instance)].join();
     if (subject === this.subject) return;
     this.stop();
     this.subject = subject;
-    const wanted = new Map(usable.map((member) => [member, new Set<number>()]));
+    const wanted = new Map(nodes.map(({ member }) => [member, new Set<number>()]));
+    const orderAll = (): void => {
+      for (const { member, offer } of nodes) {
+        const ranges = nearestFirst(
+          wanted.get(member) ?? new Set(),
+          stages.find(({ node }) => node === member)?.layers,
+        );
+        if (ranges.length > 0) this.order(member, { ranges, onFallback: offer.fallbackReason !== undefined });
+      }
+    };
     const consider = (lost: number): void => {
-      const survivors = usable.filter((member) => member !== stages[lost].node);
-      for (const { node, layers } of this.planner.choose(survivors, this.clock.nowMs())?.stages ?? []) {
+      for (const { node, layers } of place(nodes.filter(({ member }) => member !== stages[lost].node))?.stages ?? []) {
         for (let layer = layers.start; layer < layers.end; layer++) wanted.get(node)?.add(layer);
       }
-      this.cancel = this.clock.after(0, lost + 1 < stages.length ? () => consider(lost + 1) : order);
+      this.cancel = this.clock.after(0, lost + 1 < stages.length ? () => consider(lost + 1) : orderAll);
     };
-    function order(): void {
-      for (const [member, layers] of wanted) {
-        const ranges = nearestFirst(layers, stages.find(({ node }) => node === member)?.layers);
-        if (ranges.length > 0) member.send({ $case: "prefetch", value: { ranges } });
-      }
-    }
     this.cancel = this.clock.after(0, () => consider(0));
   }
 
-  /** Must come before any other order to a node, which a late prefetch would cancel. */
+  /** Must come before any other order about the model, which a late prefetch would cancel. */
   stop(): void {
     this.cancel?.();
     this.subject = "";

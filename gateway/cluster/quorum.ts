@@ -9,7 +9,7 @@ export class Quorum {
   private untilMs = Infinity;
 
   constructor(
-    private readonly minNodes: number,
+    readonly minNodes: number,
     private readonly timeoutMs: number,
   ) {}
 
@@ -30,7 +30,8 @@ export class Quorum {
     return `${tally(members.length, this.minNodes)}; it starts without the rest if no more join within ${this.timeoutMs / 1000} s`;
   }
 
-  nextChangeMs(nowMs: number): number {
-    return this.untilMs > nowMs ? this.untilMs : Infinity;
+  /** When the answer above changes by time alone. */
+  get changesMs(): number[] {
+    return [this.untilMs];
   }
 }

@@ -1,65 +1,76 @@
-// Keeps, for people, why the ring cannot serve and why a node has no layers. It decides nothing.
+// Keeps, for people, why a model cannot serve and why a node has none of its layers. It decides nothing.
 import { nodeLabel } from "../../shared/node-label.js";
+import type { RingState } from "../../shared/topology-view.js";
 import type { Member } from "../ring/member.js";
-import type { Choice } from "../ring/plan.js";
-import type { Planner } from "./planner.js";
-import type { Roster } from "./roster.js";
 
-const NO_NODE_YET = "no node has joined yet";
+export const NO_NODE_YET = "no node has joined yet";
 
-export interface RingStatus {
-  /** `loading` and `recovering` mean that a plan is on its way; `waiting`, that none can be made. */
-  readonly state: "waiting" | "loading" | "ready" | "recovering";
-  /** Why the ring cannot serve; empty when it can. */
+export interface ModelStatus {
+  readonly state: RingState;
+  /** Why it cannot serve; empty when it can. */
   readonly reason: string;
   readonly missingBytes: number;
 }
 
+export const READY: ModelStatus = { state: "ready", reason: "", missingBytes: 0 };
+
 export class Reasons {
-  /** Empty unless a fault is why the ring is down. */
+  /** Empty unless a fault is why the model is down. */
   lastFault = "";
-  private shortfall = { reason: NO_NODE_YET, missingBytes: 0 };
+  /** Whether it has served since it was added or swapped out. */
+  hasServed = false;
+  /** Why it has no plan. Undefined when that is about to be decided. */
+  private obstacle: ModelStatus | undefined;
+  private announced = `waiting: ${NO_NODE_YET}`;
   private standbys = new Map<Member, string>();
 
   /** `announce` hears of each reason once, when it begins to apply. */
-  constructor(
-    private readonly roster: Roster,
-    private readonly planner: Planner,
-    private readonly announce: (notice: string) => void,
-  ) {}
+  constructor(private readonly announce: (notice: string) => void) {}
 
-  waiting(): RingStatus {
-    return { ...this.shortfall, state: "waiting", reason: this.afterFault(this.shortfall.reason) };
+  /** For a model that has no plan. */
+  unplaced(): ModelStatus {
+    const { obstacle } = this;
+    if (obstacle) return { ...obstacle, reason: this.afterFault(obstacle.reason) };
+    return { ...this.loading(), reason: this.lastFault || "it is being placed" };
   }
 
-  loading(everLive: boolean): RingStatus {
+  loading(): ModelStatus {
     const reason = this.afterFault("the nodes are loading the model");
-    return { state: everLive ? "recovering" : "loading", reason, missingBytes: 0 };
+    return { state: this.hasServed ? "recovering" : "loading", reason, missingBytes: 0 };
   }
 
-  noNodes(everLive: boolean): string {
-    return everLive || this.lastFault ? "no node is left" : NO_NODE_YET;
+  standbyOf(member: Member): string | undefined {
+    return this.standbys.get(member);
   }
 
-  /** Why a member has no layers, or is given less than it offered. */
-  problemOf(member: Member, standsBy: boolean, nowMs: number): string | undefined {
-    const limit = this.planner.limits.of(member, nowMs);
-    const problem = this.roster.problemOf(member, nowMs) ?? (limit && `it ran out of memory, so ${limit.effect}`);
-    if (problem || !standsBy) return problem;
-    return this.standbys.get(member) ?? this.roster.probationOf(member, nowMs);
-  }
-
-  noteChoice(usable: readonly Member[], choice: Choice, nowMs: number): void {
-    const standbys = this.planner.explainStandbys(usable, choice, nowMs);
+  notePlaced(standbys: Map<Member, string>): void {
     for (const [member, reason] of standbys) {
       if (!this.standbys.has(member)) this.announce(`${nodeLabel(member.id)} stands by: ${reason}`);
     }
     this.standbys = standbys;
+    this.obstacle = undefined;
   }
 
-  noteWait(reason: string, missingBytes: number, stillServing: boolean): void {
-    if (!stillServing && reason !== this.shortfall.reason) this.announce(`waiting: ${reason}`);
-    this.shortfall = { reason, missingBytes };
+  noteWait(reason: string, missingBytes = 0): void {
+    this.obstacle = { state: "waiting", reason, missingBytes };
+    this.announceOnce(`waiting: ${reason}`);
+  }
+
+  noteSwap(why: string): void {
+    this.lastFault = "";
+    this.hasServed = false;
+    this.obstacle = { state: "swapped", reason: `${why}; a request brings it back`, missingBytes: 0 };
+    this.announceOnce(`swapped out: ${why}`);
+  }
+
+  noteLive(): void {
+    this.hasServed = true;
+    this.announced = "";
+  }
+
+  private announceOnce(notice: string): void {
+    if (notice !== this.announced) this.announce(notice);
+    this.announced = notice;
   }
 
   private afterFault(what: string): string {

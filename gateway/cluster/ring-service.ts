@@ -1,4 +1,4 @@
-// The gateway's side of RingService: it admits nodes, and serves them the model's bytes.
+// The gateway's side of RingService: it admits nodes, and serves them the models' bytes.
 
 import { isIPv6 } from "node:net";
 import type { ServerDuplexStream } from "@grpc/grpc-js";
@@ -7,15 +7,15 @@ import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
 import { bytesOf } from "../../shared/floats.js";
 import { oneLine, quote } from "../../shared/format.js";
-import type {
-  Hello,
-  JoinRequest,
-  JoinResponse,
-  RingServiceServer,
+import {
+  type Hello,
+  type Introduction,
+  type JoinRequest,
+  type JoinResponse,
+  type RingServiceServer,
   Welcome,
 } from "../../shared/generated/ring_service.js";
 import { checkLayers } from "../../shared/model/layers.js";
-import type { Quant } from "../../shared/model/layout.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import { drained } from "../../shared/streams.js";
 import { PROTOCOL, VERSION } from "../../shared/version.js";
@@ -32,45 +32,55 @@ import { messagesOf, toStatus, unary } from "../../shared/wire/calls.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { openStepLink } from "../../shared/wire/link.js";
 import { checkLink, describeBrokenLink } from "../../shared/wire/link-check.js";
-import { refusalOf } from "../ring/demand.js";
+import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
 import type { Member } from "../ring/member.js";
-import type { Demand } from "../ring/placement.js";
 import { peerOf } from "../ring/plan.js";
-import type { Coordinator } from "./cluster.js";
+import type { Cluster } from "./cluster.js";
 import { MAX_NODES } from "./roster.js";
 
 const MAX_REASON_CHARACTERS = 1000;
 
-const helloSchema = z.object({
-  name: z.string().min(1).max(64),
-  instance: z.string().min(1).max(64),
-  port: z.int().min(1).max(65535),
-  advertisedHost: z.string().refine((host) => host === "" || isHost(host), "not a host name or address"),
-  listenHost: z.string().refine(isHost, "not a host name or address").optional(),
+const offerSchema = z.object({
   device: z.string().max(64),
   chip: z.string().max(256),
   flops: z.number().min(1),
-  gatewayMs: z.number().min(0).optional(),
   memory: z
     .array(z.object({ id: z.string().max(512), bytes: z.number() }))
     .min(1)
     .max(8),
 });
 
-/** What every node is told as it joins. */
-export type Terms = Omit<Welcome, "nodeId"> & { readonly quant: Quant };
+const helloSchema = offerSchema.extend({
+  name: z.string().min(1).max(64),
+  instance: z.string().min(1).max(64),
+  port: z.int().min(1).max(65535),
+  advertisedHost: z.string().refine((host) => host === "" || isHost(host), "not a host name or address"),
+  listenHost: z.string().refine(isHost, "not a host name or address").optional(),
+  gatewayMs: z.number().min(0).optional(),
+  fallback: offerSchema.extend({ device: z.literal("cpu") }).optional(),
+});
+
+const amount = z.number().min(0);
+const reportSchema = z.object({
+  busy: amount.max(1),
+  gatewayMs: amount.optional(),
+  stages: z.array(z.object({ stepMs: z.array(amount).max(MAX_REPORTED_STEPS), nextMs: amount.optional() })),
+});
 
 export interface RingServiceOptions {
-  readonly ring: Coordinator;
-  readonly demand: Demand;
-  readonly model: OpenModel;
-  readonly welcome: Terms;
+  readonly cluster: Cluster;
   readonly security: Security;
+  /** An empty name means the default model. Throws for an unknown one. */
+  readonly modelNamed: (name: string) => {
+    readonly model: OpenModel;
+    readonly introduction: Omit<Introduction, "model">;
+  };
+  readonly modelWith: (fingerprint: string) => OpenModel | undefined;
 }
 
 type JoinCall = ServerDuplexStream<JoinRequest, JoinResponse>;
 
-function checkHello(message: JoinRequest["message"], layers: number): Hello {
+function checkHello(message: JoinRequest["message"], { deployments: [first] }: Cluster): Hello {
   if (message?.$case !== "hello") throw invalid("a node's first message must be hello");
   const hello = message.value;
   if (hello.protocol !== PROTOCOL) {
@@ -81,8 +91,9 @@ function checkHello(message: JoinRequest["message"], layers: number): Hello {
     );
   }
   parseAs(helloSchema, hello, "the node's hello");
-  checkLayers(hello.pinned, layers);
-  return { ...hello, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
+  if (first?.eligibility.honoursPins) checkLayers(hello.pinned, first.options.requirements.footprints.cpu.layers);
+  const fallback = hello.fallback && { ...hello.fallback, chip: oneLine(hello.fallback.chip) };
+  return { ...hello, fallback, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
 }
 
 /** Where the node answers. `seenHost` is where its own connection came from. */
@@ -107,23 +118,24 @@ async function findNode(hello: Hello, seenHost: string, security: Security): Pro
   throw new RingletError("unavailable", reason);
 }
 
-export function ringService({ ring, demand, model, welcome, security }: RingServiceOptions): RingServiceServer {
+export function ringService({ cluster, security, modelNamed, modelWith }: RingServiceOptions): RingServiceServer {
   let lastRefusal = "";
 
   async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
-    const hello = checkHello(message, model.spec.layers);
-    const problem = refusalOf(hello, model, welcome.quant, demand);
+    const hello = checkHello(message, cluster);
+    const problem = cluster.refusalOf(hello);
     if (problem) throw new RingletError("precondition", `${nodeLabel(hello.name)} cannot hold a layer: ${problem}`);
     const seenHost = hostOfPeer(call.getPeer());
     const address = await findNode(hello, seenHost, security);
     // Whoever answers at an address now, an earlier member there is gone, though its pings may not have lapsed.
-    for (const earlier of ring.members) {
+    for (const earlier of cluster.members) {
       const sameAddress = formatAddress(earlier.address) === formatAddress(address);
-      if (sameAddress || earlier.instance === hello.instance) ring.lose(earlier, "connected again");
+      if (sameAddress || earlier.instance === hello.instance) cluster.lose(earlier, "connected again");
     }
-    if (ring.members.length >= MAX_NODES) throw new RingletError("exhausted", `a ring has at most ${MAX_NODES} nodes`);
+    if (cluster.members.length >= MAX_NODES)
+      throw new RingletError("exhausted", `a cluster has at most ${MAX_NODES} nodes`);
     let id = hello.name;
-    for (let n = 2; ring.members.some((member) => member.id === id); n++) id = `${hello.name}-${n}`;
+    for (let n = 2; cluster.members.some((member) => member.id === id); n++) id = `${hello.name}-${n}`;
 
     const member: Member = {
       ...hello,
@@ -133,8 +145,8 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
       send: (order) => void call.write({ message: order }),
       openLink: (onBroken) => openStepLink(address, security, onBroken),
     };
-    member.send({ $case: "welcome", value: { ...welcome, nodeId: id } });
-    ring.join(member);
+    member.send({ $case: "welcome", value: Welcome.fromPartial({ nodeId: id }) });
+    cluster.join(member);
     return member;
   }
 
@@ -146,26 +158,28 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
           if (message?.$case === "failed") {
             message.value.reason = oneLine(message.value.reason.slice(0, MAX_REASON_CHARACTERS));
           }
-          if (member) ring.receive(member, message);
+          if (message?.$case === "report") parseAs(reportSchema, message.value, "the node's report");
+          if (member) cluster.receive(member, message);
           else member = await admit(call, message);
         }
         call.end();
       } catch (error) {
         if (error instanceof RingletError && error.message !== lastRefusal) {
           lastRefusal = error.message;
-          ring.emit("notice", `refused a node: ${error.message}`);
+          cluster.emit("notice", `refused a node: ${error.message}`);
         }
         call.emit("error", toStatus(error));
       } finally {
-        if (member) ring.lose(member, "was lost");
+        if (member) cluster.lose(member, "was lost");
       }
     },
 
-    describe: unary((_request, _signal, call) => {
+    describe: unary((request, _signal, call) => {
+      const { model, introduction } = modelNamed(request.model);
       const { fingerprint, files } = model.manifest;
-      const nodes = ring.members.map((member) => peerOf(member, hostOfPeer(call.getPeer())));
+      const nodes = cluster.members.map((member) => peerOf(member, hostOfPeer(call.getPeer())));
       return {
-        ...welcome,
+        ...introduction,
         fingerprint,
         tokenizerBytes: files["tokenizer.json"],
         version: VERSION,
@@ -176,10 +190,10 @@ export function ringService({ ring, demand, model, welcome, security }: RingServ
 
     async readFile(call) {
       const { fingerprint, name, start, end } = call.request;
-      const { files } = model.manifest;
       try {
-        if (fingerprint !== model.manifest.fingerprint)
-          throw new RingletError("precondition", "the gateway serves another model");
+        const model = modelWith(fingerprint);
+        if (!model) throw new RingletError("precondition", "the gateway serves another model");
+        const { files } = model.manifest;
         if (!Object.hasOwn(files, name))
           throw new RingletError("not_found", `${quote(name)} is not one of the model's files`);
         if (start > end || end > files[name])

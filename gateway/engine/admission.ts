@@ -1,12 +1,13 @@
 // Decides which sequences run and which wait, and who holds which pages. Requests share the ring evenly, however many
 // choices or prompts each has.
 import { pagesFor } from "../../shared/page-ledger.js";
-import { MAX_LOGIT_ROWS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { PagePool } from "./cache/page-pool.js";
-import type { Job, Request, Sequence } from "./sequence.js";
+import type { Job } from "./job.js";
+import type { Request, Sequence } from "./sequence.js";
+import { MAX_RUNNING } from "./step-budget.js";
+import type { Tokens } from "./tokens.js";
 
-const MAX_RUNNING = MAX_LOGIT_ROWS;
 /** The most of the queue that one request counts for, so that a large one neither fills it nor never fits it. */
 const MAX_QUEUE_SHARE = 1 / 4;
 /** Looking a prompt up in the prefix cache takes time, so admitting stops for this step after this many tokens. */
@@ -25,12 +26,23 @@ function byClaim(a: Sequence, b: Sequence): number {
   return a.request.running - b.request.running || a.request.place - b.request.place || a.id - b.id;
 }
 
+/** The order in which one model's requests came, which holds whichever replica they are on. */
+export class Line {
+  private nextPlace = 0;
+
+  /** A request with several jobs queues anew each time that one of them is served. */
+  sendToBack(request: Request): void {
+    request.place = this.nextPlace++;
+  }
+}
+
 export class Admission {
   /** Oldest first. */
   readonly running: Sequence[] = [];
   readonly waiting = new Set<Sequence>();
   private pool = new PagePool(0, 1, 0);
-  private nextPlace = 0;
+
+  constructor(readonly line: Line) {}
 
   get load(): Load {
     const { capacity, free, cached } = this.pool;
@@ -65,14 +77,8 @@ export class Admission {
     return sum([...others.values(), jobs.length - firstToWait].map((count) => Math.min(count, mostEach))) <= maxQueued;
   }
 
-  add(request: Request, sequences: readonly Sequence[]): void {
-    this.sendToBack(request);
+  add(sequences: readonly Sequence[]): void {
     for (const sequence of sequences) this.waiting.add(sequence);
-  }
-
-  /** A request with several jobs queues anew each time that one of them is served. */
-  sendToBack(request: Request): void {
-    request.place = this.nextPlace++;
   }
 
   /** Its pages can be reused at once: nodes run steps in order, so any step still using them comes first. */
@@ -91,7 +97,14 @@ export class Admission {
 
   /** Offers the cache what a sequence has computed, and takes from it what others have. Scores are never cached. */
   share(sequence: Sequence): void {
-    if (!sequence.scoring) sequence.skipTo(this.pool.share(sequence.pages, sequence.tokens, sequence.computed));
+    const { pages, tokens, computed, scoring } = sequence;
+    if (scoring) return;
+    sequence.skipTo(this.pool.adopt(pages, tokens));
+    this.pool.publish(pages, tokens, computed);
+  }
+
+  cachedTokensOf(tokens: Tokens): number {
+    return this.pool.cachedTokensOf(tokens);
   }
 
   /** Finds a page for a sequence's newest token, if need be by preempting, which may fall on the sequence itself. */
@@ -140,7 +153,7 @@ export class Admission {
     if (!scoring) {
       const sibling = this.running.find((other) => other.tokens.prompt === tokens.prompt);
       if (sibling) this.pool.fork(pages, sibling.pages, this.sharedPromptPages(sequence));
-      this.pool.share(pages, tokens, 0);
+      this.pool.adopt(pages, tokens);
     }
     // A page is left for each running sequence, or admitting one would soon preempt it.
     if (this.pagesFor(tokens.length) - pages.length + this.running.length > this.pool.free) {
@@ -195,7 +208,7 @@ export class Admission {
     this.running.splice(this.running.findLastIndex(({ id }) => id < sequence.id) + 1, 0, sequence);
     request.running++;
     sequence.place = request.place;
-    if (request.jobs > 1) this.sendToBack(request);
+    if (request.jobs > 1) this.line.sendToBack(request);
     this.share(sequence);
   }
 

@@ -11,13 +11,15 @@ const SUSPECT_AFTER_CRASHES = 6;
 const SUSPECT_AFTER_DROPS = 10;
 
 interface Exposure {
-  /** Kept whole, because the coordinator revises its cause as it learns more. */
+  /** Kept whole, because its cause is revised as more is learned. */
   readonly outage: Outage;
   /** The sequence's positions that were in flight. */
   readonly start: number;
   readonly end: number;
   /** Whether no other sequence was in flight. */
   readonly alone: boolean;
+  /** Whether other models and replicas were being held back too. */
+  readonly isolated: boolean;
 }
 
 interface Verdict {
@@ -57,6 +59,11 @@ export class CrashRecord {
     return this.isSuspicious(this.crashes(), 0) || this.drops().length >= SUSPECT_AFTER_DROPS;
   }
 
+  /** A node's death is the one fault that a request for another model could have caused. */
+  get suspectedOfKilling(): boolean {
+    return this.suspect && this.crashes().at(-1)?.outage.cause === "lost";
+  }
+
   /** Set once a suspect has crashed the ring again while it ran alone. */
   get verdict(): Verdict | undefined {
     return this.crashVerdict() ?? this.dropVerdict();
@@ -78,6 +85,7 @@ export class CrashRecord {
     const crashes = this.crashes();
     const latest = crashes.at(-1);
     if (!latest?.alone || !this.isSuspicious(crashes, 1)) return undefined;
+    if (latest.outage.cause === "lost" && !latest.isolated) return undefined;
     return { crashes: crashes.length, reason: latest.outage.reason };
   }
 
@@ -96,12 +104,16 @@ export class CrashRecord {
 }
 
 /** For each sequence in the steps that an outage interrupted, by its id. */
-export function exposuresTo(outage: Outage, inFlight: readonly StepSequence[]): Map<number, Exposure> {
+export function exposuresTo(
+  outage: Outage,
+  inFlight: readonly StepSequence[],
+  isolated: boolean,
+): Map<number, Exposure> {
   const alone = inFlight.every(({ id }) => id === inFlight[0].id);
   const exposures = new Map<number, Exposure>();
   for (const { id, position, tokens } of inFlight) {
     const start = Math.min(position, exposures.get(id)?.start ?? position);
-    exposures.set(id, { outage, start, end: position + tokens.length, alone });
+    exposures.set(id, { outage, start, end: position + tokens.length, alone, isolated });
   }
   return exposures;
 }

@@ -1,7 +1,7 @@
 // Decides what goes into each step. It is synchronous and does no I/O.
 import { isDeepStrictEqual } from "node:util";
 import type { StepSequence } from "../../shared/generated/node_service.js";
-import { MAX_LOGIT_ROWS, maxChunkTokens } from "../../shared/step-limits.js";
+import { maxChunkTokens, type StepLimits } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Admission } from "./admission.js";
@@ -24,9 +24,16 @@ export interface Capacity {
   readonly depth: number;
   /** The most prompt that one step carries, and so the longest that a prompt delays a stream at each stage. */
   readonly chunkTokens: number;
+  readonly stepLimits: StepLimits;
 }
 
-export const NO_RING: Capacity = { pages: 0, pageTokens: 1, depth: 0, chunkTokens: 0 };
+export const NO_RING: Capacity = {
+  pages: 0,
+  pageTokens: 1,
+  depth: 0,
+  chunkTokens: 0,
+  stepLimits: { stepTokens: 0, logitRows: 0, attentionCells: 0 },
+};
 
 export interface SchedulerOptions {
   readonly drafts: boolean;
@@ -69,19 +76,22 @@ export class Scheduler {
   /** A sequence that was in flight during repeated crashes is replayed alone, to tell whether it is the cause. */
   private isolate(suspect: Sequence): Batch {
     this.admission.force(suspect);
-    return { sequences: this.prefill([suspect], MAX_LOGIT_ROWS), delaysStreams: false };
+    const ready = suspect.state === "masking" ? [] : [suspect];
+    return { sequences: this.prefill(ready, this.capacity.stepLimits.logitRows), delaysStreams: false };
   }
 
   private batch(restLongPrompts: boolean): Batch {
     this.admission.admit();
     const { running, waiting } = this.admission;
-    const decoding = running.filter((sequence) => sequence.decoding);
-    const unread = running.filter((sequence) => !sequence.decoding && sequence.undispatched > 0);
-    const long = decoding.length > 0 ? this.longAmong(unread) : [];
+    const streams = running.filter(({ state }) => state !== "prefilling");
+    const unread = running.filter(({ state, unsent }) => state === "prefilling" && unsent > 0);
+    const long = streams.length > 0 ? this.longAmong(unread) : [];
     const prompts = restLongPrompts ? unread.filter((sequence) => !long.includes(sequence)) : unread;
-    const quiet = unread.length + waiting.size === 0 && decoding.length <= MAX_DRAFTING;
-    const decodes = this.decode(decoding, this.decodeShare(decoding, unread), quiet && this.options.drafts);
-    const chunks = this.prefill(this.inTurn(prompts), MAX_LOGIT_ROWS - decodes.length);
+    const quiet = unread.length + waiting.size === 0 && streams.length <= MAX_DRAFTING;
+    const share = Math.min(this.decodeShare(streams, unread), this.capacity.stepLimits.logitRows);
+    const decoding = streams.filter(({ state }) => state === "decoding");
+    const decodes = this.decode(decoding, share, quiet && this.options.drafts);
+    const chunks = this.prefill(this.inTurn(prompts), this.capacity.stepLimits.logitRows - decodes.length);
     if (chunks.length > 0) this.promptTurn++;
     return {
       sequences: [...decodes, ...chunks],
@@ -93,8 +103,11 @@ export class Scheduler {
   private longAmong(unread: readonly Sequence[]): Sequence[] {
     const fresh = unread.filter(({ generated }) => generated === 0);
     return fresh.filter(({ request, dispatched }) => {
-      const left = sum(fresh.map((other) => (other.request === request ? other.undispatched : 0)));
-      return left > LONG_PROMPT_CHUNKS * Math.min(this.capacity.chunkTokens, maxChunkTokens(dispatched));
+      const left = sum(fresh.map((other) => (other.request === request ? other.unsent : 0)));
+      return (
+        left >
+        LONG_PROMPT_CHUNKS * Math.min(this.capacity.chunkTokens, maxChunkTokens(this.capacity.stepLimits, dispatched))
+      );
     });
   }
 
@@ -103,39 +116,41 @@ export class Scheduler {
    * none starves. Interrupted replies count as having waited longest.
    */
   private inTurn(prompts: readonly Sequence[]): Sequence[] {
-    if (this.promptTurn % 2 === 1) return prompts.toSorted((a, b) => a.undispatched - b.undispatched);
+    if (this.promptTurn % 2 === 1) return prompts.toSorted((a, b) => a.unsent - b.unsent);
     return prompts.toSorted(
       (a, b) => Math.sign(b.generated) - Math.sign(a.generated) || a.request.place - b.request.place,
     );
   }
 
   /** Decoding sequences are spread over the steps in flight, so that every node has work. */
-  private decodeShare(decoding: readonly Sequence[], unread: readonly Sequence[]): number {
+  private decodeShare(streams: readonly Sequence[], unread: readonly Sequence[]): number {
     const { depth } = this.capacity;
-    if (!unread.some(({ generated }) => generated > 0)) return Math.ceil(decoding.length / depth);
+    if (!unread.some(({ generated }) => generated > 0)) return Math.ceil(streams.length / depth);
     // A replay keeps every node busy, and is slowed least if they all go in one step of each round.
-    return this.turn % depth === 0 ? decoding.length : 0;
+    return this.turn % depth === 0 ? streams.length : 0;
   }
 
   private decode(decoding: readonly Sequence[], share: number, drafts: boolean): StepSequence[] {
     const budget = new StepBudget();
     const decodes: StepSequence[] = [];
     // A sequence's next real token comes before anyone's further guesses.
-    for (const sequence of decoding.toSorted((a, b) => b.undispatched - a.undispatched || a.lastTurn - b.lastTurn)) {
+    for (const sequence of decoding.toSorted((a, b) => b.unsent - a.unsent || a.lastTurn - b.lastTurn)) {
       if (decodes.length === share) break;
       const guesses = drafts ? this.guess(sequence) : [];
-      const { undispatched } = sequence;
-      if (undispatched + guesses.length === 0) continue;
-      if (budget.take(sequence.bytesFor(undispatched, this.capacity.pageTokens, guesses.length)))
-        decodes.push(this.dispatch(sequence, undispatched, guesses));
+      const { unsent } = sequence;
+      if (unsent + guesses.length === 0) continue;
+      if (budget.take(sequence.bytesFor(unsent, this.capacity.pageTokens, guesses.length)))
+        decodes.push(this.dispatch(sequence, unsent, guesses));
     }
     return decodes;
   }
 
   private guess(sequence: Sequence): number[] {
-    const { dispatched, undispatched } = sequence;
-    const guesses = sequence.guess(Math.min(DRAFT_WINDOW, maxChunkTokens(dispatched)) - undispatched);
-    return this.admission.reserve(sequence, dispatched + undispatched + guesses.length) ? guesses : [];
+    const { dispatched, unsent } = sequence;
+    const guesses = sequence.guess(
+      Math.min(DRAFT_WINDOW, maxChunkTokens(this.capacity.stepLimits, dispatched)) - unsent,
+    );
+    return this.admission.reserve(sequence, dispatched + unsent + guesses.length) ? guesses : [];
   }
 
   private prefill(prompts: readonly Sequence[], logitRows: number): StepSequence[] {
@@ -147,12 +162,15 @@ export class Scheduler {
       if (tokens === 0 || rows === 0) break;
       this.admission.share(sequence);
       if (this.admission.running.some((other) => this.isComputingFor(other, sequence))) continue;
-      const most = Math.min(maxChunkTokens(sequence.dispatched), sequence.scoring ? rows : Infinity);
-      const count = Math.min(sequence.undispatched, tokens, most);
+      const most = Math.min(
+        maxChunkTokens(this.capacity.stepLimits, sequence.dispatched),
+        sequence.scoring ? rows : Infinity,
+      );
+      const count = Math.min(sequence.unsent, tokens, most);
       if (count === 0 || !budget.take(sequence.bytesFor(count, this.capacity.pageTokens))) continue;
       const chunk = this.dispatch(sequence, count);
       chunks.push(chunk);
-      if (sequence.undispatched === 0 && sequence.request.jobs > 1) this.admission.sendToBack(sequence.request);
+      if (sequence.unsent === 0 && sequence.request.jobs > 1) this.admission.line.sendToBack(sequence.request);
       // Deep in a long context a token costs more, and a chunk that had to shrink for that fills the step.
       tokens = count === most ? 0 : tokens - count;
       rows -= logitRowsIn(chunk);

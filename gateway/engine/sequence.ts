@@ -4,53 +4,20 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { AsyncQueue } from "./async-queue.js";
 import { CrashRecord } from "./crash-record.js";
 import { Drafter } from "./drafter.js";
+import type { GenerateTask, Job, JobEvent } from "./job.js";
 import { BIAS_BYTES, ID_BYTES } from "./step-budget.js";
 import { type Prompt, Tokens } from "./tokens.js";
 
-export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows" | "allowed">;
-
 const ANY_TOKEN = new Uint8Array();
 
-/** Which tokens may come next, as a bit for each. */
-export interface Constraint {
-  readonly first: Uint8Array;
-  after(token: number): Promise<Uint8Array>;
-}
+/**
+ * - `prefilling`: its prompt, or after a replay its reply too, is still to be sent.
+ * - `decoding`: it needs one token's work for each turn.
+ * - `masking`: it sits out until its grammar has said which tokens may come next.
+ */
+export type SequenceState = "prefilling" | "decoding" | "masking";
 
-export type Scored = Score & { readonly id: number };
-
-/** A validated request for tokens, for scores, or for both. */
-export interface Job {
-  readonly prompt: readonly number[];
-  /** One for each prompt token: the token whose log-probability after it is wanted. */
-  readonly targets?: readonly number[];
-  /** When set, generated tokens are scored too, and every score comes with this many of the likeliest tokens. */
-  readonly topLogprobs?: number;
-  /** It has the same prompt as the job submitted before it, and waits to share that one's pages. */
-  readonly follows?: boolean;
-  /** Absent when the job only scores. */
-  readonly generate?: {
-    /** At least 1; with the prompt, at most the context. */
-    readonly maxTokens: number;
-    readonly minTokens: number;
-    readonly endTokens: readonly number[];
-    readonly ignoreEnd: boolean;
-    readonly sampling: SamplingSettings;
-    readonly constraint?: Constraint;
-  };
-}
-
-export type JobEvent =
-  | { readonly type: "scores"; readonly scores: readonly Scored[] }
-  | {
-      readonly type: "token";
-      readonly id: number;
-      readonly finish?: "stop" | "length";
-      readonly cachedTokens: number;
-      readonly scored?: Scored;
-    };
-
-/** Totals over an engine's life. */
+/** Totals over a model's life. */
 export interface Tally {
   promptTokens: number;
   generatedTokens: number;
@@ -86,7 +53,8 @@ export class Sequence {
   /** When it was submitted or, later, last got a token. */
   waitingSinceMs = 0;
   /** The constraint's mask for the next token. Undefined while it is being worked out. */
-  allowed: Uint8Array | undefined;
+  private allowed: Uint8Array | undefined;
+  private readonly generate: GenerateTask | undefined;
   private scored = 0;
   private cachedTokens = 0;
   /** Guesses at the tokens after `tokens`, in flight and not yet confirmed. */
@@ -103,20 +71,22 @@ export class Sequence {
     this.tokens = new Tokens(prompt);
     tally.promptTokens += job.prompt.length;
     this.drafter = new Drafter(this.tokens);
-    this.allowed = job.generate?.constraint?.first ?? ANY_TOKEN;
+    this.generate = job.task.type === "generate" ? job.task : undefined;
+    this.allowed = this.generate?.constraint?.first ?? ANY_TOKEN;
   }
 
-  get undispatched(): number {
-    return this.allowed ? Math.max(0, this.tokens.length - this.dispatched) : 0;
+  /** Tokens that no step has carried yet. */
+  get unsent(): number {
+    return Math.max(0, this.tokens.length - this.dispatched);
   }
 
-  /** Past its prompt, and needing one token's work for each turn. */
-  get decoding(): boolean {
-    return this.generated > 0 && this.tokens.length - this.dispatched <= 1;
+  get state(): SequenceState {
+    if (!this.allowed) return "masking";
+    return this.generated > 0 && this.unsent <= 1 ? "decoding" : "prefilling";
   }
 
   get scoring(): boolean {
-    return this.scored < (this.job.targets?.length ?? 0);
+    return this.scored < (this.job.task.targets?.length ?? 0);
   }
 
   get generated(): number {
@@ -139,9 +109,19 @@ export class Sequence {
     this.computed = Math.max(this.computed, tokens);
   }
 
+  /** Starts to work out the mask that follows `token`. Undefined for a sequence with no grammar. */
+  maskAfter(token: number): Promise<void> | undefined {
+    const constraint = this.generate?.constraint;
+    if (!constraint) return undefined;
+    this.allowed = undefined;
+    return constraint.after(token).then((allowed) => {
+      this.allowed = allowed;
+    });
+  }
+
   /** Up to `count` more guesses, which `dispatch` will take. */
   guess(count: number): number[] {
-    const { generate } = this.job;
+    const { generate } = this;
     // Suppressed ids are the same for a whole chunk, so they must not change within one.
     if (!generate || generate.constraint || this.generated < generate.minTokens) return [];
     return this.drafter.propose(
@@ -152,7 +132,7 @@ export class Sequence {
 
   /** About how large `dispatch` would make a step's message. */
   bytesFor(count: number, pageTokens: number, guesses = 0): number {
-    const { generate } = this.job;
+    const { generate } = this;
     const end = this.dispatched + count + guesses;
     const tableBytes = ID_BYTES * pagesFor(end, pageTokens);
     if (!generate || end < this.tokens.length) return tableBytes;
@@ -175,7 +155,7 @@ export class Sequence {
       position,
       tokens,
       pages: this.pages.slice(0, pagesFor(end, pageTokens)),
-      targets: this.job.targets?.slice(Math.max(position, this.scored), end) ?? [],
+      targets: this.job.task.targets?.slice(Math.max(position, this.scored), end) ?? [],
       sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
       topLogprobs: this.job.topLogprobs,
       failure: "",
@@ -184,7 +164,7 @@ export class Sequence {
 
   /** Passes on the result of `sent`. Returns whether the job is complete. */
   accept(sent: StepSequence, { scores, tokens }: SequenceResult): boolean {
-    const { generate } = this.job;
+    const { generate } = this;
     this.crashes.reach(sent.position + sent.tokens.length);
     if (scores.length + tokens.length > 0) this.crashes.clear();
     if (sent.targets.length > 0) {
@@ -234,7 +214,7 @@ export class Sequence {
   }
 
   private get penalised(): boolean {
-    const sampling = this.job.generate?.sampling;
+    const sampling = this.generate?.sampling;
     if (!sampling) return false;
     return sampling.frequencyPenalty !== 0 || sampling.presencePenalty !== 0 || sampling.repetitionPenalty !== 1;
   }
@@ -245,11 +225,11 @@ export class Sequence {
    */
   private promptHistory(drafting: boolean): readonly number[] {
     if (drafting) return this.job.prompt;
-    return this.job.generate?.sampling.repetitionPenalty === 1 ? [] : this.tokens.prompt.distinct;
+    return this.generate?.sampling.repetitionPenalty === 1 ? [] : this.tokens.prompt.distinct;
   }
 
   private sampling(extraRows: number): Sampling | undefined {
-    const { generate } = this.job;
+    const { generate } = this;
     if (!generate) return undefined;
     const { sampling, minTokens, endTokens } = generate;
     const prompt = this.penalised ? this.promptHistory(extraRows > 0) : [];

@@ -1,11 +1,12 @@
 // Nodes keep no state for a sequence, so its page table, biases, penalty history and mask travel in every step.
 import { MIB } from "../../shared/format.js";
-import { MAX_LOGIT_ROWS } from "../../shared/step-limits.js";
 
+/** Sequences that run at once on one replica. */
+export const MAX_RUNNING = 64;
 /** Far below gRPC's message limit, because encoding a step holds the gateway's event loop. */
 const BUDGET_BYTES = MIB;
 /** A sequence that needs no more than an equal share is never kept out by heavier ones. */
-const LIGHT_BYTES = BUDGET_BYTES / MAX_LOGIT_ROWS;
+const LIGHT_BYTES = BUDGET_BYTES / MAX_RUNNING;
 
 /** Bytes on the wire for a token id or page number below 2²¹, and for a `TokenBias`. */
 export const ID_BYTES = 3;

@@ -2,7 +2,7 @@ import type { Hello, JoinResponse } from "../../shared/generated/ring_service.js
 import type { Address } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 
-/** A node that has joined, as the coordinator sees it: over gRPC, or in the simulation. */
+/** A node that has joined, as the gateway sees it: over gRPC, or in the simulation. */
 export interface Member extends Hello {
   readonly id: string;
   readonly address: Address;

@@ -2,15 +2,16 @@
 import { type Kernels, traitsOf } from "../../shared/devices.js";
 import { counted, formatBytes } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
-import { type Footprint, maxPoolTokens, poolTokensFor, rangeBytes } from "../../shared/model/footprint.js";
+import { poolTokensFor, rangeBytes, rangeKvBytes } from "../../shared/model/footprint.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
-import type { Quant } from "../../shared/model/layout.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { shareMemory } from "./budgets.js";
+import { leastKvTokens, mostKvTokens, type Requirements } from "./requirements.js";
 import { speedsOf } from "./speeds.js";
 import {
   cheapestSplit,
+  isFeasible,
   isLess,
   type Lineup,
   leastBottleneck,
@@ -20,9 +21,6 @@ import {
   type StageCost,
   timeOf,
 } from "./split.js";
-
-export const OBJECTIVES = ["throughput", "latency"] as const;
-export type Objective = (typeof OBJECTIVES)[number];
 
 /** For `throughput`: slower nodes must add half as much throughput, in percent, as they add to a step's time. */
 const STEP_TIME_WEIGHT = 0.5;
@@ -43,24 +41,9 @@ export interface Candidate {
   readonly required?: boolean;
 }
 
-export interface Demand {
-  readonly footprints: Readonly<Record<Kernels, Footprint>>;
-  readonly contextTokens: number;
-  /** Absent: sized from memory. */
-  readonly kvTokens?: number;
-  readonly objective: Objective;
-  /** Only for the advice on what to lower. */
-  readonly quant?: Quant;
-}
-
-export interface Placed<Node> {
-  readonly node: Node;
-  readonly layers: LayerRange;
-}
-
 export interface Fit<Node> {
   readonly fits: true;
-  readonly stages: readonly Placed<Node>[];
+  readonly stages: readonly { readonly node: Node; readonly layers: LayerRange }[];
   readonly kvTokens: number;
 }
 
@@ -75,28 +58,16 @@ export type Placement<Node> = Fit<Node> | Shortfall;
 /** A seat before memory is shared out, which depends on who else is seated. */
 type Rated<Node> = Omit<Seat<Node>, "bytes">;
 
-function leastPoolTokens({ kvTokens, contextTokens }: Demand): number {
-  return (kvTokens ?? contextTokens) + DIRECT_CALL_TOKENS;
-}
-
-function mostPoolTokens({ device }: Candidate, { footprints }: Demand): number {
-  const traits = traitsOf(device);
-  return maxPoolTokens(footprints[traits.kernels], traits);
-}
-
-/** Why a node can hold no layer of this ring however much memory it has. */
-export function unsuitable(node: Candidate, demand: Demand): string | undefined {
-  const most = mostPoolTokens(node, demand);
-  if (most >= leastPoolTokens(demand)) return undefined;
-  return `a ${node.device} buffer holds ${most - DIRECT_CALL_TOKENS} tokens of this model's KV at most; lower --context or --kv-tokens`;
+function leastPoolTokens(requirements: Requirements): number {
+  return leastKvTokens(requirements) + DIRECT_CALL_TOKENS;
 }
 
 /** Speeds are scaled so that a time of 1 is about what the fastest node takes for the whole model. */
-function rate<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Rated<Node>[] {
-  const { footprints } = demand;
+function rate<Node extends Candidate>(nodes: readonly Node[], requirements: Requirements): Rated<Node>[] {
+  const { footprints } = requirements;
   const prices: Partial<Record<Kernels, Prices>> = {};
   const speeds = speedsOf(nodes);
-  const scale = (footprints.cpu.layers * footprints.cpu.layerWork) / Math.max(...speeds);
+  const scale = sum(footprints.cpu.blocks.map(({ work }) => work)) / Math.max(...speeds);
   const rated: Rated<Node>[] = [];
   for (const [index, node] of nodes.entries()) {
     const { pinned, device } = node;
@@ -107,15 +78,15 @@ function rate<Node extends Candidate>(nodes: readonly Node[], demand: Demand): R
       other?.start === pinned?.start && other?.end === pinned?.end && speeds[at] > speeds[index];
     if (pinned && (rated.some(clashes) || nodes.some(outruns))) continue;
     const { kernels } = traitsOf(device);
-    prices[kernels] ??= new Prices(footprints[kernels], leastPoolTokens(demand));
+    prices[kernels] ??= new Prices(footprints[kernels], leastPoolTokens(requirements));
     rated.push({ node, prices: prices[kernels], flops: scale * speeds[index], pinned });
   }
   return rated;
 }
 
 /** The order given, and two that put the roomiest nodes at the ends, where the embedding and the head go. */
-function lineupsOf<Node extends Candidate>(rated: readonly Rated<Node>[], demand: Demand): Lineup<Node>[] {
-  const { layers } = demand.footprints.cpu;
+function lineupsOf<Node extends Candidate>(rated: readonly Rated<Node>[], requirements: Requirements): Lineup<Node>[] {
+  const { layers } = requirements.footprints.cpu;
   const budgets = shareMemory(rated.map(({ node }) => node.memory));
   const pins: Seat<Node>[] = new Array(layers + 1).fill(undefined);
   const given: Seat<Node>[] = [];
@@ -156,15 +127,19 @@ function pipelineWithin<Node>(lineups: readonly Lineup<Node>[], limit: number): 
 }
 
 /** Tries the fastest nodes alone, then with each slower kind added, so a slow node can only add a better choice. */
-function forThroughput<Node extends Candidate>(rated: readonly Rated<Node>[], demand: Demand): Split<Node> | undefined {
+function forThroughput<Node extends Candidate>(
+  rated: readonly Rated<Node>[],
+  requirements: Requirements,
+): Split<Node> | undefined {
   const splits: (Split<Node> | undefined)[] = [];
+  const leastWork = Math.min(...requirements.footprints.cpu.blocks.map(({ work }) => work));
   let bottleneck = Infinity;
   for (const speed of [...new Set(rated.map(({ flops }) => flops))].sort((a, b) => b - a)) {
     // A node that cannot run one layer in the slowest stage's time cannot shorten that stage.
-    if (demand.footprints.cpu.layerWork / speed > bottleneck) break;
+    if (leastWork / speed > bottleneck) break;
     const team = rated.filter(({ flops, pinned }) => pinned || flops >= speed);
     for (const members of [team, onePerMachine(team)]) {
-      const lineups = lineupsOf(members, demand);
+      const lineups = lineupsOf(members, requirements);
       const least = Math.min(...lineups.map(leastBottleneck));
       if (least === Infinity) continue;
       // Slow nodes that are needed for their memory may do best to hold no more than they must.
@@ -176,43 +151,64 @@ function forThroughput<Node extends Candidate>(rated: readonly Rated<Node>[], de
     }
   }
   const best = cheapest(splits);
-  return best && (withRequired(best, rated, demand) ?? best);
+  return best && (withRequired(best, rated, requirements) ?? best);
 }
 
 /** Adds the required nodes that `split` leaves out. Undefined if there are none, or no room for them. */
 function withRequired<Node extends Candidate>(
   { cuts }: Split<Node>,
   rated: readonly Rated<Node>[],
-  demand: Demand,
+  requirements: Requirements,
 ): Split<Node> | undefined {
   const used = new Set(cuts.map(({ seat }) => seat.node));
   if (rated.every(({ node }) => !node.required || used.has(node))) return undefined;
   const team = rated.flatMap((each) =>
     each.node.required || used.has(each.node) ? { ...each, required: each.node.required } : [],
   );
-  return pipelineWithin(lineupsOf(team, demand), Infinity);
+  return pipelineWithin(lineupsOf(team, requirements), Infinity);
 }
 
-function forLatency<Node extends Candidate>(rated: readonly Rated<Node>[], demand: Demand): Split<Node> | undefined {
+function forLatency<Node extends Candidate>(
+  rated: readonly Rated<Node>[],
+  requirements: Requirements,
+): Split<Node> | undefined {
   const fewer = onePerMachine(rated);
-  const lineups = (fewer.length < rated.length ? [rated, fewer] : [rated]).flatMap((team) => lineupsOf(team, demand));
+  const lineups = (fewer.length < rated.length ? [rated, fewer] : [rated]).flatMap((team) =>
+    lineupsOf(team, requirements),
+  );
   return cheapestOf(lineups, (time, missingBytes) => (missingBytes > 0 ? Infinity : HOP_COST + time));
 }
 
-/** As `place`, without working out how much is missing, which takes longer. */
-export function bestFit<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Fit<Node> | undefined {
-  const split = (demand.objective === "throughput" ? forThroughput : forLatency)(rate(nodes, demand), demand);
+/** Whether `bestFit` would find a fit, at a small part of its cost. */
+export function canFit(nodes: readonly Candidate[], requirements: Requirements): boolean {
+  const rated = rate(nodes, requirements);
+  return [rated, onePerMachine(rated)].some((team) => lineupsOf(team, requirements).some(isFeasible));
+}
+
+/**
+ * As `place`, without working out how much is missing, which takes longer. A KV pool that is sized from memory gets
+ * one context, and `spareShare` of what is then left.
+ */
+export function bestFit<Node extends Candidate>(
+  nodes: readonly Node[],
+  requirements: Requirements,
+  spareShare?: number,
+): Fit<Node> | undefined {
+  const split = (requirements.objective === "throughput" ? forThroughput : forLatency)(
+    rate(nodes, requirements),
+    requirements,
+  );
   if (!split) return undefined;
   const roomTokens = split.cuts.map(({ seat: { node, prices, bytes }, layers }) => {
     const { footprint } = prices;
-    const directBytes = (layers.end - layers.start) * footprint.kvBytes * DIRECT_CALL_TOKENS;
+    const directBytes = rangeKvBytes(footprint, layers) * DIRECT_CALL_TOKENS;
     return Math.min(
-      poolTokensFor(footprint, layers, bytes - directBytes, demand.contextTokens),
-      mostPoolTokens(node, demand) - DIRECT_CALL_TOKENS,
+      poolTokensFor(footprint, layers, bytes - directBytes, requirements.contextTokens, spareShare),
+      mostKvTokens(node.device, requirements),
     );
   });
   const stages = split.cuts.map(({ seat, layers }) => ({ node: seat.node, layers }));
-  return { fits: true, stages, kvTokens: demand.kvTokens ?? Math.min(...roomTokens) };
+  return { fits: true, stages, kvTokens: requirements.kvTokens ?? Math.min(...roomTokens) };
 }
 
 function gapsBetween(ranges: readonly LayerRange[], layers: number): LayerRange[] {
@@ -224,7 +220,7 @@ function gapsBetween(ranges: readonly LayerRange[], layers: number): LayerRange[
 }
 
 /** Names only the settings that can still be lowered. */
-function adviceFor({ contextTokens, kvTokens = 0, quant }: Demand): string {
+function adviceFor({ contextTokens, kvTokens = 0, quant }: Requirements): string {
   const flags = [
     ...(kvTokens > contextTokens ? ["--kv-tokens"] : []),
     ...(contextTokens > SHORT_CONTEXT_TOKENS ? [kvTokens ? "both --context and --kv-tokens" : "--context"] : []),
@@ -233,24 +229,24 @@ function adviceFor({ contextTokens, kvTokens = 0, quant }: Demand): string {
   return flags.length > 0 ? `add a node, or lower ${flags.join(" or ")}` : "add a node";
 }
 
-export function shortfallOf(nodes: readonly Candidate[], demand: Demand): Shortfall {
-  const rated = rate(nodes, demand);
-  const nearest = cheapestOf(lineupsOf(rated, demand), (_time, missingBytes) => missingBytes);
+export function shortfallOf(nodes: readonly Candidate[], requirements: Requirements): Shortfall {
+  const rated = rate(nodes, requirements);
+  const nearest = cheapestOf(lineupsOf(rated, requirements), (_time, missingBytes) => missingBytes);
   if (nearest) {
     const missingBytes = Math.ceil(nearest.cost);
     const missing = `${formatBytes(missingBytes)} of memory is missing`;
-    const reason = `the model does not fit on ${counted(nodes.length, "node")}: ${missing}; ${adviceFor(demand)}`;
+    const reason = `the model does not fit on ${counted(nodes.length, "node")}: ${missing}; ${adviceFor(requirements)}`;
     return { fits: false, missingBytes, reason };
   }
-  const footprint = demand.footprints.cpu;
+  const footprint = requirements.footprints.cpu;
   const pins = rated.flatMap(({ pinned }) => pinned ?? []);
   const gaps = gapsBetween(pins, footprint.layers);
-  const missingBytes = sum(gaps.map((gap) => rangeBytes(footprint, gap, leastPoolTokens(demand))));
+  const missingBytes = sum(gaps.map((gap) => rangeBytes(footprint, gap, leastPoolTokens(requirements))));
   const reason = `too few nodes to hold layers ${gaps.map(formatLayers).join(", ")}, which need ${formatBytes(missingBytes)} of memory`;
   return { fits: false, missingBytes, reason };
 }
 
 /** Stages follow the order of `nodes` unless another order is better. Nodes in no stage are standbys. */
-export function place<Node extends Candidate>(nodes: readonly Node[], demand: Demand): Placement<Node> {
-  return bestFit(nodes, demand) ?? shortfallOf(nodes, demand);
+export function place<Node extends Candidate>(nodes: readonly Node[], requirements: Requirements): Placement<Node> {
+  return bestFit(nodes, requirements) ?? shortfallOf(nodes, requirements);
 }

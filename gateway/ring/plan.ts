@@ -1,37 +1,55 @@
 // One arrangement of nodes into a pipeline, and what follows from it.
 import { traitsOf } from "../../shared/devices.js";
-import type { Assignment, Peer } from "../../shared/generated/ring_service.js";
+import type { Assignment, DeviceOffer, Peer } from "../../shared/generated/ring_service.js";
 import { rangeBytes } from "../../shared/model/footprint.js";
+import type { LayerRange } from "../../shared/model/layers.js";
 import { pagesFor } from "../../shared/page-ledger.js";
+import { type StepLimits, stepLimitsOf } from "../../shared/step-limits.js";
 import { isLoopback } from "../../shared/wire/address.js";
 import type { Member } from "./member.js";
-import type { Candidate, Demand, Placed } from "./placement.js";
+import { footprintOn, type Requirements } from "./requirements.js";
 
-/** What the planner chooses. */
-export interface Choice {
-  readonly stages: readonly Placed<Member>[];
+/** The device on which a node would run one model. */
+export interface Offer extends DeviceOffer {
+  /** Set when this is the node's fallback: why its own device cannot run the model. */
+  readonly fallbackReason?: string;
+}
+
+export interface Stage {
+  readonly node: Member;
+  readonly offer: Offer;
+  readonly layers: LayerRange;
+}
+
+/** What the planner chooses for one replica. */
+export interface Arrangement {
+  readonly stages: readonly Stage[];
   readonly kvTokens: number;
   /** Its KV pool is cut because a node ran out of memory. */
   readonly squeezed: boolean;
 }
 
-export interface Plan extends Omit<Choice, "kvTokens"> {
+/** An arrangement as the nodes are told of it. */
+export interface Plan extends Arrangement {
   readonly epoch: number;
   readonly pages: number;
   readonly pageTokens: number;
+  readonly stepLimits: StepLimits;
 }
 
-export function planOf(epoch: number, { stages, kvTokens, squeezed }: Choice): Plan {
-  const pageTokens = Math.max(...stages.map(({ node }) => traitsOf(node.device).pageTokens));
-  return { epoch, stages, squeezed, pageTokens, pages: pagesFor(kvTokens, pageTokens) };
+export function planOf(epoch: number, { stages, kvTokens, squeezed }: Arrangement): Plan {
+  const traits = stages.map(({ offer }) => traitsOf(offer.device));
+  const pageTokens = Math.max(...traits.map((each) => each.pageTokens));
+  const pages = pagesFor(kvTokens, pageTokens);
+  return { epoch, stages, kvTokens, squeezed, pageTokens, pages, stepLimits: stepLimitsOf(traits) };
 }
 
-export function uses(plan: Plan | undefined, member: Member): boolean {
+export function uses(plan: Arrangement | undefined, member: Member): boolean {
   return plan?.stages.some(({ node }) => node === member) ?? false;
 }
 
-export function sameStages(plan: Plan | undefined, stages: Plan["stages"]): boolean {
-  const same = ({ node, layers }: Placed<Member>, index: number): boolean =>
+export function sameStages(plan: Arrangement | undefined, { stages }: Arrangement): boolean {
+  const same = ({ node, layers }: Stage, index: number): boolean =>
     node === stages[index].node && layers.end === stages[index].layers.end;
   return plan?.stages.length === stages.length && plan.stages.every(same);
 }
@@ -42,12 +60,12 @@ export function peerOf({ id, instance, address, advertisedHost }: Member, fromHo
   return { id, instance, host: viaGateway ? "" : address.host, port: address.port };
 }
 
-export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: number): Assignment {
-  const { node, layers } = stages[index];
+export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: number, model: number): Assignment {
+  const { node, layers, offer } = stages[index];
   const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node.address.host) : undefined;
-  return { epoch, layers, pages, pageTokens, next };
+  return { epoch, model, layers, pages, pageTokens, next, fallbackReason: offer.fallbackReason };
 }
 
-export function plannedBytes({ footprints }: Demand, kvTokens: number, { node, layers }: Placed<Candidate>): number {
-  return rangeBytes(footprints[traitsOf(node.device).kernels], layers, kvTokens);
+export function plannedBytes(requirements: Requirements, kvTokens: number, device: string, layers: LayerRange): number {
+  return rangeBytes(footprintOn(device, requirements), layers, kvTokens);
 }

@@ -85,6 +85,10 @@ function fill({ free, pins, layers }: Lineup<unknown>, limit: number): number {
   return slowest;
 }
 
+export function isFeasible(lineup: Lineup<unknown>): boolean {
+  return fill(lineup, Infinity) < Infinity;
+}
+
 /** The least time that the slowest stage can take, found by bisection; Infinity if the layers do not fit. */
 export function leastBottleneck(lineup: Lineup<unknown>): number {
   let low = 0;
@@ -98,7 +102,13 @@ export function leastBottleneck(lineup: Lineup<unknown>): number {
   return high;
 }
 
-/** The split of least total cost, by dynamic programming over (next free node, next layer). */
+/**
+ * The split of least total cost. With cost(i, s) for covering the layers from s on with the free nodes from i on:
+ *
+ *   cost(i, s) = min(cost(i + 1, s), min over e > s of stageCost(i, s, e) + cost(i + 1, e))
+ *
+ * The first term leaves node i out. Where a pinned range starts at s, cost(i, s) is its cost plus cost(i, its end).
+ */
 export function cheapestSplit<Node>(lineup: Lineup<Node>, stageCost: StageCost): Split<Node> | undefined {
   const { free, pins, layers } = lineup;
   const costOf = (seat: Seat<Node>, start: number, end: number): number =>

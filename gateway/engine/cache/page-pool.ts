@@ -1,6 +1,8 @@
 import { PageLedger } from "../../../shared/page-ledger.js";
 import type { Tokens } from "../tokens.js";
 
+type TokenList = Pick<Tokens, "length" | "slice">;
+
 /** A full page whose contents are known: these tokens, after those of every ancestor. */
 interface Entry {
   readonly page: number;
@@ -43,34 +45,38 @@ export class PagePool {
     return this.ledger.grow(table, length);
   }
 
+  /** How many of the first tokens the cache has. */
+  cachedTokensOf(tokens: TokenList): number {
+    return this.lookUp(tokens, 0, undefined).length * this.pageTokens;
+  }
+
   /**
-   * Brings a table and the cache into agreement: the table takes every page that the cache has for `tokens`, and the
-   * cache every full page among the first `computed` tokens. The last token is left out, since its logits are not
-   * kept. Returns how many tokens the table's shared pages now cover.
+   * Puts into `table` every page that the cache has for `tokens`, in place of the table's own. Returns how many tokens
+   * its shared pages now cover.
    */
-  share(table: number[], tokens: Pick<Tokens, "length" | "slice">, computed: number): number {
-    const { pageTokens } = this;
-    let index = this.sharedPages(table);
-    const lastBefore = this.entries.get(table[index - 1]);
-    let last = lastBefore;
-    for (; (index + 1) * pageTokens < tokens.length; index++) {
-      const key = tokens.slice(index * pageTokens, (index + 1) * pageTokens).join();
-      const siblings = last?.children ?? this.roots;
-      let entry = siblings.get(key);
-      if (entry) {
-        if (index < table.length) this.ledger.release([table[index]]);
-        table[index] = entry.page;
-      } else if ((index + 1) * pageTokens > computed) break;
-      else {
-        entry = { page: table[index], key, parent: last, children: new Map(), users: 0 };
-        siblings.set(key, entry);
-        this.entries.set(entry.page, entry);
-      }
+  adopt(table: number[], tokens: TokenList): number {
+    const shared = this.sharedPages(table);
+    const last = this.entries.get(table[shared - 1]);
+    const found = this.lookUp(tokens, shared, last);
+    this.ledger.release(table.slice(shared, shared + found.length));
+    for (const [offset, { page }] of found.entries()) table[shared + offset] = page;
+    this.moveHold(last, found.at(-1) ?? last);
+    return (shared + found.length) * this.pageTokens;
+  }
+
+  /** Adds the table's full pages among the first `computed` tokens to the cache. `adopt` must have come just before. */
+  publish(table: readonly number[], tokens: TokenList, computed: number): void {
+    const shared = this.sharedPages(table);
+    const before = this.entries.get(table[shared - 1]);
+    const end = Math.min(this.cacheablePages(tokens), Math.floor(computed / this.pageTokens));
+    let last = before;
+    for (let index = shared; index < end; index++) {
+      const entry = { page: table[index], key: this.keyOf(tokens, index), parent: last, children: new Map(), users: 0 };
+      (last?.children ?? this.roots).set(entry.key, entry);
+      this.entries.set(entry.page, entry);
       last = entry;
     }
-    this.hold(last);
-    this.letGo(lastBefore);
-    return index * pageTokens;
+    this.moveHold(before, last);
   }
 
   /** Starts the empty `table` with up to `most` of the shared pages of `source`, without looking up their tokens. */
@@ -86,6 +92,31 @@ export class PagePool {
     this.letGo(this.entries.get(table[table.length - 1]));
     table.length = 0;
     this.evict(this.idle.size - this.maxIdlePages);
+  }
+
+  /** The last token is left out, since its logits are not kept. */
+  private cacheablePages({ length }: TokenList): number {
+    return Math.floor((length - 1) / this.pageTokens);
+  }
+
+  private keyOf(tokens: TokenList, page: number): string {
+    return tokens.slice(page * this.pageTokens, (page + 1) * this.pageTokens).join();
+  }
+
+  /** The cached pages for `tokens` from page `start` on, which follows `parent`. */
+  private lookUp(tokens: TokenList, start: number, parent: Entry | undefined): Entry[] {
+    const found: Entry[] = [];
+    for (let index = start; index < this.cacheablePages(tokens); index++) {
+      const entry = ((found.at(-1) ?? parent)?.children ?? this.roots).get(this.keyOf(tokens, index));
+      if (!entry) break;
+      found.push(entry);
+    }
+    return found;
+  }
+
+  private moveHold(from: Entry | undefined, to: Entry | undefined): void {
+    this.hold(to);
+    this.letGo(from);
   }
 
   private sharedPages(table: readonly number[]): number {

@@ -1,0 +1,86 @@
+// Where one model should be now, given the nodes and the other models. It is pure.
+import { sum } from "../../shared/sum.js";
+import { shareMemory } from "../ring/budgets.js";
+import type { Shortfall } from "../ring/placement.js";
+import { allocate, type Replicas, SPARE_SHARE, type Wanted } from "./allocate.js";
+import type { Eligible } from "./eligibility.js";
+import type { Ledger } from "./ledger.js";
+import { allConcessions, ledgerAfter, makeRoom, type Resident } from "./make-room.js";
+import { type Planner, type Proposal, stepMsOf } from "./planner.js";
+
+/** Nodes that come and go are not waited for to settle when the ring would be this many times slower without them. */
+const WORTH_A_RISK = 10;
+
+export interface Situation {
+  readonly planner: Planner;
+  readonly replicas: Replicas;
+  readonly nodes: readonly Eligible[];
+  /** Those that may be used although they have not settled. */
+  readonly isTrusted: (node: Eligible) => boolean;
+  /** Each replica's nodes so far, the one most worth keeping first. */
+  readonly previous: readonly (readonly Eligible[])[];
+  readonly total: Ledger;
+  /** The other models, least recently used first. */
+  readonly residents: readonly Resident<unknown>[];
+  /** Whether it may count on memory that other models would have to give up. */
+  readonly mayDisplace: boolean;
+  /** The least memory that it needs, and that each model needs which is yet to be placed. */
+  readonly leastBytes: number;
+  readonly unplacedBytes: readonly number[];
+}
+
+export type Decision =
+  /** In the order of `previous`. `ledger` is the memory that they were placed in. */
+  | { readonly type: "place"; readonly proposals: readonly Proposal[]; readonly ledger: Ledger }
+  /** It would fit in place of other models. */
+  | { readonly type: "swap" }
+  | { readonly type: "unfit"; readonly shortfall: Shortfall };
+
+/** Models that will fit beside this one are left the memory that they need, and an equal share of the rest. */
+function spareShareIn(ledger: Ledger, { nodes, leastBytes, unplacedBytes }: Situation): number {
+  const spareBytes = sum(shareMemory(nodes.map(({ memory }) => ledger.left(memory)))) - leastBytes;
+  let leftBytes = spareBytes;
+  let sharers = 1;
+  for (const bytes of unplacedBytes) {
+    if (bytes > leftBytes) continue;
+    leftBytes -= bytes;
+    sharers++;
+  }
+  return sharers === 1 ? SPARE_SHARE : (SPARE_SHARE * leftBytes) / spareBytes / sharers;
+}
+
+/** Does without nodes that are neither trusted nor settled, if the rest can serve. */
+function allocateSteadily(ledger: Ledger, situation: Situation): Proposal[] {
+  const { planner, replicas, nodes, isTrusted, previous } = situation;
+  const wanted: Wanted<Eligible, Proposal> = {
+    replicas,
+    spareShare: spareShareIn(ledger, situation),
+    fits: (team, within) => planner.fits(team, within),
+    place: (team, within, spareShare) => planner.place(team, within, spareShare),
+    holdingsOf: (proposal) => planner.holdingsOf(proposal),
+  };
+  const among = (team: readonly Eligible[]): Proposal[] => allocate(team, wanted, previous, ledger);
+  const settled = nodes.filter((node) => node.settled || isTrusted(node));
+  const steady = among(settled);
+  if (settled.length === nodes.length) return steady;
+  if (steady.length === 0) return among(nodes);
+  const bold = among(nodes.filter((node) => settled.includes(node) || !node.failed));
+  const quickestMs = (proposals: readonly Proposal[]): number => Math.min(...proposals.map(stepMsOf));
+  return WORTH_A_RISK * quickestMs(bold) < quickestMs(steady) ? bold : steady;
+}
+
+export function decide(situation: Situation): Decision {
+  const { planner, nodes, total, residents, mayDisplace } = situation;
+  function placeIn(ledger: Ledger): Decision | undefined {
+    const proposals = allocateSteadily(ledger, situation);
+    return proposals.length > 0 ? { type: "place", proposals, ledger } : undefined;
+  }
+  const beside = placeIn(ledgerAfter(total, residents, []));
+  if (beside) return beside;
+  const concessions = makeRoom(total, residents, (ledger) => planner.fits(nodes, ledger));
+  if (concessions && !mayDisplace) return { type: "swap" };
+  const instead = concessions && placeIn(ledgerAfter(total, residents, concessions));
+  if (instead) return instead;
+  const most = ledgerAfter(total, residents, allConcessions(residents));
+  return { type: "unfit", shortfall: planner.shortfall(nodes, most) };
+}

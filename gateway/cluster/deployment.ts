@@ -1,0 +1,243 @@
+// One model on the cluster: its replicas, how much it is wanted, and its state as outsiders see it.
+import { EventEmitter } from "node:events";
+import { Failure_Kind, type Introduction, type JoinRequest } from "../../shared/generated/ring_service.js";
+import { sum } from "../../shared/sum.js";
+import type { Member } from "../ring/member.js";
+import type { Plan } from "../ring/plan.js";
+import type { Requirements } from "../ring/requirements.js";
+import type { Mishap, Ring } from "../ring/ring.js";
+import { mostReplicas, type Replicas } from "./allocate.js";
+import { blame } from "./blame.js";
+import { Eligibility } from "./eligibility.js";
+import type { Fleet } from "./fleet.js";
+import { type ModelStatus, NO_NODE_YET, READY, Reasons } from "./reasons.js";
+import { ReplicaSet } from "./replica-set.js";
+import { Usage } from "./usage.js";
+
+export interface DeploymentOptions {
+  readonly requirements: Requirements;
+  readonly replicas: Replicas;
+  /** It is never swapped out. */
+  readonly pinned: boolean;
+  readonly introduction: Omit<Introduction, "model">;
+  /** Why a device can hold no layer of the model, however much memory it has. */
+  readonly obstacleOn: (device: string) => string | undefined;
+}
+
+export interface Download {
+  readonly doneBytes: number;
+  readonly totalBytes: number;
+}
+
+interface DeploymentEvents {
+  /** One of its replicas serves. */
+  live: [plan: Plan];
+  /** A node could not load its layers. */
+  unloadable: [nodeId: string, reason: string];
+  unfit: [reason: string];
+  swapped: [];
+  /** It starts requests again, after holding them back for another model. */
+  resumed: [];
+  /** Its status or download has changed. */
+  change: [];
+  /** Something has happened that the cluster must act on. */
+  unsettled: [];
+  /** For people: something went wrong, or merely happened. */
+  fault: [message: string];
+  notice: [message: string];
+}
+
+export class Deployment extends EventEmitter<DeploymentEvents> {
+  readonly name: string;
+  readonly eligibility: Eligibility;
+  readonly replicas: ReplicaSet;
+  readonly usage: Usage;
+  readonly reasons = new Reasons((notice) => this.emit("notice", notice));
+  readonly downloads = new Map<Member, Download>();
+  /** The circumstances in which it was last placed. Undefined when it must be placed again whatever they are. */
+  placedFor: string | undefined;
+  /** Set while its plan is prepared and other models have the memory. */
+  blocked: { readonly sinceMs: number; readonly by: readonly string[] } | undefined;
+  /** Says so when more replicas would be faster. It is worked out when it is first asked for. */
+  private adviser: () => string | undefined = () => undefined;
+  private published = "";
+
+  /** `id` is the number by which nodes know the model; the first is 1. */
+  constructor(
+    readonly id: number,
+    private readonly fleet: Fleet,
+    readonly options: DeploymentOptions,
+  ) {
+    super();
+    const { requirements, introduction, obstacleOn, replicas } = options;
+    this.name = introduction.servedName;
+    this.usage = new Usage(fleet.clock);
+    this.eligibility = new Eligibility(fleet, { requirements, obstacleOn, honoursPins: id === 1 });
+    this.replicas = new ReplicaSet(fleet, requirements, { ...introduction, model: id }, mostReplicas(replicas));
+    if (!fleet.everLive) this.reasons.noteWait(NO_NODE_YET);
+    for (const ring of this.rings) {
+      ring.on("prepared", () => this.emit("unsettled"));
+      ring.on("live", (plan) => this.onLive(plan));
+      ring.on("down", (outage) => (this.reasons.lastFault = outage.fault ? outage.reason : ""));
+      ring.on("mishap", (mishap) => this.onMishap(ring, mishap));
+    }
+  }
+
+  get rings(): readonly Ring[] {
+    return this.replicas.rings;
+  }
+
+  get isLive(): boolean {
+    return this.rings.some((ring) => ring.isLive);
+  }
+
+  get status(): ModelStatus {
+    if (this.isLive) return READY;
+    if (!this.replicas.hasPending) return this.reasons.unplaced();
+    if (!this.blocked) return this.reasons.loading();
+    return {
+      state: "swapped",
+      reason: `it is waiting for memory that ${this.blocked.by.join(" and ")} must give up`,
+      missingBytes: 0,
+    };
+  }
+
+  /** Whether a request for it should wait although it has not served yet. A gateway that is starting refuses them. */
+  get isComing(): boolean {
+    const { state } = this.status;
+    return state === "swapped" || (state === "loading" && this.fleet.everLive);
+  }
+
+  /** A busy model gives up no memory. */
+  get isBusy(): boolean {
+    const { running, isWanted, yielding } = this.usage;
+    return running || (isWanted && !yielding && !["waiting", "swapped"].includes(this.status.state));
+  }
+
+  /** Whether it may take memory from other models: it is needed, and has no replica that can go on as it is. */
+  get mayDisplace(): boolean {
+    const stays = ({ current }: Ring): boolean =>
+      current?.stages.every(({ node }) => !this.fleet.roster.isLeaving(node)) ?? false;
+    return (this.usage.isWanted || this.options.pinned) && !this.rings.some(stays);
+  }
+
+  get advice(): string | undefined {
+    return this.isLive ? this.adviser() : undefined;
+  }
+
+  /** Over every node that is fetching layers for a plan on its way. */
+  get download(): Download | undefined {
+    const all = [...this.downloads.values()];
+    if (all.length === 0) return undefined;
+    return { doneBytes: sum(all.map((each) => each.doneBytes)), totalBytes: sum(all.map((each) => each.totalBytes)) };
+  }
+
+  /** Counts as a waiting request, until the function that it returns is called. */
+  claim(): () => void {
+    this.usage.addClaim();
+    if (!this.rings.some((ring) => ring.plan)) this.placedFor = undefined;
+    this.emit("unsettled");
+    let held = true;
+    return () => {
+      if (held) this.usage.removeClaim();
+      held = false;
+      this.emit("unsettled");
+    };
+  }
+
+  setRunning(running: boolean): void {
+    if (running === this.usage.running) return;
+    this.usage.running = running;
+    this.emit("unsettled");
+  }
+
+  setYielding(yielding: boolean): void {
+    const resumes = this.usage.yielding && !yielding;
+    this.usage.yielding = yielding;
+    if (resumes) this.emit("resumed");
+  }
+
+  setAdviser(advise: () => string | undefined): void {
+    this.adviser = () => {
+      const advice = advise();
+      this.adviser = () => advice;
+      return advice;
+    };
+  }
+
+  /** Why a member has none of its layers, or is given less than it offered. */
+  problemOf(member: Member): string | undefined {
+    const { eligibility, reasons } = this;
+    const limit = eligibility.limitOf(member);
+    const problem = eligibility.problemOf(member) ?? (limit && `it ran out of memory, so ${limit.effect}`);
+    const standsBy = this.rings.some((ring) => ring.plan) && !this.replicas.uses(member);
+    return problem ?? (standsBy ? (reasons.standbyOf(member) ?? eligibility.probationOf(member)) : undefined);
+  }
+
+  /** What concerns another model is ignored. */
+  receive(member: Member, message: JoinRequest["message"]): void {
+    if (message?.$case === "progress" && message.value.model === this.id && this.replicas.hasPending) {
+      this.downloads.set(member, message.value);
+      this.emit("change");
+    }
+    for (const ring of this.rings) {
+      if (message?.$case === "prepared") ring.acknowledge(member, message.value, "preparing");
+      else if (message?.$case === "activated") ring.acknowledge(member, message.value, "activating");
+      else if (message?.$case === "failed") ring.receiveFailure(member, message.value);
+    }
+  }
+
+  lose(member: Member, reason: string, isFault: boolean): void {
+    // A broken link is often noticed first; the loss is the better explanation.
+    if (!this.isLive && this.status.state !== "swapped") this.reasons.lastFault = reason;
+    // The same process may be back before the next review, when nothing would seem to have changed.
+    if (this.replicas.uses(member)) this.placedFor = undefined;
+    this.replicas.forgetMember(member);
+    this.eligibility.suspensions.forget(member);
+    this.downloads.delete(member);
+    for (const ring of this.rings) {
+      ring.drop(member, "link", reason);
+      if (isFault) ring.outages.last?.noteLoss(member.instance, reason, this.fleet.clock.nowMs());
+    }
+  }
+
+  swapOut(why: string): void {
+    const wasSwapped = this.status.state === "swapped";
+    this.replicas.stop(why);
+    this.usage.noteSwappedOut();
+    this.reasons.noteSwap(why);
+    if (!wasSwapped) this.emit("swapped");
+  }
+
+  /** Emits `change` if the status differs from the last time. */
+  publish(): void {
+    if (!this.replicas.hasPending) this.downloads.clear();
+    const summary = JSON.stringify([
+      this.status,
+      this.rings.map(({ current, pending }) => [current?.epoch, pending?.epoch]),
+    ]);
+    if (summary === this.published) return;
+    this.published = summary;
+    this.emit("change");
+  }
+
+  private onLive(plan: Plan): void {
+    this.fleet.everLive = true;
+    this.reasons.noteLive();
+    this.usage.noteLive();
+    this.publish();
+    this.emit("live", plan);
+    this.emit("unsettled");
+  }
+
+  private onMishap(ring: Ring, mishap: Mishap): void {
+    const { message, cause, culprit } = blame(mishap, ring, this.fleet, this.eligibility);
+    if (culprit && mishap.kind === Failure_Kind.LOAD) this.emit("unloadable", culprit.id, message);
+    this.emit("fault", message);
+    if (culprit) for (const each of this.rings) each.drop(culprit, cause, message);
+    else if (mishap.plan === ring.current) ring.endEpoch(cause, message);
+    else ring.cancelPending();
+    this.placedFor = undefined;
+    this.emit("unsettled");
+  }
+}

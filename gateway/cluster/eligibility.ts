@@ -1,0 +1,101 @@
+// Which nodes one model may use just now, and on which of their devices.
+import type { Hello } from "../../shared/generated/ring_service.js";
+import type { Member } from "../ring/member.js";
+import type { Candidate } from "../ring/placement.js";
+import type { Offer } from "../ring/plan.js";
+import type { Requirements } from "../ring/requirements.js";
+import type { Fleet } from "./fleet.js";
+import { type MemoryLimit, MemoryLimits } from "./memory-limits.js";
+import { Suspensions } from "./suspensions.js";
+
+/** A member that the model may use, with all that planning needs to know of it. */
+export interface Eligible extends Candidate {
+  readonly member: Member;
+  readonly offer: Offer;
+  /** Whether it has waited long enough, since it joined or failed, to displace a plan that works without it. */
+  readonly settled: boolean;
+  /** Whether it has failed this model since it last joined. */
+  readonly failed: boolean;
+  /** Its round trip to the gateway. */
+  readonly distanceMs: number;
+  readonly limit?: MemoryLimit & { readonly mayRetry: boolean };
+}
+
+export interface EligibilityOptions {
+  readonly requirements: Requirements;
+  /** Why a device can hold no layer of the model, however much memory it has. */
+  readonly obstacleOn: (device: string) => string | undefined;
+  /** A node's pinned layers are those of the model that the gateway started with. */
+  readonly honoursPins: boolean;
+}
+
+export class Eligibility {
+  readonly suspensions: Suspensions;
+  readonly limits: MemoryLimits;
+  readonly honoursPins: boolean;
+  private readonly obstacles = new Map<string, string | undefined>();
+
+  constructor(
+    private readonly fleet: Fleet,
+    private readonly options: EligibilityOptions,
+  ) {
+    this.honoursPins = options.honoursPins;
+    this.suspensions = new Suspensions(fleet.clock);
+    this.limits = new MemoryLimits(options.requirements);
+  }
+
+  list(isInUse: (member: Member) => boolean): Eligible[] {
+    const { roster, links, distances, quorum, clock } = this.fleet;
+    const sound = roster.members.filter((member) => !roster.isLeaving(member) && !this.suspensions.problemOf(member));
+    return links.connected(sound, isInUse).flatMap((member) => {
+      const offer = this.offerOf(member);
+      if (!offer) return [];
+      const limit = this.limitOf(member);
+      return {
+        ...offer,
+        member,
+        offer,
+        threads: member.threads,
+        pinned: this.honoursPins ? member.pinned : undefined,
+        required: quorum.required.has(member.id),
+        settled: roster.isSettled(member) && !this.suspensions.probationOf(member),
+        failed: this.suspensions.hasFailed(member),
+        distanceMs: distances.of(member),
+        limit: limit && { ...limit, mayRetry: limit.retryAtMs <= clock.nowMs() },
+      };
+    });
+  }
+
+  /** The node's own device if that can run the model, or else its fallback. */
+  offerOf({ device, chip, flops, memory, fallback }: Hello): Offer | undefined {
+    const fallbackReason = this.obstacleOn(device);
+    if (!fallbackReason) return { device, chip, flops, memory };
+    return fallback && !this.obstacleOn(fallback.device) ? { ...fallback, fallbackReason } : undefined;
+  }
+
+  limitOf(member: Member): MemoryLimit | undefined {
+    return this.limits.of(member, this.fleet.clock.nowMs());
+  }
+
+  /** Why the node has no offer. */
+  refusalOf(hello: Hello): string | undefined {
+    if (this.offerOf(hello)) return undefined;
+    const cure = hello.fallback || hello.device === "cpu" ? "" : "; use --device cpu";
+    return `${this.obstacleOn(hello.fallback?.device ?? hello.device)}${cure}`;
+  }
+
+  /** Why a member is being kept out of plans. */
+  problemOf(member: Member): string | undefined {
+    return this.suspensions.problemOf(member) ?? this.fleet.links.problemOf(member) ?? this.refusalOf(member);
+  }
+
+  /** Why a member that could be used does not yet displace a plan that works without it. */
+  probationOf(member: Member): string | undefined {
+    return this.suspensions.probationOf(member) ?? this.fleet.roster.probationOf(member);
+  }
+
+  private obstacleOn(device: string): string | undefined {
+    if (!this.obstacles.has(device)) this.obstacles.set(device, this.options.obstacleOn(device));
+    return this.obstacles.get(device);
+  }
+}

@@ -1,0 +1,69 @@
+// The nodes' memory, and how much of it models hold. Nodes that name the same pool draw on the same bytes.
+import type { MemoryPool } from "../../shared/generated/ring_service.js";
+import { rangeKvBytes } from "../../shared/model/footprint.js";
+import type { LayerRange } from "../../shared/model/layers.js";
+import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+import type { Candidate } from "../ring/placement.js";
+import { plannedBytes } from "../ring/plan.js";
+import { footprintOn, leastKvTokens, type Requirements } from "../ring/requirements.js";
+
+/** One stage's memory, which counts against each of its node's pools. */
+export interface Holding {
+  readonly pools: readonly MemoryPool[];
+  /** Its layers, KV pool and scratch. */
+  readonly bytes: number;
+  /** The part of `bytes` that is KV beyond the least that the model needs. */
+  readonly spareBytes: number;
+  /** Besides `bytes`. A node's stages share one process, so only the model that is being placed pays for it. */
+  readonly processBytes: number;
+}
+
+export function holdingOf(
+  requirements: Requirements,
+  kvTokens: number,
+  { device, memory }: Pick<Candidate, "device" | "memory">,
+  layers: LayerRange,
+): Holding {
+  const footprint = footprintOn(device, requirements);
+  const { processBytes } = footprint;
+  return {
+    pools: memory,
+    bytes: plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, device, layers) - processBytes,
+    spareBytes: rangeKvBytes(footprint, layers) * Math.max(0, kvTokens - leastKvTokens(requirements)),
+    processBytes,
+  };
+}
+
+export function withProcess(holding: Holding): Holding {
+  return { ...holding, bytes: holding.bytes + holding.processBytes, processBytes: 0 };
+}
+
+/** It never changes: taking memory gives a new ledger, so that allocation can try alternatives. */
+export class Ledger {
+  private constructor(private readonly leftBytes: ReadonlyMap<string, number>) {}
+
+  /** A node that started after its neighbours had loaded saw less free memory, so a pool's largest report counts. */
+  static of(pools: readonly MemoryPool[]): Ledger {
+    const sizes = new Map<string, number>();
+    for (const { id, bytes } of pools) sizes.set(id, Math.max(bytes, sizes.get(id) ?? 0));
+    return new Ledger(sizes);
+  }
+
+  take(holdings: readonly Holding[]): Ledger {
+    const leftBytes = new Map(this.leftBytes);
+    for (const { pools, bytes } of holdings) {
+      for (const id of new Set(pools.map((pool) => pool.id))) leftBytes.set(id, (leftBytes.get(id) ?? 0) - bytes);
+    }
+    return new Ledger(leftBytes);
+  }
+
+  /** What is left of each of these pools. */
+  left(pools: readonly MemoryPool[]): MemoryPool[] {
+    return pools.map(({ id }) => ({ id, bytes: Math.max(0, this.leftBytes.get(id) ?? 0) }));
+  }
+
+  hasRoomFor(holdings: readonly Holding[]): boolean {
+    const { leftBytes } = this.take(holdings.map(withProcess));
+    return holdings.every(({ pools }) => pools.every(({ id }) => (leftBytes.get(id) ?? 0) >= 0));
+  }
+}

@@ -1,0 +1,65 @@
+// Which models must give memory up so that another fits. It is pure.
+import type { Holding, Ledger } from "./ledger.js";
+
+/** A model that holds memory. */
+export interface Resident<Model> {
+  readonly model: Model;
+  readonly holdings: readonly Holding[];
+  readonly busy: boolean;
+  readonly pinned: boolean;
+}
+
+/** `shrink` cuts a model's KV pools to the least that it needs. Either must wait until the model is not busy. */
+export interface Concession<Model> {
+  readonly resident: Resident<Model>;
+  readonly action: "shrink" | "evict";
+}
+
+export function ledgerAfter<Model>(
+  total: Ledger,
+  residents: readonly Resident<Model>[],
+  concessions: readonly Concession<Model>[],
+): Ledger {
+  function kept(resident: Resident<Model>): readonly Holding[] {
+    const actions = concessions.filter((each) => each.resident === resident).map(({ action }) => action);
+    if (actions.includes("evict")) return [];
+    if (actions.length === 0) return resident.holdings;
+    return resident.holdings.map((holding) => ({
+      ...holding,
+      bytes: holding.bytes - holding.spareBytes,
+      spareBytes: 0,
+    }));
+  }
+  return total.take(residents.flatMap(kept));
+}
+
+/** Every concession that could be asked, the least harmful first. `residents` come least recently used first. */
+export function allConcessions<Model>(residents: readonly Resident<Model>[]): Concession<Model>[] {
+  return [false, true].flatMap((busy) => {
+    const group = residents.filter((resident) => resident.busy === busy);
+    const roomy = group.filter(({ holdings }) => holdings.some(({ spareBytes }) => spareBytes > 0));
+    return [
+      ...roomy.map((resident) => ({ resident, action: "shrink" as const })),
+      ...group.filter(({ pinned }) => !pinned).map((resident) => ({ resident, action: "evict" as const })),
+    ];
+  });
+}
+
+/** The least harmful concessions after which `fits` holds, with none that it could do without. Undefined if none do. */
+export function makeRoom<Model>(
+  total: Ledger,
+  residents: readonly Resident<Model>[],
+  fits: (ledger: Ledger) => boolean,
+): Concession<Model>[] | undefined {
+  const suffice = (concessions: readonly Concession<Model>[]): boolean =>
+    fits(ledgerAfter(total, residents, concessions));
+  if (suffice([])) return [];
+  const all = allConcessions(residents);
+  if (all.length === 0 || !suffice(all)) return undefined;
+  let needed = all;
+  for (const concession of all.toReversed()) {
+    const without = needed.filter((other) => other !== concession);
+    if (suffice(without)) needed = without;
+  }
+  return needed;
+}

@@ -1,0 +1,183 @@
+// Decides again where a model should be when its circumstances have changed, and starts to move it there. Other
+// models coming and going are no such change for one that serves, so they never move it.
+import { sum } from "../../shared/sum.js";
+import type { Member } from "../ring/member.js";
+import { type Arrangement, plannedBytes, sameStages, uses } from "../ring/plan.js";
+import { leastKvTokens } from "../ring/requirements.js";
+import type { Ring } from "../ring/ring.js";
+import { speedsOf } from "../ring/speeds.js";
+import { decide } from "./decision.js";
+import type { Deployment } from "./deployment.js";
+import type { Eligible } from "./eligibility.js";
+import type { Fleet } from "./fleet.js";
+import type { Ledger } from "./ledger.js";
+import { Planner, type Proposal } from "./planner.js";
+import { NO_NODE_YET } from "./reasons.js";
+import { replicaAdvice } from "./replica-advice.js";
+
+/** After the gateway's own pause nodes get this long to return, or the first one back would load every layer. */
+export const REJOIN_AFTER_PAUSE_MS = 5000;
+
+function leastBytesOf({ options: { requirements } }: Deployment): number {
+  const layers = { start: 0, end: requirements.footprints.cpu.layers };
+  return plannedBytes(requirements, leastKvTokens(requirements), "cpu", layers);
+}
+
+export class Placer {
+  private readonly planner: Planner;
+  private readonly nodes: readonly Eligible[];
+
+  /** It is for one moment. `others` come least recently used first. */
+  constructor(
+    private readonly fleet: Fleet,
+    private readonly deployment: Deployment,
+    private readonly others: readonly Deployment[],
+  ) {
+    this.planner = new Planner(deployment.options.requirements);
+    this.nodes = deployment.eligibility.list((member) => deployment.replicas.uses(member));
+  }
+
+  get isOutdated(): boolean {
+    return !this.deployment.replicas.isActivating && this.deployment.placedFor !== this.circumstances();
+  }
+
+  place(): void {
+    const reasonToWait = this.reasonToWait();
+    if (reasonToWait) this.wait(reasonToWait);
+    else this.decide();
+    this.deployment.placedFor = this.circumstances();
+  }
+
+  prefetch(): void {
+    this.deployment.replicas.prefetch(this.nodes, (survivors) => this.planner.place(survivors, this.freeMemory(), 0));
+  }
+
+  /** All that a decision depends on, but for the memory that other models hold while this one serves or is fetched. */
+  private circumstances(): string {
+    const { deployment, others } = this;
+    const { replicas, usage, isLive, rings } = deployment;
+    const nodes = this.nodes.map(({ member, settled, distanceMs, limit }) => [
+      member.instance,
+      settled || this.isTrusted(member),
+      distanceMs,
+      limit?.untilMs,
+      limit?.mayRetry,
+    ]);
+    const mayRegrow = !usage.isWanted && rings.some(({ current }) => current?.squeezed);
+    const isStuck = !isLive && (!replicas.hasPending || deployment.blocked);
+    const heldBy = (other: Deployment): number =>
+      sum((replicas.hasPending ? other.replicas.holdings : other.replicas.reservations).map(({ bytes }) => bytes));
+    return JSON.stringify([
+      this.reasonToWait(),
+      nodes,
+      mayRegrow,
+      isStuck && others.toSorted((a, b) => a.id - b.id).map(heldBy),
+    ]);
+  }
+
+  private reasonToWait(): string | undefined {
+    const { roster, quorum, clock, everLive } = this.fleet;
+    const { isLive, rings, reasons } = this.deployment;
+    const lostNodes = rings.some(({ outages }) => outages.last?.cause === "lost");
+    if (!isLive && lostNodes && clock.sincePauseMs() < REJOIN_AFTER_PAUSE_MS) return "its nodes are joining again";
+    if (roster.members.length === 0) return everLive || reasons.lastFault ? "no node is left" : NO_NODE_YET;
+    return everLive ? undefined : quorum.reasonToWait(roster.members, clock.nowMs());
+  }
+
+  private isTrusted(member: Member): boolean {
+    return !this.fleet.everLive || this.deployment.replicas.uses(member);
+  }
+
+  private freeMemory(): Ledger {
+    return this.fleet.memory.take(this.others.flatMap(({ replicas }) => replicas.reservations));
+  }
+
+  private nodesOf(plan: Arrangement | undefined): Eligible[] {
+    return this.nodes.filter(({ member }) => uses(plan, member));
+  }
+
+  private decide(): void {
+    const { deployment, others, nodes, planner, fleet } = this;
+    const rings = deployment.rings.toSorted((a, b) => this.worthKeeping(b) - this.worthKeeping(a));
+    const taken = new Set<Eligible>();
+    const previous = rings.map(({ latest }) => {
+      const team = this.nodesOf(latest).filter((node) => !taken.has(node));
+      for (const node of team) taken.add(node);
+      return team;
+    });
+    const residents = others.map((model) => ({
+      model,
+      holdings: model.replicas.reservations,
+      busy: model.isBusy,
+      pinned: model.options.pinned,
+    }));
+    const decision = decide({
+      planner,
+      nodes,
+      previous,
+      residents,
+      replicas: deployment.options.replicas,
+      isTrusted: ({ member }) => this.isTrusted(member),
+      total: fleet.memory,
+      mayDisplace: deployment.mayDisplace,
+      leastBytes: leastBytesOf(deployment),
+      unplacedBytes: residents.filter(({ holdings }) => holdings.length === 0).map(({ model }) => leastBytesOf(model)),
+    });
+    if (decision.type === "place") this.moveTo(rings, decision.proposals, decision.ledger);
+    else if (decision.type === "unfit") this.reportUnfit(decision.shortfall.reason, decision.shortfall.missingBytes);
+    else if (deployment.isLive) this.wait("");
+    else deployment.swapOut("other models have the memory");
+  }
+
+  /** A ring that can go on as it is comes first, then one that serves for now, then the one with the most nodes left. */
+  private worthKeeping({ current, latest }: Ring): number {
+    const share = latest ? this.nodesOf(latest).length / latest.stages.length : 0;
+    return current ? 2 + this.nodesOf(current).length / current.stages.length : share;
+  }
+
+  private moveTo(rings: readonly Ring[], proposals: readonly Proposal[], ledger: Ledger): void {
+    const { deployment, nodes, planner } = this;
+    const { replicas, reasons, options } = deployment;
+    const equivalents = proposals.map((proposal, index) => this.equivalentOf(proposal, rings[index]));
+    // A plan that is kept keeps its KV pool, which may be larger than the proposal's and leave a new replica no room.
+    const kept = proposals.flatMap((proposal, index) => planner.holdingsOf(equivalents[index] ?? proposal));
+    const mayKeep = equivalents.every(Boolean) || ledger.hasRoomFor(kept);
+    const speeds = speedsOf(nodes);
+    for (const [index, ring] of rings.entries()) {
+      const proposal = proposals.at(index);
+      if (!proposal) ring.stop("too few nodes are left for this replica");
+      else if (!mayKeep || !equivalents[index]) replicas.prepare(ring, proposal);
+      else if (equivalents[index] === ring.current) ring.cancelPending();
+      ring.speed = sum(nodes.map(({ member }, at) => (uses(proposal, member) ? speeds[at] : 0))) || ring.speed;
+    }
+    reasons.notePlaced(planner.explainStandbys(nodes, proposals));
+    const candidates = nodes.map((node) => ({ ...node, memory: ledger.left(node.memory) }));
+    deployment.setAdviser(() => replicaAdvice(candidates, options.requirements, proposals.length));
+  }
+
+  /** The ring's own plan, if that is as good as the proposal. A squeezed KV pool regrows only while no request runs. */
+  private equivalentOf(proposal: Proposal, { current, pending }: Ring): Arrangement | undefined {
+    if (sameStages(pending, proposal)) return pending;
+    const regrows =
+      current?.squeezed && !this.deployment.usage.isWanted && proposal.kvTokens > current.pages * current.pageTokens;
+    return sameStages(current, proposal) && !regrows ? current : undefined;
+  }
+
+  private reportUnfit(shortfall: string, missingBytes: number): void {
+    const { deployment, fleet, others } = this;
+    const problems = new Set(fleet.roster.members.flatMap((member) => deployment.eligibility.problemOf(member) ?? []));
+    const pinned = others.filter(({ options, replicas }) => options.pinned && replicas.reservations.length > 0);
+    const pins = pinned.map(({ name }) => `${name} is pinned, so it keeps its memory`);
+    const reason = [shortfall, ...problems, ...pins].join("; ");
+    this.wait(reason, missingBytes);
+    const allCame = fleet.everLive || fleet.roster.members.length >= fleet.quorum.minNodes || deployment.usage.isWanted;
+    if (!deployment.isLive && allCame) deployment.emit("unfit", reason);
+  }
+
+  /** A replica that still serves goes on. */
+  private wait(reason: string, missingBytes = 0): void {
+    const { rings, isLive, reasons } = this.deployment;
+    for (const ring of rings) ring.cancelPending();
+    if (!isLive) reasons.noteWait(reason, missingBytes);
+  }
+}

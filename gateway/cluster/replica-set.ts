@@ -1,0 +1,187 @@
+// One model's rings, and what each node holds of it. It carries decisions out, and makes none.
+import type { Introduction, JoinResponse } from "../../shared/generated/ring_service.js";
+import type { Member } from "../ring/member.js";
+import { type Arrangement, planOf, uses } from "../ring/plan.js";
+import { leastKvTokens, type Requirements } from "../ring/requirements.js";
+import { Ring } from "../ring/ring.js";
+import type { Eligible } from "./eligibility.js";
+import type { Fleet } from "./fleet.js";
+import { type Holding, holdingOf } from "./ledger.js";
+import { Prefetcher } from "./prefetcher.js";
+
+export class ReplicaSet {
+  readonly rings: readonly Ring[];
+  /** What nodes have loaded. A stage outlives its epoch, since the next plan is likely to ask for the same one. */
+  private readonly loaded = new Map<Member, Holding>();
+  /** Those that have been told to prepare, and have not been released since. */
+  private readonly engaged = new Set<Member>();
+  private readonly introduced = new WeakSet<Member>();
+  private readonly prefetcher: Prefetcher;
+
+  constructor(
+    private readonly fleet: Fleet,
+    private readonly requirements: Requirements,
+    private readonly introduction: Introduction,
+    count: number,
+  ) {
+    const { model } = introduction;
+    this.rings = Array.from({ length: count }, () => new Ring(model, fleet.clock));
+    this.prefetcher = new Prefetcher(fleet.clock, (member, prefetch) =>
+      this.order(member, { $case: "prefetch", value: { ...prefetch, model } }),
+    );
+  }
+
+  get live(): Ring[] {
+    return this.rings.filter((ring) => ring.isLive);
+  }
+
+  get hasPending(): boolean {
+    return this.rings.some((ring) => ring.pending);
+  }
+
+  get isActivating(): boolean {
+    return this.rings.some((ring) => ring.phase === "activating");
+  }
+
+  get prepared(): Ring[] {
+    return this.rings.filter((ring) => ring.phase === "prepared");
+  }
+
+  uses(member: Member): boolean {
+    return this.rings.some((ring) => ring.uses(member));
+  }
+
+  /** What the nodes hold now. */
+  get holdings(): Holding[] {
+    return [...this.held().values()];
+  }
+
+  /** What they will hold once every pending plan is live. */
+  get targets(): Holding[] {
+    return this.rings.flatMap((ring) => [...this.holdingsIn(ring.pending ?? ring.current).values()]);
+  }
+
+  /** Whether a pending plan asks more of any node than it holds now. */
+  get needsMoreMemory(): boolean {
+    const pending = this.rings.flatMap((ring) => [...this.holdingsIn(ring.pending)]);
+    return pending.some(([member, { bytes }]) => bytes > (this.loaded.get(member)?.bytes ?? 0));
+  }
+
+  /** For each node, the larger of what it holds and what it is preparing. */
+  get reservations(): Holding[] {
+    const reserved = this.held();
+    for (const { pending } of this.rings) {
+      for (const [member, holding] of this.holdingsIn(pending)) {
+        if (holding.bytes > (reserved.get(member)?.bytes ?? 0)) reserved.set(member, holding);
+      }
+    }
+    return [...reserved.values()];
+  }
+
+  prepare(ring: Ring, arrangement: Arrangement): void {
+    this.prefetcher.stop();
+    for (const { node } of arrangement.stages) {
+      this.introduce(node);
+      this.engaged.add(node);
+    }
+    ring.prepare(planOf(this.fleet.newEpoch(), arrangement));
+  }
+
+  /** A node holds one stage of a model, so a replica that had any of the plan's nodes stops. */
+  activate(ring: Ring): void {
+    const holdings = this.holdingsIn(ring.pending);
+    ring.activate();
+    for (const [member, holding] of holdings) {
+      this.loaded.set(member, holding);
+      for (const other of this.rings) {
+        if (uses(other.current, member)) other.endEpoch("planned", "its nodes are moving to another replica");
+      }
+    }
+    // Every member, since one may still hold layers that an earlier gateway gave it.
+    this.release(this.fleet.roster.members);
+  }
+
+  /** Gives each live ring the smallest KV pool, on the same nodes. */
+  shrink(): void {
+    const kvTokens = leastKvTokens(this.requirements);
+    const roomy = this.live.filter(({ current }) => current && current.kvTokens > kvTokens);
+    if (this.isActivating || roomy.every(({ pending }) => pending && pending.kvTokens <= kvTokens)) return;
+    // A pending plan may have a node that a live ring is now keeping.
+    for (const ring of this.rings) ring.cancelPending();
+    for (const ring of roomy) if (ring.current) this.prepare(ring, { ...ring.current, kvTokens });
+  }
+
+  /** Ends every plan, and frees all of the model's memory. */
+  stop(reason: string): void {
+    this.prefetcher.stop();
+    for (const ring of this.rings) ring.stop(reason);
+    this.releaseUnused();
+  }
+
+  releaseUnused(): void {
+    this.release([...this.engaged]);
+  }
+
+  prefetch(nodes: readonly Eligible[], place: (survivors: readonly Eligible[]) => Arrangement | undefined): void {
+    const [only, ...others] = this.live;
+    // With a second replica, streams have somewhere to go while layers are fetched.
+    if (only?.current && others.length === 0 && !this.hasPending) this.prefetcher.start(only.current, nodes, place);
+  }
+
+  forgetMember(member: Member): void {
+    this.prefetcher.stop();
+    this.loaded.delete(member);
+    this.engaged.delete(member);
+  }
+
+  /** Tells the nodes that the model is gone for good. */
+  remove(): void {
+    this.stop("the model was unloaded");
+    for (const member of this.fleet.roster.members) {
+      if (this.introduced.has(member)) member.send({ $case: "forget", value: this.introduction.model });
+    }
+  }
+
+  close(): void {
+    this.prefetcher.stop();
+    for (const ring of this.rings) ring.close();
+  }
+
+  private release(members: readonly Member[]): void {
+    for (const member of members) {
+      if (this.uses(member)) continue;
+      this.loaded.delete(member);
+      this.engaged.delete(member);
+      member.send({ $case: "release", value: { model: this.introduction.model } });
+    }
+  }
+
+  /** Only a ring that is up, or coming up, has KV to spare, since shrinking takes a new plan. */
+  private held(): Map<Member, Holding> {
+    const canShrink = (member: Member): boolean =>
+      this.rings.some((ring) => uses(ring.phase === "activating" ? ring.pending : ring.current, member));
+    return new Map(
+      [...this.loaded].map(([member, holding]) => [
+        member,
+        canShrink(member) ? holding : { ...holding, spareBytes: 0 },
+      ]),
+    );
+  }
+
+  private holdingsIn(plan: Arrangement | undefined): Map<Member, Holding> {
+    const { stages = [], kvTokens = 0 } = plan ?? {};
+    return new Map(
+      stages.map(({ node, offer, layers }) => [node, holdingOf(this.requirements, kvTokens, offer, layers)]),
+    );
+  }
+
+  private introduce(member: Member): void {
+    if (!this.introduced.has(member)) member.send({ $case: "introduce", value: this.introduction });
+    this.introduced.add(member);
+  }
+
+  private order(member: Member, message: JoinResponse["message"]): void {
+    this.introduce(member);
+    member.send(message);
+  }
+}

@@ -1,0 +1,74 @@
+// Activates prepared plans as memory allows, and takes memory from other models for them. A plan holds no memory
+// while its layers are being fetched, so a long download costs no other model its place.
+import type { Deployment } from "./deployment.js";
+import type { Fleet } from "./fleet.js";
+import { type Concession, makeRoom } from "./make-room.js";
+
+/** A model waits this long for busy ones to become idle by themselves, before they are told to start nothing new. */
+const PATIENCE_MS = 5000;
+
+function concessionsFor(
+  deployment: Deployment,
+  inLine: readonly Deployment[],
+  fleet: Fleet,
+): Concession<Deployment>[] | undefined {
+  const { replicas } = deployment;
+  if (!replicas.needsMoreMemory) return [];
+  const others = inLine.filter((other) => other !== deployment).reverse();
+  const residents = others.map((model) => ({
+    model,
+    holdings: model.replicas.holdings,
+    busy: model.isBusy,
+    pinned: model.options.pinned,
+  }));
+  const { targets } = replicas;
+  return makeRoom(fleet.memory, residents, (ledger) => ledger.hasRoomFor(targets));
+}
+
+function activate(deployment: Deployment): void {
+  deployment.usage.noteLoading();
+  for (const ring of deployment.replicas.prepared) deployment.replicas.activate(ring);
+}
+
+function concede({ resident: { model }, action }: Concession<Deployment>, to: Deployment): void {
+  if (action === "shrink") model.replicas.shrink();
+  else model.swapOut(`${to.name} needed the memory`);
+}
+
+/** `inLine` has the model with the best claim first. Returns when to look again, if nothing else happens. */
+export function activatePrepared(inLine: readonly Deployment[], fleet: Fleet): number {
+  const nowMs = fleet.clock.nowMs();
+  /** While any model yields to one that has waited, no later one takes memory from anyone, or the first could starve. */
+  const yielding = new Set<Deployment>();
+  let againMs = Infinity;
+  for (const deployment of inLine) {
+    const sinceMs = deployment.blocked?.sinceMs ?? nowMs;
+    deployment.blocked = undefined;
+    if (deployment.replicas.prepared.length === 0) continue;
+    const concessions = concessionsFor(deployment, inLine, fleet);
+    if (concessions?.length === 0) {
+      activate(deployment);
+      continue;
+    }
+    if (!concessions || !deployment.mayDisplace) {
+      for (const ring of deployment.rings) if (ring.phase !== "activating") ring.cancelPending();
+      deployment.placedFor = undefined;
+      continue;
+    }
+    const models = concessions.map(({ resident }) => resident.model);
+    const busy = models.filter((model) => model.isBusy);
+    if (yielding.size === 0 && busy.length === 0) {
+      for (const concession of concessions) concede(concession, deployment);
+      if (concessions.every(({ action }) => action === "evict")) {
+        activate(deployment);
+        continue;
+      }
+    }
+    deployment.blocked = { sinceMs, by: models.map(({ name }) => name) };
+    const yieldAtMs = Math.max(sinceMs + PATIENCE_MS, ...busy.map(({ usage }) => usage.turnEndsMs));
+    if (yieldAtMs > nowMs) againMs = Math.min(againMs, yieldAtMs);
+    else if (yielding.size === 0) for (const model of models) yielding.add(model);
+  }
+  for (const deployment of inLine) deployment.setYielding(yielding.has(deployment));
+  return againMs;
+}

@@ -1,0 +1,61 @@
+// What can be asked of a model, and what comes back.
+import type { Sampling, Score } from "../../shared/generated/node_service.js";
+
+export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows" | "allowed">;
+
+/** Which tokens may come next, as a bit for each. */
+export interface Constraint {
+  readonly first: Uint8Array;
+  after(token: number): Promise<Uint8Array>;
+}
+
+export interface GenerateTask {
+  readonly type: "generate";
+  /** At least 1; with the prompt, at most the context. */
+  readonly maxTokens: number;
+  readonly minTokens: number;
+  readonly endTokens: readonly number[];
+  readonly ignoreEnd: boolean;
+  readonly sampling: SamplingSettings;
+  readonly constraint?: Constraint;
+  /** As in ScoreTask: the prompt is scored before the first token is generated. */
+  readonly targets?: readonly number[];
+}
+
+export interface ScoreTask {
+  readonly type: "score";
+  /** One for each prompt token: the token whose log-probability after it is wanted. With none, the job ends at once. */
+  readonly targets: readonly number[];
+}
+
+/** A validated request. */
+export interface Job {
+  readonly prompt: readonly number[];
+  readonly task: GenerateTask | ScoreTask;
+  /** When set, generated tokens are scored too, and every score comes with this many of the likeliest tokens. */
+  readonly topLogprobs?: number;
+  /** It has the same prompt as the job submitted before it, and waits to share that one's pages. */
+  readonly follows?: boolean;
+}
+
+export type Scored = Score & { readonly id: number };
+
+export type JobEvent =
+  | { readonly type: "scores"; readonly scores: readonly Scored[] }
+  | {
+      readonly type: "token";
+      readonly id: number;
+      readonly finish?: "stop" | "length";
+      readonly cachedTokens: number;
+      readonly scored?: Scored;
+    };
+
+export interface JobRunner {
+  /** Throws unless `jobs` more could be submitted now. */
+  checkRoom(jobs?: readonly Job[]): void;
+  /**
+   * Admits all of the jobs or throws. Aborting the signal, or leaving a job's loop, frees what it holds. Later jobs of
+   * the same `owner`, such as retries, take the place of earlier ones: they share its claim and its place in the queue.
+   */
+  submitAll(jobs: readonly Job[], signal: AbortSignal, owner?: object): AsyncIterable<JobEvent>[];
+}

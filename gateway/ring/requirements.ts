@@ -1,0 +1,52 @@
+// What serving a model asks of the nodes.
+import { type Kernels, parseDevice, traitsOf } from "../../shared/devices.js";
+import { deviceObstacle } from "../../shared/model/device-support.js";
+import { type Footprint, footprintOf, maxPoolTokens } from "../../shared/model/footprint.js";
+import type { Quant } from "../../shared/model/layout.js";
+import type { Model } from "../../shared/model/manifest.js";
+import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+
+export const OBJECTIVES = ["throughput", "latency"] as const;
+export type Objective = (typeof OBJECTIVES)[number];
+
+export interface ServingOptions {
+  readonly quant: Quant;
+  readonly contextTokens: number;
+  /** Absent: sized from memory. */
+  readonly kvTokens?: number;
+  readonly objective: Objective;
+}
+
+export interface Requirements extends ServingOptions {
+  readonly footprints: Readonly<Record<Kernels, Footprint>>;
+}
+
+export function requirementsOf(model: Model, options: ServingOptions): Requirements {
+  const { quant, contextTokens, kvTokens, objective } = options;
+  const footprint = (kernels: Kernels): Footprint => footprintOf(model, { quant, kernels }, contextTokens);
+  return { footprints: { cpu: footprint("cpu"), gpu: footprint("gpu") }, contextTokens, kvTokens, objective, quant };
+}
+
+export function footprintOn(device: string, { footprints }: Requirements): Footprint {
+  return footprints[traitsOf(device).kernels];
+}
+
+/** The smallest KV pool with which the model can be served. */
+export function leastKvTokens({ kvTokens, contextTokens }: Requirements): number {
+  return kvTokens ?? contextTokens;
+}
+
+/** The largest KV pool that the device's buffers hold, beside the part for direct calls. */
+export function mostKvTokens(device: string, requirements: Requirements): number {
+  return maxPoolTokens(footprintOn(device, requirements), traitsOf(device)) - DIRECT_CALL_TOKENS;
+}
+
+/** Why a device can hold no layer of this model, however much memory it has. */
+export function obstacleTo(model: Model, quant: Quant, requirements: Requirements, device: string): string | undefined {
+  const most = mostKvTokens(device, requirements);
+  const tooSmall = `a ${device} buffer holds ${most} tokens of this model's KV at most; lower --context or --kv-tokens`;
+  return (
+    deviceObstacle(model, quant, parseDevice(device).kind) ??
+    (most < leastKvTokens(requirements) ? tooSmall : undefined)
+  );
+}
