@@ -1,7 +1,7 @@
 // Building blocks for flags: each is also a RINGLET_* variable, and each value is parsed once, here.
 
 import { type CommandUnknownOpts, InvalidArgumentError, Option } from "@commander-js/extra-typings";
-import { MAX_REPLICAS } from "../gateway/models/settings.js";
+import { MAX_REPLICAS } from "../gateway/cluster/allocate.js";
 import { type Device, parseDevice } from "../shared/devices.js";
 import { invalid, messageOf } from "../shared/errors.js";
 import type { LayerRange } from "../shared/model/layers.js";

@@ -60,12 +60,13 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
     catalog.off("change", announceOnceSettled);
     const { url } = options;
     const hints = ["Try:", `  ${curlLine(catalog.default, options)}`, `Watch the ring, and chat, at ${url}/`];
-    terminal.say(...modelRows(gateway), "", `Ready at ${url}/v1`, ...hints, "");
+    // After the last model's layers, which are printed in this same turn.
+    queueMicrotask(() => terminal.say(...modelRows(gateway), "", `Ready at ${url}/v1`, ...hints, ""));
   }
   catalog.on("change", announceOnceSettled);
 
   function watch({ name, text, deployment }: ServedModel): void {
-    deployment.prependListener("live", ({ pages, pageTokens }) => {
+    deployment.on("live", ({ pages, pageTokens }) => {
       verbose = true;
       const sizes = `context ${text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;
       terminal.say(`Serving ${name} (${sizes})`, ...nodeRows(monitor.view(deployment).nodes));

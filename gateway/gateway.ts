@@ -30,7 +30,7 @@ export interface GatewayOptions
   extends AppOptions,
     Omit<CatalogOptions, "cluster" | "clock" | "isolation" | "renderPool" | "grammarPool"> {
   readonly minNodes: number;
-  readonly minNodesTimeoutMs?: number;
+  readonly minNodesTimeoutMs: number;
   readonly security: Security;
 }
 

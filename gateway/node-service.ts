@@ -12,8 +12,8 @@ import { statusSchema } from "../shared/wire/status.js";
 import { reachableFrom } from "../shared/wire/topology.js";
 import type { Cluster } from "./cluster/cluster.js";
 import { GATEWAY_ID, peerGraph } from "./cluster/peer-graph.js";
-import type { JobRunner } from "./engine/job.js";
 import type { Catalog } from "./models/catalog.js";
+import type { JobQueue } from "./models/queue.js";
 
 const ROWS_AT_ONCE = 8;
 
@@ -35,7 +35,7 @@ function nameFor(catalog: Catalog, modelId: string | undefined): string | undefi
   throw new RingletError("precondition", `the call is for ${quote(modelId)}, but the ring serves ${names}`);
 }
 
-async function meanLoss(queue: JobRunner, rows: readonly ExampleRow[], signal: AbortSignal): Promise<number> {
+async function meanLoss(queue: JobQueue, rows: readonly ExampleRow[], signal: AbortSignal): Promise<number> {
   const failed = new AbortController();
   const either = AbortSignal.any([signal, failed.signal]);
   async function totalLoss({ tokens, targets }: ExampleRow): Promise<number> {

@@ -40,6 +40,7 @@ function createGateway(model: string, options: EmbeddedOptions): Gateway {
     objective: "throughput",
     drafts: true,
     minNodes: 1,
+    minNodesTimeoutMs: DEFAULTS.minNodesTimeoutMs,
     maxQueued: DEFAULTS.maxQueued,
     // There is no other node to wait for.
     recoveryTimeoutMs: 0,

@@ -1,8 +1,8 @@
 // A gateway together with nodes on the same machine.
 
+import { mostReplicas } from "../gateway/cluster/allocate.js";
 import type { Gateway } from "../gateway/gateway.js";
 import type { ServedModel } from "../gateway/models/served-model.js";
-import { MAX_REPLICAS } from "../gateway/models/settings.js";
 import { usableCores } from "../node/devices/resources.js";
 import { invalid, RingletError } from "../shared/errors.js";
 import { sum } from "../shared/sum.js";
@@ -18,7 +18,7 @@ export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
 }
 
 export function checkNodeCount(count: number, models: readonly ServedModel[]): void {
-  const most = sum(models.map(({ layers, replicas }) => layers * (replicas === "auto" ? MAX_REPLICAS : replicas)));
+  const most = sum(models.map(({ layers, replicas }) => layers * mostReplicas(replicas)));
   if (count <= most) return;
   const whose = models.length > 1 ? "the models'" : models[0].replicas === 1 ? "the model's" : "the replicas'";
   throw invalid(`${count} nodes are more than ${whose} ${most} layers; each node needs at least one`);

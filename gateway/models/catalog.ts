@@ -63,8 +63,8 @@ export class Catalog extends EventEmitter<CatalogEvents> {
 
   /** Whether some model is ready, and every other is ready, is swapped out or has failed. */
   get isSettled(): boolean {
-    const isReady = ({ deployment }: ServedModel): boolean => deployment.status.state === "ready";
-    return this.served.some(isReady) && this.entries.every((entry) => entry.isSettled || !entry.isKept);
+    const isAnyLive = this.served.some(({ deployment }) => deployment.isLive);
+    return isAnyLive && this.entries.every((entry) => entry.isSettled || !entry.isKept);
   }
 
   /** Whether the default is the first listed model, and not one that the state file put in its place. */

@@ -27,6 +27,7 @@ export class Entry extends EventEmitter<EntryEvents> {
   unloading: Promise<void> | undefined;
   private opening: Promise<ServedModel> | undefined;
   private problem: string | undefined;
+  private wasUnloadable = false;
   private hasServed = false;
   private users = 0;
   private readonly ended = new AbortController();
@@ -49,9 +50,9 @@ export class Entry extends EventEmitter<EntryEvents> {
 
   /** Whether there is nothing to wait for: it is ready on all its replicas, is swapped out, or has failed. */
   get isSettled(): boolean {
-    const deployment = this.served?.deployment;
-    if (deployment?.status.state === "ready") return deployment.rings.every((ring) => ring.isLive || !ring.plan);
-    return deployment?.status.state === "swapped" || this.problem !== undefined;
+    const { state } = this.status;
+    if (state === "ready") return !this.served?.deployment.rings.some((ring) => ring.plan && !ring.isLive);
+    return state === "swapped" || (state !== "loading" && this.problem !== undefined);
   }
 
   get card(): ModelCard {
@@ -101,8 +102,8 @@ export class Entry extends EventEmitter<EntryEvents> {
 
   /** Resolves once the model serves, evicting idle models if it must. The caller then calls `release`. */
   async bringUp(): Promise<{ release: () => void }> {
-    // A model that has never worked is read again, since its files may have been put right.
-    const isBroken = this.problem !== undefined && !this.hasServed && this.users === 0;
+    // A model that no node could load is read again, since its files may have been put right.
+    const isBroken = this.wasUnloadable && !this.hasServed && this.users === 0;
     const served = await (this.opening ?? (this.served && !isBroken ? this.served : this.open()));
     const release = served.deployment.claim();
     try {
@@ -139,13 +140,18 @@ export class Entry extends EventEmitter<EntryEvents> {
     const earlier = this.served;
     this.served = served;
     this.problem = undefined;
+    this.wasUnloadable = false;
     const { deployment } = served;
-    deployment.on("unloadable", (_node, reason) => this.noteProblem(reason));
+    deployment.on("unloadable", (_node, reason) => {
+      this.wasUnloadable = true;
+      this.noteProblem(reason);
+    });
     deployment.on("unfit", (reason) => this.noteProblem(reason));
     deployment.on("change", () => this.emit("change"));
     deployment.on("live", () => {
       this.hasServed = true;
       this.problem = undefined;
+      this.emit("change");
     });
     if (earlier) this.emit("closed", earlier);
     this.emit("opened", served);
@@ -170,7 +176,7 @@ export class Entry extends EventEmitter<EntryEvents> {
       const onUnloadable = (_node: string, reason: string): void => refuse(reason, "model_not_loadable");
       const check = (): void => {
         if (signal.aborted) reject(signal.reason);
-        else if (deployment.status.state === "ready") resolve();
+        else if (deployment.isLive) resolve();
         else if (this.options.cluster.members.length === 0) reject(noNodes(this.name));
       };
       deployment.on("change", check).on("live", check).on("unfit", onUnfit).on("unloadable", onUnloadable);

@@ -2,9 +2,9 @@
 import { z } from "zod";
 import type { ContextLabels } from "../../shared/model/footprint.js";
 import { QUANTS, type Quant } from "../../shared/model/layout.js";
+import { MAX_REPLICAS } from "../cluster/allocate.js";
 
 export const MAX_MODELS = 64;
-export const MAX_REPLICAS = 16;
 const MAX_ALIASES = 64;
 const MAX_NAME_CHARACTERS = 256;
 const MAX_REFERENCE_CHARACTERS = 4096;
