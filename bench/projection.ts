@@ -1,13 +1,15 @@
 // Rings larger than this machine can run: the real scheduler and placement on a simulated clock, with each node's
 // step time taken from a model fitted here to one thread.
 
-import { Coordinator } from "../gateway/cluster/cluster.js";
-import { Engine } from "../gateway/engine/engine.js";
+import { Cluster } from "../gateway/cluster/cluster.js";
+import { Isolation } from "../gateway/engine/isolation.js";
+import type { Job } from "../gateway/engine/job.js";
+import { JobQueue } from "../gateway/models/queue.js";
 import type { Member } from "../gateway/ring/member.js";
+import { requirementsOf } from "../gateway/ring/requirements.js";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { Sampling, SequenceResult, type Step } from "../shared/generated/node_service.js";
-import { Hello } from "../shared/generated/ring_service.js";
-import { footprintOf } from "../shared/model/footprint.js";
+import { Hello, Introduction } from "../shared/generated/ring_service.js";
 import type { Quant } from "../shared/model/layout.js";
 import { sum } from "../shared/sum.js";
 import { logitRowsIn, tokensIn } from "../shared/wire/step.js";
@@ -93,16 +95,19 @@ function simulate(
 ): number {
   const [streams, promptTokens, maxTokens] = work;
   const clock = new SimulatedClock();
-  const footprint = footprintOf(model, { quant, kernels: "cpu" }, 2048);
-  const demand = {
-    footprints: { cpu: footprint, gpu: footprint },
-    contextTokens: 2048,
-    objective: "throughput",
-  } as const;
-  const ring = new Coordinator({ demand, minNodes: nodes, firstEpoch: 1, clock });
+  const cluster = new Cluster({ minNodes: nodes, minNodesTimeoutMs: Infinity, firstEpoch: 1, clock });
+  const deployment = cluster.add({
+    requirements: requirementsOf(model, { quant, contextTokens: 2048, objective: "throughput" }),
+    replicas: 1,
+    pinned: false,
+    introduction: Introduction.create(),
+    obstacleOn: () => undefined,
+  });
+  const [ring] = deployment.rings;
   const { vocabulary, hidden } = model.spec;
-  const engine = new Engine(ring, {
+  const queue = new JobQueue(deployment, {
     clock,
+    isolation: new Isolation(),
     vocabulary,
     maxQueued: streams,
     recoveryTimeoutMs: 0,
@@ -122,7 +127,7 @@ function simulate(
     const sequences = step.sequences.map(({ id, generation, sampling }) =>
       SequenceResult.create({ id, generation, tokens: sampling ? [1] : [] }),
     );
-    clock.at(atMs + network.delayMs + HOP_MS, () => ring.receiveResult({ ...step, sequences }));
+    clock.at(atMs + network.delayMs + HOP_MS, () => cluster.receiveResult({ ...step, sequences }));
   }
 
   for (let index = 0; index < nodes; index++) {
@@ -134,15 +139,16 @@ function simulate(
       openLink: () => ({ send: ({ step }) => run(step), close() {} }),
       send(order) {
         if (order?.$case === "prepare")
-          clock.after(0, () => ring.receive(member, { $case: "prepared", value: order.value.epoch }));
+          clock.after(0, () => cluster.receive(member, { $case: "prepared", value: order.value.epoch }));
         if (order?.$case === "activate")
-          clock.after(0, () => ring.receive(member, { $case: "activated", value: order.value }));
+          clock.after(0, () => cluster.receive(member, { $case: "activated", value: order.value }));
       },
     };
-    ring.join(member);
+    cluster.join(member);
   }
   clock.advance(0);
-  const generate = {
+  const task: Job["task"] = {
+    type: "generate",
     maxTokens,
     minTokens: 0,
     endTokens: [],
@@ -150,8 +156,8 @@ function simulate(
     sampling: Sampling.create({ repetitionPenalty: 1 }),
   };
   for (let stream = 0; stream < streams; stream++)
-    engine.submit({ prompt: randomPrompt(promptTokens), generate }, new AbortController().signal);
-  while (engine.load.running + engine.load.waiting > 0) clock.advance(1);
+    queue.submit({ prompt: randomPrompt(promptTokens), task }, new AbortController().signal);
+  while (queue.load.running + queue.load.waiting > 0) clock.advance(1);
   return clock.nowMs();
 }
 

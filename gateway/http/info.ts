@@ -1,12 +1,12 @@
 // The routes that describe the server.
 import type { FastifyInstance } from "fastify";
 import { RingletError } from "../../shared/errors.js";
-import type { TopologyView } from "../../shared/topology-view.js";
-import { type ClusterMonitor, loadView } from "../cluster/monitor.js";
+import type { ClusterMonitor } from "../cluster/monitor.js";
 import type { Catalog } from "../models/catalog.js";
 import type { ServedModel } from "../models/served-model.js";
 import { openAiCard } from "./model-card.js";
 import { documented } from "./openapi.js";
+import { modelTopology, Topology } from "./topology.js";
 
 /** What the routes serve. */
 export interface Serving {
@@ -20,40 +20,6 @@ export function takesRequests({ deployment, queue }: ServedModel): boolean {
   return !queue.isDraining && (state === "ready" || state === "swapped");
 }
 
-/** Everything in the topology but its `rings`, as it would be if this model were the default. */
-export function modelTopology(served: ServedModel, monitor: ClusterMonitor): Omit<TopologyView, "rings"> {
-  const { name, quant, layers, text, queue, deployment } = served;
-  const { tally } = queue;
-  const view = monitor.view(deployment);
-  // Older clients read this field, and know no `swapped`.
-  const state = view.state === "swapped" ? "waiting" : view.state;
-  return {
-    model: name,
-    quant,
-    layers,
-    context_tokens: text.contextTokens,
-    chat: text.chatTemplate !== undefined,
-    ...view,
-    state: queue.isDraining ? "draining" : state,
-    load: loadView(queue.load),
-    totals: {
-      prompt_tokens: tally.promptTokens,
-      generated_tokens: tally.generatedTokens,
-      cached_tokens: tally.cachedTokens,
-      drafted_tokens: tally.draftedTokens,
-      accepted_draft_tokens: tally.acceptedDraftTokens,
-      recoveries: monitor.recoveriesOf(deployment),
-    },
-  };
-}
-
-function topologyOf({ catalog, monitor }: Serving): TopologyView {
-  const rings = catalog.served.flatMap(({ deployment, queue }) =>
-    monitor.ringViews(deployment, (ring) => queue.loadOf(ring)),
-  );
-  return { ...modelTopology(catalog.default, monitor), rings };
-}
-
 function health({ catalog, monitor }: Serving): object {
   if (catalog.served.some(takesRequests)) return { status: "ok" };
   const { state, reason = "the server is shutting down" } = modelTopology(catalog.default, monitor);
@@ -61,7 +27,8 @@ function health({ catalog, monitor }: Serving): object {
 }
 
 export function infoRoutes(app: FastifyInstance, serving: Serving): void {
-  const { catalog } = serving;
+  const { catalog, monitor } = serving;
+  const topology = new Topology(catalog, monitor);
   app.get("/v1/models", documented("Every model and its state, the default first"), () => ({
     object: "list",
     data: catalog.cards().map(openAiCard),
@@ -69,7 +36,7 @@ export function infoRoutes(app: FastifyInstance, serving: Serving): void {
   app.get<{ Params: { "*": string } }>("/v1/models/*", documented("One model, by its name or an alias"), (request) =>
     openAiCard(catalog.cardOf(request.params["*"].replace(/\/$/, ""))),
   );
-  app.get("/v1/topology", documented("The nodes, and each model's rings and load"), () => topologyOf(serving));
+  app.get("/v1/topology", documented("The nodes, and each model's rings and load"), () => topology.view());
   const operation = { summary: "200 only while some model takes requests" };
   app.get("/health", { config: { open: true, operation } }, () => health(serving));
 }

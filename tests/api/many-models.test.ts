@@ -149,10 +149,15 @@ describe("three models on one node", () => {
     expect(await api.text(greedy("phi3", "phi3"))).toBe(referenceOf("phi3").greedyText);
     await expect.poll(() => metricsOf(api)).toHaveProperty(['node_step_seconds_count{model="phi3",node="only"}']);
 
+    const { totals } = await api.topology();
+    const generated = Object.entries(await metricsOf(api)).filter(([name]) => name.startsWith("generated_tokens"));
+    expect(totals.generated_tokens).toBe(generated.reduce((all, [, tokens]) => all + tokens, 0));
+
     expect(await api.json("/models/unload", { model: "phi3" })).toEqual({ status: 200, id: "phi3", state: "unloaded" });
     expect((await api.complete(greedy("phi3", "phi3"))).status).toBe(404);
     await expect.poll(logged).toContainEqual(expect.objectContaining({ route: "/models/unload", model: "phi3" }));
     expect(Object.keys(await metricsOf(api)).filter((name) => name.includes("phi3"))).toEqual([]);
+    expect((await api.topology()).totals).toEqual(totals);
   });
 
   it("ends a streamed load that fails with an error, and keeps nothing of it", async () => {

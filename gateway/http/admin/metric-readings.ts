@@ -3,16 +3,16 @@ import { Counter, Gauge, type GaugeConfiguration, Registry } from "prom-client";
 import { modelState } from "../../../shared/model-view.js";
 import type { NodeView, TopologyView } from "../../../shared/topology-view.js";
 import type { ServedModel } from "../../models/served-model.js";
-import { modelTopology, type Serving, takesRequests } from "../info.js";
+import { type Serving, takesRequests } from "../info.js";
+import { type ModelTopology, modelTopology } from "../topology.js";
 
 type Reading<Of> = readonly [name: string, help: string, read: (of: Of) => number | null];
 
 const seconds = (ms: number | null): number | null => ms && ms / 1000;
 
-/** One model's part of the topology. */
-type ModelView = Omit<TopologyView, "rings"> & { readonly served: ServedModel };
+type ModelFigures = ModelTopology & { readonly served: ServedModel };
 
-const GAUGES: readonly Reading<ModelView>[] = [
+const GAUGES: readonly Reading<ModelFigures>[] = [
   [
     "ready",
     "1 while the model is ready, or swapped out until a request comes",
@@ -64,7 +64,7 @@ function setKnown(gauge: Gauge, labels: Record<string, string>, value: number | 
 export function readMetrics({ catalog, monitor }: Serving): Registry {
   const registry = new Registry();
   const named = metricsIn(registry);
-  const views = catalog.served.map((served): ModelView => ({ ...modelTopology(served, monitor), served }));
+  const views = catalog.served.map((served): ModelFigures => ({ ...modelTopology(served, monitor), served }));
   const { nodes } = modelTopology(catalog.default, monitor);
 
   new Gauge(named("nodes", "Nodes that have joined")).set(nodes.length);
