@@ -5,6 +5,7 @@ import { QUANTS, type Quant } from "../shared/model/layout.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";
 import { compare, speedScenarios } from "./compare.js";
+import { measureCycles } from "./cycles.js";
 import { measureGrowth, soak } from "./growth.js";
 import { QWEN3_SHAPE, referenceFor } from "./models.js";
 import { againstPeer } from "./peer.js";
@@ -100,6 +101,7 @@ program
   .description("the stall after a node is killed or frozen")
   .action(withModel(measureRecovery));
 program.command("growth").description("time and memory as context and clients grow").action(withModel(measureGrowth));
+program.command("cycles").description("memory over 50 loads and unloads").action(withModel(measureCycles));
 program.command("soak").description("memory over 2,000 mixed and cancelled requests").action(withModel(soak));
 program
   .command("quality")

@@ -17,7 +17,7 @@ import type { DeviceOffer, Hello } from "../shared/generated/ring_service.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import { PROTOCOL, VERSION } from "../shared/version.js";
 import type { Address } from "../shared/wire/address.js";
-import { checkExposure, createServer, listen, type Security } from "../shared/wire/channel.js";
+import { createServer, listen, type Security } from "../shared/wire/channel.js";
 import { type Clock, systemClock } from "./clock.js";
 import type { Choice } from "./devices/choose.js";
 import { NodeDevices } from "./devices/node-devices.js";
@@ -40,6 +40,8 @@ export interface NodeOptions extends SourceSettings {
   readonly layers?: LayerRange;
   readonly hangTimeoutMs: number;
   readonly directIdleMs: number;
+  /** Runs layers in threads, and starts no process. Unloading then returns less of their memory. */
+  readonly inProcess?: boolean;
   /** Hears of trouble. */
   readonly log: (message: string) => void;
   /** Hears which device was chosen, and why. */
@@ -57,7 +59,6 @@ export class Host {
   private readonly server = createServer();
 
   static async start(options: NodeOptions): Promise<Host> {
-    checkExposure(options.listen.host, options.security);
     const { threads = usableCores() } = options;
     let host: Host | undefined;
     const watchdog = new Watchdog(options.hangTimeoutMs, (reason) => {
@@ -65,11 +66,11 @@ export class Host {
       void (host ? host.executor.close() : worker.end());
       options.onDead(reason);
     });
-    const worker = new StageWorker(watchdog);
+    const worker = new StageWorker(watchdog, options.inProcess);
     try {
       const devices = await NodeDevices.find(options.device, worker.measureCpuFlops(threads), options.onDevice);
       host = new Host(options, threads, devices, watchdog, worker);
-      if (runsInThread(devices.chosen.device)) await worker.end();
+      if (runsInThread(devices.chosen.device) && !options.inProcess) await worker.end();
       return host;
     } catch (error) {
       await worker.end();
@@ -111,7 +112,8 @@ export class Host {
   private startWorker(device: Device): StageWorker {
     const { firstWorker } = this;
     this.firstWorker = undefined;
-    return firstWorker?.alive ? firstWorker : new StageWorker(this.watchdog, runsInThread(device));
+    if (firstWorker?.alive) return firstWorker;
+    return new StageWorker(this.watchdog, this.options.inProcess || runsInThread(device));
   }
 
   private describe(instance: string): Hello {

@@ -4,7 +4,7 @@ import type { NodeOptions } from "../../node/host.js";
 import { invalid } from "../../shared/errors.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import { formatAddress } from "../../shared/wire/address.js";
-import { checkExposure } from "../../shared/wire/channel.js";
+import { checkExposure } from "../exposure.js";
 import { flag, layerRange, text } from "../flags.js";
 import { logFlags, openLog } from "../log.js";
 import {

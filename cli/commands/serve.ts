@@ -15,8 +15,9 @@ import {
   LOOPBACK,
   localAddress,
 } from "../../shared/wire/address.js";
-import { checkExposure, type Security } from "../../shared/wire/channel.js";
+import type { Security } from "../../shared/wire/channel.js";
 import { type ModelList, modelListOf } from "../config.js";
+import { checkExposure } from "../exposure.js";
 import { flag, integer } from "../flags.js";
 import { logFlags, openLog } from "../log.js";
 import {

@@ -17,6 +17,7 @@ import { ask, fromStatus, unary, within } from "../../shared/wire/calls.js";
 import { createServer, dial, listen, type Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { type ServedModel, servedBy } from "../../shared/wire/served-model.js";
+import { checkExposure } from "../exposure.js";
 import type { Finding } from "./finding.js";
 
 const topic = "link";
@@ -86,6 +87,7 @@ async function standIn(
     { healthCheck: NodeServiceService.healthCheck },
     { healthCheck: unary(() => ({ isHealthy: true, instance })) },
   );
+  checkExposure(address.host, security);
   const { port } = await listen(server, address, security, "--port");
   return { instance, host: advertise?.host ?? "", port: advertise?.port || port };
 }

@@ -85,17 +85,16 @@ export function createServer(): Server {
   return server;
 }
 
-export function checkExposure(host: string, { identity, insecure }: Security): void {
-  if (identity || insecure || isLoopback(host)) return;
-  throw invalid(
-    `refusing to open a ring port on ${host} without a secret: give every machine the same --secret ` +
-      '(make one with "ringlet secret"), or pass --insecure on a network that you trust',
-  );
+/** Why a ring port may not be opened on `host`. Undefined when it may. */
+export function exposureOf(host: string, { identity, insecure }: Security): string | undefined {
+  if (identity || insecure || isLoopback(host)) return undefined;
+  return `refusing to open a ring port on ${host} without a secret`;
 }
 
 /** Returns the address with the port that was bound. */
 export async function listen(server: Server, address: Address, security: Security, portFlag: string): Promise<Address> {
-  checkExposure(address.host, security);
+  const exposure = exposureOf(address.host, security);
+  if (exposure) throw invalid(exposure);
   const { identity } = security;
   const pair = identity && { private_key: Buffer.from(identity.key), cert_chain: Buffer.from(identity.cert) };
   const accepted =
