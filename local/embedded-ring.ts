@@ -97,6 +97,7 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
     const host = await Host.start({
       ...options,
       name: NAME,
+      inProcess: true,
       listen: NOWHERE,
       security: NO_TLS,
       hangTimeoutMs: DEFAULTS.hangTimeoutMs,

@@ -3,10 +3,10 @@ import { Failure_Kind } from "../../shared/generated/ring_service.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import { formatAddress } from "../../shared/wire/address.js";
-import { describeBrokenLink } from "../../shared/wire/link-check.js";
 import type { Member } from "../ring/member.js";
 import type { FirstSign } from "../ring/outage.js";
 import type { Mishap, Ring } from "../ring/ring.js";
+import { describeBrokenLink } from "./broken-link.js";
 import type { Eligibility } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
 

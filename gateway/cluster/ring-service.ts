@@ -31,10 +31,11 @@ import {
 import { messagesOf, toStatus, unary } from "../../shared/wire/calls.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { openStepLink } from "../../shared/wire/link.js";
-import { checkLink, describeBrokenLink } from "../../shared/wire/link-check.js";
+import { checkLink } from "../../shared/wire/link-check.js";
 import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
 import type { Member } from "../ring/member.js";
 import { peerOf } from "../ring/plan.js";
+import { describeBrokenLink } from "./broken-link.js";
 import type { Cluster } from "./cluster.js";
 import { MAX_NODES } from "./roster.js";
 

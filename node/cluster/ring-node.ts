@@ -145,7 +145,9 @@ export class RingNode implements RingCalls {
       } catch (error) {
         const { kind, message } = fromStatus(error);
         const cure =
-          kind === "unauthorized" ? "" : " (is it running, with that as its --ring-port, and open in any firewall?)";
+          kind === "unauthorized"
+            ? " (--secret)"
+            : " (is it running, with that as its --ring-port, and open in any firewall?)";
         failure = new RingletError(
           kind,
           `${name} cannot reach the gateway at ${formatAddress(address)}: ${message}${cure}`,

@@ -39,14 +39,14 @@ async function diagnose(address: Address, { identity }: Security): Promise<Ringl
   );
   const code = String(codeOf(tls));
   if (!identity && (!tls || code.includes("CERTIFICATE_REQUIRED"))) {
-    return unauthorized("it requires the ring's secret; give both ends the same --secret");
+    return unauthorized("it requires the ring's secret; give both ends the same secret");
   }
   if (identity && /CERT|SIGNATURE/.test(code)) {
-    return unauthorized("its secret is different; give both ends the same --secret");
+    return unauthorized("its secret is different; give both ends the same secret");
   }
   if (identity && code.startsWith("ERR_SSL_")) {
     return unauthorized(
-      "it does not speak TLS, so it has no secret or is not a ring port; give both ends the same --secret",
+      "it does not speak TLS, so it has no secret or is not a ring port; give both ends the same secret",
     );
   }
   return unavailable(
@@ -68,8 +68,4 @@ export async function checkLink(address: Address, security: Security, instance?:
   if (instance && health.instance !== instance)
     throw new RingletError("unavailable", "a different process answers there");
   return health;
-}
-
-export function describeBrokenLink(from: string, to: string, where: string, why: string): string {
-  return `${from} cannot reach ${to} at ${where}: ${why}; open that port in any firewall between them, or start ${to} with --advertise HOST[:PORT]`;
 }
