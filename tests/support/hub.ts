@@ -8,8 +8,8 @@ import { onTestFinished } from "vitest";
 export const REPO = "acme/tiny";
 export const COMMIT = "c0ffee".padEnd(40, "0");
 
-export async function listen(handler) {
-  const server = createServer(handler).listen(0, "127.0.0.1");
+export async function listen(handler, port = 0) {
+  const server = createServer(handler).listen(port, "127.0.0.1");
   await once(server, "listening");
   const close = () => server.close().closeAllConnections();
   onTestFinished(close);
@@ -17,7 +17,7 @@ export async function listen(handler) {
 }
 
 /** `intercept` may answer a request itself, and then returns true. */
-export async function startHub(folder, { ranges = true, intercept = (..._) => false } = {}) {
+export async function startHub(folder, { ranges = true, intercept = (..._) => false, port = 0 } = {}) {
   const requests = [];
   const server = await listen((request, response) => {
     if (request.url.startsWith(`/api/models/${REPO}/revision/`))
@@ -38,6 +38,6 @@ export async function startHub(folder, { ranges = true, intercept = (..._) => fa
       });
     const body = bytes.subarray(start, end);
     if (!intercept(entry, { request, response, head, body })) head().end(body);
-  });
+  }, port);
   return { ...server, requests, env: { HF_ENDPOINT: server.url } };
 }
