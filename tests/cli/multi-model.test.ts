@@ -90,7 +90,7 @@ describe("one gateway and three nodes", () => {
 
 it("swaps the least recently used model, and never a pinned one", async () => {
   const [pinned, ...others] = ["llama", "mistral", "phi3"];
-  const flags = ["--quant", "none", "--kv-tokens", 2 ** 19];
+  const flags = ["--quant", "none", "--context", 256, "--kv-tokens", 2 ** 19];
   const plan = JSON.parse((await run(["plan", tiny(pinned), ...flags, "--memory", "8G", "--json"])).output);
   const forTwo = `${Math.ceil((2.5 * plan.nodes[0].planned_bytes) / 2 ** 20)}M`;
   const api = await serve(tiny(pinned), [...others.map(tiny), ...flags, "--pin", pinned, "--memory", forTwo]);
