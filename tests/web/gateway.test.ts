@@ -156,7 +156,7 @@ it("chats with each of a gateway's models, loads another with replicas, and unlo
   await page.fill("[name=replicas]", "2");
   await page.click("#load");
   const { error } = await api.json("/models/load", { model: tiny("qwen3"), name: "first", replicas: 2 });
-  await texts(page, "#models-error").toEqual([error.message]);
+  await texts(page, "#models-error").toEqual([`Not loaded: ${error.message}`]);
   await page.fill("[name=name]", "third");
   await page.click("#load");
   await texts(page, ":is(#models-error, #models-note)").toEqual(["third is ready."]);

@@ -28,9 +28,7 @@ it("shows one model plainly, and then every model, machine and replica", async (
   ];
   await texts(page, ".model-row").toEqual([
     like(/^acme\/tiny\s+Ready\s+int8 · 512-token context · default\s+Unload$/),
-    like(
-      /^twin\s+Ready\s+acme\/big · int8 · 512-token context · 2 of 3 replicas · pinned · also called gpt-4.*Add one/s,
-    ),
+    like(/^twin\s+Ready\s+acme\/big · int8 · 512-token context · 2 of 3 replicas · pinned · also called gpt-4/s),
     like(/^new\s+Loading.*fetching layers\s+Download\s+30 of 120 MiB$/s),
   ]);
   await texts(page, ".machine:nth-child(2)").toEqual([
@@ -47,7 +45,7 @@ it("shows one model plainly, and then every model, machine and replica", async (
   expect([await colourOfC(), await page.inputValue("#picker")]).toEqual([colour, "twin"]);
 
   await page.reload();
-  await texts(page, ":is(#model, .author)").toEqual(["twin", "acme/tiny"]);
+  await texts(page, ":is(#model, .model-advice, .author)").toEqual(["twin", "Add one.", "acme/tiny"]);
 });
 
 it("chats with the chosen model, waits for a swapped one, and leaves one that is unloaded", async () => {
@@ -97,7 +95,7 @@ it("loads with progress, shows a refusal as it was given, and unloads only when 
   const refused = await stub.reply();
   expect([refused.url, refused.body]).toEqual(["/models/load", { model: "acme/big", stream: true }]);
   refused.refuse(403, { message: HOSTILE });
-  await texts(page, "#models-error").toEqual([HOSTILE]);
+  await texts(page, "#models-error").toEqual([`Not loaded: ${HOSTILE}`]);
 
   await page.click("#load-settings summary");
   for (const [name, value] of Object.entries({ name: "big", context: "4096", replicas: "2" }))
@@ -114,7 +112,9 @@ it("loads with progress, shows a refusal as it was given, and unloads only when 
     like(/30 of 120 MiB/),
   ]);
   failed.fail({ message: "It does not fit." });
-  await texts(page, ":is(#models-error, #load-status, #load-status + .gauge)").toEqual(["It does not fit."]);
+  await texts(page, ":is(#models-error, #load-status, #load-status + .gauge)").toEqual([
+    "Not loaded: It does not fit.",
+  ]);
 
   await page.click("#load");
   const loaded = await stub.reply();
@@ -138,7 +138,7 @@ it("loads with progress, shows a refusal as it was given, and unloads only when 
   const unloaded = await stub.reply();
   expect([unloaded.url, unloaded.body]).toEqual(["/models/unload", { model: "big" }]);
   unloaded.refuse(403, { message: "Set --api-key." });
-  await texts(page, "#models-error").toEqual(["Set --api-key."]);
+  await texts(page, "#models-error").toEqual(["Not unloaded: Set --api-key."]);
 });
 
 it.each([

@@ -27,6 +27,7 @@ export class LoadForm {
   private readonly model = byId("load-model", HTMLInputElement);
   private readonly submit = byId("load", HTMLButtonElement);
   private readonly progress = byId("load-status", HTMLElement);
+  private readonly outcome = byId("models-note", HTMLElement);
   private readonly problem = byId("models-error", HTMLElement);
   private readonly download = new Gauge();
 
@@ -56,17 +57,18 @@ export class LoadForm {
     // Not `disabled`, which would drop the focus.
     this.submit.ariaDisabled = "true";
     setText(this.problem, "");
+    setText(this.outcome, "");
     setText(this.progress, `Loading ${request.model}…`);
     try {
       const name = await this.follow(await call("models/load", { body: { ...request, stream: true } }));
-      setText(byId("models-note", HTMLElement), `${name} is ready.`);
+      setText(this.outcome, `${name} is ready.`);
       // The next model may have been typed in while this one loaded.
       if (requestFrom(this.form).model === request.model) {
         this.form.reset();
         this.setOpen(false);
       }
     } catch (error) {
-      setText(this.problem, error instanceof ApiError ? error.message : CUT_OFF);
+      setText(this.problem, error instanceof ApiError ? `Not loaded: ${error.message}` : CUT_OFF);
     }
     setText(this.progress, "");
     this.submit.ariaDisabled = null;

@@ -67,7 +67,8 @@ export class ModelRow {
     setText(this.facts, describe(card, standing));
     setText(this.reason, card.reason ?? "");
     this.reason.dataset.tone = this.state.dataset.tone;
-    setText(this.advice, card.advice ?? "");
+    // Models of a similar size all get the same advice.
+    setText(this.advice, (standing.isChosen && card.advice) || "");
     this.download.element.hidden = !isUnderWay(card.download);
     if (card.download) this.download.showDownload(card.download);
   }

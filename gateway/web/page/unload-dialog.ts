@@ -40,7 +40,10 @@ export class UnloadDialog {
       setText(this.note, `${model} was unloaded.`);
     } catch (error) {
       setText(this.note, "");
-      setText(this.problem, error instanceof ApiError ? error.message : "The connection to the gateway failed.");
+      setText(
+        this.problem,
+        error instanceof ApiError ? `Not unloaded: ${error.message}` : "The connection to the gateway failed.",
+      );
     }
     this.refresh();
   }
