@@ -16,6 +16,8 @@ import { Quorum } from "./quorum.js";
 import { activatePrepared } from "./swapper.js";
 import { byNeed } from "./usage.js";
 
+const NO_MODEL = 0;
+
 interface ClusterEvents {
   added: [deployment: Deployment];
   report: [member: Member, report: Report];
@@ -38,6 +40,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
   /** In the order in which they were added. */
   deployments: readonly Deployment[] = [];
   private readonly fleet: Fleet;
+  private readonly cleared = new WeakSet<Member>();
   private nextModel = 1;
   private closed = false;
   private nextReview: { readonly timeMs: number; readonly cancel: CancelTimer } | undefined;
@@ -162,6 +165,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
       this.reviewSoon();
     } else {
       this.dismissLeavers();
+      this.clearLeftovers();
       for (const { replicas, isLive } of this.deployments) if (isLive) replicas.releaseUnused();
       for (const placer of placers) placer.prefetch();
     }
@@ -176,6 +180,17 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     const times = [roster, links, quorum, ...ofModels].flatMap(({ changesMs }) => changesMs);
     times.push(nowMs + REJOIN_AFTER_PAUSE_MS - clock.sincePauseMs());
     return Math.min(...times.filter((timeMs) => timeMs > nowMs));
+  }
+
+  /** A node that joins again still has its layers, in case it is given the same ones. The ledger does not know them. */
+  private clearLeftovers(): void {
+    const { roster, everLive } = this.fleet;
+    if (!everLive || this.deployments.some(({ replicas }) => replicas.hasPending)) return;
+    for (const member of this.members) {
+      if (this.cleared.has(member) || !roster.isSettled(member)) continue;
+      this.cleared.add(member);
+      member.send({ $case: "release", value: { model: NO_MODEL } });
+    }
   }
 
   /** A leaving node stays while a model that it serves has requests, or is moving its layers elsewhere. */

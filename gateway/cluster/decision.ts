@@ -24,6 +24,8 @@ export interface Situation {
   readonly residents: readonly Resident<unknown>[];
   /** Whether it may count on memory that other models would have to give up. */
   readonly mayDisplace: boolean;
+  /** Whether it is likely enough to work on that node to be worth other models' memory there. */
+  readonly isPromising: (node: Eligible) => boolean;
   /** The least memory that it needs, and that each model needs which is yet to be placed. */
   readonly leastBytes: number;
   readonly unplacedBytes: readonly number[];
@@ -69,17 +71,19 @@ function allocateSteadily(ledger: Ledger, situation: Situation): Proposal[] {
   return WORTH_A_RISK * quickestMs(bold) < quickestMs(steady) ? bold : steady;
 }
 
+function placeIn(ledger: Ledger, situation: Situation): Decision | undefined {
+  const proposals = allocateSteadily(ledger, situation);
+  return proposals.length > 0 ? { type: "place", proposals, ledger } : undefined;
+}
+
 export function decide(situation: Situation): Decision {
-  const { planner, nodes, total, residents, mayDisplace } = situation;
-  function placeIn(ledger: Ledger): Decision | undefined {
-    const proposals = allocateSteadily(ledger, situation);
-    return proposals.length > 0 ? { type: "place", proposals, ledger } : undefined;
-  }
-  const beside = placeIn(ledgerAfter(total, residents, []));
+  const { planner, total, residents, mayDisplace, isPromising } = situation;
+  const beside = placeIn(ledgerAfter(total, residents, []), situation);
   if (beside) return beside;
+  const nodes = situation.nodes.filter(isPromising);
   const concessions = makeRoom(total, residents, (ledger) => planner.fits(nodes, ledger));
   if (concessions && !mayDisplace) return { type: "swap" };
-  const instead = concessions && placeIn(ledgerAfter(total, residents, concessions));
+  const instead = concessions && placeIn(ledgerAfter(total, residents, concessions), { ...situation, nodes });
   if (instead) return instead;
   const most = ledgerAfter(total, residents, allConcessions(residents));
   return { type: "unfit", shortfall: planner.shortfall(nodes, most) };

@@ -71,6 +71,7 @@ export class Placer {
       this.reasonToWait(),
       nodes,
       mayRegrow,
+      isStuck && this.isOnProbation,
       isStuck && others.toSorted((a, b) => a.id - b.id).map(heldBy),
     ]);
   }
@@ -82,6 +83,11 @@ export class Placer {
     if (!isLive && lostNodes && clock.sincePauseMs() < REJOIN_AFTER_PAUSE_MS) return "its nodes are joining again";
     if (roster.members.length === 0) return everLive || reasons.lastFault ? "no node is left" : NO_NODE_YET;
     return everLive ? undefined : quorum.reasonToWait(roster.members, clock.nowMs());
+  }
+
+  /** Whether a node has failed the model lately. The model may be broken, and must not evict others at every try. */
+  private get isOnProbation(): boolean {
+    return this.fleet.roster.members.some((member) => this.deployment.eligibility.suspensions.probationOf(member));
   }
 
   private isTrusted(member: Member): boolean {
@@ -97,7 +103,7 @@ export class Placer {
   }
 
   private decide(): void {
-    const { deployment, others, nodes, planner, fleet } = this;
+    const { deployment, others, nodes, planner, fleet, isOnProbation } = this;
     const rings = deployment.rings.toSorted((a, b) => this.worthKeeping(b) - this.worthKeeping(a));
     const taken = new Set<Eligible>();
     const previous = rings.map(({ latest }) => {
@@ -120,6 +126,7 @@ export class Placer {
       isTrusted: ({ member }) => this.isTrusted(member),
       total: fleet.memory,
       mayDisplace: deployment.mayDisplace,
+      isPromising: ({ failed }) => !isOnProbation || (deployment.usage.everServed && !failed),
       leastBytes: leastBytesOf(deployment),
       unplacedBytes: residents.filter(({ holdings }) => holdings.length === 0).map(({ model }) => leastBytesOf(model)),
     });
@@ -165,7 +172,12 @@ export class Placer {
 
   private reportUnfit(shortfall: string, missingBytes: number): void {
     const { deployment, fleet, others } = this;
-    const problems = new Set(fleet.roster.members.flatMap((member) => deployment.eligibility.problemOf(member) ?? []));
+    const { eligibility } = deployment;
+    const problems = new Set(
+      fleet.roster.members.flatMap(
+        (member) => eligibility.problemOf(member) ?? eligibility.suspensions.probationOf(member) ?? [],
+      ),
+    );
     const pinned = others.filter(({ options, replicas }) => options.pinned && replicas.reservations.length > 0);
     const pins = pinned.map(({ name }) => `${name} is pinned, so it keeps its memory`);
     const reason = [shortfall, ...problems, ...pins].join("; ");

@@ -97,8 +97,7 @@ export class ReplicaSet {
         if (uses(other.current, member)) other.endEpoch("planned", "its nodes are moving to another replica");
       }
     }
-    // Every member, since one may still hold layers that an earlier gateway gave it.
-    this.release(this.fleet.roster.members);
+    this.releaseUnused();
   }
 
   /** Gives each live ring the smallest KV pool, on the same nodes. */
@@ -119,7 +118,12 @@ export class ReplicaSet {
   }
 
   releaseUnused(): void {
-    this.release([...this.engaged]);
+    for (const member of this.engaged) {
+      if (this.uses(member)) continue;
+      this.loaded.delete(member);
+      this.engaged.delete(member);
+      member.send({ $case: "release", value: { model: this.introduction.model } });
+    }
   }
 
   prefetch(nodes: readonly Eligible[], place: (survivors: readonly Eligible[]) => Arrangement | undefined): void {
@@ -145,15 +149,6 @@ export class ReplicaSet {
   close(): void {
     this.prefetcher.stop();
     for (const ring of this.rings) ring.close();
-  }
-
-  private release(members: readonly Member[]): void {
-    for (const member of members) {
-      if (this.uses(member)) continue;
-      this.loaded.delete(member);
-      this.engaged.delete(member);
-      member.send({ $case: "release", value: { model: this.introduction.model } });
-    }
   }
 
   /** Only a ring that is up, or coming up, has KV to spare, since shrinking takes a new plan. */

@@ -12,6 +12,7 @@ export class Usage {
   /** Since when it has been wanted without a break, or since it was last swapped out. */
   wantedSinceMs = Infinity;
   lastUsedMs = -Infinity;
+  everServed = false;
   /** Until then it is not asked to yield. */
   turnEndsMs = Infinity;
   private claims = 0;
@@ -39,6 +40,7 @@ export class Usage {
   /** A later plan does not lengthen the turn. */
   noteLive(): void {
     const nowMs = this.clock.nowMs();
+    this.everServed = true;
     this.turnEndsMs = Math.min(this.turnEndsMs, nowMs + Math.max(MIN_TURN_MS, nowMs - this.loadingSinceMs));
   }
 

@@ -226,6 +226,7 @@ export interface Prefetch {
 
 /** The node drops the model's stage. Its memory is free before any later order loads another. */
 export interface Release {
+  /** 0 is no model's number, and drops whatever the node kept from an earlier connection. */
   model: number;
 }
 

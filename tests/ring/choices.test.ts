@@ -31,11 +31,11 @@ it.each(Array.from({ length: 24 }, (_, seed) => seed))(
         }));
       });
       jobs.push(...own);
-      replies.push(...sim.engine.submitAll(own, new AbortController().signal).map(valuesOf));
+      replies.push(...sim.queue.submitAll(own, new AbortController().signal).map(valuesOf));
       await sim.clock.advance(below(150));
     }
     await sim.clock.advance(120_000);
-    expect(sim.engine.load).toMatchObject({ running: 0, waiting: 0, usedPages: 0 });
-    expect(await Promise.all(replies)).toEqual(jobs.map(expectedFor));
+    expect(sim.queue.load).toMatchObject({ running: 0, waiting: 0, usedPages: 0 });
+    expect(await Promise.all(replies)).toEqual(jobs.map((job) => expectedFor(job)));
   },
 );

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { connect, createServer as createTcpServer } from "node:net";
 import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
-import { RingMonitor } from "../../gateway/cluster/monitor.js";
+import { ClusterMonitor } from "../../gateway/cluster/monitor.js";
 import { measureGateway, typicalMs } from "../../node/cluster/round-trip.js";
 import { createServer, listen } from "../../shared/wire/channel.js";
 import { deriveIdentity, generateSecret } from "../../shared/wire/secret.js";
@@ -16,8 +16,8 @@ const REASON = "its round trip to the gateway takes 200 ms, and would slow the r
 /** Starts with a node for each entry, which gives its round trip or else how it differs from the rest. */
 async function ringOf(entries, { stepMs = 20, insistOn = [] } = {}) {
   const sim = new Simulation(1, { drafts: false });
-  const monitor = new RingMonitor(sim.ring, sim.demand);
-  sim.ring.insistOn(insistOn);
+  const monitor = new ClusterMonitor(sim.cluster);
+  sim.cluster.insistOn(insistOn);
   function join(name, entry) {
     const { layers, ...hello } = typeof entry === "number" ? { gatewayMs: entry } : entry;
     return sim.join(name, layers, { flops: stepOf(stepMs), ...hello });
@@ -28,12 +28,12 @@ async function ringOf(entries, { stepMs = 20, insistOn = [] } = {}) {
   async function report(seconds, msOf) {
     for (let second = 0; second < seconds; second++) {
       for (const { member } of sim.nodes) {
-        monitor.record({ type: "node_status", instance: member.instance, gateway_ms: msOf(member.id, second) });
+        sim.cluster.receive(member, { $case: "report", value: { stages: [], gatewayMs: msOf(member.id, second) } });
         await sim.clock.advance(1000 / sim.nodes.length);
       }
     }
   }
-  const problemOf = (id) => monitor.view().nodes.find((node) => node.id === id).problem;
+  const problemOf = (id) => monitor.view(sim.deployment).nodes.find((node) => node.id === id).problem;
   return { sim, nodes, join, report, problemOf, layouts: () => sim.plans.map(layoutOf) };
 }
 
@@ -48,7 +48,7 @@ describe("a fast node behind a slow link", () => {
     const job = jobOf([1, 2, 3], 20);
     const outcome = sim.submit(job);
     await sim.clock.advance(250);
-    expect(sim.engine.load.running).toBe(0);
+    expect(sim.queue.load.running).toBe(0);
     expect(await outcome).toEqual({ values: expectedFor(job) });
 
     nodes[0].disconnect(3000);

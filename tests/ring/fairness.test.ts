@@ -9,7 +9,7 @@ const promptsOf = (count, length, maxTokens) =>
 async function timeOf(ring, job, id) {
   const startMs = ring.clock.nowMs();
   ring.submit(job);
-  return (await ring.until(() => ring.tokenTimes[id]?.length === job.generate.maxTokens)) - startMs;
+  return (await ring.until(() => ring.tokenTimes[id]?.length === job.task.maxTokens)) - startMs;
 }
 
 describe("the queue", () => {
@@ -20,15 +20,15 @@ describe("the queue", () => {
     ring.submit(jobOf([1], 99));
     ring.submit(promptsOf(5, 100, 99));
     ring.submit(choicesOf(jobOf(promptOf(100), 99), 8));
-    await ring.until(() => ring.engine.load.running === 14);
-    expect(ring.engine.load.waiting).toBe(0);
+    await ring.until(() => ring.queue.load.running === 14);
+    expect(ring.queue.load.waiting).toBe(0);
   });
 
   it.each([0, 4])("of %i refuses a request once it and the running slots are full", (maxQueued) => {
     const ring = new TimedRing({ maxQueued });
     for (const job of promptsOf(64 + maxQueued, 3, 9)) ring.submit(job);
     expect(() => ring.submit(jobOf([1], 9))).toThrow(overloaded);
-    expect(() => ring.engine.checkRoom()).toThrow(overloaded);
+    expect(() => ring.queue.checkRoom()).toThrow(overloaded);
   });
 
   it("does not count a slot for which there are no pages", () => {
@@ -36,7 +36,7 @@ describe("the queue", () => {
     for (const job of promptsOf(3, 800, 9)) ring.submit(job);
     expect(() => ring.submit(jobOf(promptOf(800), 9))).toThrow(overloaded);
     ring.submit(jobOf([1], 9));
-    expect(ring.engine.load).toMatchObject({ running: 2, waiting: 2 });
+    expect(ring.queue.load).toMatchObject({ running: 2, waiting: 2 });
   });
 
   it.each([4, 256])("of %i takes 256 prompts on a busy server, and others after them", async (maxQueued) => {
@@ -45,7 +45,7 @@ describe("the queue", () => {
       ring.submit(jobs),
     );
     await ring.until();
-    expect([await Promise.all(errors), ring.engine.tally.generatedTokens]).toEqual([Array(4).fill(undefined), 522]);
+    expect([await Promise.all(errors), ring.queue.tally.generatedTokens]).toEqual([Array(4).fill(undefined), 522]);
   });
 });
 
@@ -62,13 +62,13 @@ it.each([
   const smallMs = await timeOf(ring, jobOf(promptOf(300, 1), 4), jobs.length + 1);
   expect(smallMs).toBeLessThan((await ring.until()) / 10);
   expect(await large).toBeUndefined();
-  expect(ring.engine.tally.generatedTokens).toBe(4 + jobs.length * jobs[0].generate.maxTokens);
+  expect(ring.queue.tally.generatedTokens).toBe(4 + jobs.length * jobs[0].task.maxTokens);
 });
 
 it("counts a request's retries as that request, in the queue and on the ring", async () => {
   const ring = new TimedRing({ maxQueued: 4 });
   const owner = {};
-  for (const job of promptsOf(128, 3, 200)) ring.engine.submitAll([job], new AbortController().signal, owner);
+  for (const job of promptsOf(128, 3, 200)) ring.queue.submitAll([job], new AbortController().signal, owner);
   await ring.clock.advance(500);
   const smallMs = await timeOf(ring, jobOf([1], 4), 129);
   expect(smallMs).toBeLessThan((await ring.until()) / 50);
@@ -110,7 +110,7 @@ it("lets a short completion pass a long prompt that waits for pages", async () =
   const ring = new TimedRing({ kvTokens: 32_768 });
   for (const job of promptsOf(2, 20_000, 1)) ring.submit(job);
   await timeOf(ring, jobOf(promptOf(30), 64), 3);
-  expect(ring.engine.load).toMatchObject({ running: 1, waiting: 1 });
+  expect(ring.queue.load).toMatchObject({ running: 1, waiting: 1 });
 });
 
 it("starts a request that needs most of the pool, however many small ones keep coming", async () => {

@@ -1,21 +1,21 @@
-// Whom the coordinator blames, uses and waits for, on the simulated ring.
+// Whom the cluster blames, uses and waits for, on the simulated ring.
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { systemClock } from "../../gateway/clock.js";
-import { RingMonitor } from "../../gateway/cluster/monitor.js";
-import { FOOTPRINT } from "../support/simulated-model.js";
+import { ClusterMonitor } from "../../gateway/cluster/monitor.js";
+import { BLOCK } from "../support/simulated-model.js";
 import { CONTEXT, expectedFor, jobOf, Simulation } from "../support/simulation.js";
 
 const MINUTE_MS = 60_000;
 
 async function started(names, layers?, options?) {
   const sim = new Simulation(1, options);
-  const monitor = new RingMonitor(sim.ring, sim.demand);
+  const monitor = new ClusterMonitor(sim.cluster);
   const outages = [];
   sim.ring.on("down", (outage) => outages.push(outage));
   const nodes = [...names].map((name) => sim.join(name, layers));
   await sim.clock.advance(1000);
-  const problemOf = (id) => monitor.view().nodes.find((node) => node.id === id).problem;
-  const events = () => monitor.view().events.map(({ text }) => text);
+  const problemOf = (id) => monitor.view(sim.deployment).nodes.find((node) => node.id === id).problem;
+  const events = () => monitor.view(sim.deployment).events.map(({ text }) => text);
   return { sim, nodes, monitor, outages, problemOf, events };
 }
 
@@ -58,7 +58,7 @@ describe("the gateway's own pause", () => {
     for (let pause = 0; pause < 4; pause++) {
       sim.pauseGateway(6000);
       await sim.clock.advance(6000 + 2500);
-      expect(sim.ring.status.state).toBe("ready");
+      expect(sim.deployment.status.state).toBe("ready");
     }
     expect(sim.plans.map(layoutOf)).toEqual(Array(5).fill("a3 b3"));
     expect(outages.map(({ cause }) => cause)).toEqual(Array(4).fill("link"));
@@ -117,10 +117,10 @@ describe("a slow node", () => {
     expect(layoutOf(sim.plans.at(-1))).toBe("a5 b1");
 
     const own = new Simulation(1);
-    own.ring.insistOn(["node-1", "node-2"]);
+    own.cluster.insistOn(["node-1", "node-2"]);
     own.join("node-1");
     await own.clock.advance(10 * MINUTE_MS);
-    expect(own.ring.status.reason).toBe("1 of the 2 nodes asked for has joined");
+    expect(own.deployment.status.reason).toBe("1 of the 2 nodes asked for has joined");
     own.join("node-2", 6, { flops: 0.001 });
     await own.clock.advance(1000);
     expect(own.plans.map(layoutOf)).toEqual(["node-21 node-15"]);
@@ -128,10 +128,10 @@ describe("a slow node", () => {
 });
 
 describe("running out of memory", () => {
-  const footprint = { ...FOOTPRINT, kvBytes: 100 };
+  const block = { ...BLOCK, kvBytes: 100 };
 
   it.each(["auto", 8 * CONTEXT])("cuts a KV pool of %s tokens first, for ten minutes", async (kvTokens) => {
-    const { sim, nodes, problemOf } = await started("ab", 4, { kvTokens, footprint });
+    const { sim, nodes, problemOf } = await started("ab", 4, { kvTokens, block });
     const job = jobOf([1, 2, 3], 100);
     const outcome = sim.submit(job);
     nodes[1].mishap = "memory";
@@ -152,7 +152,7 @@ describe("running out of memory", () => {
   });
 
   it("moves layers once the pool is down to one context, and tries again ever less often", async () => {
-    const { sim, nodes } = await started("a", 7, { kvTokens: "auto", footprint });
+    const { sim, nodes } = await started("a", 7, { kvTokens: "auto", block });
     sim.join("b").hasRoomFor = ({ layers }) => layers.end - layers.start < 3;
     await sim.clock.advance(MINUTE_MS);
     expect([layoutOf(sim.plans.at(-1)), poolOf(sim.plans.at(-1))]).toEqual(["a4 b2", CONTEXT]);
@@ -178,7 +178,7 @@ describe("running out of memory", () => {
 describe("a start", () => {
   it("waits a minute for --min-nodes, whoever comes and goes, then serves with what fits", async () => {
     const { sim, nodes } = await started("ab", 3, { minNodes: 3 });
-    expect(sim.ring.status).toEqual({
+    expect(sim.deployment.status).toEqual({
       state: "waiting",
       reason: "2 of the 3 nodes asked for have joined; it starts without the rest if no more join within 60 s",
       missingBytes: 0,
@@ -193,14 +193,14 @@ describe("a start", () => {
 
   it("speaks of missing memory only once no more nodes are expected", async () => {
     const { sim, monitor, events } = await started("", 0, { minNodes: 2 });
-    expect(monitor.view()).toMatchObject({ reason: "no node has joined yet", missing_bytes: undefined });
+    expect(monitor.view(sim.deployment)).toMatchObject({ reason: "no node has joined yet", missing_bytes: undefined });
     sim.join("node-2", 3);
     sim.join("nodeless", 0).die(0);
     await sim.clock.advance(1000);
-    expect(monitor.view().missing_bytes).toBeUndefined();
+    expect(monitor.view(sim.deployment).missing_bytes).toBeUndefined();
     expect(events().slice(0, 2)).toEqual(["node-2 joined from node-2:1", "node nodeless joined from nodeless:1"]);
     await sim.clock.advance(MINUTE_MS);
-    expect(monitor.view().missing_bytes).toBeGreaterThan(2.5e6);
+    expect(monitor.view(sim.deployment).missing_bytes).toBeGreaterThan(2.5e6);
   });
 });
 

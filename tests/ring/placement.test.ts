@@ -5,19 +5,12 @@ import { place } from "../../gateway/ring/placement.js";
 import { rangeBytes, rangeWork } from "../../shared/model/footprint.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
+import { footprintOf } from "../support/simulated-model.js";
 
 const MB = 1e6;
-const footprint = {
-  layers: 12,
-  layerBytes: 100 * MB,
-  embeddingBytes: 150 * MB,
-  headBytes: 200 * MB,
-  scratchBytes: 50 * MB,
-  kvBytes: 0,
-  layerWork: 1,
-  headWork: 2,
-};
-const demand = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 1000, objective: "throughput" };
+const block = { bytes: 100 * MB, kvBytes: 0, work: 1 };
+const footprint = footprintOf(12, block, { embeddingBytes: 150 * MB, headBytes: 200 * MB, scratchBytes: 50 * MB, headWork: 2 });
+const requirements = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 1000, objective: "throughput" };
 
 const node = (id, megabytes = 10_000, flops = 1, rest = {}) => ({
   id,
@@ -28,7 +21,7 @@ const node = (id, megabytes = 10_000, flops = 1, rest = {}) => ({
   ...rest,
 });
 const layout = (nodes, extra = {}) =>
-  place(nodes, { ...demand, ...extra })
+  place(nodes, { ...requirements, ...extra })
     .stages.map(({ node, layers }) => `${node.id}${layers.start}-${layers.end}`)
     .join(" ");
 
@@ -82,9 +75,9 @@ it("never lets a much slower joiner lengthen a step, and takes a slower one only
   const ring = fc.array(specs, { minLength: 1, maxLength: 6 });
   const property = fc.property(ring, joiners, fc.nat(6), (all, joiner, at) => {
     const nodes = all.map((spec, index) => onMachine(`n${index}`, spec, index));
-    const before = place(nodes, demand);
+    const before = place(nodes, requirements);
     fc.pre(before.fits);
-    const after = place(nodes.toSpliced(at, 0, onMachine("joiner", joiner, 99)), demand);
+    const after = place(nodes.toSpliced(at, 0, onMachine("joiner", joiner, 99)), requirements);
     if (joiner[1] < 0.01 || after.stages.every(({ node }) => node.id !== "joiner")) expect(after).toEqual(before);
     else expect(Math.max(...times(after))).toBeLessThan(Math.max(...times(before)));
   });
@@ -92,7 +85,7 @@ it("never lets a much slower joiner lengthen a step, and takes a slower one only
 });
 
 it("advises lowering only what can be lowered", () => {
-  const advice = (extra) => place([node("a", 600)], { ...demand, ...extra }).reason.split("; ")[1];
+  const advice = (extra) => place([node("a", 600)], { ...requirements, ...extra }).reason.split("; ")[1];
   expect(advice({ quant: "int8" })).toBe("add a node, or lower --context or --quant");
   expect(advice({ quant: "int4", contextTokens: 256, kvTokens: 512 })).toBe("add a node, or lower --kv-tokens");
   expect(advice({ quant: "int4", contextTokens: 256 })).toBe("add a node");
@@ -108,7 +101,7 @@ it("uses the fewest, fastest nodes for latency", () => {
 it("keeps pinned ranges and fills the gaps between them", () => {
   const pin = (id, start, end) => node(id, 10_000, 1, { pinned: { start, end } });
   expect(layout([node("a"), node("b"), pin("p", 3, 5), pin("q", 4, 6)])).toBe("a0-3 p3-5 b5-12");
-  expect(place([pin("p", 0, 5)], demand)).toMatchObject({
+  expect(place([pin("p", 0, 5)], requirements)).toMatchObject({
     fits: false,
     missingBytes: 950 * MB,
     reason: expect.stringContaining("layers 5-11"),
@@ -116,8 +109,8 @@ it("keeps pinned ranges and fills the gaps between them", () => {
 });
 
 it("says how much memory is missing", () => {
-  expect(place([node("a", 600), node("b", 650)], demand)).toMatchObject({ fits: false, missingBytes: 400 * MB });
-  expect(place([], demand)).toMatchObject({ fits: false, missingBytes: 1600 * MB });
+  expect(place([node("a", 600), node("b", 650)], requirements)).toMatchObject({ fits: false, missingBytes: 400 * MB });
+  expect(place([], requirements)).toMatchObject({ fits: false, missingBytes: 1600 * MB });
 });
 
 it("shares a machine's and a container's memory among their nodes", () => {
@@ -131,12 +124,12 @@ it("shares a machine's and a container's memory among their nodes", () => {
   ]);
   const sharing = (megabytes) =>
     ["a", "b"].map((id) => node(id, 0, 1, { memory: [{ id: "host", bytes: megabytes * MB }] }));
-  expect(place(sharing(1500), demand).fits).toBe(false);
+  expect(place(sharing(1500), requirements).fits).toBe(false);
   expect(layout(sharing(1620))).toBe("a0-12");
 });
 
 it("finds a plan that fits, and is as good as an exhaustive search of three nodes in order finds", () => {
-  const withKv = { ...footprint, kvBytes: 5000 };
+  const withKv = { ...footprint, blocks: Array(12).fill({ ...block, kvBytes: 5000 }) };
   const nodes = fc.array(fc.tuple(fc.integer({ min: 100, max: 1500 }), fc.constantFrom(1, 2, 4)), {
     minLength: 3,
     maxLength: 3,
@@ -150,7 +143,7 @@ it("finds a plan that fits, and is as good as an exhaustive search of three node
         const times = stages.map(({ node, layers }) => rangeWork(withKv, layers) / node.flops);
         return { slowest: Math.max(...times), total: sum(times) };
       };
-      const plan = place(all, { ...demand, footprints: { cpu: withKv } });
+      const plan = place(all, { ...requirements, footprints: { cpu: withKv } });
       for (let first = 1; first < 11; first++) {
         for (let second = first + 1; second < 12; second++) {
           const cuts = [0, first, second, 12];

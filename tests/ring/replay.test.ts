@@ -32,7 +32,7 @@ it.each([
   for (let n = 0; n < 16; n++) again.submit(jobOf(promptOf(length + ring.tokenTimes[n + 1].length, n), 1));
   const prefillMs = await again.until();
   const before = ring.tokenTimes.map((times) => times.length);
-  expect(ring.engine.load.running).toBeGreaterThan(8);
+  expect(ring.queue.load.running).toBeGreaterThan(8);
 
   ring.interrupt("lost");
   await ring.until();

@@ -3,25 +3,17 @@
 
 import { expect, it } from "vitest";
 import { SimulatedClock } from "../../bench/simulated-clock.js";
-import { Coordinator } from "../../gateway/cluster/cluster.js";
-import { RingMonitor } from "../../gateway/cluster/monitor.js";
+import { Cluster } from "../../gateway/cluster/cluster.js";
+import { ClusterMonitor } from "../../gateway/cluster/monitor.js";
 import { GATEWAY_ID, peerGraph } from "../../gateway/cluster/peer-graph.js";
 import { MAX_NODES } from "../../gateway/cluster/roster.js";
 import { reachableFrom } from "../../shared/wire/topology.js";
+import { footprintOf } from "../support/simulated-model.js";
 import { threadMs } from "../support/thread-time.js";
 
 const GB = 1e9;
 const MAX_TURN_MS = 250;
-const footprint = {
-  layers: 126,
-  layerBytes: 3 * GB,
-  embeddingBytes: 2 * GB,
-  headBytes: 2.5 * GB,
-  scratchBytes: 0.5 * GB,
-  kvBytes: 4096,
-  layerWork: 3e9,
-  headWork: 1e9,
-};
+const footprint = footprintOf(126, { bytes: 3 * GB, kvBytes: 4096, work: 3e9 }, { embeddingBytes: 2 * GB, headBytes: 2.5 * GB, scratchBytes: 0.5 * GB, headWork: 1e9 });
 
 it.each([
   ["like nodes", "throughput", "ready", () => ({ gigabytes: 64, flops: 1 })],
@@ -38,12 +30,16 @@ it.each([
     "ready",
     (n) => ({ gigabytes: 64, flops: 1e13, gatewayMs: 8 * ((37 * n) % 128) }),
   ],
+  ["like nodes with more models than fit", "throughput", "ready", () => ({ gigabytes: 16, flops: 1 }), { models: 6 }],
+  ["like nodes with replicas", "throughput", "ready", () => ({ gigabytes: 64, flops: 1 }), { replicas: "auto" }],
   ["too little memory", "throughput", "waiting", (n) => ({ gigabytes: 3, flops: 1.3 ** n })],
-])("plans for, reports on and loses a full ring of %s in short turns", (_name, objective, state, describe) => {
+])("plans for, reports on and loses a full ring of %s in short turns", (_name, objective, state, describe, { models = 1, replicas = 1 } = {}) => {
   const clock = new SimulatedClock();
-  const demand = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 8192, objective };
-  const ring = new Coordinator({ demand, minNodes: 1, firstEpoch: 1, clock });
-  const monitor = new RingMonitor(ring, demand);
+  const requirements = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 8192, objective };
+  const cluster = new Cluster({ minNodes: 1, minNodesTimeoutMs: 0, firstEpoch: 1, clock });
+  const monitor = new ClusterMonitor(cluster);
+  const add = (servedName) => cluster.add({ requirements, replicas, pinned: false, introduction: { servedName }, obstacleOn() {} });
+  const [model] = Array.from({ length: models }, (_, n) => add(`m${n}`));
   let longestMs = 0;
   function turn(work) {
     const beforeMs = threadMs();
@@ -60,7 +56,7 @@ it.each([
   function join(n) {
     const { gigabytes, ...measured } = describe(n);
     const id = `n${n}`;
-    const answer = ($case, value) => clock.after(1, () => ring.receive(member, { $case, value }));
+    const answer = ($case, value) => clock.after(1, () => cluster.receive(member, { $case, value }));
     const member = {
       ...{ id, name: id, instance: id, address: { host: id, port: 1 }, device: "cpu", threads: n, ...measured },
       // Two nodes share each machine.
@@ -72,20 +68,21 @@ it.each([
         if ($case === "prefetch") prefetching.add(id);
       },
     };
-    ring.join(member);
+    cluster.join(member);
   }
 
   turn(() => Array.from({ length: MAX_NODES - 1 }, (_, n) => join(n)));
   settle();
   turn(() => join(MAX_NODES - 1));
   settle();
-  expect([ring.status.state, prefetching.size > 1]).toEqual([state, state === "ready"]);
-  expect(turn(() => JSON.parse(JSON.stringify(monitor.view()))).nodes).toHaveLength(MAX_NODES);
+  expect([model.status.state, prefetching.size > 1]).toEqual([state, state === "ready" && replicas === 1]);
+  turn(() => model.advice);
+  expect(turn(() => JSON.parse(JSON.stringify(monitor.view(model)))).nodes).toHaveLength(MAX_NODES);
   const everything = { visited: [], maxDepth: 2 ** 30 };
-  const { nodes } = turn(() => reachableFrom(peerGraph(ring), GATEWAY_ID, everything));
+  const { nodes } = turn(() => reachableFrom(peerGraph(cluster), GATEWAY_ID, everything));
   expect(Object.keys(nodes)).toHaveLength(MAX_NODES);
-  turn(() => ring.members.map((member) => ring.lose(member, "was lost")));
+  turn(() => cluster.members.map((member) => cluster.lose(member, "was lost")));
   settle();
-  expect(ring.status.reason).toMatch(/no node is left$/);
+  expect(model.status.reason).toMatch(/no node is left$/);
   expect(longestMs).toBeLessThan(MAX_TURN_MS);
 });

@@ -56,5 +56,5 @@ it("does not draft for text that does not repeat, or on a busy ring", async () =
   await sim.clock.advance(10_000);
   for (const seed of [1, 3, 5, 7]) sim.submit(jobOf([1, 2, 3], 150, seed));
   await sim.clock.advance(500);
-  expect([sim.engine.load.running, sim.engine.tally.draftedTokens]).toEqual([4, 0]);
+  expect([sim.queue.load.running, sim.queue.tally.draftedTokens]).toEqual([4, 0]);
 });

@@ -36,7 +36,7 @@ async function runSchedule(seed) {
     ];
     const job = below(6)
       ? jobOf(prompt, 1 + below(50), below(1000), below(4) > 0)
-      : { prompt, targets: prompt.map(() => below(POISON)) };
+      : { prompt, task: { type: "score", targets: prompt.map(() => below(POISON)) } };
     const cancel = new AbortController();
     const startMs = below(400);
     clock.after(startMs, () =>
@@ -71,15 +71,15 @@ async function runSchedule(seed) {
   }
 
   let replays = 0;
-  sim.ring.prependListener("down", () => (replays += Number(sim.engine.load.running > 0)));
+  sim.ring.prependListener("down", () => (replays += Number(sim.queue.load.running > 0)));
   await clock.advance(HOUR_MS);
-  expect(sim.engine.load, `schedule ${seed}`).toMatchObject({ running: 0, waiting: 0, usedPages: 0 });
-  expect(sim.ring.status.state, `schedule ${seed}`).toBe("ready");
+  expect(sim.queue.load, `schedule ${seed}`).toMatchObject({ running: 0, waiting: 0, usedPages: 0 });
+  expect(sim.deployment.status.state, `schedule ${seed}`).toBe("ready");
   for (const { job, cancel, values, error } of await Promise.all(outcomes)) {
     if (error) expect(error, `schedule ${seed}`).toBe(cancel.signal.reason);
     expect(values, `schedule ${seed}`).toEqual(expectedFor(job).slice(0, error ? values.length : undefined));
   }
-  return { replays, ...sim.engine.tally };
+  return { replays, ...sim.queue.tally };
 }
 
 it(`ends ${SCHEDULES} schedules of stalls, crashes, stale steps, pauses, joins and cancels with the fault-free tokens`, async () => {
@@ -109,7 +109,7 @@ it("keeps a request through any number of crashes while it makes progress", asyn
   const outcome = sim.submit(job);
   for (const node of sim.nodes.slice(1)) {
     await sim.clock.advance(400);
-    expect(sim.engine.load.running).toBe(1);
+    expect(sim.queue.load.running).toBe(1);
     node.die(5);
   }
   await sim.clock.advance(HOUR_MS);
@@ -122,7 +122,7 @@ it("waits a bounded time for memory, says how much is missing, and heals", async
   const outcome = sim.submit(job);
   nodes[1].die(5);
   await sim.clock.advance(4900);
-  expect(sim.engine.load.waiting).toBe(1);
+  expect(sim.queue.load.waiting).toBe(1);
   await sim.clock.advance(1000);
   expect((await outcome).error.message).toMatch(
     /node b .* was lost; the model does not fit on 1 node: 3 MiB of memory is missing/,
@@ -161,7 +161,7 @@ it("does not take a slow step for a fault", async () => {
 
 it("holds back only the first plan for --min-nodes", async () => {
   const { sim, nodes } = await started("ab", 6, { minNodes: 3 });
-  expect(sim.ring.status).toMatchObject({
+  expect(sim.deployment.status).toMatchObject({
     state: "waiting",
     reason: expect.stringMatching(/^2 of the 3 nodes asked for/),
   });
@@ -177,7 +177,7 @@ it("keeps serving when a newcomer's link fails its check, and uses the node once
   sim.unreachable = (_, to) => to === "c";
   const { member } = sim.join("c");
   await sim.clock.advance(2000);
-  expect(sim.ring.problemOf(member)).toMatch(/node b cannot reach node c at c:1: .*firewall.*--advertise/);
+  expect(sim.deployment.problemOf(member)).toMatch(/node b cannot reach node c at c:1: .*firewall.*--advertise/);
   await sim.clock.advance(HOUR_MS);
   expect(sim.plans).toHaveLength(1);
   sim.unreachable = () => false;

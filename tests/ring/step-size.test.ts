@@ -11,7 +11,7 @@ const bytesOf = (sequences) => Step.encode({ epoch: 1, number: 1, sequences }).f
 
 function masked(job) {
   const mask = new Uint8Array(262_144 / 8);
-  return { ...job, generate: { ...job.generate, constraint: { first: mask, after: async () => mask } } };
+  return { ...job, task: { ...job.task, constraint: { first: mask, after: async () => mask } } };
 }
 
 it.each([
@@ -47,7 +47,7 @@ it("reads a prompt as often for 256 choices as for one", async () => {
     ring.submit(choicesOf(jobOf(prompt, 1, { repetitionPenalty: 1.1 }), choices));
     const onSubmit = count;
     await ring.until();
-    return { onSubmit, inAll: count, computed: ring.engine.tally.promptTokens - ring.engine.tally.cachedTokens };
+    return { onSubmit, inAll: count, computed: ring.queue.tally.promptTokens - ring.queue.tally.cachedTokens };
   }
   const [one, many] = [await reads(1), await reads(256)];
   expect(many.onSubmit).toBeLessThan(8000);

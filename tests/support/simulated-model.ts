@@ -11,16 +11,23 @@ const END = 0;
 /** A node that is sent this token in a step dies. */
 export const POISON = VOCABULARY - 1;
 
-export const FOOTPRINT = {
-  layers: LAYERS,
-  layerBytes: 1e6,
+/** Of a model whose blocks are all alike. */
+export const footprintOf = (layers, block, rest = {}) => ({
+  layers,
+  blocks: Array(layers).fill(block),
   embeddingBytes: 0,
   headBytes: 0,
-  scratchBytes: 0,
-  kvBytes: 1,
-  layerWork: 1,
   headWork: 1,
-};
+  scratchBytes: 0,
+  processBytes: 0,
+  ...rest,
+});
+
+export const BLOCK = { bytes: 1e6, kvBytes: 1, work: 1 };
+export const DEFAULT_MODEL = "simulated";
+
+/** Makes each model give its own tokens. */
+export const saltOf = (name) => (name === DEFAULT_MODEL ? 0 : [...name].reduce((salt, c) => mix(salt, c.charCodeAt(0)) >>> 8, 1));
 
 const mix = (a, b) => (Math.imul(a ^ (a >>> 15) ^ b, 0x2c1b3c6d) + 0x9e37) >>> 0;
 
@@ -40,30 +47,31 @@ export function draw(state, seed, position) {
 export const score = (state, target) => -(mix(state, target) % 1000);
 
 /** What a job must yield, computed with no pages, steps or faults. */
-export function expectedFor({ prompt, targets, generate }) {
+export function expectedFor({ prompt, task }, model = DEFAULT_MODEL) {
+  const salt = saltOf(model);
   const cells = Array.from({ length: LAYERS }, () => []);
   const forward = (token, position) =>
-    cells.reduce((state, own, layer) => attend(layer, state, position, (at) => (own[at] ??= {})), token);
+    cells.reduce((state, own, layer) => attend(layer + salt, state, position, (at) => (own[at] ??= {})), token);
   const states = prompt.map(forward);
-  if (targets) return targets.map((target, row) => score(states[row], target));
-  const tokens = [draw(states.at(-1), generate.sampling.seed, prompt.length)];
-  while (tokens.length < generate.maxTokens && (generate.ignoreEnd || tokens.at(-1) !== END)) {
+  if (task.type === "score") return task.targets.map((target, row) => score(states[row], target));
+  const tokens = [draw(states.at(-1), task.sampling.seed, prompt.length)];
+  while (tokens.length < task.maxTokens && (task.ignoreEnd || tokens.at(-1) !== END)) {
     const position = prompt.length + tokens.length;
-    tokens.push(draw(forward(tokens.at(-1), position - 1), generate.sampling.seed, position));
+    tokens.push(draw(forward(tokens.at(-1), position - 1), task.sampling.seed, position));
   }
   return tokens;
 }
 
 export function jobOf(prompt, maxTokens, seed = 0, ignoreEnd = true) {
-  return { prompt, generate: { maxTokens, minTokens: 0, endTokens: [END], ignoreEnd, sampling: { ...GREEDY, seed } } };
+  return { prompt, task: { type: "generate", maxTokens, minTokens: 0, endTokens: [END], ignoreEnd, sampling: { ...GREEDY, seed } } };
 }
 
-function manifestOf(config) {
+function manifestOf(name, config) {
   const spec = specOf(config);
   const weights = unitsOf(spec, { start: 0, end: LAYERS }).flatMap((unit) => weightsOf(spec, unit));
   const locate = (weight, source) => ({ file: "model", dtype: "F32", shape: storedShape(weight, source), offset: 0 });
   const tensors = weights.flatMap((weight) => weight.sources.map((source) => [source.tensor, locate(weight, source)]));
-  return { name: "simulated", fingerprint: "0".repeat(16), config, files: {}, tensors: Object.fromEntries(tensors) };
+  return { name, fingerprint: "0".repeat(16), config, files: {}, tensors: Object.fromEntries(tensors) };
 }
 
 const CONFIG = {
@@ -76,11 +84,11 @@ const CONFIG = {
   max_position_embeddings: CONTEXT,
 };
 
-/** What the gateway tells each node as it joins. */
-export const WELCOME = {
-  servedName: "simulated",
-  manifestJson: JSON.stringify(manifestOf(CONFIG)),
+/** What the gateway tells a node of a model. */
+export const introductionOf = (name) => ({
+  servedName: name,
+  manifestJson: JSON.stringify(manifestOf(name, CONFIG)),
   quant: "none",
   contextTokens: CONTEXT,
   sampledVocabulary: VOCABULARY,
-};
+});

@@ -1,10 +1,11 @@
-// The real engine, coordinator, memberships and stages. Only the clock, the network and the executors are pretend.
+// The real cluster, queues, engines, memberships and stages. Only the clock, the network and the workers are pretend.
 
 import { SimulatedClock } from "../../bench/simulated-clock.js";
-import { Coordinator } from "../../gateway/cluster/cluster.js";
-import { Engine } from "../../gateway/engine/engine.js";
+import { Cluster } from "../../gateway/cluster/cluster.js";
+import { Isolation } from "../../gateway/engine/isolation.js";
+import { JobQueue } from "../../gateway/models/queue.js";
 import { seeded } from "./fixtures.js";
-import { CONTEXT, FOOTPRINT, LAYERS, VOCABULARY } from "./simulated-model.js";
+import { BLOCK, CONTEXT, DEFAULT_MODEL, footprintOf, introductionOf, LAYERS, VOCABULARY } from "./simulated-model.js";
 import { SimulatedNode } from "./simulated-node.js";
 
 export { CONTEXT, expectedFor, jobOf, LAYERS, POISON } from "./simulated-model.js";
@@ -28,42 +29,91 @@ class AsyncClock extends SimulatedClock {
   }
 }
 
-export class Simulation {
-  readonly clock = new AsyncClock();
-  readonly nodes = [];
+class SimulatedModel {
   readonly plans = [];
-  /** Every step that the gateway has sent. */
-  readonly steps = [];
-  readonly random;
-  readonly demand;
-  readonly ring;
-  readonly engine;
-  unreachable = (_from, _to) => false;
-  private pausedUntilMs = -Infinity;
+  readonly deployment;
+  readonly queue;
 
-  /** Options not named here go to the engine. */
-  constructor(seed, { kvTokens = CONTEXT, minNodes = 1, footprint = FOOTPRINT, ...engineOptions } = {}) {
-    this.random = seeded(seed);
-    const clock = this.gatewayClock();
-    const demand = {
+  /** Options not named here go to the queue. */
+  constructor(
+    private readonly cluster,
+    readonly name,
+    { kvTokens = CONTEXT, block = BLOCK, replicas = 1, pinned = false, obstacleOn = () => undefined, ...queueOptions },
+  ) {
+    const footprint = footprintOf(LAYERS, block);
+    const requirements = {
       footprints: { cpu: footprint, gpu: footprint },
       contextTokens: CONTEXT,
       kvTokens: kvTokens === "auto" ? undefined : kvTokens,
       objective: "throughput",
     };
-    this.demand = demand;
-    this.ring = new Coordinator({ demand, minNodes, firstEpoch: 1, clock });
-    this.engine = new Engine(this.ring, {
-      clock,
+    this.deployment = cluster.add({ requirements, replicas, pinned, obstacleOn, introduction: introductionOf(name) });
+    this.queue = new JobQueue(this.deployment, {
       vocabulary: VOCABULARY,
       chunkTokens: 24,
       maxQueued: 100,
       drafts: true,
-      maxCachedTokens: demand.kvTokens ?? CONTEXT,
+      maxCachedTokens: requirements.kvTokens ?? CONTEXT,
       recoveryTimeoutMs: 60_000,
-      ...engineOptions,
+      ...queueOptions,
     });
-    this.ring.on("live", (plan) => this.plans.push(plan));
+    this.deployment.on("live", (plan) => this.plans.push(plan));
+  }
+
+  get state() {
+    return this.deployment.status.state;
+  }
+
+  /** Resolves, once the clock has run far enough, with what the job yielded and how it ended. */
+  submit(job, signal = new AbortController().signal) {
+    const events = this.queue.submit(job, signal);
+    return (async () => {
+      const values = [];
+      try {
+        for await (const event of events)
+          values.push(...(event.type === "token" ? [event.id] : event.scores.map(({ logprob }) => logprob)));
+        return { values };
+      } catch (error) {
+        return { values, error };
+      }
+    })();
+  }
+
+  async unload() {
+    await this.queue.drain();
+    this.queue.close();
+    this.cluster.remove(this.deployment);
+  }
+}
+
+export class Simulation {
+  readonly clock = new AsyncClock();
+  readonly nodes = [];
+  /** Every step that the gateway has sent. */
+  readonly steps = [];
+  readonly random;
+  readonly cluster;
+  /** The first model, and its parts. */
+  readonly model;
+  readonly deployment;
+  readonly ring;
+  readonly queue;
+  readonly plans;
+  unreachable = (_from, _to) => false;
+  private readonly isolation = new Isolation();
+  private pausedUntilMs = -Infinity;
+
+  /** Options not named here go to the first model. */
+  constructor(seed, { minNodes = 1, ...options } = {}) {
+    this.random = seeded(seed);
+    this.cluster = new Cluster({ minNodes, minNodesTimeoutMs: 60_000, firstEpoch: 1, clock: this.gatewayClock() });
+    this.model = this.addModel(DEFAULT_MODEL, options);
+    ({ deployment: this.deployment, queue: this.queue, plans: this.plans } = this.model);
+    [this.ring] = this.deployment.rings;
+  }
+
+  addModel(name, options = {}) {
+    return new SimulatedModel(this.cluster, name, { clock: this.gatewayClock(), isolation: this.isolation, ...options });
   }
 
   /** `layers` is how many it has memory for. `hello` overrides what it says of itself, such as `flops`. */
@@ -94,19 +144,8 @@ export class Simulation {
     });
   }
 
-  /** Resolves, once the clock has run far enough, with what the job yielded and how it ended. */
-  submit(job, signal = new AbortController().signal) {
-    const events = this.engine.submit(job, signal);
-    return (async () => {
-      const values = [];
-      try {
-        for await (const event of events)
-          values.push(...(event.type === "token" ? [event.id] : event.scores.map(({ logprob }) => logprob)));
-        return { values };
-      } catch (error) {
-        return { values, error };
-      }
-    })();
+  submit(job, signal?) {
+    return this.model.submit(job, signal);
   }
 
   // What follows is for the nodes.

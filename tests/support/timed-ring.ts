@@ -1,8 +1,10 @@
-// The real engine over a pipeline that computes nothing, so that it can take prompts of any length. A step takes
+// The real queue and engine over a pipeline that computes nothing, so that it can take prompts of any length. A step takes
 // simulated time in proportion to its tokens, as on a CPU.
 import { EventEmitter } from "node:events";
 import { SimulatedClock } from "../../bench/simulated-clock.js";
-import { Engine } from "../../gateway/engine/engine.js";
+import { Isolation } from "../../gateway/engine/isolation.js";
+import { JobQueue } from "../../gateway/models/queue.js";
+import { DEVICES } from "../../shared/devices.js";
 import { Outage } from "../../gateway/ring/outage.js";
 import { sum } from "../../shared/sum.js";
 import { checkStep } from "../../shared/wire/step.js";
@@ -20,7 +22,7 @@ export const promptOf = (length, seed = 0) =>
 
 export const jobOf = (prompt, maxTokens, sampling = {}) => ({
   prompt,
-  generate: { maxTokens, minTokens: 0, endTokens: [], ignoreEnd: true, sampling: { ...GREEDY, ...sampling } },
+  task: { type: "generate", maxTokens, minTokens: 0, endTokens: [], ignoreEnd: true, sampling: { ...GREEDY, ...sampling } },
 });
 
 export const choicesOf = (job, count) =>
@@ -28,8 +30,8 @@ export const choicesOf = (job, count) =>
 
 export class TimedRing extends EventEmitter {
   readonly clock = new SimulatedClock();
-  readonly status = { state: "recovering", reason: "" };
-  readonly engine;
+  isLive = false;
+  readonly queue;
   /** Sees each step's sequences as they are sent. */
   onStep = (_sequences) => {};
   /** By sequence id, which counts from 1: when it got each of its tokens. */
@@ -40,16 +42,23 @@ export class TimedRing extends EventEmitter {
 
   constructor({ nodes = 1, kvTokens = 65_536, maxQueued = 256, drafts = false } = {}) {
     super();
-    const stages = Array(nodes).fill({ node: { device: "cpu" } });
-    this.plan = { pages: kvTokens / PAGE_TOKENS, pageTokens: PAGE_TOKENS, stages };
+    const stages = Array(nodes).fill({ offer: { device: "cpu" } });
+    this.plan = { pages: kvTokens / PAGE_TOKENS, pageTokens: PAGE_TOKENS, stages, stepLimits: DEVICES.cpu.stepLimits };
     const options = { vocabulary: VOCABULARY, maxQueued, drafts, maxCachedTokens: kvTokens, recoveryTimeoutMs: 60_000 };
-    this.engine = new Engine(this, { ...options, clock: this.clock });
+    const deployment = Object.assign(new EventEmitter(), {
+      rings: [this],
+      status: { state: "recovering", reason: "" },
+      usage: { yielding: false },
+      claim: () => () => {},
+      setRunning() {},
+    });
+    this.queue = new JobQueue(deployment, { ...options, clock: this.clock, isolation: new Isolation() });
     this.goLive();
   }
 
   /** One request. Resolves with the error that ended it, if any. */
   submit(jobs, signal = new AbortController().signal) {
-    const replies = this.engine.submitAll([jobs].flat(), signal).map(async (events) => {
+    const replies = this.queue.submitAll([jobs].flat(), signal).map(async (events) => {
       for await (const _ of events);
     });
     return Promise.all(replies).then(
@@ -59,7 +68,7 @@ export class TimedRing extends EventEmitter {
   }
 
   /** Runs until `done` holds, and returns the time. */
-  async until(done = () => this.engine.load.running + this.engine.load.waiting === 0) {
+  async until(done = () => this.queue.load.running + this.queue.load.waiting === 0) {
     while (!done()) {
       if (this.clock.nowMs() > 1e7) throw new Error("the ring never got there");
       await this.clock.advance(20);
@@ -70,13 +79,12 @@ export class TimedRing extends EventEmitter {
   /** Ends the epoch as a dead process does, or as a dropped connection does. */
   interrupt(cause: "lost" | "link") {
     const outage = new Outage("link", "a link broke", this.epoch++, ["node"], 0);
+    this.isLive = false;
     this.emit("down", outage);
     outage.noteLoss("node", "the node was lost", 0);
     if (cause === "link") outage.noteReturn("node");
     this.clock.after(REPLAN_MS, () => this.goLive());
   }
-
-  setBusy() {}
 
   reject(problem) {
     throw new Error(problem);
@@ -112,6 +120,7 @@ export class TimedRing extends EventEmitter {
 
   private goLive() {
     this.freeAtMs = this.plan.stages.map(() => 0);
+    this.isLive = true;
     this.emit("live", this.plan);
   }
 }

@@ -1,0 +1,196 @@
+// Several models on the simulated cluster: who has the memory, and that one's trouble is not another's.
+import { describe, expect, it } from "vitest";
+import { expectBalanced } from "../support/ledger-check.js";
+import { BLOCK } from "../support/simulated-model.js";
+import { CONTEXT, expectedFor, jobOf, POISON, Simulation } from "../support/simulation.js";
+
+const MINUTE_MS = 60_000;
+const JOB = jobOf([1, 2, 3], 20);
+
+/** Two nodes with room for `fit` models together. The first model's options come first. */
+async function started(fit, ...models) {
+  const sim = new Simulation(1, models[0]);
+  const all = [sim.model, ...models.slice(1).map((options, index) => sim.addModel("BCDE"[index], options))];
+  const nodes = ["a", "b"].map((name) => sim.join(name, 3 * fit));
+  await sim.clock.advance(2000);
+  async function ask(model, job = JOB) {
+    const outcome = model.submit(job);
+    await sim.clock.advance(2000);
+    expect(await outcome).toEqual({ values: expectedFor(job, model.name) });
+  }
+  return { sim, all, nodes, ask, states: () => all.map(({ state }) => state).join(" ") };
+}
+
+/** Keeps two requests in progress at all times. Returns when each ended. */
+function keepBusy(sim, model) {
+  const endedMs = [];
+  async function client(job) {
+    for (;;) {
+      const outcome = await model.submit(job);
+      if (outcome.error) return sim.fail(outcome.error);
+      endedMs.push(sim.clock.nowMs());
+    }
+  }
+  for (const tokens of [30, 47]) void client(jobOf([1, 2], tokens));
+  return endedMs;
+}
+
+describe("with room for all", () => {
+  it("moves no model's layers or KV as others come and go, and frees their memory", async () => {
+    const { sim, all, ask } = await started(4, { kvTokens: "auto" }, {});
+    const job = jobOf(Array(60).fill(1), 5);
+    await ask(all[0], job);
+    for (let cycle = 0; cycle < 50; cycle++) {
+      const model = sim.addModel(`m${cycle}`, { kvTokens: "auto" });
+      await ask(model, jobOf([1], 2));
+      await model.unload();
+    }
+    await ask(all[0], job);
+    expect(all.map(({ plans }) => plans.length)).toEqual([1, 1]);
+    expect(all[0].queue.tally.cachedTokens).toBe(48);
+    expectBalanced(sim);
+  });
+
+  it("leaves later models their share when it sizes the first one's KV from memory", async () => {
+    const options = { kvTokens: "auto", block: { ...BLOCK, bytes: 5e5, kvBytes: 300 } };
+    const { all, states } = await started(3, options, options, options);
+    expect(states()).toBe("ready ready ready");
+    for (const { plans } of all) expect(plans.map(({ kvTokens }) => kvTokens > CONTEXT)).toEqual([true]);
+  });
+
+  it("shrinks an idle model's KV before it evicts anything", async () => {
+    const { sim, all, ask } = await started(2, { kvTokens: "auto", block: { ...BLOCK, bytes: 5e5, kvBytes: 400 } });
+    const later = sim.addModel("later");
+    await ask(later);
+    expect([all[0].state, all[0].plans.map(({ kvTokens }) => kvTokens > CONTEXT)]).toEqual(["ready", [true, false]]);
+    expectBalanced(sim);
+  });
+});
+
+describe("without room for all", () => {
+  it("starts with the first that fit, and evicts the least recently used", async () => {
+    const { sim, all, ask, states } = await started(2, {}, {}, {});
+    expect(states()).toBe("ready ready swapped");
+    for (const model of [all[1], all[0], all[2]]) await ask(model);
+    expect(states()).toBe("ready swapped ready");
+    await ask(all[1]);
+    expect(states()).toBe("swapped ready ready");
+    expectBalanced(sim);
+  });
+
+  it("spares a model whose memory would not help", async () => {
+    const { all, ask, states } = await started(1, { block: { ...BLOCK, bytes: 1e5 } }, {}, {});
+    for (const model of all) await ask(model);
+    expect(states()).toBe("ready swapped ready");
+  });
+
+  it("brings a model back when an unload makes room", async () => {
+    const { sim, all } = await started(1, {}, {});
+    await all[0].unload();
+    await sim.clock.advance(1000);
+    expect(all[1].state).toBe("ready");
+  });
+
+  it("never evicts a pinned model, and says so to one that needs its memory", async () => {
+    const { all, states } = await started(1, {}, { pinned: true });
+    expect(states()).toBe("waiting ready");
+    expect(() => all[0].submit(JOB)).toThrow(/memory is missing.*; B is pinned, so it keeps its memory/);
+  });
+
+  it("lets a busy model finish, however long that takes", async () => {
+    const { sim, all, nodes } = await started(1, {}, {});
+    const first = all[0].submit(JOB);
+    nodes[1].stall(30 * MINUTE_MS);
+    const second = all[1].submit(JOB);
+    await sim.clock.advance(29 * MINUTE_MS);
+    expect(all[1].deployment.status).toMatchObject({ state: "swapped", reason: expect.stringMatching(/memory that simulated/) });
+    await sim.clock.advance(2 * MINUTE_MS);
+    expect(await Promise.all([first, second])).toEqual(all.map(({ name }) => ({ values: expectedFor(JOB, name) })));
+    expect(all[0].plans).toHaveLength(1);
+  });
+
+  it("gives models that are always wanted turns of some seconds, each with progress", async () => {
+    const { sim, all } = await started(1, {}, {}, {});
+    const ended = all.map((model) => keepBusy(sim, model));
+    await sim.clock.advance(MINUTE_MS);
+    for (const [index, { plans }] of all.entries()) {
+      expect(plans.length).toBeGreaterThanOrEqual(3);
+      expect(plans.length).toBeLessThanOrEqual(5);
+      expect(ended[index].length).toBeGreaterThan(10 * plans.length);
+    }
+  });
+
+  it("does not let small models starve one that needs the memory of both", async () => {
+    const half = { block: { ...BLOCK, bytes: 5e5 } };
+    const { sim, all } = await started(1, half, half, half, {});
+    for (const model of all.slice(0, 3)) keepBusy(sim, model);
+    await sim.clock.advance(7000);
+    let outcome;
+    void all[3].submit(JOB).then((result) => (outcome = result));
+    await sim.clock.advance(20_000);
+    expect(outcome).toEqual({ values: expectedFor(JOB, "D") });
+  });
+
+  it("takes no memory for a model until its layers have been fetched", async () => {
+    const { sim, all, nodes, ask } = await started(1, {});
+    const { fetcher } = nodes[0].host;
+    const { fetch } = fetcher;
+    fetcher.fetch = (request) => sim.sleep(5 * MINUTE_MS).then(() => fetch(request));
+    const later = sim.addModel("later");
+    later.deployment.once("live", later.deployment.claim());
+    await sim.clock.advance(4 * MINUTE_MS);
+    await ask(all[0]);
+    expect([all[0].plans.length, later.state]).toEqual([1, "loading"]);
+    await sim.clock.advance(MINUTE_MS);
+    expect([all[0].state, later.state]).toEqual(["swapped", "ready"]);
+  });
+
+  it("evicts an idle model so that a reply survives the loss of a node", async () => {
+    const { sim, all, nodes, states } = await started(2, {}, {});
+    const job = jobOf([1, 2, 3], 100);
+    const outcome = all[1].submit(job);
+    await sim.clock.advance(100);
+    nodes[0].die(5);
+    await sim.clock.advance(5000);
+    expect([await outcome, states()]).toEqual([{ values: expectedFor(job, "B") }, "swapped ready"]);
+  });
+});
+
+describe("one model's trouble", () => {
+  it("affects no other when it cannot fit or load", async () => {
+    const { sim, all, nodes, ask } = await started(2, {});
+    for (const node of nodes) {
+      node.hasRoomFor = ({ cache }) => {
+        if (cache.model.manifest.name === "broken") throw new Error("a tensor is damaged");
+        return true;
+      };
+    }
+    const others = [sim.addModel("huge", { block: { ...BLOCK, bytes: 1e7 } }), sim.addModel("broken")];
+    for (const { deployment } of others) deployment.claim();
+    await sim.clock.advance(10 * MINUTE_MS);
+    await ask(all[0]);
+    expect([all[0].plans.length, all[0].deployment.problemOf(nodes[0].member)]).toEqual([1, undefined]);
+    expect(others[0].deployment.status.reason).toMatch(/does not fit on 2 nodes/);
+    expect(others[1].plans).toEqual([]);
+  });
+
+  it("fails a request that kills nodes, and not another model's long prompt beside it", async () => {
+    const { sim, all } = await started(4, {}, { chunkTokens: 150 });
+    sim.cluster.on("fault", (text) => text.includes("was lost") && sim.join(`n${sim.nodes.length}`, 12));
+    const innocent = jobOf(Array(150).fill(2), 5);
+    const outcomes = [all[1].submit(innocent), all[0].submit(jobOf([6, POISON], 5))];
+    await sim.clock.advance(60 * MINUTE_MS);
+    expect(await outcomes[0]).toEqual({ values: expectedFor(innocent, "B") });
+    expect((await outcomes[1]).error.code).toBe("request_crashed_node");
+  });
+
+  it("puts it on a node's CPU when the GPU cannot run it, and leaves the others on the GPU", async () => {
+    const sim = new Simulation(1);
+    const odd = sim.addModel("odd", { obstacleOn: (device) => (device === "cpu" ? undefined : "its heads are too small") });
+    const fallback = { device: "cpu", chip: "", flops: 1, memory: [{ id: "host", bytes: 7e6 }] };
+    const node = sim.join("a", 6, { device: "webgpu", fallback });
+    await sim.clock.advance(1000);
+    const devices = node.loaded.map(({ cache, device }) => [cache.model.manifest.name, device.kind]);
+    expect([Object.fromEntries(devices), odd.state]).toEqual([{ simulated: "webgpu", odd: "cpu" }, "ready"]);
+  });
+});
