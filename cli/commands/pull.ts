@@ -33,7 +33,7 @@ export function pullCommand(): Command<[string]> {
       const opened = await openModel(reference, { cacheDir, hub, log: (message) => terminal.warn(message) });
       await opened.close();
       const { spec, manifest } = opened;
-      const layers = checkLayers(values.layers, spec.layers);
+      const layers = checkLayers(values.layers, spec.layers, "--layers");
       const picked = values.device === "auto" ? (await pickDevice("auto")).device : values.device;
       const refusal = deviceRefusal(opened, values.quant, picked.kind);
       if (refusal && values.device !== "auto") throw invalid(refusal);

@@ -92,7 +92,8 @@ function checkHello(message: JoinRequest["message"], { deployments: [first] }: C
     );
   }
   parseAs(helloSchema, hello, "the node's hello");
-  if (first?.eligibility.honoursPins) checkLayers(hello.pinned, first.options.requirements.footprints.cpu.layers);
+  if (first?.eligibility.honoursPins)
+    checkLayers(hello.pinned, first.options.requirements.footprints.cpu.layers, "--layers");
   const fallback = hello.fallback && { ...hello.fallback, chip: oneLine(hello.fallback.chip) };
   return { ...hello, fallback, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
 }

@@ -2,8 +2,8 @@ import type { Device } from "../../shared/devices.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 
-/** Everything that decides what a node has loaded. */
-export interface ShardSettings {
+/** Everything that decides how a range of layers is loaded. */
+export interface RunnerSettings {
   readonly cache: LayerCache;
   readonly layers: LayerRange;
   readonly contextTokens: number;
@@ -28,10 +28,10 @@ export interface Chunk {
   readonly candidates?: number;
 }
 
-/** Runs a shard's graph on one device and keeps its KV pool. */
+/** Runs the graph of a range of layers on one device and keeps its KV pool. */
 export interface Backend {
   /**
-   * For each chunk: hidden states, or logits on the last shard. Undefined for a chunk whose numbers were not
+   * For each chunk: hidden states, or logits after the last layer. Undefined for a chunk whose numbers were not
    * finite; nothing of it stays in the pool.
    */
   forward(chunks: readonly Chunk[]): Promise<(Float32Array | undefined)[]>;

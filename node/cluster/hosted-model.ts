@@ -12,7 +12,7 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { type ServedModel, servedBy } from "../../shared/wire/served-model.js";
-import type { ShardSettings } from "../backends/backend.js";
+import type { RunnerSettings } from "../backends/backend.js";
 import { sleep } from "../clock.js";
 import type { Choice } from "../devices/choose.js";
 import { isOutOfMemory } from "../devices/faults.js";
@@ -32,7 +32,7 @@ export interface MembershipOptions {
 /** An assignment whose layers are on disk. */
 interface Prepared {
   readonly assignment: Assignment;
-  readonly settings: ShardSettings;
+  readonly settings: RunnerSettings;
   readonly flops: number;
 }
 

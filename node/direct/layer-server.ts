@@ -14,7 +14,7 @@ import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Address } from "../../shared/wire/address.js";
 import { capabilitiesOf } from "../../shared/wire/topology.js";
-import type { ShardSettings } from "../backends/backend.js";
+import type { RunnerSettings } from "../backends/backend.js";
 import type { Choice } from "../devices/choose.js";
 import { Host, type NodeOptions } from "../host.js";
 import type { LayerCache } from "../weights/layer-cache.js";
@@ -47,7 +47,7 @@ function pickDevice({ devices }: Host, model: Model, quant: Quant, modelId: stri
 }
 
 /** The KV pool's size in tokens. Throws if the layers and the pool do not fit. */
-function poolTokens(settings: Omit<ShardSettings, "pages">, bytes: number, asked: number | undefined): number {
+function poolTokens(settings: Omit<RunnerSettings, "pages">, bytes: number, asked: number | undefined): number {
   const { cache, layers, contextTokens, device } = settings;
   const footprint = footprintOf(cache.model, cache, contextTokens);
   const missing = rangeBytes(footprint, layers, asked ?? contextTokens) - bytes;
@@ -69,7 +69,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
   const opened = await openModel(options.model, options);
   await opened.close();
   const { spec, manifest } = opened;
-  const layers = checkLayers(options.layers, spec.layers);
+  const layers = checkLayers(options.layers, spec.layers, "--layers");
   const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens, FLAGS);
   const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];
 

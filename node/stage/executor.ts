@@ -1,15 +1,15 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Device } from "../../shared/devices.js";
 import { sum } from "../../shared/sum.js";
-import type { ShardSettings } from "../backends/backend.js";
+import type { RunnerSettings } from "../backends/backend.js";
 import type { Clock } from "../clock.js";
 import { DeviceQueue } from "./device-queue.js";
 import { LoadedLayers } from "./loaded-layers.js";
 import type { StageWorker } from "./worker.js";
 
 /** Saves a recovery the start of a process. What the allocator kept of the old layers goes to as many new ones. */
-function canReuseWorker({ loading, worker, settings }: LoadedLayers, wanted: ShardSettings): boolean {
-  const count = ({ layers }: ShardSettings): number => layers.end - layers.start;
+function canReuseWorker({ loading, worker, settings }: LoadedLayers, wanted: RunnerSettings): boolean {
+  const count = ({ layers }: RunnerSettings): number => layers.end - layers.start;
   return !loading && worker.alive && settings.device.kind === wanted.device.kind && count(wanted) >= count(settings);
 }
 
@@ -47,7 +47,7 @@ export class Executor {
    * Loads layers in place of `current`, once everything unloaded before now is out of memory. If `current` or kept
    * layers have these very settings, they are returned instead, with their KV pool. `flops` is the device's speed.
    */
-  load(settings: ShardSettings, flops: number, current?: LoadedLayers): LoadedLayers {
+  load(settings: RunnerSettings, flops: number, current?: LoadedLayers): LoadedLayers {
     const own = current && this.loaded.has(current) ? current : undefined;
     const same = [own, ...this.kept].find((each) => each?.worker.alive && isDeepStrictEqual(each.settings, settings));
     if (same) {

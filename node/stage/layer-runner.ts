@@ -4,7 +4,7 @@ import type { SequenceResult, StepSequence } from "../../shared/generated/node_s
 import { formatLayers } from "../../shared/model/layers.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
-import type { Backend, Chunk, ShardSettings } from "../backends/backend.js";
+import type { Backend, Chunk, RunnerSettings } from "../backends/backend.js";
 import { CpuBackend } from "../backends/cpu/cpu-backend.js";
 import { GpuBackend } from "../backends/gpu/gpu-backend.js";
 import { Embedding } from "../model/embedding.js";
@@ -27,12 +27,12 @@ export class LayerRunner {
   private readonly embedding: Embedding | undefined;
   private readonly results: Results | undefined;
 
-  static async load(settings: ShardSettings): Promise<LayerRunner> {
+  static async load(settings: RunnerSettings): Promise<LayerRunner> {
     return new LayerRunner(settings, await BACKENDS[settings.cache.kernels].load(settings));
   }
 
   private constructor(
-    private readonly settings: ShardSettings,
+    private readonly settings: RunnerSettings,
     private readonly backend: Backend,
   ) {
     const { cache, layers, sampledVocabulary } = settings;

@@ -1,6 +1,6 @@
 import { RingletError } from "../../shared/errors.js";
 import type { StepSequence } from "../../shared/generated/node_service.js";
-import type { ShardSettings } from "../backends/backend.js";
+import type { RunnerSettings } from "../backends/backend.js";
 import type { DeviceQueue, Timed } from "./device-queue.js";
 import type { DirectChunk, StepOutput } from "./layer-runner.js";
 import type { StageWorker } from "./worker.js";
@@ -14,7 +14,7 @@ export class LoadedLayers {
 
   /** Loading starts once `room` resolves. It takes no turn on the device, so that other models run meanwhile. */
   constructor(
-    readonly settings: ShardSettings,
+    readonly settings: RunnerSettings,
     flops: number,
     readonly worker: StageWorker,
     private readonly queue: DeviceQueue<LoadedLayers>,

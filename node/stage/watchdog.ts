@@ -4,7 +4,7 @@ import { MIB } from "../../shared/format.js";
 import { footprintOf, rangeBytes, rangeWork } from "../../shared/model/footprint.js";
 import { headShapeOf } from "../../shared/model/spec.js";
 import { sum } from "../../shared/sum.js";
-import type { ShardSettings } from "../backends/backend.js";
+import type { RunnerSettings } from "../backends/backend.js";
 import { isDeviceLost } from "../devices/faults.js";
 
 export const START_LIMIT_MS = 120_000;
@@ -34,7 +34,7 @@ export class Watchdog {
     private readonly onDead: (reason: string) => void,
   ) {}
 
-  limitsFor({ cache, layers, contextTokens }: ShardSettings, flops: number): TimeLimits {
+  limitsFor({ cache, layers, contextTokens }: RunnerSettings, flops: number): TimeLimits {
     const footprint = footprintOf(cache.model, cache, contextTokens);
     const weightWork = rangeWork(footprint, layers);
     const { heads, headDim } = headShapeOf(cache.model.spec);

@@ -2,7 +2,7 @@
 
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import { sum } from "../../shared/sum.js";
-import type { ShardSettings } from "../backends/backend.js";
+import type { RunnerSettings } from "../backends/backend.js";
 import { measureFlops } from "../devices/speed.js";
 import { serveCalls } from "../worker-rpc.js";
 import { type DirectChunk, LayerRunner, type StepOutput } from "./layer-runner.js";
@@ -28,7 +28,7 @@ function loaded(): LayerRunner {
 
 const api = {
   measureFlops,
-  async load(settings: ShardSettings): Promise<void> {
+  async load(settings: RunnerSettings): Promise<void> {
     runner = await LayerRunner.load(settings);
   },
   async unload(): Promise<void> {

@@ -3,7 +3,7 @@ import { setFlagsFromString } from "node:v8";
 import pLimit from "p-limit";
 import { CPU, type Device } from "../../shared/devices.js";
 import type { StepSequence } from "../../shared/generated/node_service.js";
-import type { ShardSettings } from "../backends/backend.js";
+import type { RunnerSettings } from "../backends/backend.js";
 import { WorkerCalls } from "../worker-rpc.js";
 import type { DirectChunk, StepOutput } from "./layer-runner.js";
 import { type Extent, START_LIMIT_MS, type TimeLimits, type Watchdog } from "./watchdog.js";
@@ -55,7 +55,7 @@ export class StageWorker {
   }
 
   /** `flops` is the device's speed, from which runs get their time limits. */
-  async load(settings: ShardSettings, flops: number): Promise<void> {
+  async load(settings: RunnerSettings, flops: number): Promise<void> {
     this.limits = this.watchdog.limitsFor(settings, flops);
     await this.watched("loading", this.limits.loadMs, () => this.calls.call("load", settings));
   }

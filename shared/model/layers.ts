@@ -11,9 +11,9 @@ export function formatLayers({ start, end }: LayerRange): string {
   return `${start}-${end - 1}`;
 }
 
-/** What --layers stands for in a model with `count` of them: every layer, if it was not given. */
-export function checkLayers(asked: LayerRange | undefined, count: number): LayerRange {
+/** The range that was asked for, or else all `count` layers. `label` is what the user calls that setting. */
+export function checkLayers(asked: LayerRange | undefined, count: number, label: string): LayerRange {
   if (!asked) return { start: 0, end: count };
   if (asked.start < asked.end && asked.end <= count) return asked;
-  throw invalid(`--layers ${formatLayers(asked)} is out of range: the model's layers are 0-${count - 1}`);
+  throw invalid(`${label} ${formatLayers(asked)} is out of range: the model's layers are 0-${count - 1}`);
 }

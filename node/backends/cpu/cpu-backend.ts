@@ -7,7 +7,7 @@ import { buildDecoder } from "../../model/decoder.js";
 import { Graph } from "../../model/graph.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
 import { attentionSettingsOf } from "../attention-settings.js";
-import type { Backend, Chunk, ShardSettings } from "../backend.js";
+import type { Backend, Chunk, RunnerSettings } from "../backend.js";
 import { createSession } from "../session.js";
 import { floatsOf, logitRowsOf, poolValuesOf, stackHidden } from "../tensors.js";
 import { GatheredAttention } from "./gathered-attention.js";
@@ -40,7 +40,7 @@ export class CpuBackend implements Backend {
   /** Whether any of its layers has rope, for which the graph takes positions. */
   private readonly rotates: boolean;
 
-  static async load(settings: ShardSettings): Promise<CpuBackend> {
+  static async load(settings: RunnerSettings): Promise<CpuBackend> {
     const { cache, layers, contextTokens } = settings;
     const g = new Graph();
     const attention = new GatheredAttention(g, kvType(cache), await attentionSettingsOf(cache, layers, contextTokens));
@@ -51,7 +51,7 @@ export class CpuBackend implements Backend {
   }
 
   private constructor(
-    private readonly settings: ShardSettings,
+    private readonly settings: RunnerSettings,
     private readonly session: InferenceSession,
     private readonly windows: readonly (number | undefined)[],
   ) {

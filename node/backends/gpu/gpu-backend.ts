@@ -12,7 +12,7 @@ import { buildDecoder } from "../../model/decoder.js";
 import { type ExternalTensor, Graph } from "../../model/graph.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
 import { attentionSettingsOf } from "../attention-settings.js";
-import type { Backend, Chunk, ShardSettings } from "../backend.js";
+import type { Backend, Chunk, RunnerSettings } from "../backend.js";
 import { createSession } from "../session.js";
 import { floatsOf, logitRowsOf, stackHidden } from "../tensors.js";
 import { PagedAttention } from "./paged-attention.js";
@@ -23,7 +23,7 @@ const TOP_K = 64;
 /** Chunk sizes on either side of where the kernels change shader. */
 const WARM_UP_TOKENS = [1, 8, 64];
 
-async function ensureEmptyPool({ cache, pages, pageTokens }: ShardSettings): Promise<ExternalTensor> {
+async function ensureEmptyPool({ cache, pages, pageTokens }: RunnerSettings): Promise<ExternalTensor> {
   const { kvHeads, headDim } = headShapeOf(cache.model.spec);
   const dims = [pages, pageTokens, kvHeads, headDim];
   const bytes = dims.reduce((total, size) => total * size, 2);
@@ -45,7 +45,7 @@ function piecesOf({ position, tokens, pages }: Chunk, most = tokens): Pick<Chunk
 }
 
 /** The graph that WebGPU and CUDA both run. */
-export async function buildGpuGraph(settings: ShardSettings): Promise<Graph> {
+export async function buildGpuGraph(settings: RunnerSettings): Promise<Graph> {
   const { cache, layers, contextTokens, sampledVocabulary } = settings;
   const { spec } = cache.model;
   const refusal = deviceRefusal(cache.model, cache.quant, settings.device.kind);
@@ -73,7 +73,7 @@ export class GpuBackend implements Backend {
   private readonly last: boolean;
   private spoiled = false;
 
-  static async load(settings: ShardSettings): Promise<GpuBackend> {
+  static async load(settings: RunnerSettings): Promise<GpuBackend> {
     const session = await createSession(await buildGpuGraph(settings), {
       ...settings,
       folder: cacheFolder(settings.cache),
@@ -89,14 +89,14 @@ export class GpuBackend implements Backend {
   }
 
   private constructor(
-    private readonly settings: ShardSettings,
+    private readonly settings: RunnerSettings,
     private readonly session: InferenceSession,
   ) {
     this.spec = settings.cache.model.spec;
     this.last = settings.layers.end === this.spec.layers;
   }
 
-  /** The pool cannot be cleaned from here, so output that is not finite is an error, and the shard must be reloaded. */
+  /** The pool cannot be cleaned from here, so output that is not finite is an error, and the layers must be reloaded. */
   async forward(chunks: readonly Chunk[]): Promise<Float32Array[]> {
     const outputs: Float32Array[] = [];
     for (const run of this.withinBufferLimit(chunks)) outputs.push(...(await this.run(run)));
