@@ -206,13 +206,13 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
       ring.on("down", ({ fault }) => fault && faultsMs.set(ring, performance.now()));
       // Ahead of the deployment's own listener, so that those who wait for it to be live find the event.
       ring.prependListener("live", (plan) => {
-        this.onLive(deployment, plan, faultsMs.get(ring));
+        this.onLive(deployment, ring, plan, faultsMs.get(ring));
         faultsMs.delete(ring);
       });
     }
   }
 
-  private onLive(deployment: Deployment, { epoch, stages }: Plan, faultMs: number | undefined): void {
+  private onLive(deployment: Deployment, ring: Ring, { epoch, stages }: Plan, faultMs: number | undefined): void {
     const history = this.historyOf(deployment);
     history.lastEpoch = epoch;
     let text = `serving on ${counted(stages.length, "node")}`;
@@ -222,6 +222,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
       this.emit("recovered", deployment, outageMs);
       text = `recovered in ${(outageMs / 1000).toFixed(1)} s; ${text}`;
     }
+    if (deployment.rings.length > 1) text = `${text} (replica ${deployment.rings.indexOf(ring) + 1})`;
     this.note("ready", this.cluster.about(deployment, text));
   }
 }

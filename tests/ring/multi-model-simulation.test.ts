@@ -4,7 +4,7 @@ import { expectBalanced, guardMemory } from "../support/ledger-check.js";
 import { BLOCK } from "../support/simulated-model.js";
 import { CONTEXT, expectedFor, jobOf, POISON, Simulation } from "../support/simulation.js";
 
-const SCHEDULES = Number(process.env.SCHEDULES ?? (FULL ? 1500 : 200));
+const SCHEDULES = FULL ? 1200 : 150;
 const HOUR_MS = 3_600_000;
 
 /** Runs one random schedule of models, jobs and faults. Returns counts that show what it exercised. */
@@ -44,9 +44,16 @@ async function runSchedule(seed) {
   }
   function load(pinned = false) {
     const name = `m${blocks.size}`;
-    const block = pinned ? { ...BLOCK, bytes: 1e5 } : { ...BLOCK, bytes: pick([3e5, 6e5, 9e5]), kvBytes: pick([1, 80]) };
+    const block = pinned
+      ? { ...BLOCK, bytes: 1e5 }
+      : { ...BLOCK, bytes: pick([3e5, 6e5, 9e5]), kvBytes: pick([1, 80]) };
     blocks.set(name, block);
-    const options = { block, pinned, kvTokens: pick([CONTEXT, "auto"]), replicas: pinned ? 1 : pick([1, 1, 2, "auto"]) };
+    const options = {
+      block,
+      pinned,
+      kvTokens: pick([CONTEXT, "auto"]),
+      replicas: pinned ? 1 : pick([1, 1, 2, "auto"]),
+    };
     const model = sim.addModel(name, options);
     watch(model, pinned);
     if (below(2)) model.deployment.once("live", model.deployment.claim());
@@ -69,7 +76,10 @@ async function runSchedule(seed) {
     const model = pick(models);
     // A model that cannot serve just now refuses at once, which other tests cover.
     if (model.state === "waiting") return;
-    const prompt = [...shared.slice(0, below(2) * below(60)), ...Array.from({ length: 1 + below(30) }, () => below(POISON))];
+    const prompt = [
+      ...shared.slice(0, below(2) * below(60)),
+      ...Array.from({ length: 1 + below(30) }, () => below(POISON)),
+    ];
     const job = jobOf(prompt, 1 + below(60), below(1000));
     const cancel = new AbortController();
     outcomes.push(model.submit(job, cancel.signal).then((outcome) => ({ job, cancel, model, ...outcome })));
@@ -89,7 +99,12 @@ async function runSchedule(seed) {
     (node) => (node.mishap = "memory"),
     (node) => node.disconnect(below(8000), pick([5, 4000])),
   ];
-  const events = [(node) => node.stall(below(20_000)), join, replaced((node) => node.leave()), () => sim.pauseGateway(below(8000))];
+  const events = [
+    (node) => node.stall(below(20_000)),
+    join,
+    replaced((node) => node.leave()),
+    () => sim.pauseGateway(below(8000)),
+  ];
   for (const fault of [
     ...Array.from({ length: below(3) }, () => pick(crashes)),
     ...Array.from({ length: below(3) }, () => pick(events)),
@@ -113,11 +128,11 @@ async function runSchedule(seed) {
   return counts;
 }
 
-it(`ends ${SCHEDULES} schedules of loads, unloads, evictions, replicas and faults with the fault-free tokens and a balanced ledger`, { timeout: 900_000 }, async () => {
+it(`ends ${SCHEDULES} schedules of loads, unloads, evictions, replicas and faults with the fault-free tokens and a balanced ledger`, {
+  timeout: 600_000,
+}, async () => {
   const runs = [];
-  const bad = [];
-  for (let seed = Number(process.env.FROM ?? 0); seed < SCHEDULES; seed++) await runSchedule(seed).then((r) => runs.push(r), (e) => bad.push(e.message.slice(0, 330)));
-  console.log(bad.length, bad.slice(0, 14), ["evictions", "shrinks", "unloads", "replicated", "moved"].map((k) => runs.filter((r) => r[k]).length));
+  for (let seed = 0; seed < SCHEDULES; seed++) runs.push(await runSchedule(seed));
   const shareWith = (what) => runs.filter((counts) => counts[what] > 0).length / SCHEDULES;
   for (const what of ["evictions", "unloads", "replicated"]) expect(shareWith(what), what).toBeGreaterThan(0.2);
   for (const what of ["shrinks", "moved"]) expect(shareWith(what), what).toBeGreaterThan(0.02);

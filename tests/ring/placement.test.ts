@@ -9,7 +9,12 @@ import { footprintOf } from "../support/simulated-model.js";
 
 const MB = 1e6;
 const block = { bytes: 100 * MB, kvBytes: 0, work: 1 };
-const footprint = footprintOf(12, block, { embeddingBytes: 150 * MB, headBytes: 200 * MB, scratchBytes: 50 * MB, headWork: 2 });
+const footprint = footprintOf(12, block, {
+  embeddingBytes: 150 * MB,
+  headBytes: 200 * MB,
+  scratchBytes: 50 * MB,
+  headWork: 2,
+});
 const requirements = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 1000, objective: "throughput" };
 
 const node = (id, megabytes = 10_000, flops = 1, rest = {}) => ({

@@ -65,7 +65,9 @@ it("makes room for a second replica on the same machine, whose memory the first 
 it("advises replicas only where more would fit", async () => {
   const adviceFor = async (...args) => (await started(...args)).sim.deployment.advice;
   expect(await adviceFor(1, "ab")).toMatch(/^2 replicas fit on these nodes \(--replicas 2\)/);
-  expect([await adviceFor(2, "ab"), await adviceFor(1, "ab", 3), await adviceFor(1, "a")]).toEqual(Array(3).fill(undefined));
+  expect([await adviceFor(2, "ab"), await adviceFor(1, "ab", 3), await adviceFor(1, "a")]).toEqual(
+    Array(3).fill(undefined),
+  );
 });
 
 it("spreads streams that share a short beginning evenly", async () => {
@@ -86,18 +88,25 @@ it("sends a request to the replica that has its prefix, unless that one is much 
     void sim.submit(turnOf(token));
     return loads();
   });
-  expect(after).toEqual([[0, 1], [0, 2], [1, 2]]);
+  expect(after).toEqual([
+    [0, 1],
+    [0, 2],
+    [1, 2],
+  ]);
 });
 
-it.each([60_000, 0])("moves streams to the other replica when a node dies, with a recovery timeout of %d", async (recoveryTimeoutMs) => {
-  const { sim, nodes, teams, loads } = await started(2, "ab", 6, { recoveryTimeoutMs });
-  const jobs = [0, 1, 2, 3].map((n) => jobOf([n, 2, 3], 120, 2 * n));
-  const outcomes = jobs.map((job) => sim.submit(job));
-  await sim.clock.advance(100);
-  nodes[0].die(5);
-  await sim.clock.advance(20);
-  expect([loads(), sim.model.state]).toEqual([[0, 4], "ready"]);
-  await sim.clock.advance(5000);
-  expect(await Promise.all(outcomes)).toEqual(jobs.map((job) => ({ values: expectedFor(job) })));
-  expect([teams(), sim.plans.length]).toEqual([["b"], 2]);
-});
+it.each([60_000, 0])(
+  "moves streams to the other replica when a node dies, with a recovery timeout of %d",
+  async (recoveryTimeoutMs) => {
+    const { sim, nodes, teams, loads } = await started(2, "ab", 6, { recoveryTimeoutMs });
+    const jobs = [0, 1, 2, 3].map((n) => jobOf([n, 2, 3], 120, 2 * n));
+    const outcomes = jobs.map((job) => sim.submit(job));
+    await sim.clock.advance(100);
+    nodes[0].die(5);
+    await sim.clock.advance(20);
+    expect([loads(), sim.model.state]).toEqual([[0, 4], "ready"]);
+    await sim.clock.advance(5000);
+    expect(await Promise.all(outcomes)).toEqual(jobs.map((job) => ({ values: expectedFor(job) })));
+    expect([teams(), sim.plans.length]).toEqual([["b"], 2]);
+  },
+);

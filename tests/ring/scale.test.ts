@@ -13,7 +13,11 @@ import { threadMs } from "../support/thread-time.js";
 
 const GB = 1e9;
 const MAX_TURN_MS = 250;
-const footprint = footprintOf(126, { bytes: 3 * GB, kvBytes: 4096, work: 3e9 }, { embeddingBytes: 2 * GB, headBytes: 2.5 * GB, scratchBytes: 0.5 * GB, headWork: 1e9 });
+const footprint = footprintOf(
+  126,
+  { bytes: 3 * GB, kvBytes: 4096, work: 3e9 },
+  { embeddingBytes: 2 * GB, headBytes: 2.5 * GB, scratchBytes: 0.5 * GB, headWork: 1e9 },
+);
 
 it.each([
   ["like nodes", "throughput", "ready", () => ({ gigabytes: 64, flops: 1 })],
@@ -33,56 +37,60 @@ it.each([
   ["like nodes with more models than fit", "throughput", "ready", () => ({ gigabytes: 16, flops: 1 }), { models: 6 }],
   ["like nodes with replicas", "throughput", "ready", () => ({ gigabytes: 64, flops: 1 }), { replicas: "auto" }],
   ["too little memory", "throughput", "waiting", (n) => ({ gigabytes: 3, flops: 1.3 ** n })],
-])("plans for, reports on and loses a full ring of %s in short turns", (_name, objective, state, describe, { models = 1, replicas = 1 } = {}) => {
-  const clock = new SimulatedClock();
-  const requirements = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 8192, objective };
-  const cluster = new Cluster({ minNodes: 1, minNodesTimeoutMs: 0, firstEpoch: 1, clock });
-  const monitor = new ClusterMonitor(cluster);
-  const add = (servedName) => cluster.add({ requirements, replicas, pinned: false, introduction: { servedName }, obstacleOn() {} });
-  const [model] = Array.from({ length: models }, (_, n) => add(`m${n}`));
-  let longestMs = 0;
-  function turn(work) {
-    const beforeMs = threadMs();
-    const result = work();
-    longestMs = Math.max(longestMs, threadMs() - beforeMs);
-    return result;
-  }
-  function settle() {
-    const untilMs = clock.nowMs() + 1000;
-    while (turn(() => clock.fireNext(untilMs)));
-  }
+])(
+  "plans for, reports on and loses a full ring of %s in short turns",
+  (_name, objective, state, describe, { models = 1, replicas = 1 } = {}) => {
+    const clock = new SimulatedClock();
+    const requirements = { footprints: { cpu: footprint, gpu: footprint }, contextTokens: 8192, objective };
+    const cluster = new Cluster({ minNodes: 1, minNodesTimeoutMs: 0, firstEpoch: 1, clock });
+    const monitor = new ClusterMonitor(cluster);
+    const add = (servedName) =>
+      cluster.add({ requirements, replicas, pinned: false, introduction: { servedName }, obstacleOn() {} });
+    const [model] = Array.from({ length: models }, (_, n) => add(`m${n}`));
+    let longestMs = 0;
+    function turn(work) {
+      const beforeMs = threadMs();
+      const result = work();
+      longestMs = Math.max(longestMs, threadMs() - beforeMs);
+      return result;
+    }
+    function settle() {
+      const untilMs = clock.nowMs() + 1000;
+      while (turn(() => clock.fireNext(untilMs)));
+    }
 
-  const prefetching = new Set();
-  function join(n) {
-    const { gigabytes, ...measured } = describe(n);
-    const id = `n${n}`;
-    const answer = ($case, value) => clock.after(1, () => cluster.receive(member, { $case, value }));
-    const member = {
-      ...{ id, name: id, instance: id, address: { host: id, port: 1 }, device: "cpu", threads: n, ...measured },
-      // Two nodes share each machine.
-      memory: [{ id: `machine ${n >> 1}`, bytes: 2 * gigabytes * GB }],
-      openLink: () => ({ send() {}, close() {} }),
-      send({ $case, value }) {
-        if ($case === "prepare") answer("prepared", value.epoch);
-        if ($case === "activate") answer("activated", value);
-        if ($case === "prefetch") prefetching.add(id);
-      },
-    };
-    cluster.join(member);
-  }
+    const prefetching = new Set();
+    function join(n) {
+      const { gigabytes, ...measured } = describe(n);
+      const id = `n${n}`;
+      const answer = ($case, value) => clock.after(1, () => cluster.receive(member, { $case, value }));
+      const member = {
+        ...{ id, name: id, instance: id, address: { host: id, port: 1 }, device: "cpu", threads: n, ...measured },
+        // Two nodes share each machine.
+        memory: [{ id: `machine ${n >> 1}`, bytes: 2 * gigabytes * GB }],
+        openLink: () => ({ send() {}, close() {} }),
+        send({ $case, value }) {
+          if ($case === "prepare") answer("prepared", value.epoch);
+          if ($case === "activate") answer("activated", value);
+          if ($case === "prefetch") prefetching.add(id);
+        },
+      };
+      cluster.join(member);
+    }
 
-  turn(() => Array.from({ length: MAX_NODES - 1 }, (_, n) => join(n)));
-  settle();
-  turn(() => join(MAX_NODES - 1));
-  settle();
-  expect([model.status.state, prefetching.size > 1]).toEqual([state, state === "ready" && replicas === 1]);
-  turn(() => model.advice);
-  expect(turn(() => JSON.parse(JSON.stringify(monitor.view(model)))).nodes).toHaveLength(MAX_NODES);
-  const everything = { visited: [], maxDepth: 2 ** 30 };
-  const { nodes } = turn(() => reachableFrom(peerGraph(cluster), GATEWAY_ID, everything));
-  expect(Object.keys(nodes)).toHaveLength(MAX_NODES);
-  turn(() => cluster.members.map((member) => cluster.lose(member, "was lost")));
-  settle();
-  expect(model.status.reason).toMatch(/no node is left$/);
-  expect(longestMs).toBeLessThan(MAX_TURN_MS);
-});
+    turn(() => Array.from({ length: MAX_NODES - 1 }, (_, n) => join(n)));
+    settle();
+    turn(() => join(MAX_NODES - 1));
+    settle();
+    expect([model.status.state, prefetching.size > 1]).toEqual([state, state === "ready" && replicas === 1]);
+    turn(() => model.advice);
+    expect(turn(() => JSON.parse(JSON.stringify(monitor.view(model)))).nodes).toHaveLength(MAX_NODES);
+    const everything = { visited: [], maxDepth: 2 ** 30 };
+    const { nodes } = turn(() => reachableFrom(peerGraph(cluster), GATEWAY_ID, everything));
+    expect(Object.keys(nodes)).toHaveLength(MAX_NODES);
+    turn(() => cluster.members.map((member) => cluster.lose(member, "was lost")));
+    settle();
+    expect(model.status.reason).toMatch(/no node is left$/);
+    expect(longestMs).toBeLessThan(MAX_TURN_MS);
+  },
+);

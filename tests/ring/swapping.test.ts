@@ -103,7 +103,10 @@ describe("without room for all", () => {
     nodes[1].stall(30 * MINUTE_MS);
     const second = all[1].submit(JOB);
     await sim.clock.advance(29 * MINUTE_MS);
-    expect(all[1].deployment.status).toMatchObject({ state: "swapped", reason: expect.stringMatching(/memory that simulated/) });
+    expect(all[1].deployment.status).toMatchObject({
+      state: "swapped",
+      reason: expect.stringMatching(/memory that simulated/),
+    });
     await sim.clock.advance(2 * MINUTE_MS);
     expect(await Promise.all([first, second])).toEqual(all.map(({ name }) => ({ values: expectedFor(JOB, name) })));
     expect(all[0].plans).toHaveLength(1);
@@ -186,7 +189,9 @@ describe("one model's trouble", () => {
 
   it("puts it on a node's CPU when the GPU cannot run it, and leaves the others on the GPU", async () => {
     const sim = new Simulation(1);
-    const odd = sim.addModel("odd", { obstacleOn: (device) => (device === "cpu" ? undefined : "its heads are too small") });
+    const odd = sim.addModel("odd", {
+      obstacleOn: (device) => (device === "cpu" ? undefined : "its heads are too small"),
+    });
     const fallback = { device: "cpu", chip: "", flops: 1, memory: [{ id: "host", bytes: 7e6 }] };
     const node = sim.join("a", 6, { device: "webgpu", fallback });
     await sim.clock.advance(1000);

@@ -10,7 +10,9 @@ export function guardMemory(sim, node, blockOf) {
   const bytesOf = (settings) => {
     const { bytes, kvBytes } = blockOf(nameOf(settings));
     // Page 0 and rounding up to pages are within a node's scratch, which these models do not have.
-    return (settings.layers.end - settings.layers.start) * (bytes + kvBytes * (settings.pages - 2) * settings.pageTokens);
+    return (
+      (settings.layers.end - settings.layers.start) * (bytes + kvBytes * (settings.pages - 2) * settings.pageTokens)
+    );
   };
   node.hasRoomFor = (wanted) => {
     const held = [...node.loaded, wanted];
@@ -33,7 +35,9 @@ export function expectBalanced(sim, message?) {
     }),
   );
   const loaded = sim.nodes.flatMap(({ loaded, member }) =>
-    loaded.map((settings) => `${member.memory[0].id} ${nameOf(settings)} ${settings.layers.end - settings.layers.start}`),
+    loaded.map(
+      (settings) => `${member.memory[0].id} ${nameOf(settings)} ${settings.layers.end - settings.layers.start}`,
+    ),
   );
   expect(booked.sort(), message).toEqual(loaded.sort());
 }

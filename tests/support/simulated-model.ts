@@ -27,7 +27,8 @@ export const BLOCK = { bytes: 1e6, kvBytes: 1, work: 1 };
 export const DEFAULT_MODEL = "simulated";
 
 /** Makes each model give its own tokens. */
-export const saltOf = (name) => (name === DEFAULT_MODEL ? 0 : [...name].reduce((salt, c) => mix(salt, c.charCodeAt(0)) >>> 8, 1));
+export const saltOf = (name) =>
+  name === DEFAULT_MODEL ? 0 : [...name].reduce((salt, c) => mix(salt, c.charCodeAt(0)) >>> 8, 1);
 
 const mix = (a, b) => (Math.imul(a ^ (a >>> 15) ^ b, 0x2c1b3c6d) + 0x9e37) >>> 0;
 
@@ -63,7 +64,10 @@ export function expectedFor({ prompt, task }, model = DEFAULT_MODEL) {
 }
 
 export function jobOf(prompt, maxTokens, seed = 0, ignoreEnd = true) {
-  return { prompt, task: { type: "generate", maxTokens, minTokens: 0, endTokens: [END], ignoreEnd, sampling: { ...GREEDY, seed } } };
+  return {
+    prompt,
+    task: { type: "generate", maxTokens, minTokens: 0, endTokens: [END], ignoreEnd, sampling: { ...GREEDY, seed } },
+  };
 }
 
 function manifestOf(name, config) {

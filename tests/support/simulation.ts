@@ -113,7 +113,11 @@ export class Simulation {
   }
 
   addModel(name, options = {}) {
-    return new SimulatedModel(this.cluster, name, { clock: this.gatewayClock(), isolation: this.isolation, ...options });
+    return new SimulatedModel(this.cluster, name, {
+      clock: this.gatewayClock(),
+      isolation: this.isolation,
+      ...options,
+    });
   }
 
   /** `layers` is how many it has memory for. `hello` overrides what it says of itself, such as `flops`. */

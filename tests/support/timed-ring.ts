@@ -4,8 +4,8 @@ import { EventEmitter } from "node:events";
 import { SimulatedClock } from "../../bench/simulated-clock.js";
 import { Isolation } from "../../gateway/engine/isolation.js";
 import { JobQueue } from "../../gateway/models/queue.js";
-import { DEVICES } from "../../shared/devices.js";
 import { Outage } from "../../gateway/ring/outage.js";
+import { DEVICES } from "../../shared/devices.js";
 import { sum } from "../../shared/sum.js";
 import { checkStep } from "../../shared/wire/step.js";
 import { GREEDY } from "./fixtures.js";
@@ -22,7 +22,14 @@ export const promptOf = (length, seed = 0) =>
 
 export const jobOf = (prompt, maxTokens, sampling = {}) => ({
   prompt,
-  task: { type: "generate", maxTokens, minTokens: 0, endTokens: [], ignoreEnd: true, sampling: { ...GREEDY, ...sampling } },
+  task: {
+    type: "generate",
+    maxTokens,
+    minTokens: 0,
+    endTokens: [],
+    ignoreEnd: true,
+    sampling: { ...GREEDY, ...sampling },
+  },
 });
 
 export const choicesOf = (job, count) =>
