@@ -46,7 +46,7 @@ export function obstacleTo(model: Model, quant: Quant, requirements: Requirement
   const most = mostKvTokens(device, requirements);
   const tooSmall = `a ${device} buffer holds ${most} tokens of this model's KV at most; lower --context or --kv-tokens`;
   return (
-    deviceObstacle(model, quant, parseDevice(device).kind) ??
+    deviceObstacle(model, quant, parseDevice(device).kind, "--quant") ??
     (most < leastKvTokens(requirements) ? tooSmall : undefined)
   );
 }

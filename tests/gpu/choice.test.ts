@@ -1,6 +1,7 @@
 // Choosing a device, and planning round its limits. It needs no GPU.
 import { expect, it } from "vitest";
-import { place, unsuitable } from "../../gateway/ring/placement.js";
+import { place } from "../../gateway/ring/placement.js";
+import { obstacleTo } from "../../gateway/ring/requirements.js";
 import { chooseDevice, explainChoice } from "../../node/devices/choose.js";
 import { memoryPools } from "../../node/devices/resources.js";
 import { parseDevice } from "../../shared/devices.js";
@@ -93,28 +94,21 @@ it("keeps every weight and every layer's pool within WebGPU's binding size", () 
   ).flatMap(({ parts }) => parts);
   expect(Math.max(...parts.map(({ bytes }) => bytes))).toBeLessThanOrEqual(128 * MIB);
 
-  const gpu = {
-    layers: 2,
-    layerBytes: 1,
-    embeddingBytes: 0,
-    headBytes: 0,
-    scratchBytes: 0,
-    kvBytes: 4096,
-    layerWork: 1,
-    headWork: 1,
-  };
-  const demand = { footprints: { cpu: gpu, gpu }, contextTokens: 8192, objective: "throughput" };
+  const blocks = Array(2).fill({ bytes: 1, kvBytes: 4096, work: 1 });
+  const gpu = { layers: 2, blocks, embeddingBytes: 0, headBytes: 0, scratchBytes: 0, processBytes: 0, headWork: 1 };
+  const wanted = { footprints: { cpu: gpu, gpu }, contextTokens: 8192, objective: "throughput" };
   const node = { device: "webgpu", flops: 1, threads: 1, memory: [{ id: "a", bytes: 80 * GIB }] };
-  expect(place([node], demand).kvTokens).toBe(64_000);
-  expect(unsuitable(node, demand)).toBeUndefined();
-  expect(unsuitable(node, { ...demand, contextTokens: 131_072 })).toMatch(/holds 64000 tokens.*--context/);
+  expect(place([node], wanted).kvTokens).toBe(64_000);
+  const obstacleAt = (contextTokens) => obstacleTo({ spec }, "int8", { ...wanted, contextTokens }, "webgpu");
+  expect(obstacleAt(8192)).toBeUndefined();
+  expect(obstacleAt(131_072)).toMatch(/holds 64000 tokens.*--context/);
 });
 
 it("moves the whole ring to pages that a CUDA node accepts", async () => {
   const sim = new Simulation(1);
   sim.join("a");
   await sim.clock.advance(1000);
-  sim.join("b").member.device = "cuda:0";
+  sim.join("b", undefined, { device: "cuda:0" });
   await sim.clock.advance(2000);
   expect(sim.plans.map(({ pageTokens }) => pageTokens)).toEqual([16, 256]);
 });
