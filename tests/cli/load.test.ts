@@ -1,5 +1,5 @@
 // load, unload and ls, and the commands that choose among a gateway's models.
-import { writeFileSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { copyOfTiny, scratch, tiny } from "../support/fixtures.js";
@@ -74,9 +74,11 @@ it("unloads a model, but not the last", async () => {
 it("shows a download's progress, and leaves the gateway loading when interrupted", async () => {
   const held = [];
   let holding = true;
+  const { size } = statSync(join(tiny("qwen3"), "model.safetensors"));
   const hub = await startHub(tiny("qwen3"), {
-    intercept: ({ file, start }, { head, body }) =>
-      holding && file === "model.safetensors" && start > 8 && held.push(() => head().end(body)),
+    // Only the last of the weights are held back, since progress is reported as bytes arrive.
+    intercept: ({ start, end }, { head, body }) =>
+      holding && start > 0 && end === size && held.push(() => head().end(body)),
   });
   const { url } = await serve(tiny("gpt2"), [], { env: { ...hub.env, HF_HOME: scratch() } });
   const load = () => new Ringlet(["load", REPO, "--url", url, "--json"]);

@@ -109,6 +109,7 @@ describe.skipIf(process.platform === "win32")("ringlet service", () => {
       RINGLET_SECRET: SECRET,
       RINGLET_API_KEY: "overridden-sesame",
       RINGLET_CONTEXT: "333",
+      RINGLET_CACHE_DIR: "cache",
       RINGLET_STATE_DIR: "state",
       HF_TOKEN: "hf_sesame",
       HF_HOME: "hf",
