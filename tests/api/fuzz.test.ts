@@ -114,14 +114,14 @@ it.each(Object.entries(GOOD))("%s never answers 5xx or keeps a page", async (pat
 
 it.each(ADMIN)("%s never answers 500, and leaves the one model serving", async (path) => {
   const names = Object.keys(paths[path].post.requestBody.content["application/json"].schema.properties);
-  // No body can add a model: the hub is off, and the folder is missing.
+  // No body can add a model: the hub is off, the folder is missing, and the served model gets no second name.
   const bases = [{ model: "qwen3" }, { model: join(scratch(), "missing") }];
   const statuses = new Set();
   for (const [base, name, value] of fc.sample(
     fc.tuple(fc.constantFrom(...bases), fc.constantFrom(...names, "other"), junk),
     200,
   )) {
-    const body = { ...base, [name]: value };
+    const body = { ...(name === "name" ? bases[1] : base), [name]: value };
     const response = await api.post(path, body);
     const text = await response.text();
     expect(text, JSON.stringify(body)).not.toContain("internal error");

@@ -1,5 +1,5 @@
 // One gateway with several models, as its HTTP clients see it.
-import { beforeAll, describe, expect, it } from "vitest";
+import { beforeAll, describe, expect, it, vi } from "vitest";
 import { modelList } from "../../shared/model-view.js";
 import { topologyView } from "../../shared/topology-view.js";
 import { referenceOf, tiny } from "../support/fixtures.js";
@@ -24,6 +24,8 @@ const get = async (api, path) => {
 };
 const states = async (api) =>
   Object.fromEntries((await get(api, "/v1/models")).data.map(({ id, state }) => [id, state]));
+const untilStates = (api, wanted) =>
+  vi.waitFor(async () => expect(await states(api)).toEqual(wanted), { timeout: 60_000, interval: 50 });
 
 describe("three models on one node", () => {
   const NAME = 'team/"third"';
@@ -41,9 +43,7 @@ describe("three models on one node", () => {
     const defaults = { max_tokens: 7, temperature: 0, frequency_penalty: 1.5 };
     const third = { model: tiny("qwen3"), name: NAME, aliases: ["gpt-4o"], context: 128, quant: null, defaults };
     expect(await api.json("/models/load", third)).toMatchObject({ status: 200, id: NAME, state: "ready" });
-    await expect
-      .poll(() => states(api), { timeout: 60_000 })
-      .toEqual({ llama: "ready", gpt2: "ready", [NAME]: "ready" });
+    await untilStates(api, { llama: "ready", gpt2: "ready", [NAME]: "ready" });
   });
 
   it("answers each request with the model that it names, or the default", async () => {
@@ -185,7 +185,7 @@ describe("two models that do not fit together", () => {
   beforeAll(async () => {
     api = await gateway(tiny("qwen3"), [tiny("qwen2"), "--quant", "none", "--kv-tokens", 2 ** 19]);
     holder = node(api.ring, "only", ["--memory", "1600M"]);
-    await expect.poll(() => states(api), { timeout: 60_000 }).toEqual({ qwen3: "ready", qwen2: "swapped" });
+    await untilStates(api, { qwen3: "ready", qwen2: "swapped" });
   });
 
   it("starts a stream in each dialect before its model is back", async () => {
