@@ -53,10 +53,11 @@ export class ChatModel {
   showNote(isAsked: boolean): void {
     const name = this.card?.id;
     const gone = this.replaced && `${this.replaced} is no longer served, so messages now go to ${name}.`;
+    const subject = gone ? "It" : name;
     const away =
       this.isSwapped && !isAsked
-        ? `${name} is swapped out. A message brings it back, so the reply starts later.`
-        : `${name} is coming back into memory.`;
+        ? `${subject} is swapped out. A message brings it back, so the reply starts later.`
+        : `${subject} is coming back into memory.`;
     setText(byId("model-note", HTMLElement), [gone, this.isAway && away].filter(Boolean).join(" "));
   }
 
