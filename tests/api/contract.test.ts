@@ -29,6 +29,13 @@ describe("description", () => {
       created: expect.any(Number),
       owned_by: "ringlet",
       root: "qwen3",
+      aliases: [],
+      state: "ready",
+      quant: "none",
+      chat: true,
+      pinned: false,
+      replicas: { wanted: 1, ready: 1 },
+      advice: expect.stringContaining("--replicas 2"),
       max_model_len: 512,
       recommended_sampling: {},
     };

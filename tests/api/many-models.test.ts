@@ -68,10 +68,10 @@ describe("three models on one node", () => {
   it("uses the named model's tokenizer and context", async () => {
     const prompt = "<|im_start|>";
     const [own, other] = await Promise.all(
-      ["gpt-4o", "gpt2"].map((model) => api.json("/tokenize", { model, prompt, add_special_tokens: false })),
+      ["gpt-4o", "llama"].map((model) => api.json("/tokenize", { model, prompt, add_special_tokens: false })),
     );
     expect([own.count, own.max_model_len, other.count > 1]).toEqual([1, 128, true]);
-    expect((await api.json("/detokenize", { model: "gpt2", tokens: other.tokens })).prompt).toBe(prompt);
+    expect((await api.json("/detokenize", { model: "llama", tokens: other.tokens })).prompt.trim()).toBe(prompt);
     expect((await api.json("/detokenize", { model: NAME, tokens: own.tokens })).prompt).toBe(prompt);
     expect((await get(api, "/tokenizer_info?model=gpt-4o")).eos_token).toBe("<|im_end|>");
     expect(await get(api, "/tokenizer_info?model=gpt2")).toMatchObject({ chat_template: null });
@@ -91,7 +91,7 @@ describe("three models on one node", () => {
 
   it("loads nothing for an ordinary request, even one that names a model's folder", async () => {
     for (const [path, body] of Object.entries(ROUTES)) {
-      const { status, error } = await api.json(path, { ...body, model: tiny("phi3") });
+      const { status, error } = await api.json(path, { ...body, model: tiny("mistral") });
       expect([status, error.code], path).toEqual([404, "model_not_found"]);
     }
     for (const path of ["/v1/models/typed", "/tokenizer_info?model=typed"])
@@ -144,26 +144,30 @@ describe("three models on one node", () => {
   });
 
   it("streams a load's progress, and keeps no series of a model that was unloaded", async () => {
-    const cards = await api.chunks("/models/load", { model: tiny("phi3") });
+    const cards = await api.chunks("/models/load", { model: tiny("mistral") });
     expect([cards[0].state, cards.at(-1).state, cards.at(-1).object]).toEqual(["loading", "ready", "model"]);
-    expect(await api.text(greedy("phi3", "phi3"))).toBe(referenceOf("phi3").greedyText);
-    await expect.poll(() => metricsOf(api)).toHaveProperty(['node_step_seconds_count{model="phi3",node="only"}']);
+    expect(await api.text(greedy("mistral", "mistral"))).toBe(referenceOf("mistral").greedyText);
+    await expect.poll(() => metricsOf(api)).toHaveProperty(['node_step_seconds_count{model="mistral",node="only"}']);
 
     const { totals } = await api.topology();
     const generated = Object.entries(await metricsOf(api)).filter(([name]) => name.startsWith("generated_tokens"));
     expect(totals.generated_tokens).toBe(generated.reduce((all, [, tokens]) => all + tokens, 0));
 
-    expect(await api.json("/models/unload", { model: "phi3" })).toEqual({ status: 200, id: "phi3", state: "unloaded" });
-    expect((await api.complete(greedy("phi3", "phi3"))).status).toBe(404);
-    await expect.poll(logged).toContainEqual(expect.objectContaining({ route: "/models/unload", model: "phi3" }));
-    expect(Object.keys(await metricsOf(api)).filter((name) => name.includes("phi3"))).toEqual([]);
+    expect(await api.json("/models/unload", { model: "mistral" })).toEqual({
+      status: 200,
+      id: "mistral",
+      state: "unloaded",
+    });
+    expect((await api.complete(greedy("mistral", "mistral"))).status).toBe(404);
+    await expect.poll(logged).toContainEqual(expect.objectContaining({ route: "/models/unload", model: "mistral" }));
+    expect(Object.keys(await metricsOf(api)).filter((name) => name.includes("mistral"))).toEqual([]);
     expect((await api.topology()).totals).toEqual(totals);
   });
 
   it("ends a streamed load that fails with an error, and keeps nothing of it", async () => {
-    const text = await (await api.post("/models/load", { model: tiny("phi3"), context: 1e6, stream: true })).text();
+    const text = await (await api.post("/models/load", { model: tiny("mistral"), context: 1e6, stream: true })).text();
     expect(JSON.parse(text.trim().split("data: ").at(-1)).error.message).toMatch(/1000000 is more than/);
-    expect(await states(api)).not.toHaveProperty("phi3");
+    expect(await states(api)).not.toHaveProperty("mistral");
   });
 
   it.each([

@@ -42,7 +42,13 @@ function countEvents(app: FastifyInstance, { catalog, monitor }: Serving): Regis
     swaps.inc({ model }, 0);
     queue.on("firstToken", (ms) => firstToken.observe({ model }, ms / 1000));
     queue.on("gap", (ms) => gaps.observe({ model }, ms / 1000));
-    deployment.on("swapped", () => swaps.inc({ model }));
+    // A model for which there has never been room is `swapped` too, but has given nothing up.
+    let wasPlaced = deployment.isLive;
+    deployment.on("live", () => (wasPlaced = true));
+    deployment.on("swapped", () => {
+      if (wasPlaced) swaps.inc({ model });
+      wasPlaced = false;
+    });
   }
   catalog.served.forEach(watch);
   catalog.on("added", watch);
