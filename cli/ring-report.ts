@@ -60,8 +60,10 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
     catalog.off("change", announceOnceSettled);
     const { url } = options;
     const hints = ["Try:", `  ${curlLine(catalog.default, options)}`, `Watch the ring, and chat, at ${url}/`];
-    // After the last model's layers, which are printed in this same turn.
-    queueMicrotask(() => terminal.say(...modelRows(gateway), "", `Ready at ${url}/v1`, ...hints, ""));
+    // This turn may yet print the last model's layers, or end the gateway because the default model has failed.
+    setImmediate(() => {
+      if (!catalog.isDraining) terminal.say(...modelRows(gateway), "", `Ready at ${url}/v1`, ...hints, "");
+    });
   }
   catalog.on("change", announceOnceSettled);
 

@@ -247,8 +247,10 @@ export class Catalog extends EventEmitter<CatalogEvents> {
       // A first load may be writing the model down just now.
       if (entry.isKept || this.oneWriteAtATime.activeCount > 0) await this.save();
     } catch (error) {
-      entry.unloading = undefined;
-      throw error;
+      if (entry.isKept) {
+        entry.unloading = undefined;
+        throw error;
+      }
     }
     entry.cancel(cancelled(entry));
     await entry.untilUnused();
