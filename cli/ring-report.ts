@@ -2,7 +2,8 @@
 
 import type { Gateway } from "../gateway/gateway.js";
 import { watchDownloads } from "../gateway/models/downloads.js";
-import type { ServedModel } from "../gateway/models/served-model.js";
+import { replicaShortfall, type ServedModel } from "../gateway/models/served-model.js";
+import type { Plan } from "../gateway/ring/plan.js";
 import { formatLayers } from "../shared/model/layers.js";
 import type { NodeView } from "../shared/topology-view.js";
 import { type Terminal, table } from "./terminal.js";
@@ -39,6 +40,16 @@ function curlLine(served: ServedModel, { url, hasKey }: ReportOptions): string {
   return `curl ${url}/v1/${route}${key} -d ${windows ? JSON.stringify(json) : `'${json}'`}`;
 }
 
+/** Of several replicas, it lists only the nodes of the one that `plan` is for. */
+function servingLines({ monitor }: Gateway, { name, text, deployment }: ServedModel, plan: Plan): string[] {
+  const sizes = `context ${text.contextTokens} tokens, KV pool ${plan.pages * plan.pageTokens} tokens`;
+  const plans = deployment.rings.flatMap((ring) => ring.plan ?? []);
+  const { nodes } = monitor.view(deployment);
+  if (plans.length < 2) return [`Serving ${name} (${sizes})`, ...nodeRows(nodes)];
+  const own = nodes.filter(({ id }) => plan.stages.some(({ node }) => node.id === id));
+  return [`Serving ${name} (replica ${plans.indexOf(plan) + 1} of ${plans.length}, ${sizes})`, ...nodeRows(own)];
+}
+
 /** Nothing, for a gateway with one model. */
 function modelRows({ catalog }: Gateway): string[] {
   const cards = catalog.cards();
@@ -67,11 +78,12 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
   }
   catalog.on("change", announceOnceSettled);
 
-  function watch({ name, text, deployment }: ServedModel): void {
-    deployment.on("live", ({ pages, pageTokens }) => {
+  function watch(model: ServedModel): void {
+    model.deployment.on("live", (plan) => {
       verbose = true;
-      const sizes = `context ${text.contextTokens} tokens, KV pool ${pages * pageTokens} tokens`;
-      terminal.say(`Serving ${name} (${sizes})`, ...nodeRows(monitor.view(deployment).nodes));
+      terminal.say(...servingLines(gateway, model, plan));
+      const shortfall = replicaShortfall(model);
+      if (shortfall) terminal.warn(`${model.name}: ${shortfall}`);
     });
   }
   for (const model of catalog.served) watch(model);

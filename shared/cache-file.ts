@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { type FileHandle, mkdir, open, readdir, readFile, rename, rm, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { crc32 } from "node:zlib";
 import type { z } from "zod";
 import { codeOf, messageOf, RingletError } from "./errors.js";
@@ -46,7 +47,12 @@ export async function isIntact(path: string): Promise<boolean> {
 /** Undefined when the file is absent, damaged or of another shape. */
 export async function readCacheJson<T>(path: string, schema: z.ZodType<T>): Promise<T | undefined> {
   if (!(await isIntact(path))) return undefined;
-  return schema.safeParse(JSON.parse((await readFile(path)).subarray(0, -SEAL_BYTES).toString())).data;
+  const text = (await readFile(path)).subarray(0, -SEAL_BYTES).toString();
+  // A large model's snapshot is megabytes, and a gateway reads it while other models stream.
+  await nextTurn();
+  const value: unknown = JSON.parse(text);
+  await nextTurn();
+  return schema.safeParse(value).data;
 }
 
 export function writeCacheJson(path: string, value: object): Promise<void> {

@@ -4,7 +4,7 @@ import { messageOf, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { nameOf, namesOf } from "./reference.js";
-import { openServedModel, type ServedModel, type ServingOptions } from "./served-model.js";
+import { openServedModel, replicaShortfall, type ServedModel, type ServingOptions } from "./served-model.js";
 import type { Listing } from "./settings.js";
 
 interface EntryEvents {
@@ -69,7 +69,7 @@ export class Entry extends EventEmitter<EntryEvents> {
       max_model_len: served.text.contextTokens,
       chat: served.text.chatTemplate !== undefined,
       replicas: { wanted: served.replicas, ready: rings.filter((ring) => ring.isLive).length },
-      advice,
+      advice: replicaShortfall(served) ?? advice,
       recommended_sampling: served.recommended,
     };
   }

@@ -199,3 +199,10 @@ export async function openServedModel(
     throw error;
   }
 }
+
+/** Says so if a model that serves has fewer replicas than were asked for. */
+export function replicaShortfall({ replicas, deployment }: ServedModel): string | undefined {
+  const placed = deployment.rings.filter((ring) => ring.plan).length;
+  if (replicas === "auto" || placed >= replicas || !deployment.isLive) return undefined;
+  return `there is room for ${placed} of the ${replicas} replicas asked for; each needs nodes of its own with enough memory`;
+}

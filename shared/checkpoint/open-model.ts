@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { realpath, stat } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { cacheRoot, readCacheJson, writeCacheJson } from "../cache-file.js";
 import { codeOf, invalid, messageOf, RingletError } from "../errors.js";
@@ -39,6 +40,8 @@ export async function openModel(reference: string, settings: SourceSettings, sig
     const { snapshot, store } = stats
       ? await openFolder(reference, settings.cacheDir)
       : await openHub(reference, settings, signal);
+    // Each pass over a large model's tensors takes tens of milliseconds, and a gateway may be streaming meanwhile.
+    await nextTurn();
     const { texts } = snapshot;
     return {
       ...modelOf(snapshot.manifest),
@@ -117,6 +120,7 @@ async function openHub(reference: string, settings: SourceSettings, signal?: Abo
     const pin = { repo, commit: store.commit };
     const snapshot = { texts, manifest: { name: repo, hub: pin, fingerprint: fingerprintOf([pin, rest]), ...rest } };
     modelOf(snapshot.manifest);
+    await nextTurn();
     if (!view.unreachable) await writeCacheJson(path, snapshot);
     return { store, snapshot };
   } catch (error) {

@@ -53,9 +53,10 @@ it("makes the next model the default, and brings a listed one back by its name",
 });
 
 it("shares one load among those who ask at once, and refuses the name to another model", async () => {
-  const body = { model: tiny("gpt2"), aliases: ["small"] };
+  const body = { model: tiny("gpt2"), aliases: ["small"], replicas: 2 };
   const replies = await Promise.all([load(body), load(body), load(body)]);
   expect(replies.map(({ state }) => state)).toEqual(["ready", "ready", "ready"]);
+  expect(replies[0].advice).toMatch(/room for 1 of the 2 replicas/);
   for (const other of [
     { model: tiny("phi3"), name: "small" },
     { ...body, quant: "int4" },
@@ -106,20 +107,23 @@ it("changes nothing when it cannot write the change down", async () => {
   expect(remembered()).toEqual(["llama"]);
 });
 
-it.runIf("threadCpuUsage" in process && process.platform !== "win32")("opens a model with a large vocabulary without holding the event loop", async () => {
-  const folder = scratch();
-  const shape = { num_hidden_layers: 1, hidden_size: 32, intermediate_size: 32, head_dim: 16 };
-  await writeSyntheticModel(folder, { ...QWEN3_0_6B, ...shape, num_attention_heads: 2, num_key_value_heads: 1 });
-  writeFileSync(join(folder, "tokenizer.json"), JSON.stringify(largeTokenizer()));
-  async function longestTurnMs(report) {
-    api.process.child.kill("SIGUSR2");
-    return Number((await api.process.printed(new RegExp(`probe ${report}: (\\d+) ms`)))[1]);
-  }
-  await longestTurnMs(1);
-  expect(await load({ model: folder, name: "large" })).toMatchObject({ state: "ready" });
-  await unload("large");
-  expect(await longestTurnMs(2)).toBeLessThan(250);
-});
+it.runIf("threadCpuUsage" in process && process.platform !== "win32")(
+  "opens a model with a large vocabulary without holding the event loop",
+  async () => {
+    const folder = scratch();
+    const shape = { num_hidden_layers: 1, hidden_size: 32, intermediate_size: 32, head_dim: 16 };
+    await writeSyntheticModel(folder, { ...QWEN3_0_6B, ...shape, num_attention_heads: 2, num_key_value_heads: 1 });
+    writeFileSync(join(folder, "tokenizer.json"), JSON.stringify(largeTokenizer()));
+    async function longestTurnMs(report) {
+      api.process.child.kill("SIGUSR2");
+      return Number((await api.process.printed(new RegExp(`probe ${report}: (\\d+) ms`)))[1]);
+    }
+    await longestTurnMs(1);
+    expect(await load({ model: folder, name: "large" })).toMatchObject({ state: "ready" });
+    await unload("large");
+    expect(await longestTurnMs(2)).toBeLessThan(250);
+  },
+);
 
 it("lets a caller from elsewhere name no folder, and tells it nothing about them", async () => {
   const hub = await startHub(tiny("qwen3"));

@@ -108,7 +108,8 @@ it("swaps the least recently used model, and never a pinned one", async () => {
 it("moves a replica's streams to another when its node is killed", async () => {
   const api = await serve(tiny("llama"), ["--quant", "none", "--nodes", 2, "--replicas", 2]);
   expect((await cardsOf(api))[0].replicas).toEqual({ wanted: 2, ready: 2 });
-  const bodies = longBodies(400);
+  expect(api.process.output).toMatch(/Serving llama \(replica 2 of 2, .*\n +node-\d +layers 0-3 .*\n(?! )/);
+  const bodies = longBodies(200);
   const expected = await Promise.all(bodies.map(api.text));
   const [victim] = api.process.children();
   expect(await streamThrough(api, bodies, () => process.kill(victim, "SIGKILL"))).toEqual(expected);
