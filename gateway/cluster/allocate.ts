@@ -2,7 +2,7 @@
 import { sum } from "../../shared/sum.js";
 import type { Candidate } from "../ring/placement.js";
 import { speedsOf } from "../ring/speeds.js";
-import { type Holding, type Ledger, withProcess } from "./ledger.js";
+import type { Holding, Ledger } from "./ledger.js";
 
 export const MAX_REPLICAS = 16;
 /** KV pools that are sized from memory take this share of what is spare, and leave the rest for later models. */
@@ -57,7 +57,7 @@ function placeTeams<Node extends Candidate, Placed>(
   if (!teams.every((team) => team.length > 0 && wanted.fits(team, ledger))) return undefined;
   const placed: Placed[] = [];
   function place(index: number, spareShare: number): Placed | undefined {
-    const others = placed.flatMap((other, at) => (at === index ? [] : wanted.holdingsOf(other).map(withProcess)));
+    const others = placed.flatMap((other, at) => (at === index ? [] : wanted.holdingsOf(other)));
     return wanted.place(teams[index], ledger.take(others), spareShare);
   }
   const sharers = teams.map((team) => teams.filter((other) => sharePool(team, other)).length);

@@ -202,11 +202,12 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   }
 
   swapOut(why: string): void {
-    const wasSwapped = this.status.state === "swapped";
+    const wasSwapped = this.status.state === "swapped" && !this.blocked;
     this.replicas.stop(why);
+    if (wasSwapped) return;
     this.usage.noteSwappedOut();
     this.reasons.noteSwap(why);
-    if (!wasSwapped) this.emit("swapped");
+    this.emit("swapped");
   }
 
   /** Emits `change` if the status differs from the last time. */

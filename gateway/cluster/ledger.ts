@@ -10,12 +10,10 @@ import { footprintOn, leastKvTokens, type Requirements } from "../ring/requireme
 /** One stage's memory, which counts against each of its node's pools. */
 export interface Holding {
   readonly pools: readonly MemoryPool[];
-  /** Its layers, KV pool and scratch. */
+  /** Its process, layers, KV pool and scratch. */
   readonly bytes: number;
   /** The part of `bytes` that is KV beyond the least that the model needs. */
   readonly spareBytes: number;
-  /** Besides `bytes`. A node's stages share one process, so only the model that is being placed pays for it. */
-  readonly processBytes: number;
 }
 
 export function holdingOf(
@@ -25,17 +23,11 @@ export function holdingOf(
   layers: LayerRange,
 ): Holding {
   const footprint = footprintOn(device, requirements);
-  const { processBytes } = footprint;
   return {
     pools: memory,
-    bytes: plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, device, layers) - processBytes,
+    bytes: plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, device, layers),
     spareBytes: rangeKvBytes(footprint, layers) * Math.max(0, kvTokens - leastKvTokens(requirements)),
-    processBytes,
   };
-}
-
-export function withProcess(holding: Holding): Holding {
-  return { ...holding, bytes: holding.bytes + holding.processBytes, processBytes: 0 };
 }
 
 /** It never changes: taking memory gives a new ledger, so that allocation can try alternatives. */
@@ -63,7 +55,7 @@ export class Ledger {
   }
 
   hasRoomFor(holdings: readonly Holding[]): boolean {
-    const { leftBytes } = this.take(holdings.map(withProcess));
+    const { leftBytes } = this.take(holdings);
     return holdings.every(({ pools }) => pools.every(({ id }) => (leftBytes.get(id) ?? 0) >= 0));
   }
 }

@@ -19,7 +19,6 @@ export const footprintOf = (layers, block, rest = {}) => ({
   headBytes: 0,
   headWork: 1,
   scratchBytes: 0,
-  processBytes: 0,
   ...rest,
 });
 
