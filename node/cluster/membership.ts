@@ -4,15 +4,21 @@ import type { Host } from "../host.js";
 import { HostedModel, type MembershipOptions } from "./hosted-model.js";
 import type { Uplink } from "./uplink.js";
 
+/** How long a new gateway has to ask for the layers that a lost one left loaded. */
+const CLAIM_KEPT_WITHIN_MS = 120_000;
+
 /** Hands one gateway's orders and steps to the models that they concern, until the connection ends. */
 export class Membership {
   private readonly models = new Map<number, HostedModel>();
+  private readonly cancelSweep: () => void;
 
   constructor(
     private readonly host: Host,
     private readonly uplink: Uplink,
     private readonly options: MembershipOptions,
-  ) {}
+  ) {
+    this.cancelSweep = host.clock.after(CLAIM_KEPT_WITHIN_MS, () => host.executor.unloadKept());
+  }
 
   /** A welcome or a dismissal is for whoever holds the connection. */
   obey(order: JoinResponse["message"]): void {
@@ -61,6 +67,7 @@ export class Membership {
 
   /** The layers stay loaded, since a restarted gateway is likely to ask for the same ones. */
   close(): void {
+    this.cancelSweep();
     for (const model of this.models.values()) model.close();
     this.models.clear();
   }

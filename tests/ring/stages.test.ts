@@ -1,6 +1,7 @@
 // One real node with several models, given its orders by the test in place of a gateway.
 import { execFileSync } from "node:child_process";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
+import { SimulatedClock } from "../../bench/simulated-clock.js";
 import { hubSettings } from "../../shared/checkpoint/hub-settings.js";
 import { Step } from "../../shared/generated/node_service.js";
 import { Failure_Kind } from "../../shared/generated/ring_service.js";
@@ -15,6 +16,7 @@ const { Membership } = await import(`${ROOT}/dist/node/cluster/membership.js`);
 
 const cacheDir = scratch();
 let host;
+const memberships = [];
 
 function startHost(options = {}) {
   return Host.start({
@@ -27,7 +29,10 @@ function startHost(options = {}) {
 beforeEach(async () => {
   host = await startHost();
 });
-afterEach(() => host.close());
+afterEach(() => {
+  for (const membership of memberships.splice(0)) membership.close();
+  return host.close();
+});
 
 function workerPids() {
   return execFileSync("ps", ["-A", "-ww", "-o", "pid=,ppid=,args="], { encoding: "utf8" })
@@ -53,6 +58,7 @@ class Orders {
       openOutlet: () => ({ results: { send: (result) => this.results.push(result), close() {} } }),
     };
     this.membership = new Membership(host, uplink, { prefetch: true, narrate() {} });
+    memberships.push(this.membership);
   }
 
   give($case, value) {
@@ -205,6 +211,20 @@ it("keeps a lost gateway's layers for the next, until that one needs the memory"
   second.membership.close();
 
   new Orders().give("release", { model: 9 });
+  await expect.poll(workerPids).toEqual([]);
+});
+
+it("drops a lost gateway's layers that the next has not asked for in two minutes", async () => {
+  const clock = new SimulatedClock();
+  host.clock = clock;
+  const first = new Orders();
+  await first.serve(1, "qwen3");
+  first.membership.close();
+  clock.advance(600_000);
+  new Orders();
+  clock.advance(119_000);
+  expect(host.executor.workerRssBytes).toBeGreaterThan(0);
+  clock.advance(1000);
   await expect.poll(workerPids).toEqual([]);
 });
 
