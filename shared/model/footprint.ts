@@ -12,10 +12,8 @@ import type { ModelSpec } from "./spec.js";
 import type { Weight } from "./weight-list.js";
 import { type Unit, unitsOf, weightsOf } from "./weights.js";
 
-/** Node.js, ONNX Runtime and gRPC, which a node has once. */
-const PROCESS_BYTES = 112 * MIB;
-/** What running one more model's layers adds to that, before any weight is loaded. */
-const RUNNER_BYTES = 48 * MIB;
+/** Node.js, ONNX Runtime and gRPC in a node's main process and one stage's worker, with no model loaded. */
+const PROCESS_BYTES = 160 * MIB;
 /** The head runs for every generated token but for no prompt token, so it counts at a share between the two. */
 const HEAD_SHARE = 0.5;
 const DEFAULT_CONTEXT_TOKENS = 8192;
@@ -35,10 +33,8 @@ export interface Footprint {
   readonly embeddingBytes: number;
   readonly headBytes: number;
   readonly headWork: number;
-  /** The process and a largest step's intermediate tensors. */
+  /** The processes and a largest step's intermediate tensors. */
   readonly scratchBytes: number;
-  /** The part of `scratchBytes` that is the process itself, which the models on one node share. */
-  readonly processBytes: number;
 }
 
 export function kvType({ quant, kernels }: Storage): "float32" | "float16" {
@@ -83,8 +79,7 @@ export function footprintOf(model: Model, storage: Storage, contextTokens: numbe
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
     embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
     headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * spec.vocabulary,
-    scratchBytes: PROCESS_BYTES + RUNNER_BYTES + 4 * scratchFloats,
-    processBytes: PROCESS_BYTES,
+    scratchBytes: PROCESS_BYTES + 4 * scratchFloats,
     headWork: HEAD_SHARE * workOf(spec, "head"),
   };
 }

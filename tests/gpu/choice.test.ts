@@ -95,7 +95,7 @@ it("keeps every weight and every layer's pool within WebGPU's binding size", () 
   expect(Math.max(...parts.map(({ bytes }) => bytes))).toBeLessThanOrEqual(128 * MIB);
 
   const blocks = Array(2).fill({ bytes: 1, kvBytes: 4096, work: 1 });
-  const gpu = { layers: 2, blocks, embeddingBytes: 0, headBytes: 0, scratchBytes: 0, processBytes: 0, headWork: 1 };
+  const gpu = { layers: 2, blocks, embeddingBytes: 0, headBytes: 0, scratchBytes: 0, headWork: 1 };
   const wanted = { footprints: { cpu: gpu, gpu }, contextTokens: 8192, objective: "throughput" };
   const node = { device: "webgpu", flops: 1, threads: 1, memory: [{ id: "a", bytes: 80 * GIB }] };
   expect(place([node], wanted).kvTokens).toBe(64_000);
