@@ -40,6 +40,13 @@ async function follow(cards: AsyncIterable<ModelCard>, terminal: Terminal): Prom
   return last;
 }
 
+/** What the load did to the other models, which their users will notice. */
+function displaced(before: readonly ModelCard[], after: readonly ModelCard[]): string[] {
+  return after
+    .filter(({ id, state }) => ["swapped", "waiting"].includes(state) && cardNamed(before, id)?.state !== state)
+    .map(({ id, state, reason }) => `${id} is now ${state}${reason ? `: ${reason}` : ""}`);
+}
+
 export function loadCommand(): Command<[string]> {
   // These flags have no variables: RINGLET_NAME is a node's, and the others would repeat the gateway's own.
   return withGroups(new Command("load"), [urlFlags])
@@ -55,7 +62,7 @@ export function loadCommand(): Command<[string]> {
     .action(async (reference, { url, apiKey, name, quant, context, replicas, pin, json }) => {
       const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
       const http = new GatewayHttp(url, apiKey);
-      await readModelCards(http);
+      const before = await readModelCards(http);
 
       const interrupted = new AbortController();
       void stopSignal().then(() =>
@@ -73,8 +80,10 @@ export function loadCommand(): Command<[string]> {
       };
       const cards = http.events("/models/load", body, modelCard, interrupted.signal, NO_TIMEOUT);
       const card = await follow(cards, terminal).catch((error) => explain(error, http));
-      if (json) return console.log(JSON.stringify(card));
-      terminal.say(`Loaded ${card.id} (${card.quant}, context ${card.max_model_len} tokens)`);
+      if (json) console.log(JSON.stringify(card));
+      else terminal.say(`Loaded ${card.id} (${card.quant}, context ${card.max_model_len} tokens)`);
+      if (card.advice) terminal.say(`Advice: ${card.advice}`);
+      terminal.say(...displaced(before, await readModelCards(http)));
     });
 }
 

@@ -5,12 +5,13 @@ import type { ModelCard } from "../../shared/model-view.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
 
-const HEADINGS = ["NAME", "STATE", "QUANT", "CONTEXT", "REPLICAS", "MODEL", ""];
+const HEADINGS = ["NAME", "STATE", "QUANT", "CONTEXT", "REPLICAS", ""];
 
-function notesOf({ aliases, pinned, download, reason }: ModelCard, isDefault: boolean): string[] {
+function notesOf({ id, root, aliases, pinned, download, reason }: ModelCard, isDefault: boolean): string[] {
   return [
     ...(isDefault ? ["default"] : []),
     ...(pinned ? ["pinned"] : []),
+    ...(root !== undefined && root !== id ? [`from ${root}`] : []),
     ...(aliases.length > 0 ? [`also ${aliases.join(", ")}`] : []),
     ...(download ? [`fetched ${formatBytes(download.done_bytes)} of ${formatBytes(download.total_bytes)}`] : []),
     ...(reason ? [reason] : []),
@@ -18,14 +19,13 @@ function notesOf({ aliases, pinned, download, reason }: ModelCard, isDefault: bo
 }
 
 function rowOf(card: ModelCard, index: number): string[] {
-  const { id, state, quant, max_model_len, replicas, root } = card;
+  const { id, state, quant, max_model_len, replicas } = card;
   return [
     id,
     state,
     quant ?? "-",
     String(max_model_len ?? "-"),
     replicas ? `${replicas.ready} of ${replicas.wanted}` : "-",
-    root ?? "-",
     notesOf(card, index === 0).join("; "),
   ];
 }

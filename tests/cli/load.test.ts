@@ -20,7 +20,7 @@ it("loads a folder by a path that only this command's own folder explains", asyn
     .poll(async () => (await json(["ls"])).data)
     .toMatchObject([{ id: "llama" }, { id: "base", state: "ready", pinned: true, replicas: { wanted: 2, ready: 2 } }]);
   expect((await ringlet(["ls"])).output).toMatch(
-    /^ +NAME +STATE.*\n +llama +ready +none +512 +1 of 1 +llama +default\n +base +ready +none +64 +2 of 2 +gpt2 +pinned\n$/,
+    /^ +NAME +STATE.*\n +llama +ready +none +512 +1 of 1 +default\n +base +ready +none +64 +2 of 2 +pinned; from gpt2\n$/,
   );
 });
 
@@ -94,12 +94,30 @@ it("shows a download's progress, and leaves the gateway loading when interrupted
   expect(JSON.parse(/^\{.*/m.exec(second.output)[0])).toMatchObject({ id: REPO, state: "ready" });
 });
 
+it("says what a load did to the other models, and passes on the gateway's advice", async () => {
+  const loaded = { id: "big", quant: "int8", max_model_len: 64, advice: "only 1 of 2 replicas fit" };
+  const lists = [
+    [{ id: "a" }, { id: "b", state: "swapped" }],
+    [{ id: "a", state: "waiting", reason: "it does not fit" }, { id: "b", state: "swapped" }, loaded],
+  ];
+  const { url } = await listen(({ method }, response) =>
+    response.end(
+      method === "GET"
+        ? JSON.stringify({ data: lists.shift() })
+        : `data: ${JSON.stringify(loaded)}\n\ndata: [DONE]\n\n`,
+    ),
+  );
+  expect((await run(["load", REPO, "--url", url])).output).toBe(
+    "Loaded big (int8, context 64 tokens)\nAdvice: only 1 of 2 replicas fit\na is now waiting: it does not fit\n",
+  );
+});
+
 it("lists the model of a gateway that has no /models/load, and says why it cannot load", async () => {
   const { url } = await listen(({ method }, response) =>
     method === "GET"
       ? response.end('{"data":[{"id":"m","root":"acme/tiny","max_model_len":512}]}')
       : response.writeHead(404).end('{"error":{"message":"Unknown route.","code":"unknown_url"}}'),
   );
-  expect((await run(["ls", "--url", url])).output).toMatch(/\n +m +ready +- +512 +- +acme\/tiny +default\n$/);
+  expect((await run(["ls", "--url", url])).output).toMatch(/\n +m +ready +- +512 +- +default; from acme\/tiny\n$/);
   expect(await failure(["load", REPO, "--url", url])).toMatch(/too old to load and unload/);
 });
