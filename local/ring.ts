@@ -5,7 +5,6 @@ import type { Gateway } from "../gateway/gateway.js";
 import type { ServedModel } from "../gateway/models/served-model.js";
 import { usableCores } from "../node/devices/resources.js";
 import { invalid, RingletError } from "../shared/errors.js";
-import { sum } from "../shared/sum.js";
 import { type Address, localAddress } from "../shared/wire/address.js";
 import { type LocalNodeEvents, type LocalNodeOptions, LocalNodes } from "./nodes.js";
 
@@ -18,9 +17,9 @@ export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
 }
 
 export function checkNodeCount(count: number, models: readonly ServedModel[]): void {
-  const most = sum(models.map(({ layers, replicas }) => layers * mostReplicas(replicas)));
+  const most = Math.max(...models.map(({ layers, replicas }) => layers * mostReplicas(replicas)));
   if (count <= most) return;
-  const whose = models.length > 1 ? "the models'" : models[0].replicas === 1 ? "the model's" : "the replicas'";
+  const whose = models.length > 1 ? "the deepest model's" : models[0].replicas === 1 ? "the model's" : "the replicas'";
   throw invalid(`${count} nodes are more than ${whose} ${most} layers; each node needs at least one`);
 }
 
