@@ -72,14 +72,21 @@ function placeTeams<Node extends Candidate, Placed>(
   return placed;
 }
 
+export interface Previous<Node> {
+  /** Each replica's nodes so far, the one most worth keeping first. */
+  readonly teams: readonly (readonly Node[])[];
+  /** How many of the first must stay exactly as they are. */
+  readonly fixed: number;
+}
+
 /**
- * As many of the wanted replicas as fit, with no node in two. `previous` has each replica's nodes so far, the one most
- * worth keeping first, and the result is in the same order. They keep those nodes unless more replicas fit another way.
+ * As many of the wanted replicas as fit, with no node in two, in the order of `previous`. Replicas keep their nodes
+ * unless more of them fit another way.
  */
 export function allocate<Node extends Candidate, Placed>(
   nodes: readonly Node[],
   wanted: Wanted<Node, Placed>,
-  previous: readonly (readonly Node[])[],
+  previous: Previous<Node>,
   ledger: Ledger,
 ): Placed[] {
   const speeds = new Map(speedsOf(nodes).map((speed, index) => [nodes[index], speed]));
@@ -90,17 +97,22 @@ export function allocate<Node extends Candidate, Placed>(
     return Math.max(...totals) <= MAX_AUTO_UNEVENNESS * Math.min(...totals);
   }
 
-  for (let count = Math.min(mostReplicas(wanted.replicas), nodes.length); count > 1; count--) {
-    const kept = Array.from({ length: count }, (_, index) => nodes.filter((node) => previous[index]?.includes(node)));
+  const keptBy = (index: number): Node[] => nodes.filter((node) => previous.teams[index]?.includes(node));
+  const fixed = Array.from({ length: previous.fixed }, (_, index) => keptBy(index));
+  const others = nodes.filter((node) => !fixed.some((team) => team.includes(node)));
+  const most = Math.min(mostReplicas(wanted.replicas), fixed.length + others.length);
+  for (let count = most; count > Math.max(1, fixed.length); count--) {
+    const kept = Array.from({ length: count - fixed.length }, (_, index) => keptBy(fixed.length + index));
     const fresh = kept.map(() => []);
     for (const seeds of [kept, fresh]) {
       for (const weightOf of [speedOf, roomOf]) {
-        const teams = deal(nodes, seeds, weightOf);
+        const teams = [...fixed, ...deal(others, seeds, weightOf)];
         const placed = wanted.replicas !== "auto" || isEven(teams) ? placeTeams(teams, wanted, ledger) : undefined;
         if (placed) return placed;
       }
     }
   }
+  if (fixed.length > 0) return placeTeams(fixed, wanted, ledger) ?? [];
   const single = wanted.place(nodes, ledger, wanted.spareShare);
   return single ? [single] : [];
 }

@@ -2,7 +2,7 @@
 import { sum } from "../../shared/sum.js";
 import { shareMemory } from "../ring/budgets.js";
 import type { Shortfall } from "../ring/placement.js";
-import { allocate, type Replicas, SPARE_SHARE, type Wanted } from "./allocate.js";
+import { allocate, type Previous, type Replicas, SPARE_SHARE, type Wanted } from "./allocate.js";
 import type { Eligible } from "./eligibility.js";
 import type { Ledger } from "./ledger.js";
 import { allConcessions, ledgerAfter, makeRoom, type Resident } from "./make-room.js";
@@ -17,8 +17,7 @@ export interface Situation {
   readonly nodes: readonly Eligible[];
   /** Those that may be used although they have not settled. */
   readonly isTrusted: (node: Eligible) => boolean;
-  /** Each replica's nodes so far, the one most worth keeping first. */
-  readonly previous: readonly (readonly Eligible[])[];
+  readonly previous: Previous<Eligible>;
   readonly total: Ledger;
   /** The other models, least recently used first. */
   readonly residents: readonly Resident<unknown>[];

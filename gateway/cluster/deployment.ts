@@ -56,8 +56,8 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   readonly downloads = new Map<Member, Download>();
   /** The circumstances in which it was last placed. Undefined when it must be placed again whatever they are. */
   placedFor: string | undefined;
-  /** Set while its plan is prepared and other models have the memory. */
-  blocked: { readonly sinceMs: number; readonly by: readonly string[] } | undefined;
+  /** Set while its plan is prepared: the models that have the memory. */
+  blockedBy: readonly string[] | undefined;
   /** Says so when more replicas would be faster. It is worked out when it is first asked for. */
   private adviser: () => string | undefined = () => undefined;
   private published = "";
@@ -94,10 +94,10 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   get status(): ModelStatus {
     if (this.isLive) return READY;
     if (!this.replicas.hasPending) return this.reasons.unplaced();
-    if (!this.blocked) return this.reasons.loading();
+    if (!this.blockedBy) return this.reasons.loading();
     return {
       state: "swapped",
-      reason: `it is waiting for memory that ${this.blocked.by.join(" and ")} must give up`,
+      reason: `it is waiting for memory that ${this.blockedBy.join(" and ")} must give up`,
       missingBytes: 0,
     };
   }
@@ -108,10 +108,10 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return state === "swapped" || (state === "loading" && this.fleet.everLive);
   }
 
-  /** A busy model gives up no memory. */
+  /** A busy model gives up no memory. One that cannot get a plan to serve is not, or two could wait for each other. */
   get isBusy(): boolean {
     const { running, isWanted, yielding } = this.usage;
-    return running || (isWanted && !yielding && !["waiting", "swapped"].includes(this.status.state));
+    return (running || (isWanted && !yielding)) && !["waiting", "swapped"].includes(this.status.state);
   }
 
   /** Whether it may take memory from other models: it is needed, and has no replica that can go on as it is. */
@@ -202,7 +202,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   }
 
   swapOut(why: string): void {
-    const wasSwapped = this.status.state === "swapped" && !this.blocked;
+    const wasSwapped = this.status.state === "swapped" && !this.blockedBy;
     this.replicas.stop(why);
     if (wasSwapped) return;
     this.usage.noteSwappedOut();
@@ -235,8 +235,10 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     const { message, cause, culprit } = blame(mishap, ring, this.fleet, this.eligibility);
     if (culprit && mishap.kind === Failure_Kind.LOAD) this.emit("unloadable", culprit.id, message);
     this.emit("fault", message);
-    if (culprit) for (const each of this.rings) each.drop(culprit, cause, message);
-    else if (mishap.plan === ring.current) ring.endEpoch(cause, message);
+    if (culprit) {
+      for (const each of this.rings) each.drop(culprit, cause, message);
+      this.replicas.release(culprit);
+    } else if (mishap.plan === ring.current) ring.endEpoch(cause, message);
     else ring.cancelPending();
     this.placedFor = undefined;
     this.emit("unsettled");

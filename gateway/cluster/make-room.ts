@@ -33,16 +33,26 @@ export function ledgerAfter<Model>(
   return total.take(residents.flatMap(kept));
 }
 
-/** Every concession that could be asked, the least harmful first. `residents` come least recently used first. */
+/**
+ * Every concession that could be asked, the least harmful first. `residents` come least recently used first. Shrinking
+ * reloads a model, so a pinned one is asked last.
+ */
 export function allConcessions<Model>(residents: readonly Resident<Model>[]): Concession<Model>[] {
-  return [false, true].flatMap((busy) => {
-    const group = residents.filter((resident) => resident.busy === busy);
-    const roomy = group.filter(({ holdings }) => holdings.some(({ spareBytes }) => spareBytes > 0));
-    return [
-      ...roomy.map((resident) => ({ resident, action: "shrink" as const })),
-      ...group.filter(({ pinned }) => !pinned).map((resident) => ({ resident, action: "evict" as const })),
-    ];
-  });
+  const shrink = (group: readonly Resident<Model>[]): Concession<Model>[] =>
+    group
+      .filter(({ holdings }) => holdings.some(({ spareBytes }) => spareBytes > 0))
+      .map((resident) => ({ resident, action: "shrink" }));
+  const evict = (group: readonly Resident<Model>[]): Concession<Model>[] =>
+    group.map((resident) => ({ resident, action: "evict" }));
+  const idle = residents.filter(({ busy, pinned }) => !busy && !pinned);
+  const busy = residents.filter(({ busy, pinned }) => busy && !pinned);
+  return [
+    ...shrink(idle),
+    ...evict(idle),
+    ...shrink(busy),
+    ...evict(busy),
+    ...shrink(residents.filter(({ pinned }) => pinned)),
+  ];
 }
 
 /** The least harmful concessions after which `fits` holds, with none that it could do without. Undefined if none do. */

@@ -2,21 +2,25 @@
 // models coming and going are no such change for one that serves, so they never move it.
 import { sum } from "../../shared/sum.js";
 import type { Member } from "../ring/member.js";
-import { type Arrangement, plannedBytes, sameStages, uses } from "../ring/plan.js";
+import { type Arrangement, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
 import { leastKvTokens } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import { speedsOf } from "../ring/speeds.js";
+import type { Previous } from "./allocate.js";
 import { decide } from "./decision.js";
 import type { Deployment } from "./deployment.js";
 import type { Eligible } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
-import type { Ledger } from "./ledger.js";
+import type { Holding, Ledger } from "./ledger.js";
 import { Planner, type Proposal } from "./planner.js";
 import { NO_NODE_YET } from "./reasons.js";
 import { replicaAdvice } from "./replica-advice.js";
 
 /** After the gateway's own pause nodes get this long to return, or the first one back would load every layer. */
 export const REJOIN_AFTER_PAUSE_MS = 5000;
+
+/** What a ring is worth when it serves and may keep all of its nodes. */
+const INTACT = 3;
 
 function leastBytesOf({ options: { requirements } }: Deployment): number {
   const layers = { start: 0, end: requirements.footprints.cpu.layers };
@@ -64,9 +68,13 @@ export class Placer {
       limit?.mayRetry,
     ]);
     const mayRegrow = !usage.isWanted && rings.some(({ current }) => current?.squeezed);
-    const isStuck = !isLive && (!replicas.hasPending || deployment.blocked);
-    const heldBy = (other: Deployment): number =>
-      sum((replicas.hasPending ? other.replicas.holdings : other.replicas.reservations).map(({ bytes }) => bytes));
+    const isStuck = !isLive && (!replicas.hasPending || deployment.blockedBy);
+    // Others' pending plans are left out while this one has its own, or two could answer each other for ever.
+    const bytesOf = (holdings: readonly Holding[]): number => sum(holdings.map(({ bytes }) => bytes));
+    const heldBy = (other: Deployment): unknown =>
+      replicas.hasPending
+        ? [bytesOf(other.replicas.holdings), other.usage.running]
+        : bytesOf(other.replicas.reservations);
     return JSON.stringify([
       this.reasonToWait(),
       nodes,
@@ -105,12 +113,7 @@ export class Placer {
   private decide(): void {
     const { deployment, others, nodes, planner, fleet, isOnProbation } = this;
     const rings = deployment.rings.toSorted((a, b) => this.worthKeeping(b) - this.worthKeeping(a));
-    const taken = new Set<Eligible>();
-    const previous = rings.map(({ latest }) => {
-      const team = this.nodesOf(latest).filter((node) => !taken.has(node));
-      for (const node of team) taken.add(node);
-      return team;
-    });
+    const previous = this.previousOf(rings);
     const residents = others.map((model) => ({
       model,
       holdings: model.replicas.reservations,
@@ -130,30 +133,47 @@ export class Placer {
       leastBytes: leastBytesOf(deployment),
       unplacedBytes: residents.filter(({ holdings }) => holdings.length === 0).map(({ model }) => leastBytesOf(model)),
     });
-    if (decision.type === "place") this.moveTo(rings, decision.proposals, decision.ledger);
+    if (decision.type === "place") this.moveTo(rings, decision.proposals, decision.ledger, previous.fixed > 0);
     else if (decision.type === "unfit") this.reportUnfit(decision.shortfall.reason, decision.shortfall.missingBytes);
     else if (deployment.isLive) this.wait("");
     else deployment.swapOut("other models have the memory");
   }
 
-  /** A ring that can go on as it is comes first, then one that serves for now, then the one with the most nodes left. */
-  private worthKeeping({ current, latest }: Ring): number {
-    const share = latest ? this.nodesOf(latest).length / latest.stages.length : 0;
-    return current ? 2 + this.nodesOf(current).length / current.stages.length : share;
+  /** While a replica is down the others carry its streams, so they are not moved, and its nodes are kept for it. */
+  private previousOf(rings: readonly Ring[]): Previous<Eligible> {
+    const taken = new Set<Eligible>();
+    const teams = rings.map(({ current, latest }) => {
+      const team = this.nodesOf(current ?? latest).filter((node) => !taken.has(node));
+      for (const node of team) taken.add(node);
+      return team;
+    });
+    const intact = rings.filter((ring) => this.worthKeeping(ring) === INTACT);
+    const isOneDown = rings.some((ring) => ring.latest && !intact.includes(ring));
+    return { teams, fixed: isOneDown ? intact.length : 0 };
   }
 
-  private moveTo(rings: readonly Ring[], proposals: readonly Proposal[], ledger: Ledger): void {
+  /** A ring that can go on as it is comes first, then one that serves for now, then the one with the most nodes left. */
+  private worthKeeping({ current, latest }: Ring): number {
+    const shareLeft = (plan: Arrangement): number => this.nodesOf(plan).length / plan.stages.length;
+    if (current) return INTACT - 1 + shareLeft(current);
+    return latest ? shareLeft(latest) : 0;
+  }
+
+  private moveTo(rings: readonly Ring[], proposals: readonly Proposal[], ledger: Ledger, awaitsReturn: boolean): void {
     const { deployment, nodes, planner } = this;
     const { replicas, reasons, options } = deployment;
     const equivalents = proposals.map((proposal, index) => this.equivalentOf(proposal, rings[index]));
     // A plan that is kept keeps its KV pool, which may be larger than the proposal's and leave a new replica no room.
     const kept = proposals.flatMap((proposal, index) => planner.holdingsOf(equivalents[index] ?? proposal));
-    const mayKeep = equivalents.every(Boolean) || ledger.hasRoomFor(kept);
+    const mayKeep = equivalents.every((each, index) => each && rings[index].plan) || ledger.hasRoomFor(kept);
     const speeds = speedsOf(nodes);
     for (const [index, ring] of rings.entries()) {
       const proposal = proposals.at(index);
-      if (!proposal) ring.stop("too few nodes are left for this replica");
-      else if (!mayKeep || !equivalents[index]) replicas.prepare(ring, proposal);
+      if (!proposal) {
+        ring.stop("too few nodes are left for this replica");
+        if (!awaitsReturn) ring.latest = undefined;
+      } else if (!mayKeep) replicas.prepare(ring, proposal);
+      else if (!equivalents[index] || !ring.plan) replicas.prepare(ring, equivalents[index] ?? proposal);
       else if (equivalents[index] === ring.current) ring.cancelPending();
       ring.speed = sum(nodes.map(({ member }, at) => (uses(proposal, member) ? speeds[at] : 0))) || ring.speed;
     }
@@ -163,8 +183,13 @@ export class Placer {
   }
 
   /** The ring's own plan, if that is as good as the proposal. A squeezed KV pool regrows only while no request runs. */
-  private equivalentOf(proposal: Proposal, { current, pending }: Ring): Arrangement | undefined {
+  private equivalentOf(proposal: Proposal, { current, pending, latest }: Ring): Arrangement | undefined {
     if (sameStages(pending, proposal)) return pending;
+    if (!current && !pending && latest && this.deployment.reasons.hasServed) {
+      // After a fault the nodes still have their layers, and keep them only if the KV pool is the same too.
+      const isSame = sameProcesses(latest, proposal) && !latest.squeezed && !proposal.squeezed;
+      return isSame ? { ...proposal, kvTokens: latest.kvTokens } : undefined;
+    }
     const regrows =
       current?.squeezed && !this.deployment.usage.isWanted && proposal.kvTokens > current.pages * current.pageTokens;
     return sameStages(current, proposal) && !regrows ? current : undefined;
@@ -188,8 +213,9 @@ export class Placer {
 
   /** A replica that still serves goes on. */
   private wait(reason: string, missingBytes = 0): void {
-    const { rings, isLive, reasons } = this.deployment;
+    const { rings, isLive, reasons, replicas } = this.deployment;
     for (const ring of rings) ring.cancelPending();
+    if (!reasons.hasServed) replicas.releaseUnused();
     if (!isLive) reasons.noteWait(reason, missingBytes);
   }
 }

@@ -22,7 +22,7 @@ export function placeReplicas<Node extends Candidate>(
     holdingsOf: ({ stages, kvTokens }) =>
       stages.map(({ node, layers }) => holdingOf(requirements, kvTokens, node, layers)),
   };
-  return allocate(nodes, wanted, [], Ledger.of(nodes.flatMap(({ memory }) => memory)));
+  return allocate(nodes, wanted, { teams: [], fixed: 0 }, Ledger.of(nodes.flatMap(({ memory }) => memory)));
 }
 
 /** Replicas send nothing to each other and never wait on a slower stage, but one prompt cannot use two of them. */

@@ -118,12 +118,13 @@ export class ReplicaSet {
   }
 
   releaseUnused(): void {
-    for (const member of this.engaged) {
-      if (this.uses(member)) continue;
-      this.loaded.delete(member);
-      this.engaged.delete(member);
-      member.send({ $case: "release", value: { model: this.introduction.model } });
-    }
+    for (const member of this.engaged) if (!this.uses(member)) this.release(member);
+  }
+
+  release(member: Member): void {
+    this.loaded.delete(member);
+    this.engaged.delete(member);
+    member.send({ $case: "release", value: { model: this.introduction.model } });
   }
 
   prefetch(nodes: readonly Eligible[], place: (survivors: readonly Eligible[]) => Arrangement | undefined): void {

@@ -35,15 +35,26 @@ function concede({ resident: { model }, action }: Concession<Deployment>, to: De
   else model.swapOut(`${to.name} needed the memory`);
 }
 
+/** When a model that is idle may give memory up. */
+function freeAtMs({ usage, replicas, isLive }: Deployment): number {
+  return isLive || replicas.isActivating ? usage.staysUntilMs : -Infinity;
+}
+
+/** Those that are only to shrink go on until the ones that are to leave have finished. */
+function toYield(concessions: readonly Concession<Deployment>[]): Deployment[] {
+  const evictions = concessions.filter(({ action }) => action === "evict");
+  const asked = evictions.some(({ resident }) => resident.busy) ? evictions : concessions;
+  return asked.map(({ resident }) => resident.model);
+}
+
 /** `inLine` has the model with the best claim first. Returns when to look again, if nothing else happens. */
 export function activatePrepared(inLine: readonly Deployment[], fleet: Fleet): number {
   const nowMs = fleet.clock.nowMs();
   /** While any model yields to one that has waited, no later one takes memory from anyone, or the first could starve. */
   const yielding = new Set<Deployment>();
-  let againMs = Infinity;
+  const againMs: number[] = [];
   for (const deployment of inLine) {
-    const sinceMs = deployment.blocked?.sinceMs ?? nowMs;
-    deployment.blocked = undefined;
+    deployment.blockedBy = undefined;
     if (deployment.replicas.prepared.length === 0) continue;
     const concessions = concessionsFor(deployment, inLine, fleet);
     if (concessions?.length === 0) {
@@ -56,19 +67,20 @@ export function activatePrepared(inLine: readonly Deployment[], fleet: Fleet): n
       continue;
     }
     const models = concessions.map(({ resident }) => resident.model);
-    const busy = models.filter((model) => model.isBusy);
-    if (yielding.size === 0 && busy.length === 0) {
+    const unready = models.filter((model) => model.isBusy || freeAtMs(model) > nowMs);
+    if (yielding.size === 0 && unready.length === 0) {
       for (const concession of concessions) concede(concession, deployment);
       if (concessions.every(({ action }) => action === "evict")) {
         activate(deployment);
         continue;
       }
     }
-    deployment.blocked = { sinceMs, by: models.map(({ name }) => name) };
-    const yieldAtMs = Math.max(sinceMs + PATIENCE_MS, ...busy.map(({ usage }) => usage.turnEndsMs));
-    if (yieldAtMs > nowMs) againMs = Math.min(againMs, yieldAtMs);
-    else if (yielding.size === 0) for (const model of models) yielding.add(model);
+    deployment.blockedBy = models.map(({ name }) => name);
+    const sinceMs = deployment.usage.noteBlocked();
+    const yieldAtMs = Math.max(sinceMs + PATIENCE_MS, ...unready.map(({ usage }) => usage.turnEndsMs));
+    againMs.push(yieldAtMs, ...unready.map(freeAtMs));
+    if (yieldAtMs <= nowMs && yielding.size === 0) for (const model of toYield(concessions)) yielding.add(model);
   }
   for (const deployment of inLine) deployment.setYielding(yielding.has(deployment));
-  return againMs;
+  return Math.min(...againMs.filter((timeMs) => timeMs > nowMs));
 }

@@ -5,7 +5,7 @@ import type { Clock } from "../clock.js";
 const MIN_TURN_MS = 5000;
 
 export class Usage {
-  /** Whether any of its requests has been given to a replica. */
+  /** Whether any of its requests has started and not ended. */
   running = false;
   /** It starts no more requests, so that it becomes idle and can give memory to a model that has waited. */
   yielding = false;
@@ -15,7 +15,10 @@ export class Usage {
   everServed = false;
   /** Until then it is not asked to yield. */
   turnEndsMs = Infinity;
+  /** A model that was loaded for a request keeps its place until then even if idle, or loads could be all that happens. */
+  staysUntilMs = -Infinity;
   private claims = 0;
+  private blockedSinceMs: number | undefined;
   private loadingSinceMs = 0;
 
   constructor(private readonly clock: Clock) {}
@@ -30,23 +33,36 @@ export class Usage {
 
   removeClaim(): void {
     this.lastUsedMs = this.clock.nowMs();
-    if (--this.claims === 0) this.wantedSinceMs = Infinity;
+    if (--this.claims > 0) return;
+    this.wantedSinceMs = Infinity;
+    this.blockedSinceMs = undefined;
+  }
+
+  /** It is waiting for other models' memory. Returns since when it has been. */
+  noteBlocked(): number {
+    this.blockedSinceMs ??= this.clock.nowMs();
+    return this.blockedSinceMs;
   }
 
   noteLoading(): void {
+    this.blockedSinceMs = undefined;
     this.loadingSinceMs = this.clock.nowMs();
+    if (this.isWanted && this.turnEndsMs === Infinity) this.staysUntilMs = Infinity;
   }
 
   /** A later plan does not lengthen the turn. */
   noteLive(): void {
     const nowMs = this.clock.nowMs();
     this.everServed = true;
-    this.turnEndsMs = Math.min(this.turnEndsMs, nowMs + Math.max(MIN_TURN_MS, nowMs - this.loadingSinceMs));
+    const loadMs = nowMs - this.loadingSinceMs;
+    this.staysUntilMs = Math.min(this.staysUntilMs, nowMs + loadMs);
+    this.turnEndsMs = Math.min(this.turnEndsMs, nowMs + Math.max(MIN_TURN_MS, loadMs));
   }
 
   /** Its waiting requests go to the back of the line. */
   noteSwappedOut(): void {
     this.turnEndsMs = Infinity;
+    this.staysUntilMs = -Infinity;
     if (this.isWanted) this.wantedSinceMs = this.clock.nowMs();
   }
 }

@@ -74,10 +74,6 @@ export class Engine extends EventEmitter<EngineEvents> {
     ring.on("result", (result) => this.onResult(result));
   }
 
-  get isIdle(): boolean {
-    return this.sequences.size === 0;
-  }
-
   has(sequence: Sequence): boolean {
     return this.sequences.has(sequence.id);
   }

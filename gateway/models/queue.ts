@@ -53,6 +53,8 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   /** The sequences that no replica has. It has no pages, so none of them starts. */
   private readonly held = new Admission(this.line);
   private readonly sequences = new Set<Sequence>();
+  /** Those that a replica has, or had before its epoch ended. They go on even while the model yields. */
+  private readonly started = new Set<Sequence>();
   private readonly requests = new WeakMap<object, Request>();
   private readonly outageWatch: OutageWatch;
   private nextId = 1;
@@ -98,7 +100,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     if (this.draining) throw new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
     if (!this.accepting && !this.deployment.isComing) throw this.outage();
     const { maxQueued } = this.options;
-    const open = this.openEngines().map(({ admission }) => admission);
+    const open = this.deployment.usage.yielding ? [] : this.liveEngines().map(({ admission }) => admission);
     const queues = open.length > 0 ? open : [this.held];
     if (this.sequences.size > 0 && !queues.some((queue) => queue.hasRoom(jobs, maxQueued))) {
       const message = `The server is overloaded: its queue of ${maxQueued} requests is full.`;
@@ -172,9 +174,8 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     });
   }
 
-  /** Those that may be given sequences now. */
-  private openEngines(): Engine[] {
-    return this.deployment.usage.yielding ? [] : this.engines.filter(({ ring }) => ring.isLive);
+  private liveEngines(): Engine[] {
+    return this.engines.filter(({ ring }) => ring.isLive);
   }
 
   private engineOf(sequence: Sequence): Engine | undefined {
@@ -183,23 +184,21 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
 
   /** Gives the held sequences to replicas. The choices of one prompt go together, since they share its pages. */
   private dispatch(): void {
-    const open = this.openEngines();
+    const open = this.liveEngines();
     if (open.length > 0) {
       this.stopCulprits();
       const byPrompt = new Map<Prompt, Sequence[]>();
       for (const sequence of [...this.held.waiting].sort((a, b) => a.id - b.id)) {
+        if (this.deployment.usage.yielding && !this.started.has(sequence)) continue;
         this.held.remove(sequence);
+        this.started.add(sequence);
         const { prompt } = sequence.tokens;
         byPrompt.set(prompt, [...(byPrompt.get(prompt) ?? []), sequence]);
       }
       for (const choices of byPrompt.values()) chooseReplica(open, choices[0]).add(choices);
       for (const { admission } of open) admission.admit();
-    } else if (!this.deployment.isLive && !this.closed) this.outageWatch.start();
-    this.noteRunning();
-  }
-
-  private noteRunning(): void {
-    this.deployment.setRunning(this.engines.some(({ isIdle }) => !isIdle));
+    } else if (!this.closed) this.outageWatch.start();
+    this.deployment.setRunning(this.started.size > 0);
   }
 
   /** Judged only when there is a ring to run on, since a dropped link and a dead node look alike at first. */
@@ -216,8 +215,9 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   private retire(sequence: Sequence, error?: unknown): void {
     if (!this.sequences.delete(sequence)) return;
     (this.engineOf(sequence) ?? this.held).remove(sequence);
+    this.started.delete(sequence);
     sequence.events.end(error);
-    this.noteRunning();
+    this.deployment.setRunning(this.started.size > 0);
     if (this.sequences.size > 0) return;
     this.releaseClaim?.();
     this.releaseClaim = undefined;

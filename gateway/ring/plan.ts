@@ -54,6 +54,13 @@ export function sameStages(plan: Arrangement | undefined, { stages }: Arrangemen
   return plan?.stages.length === stages.length && plan.stages.every(same);
 }
 
+/** As `sameStages`, but a node that has joined again counts as the same. */
+export function sameProcesses(a: Arrangement, b: Arrangement): boolean {
+  const summary = ({ stages }: Arrangement): string =>
+    stages.map(({ node, layers }) => [node.instance, layers.end]).join();
+  return summary(a) === summary(b);
+}
+
 /** A node that the gateway sees on loopback is on the gateway's machine, which others know by its own address. */
 export function peerOf({ id, instance, address, advertisedHost }: Member, fromHost: string): Peer {
   const viaGateway = !advertisedHost && isLoopback(address.host) && !isLoopback(fromHost);

@@ -110,3 +110,15 @@ it.each([60_000, 0])(
     expect([teams(), sim.plans.length]).toEqual([["b"], 2]);
   },
 );
+
+it("leaves the other replica alone while one has lost a node, and when that returns", async () => {
+  const { sim, nodes, teams } = await started(2, "abcd", 3);
+  const { epoch } = sim.deployment.rings[1].current;
+  nodes[0].die(5);
+  await sim.clock.advance(60_000);
+  expect(teams()).toEqual(["bd"]);
+  sim.join("a", 3);
+  await sim.clock.advance(60_000);
+  expect([teams(), sim.deployment.rings[1].current.epoch]).toEqual([["ac", "bd"], epoch]);
+  expectBalanced(sim);
+});

@@ -1,5 +1,6 @@
 // Several models on the simulated cluster: who has the memory, and that one's trouble is not another's.
 import { describe, expect, it } from "vitest";
+import { Failure_Kind } from "../../shared/generated/ring_service.js";
 import { expectBalanced } from "../support/ledger-check.js";
 import { BLOCK } from "../support/simulated-model.js";
 import { CONTEXT, expectedFor, jobOf, POISON, Simulation } from "../support/simulation.js";
@@ -34,6 +35,13 @@ function keepBusy(sim, model) {
   for (const tokens of [30, 47]) void client(jobOf([1, 2], tokens));
   return endedMs;
 }
+
+const failToLoad =
+  (name) =>
+  ({ cache }) => {
+    if (cache.model.manifest.name === name) throw new Error("a tensor is damaged");
+    return true;
+  };
 
 describe("with room for all", () => {
   it("moves no model's layers or KV as others come and go, and frees their memory", async () => {
@@ -112,6 +120,25 @@ describe("without room for all", () => {
     expect(all[0].plans).toHaveLength(1);
   });
 
+  it("takes the place of whichever busy model becomes idle first", async () => {
+    for (const quick of [0, 1]) {
+      const sim = new Simulation(1, { obstacleOn: (device) => (device === "cpu" ? undefined : "it needs a CPU") });
+      const all = [
+        sim.model,
+        sim.addModel("B", { obstacleOn: (device) => (device === "cpu" ? "it needs a GPU" : undefined) }),
+      ];
+      const nodes = [sim.join("a"), sim.join("b", 6, { device: "webgpu" })];
+      await sim.clock.advance(1000);
+      nodes[quick].stall(2000);
+      nodes[1 - quick].stall(10 * MINUTE_MS);
+      for (const model of all) void model.submit(JOB);
+      const later = sim.addModel("later");
+      void later.submit(JOB);
+      await sim.clock.advance(4000);
+      expect([all[quick].state, later.queue.tally.generatedTokens]).toEqual(["swapped", 20]);
+    }
+  });
+
   it("gives models that are always wanted turns of some seconds, each with progress", async () => {
     const { sim, all } = await started(1, {}, {}, {});
     const ended = all.map((model) => keepBusy(sim, model));
@@ -159,15 +186,72 @@ describe("without room for all", () => {
   });
 });
 
+describe("a model that takes minutes to load", () => {
+  const LOAD_MS = 3 * MINUTE_MS;
+  /** Returns the names of the models that the nodes load from now on. */
+  function slowToLoad(nodes, slow) {
+    const loads = [];
+    for (const node of nodes) {
+      node.loadMsOf = ({ cache }) => {
+        loads.push(cache.model.manifest.name);
+        return loads.at(-1) === slow.name ? LOAD_MS : 0;
+      };
+    }
+    return loads;
+  }
+
+  it("is not evicted half loaded when its client gives up and asks again", async () => {
+    const { sim, all, nodes } = await started(1, {}, {});
+    const loads = slowToLoad(nodes, all[1]);
+    const impatient = new AbortController();
+    void all[1].submit(JOB, impatient.signal);
+    await sim.clock.advance(2 * MINUTE_MS);
+    const small = all[0].submit(JOB);
+    impatient.abort();
+    await sim.clock.advance(MINUTE_MS + 10_000);
+    const again = all[1].submit(JOB);
+    await sim.clock.advance(LOAD_MS);
+    expect(await Promise.all([small, again])).toEqual(all.map(({ name }) => ({ values: expectedFor(JOB, name) })));
+    expect(loads).toEqual(["B", "B", "simulated", "simulated"]);
+  });
+
+  it("is not evicted while a reply waits for it to reload", async () => {
+    const { sim, all, nodes } = await started(1, {}, {});
+    const job = jobOf([1, 2, 3], 150);
+    const outcome = all[0].submit(job);
+    const loads = slowToLoad([...nodes, sim.join("c", 2)], all[0]);
+    await sim.clock.advance(10_000);
+    expect(all[0].queue.load.waiting).toBe(1);
+    void all[1].submit(JOB);
+    await sim.clock.advance(LOAD_MS + 20_000);
+    expect([await outcome, loads]).toEqual([
+      { values: expectedFor(job) },
+      [...Array(3).fill("simulated"), ...Array(3).fill("B")],
+    ]);
+  });
+
+  it("is not loaded again after a dropped link, although another model has since taken memory", async () => {
+    const { sim, all, nodes, ask } = await started(3, { kvTokens: "auto", block: { ...BLOCK, kvBytes: 600 } });
+    await ask(sim.addModel("later", { block: { ...BLOCK, bytes: 3e5 } }));
+    const loads = slowToLoad(nodes, all[0]);
+    sim.ring.emit("mishap", { plan: sim.ring.current, kind: Failure_Kind.LINK, reason: "it was reset" });
+    await ask(all[0]);
+    expect([all[0].plans.length, loads]).toEqual([2, []]);
+  });
+
+  it("keeps its KV when it is pinned and another model can go instead", async () => {
+    const pinned = { pinned: true, kvTokens: "auto", block: { ...BLOCK, bytes: 5e5, kvBytes: 200 } };
+    const { sim, all, ask, states } = await started(2, pinned);
+    const others = [6e5, 6e5].map((bytes, n) => sim.addModel(`m${n}`, { block: { ...BLOCK, bytes } }));
+    for (const model of others) await ask(model);
+    expect([states(), all[0].plans.length, others[0].state]).toEqual(["ready", 1, "swapped"]);
+  });
+});
+
 describe("one model's trouble", () => {
   it("affects no other when it cannot fit or load", async () => {
     const { sim, all, nodes, ask } = await started(2, {});
-    for (const node of nodes) {
-      node.hasRoomFor = ({ cache }) => {
-        if (cache.model.manifest.name === "broken") throw new Error("a tensor is damaged");
-        return true;
-      };
-    }
+    for (const node of nodes) node.hasRoomFor = failToLoad("broken");
     const others = [sim.addModel("huge", { block: { ...BLOCK, bytes: 1e7 } }), sim.addModel("broken")];
     for (const { deployment } of others) deployment.claim();
     await sim.clock.advance(10 * MINUTE_MS);
@@ -175,6 +259,15 @@ describe("one model's trouble", () => {
     expect([all[0].plans.length, all[0].deployment.problemOf(nodes[0].member)]).toEqual([1, undefined]);
     expect(others[0].deployment.status.reason).toMatch(/does not fit on 2 nodes/);
     expect(others[1].plans).toEqual([]);
+  });
+
+  it("keeps no memory when it is pinned and cannot load", async () => {
+    const { sim, all, nodes, ask } = await started(1, {});
+    for (const node of nodes) node.hasRoomFor = failToLoad("broken");
+    sim.addModel("broken", { pinned: true });
+    await sim.clock.advance(1000);
+    await ask(all[0]);
+    expectBalanced(sim);
   });
 
   it("fails a request that kills nodes, and not another model's long prompt beside it", async () => {

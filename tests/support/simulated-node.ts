@@ -26,7 +26,7 @@ class SimulatedWorker {
   ) {}
 
   async load(wanted) {
-    await this.turn(50 * this.sim.random());
+    await this.turn(50 * this.sim.random() + this.node.loadMsOf(wanted));
     if (!this.node.hasRoomFor(wanted)) throw new Error("failed to allocate the KV pool");
     this.settings = wanted;
   }
@@ -110,6 +110,8 @@ export class SimulatedNode {
   mishap: "fail" | "memory" | "repeat" | undefined;
   /** Set to make loading run out of memory. */
   hasRoomFor = (_wanted) => true;
+  /** Set to make loading take longer. */
+  loadMsOf = (_wanted) => 0;
   /** The units that it has fetched, in order. */
   readonly disk = new Set();
   /** As the gateway knows it. Each connection has a new one. */

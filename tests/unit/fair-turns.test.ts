@@ -50,10 +50,13 @@ it.each([
   [2, 300],
   [3, 300],
   [3, 2000],
-])("on %i nodes, a stream and a prefill in %i ms chunks each keep over a third of their speed", async (nodes, stepMs) => {
-  const both = await shares(nodes, [{ stepMs, inFlight: nodes }, { stepMs: 15 / nodes }]);
-  expect(Math.min(...both), String(both)).toBeGreaterThan(0.35);
-});
+])(
+  "on %i nodes, a stream and a prefill in %i ms chunks each keep over a third of their speed",
+  async (nodes, stepMs) => {
+    const both = await shares(nodes, [{ stepMs, inFlight: nodes }, { stepMs: 15 / nodes }]);
+    expect(Math.min(...both), String(both)).toBeGreaterThan(0.35);
+  },
+);
 
 it("gives three models a third each, whatever the length of their steps", async () => {
   const all = await shares(1, [{ stepMs: 500, inFlight: 2 }, { stepMs: 50 }, { stepMs: 10 }]);
