@@ -49,7 +49,15 @@ export function firstPlan(
     // A default that was loaded at run time can be unloaded only while the gateway runs, so its failure ends nothing.
     if (!catalog.defaultIsListedFirst) return;
     deployment.prependListener("unloadable", (name, reason) => names.includes(name) && fail(reason));
-    deployment.prependListener("unfit", (reason) => open || fail(reason));
+    // The same goes for a pinned model that has the default's memory.
+    const isCrowdedOut = (): boolean =>
+      catalog.served.some(
+        (other) =>
+          other.deployment !== deployment &&
+          other.deployment.options.pinned &&
+          other.deployment.rings.some(({ plan }) => plan),
+      );
+    deployment.prependListener("unfit", (reason) => open || isCrowdedOut() || fail(reason));
   });
   return { ready, fail };
 }

@@ -4,7 +4,7 @@ import { messageOf } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
 import type { Address } from "../../shared/wire/address.js";
 import { discover } from "../../shared/wire/discovery.js";
-import type { ServedModel } from "../../shared/wire/served-model.js";
+import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
 import type { Finding } from "../doctor/finding.js";
 import { checkLinks } from "../doctor/links.js";
 import { checkDevices, checkDisk, checkHub, checkSupport, checkSystem } from "../doctor/machine.js";
@@ -41,7 +41,7 @@ async function findGateway(): Promise<Address | Finding> {
 async function* examineRing(
   model: string | undefined,
   values: Values,
-): AsyncGenerator<Finding, ServedModel | undefined> {
+): AsyncGenerator<Finding, IntroducedModel | undefined> {
   const security = await securityOf(values);
   const gateway = values.join ?? (values.discover && (await findGateway()));
   if (!gateway)
@@ -54,7 +54,7 @@ async function* examineRing(
   return undefined;
 }
 
-async function* open(reference: string, values: Values): AsyncGenerator<Finding, ServedModel | undefined> {
+async function* open(reference: string, values: Values): AsyncGenerator<Finding, IntroducedModel | undefined> {
   try {
     const model = await openModel(reference, { ...sourceSettings(values), log: notice });
     await model.close();

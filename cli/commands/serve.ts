@@ -133,6 +133,7 @@ async function run(models: readonly string[], values: GatewayValues, local: Loca
     const stopped = Promise.race([stopSignal(), once(requests, "stop").then(() => "stop" as const)]);
     const url = `http://${formatAddress(localAddress(await gateway.listenForClients(values)))}`;
     const ringAddress = await gateway.listenForNodes(checked.ringAddress);
+    await gateway.catalog.recordStart();
     if (values.discover) gateway.announce(ringAddress.port);
     reportRing(gateway, terminal, { url, hasKey: values.apiKey !== undefined, joinable });
     if (joinable) {

@@ -15,8 +15,8 @@ import { PROTOCOL, VERSION } from "../../shared/version.js";
 import { type Address, formatAddress, isLoopback, isWildcard } from "../../shared/wire/address.js";
 import { ask, fromStatus, unary, within } from "../../shared/wire/calls.js";
 import { createServer, dial, listen, type Security } from "../../shared/wire/channel.js";
+import { type IntroducedModel, servedBy } from "../../shared/wire/introduced-model.js";
 import { checkLink } from "../../shared/wire/link-check.js";
-import { type ServedModel, servedBy } from "../../shared/wire/served-model.js";
 import { checkExposure } from "../exposure.js";
 import type { Finding } from "./finding.js";
 
@@ -104,7 +104,7 @@ async function* describe(control: RingServiceClient, model = ""): AsyncGenerator
 }
 
 /** Returns the model that was named, or else the gateway's default, if the gateway could be asked. */
-export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Finding, ServedModel | undefined> {
+export async function* checkLinks(settings: LinkSettings): AsyncGenerator<Finding, IntroducedModel | undefined> {
   const { gateway, security } = settings;
   const first: Target = {
     name: "the gateway",

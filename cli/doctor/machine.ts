@@ -13,7 +13,7 @@ import { convertedBytes } from "../../shared/model/footprint.js";
 import type { Model } from "../../shared/model/manifest.js";
 import { sum } from "../../shared/sum.js";
 import { VERSION } from "../../shared/version.js";
-import type { ServedModel } from "../../shared/wire/served-model.js";
+import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
 import { pickDevice } from "../pick-device.js";
 import type { Finding } from "./finding.js";
 
@@ -45,7 +45,7 @@ export async function checkDevices(wanted: Device | "auto"): Promise<{ device: D
   }
 }
 
-export function checkSupport({ model, quant }: ServedModel, { kind }: Device, named: boolean): Finding {
+export function checkSupport({ model, quant }: IntroducedModel, { kind }: Device, named: boolean): Finding {
   const topic = "model";
   const about = `${model.manifest.name}, ${model.spec.layers} layers as ${quant}`;
   const refusal = deviceRefusal(model, quant, kind);
@@ -76,7 +76,11 @@ export async function checkHub({ manifest }: Model, source: SourceSettings, inRi
   }
 }
 
-export async function checkDisk(cacheDir: string, served: ServedModel | undefined, device: Device): Promise<Finding> {
+export async function checkDisk(
+  cacheDir: string,
+  served: IntroducedModel | undefined,
+  device: Device,
+): Promise<Finding> {
   const topic = "disk";
   try {
     await withTemporaryFile(cacheRoot(cacheDir), (file) => file.close());

@@ -1,5 +1,6 @@
 // Turns a command as it was typed in this shell into one that means the same anywhere, with its secrets set apart.
-import { resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { isAbsolute, resolve } from "node:path";
 import type { CommandUnknownOpts, Option } from "@commander-js/extra-typings";
 import { resolveReference } from "../../gateway/models/reference.js";
 import { invalid } from "../../shared/errors.js";
@@ -100,6 +101,9 @@ function variablesOf(command: CommandUnknownOpts): Map<string, string> {
 export function readInvocation(command: CommandUnknownOpts, typed: readonly string[], stateDir: string): Invocation {
   const given = parseOnly(command, typed);
   if (command.args.some(hasCredentials)) throw invalid("a model is a Hugging Face id or a folder, not a URL");
+  const models = command.args.map((model) => resolveReference(model, "."));
+  const missing = models.find((model) => isAbsolute(model) && !existsSync(model));
+  if (missing) throw invalid(`there is no folder ${missing}`);
   const variables = variablesOf(command);
   const flags: string[] = [];
   for (const flag of given) {
@@ -113,7 +117,7 @@ export function readInvocation(command: CommandUnknownOpts, typed: readonly stri
 
   const entries = [...variables];
   return {
-    args: [command.name(), ...command.args.map((model) => resolveReference(model, ".")), ...flags],
+    args: [command.name(), ...models, ...flags],
     environment: Object.fromEntries(entries.filter(([name, value]) => !isSecret(name, value))),
     secrets: Object.fromEntries(entries.filter(([name, value]) => isSecret(name, value))),
   };

@@ -3,7 +3,7 @@ import { formatBytes } from "../../shared/format.js";
 import { rangeKvBytes } from "../../shared/model/footprint.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import type { Member } from "../ring/member.js";
-import { type Plan, plannedBytes, type Stage } from "../ring/plan.js";
+import { type Plan, type PlannedStage, plannedBytes } from "../ring/plan.js";
 import { footprintOn, type Requirements } from "../ring/requirements.js";
 
 /** The share of what a node could not hold that is next taken off it. */
@@ -36,7 +36,7 @@ export class MemoryLimits {
     return limit && limit.untilMs > nowMs ? limit : undefined;
   }
 
-  impose(plan: Plan, stage: Stage, nowMs: number): MemoryLimit {
+  impose(plan: Plan, stage: PlannedStage, nowMs: number): MemoryLimit {
     for (const [instance, { untilMs, lifeMs }] of this.limits)
       if (untilMs + lifeMs < nowMs) this.limits.delete(instance);
     const earlier = this.limits.get(stage.node.instance);
@@ -54,7 +54,10 @@ export class MemoryLimits {
     return [...this.limits.values()].flatMap(({ retryAtMs, untilMs }) => [retryAtMs, untilMs]);
   }
 
-  private shrink({ pages, pageTokens }: Plan, { offer, layers }: Stage): Pick<MemoryLimit, "kvTokens" | "bytes"> {
+  private shrink(
+    { pages, pageTokens }: Plan,
+    { offer, layers }: PlannedStage,
+  ): Pick<MemoryLimit, "kvTokens" | "bytes"> {
     const { contextTokens } = this.requirements;
     const poolTokens = pages * pageTokens;
     const heldBytes = plannedBytes(this.requirements, poolTokens, offer.device, layers);

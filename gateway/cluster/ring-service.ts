@@ -88,7 +88,7 @@ function checkHello(message: JoinRequest["message"], { deployments: [first] }: C
     throw new RingletError(
       "precondition",
       `version mismatch: node ${quote(hello.name)} runs Ringlet ${quote(hello.version)} (protocol ${hello.protocol}) and ` +
-        `the gateway runs ${VERSION} (protocol ${PROTOCOL}); install the same release on both`,
+        `the gateway runs ${VERSION} (protocol ${PROTOCOL}); install the same build of the same release on both`,
     );
   }
   parseAs(helloSchema, hello, "the node's hello");

@@ -114,7 +114,11 @@ export class Catalog extends EventEmitter<CatalogEvents> {
       const why = `its name is taken by a listed model, or there are ${MAX_MODELS} already`;
       this.emit("warning", `${nameOf(settings)}, which was loaded earlier, is forgotten: ${why}`);
     }
-    await this.save();
+  }
+
+  /** Writes down what `start` found. Call it once the gateway is sure to run, since another may be using the file. */
+  recordStart(): Promise<void> {
+    return this.save();
   }
 
   /** Yields the model's card as it changes, and last when it is ready. The load goes on whether or not it is read. */

@@ -45,7 +45,7 @@ export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks)
   const { name: _name, ...given } = asked;
   for (const [key, value] of Object.entries(given)) {
     if (value === undefined || isDeepStrictEqual(value, actual[key])) continue;
-    const how = key === "model" ? "is the name of another model" : `is already loaded with another value of '${key}'`;
+    const how = key === "model" ? "is the name of another model" : `is already listed with another value of '${key}'`;
     const message = `${quote(entry.name)} ${how}; unload it first, or give this one another name`;
     throw invalid(message, { param: key === "model" ? "name" : key, code: "model_conflict" });
   }

@@ -15,7 +15,7 @@ export interface Offer extends DeviceOffer {
   readonly fallbackReason?: string;
 }
 
-export interface Stage {
+export interface PlannedStage {
   readonly node: Member;
   readonly offer: Offer;
   readonly layers: LayerRange;
@@ -23,7 +23,7 @@ export interface Stage {
 
 /** What the planner chooses for one replica. */
 export interface Arrangement {
-  readonly stages: readonly Stage[];
+  readonly stages: readonly PlannedStage[];
   readonly kvTokens: number;
   /** Its KV pool is cut because a node ran out of memory. */
   readonly squeezed: boolean;
@@ -49,7 +49,7 @@ export function uses(plan: Arrangement | undefined, member: Member): boolean {
 }
 
 export function sameStages(plan: Arrangement | undefined, { stages }: Arrangement): boolean {
-  const same = ({ node, layers }: Stage, index: number): boolean =>
+  const same = ({ node, layers }: PlannedStage, index: number): boolean =>
     node === stages[index].node && layers.end === stages[index].layers.end;
   return plan?.stages.length === stages.length && plan.stages.every(same);
 }

@@ -11,7 +11,7 @@ import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
-import { type ServedModel, servedBy } from "../../shared/wire/served-model.js";
+import { type IntroducedModel, servedBy } from "../../shared/wire/introduced-model.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { sleep } from "../clock.js";
 import type { Choice } from "../devices/choose.js";
@@ -47,7 +47,7 @@ export class HostedModel {
   private prepared: Prepared | undefined;
   private loaded: LoadedLayers | undefined;
   private order = new AbortController();
-  private served: ServedModel | undefined;
+  private served: IntroducedModel | undefined;
   private tokenizer: Tokenizer | undefined;
 
   constructor(

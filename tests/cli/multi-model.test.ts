@@ -150,6 +150,19 @@ describe("--state-dir", () => {
     expect(await start(join(ROOT, "package.json/state"))).toMatch(/cannot (read|write) .*ENOTDIR/);
   });
 
+  it("starts although a pinned model has the default's memory, and is not rewritten by a start that fails", async () => {
+    const folder = scratch();
+    const file = join(folder, "models.json");
+    const loaded = [{ model: tiny("gpt2"), pinned: true }];
+    const state = { version: 1, listed: [{ name: "llama", model: tiny("llama") }], loaded, order: ["llama", "gpt2"] };
+    writeFileSync(file, JSON.stringify(state));
+    const api = await serve(tiny("llama"), ["--state-dir", folder, "--memory", "260M"]);
+    expect(await statesOf(api)).toEqual(["llama waiting", "gpt2 ready"]);
+    const second = ["serve", tiny("qwen3"), "--state-dir", folder, "--port", new URL(api.url).port];
+    expect(await failure(second)).toMatch(/already in use/);
+    expect(readJson(file)).toEqual(state);
+  });
+
   it("keeps a model that cannot be opened, and brings the first listed one back rather than serve none", async () => {
     const folder = join(scratch(), "state");
     const loaded = [{ model: join(folder, "gone"), quant: "int4" }];

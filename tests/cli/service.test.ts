@@ -168,6 +168,7 @@ describe.skipIf(process.platform === "win32")("ringlet service", () => {
     [["gateway", "--secret", "short"], /secret is too short/],
     [["gateway", "--config", "missing.yaml"], /missing.yaml/],
     [["gateway", "--host", "0.0.0.0"], /without a secret/],
+    [["serve", "./nowhere"], /there is no folder .*nowhere/],
     [["node"], /give --join/],
     [["chat"], /runs gateway, node or serve/],
   ])("writes nothing for %j", async ([args, message]) => {
