@@ -48,16 +48,21 @@ const GROUPS = [
 ] as const;
 type Values = ValuesOf<typeof GROUPS>;
 
+async function ringPortOf(values: Values): Promise<Pick<NodeOptions, "listen" | "security">> {
+  const security = await securityOf(values);
+  const listen = await listenAddressOf(values, security);
+  checkExposure(listen.host, security);
+  return { listen, security };
+}
+
 async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOptions & { prefetch: boolean }> {
   const { name, layers } = values;
-  const security = await securityOf(values);
   return {
     ...computeSettings(values),
     ...sourceSettings(values),
+    ...(await ringPortOf(values)),
     name,
     layers,
-    security,
-    listen: await listenAddressOf(values, security),
     log: (message) => terminal.warn(message),
     onDevice: (message) => terminal.say(message),
     onDead(reason) {
@@ -114,8 +119,7 @@ function checkRole(model: string | undefined, values: Values): void {
 /** Throws what a node would at its start, as far as that can be known without starting one. */
 export async function checkNode(model: string | undefined, values: Values): Promise<void> {
   checkRole(model, values);
-  const security = await securityOf(values);
-  checkExposure((await listenAddressOf(values, security)).host, security);
+  await ringPortOf(values);
 }
 
 export function nodeCommand(): Command<[string | undefined], Values> {
