@@ -11,7 +11,11 @@ async function valuesOf(events) {
 it.each(Array.from({ length: 24 }, (_, seed) => seed))(
   "gives every choice its own tokens in schedule %i",
   async (seed) => {
-    const sim = new Simulation(seed, { kvTokens: CONTEXT * [1, 2, 20][seed % 3], chunkTokens: [5, 24][seed % 2] });
+    const sim = new Simulation(seed, {
+      kvTokens: CONTEXT * [1, 2, 20][seed % 3],
+      chunkTokens: [5, 24][seed % 2],
+      maxQueued: 400,
+    });
     const below = (n) => Math.floor(sim.random() * n);
     const textOf = (length) => Array.from({ length }, () => below(POISON));
     const nodes = [..."abc"].map((name) => sim.join(name));
