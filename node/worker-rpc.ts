@@ -13,6 +13,16 @@ interface Call {
 type Outcome = { value: unknown } | { kind: ErrorKind; message: string };
 type Reply = Outcome & { rssBytes: number };
 
+/** Asking the system takes a tenth of a millisecond, which is too much to add to every decode step. */
+const RSS_MAX_AGE_MS = 250;
+let rss = { bytes: 0, readMs: -Infinity };
+
+function recentRssBytes(): number {
+  const nowMs = performance.now();
+  if (nowMs - rss.readMs > RSS_MAX_AGE_MS) rss = { bytes: process.memoryUsage.rss(), readMs: nowMs };
+  return rss.bytes;
+}
+
 function endWithParent(): void {
   process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
   // These reach the parent's whole group, and it still needs its workers while it leaves the ring.
@@ -30,7 +40,7 @@ export function serveCalls(methods: Methods): void {
     }
     if (parentPort) parentPort.postMessage({ ...outcome, rssBytes: 0 });
     // Sending fails only if the parent is gone, and then this process is about to end.
-    else process.send?.({ ...outcome, rssBytes: process.memoryUsage.rss() }, undefined, undefined, () => {});
+    else process.send?.({ ...outcome, rssBytes: recentRssBytes() }, undefined, undefined, () => {});
   }
   let last = Promise.resolve();
   function enqueue(call: Call): void {
@@ -44,7 +54,7 @@ export function serveCalls(methods: Methods): void {
 }
 
 export class WorkerCalls<Api extends Methods> {
-  /** A process's resident memory at its last reply. A thread's is part of its parent's, and is 0 here. */
+  /** A process's resident memory at about its last reply. A thread's is part of its parent's, and is 0 here. */
   rssBytes = 0;
   private readonly pending: { resolve(value: unknown): void; reject(error: unknown): void }[] = [];
   private readonly ended: Promise<void>;
