@@ -174,7 +174,7 @@ it("chats with each of a gateway's models, loads another with replicas, and unlo
   await texts(page, ":is(.model-name, #model-note)").toEqual(["first", second, like(/^third is no longer served/)]);
   await ask("first", 3);
   const tokens = (await page.locator(".turn-footer").allInnerTexts()).map((text) =>
-    Number(/· (\d+) token/.exec(text)[1]),
+    Number(/(\d+) tokens? · first in/.exec(text)[1]),
   );
   await texts(page, "#generated").toEqual([String(tokens[0] + tokens[1] + tokens[2])]);
 });
