@@ -18,15 +18,24 @@ export function streamsScenario(streams: number): Scenario {
   };
 }
 
-export function speedScenarios(streams: number): Scenario[] {
+/** The context that holds a prompt of `depth` tokens and its reply. */
+export function contextFor(depth: number): number {
+  return depth + 256;
+}
+
+export function speedScenarios(streams: number, depth: number): Scenario[] {
+  const tokens = depth.toLocaleString("en");
   return [
     async (target) => {
       const { decodeRate, firstTokenMs } = await timed(target, { prompt: randomPrompt(16), max_tokens: 64 });
       return { [DECODE]: decodeRate, "First token, ms": firstTokenMs };
     },
     async (target) => {
-      const { decodeRate, firstTokenMs } = await timed(target, { prompt: randomPrompt(1024), max_tokens: 32 });
-      return { "Decode after 1,024, tokens/s": decodeRate, "Prefill of 1,024, tokens/s": 1_024_000 / firstTokenMs };
+      const { decodeRate, firstTokenMs } = await timed(target, { prompt: randomPrompt(depth), max_tokens: 32 });
+      return {
+        [`Decode after ${tokens}, tokens/s`]: decodeRate,
+        [`Prefill of ${tokens}, tokens/s`]: (1000 * depth) / firstTokenMs,
+      };
     },
     streamsScenario(streams),
   ];

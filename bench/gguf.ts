@@ -1,5 +1,4 @@
-// Writes a Llama or Qwen3 checkpoint as GGUF, rounded as llama.cpp rounds Q8_0 and Q4_0, so that the peer runs the
-// same weights. The embedding and head are Q8_0 in both, as Ringlet's head is 8 bits in both.
+// Writes a Llama, Qwen3 or Qwen3 MoE checkpoint as GGUF, so that the peer runs the same weights.
 
 import { createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
@@ -7,15 +6,13 @@ import { z } from "zod";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { collect } from "../shared/checkpoint/store.js";
 import { parseJsonAs } from "../shared/errors.js";
-import { bytesOf, decodeFloats, encodeHalves, FLOAT_BYTES } from "../shared/floats.js";
+import { bytesOf, decodeFloats, FLOAT_BYTES } from "../shared/floats.js";
 import { locate } from "../shared/model/manifest.js";
 import { headShapeOf } from "../shared/model/spec.js";
-
-export type GgufQuant = "Q8_0" | "Q4_0";
+import { bytesAs, encodeAs, type GgmlType, type GgufQuant, K_BLOCK, TYPES } from "./ggml-blocks.js";
 
 const ALIGNMENT = 32;
-const BLOCK = 32;
-const TYPES = { F32: { id: 0, blockBytes: 128 }, Q4_0: { id: 2, blockBytes: 18 }, Q8_0: { id: 8, blockBytes: 34 } };
+const FAMILIES = { llama: "llama", qwen3: "qwen3", qwen3_moe: "qwen3moe" };
 
 const NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
   ["embed_tokens", "token_embd"],
@@ -27,6 +24,8 @@ const NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
   ["self_attn.o_proj", "attn_output"],
   [/self_attn\.(\w)_proj/, "attn_$1"],
   [/self_attn\.(\w_norm)/, "attn_$1"],
+  ["mlp.gate.", "ffn_gate_inp."],
+  [/mlp\.experts\.\d+\.(\w+)_proj/, "ffn_$1_exps"],
   [/mlp\.(\w+)_proj/, "ffn_$1"],
 ];
 
@@ -40,36 +39,6 @@ function field(key: string, value: number | { float: number } | string | string[
   if (typeof value === "string") return Buffer.concat([text(key), u32(8), text(value)]);
   if (!Array.isArray(value)) return Buffer.concat([text(key), u32(6), bytesOf(Float32Array.of(value.float))]);
   return Buffer.concat([text(key), u32(9), u32(8), u64(value.length), Buffer.concat(value.map(text))]);
-}
-
-/** Each block's scale, and each value's level counted from zero. */
-export function roundAsGguf(values: Float32Array, quant: GgufQuant): { scales: Uint16Array; levels: Int8Array } {
-  const scales = new Float32Array(values.length / BLOCK);
-  const levels = new Int8Array(values.length);
-  for (let block = 0; block < scales.length; block++) {
-    let peak = 0;
-    for (let i = block * BLOCK; i < (block + 1) * BLOCK; i++)
-      if (Math.abs(values[i]) > Math.abs(peak)) peak = values[i];
-    scales[block] = quant === "Q8_0" ? Math.abs(peak) / 127 : peak / -8;
-    const [inverse, top] = [peak ? 1 / scales[block] : 0, quant === "Q8_0" ? 127 : 7];
-    for (let i = block * BLOCK; i < (block + 1) * BLOCK; i++)
-      levels[i] = Math.min(top, Math.round(values[i] * inverse));
-  }
-  return { scales: encodeHalves(scales), levels };
-}
-
-function encode(values: Float32Array, type: keyof typeof TYPES): Buffer {
-  if (type === "F32") return bytesOf(values);
-  const { scales, levels } = roundAsGguf(values, type);
-  const { blockBytes } = TYPES[type];
-  const out = Buffer.alloc(scales.length * blockBytes);
-  for (const [block, scale] of scales.entries()) {
-    const at = out.writeUInt16LE(scale, block * blockBytes);
-    const own = levels.subarray(block * BLOCK, (block + 1) * BLOCK);
-    if (type === "Q8_0") out.set(own, at);
-    else for (let i = 0; i < BLOCK / 2; i++) out[at + i] = (own[i] + 8) | ((own[i + BLOCK / 2] + 8) << 4);
-  }
-  return out;
 }
 
 export async function readTensor(model: OpenModel, name: string): Promise<Float32Array> {
@@ -97,7 +66,7 @@ const tokenizerSchema = z.object({
 });
 
 function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
-  const family = z.enum(["llama", "qwen3"]).parse(manifest.config.model_type);
+  const family = FAMILIES[z.enum(["llama", "qwen3", "qwen3_moe"]).parse(manifest.config.model_type)];
   const { vocab, merges } = parseJsonAs(tokenizerSchema, texts["tokenizer.json"] ?? "", "tokenizer.json").model;
   const [{ mixer, feedForward }] = spec.blocks;
   const tokens = Array.from({ length: spec.vocabulary }, (_, id) => `[PAD${id}]`);
@@ -108,6 +77,13 @@ function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
     field(`${family}.embedding_length`, spec.hidden),
     field(`${family}.block_count`, spec.layers),
     field(`${family}.feed_forward_length`, feedForward.intermediate),
+    ...(feedForward.kind === "experts"
+      ? [
+          field(`${family}.expert_count`, feedForward.count),
+          field(`${family}.expert_used_count`, feedForward.active),
+          field(`${family}.expert_feed_forward_length`, feedForward.intermediate),
+        ]
+      : []),
     field(`${family}.attention.head_count`, mixer.heads),
     field(`${family}.attention.head_count_kv`, mixer.kvHeads),
     field(`${family}.attention.key_length`, mixer.headDim),
@@ -121,12 +97,47 @@ function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
   ];
 }
 
-export async function writeGguf(model: OpenModel, quant: GgufQuant, path: string): Promise<void> {
-  const tensors = Object.entries(model.manifest.tensors).map(([source, { shape }]) => {
+/** As llama-quantize chooses it. */
+export function headTypeFor(quant: GgufQuant, hidden: number): GgmlType {
+  return quant === "Q4_0" && hidden % K_BLOCK === 0 ? "Q6_K" : "Q8_0";
+}
+
+interface GgufTensor {
+  readonly name: string;
+  /** One, or one for each expert. */
+  readonly sources: readonly string[];
+  readonly shape: readonly number[];
+  readonly type: GgmlType;
+  readonly bytes: number;
+}
+
+function tensorsOf({ manifest, spec }: OpenModel, quant: GgufQuant): GgufTensor[] {
+  const inOrder = Object.keys(manifest.tensors).sort(new Intl.Collator("en", { numeric: true }).compare);
+  const byName = new Map<string, string[]>();
+  for (const source of inOrder) {
     const name = NAMES.reduce((renamed, [from, to]) => renamed.replace(from, to), source);
-    const type: keyof typeof TYPES = shape.length === 1 ? "F32" : name.startsWith("blk") ? quant : "Q8_0";
-    return { source, name, shape, type, bytes: (shape.reduce((a, b) => a * b) / BLOCK) * TYPES[type].blockBytes };
+    byName.set(name, [...(byName.get(name) ?? []), source]);
+  }
+  return Array.from(byName, ([name, sources]) => {
+    const each = manifest.tensors[sources[0]].shape;
+    const shape = name.includes("_exps") ? [sources.length, ...each] : each;
+    const matrixType = name.startsWith("blk") ? quant : headTypeFor(quant, spec.hidden);
+    const type = shape.length === 1 || name.includes("gate_inp") ? "F32" : matrixType;
+    return {
+      name,
+      sources,
+      shape,
+      type,
+      bytes: bytesAs(
+        type,
+        shape.reduce((a, b) => a * b),
+      ),
+    };
   });
+}
+
+export async function writeGguf(model: OpenModel, quant: GgufQuant, path: string): Promise<void> {
+  const tensors = tensorsOf(model, quant);
   const fields = metadata(model);
   let offset = 0;
   const infos = tensors.map(({ name, shape, type, bytes }) => {
@@ -145,13 +156,13 @@ export async function writeGguf(model: OpenModel, quant: GgufQuant, path: string
 
   await pipeline(async function* () {
     yield Buffer.concat([header, padding(header.length)]);
-    for (const { source, name, shape, type, bytes } of tensors) {
-      const values = await readTensor(model, source);
+    for (const { sources, name, shape, type, bytes } of tensors) {
       const rotated = model.manifest.config.model_type === "llama" && /attn_[qk]\./.test(name);
-      yield Buffer.concat([
-        encode(rotated ? interleaveHalves(values, shape[1], headShapeOf(model.spec).headDim) : values, type),
-        padding(bytes),
-      ]);
+      for (const source of sources) {
+        const values = await readTensor(model, source);
+        yield encodeAs(type, rotated ? interleaveHalves(values, shape[1], headShapeOf(model.spec).headDim) : values);
+      }
+      yield padding(bytes);
     }
   }, createWriteStream(path));
 }

@@ -54,6 +54,9 @@ export async function timed(
       ...body,
     }),
     signal,
+    // A long prompt can take many minutes.
+    headersTimeout: 0,
+    bodyTimeout: 0,
   });
   if (response.statusCode !== 200)
     throw new Error(`${url} answered ${response.statusCode}: ${await response.body.text()}`);

@@ -4,10 +4,10 @@ import { DEFAULTS } from "../local/defaults.js";
 import { QUANTS, type Quant } from "../shared/model/layout.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";
-import { compare, speedScenarios } from "./compare.js";
+import { compare, contextFor, speedScenarios } from "./compare.js";
 import { measureCycles } from "./cycles.js";
 import { measureGrowth, soak } from "./growth.js";
-import { QWEN3_SHAPE, referenceFor } from "./models.js";
+import { MODEL_NAMES, referenceFor } from "./models.js";
 import { againstPeer } from "./peer.js";
 import { serve } from "./processes.js";
 import { measureRecovery } from "./recovery.js";
@@ -22,9 +22,10 @@ process.env.ORT_DISABLE_TELEMETRY = "1";
 const [{ measureQuality }, { project }] = await Promise.all([import("./quality.js"), import("./projection.js")]);
 
 const program = new Command("npm run bench --")
-  .option("--model <model>", `an id, a folder, or ${QWEN3_SHAPE} for random weights in that shape`, DEFAULTS.model)
+  .option("--model <model>", `an id, a folder, or one of ${MODEL_NAMES.join(", ")}`, DEFAULTS.model)
   .addOption(new Option("--quant <type>").choices(QUANTS).default(DEFAULTS.quant))
   .option("--threads <n>", "for one node, and for the peer", integer(1, 1024), 2)
+  .option("--depth <tokens>", "the long prompt's length", integer(16, 2 ** 20), 1024)
   .option("--rounds <n>", "turns that each contender gets", integer(1, 1000), 5);
 
 const model = (): Promise<string> => referenceFor(program.opts().model);
@@ -32,10 +33,7 @@ const model = (): Promise<string> => referenceFor(program.opts().model);
 program
   .command("peer", { isDefault: true })
   .description("one node against llama.cpp")
-  .action(async () => {
-    const { quant, threads, rounds } = program.opts();
-    await againstPeer(await model(), quant, threads, rounds);
-  });
+  .action(async () => againstPeer(await model(), program.opts()));
 
 program
   .command("url")
@@ -48,17 +46,19 @@ program
       url: name.split("#")[0].replace(/\/$/, ""),
       model: name.split("#")[1],
     }));
-    await compare(contenders, speedScenarios(streams), program.opts().rounds);
+    const { depth, rounds } = program.opts();
+    await compare(contenders, speedScenarios(streams, depth), rounds);
   });
 
 program
   .command("nodes")
   .description("two one-thread nodes against one")
   .action(async () => {
-    const { quant, rounds } = program.opts();
+    const { quant, depth, rounds } = program.opts();
+    const flags = ["--quant", quant, "--context", contextFor(depth), "--no-drafts"];
     const start = async (name: string, nodes: number) =>
-      serve(name, await model(), "--quant", quant, "--threads", 1, "--nodes", nodes, "--no-drafts");
-    await compare([await start("Two nodes", 2), await start("One node", 1)], speedScenarios(16), rounds);
+      serve(name, await model(), ...flags, "--threads", 1, "--nodes", nodes);
+    await compare([await start("Two nodes", 2), await start("One node", 1)], speedScenarios(16, depth), rounds);
   });
 
 program
@@ -73,12 +73,13 @@ program
   .description("a GPU against the CPU")
   .argument("<device>")
   .action(async (device) => {
-    const { quant, rounds } = program.opts();
-    const start = async (name: string) => serve(name, await model(), "--quant", quant, "--device", name, "--no-drafts");
+    const { quant, depth, rounds } = program.opts();
+    const flags = ["--quant", quant, "--context", contextFor(depth), "--no-drafts"];
+    const start = async (name: string) => serve(name, await model(), ...flags, "--device", name);
     const gpu = await start(device);
     if ((await gpu.server.printed(/using (.*)/)).includes("software"))
       console.log("This is a software driver, whose speed says nothing about a GPU.");
-    else await compare([gpu, await start("cpu")], speedScenarios(8), rounds);
+    else await compare([gpu, await start("cpu")], speedScenarios(8, depth), rounds);
   });
 
 const withModel = (run: (model: string, quant: Quant, rounds: number) => Promise<void>) => async (): Promise<void> =>

@@ -1,17 +1,33 @@
-import { existsSync } from "node:fs";
+import { existsSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";
 import { type OpenModel, openModel } from "../shared/checkpoint/open-model.js";
 import { CACHE } from "./processes.js";
-import { QWEN3_0_6B, writeSyntheticModel } from "./synthetic-model.js";
+import { LLAMA3_8B, QWEN3_0_6B, QWEN3_30B_A3B, writeSyntheticModel } from "./synthetic-model.js";
 
-export const QWEN3_SHAPE = "qwen3-0.6b-shape";
+/** Random weights in these shapes. */
+const SHAPES = new Map<string, Record<string, unknown>>([
+  ["llama-8b-shape", LLAMA3_8B],
+  ["qwen3-30b-a3b-shape", QWEN3_30B_A3B],
+  ["qwen3-0.6b-shape", QWEN3_0_6B],
+]);
+
+const REAL_MODELS = new Map([
+  ["smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct"],
+  ["smollm2-1.7b", "HuggingFaceTB/SmolLM2-1.7B-Instruct"],
+]);
+
+export const MODEL_NAMES = [...SHAPES.keys(), ...REAL_MODELS.keys()];
 
 /** What to pass to `ringlet` for a model that the benchmark was asked for. */
 export async function referenceFor(name: string): Promise<string> {
-  if (name !== QWEN3_SHAPE) return name;
+  const config = SHAPES.get(name);
+  if (!config) return REAL_MODELS.get(name) ?? name;
   const folder = join(CACHE, "bench", name);
-  if (!existsSync(join(folder, "model.safetensors"))) await writeSyntheticModel(folder, QWEN3_0_6B);
+  if (!existsSync(folder)) {
+    await writeSyntheticModel(`${folder}.partial`, config);
+    renameSync(`${folder}.partial`, folder);
+  }
   return folder;
 }
 

@@ -3,19 +3,19 @@ import { execSync } from "node:child_process";
 import { cpSync, existsSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
-import { convertedBytes, workOf } from "../shared/model/footprint.js";
-import type { Quant } from "../shared/model/layout.js";
+import { workOf } from "../shared/model/footprint.js";
+import { layoutOf, type Quant, type Slab } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
 import { sum } from "../shared/sum.js";
 import { measureBandwidth } from "./bandwidth.js";
-import { compare, DECODE, speedScenarios } from "./compare.js";
-import { type GgufQuant, writeGguf } from "./gguf.js";
+import { compare, contextFor, DECODE, speedScenarios } from "./compare.js";
+import { bytesAs, type GgufQuant } from "./ggml-blocks.js";
+import { headTypeFor, writeGguf } from "./gguf.js";
 import { open } from "./models.js";
 import { CACHE, contender, ROOT, Server, serve } from "./processes.js";
 import { median, printTable } from "./stats.js";
 
 const STREAMS = 8;
-const CONTEXT_TOKENS = 1280;
 const PEER = join(CACHE, "bench/peer");
 /** Of the peer's optional packages, only this machine's CPU build is wanted. */
 const BINARIES: Record<string, string> = {
@@ -43,7 +43,19 @@ async function ggufFor(model: OpenModel, quant: GgufQuant): Promise<string> {
   return path;
 }
 
-export async function againstPeer(reference: string, quant: Quant, threads: number, rounds: number): Promise<void> {
+function bytesReadForOneToken({ parts, weight: { stack } }: Slab): number {
+  return sum(parts.map(({ bytes }) => bytes)) * (stack ? stack.active / stack.experts : 1);
+}
+
+export interface PeerOptions {
+  readonly quant: Quant;
+  readonly threads: number;
+  readonly depth: number;
+  readonly rounds: number;
+}
+
+export async function againstPeer(reference: string, { quant, threads, depth, rounds }: PeerOptions): Promise<void> {
+  const context = contextFor(depth);
   installPeer();
   const model = await open(reference);
   const peerQuant = quant === "int4" ? "Q4_0" : "Q8_0";
@@ -58,24 +70,24 @@ export async function againstPeer(reference: string, quant: Quant, threads: numb
       "--threads",
       threads,
       "--no-drafts",
+      "--context",
+      context,
       "--kv-tokens",
-      STREAMS * CONTEXT_TOKENS,
+      STREAMS * context,
     ),
-    await contender(
-      `llama.cpp ${peerQuant}`,
-      new Server(join(PEER, "server.js"), [gguf, threads, STREAMS, CONTEXT_TOKENS]),
-    ),
+    await contender(`llama.cpp ${peerQuant}`, new Server(join(PEER, "server.js"), [gguf, threads, STREAMS, context])),
   ];
   console.log(`llama.cpp: ${await contenders[1].server.printed(/(CPU ?:.*)/)}`);
-  const decode = (await compare(contenders, speedScenarios(STREAMS), rounds)).get(DECODE) ?? [];
+  const decode = (await compare(contenders, speedScenarios(STREAMS, depth), rounds)).get(DECODE) ?? [];
   await Promise.all(contenders.map(({ server }) => server.stop()));
 
   const { spec } = model;
   const units = unitsOf(spec, { start: 0, end: spec.layers }).filter((unit) => unit !== "embedding");
   const weights = sum(units.map((unit) => workOf(spec, unit)));
   const head = workOf(spec, "head");
-  const peerBytes = (head * 34 + (weights - head) * (peerQuant === "Q8_0" ? 34 : 18)) / 32;
-  const bytes = [convertedBytes(model, { quant, kernels: "cpu" }, units), peerBytes];
+  const peerBytes = bytesAs(headTypeFor(peerQuant, spec.hidden), head) + bytesAs(peerQuant, weights - head);
+  const slabs = units.flatMap((unit) => layoutOf(model, unit, { quant, kernels: "cpu" }).slabs);
+  const bytes = [sum(slabs.map(bytesReadForOneToken)), peerBytes];
   const bandwidth = await measureBandwidth(threads);
   printTable(
     ["", ...contenders.map(({ name }) => name)],

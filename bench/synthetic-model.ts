@@ -36,6 +36,40 @@ export const QWEN3_0_6B = {
   tie_word_embeddings: true,
 };
 
+/** Few layers and a small vocabulary, so that a round takes minutes and the head does not outweigh the layers. */
+const SHORTENED = {
+  num_hidden_layers: 4,
+  vocab_size: 49152,
+  max_position_embeddings: 40960,
+  tie_word_embeddings: false,
+};
+
+export const LLAMA3_8B = {
+  ...SHORTENED,
+  model_type: "llama",
+  hidden_size: 4096,
+  intermediate_size: 14336,
+  num_attention_heads: 32,
+  num_key_value_heads: 8,
+  rms_norm_eps: 1e-5,
+  rope_theta: 500_000,
+};
+
+export const QWEN3_30B_A3B = {
+  ...SHORTENED,
+  model_type: "qwen3_moe",
+  hidden_size: 2048,
+  num_experts: 128,
+  num_experts_per_tok: 8,
+  moe_intermediate_size: 768,
+  norm_topk_prob: true,
+  num_attention_heads: 32,
+  num_key_value_heads: 4,
+  head_dim: 128,
+  rms_norm_eps: 1e-6,
+  rope_theta: 1_000_000,
+};
+
 const BF16_BYTES = 2;
 const BF16_ONE = 0x3f80;
 /** With the norms at one, this keeps every layer's output of the order of its input. */

@@ -1,0 +1,83 @@
+// llama.cpp's formats for a tensor's values.
+import { bytesOf, decodeFloats, encodeHalves } from "../shared/floats.js";
+
+export type GgufQuant = "Q8_0" | "Q4_0";
+
+const BLOCK = 32;
+export const K_BLOCK = 256;
+/** The values of a Q6_K block that share one of its small scales. */
+const K_GROUP = 16;
+
+export const TYPES = {
+  F32: { id: 0, values: 1, bytes: 4 },
+  Q4_0: { id: 2, values: BLOCK, bytes: 18 },
+  Q8_0: { id: 8, values: BLOCK, bytes: 34 },
+  Q6_K: { id: 14, values: K_BLOCK, bytes: 210 },
+};
+export type GgmlType = keyof typeof TYPES;
+
+export function bytesAs(type: GgmlType, values: number): number {
+  return (values / TYPES[type].values) * TYPES[type].bytes;
+}
+
+/** The value of largest magnitude, with its sign. */
+function peakOf(values: Float32Array, from: number, count: number): number {
+  let peak = 0;
+  for (let i = from; i < from + count; i++) if (Math.abs(values[i]) > Math.abs(peak)) peak = values[i];
+  return peak;
+}
+
+/** Each block's scale, and each value's level counted from zero. */
+export function roundAsGguf(values: Float32Array, quant: GgufQuant): { scales: Uint16Array; levels: Int8Array } {
+  const scales = new Float32Array(values.length / BLOCK);
+  const levels = new Int8Array(values.length);
+  for (let block = 0; block < scales.length; block++) {
+    const peak = peakOf(values, block * BLOCK, BLOCK);
+    scales[block] = quant === "Q8_0" ? Math.abs(peak) / 127 : peak / -8;
+    const [inverse, top] = [peak ? 1 / scales[block] : 0, quant === "Q8_0" ? 127 : 7];
+    for (let i = block * BLOCK; i < (block + 1) * BLOCK; i++)
+      levels[i] = Math.min(top, Math.round(values[i] * inverse));
+  }
+  return { scales: encodeHalves(scales), levels };
+}
+
+function encodeBlocks(values: Float32Array, quant: GgufQuant): Buffer {
+  const { scales, levels } = roundAsGguf(values, quant);
+  const out = Buffer.alloc(bytesAs(quant, values.length));
+  for (const [block, scale] of scales.entries()) {
+    const at = out.writeUInt16LE(scale, block * TYPES[quant].bytes);
+    const own = levels.subarray(block * BLOCK, (block + 1) * BLOCK);
+    if (quant === "Q8_0") out.set(own, at);
+    else for (let i = 0; i < BLOCK / 2; i++) out[at + i] = (own[i] + 8) | ((own[i + BLOCK / 2] + 8) << 4);
+  }
+  return out;
+}
+
+/** A block is 128 bytes of low nibbles, 64 of high bit pairs, 16 signed scales, and a float16 that scales those. */
+function encodeQ6Block(values: Float32Array, out: Buffer): void {
+  const steps = Float32Array.from(
+    { length: K_BLOCK / K_GROUP },
+    (_, at) => peakOf(values, at * K_GROUP, K_GROUP) / -32,
+  );
+  const half = encodeHalves(Float32Array.of(peakOf(steps, 0, steps.length) / 127));
+  const [unit] = decodeFloats(bytesOf(half), "F16");
+  const scales = Int8Array.from(steps, (step) => Math.max(-127, Math.min(127, Math.round(step / unit))));
+  for (let i = 0; i < K_BLOCK; i++) {
+    const level = 32 + Math.max(-32, Math.min(31, Math.round(values[i] / (unit * scales[i >> 4])) || 0));
+    const [side, quarter] = [i >> 7, (i >> 5) & 3];
+    out[64 * side + (i & 63)] |= (level & 15) << (4 * (quarter >> 1));
+    out[128 + 32 * side + (i & 31)] |= (level >> 4) << (2 * quarter);
+  }
+  out.set(bytesOf(scales), 192);
+  out.writeUInt16LE(half[0], 208);
+}
+
+export function encodeAs(type: GgmlType, values: Float32Array): Buffer {
+  if (type === "F32") return bytesOf(values);
+  if (type !== "Q6_K") return encodeBlocks(values, type);
+  const out = Buffer.alloc(bytesAs(type, values.length));
+  for (let at = 0; at < values.length; at += K_BLOCK) {
+    encodeQ6Block(values.subarray(at, at + K_BLOCK), out.subarray(bytesAs(type, at)));
+  }
+  return out;
+}
