@@ -5,7 +5,7 @@ import { isIntact } from "../shared/cache-file.js";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { CPU, DEVICES } from "../shared/devices.js";
 import type { LayerRange } from "../shared/model/layers.js";
-import type { Quant } from "../shared/model/layout.js";
+import type { Storage } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
 import { pagesFor } from "../shared/page-ledger.js";
 import { CACHE } from "./processes.js";
@@ -15,14 +15,15 @@ const CONTEXT_TOKENS = 1280;
 
 export async function loadBackend(
   model: OpenModel,
-  quant: Quant,
+  storage: Pick<Storage, "quant" | "kvType">,
   layers: LayerRange,
   threads: number,
+  context = CONTEXT_TOKENS,
 ): Promise<{ backend: CpuBackend; cache: LayerCache }> {
-  const cache: LayerCache = { model, quant, kernels: "cpu", cacheDir: CACHE };
+  const cache: LayerCache = { model, ...storage, kernels: "cpu", cacheDir: CACHE };
   for (const unit of unitsOf(model.spec, layers))
     if (!(await isIntact(unitPath(cache, unit)))) await buildUnit(cache, unit, model, () => {});
-  const contextTokens = Math.min(CONTEXT_TOKENS, model.spec.maxPositions);
+  const contextTokens = Math.min(context, model.spec.maxPositions);
   const pool = { contextTokens, pageTokens, pages: 1 + pagesFor(contextTokens, pageTokens) };
   return {
     cache,

@@ -6,11 +6,13 @@ import { MIB } from "../shared/format.js";
 import { convertedBytes, footprintOf, rangeKvBytes, workOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import { headShapeOf } from "../shared/model/spec.js";
+import { contextFor } from "./compare.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import { open } from "./models.js";
 import { serve, topologyAt } from "./processes.js";
 import { printTable } from "./stats.js";
 
+const LONG_PROMPT = 16_000;
 const SOAK_REQUESTS = 2000;
 const SOAK_REPORTS = 8;
 const mib = (bytes: number): number => Math.round(bytes / MIB);
@@ -25,14 +27,15 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
   /** Multiply-adds in the layers for a sequence of this length. */
   const work = (tokens: number): number => spec.layers * tokens * (workOf(spec, 0) + heads * headDim * tokens);
 
+  const context = ["--context", contextFor(LONG_PROMPT)];
   const rows: (string | number)[][] = [];
   for (const [clients, promptTokens] of [
-    [1, 400],
-    [1, 4000],
+    [1, LONG_PROMPT / 10],
+    [1, LONG_PROMPT],
     [10, 32],
     [100, 32],
   ]) {
-    const target = await serve("Ringlet", reference, "--quant", quant, "--threads", 2, "--no-drafts");
+    const target = await serve("Ringlet", reference, "--quant", quant, "--threads", 2, "--no-drafts", ...context);
     await concurrently(target, 2, 16, 8);
     const { rate } = await concurrently(target, clients, promptTokens, 32);
     const tokens = promptTokens + 32;

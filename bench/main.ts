@@ -5,6 +5,7 @@ import { QUANTS, type Quant } from "../shared/model/layout.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";
 import { compare, contextFor, speedScenarios } from "./compare.js";
+import { measureConversion } from "./conversion.js";
 import { measureCycles } from "./cycles.js";
 import { measureGrowth, soak } from "./growth.js";
 import { MODEL_NAMES, referenceFor } from "./models.js";
@@ -107,7 +108,12 @@ program.command("soak").description("memory over 2,000 mixed and cancelled reque
 program
   .command("quality")
   .description("perplexity and KL divergence of each quantisation")
-  .action(withModel(measureQuality));
+  .option("--window <tokens>", "how much context a token may have", integer(2, 2 ** 20), 512)
+  .action(async ({ window }) => measureQuality(await model(), window));
+program
+  .command("conversion")
+  .description("converting a checkpoint on several threads against one")
+  .action(async () => measureConversion(await model(), program.opts()));
 program
   .command("projection")
   .description("4, 8 and 16 nodes, by the real scheduler on a simulated clock")

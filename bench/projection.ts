@@ -33,7 +33,7 @@ type Costs = Record<"run" | "token" | "decodeContext" | "prefillContext" | "head
 
 async function fitCosts(model: OpenModel, quant: Quant): Promise<Costs> {
   const { layers, hidden } = model.spec;
-  const { backend } = await loadBackend(model, quant, { start: 0, end: layers }, 1);
+  const { backend } = await loadBackend(model, { quant }, { start: 0, end: layers }, 1);
   async function time(sequences: number, position: number, tokens: number, logitRows: number): Promise<number> {
     const chunk = {
       position,

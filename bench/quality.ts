@@ -4,6 +4,8 @@ import { argmax } from "../node/stage/outputs/sampler.js";
 import { logSumExp } from "../node/stage/outputs/scores.js";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { bytesOf, decodeFloats } from "../shared/floats.js";
+import type { Storage } from "../shared/model/layout.js";
+import { sum } from "../shared/sum.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
 import { loadBackend, pageTable } from "./backend.js";
 import { roundAsGguf } from "./ggml-blocks.js";
@@ -12,7 +14,6 @@ import { OPTICKS } from "./load.js";
 import { open } from "./models.js";
 import { printTable } from "./stats.js";
 
-const WINDOW = 512;
 const CHUNK = 64;
 
 /** The model with its layers' matrices rounded to Q4_0 and widened again. The head and all arithmetic stay float32. */
@@ -47,66 +48,69 @@ function roundedToQ4(model: OpenModel): OpenModel {
   };
 }
 
-export async function measureQuality(reference: string): Promise<void> {
-  const model = await open(reference);
+/** For each of `ids` but the last, the log-probability of every token that could follow. Context restarts each window. */
+async function* predictions(
+  model: OpenModel,
+  storage: Pick<Storage, "quant" | "kvType">,
+  ids: readonly number[],
+  window: number,
+): AsyncGenerator<Float32Array> {
   const { layers, vocabulary } = model.spec;
-  const ids = await new Tokenizer(model.texts["tokenizer.json"] ?? "").encode(OPTICKS, true);
-  const variants: (Awaited<ReturnType<typeof loadBackend>> & {
-    name: string;
-    loss: number;
-    divergence: number;
-    agreed: number;
-  })[] = [];
-  for (const [name, source, quant] of [
-    ["none", model, "none"],
-    ["int8", model, "int8"],
-    ["int4", model, "int4"],
-    ["Q4_0's rounding alone", roundedToQ4(model), "none"],
-  ] as const) {
-    variants.push({
-      name,
-      loss: 0,
-      divergence: 0,
-      agreed: 0,
-      ...(await loadBackend(source, quant, { start: 0, end: layers }, 2)),
-    });
-  }
-  const embedding = new Embedding(variants[0].cache);
-
-  for (let first = 0; first < ids.length - 1; first += CHUNK) {
-    const tokens = ids.slice(first, Math.min(first + CHUNK, ids.length - 1));
-    const position = first % WINDOW;
-    const chunk = {
-      position,
-      tokens: tokens.length,
-      logitRows: tokens.length,
-      pages: pageTable(WINDOW),
-      hidden: embedding.embed(tokens, position),
-    };
-    const truth: { logits: Float32Array; norm: number; chances: Float32Array }[] = [];
-    for (const variant of variants) {
-      const [all = new Float32Array()] = await variant.backend.forward([chunk]);
-      for (let row = 0; row < tokens.length; row++) {
-        const logits = all.subarray(row * vocabulary, (row + 1) * vocabulary);
-        const norm = logSumExp(logits);
-        truth[row] ??= { logits, norm, chances: logits.map((logit) => Math.exp(logit - norm)) };
-        const { logits: exact, norm: exactNorm, chances } = truth[row];
-        variant.loss += norm - logits[ids[first + row + 1]];
-        variant.agreed += Number(argmax(logits) === argmax(exact));
-        for (let id = 0; id < vocabulary; id++)
-          variant.divergence += chances[id] * (exact[id] - exactNorm - logits[id] + norm);
-      }
+  const { backend, cache } = await loadBackend(model, storage, { start: 0, end: layers }, 2, window);
+  const embedding = new Embedding(cache);
+  for (let first = 0; first < ids.length - 1; ) {
+    const position = first % window;
+    const tokens = Math.min(CHUNK, window - position, ids.length - 1 - first);
+    const hidden = embedding.embed(ids.slice(first, first + tokens), position);
+    const [all] = await backend.forward([{ position, tokens, logitRows: tokens, pages: pageTable(window), hidden }]);
+    if (!all) throw new Error(`${storage.quant} gave numbers that are not finite`);
+    for (let row = 0; row < tokens; row++) {
+      const logits = all.subarray(row * vocabulary, (row + 1) * vocabulary);
+      const norm = logSumExp(logits);
+      yield logits.map((logit) => logit - norm);
     }
+    first += tokens;
   }
+  embedding.close();
+  await backend.close();
+}
+
+function divergence(exact: Float32Array, rounded: Float32Array): number {
+  let nats = 0;
+  for (let id = 0; id < exact.length; id++) nats += Math.exp(exact[id]) * (exact[id] - rounded[id]);
+  return nats;
+}
+
+export async function measureQuality(reference: string, window: number): Promise<void> {
+  const model = await open(reference);
+  const ids = await new Tokenizer(model.texts["tokenizer.json"] ?? "").encode(OPTICKS, true);
   const count = ids.length - 1;
-  printTable(
-    [`${model.manifest.name}, ${count} tokens`, "Perplexity", "Change", "KL divergence, nats", "Same best token"],
-    variants.map(({ name, loss, divergence, agreed }) => [
+  const truth: Float32Array[] = [];
+  for await (const row of predictions(model, { quant: "none" }, ids, window)) truth.push(row);
+  const exactLoss = -sum(truth.map((row, at) => row[ids[at + 1]]));
+
+  const rows = [["none", Math.exp(exactLoss / count).toFixed(2), "", "", ""]];
+  for (const [name, source, storage] of [
+    ["int8, with int8 KV", model, { quant: "int8", kvType: "int8" }],
+    ["int8, with float16 KV", model, { quant: "int8", kvType: "float16" }],
+    ["int4", model, { quant: "int4" }],
+    ["Q4_0's rounding alone", roundedToQ4(model), { quant: "none" }],
+  ] as const) {
+    let [at, loss, nats, agreed] = [0, 0, 0, 0];
+    for await (const row of predictions(source, storage, ids, window)) {
+      loss -= row[ids[at + 1]];
+      nats += divergence(truth[at], row);
+      agreed += Number(argmax(row) === argmax(truth[at]));
+      at++;
+    }
+    rows.push([
       name,
       Math.exp(loss / count).toFixed(2),
-      `${(100 * Math.expm1((loss - variants[0].loss) / count)).toFixed(2)}%`,
-      Math.abs(divergence / count).toFixed(4),
+      `${(100 * Math.expm1((loss - exactLoss) / count)).toFixed(2)}%`,
+      (nats / count).toFixed(4),
       `${((100 * agreed) / count).toFixed(1)}%`,
-    ]),
-  );
+    ]);
+  }
+  const title = `${model.manifest.name}, ${count} tokens in windows of ${window}`;
+  printTable([title, "Perplexity", "Change", "KL divergence, nats", "Same best token"], rows);
 }

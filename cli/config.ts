@@ -22,6 +22,7 @@ function fallbacksOf(values: Values): Fallbacks {
     quant: values.quant,
     context: values.context,
     kv_tokens: values.kvTokens,
+    kv_type: values.kvType,
     replicas: values.replicas,
     defaults: {
       max_tokens: values.defaultMaxTokens,

@@ -140,7 +140,7 @@ export function forecast(
         replica: stage?.replica ?? null,
         layers: stage?.layers ?? null,
         limit_bytes: node.bytes,
-        planned_bytes: stage ? plannedBytes(requirements, stage.kvTokens, node.device, stage.layers) : 0,
+        planned_bytes: stage ? plannedBytes(requirements, stage.kvTokens, node, stage.layers) : 0,
         problem: obstacleTo(model, options.quant, requirements, node.device),
       };
     }),

@@ -13,7 +13,7 @@ import { hubSettings } from "../shared/checkpoint/hub-settings.js";
 import type { SourceSettings } from "../shared/checkpoint/open-model.js";
 import { codeOf, invalid } from "../shared/errors.js";
 import { decodeText } from "../shared/format.js";
-import { QUANTS } from "../shared/model/layout.js";
+import { KV_CHOICES, QUANTS } from "../shared/model/layout.js";
 import {
   type Address,
   ALL_INTERFACES,
@@ -83,7 +83,8 @@ export const contextFlags = new Command()
 
 export const poolFlags = new Command()
   .optionsGroup("Model:")
-  .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)));
+  .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)))
+  .addOption(flag("--kv-type <type>", "how a CPU holds KV; a GPU's is float16 (default: auto)").choices(KV_CHOICES));
 
 const servedNameFlags = new Command()
   .optionsGroup("Model:")

@@ -7,7 +7,7 @@ import { DEFAULTS } from "../local/defaults.js";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";
 import { parseDevice } from "../shared/devices.js";
 import { parseAs, RingletError } from "../shared/errors.js";
-import { QUANTS } from "../shared/model/layout.js";
+import { KV_CHOICES, QUANTS } from "../shared/model/layout.js";
 import { createClient } from "./client.js";
 import { GatewayHttp } from "./http.js";
 import { readModelCard } from "./models.js";
@@ -19,6 +19,7 @@ function callback<T>(): z.ZodType<T> {
 
 const optionsSchema = z.strictObject({
   quant: z.enum(QUANTS).default(DEFAULTS.quant),
+  kvType: z.enum(KV_CHOICES).optional(),
   device: z.string().default("auto"),
   threads: z.int().min(1).max(1024).optional(),
   context: z.int().min(2).optional(),

@@ -82,6 +82,8 @@ export interface ConnectOptions {
 export interface LoadOptions {
   /** Default: int8. */
   readonly quant?: "none" | "int8" | "int4";
+  /** How a CPU holds KV. Default: auto. */
+  readonly kvType?: "auto" | "int8" | "float16";
   /** Default: auto. */
   readonly device?: "auto" | "cpu" | "webgpu" | "cuda" | `cuda:${number}`;
   /** Default: every core. */

@@ -9,7 +9,7 @@ import type { Uplink } from "../node/cluster/uplink.js";
 import { Host, type NodeOptions } from "../node/host.js";
 import type { SourceSettings } from "../shared/checkpoint/open-model.js";
 import { messageOf, RingletError } from "../shared/errors.js";
-import type { Quant } from "../shared/model/layout.js";
+import type { KvChoice, Quant } from "../shared/model/layout.js";
 import { LOOPBACK } from "../shared/wire/address.js";
 import { DEFAULTS } from "./defaults.js";
 import { firstPlan } from "./ring.js";
@@ -20,6 +20,7 @@ const NO_TLS = { insecure: false };
 
 export interface EmbeddedOptions extends Omit<SourceSettings, "log">, Pick<NodeOptions, "device" | "threads" | "log"> {
   readonly quant: Quant;
+  readonly kvType?: KvChoice;
   readonly contextTokens?: number;
   readonly modelSampling?: boolean;
   readonly onProgress?: (doneBytes: number, totalBytes: number) => void;
@@ -35,7 +36,7 @@ export interface EmbeddedRing {
 function createGateway(model: string, options: EmbeddedOptions): Gateway {
   return new Gateway({
     listed: [{ settings: { model, context: options.contextTokens } }],
-    fallbacks: { quant: options.quant, defaults: { model_sampling: options.modelSampling } },
+    fallbacks: { quant: options.quant, kv_type: options.kvType, defaults: { model_sampling: options.modelSampling } },
     source: options,
     objective: "throughput",
     drafts: true,

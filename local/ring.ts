@@ -70,7 +70,7 @@ export function startLocalNodes(
   const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
   if (count > 1) gateway.cluster.insistOn(names);
   // Nodes that each take every core get in each other's way as soon as two steps are in flight.
-  const threads = node.threads ?? Math.max(Math.min(2, usableCores()), Math.floor(usableCores() / count));
+  const threads = node.threads ?? Math.max(1, Math.floor(usableCores() / count));
   const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
   const { ready, fail } = firstPlan(gateway, names, open);
   function onExit(name: string, reason: string): void {

@@ -27,6 +27,7 @@ import { nodeService, type RingCalls } from "./service.js";
 import { Executor } from "./stage/executor.js";
 import { Watchdog } from "./stage/watchdog.js";
 import { runsInThread, StageWorker } from "./stage/worker.js";
+import { keptModelsIn } from "./weights/kept-units.js";
 import { LayerFetcher } from "./weights/layer-fetcher.js";
 
 export interface NodeOptions extends SourceSettings {
@@ -69,7 +70,7 @@ export class Host {
     const worker = new StageWorker(watchdog, options.inProcess);
     try {
       const devices = await NodeDevices.find(options.device, worker.measureCpuFlops(threads), options.onDevice);
-      host = new Host(options, threads, devices, watchdog, worker);
+      host = new Host(options, threads, devices, watchdog, worker, await keptModelsIn(options.cacheDir));
       if (runsInThread(devices.chosen.device) && !options.inProcess) await worker.end();
       return host;
     } catch (error) {
@@ -85,10 +86,11 @@ export class Host {
     readonly watchdog: Watchdog,
     /** The worker that measured the CPU, until the first load takes it. */
     private firstWorker: StageWorker | undefined,
+    keptModels: string[],
   ) {
-    this.fetcher = new LayerFetcher(options.log);
+    this.fetcher = new LayerFetcher(options.log, threads);
     this.direct = new DirectCalls(options.directIdleMs);
-    this.hello = this.describe(randomUUID());
+    this.hello = this.describe(randomUUID(), keptModels);
   }
 
   /** Of this process and its workers. */
@@ -116,7 +118,7 @@ export class Host {
     return new StageWorker(this.watchdog, this.options.inProcess || runsInThread(device));
   }
 
-  private describe(instance: string): Hello {
+  private describe(instance: string, keptModels: string[]): Hello {
     const { options, devices } = this;
     const offer = (choice: Choice): DeviceOffer => ({
       device: formatDevice(choice.device),
@@ -133,6 +135,7 @@ export class Host {
       advertisedHost: "",
       threads: this.threads,
       pinned: options.layers,
+      keptModels,
       ...offer(devices.chosen),
       fallback: devices.fallback && offer(devices.fallback),
     };

@@ -65,9 +65,9 @@ export class WorkerCalls<Api extends Methods> {
     return new WorkerCalls(new Worker(script, { ...options, execArgv: [] }));
   }
 
-  static process<Api extends Methods>(script: URL, execArgv: string[]): WorkerCalls<Api> {
+  static process<Api extends Methods>(script: URL, execArgv: string[], env = process.env): WorkerCalls<Api> {
     return new WorkerCalls(
-      fork(script, { execArgv, serialization: "advanced", stdio: ["ignore", "ignore", "inherit", "ipc"] }),
+      fork(script, { execArgv, env, serialization: "advanced", stdio: ["ignore", "ignore", "inherit", "ipc"] }),
     );
   }
 

@@ -17,8 +17,8 @@ export interface DeviceTraits {
 
 /** By kernels, as a model's footprint is: the scratch memory in it follows from these. */
 export const STEP_LIMITS: Record<Kernels, StepLimits> = {
-  cpu: { stepTokens: 256, logitRows: 64, attentionCells: 2 ** 19 },
-  gpu: { stepTokens: 256, logitRows: 64, attentionCells: 2 ** 19 },
+  cpu: { stepTokens: 256, logitRows: 64 },
+  gpu: { stepTokens: 256, logitRows: 64 },
 };
 
 export const DEVICES = {

@@ -5,7 +5,7 @@ import type { GatewayHttp } from "../../client/http.js";
 import { cardNamed, readModelCards } from "../../client/models.js";
 import { resolveReference } from "../../gateway/models/reference.js";
 import { codeOf, invalid, RingletError } from "../../shared/errors.js";
-import { QUANTS } from "../../shared/model/layout.js";
+import { KV_CHOICES, QUANTS } from "../../shared/model/layout.js";
 import { type ModelCard, modelCard } from "../../shared/model-view.js";
 import { integer, replicaCount, text } from "../flags.js";
 import { urlFlags, withGroups } from "../options.js";
@@ -55,11 +55,12 @@ export function loadCommand(): Command<[string]> {
     .argument("<model>", "a Hugging Face id, optionally with @revision, or a folder on the gateway's machine", text)
     .addOption(new Option("--name <name>", "its name in the API (default: the id or folder name)").argParser(text))
     .addOption(new Option("--quant <type>", "how weights are stored (default: the gateway's)").choices(QUANTS))
+    .addOption(new Option("--kv-type <type>", "how a CPU holds KV (default: the gateway's)").choices(KV_CHOICES))
     .addOption(new Option("--context <tokens>", "prompt plus reply").argParser(integer(2, 2 ** 24)))
     .addOption(new Option("--replicas <n|auto>", "copies of it to run side by side").argParser(replicaCount))
     .option("--pin", "never swap it out for another model")
     .option("--json", "print the loaded model as JSON, and progress to standard error")
-    .action(async (reference, { url, apiKey, name, quant, context, replicas, pin, json }) => {
+    .action(async (reference, { url, apiKey, name, quant, kvType, context, replicas, pin, json }) => {
       const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
       const http = new GatewayHttp(url, apiKey);
       const before = await readModelCards(http);
@@ -73,6 +74,7 @@ export function loadCommand(): Command<[string]> {
         model: resolveReference(reference, "."),
         name,
         quant,
+        kv_type: kvType,
         context,
         replicas,
         pinned: pin,

@@ -81,14 +81,19 @@ export function planCommand(): Command<[string]> {
     .addOption(flag("--replicas <n|auto>", "copies of the model to place").argParser(replicaCount).default(1))
     .option("--json", "print the result as JSON")
     .action(async (reference, values) => {
-      const { quant, kvTokens, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
+      const { quant, kvTokens, kvType, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
       const model = await openModel(reference, { ...sourceSettings(values), log: notice });
       await model.close();
       const contextTokens = chooseContext(model.spec, values.context, kvTokens, {
         context: "--context",
         kvTokens: "--kv-tokens",
       });
-      const result = forecast(model, memory, { quant, contextTokens, kvTokens, objective: optimize }, values.replicas);
+      const result = forecast(
+        model,
+        memory,
+        { quant, contextTokens, kvTokens, kvType, objective: optimize },
+        values.replicas,
+      );
       const { name } = model.manifest;
       if (!result.fits) process.exitCode = 1;
       if (values.json)

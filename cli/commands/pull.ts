@@ -1,4 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
+import { usableCores } from "../../node/devices/resources.js";
+import { removeReplaced, withKeptUnits } from "../../node/weights/kept-units.js";
 import { LayerFetcher } from "../../node/weights/layer-fetcher.js";
 import { openModel } from "../../shared/checkpoint/open-model.js";
 import { DEVICES } from "../../shared/devices.js";
@@ -26,6 +28,7 @@ export function pullCommand(): Command<[string]> {
     .description("download a model and convert it for this machine's device, so that serving it needs no network")
     .argument("[model]", MODEL_HELP, defaultModel())
     .addOption(flag("--layers <first-last>", "only these layers, both ends included").argParser(layerRange))
+    .option("--upgrade", "also replace layers that an earlier release stored in a slower layout")
     .action(async (reference, values) => {
       const terminal = new Terminal();
       const { cacheDir, hub } = sourceSettings(values);
@@ -39,18 +42,22 @@ export function pullCommand(): Command<[string]> {
       if (refusal && values.device !== "auto") throw invalid(refusal);
       const kind = refusal ? "cpu" : picked.kind;
 
+      const units = unitsOf(spec, layers);
+      const cache = { model: { spec, manifest }, cacheDir, quant: values.quant, kernels: DEVICES[kind].kernels };
+
       const interrupted = new AbortController();
       void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));
-      await new LayerFetcher((message) => terminal.say(message))
+      await new LayerFetcher((message) => terminal.say(message), usableCores())
         .fetch({
-          cache: { model: { spec, manifest }, cacheDir, quant: values.quant, kernels: DEVICES[kind].kernels },
+          cache: values.upgrade ? cache : withKeptUnits(cache, units, (message) => terminal.say(message)),
           route: { reference, hub },
-          units: unitsOf(spec, layers),
+          units,
           signal: interrupted.signal,
           onProgress: (done, total) => terminal.progress(done, total),
         })
         .catch((error) => Promise.reject(interrupted.signal.reason ?? error))
         .finally(() => terminal.clearProgress());
+      if (values.upgrade) await removeReplaced(cache, units);
       terminal.say(
         `Layers ${formatLayers(layers)} of ${manifest.name} are in ${cacheDir}, as ${values.quant} for ${kind}`,
       );

@@ -67,10 +67,10 @@ export class Eligibility {
   }
 
   /** The node's own device if that can run the model, or else its fallback. */
-  offerOf({ device, chip, flops, memory, fallback }: Hello): Offer | undefined {
+  offerOf({ device, chip, flops, memory, fallback, keptModels }: Hello): Offer | undefined {
     const fallbackReason = this.obstacleOn(device);
-    if (!fallbackReason) return { device, chip, flops, memory };
-    return fallback && !this.obstacleOn(fallback.device) ? { ...fallback, fallbackReason } : undefined;
+    if (!fallbackReason) return { device, chip, flops, memory, keptModels };
+    return fallback && !this.obstacleOn(fallback.device) ? { ...fallback, fallbackReason, keptModels } : undefined;
   }
 
   limitOf(member: Member): MemoryLimit | undefined {

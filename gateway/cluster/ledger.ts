@@ -5,7 +5,7 @@ import type { LayerRange } from "../../shared/model/layers.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import type { Candidate } from "../ring/placement.js";
 import { plannedBytes } from "../ring/plan.js";
-import { footprintOn, leastKvTokens, type Requirements } from "../ring/requirements.js";
+import { footprintOn, type Holder, leastKvTokens, type Requirements } from "../ring/requirements.js";
 
 /** One stage's memory, which counts against each of its node's pools. */
 export interface Holding {
@@ -19,13 +19,13 @@ export interface Holding {
 export function holdingOf(
   requirements: Requirements,
   kvTokens: number,
-  { device, memory }: Pick<Candidate, "device" | "memory">,
+  holder: Pick<Candidate, keyof Holder | "memory">,
   layers: LayerRange,
 ): Holding {
-  const footprint = footprintOn(device, requirements);
+  const footprint = footprintOn(holder, requirements);
   return {
-    pools: memory,
-    bytes: plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, device, layers),
+    pools: holder.memory,
+    bytes: plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, holder, layers),
     spareBytes: rangeKvBytes(footprint, layers) * Math.max(0, kvTokens - leastKvTokens(requirements)),
   };
 }

@@ -60,11 +60,11 @@ export class MemoryLimits {
   ): Pick<MemoryLimit, "kvTokens" | "bytes"> {
     const { contextTokens } = this.requirements;
     const poolTokens = pages * pageTokens;
-    const heldBytes = plannedBytes(this.requirements, poolTokens, offer.device, layers);
+    const heldBytes = plannedBytes(this.requirements, poolTokens, offer, layers);
     if (pages <= pagesFor(contextTokens, pageTokens)) {
       return { kvTokens: contextTokens, bytes: Math.floor((1 - SHED_SHARE) * heldBytes) };
     }
-    const tokenBytes = rangeKvBytes(footprintOn(offer.device, this.requirements), layers);
+    const tokenBytes = rangeKvBytes(footprintOn(offer, this.requirements), layers);
     const shedTokens = Math.max(poolTokens / 2, (SHED_SHARE * heldBytes) / tokenBytes);
     return { kvTokens: Math.max(contextTokens, Math.floor(poolTokens - shedTokens)) };
   }

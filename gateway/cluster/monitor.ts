@@ -174,7 +174,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
       memory: {
         limit_bytes: limits.get(node) ?? 0,
         planned_bytes:
-          plan && stage ? plannedBytes(requirements, plan.pages * plan.pageTokens, device, stage.layers) : 0,
+          plan && stage ? plannedBytes(requirements, plan.pages * plan.pageTokens, stage.offer, stage.layers) : 0,
         rss_bytes: report?.rssBytes ?? null,
       },
       busy: report?.busy ?? null,

@@ -24,7 +24,7 @@ const INTACT = 3;
 
 function leastBytesOf({ options: { requirements } }: Deployment): number {
   const layers = { start: 0, end: requirements.footprints.cpu.layers };
-  return plannedBytes(requirements, leastKvTokens(requirements), "cpu", layers);
+  return plannedBytes(requirements, leastKvTokens(requirements), { device: "cpu" }, layers);
 }
 
 export class Placer {

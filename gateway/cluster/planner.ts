@@ -97,9 +97,9 @@ export class Planner {
     const fastest = holders.reduce((a, b) => (speedOf(b) > speedOf(a) ? b : a));
     const layer = Math.floor(requirements.footprints.cpu.layers / 2);
     const reasons = new Map<Member, string>();
-    for (const { member, pinned, settled, device, memory, distanceMs } of nodes) {
+    for (const { member, pinned, settled, offer, memory, distanceMs } of nodes) {
       if (holders.includes(member) || pinned || !settled) continue;
-      const needed = plannedBytes(requirements, leastKvTokens(requirements), device, { start: layer, end: layer + 1 });
+      const needed = plannedBytes(requirements, leastKvTokens(requirements), offer, { start: layer, end: layer + 1 });
       const ratio = speedOf(fastest) / speedOf(member);
       if (memory.some(({ bytes }) => bytes < needed)) {
         reasons.set(member, `it has less than the ${formatBytes(needed)} of memory that one layer needs`);

@@ -138,6 +138,7 @@ export class Engine extends EventEmitter<EngineEvents> {
       stepLimits,
       depth: stages.length,
       chunkTokens: this.options.chunkTokens ?? chunkTokensFor(plan),
+      idleChunkTokens: this.options.chunkTokens ?? stepLimits.stepTokens,
     });
     this.emit("up");
   }

@@ -1,7 +1,7 @@
 // Decides what goes into each step. It is synchronous and does no I/O.
 import { isDeepStrictEqual } from "node:util";
 import type { StepSequence } from "../../shared/generated/node_service.js";
-import { maxChunkTokens, type StepLimits } from "../../shared/step-limits.js";
+import type { StepLimits } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Admission } from "./admission.js";
@@ -15,6 +15,8 @@ const DRAFT_WINDOW = 8;
 const MAX_DRAFTING = 2;
 /** A request with more chunks than this left to read takes turns with streams. */
 const LONG_PROMPT_CHUNKS = 4;
+/** A pipeline's nodes idle for a chunk at each hop as it fills, so a prompt is cut into at least this many for each. */
+const CHUNKS_PER_HOP = 16;
 
 /** What the scheduler knows of the ring. */
 export interface Capacity {
@@ -24,6 +26,8 @@ export interface Capacity {
   readonly depth: number;
   /** The most prompt that one step carries, and so the longest that a prompt delays a stream at each stage. */
   readonly chunkTokens: number;
+  /** The same while no stream is running. Default: `chunkTokens`. */
+  readonly idleChunkTokens?: number;
   readonly stepLimits: StepLimits;
 }
 
@@ -32,7 +36,7 @@ export const NO_RING: Capacity = {
   pageTokens: 1,
   depth: 0,
   chunkTokens: 0,
-  stepLimits: { stepTokens: 0, logitRows: 0, attentionCells: 0 },
+  stepLimits: { stepTokens: 0, logitRows: 0 },
 };
 
 export interface SchedulerOptions {
@@ -77,7 +81,8 @@ export class Scheduler {
   private isolate(suspect: Sequence): Batch {
     this.admission.force(suspect);
     const ready = suspect.state === "masking" ? [] : [suspect];
-    return { sequences: this.prefill(ready, this.capacity.stepLimits.logitRows), delaysStreams: false };
+    const { chunkTokens, stepLimits } = this.capacity;
+    return { sequences: this.prefill(ready, chunkTokens, stepLimits.logitRows), delaysStreams: false };
   }
 
   private batch(restLongPrompts: boolean): Batch {
@@ -91,7 +96,8 @@ export class Scheduler {
     const share = Math.min(this.decodeShare(streams, unread), this.capacity.stepLimits.logitRows);
     const decoding = streams.filter(({ state }) => state === "decoding");
     const decodes = this.decode(decoding, share, quiet && this.options.drafts);
-    const chunks = this.prefill(this.inTurn(prompts), this.capacity.stepLimits.logitRows - decodes.length);
+    const chunkTokens = streams.length > 0 ? this.capacity.chunkTokens : this.idleChunkTokens(prompts);
+    const chunks = this.prefill(this.inTurn(prompts), chunkTokens, this.capacity.stepLimits.logitRows - decodes.length);
     if (chunks.length > 0) this.promptTurn++;
     return {
       sequences: [...decodes, ...chunks],
@@ -99,15 +105,21 @@ export class Scheduler {
     };
   }
 
+  /** With no stream to delay, a chunk grows, so that the weights are read less often. */
+  private idleChunkTokens(prompts: readonly Sequence[]): number {
+    const { depth, chunkTokens, idleChunkTokens = chunkTokens } = this.capacity;
+    if (depth === 1) return idleChunkTokens;
+    const left = sum(prompts.map(({ unsent }) => unsent));
+    const pieces = Math.floor(left / (CHUNKS_PER_HOP * (depth - 1) * chunkTokens));
+    return Math.min(idleChunkTokens, Math.max(1, pieces) * chunkTokens);
+  }
+
   /** A reply that is being recomputed never counts, since its own stream is the one that waits. */
   private longAmong(unread: readonly Sequence[]): Sequence[] {
     const fresh = unread.filter(({ generated }) => generated === 0);
-    return fresh.filter(({ request, dispatched }) => {
+    return fresh.filter(({ request }) => {
       const left = sum(fresh.map((other) => (other.request === request ? other.unsent : 0)));
-      return (
-        left >
-        LONG_PROMPT_CHUNKS * Math.min(this.capacity.chunkTokens, maxChunkTokens(this.capacity.stepLimits, dispatched))
-      );
+      return left > LONG_PROMPT_CHUNKS * this.capacity.chunkTokens;
     });
   }
 
@@ -147,32 +159,25 @@ export class Scheduler {
 
   private guess(sequence: Sequence): number[] {
     const { dispatched, unsent } = sequence;
-    const guesses = sequence.guess(
-      Math.min(DRAFT_WINDOW, maxChunkTokens(this.capacity.stepLimits, dispatched)) - unsent,
-    );
+    const guesses = sequence.guess(DRAFT_WINDOW - unsent);
     return this.admission.reserve(sequence, dispatched + unsent + guesses.length) ? guesses : [];
   }
 
-  private prefill(prompts: readonly Sequence[], logitRows: number): StepSequence[] {
+  private prefill(prompts: readonly Sequence[], chunkTokens: number, logitRows: number): StepSequence[] {
     const budget = new StepBudget();
     const chunks: StepSequence[] = [];
-    let tokens = this.capacity.chunkTokens;
+    let tokens = chunkTokens;
     let rows = logitRows;
     for (const sequence of prompts) {
       if (tokens === 0 || rows === 0) break;
       this.admission.share(sequence);
       if (this.admission.running.some((other) => this.isComputingFor(other, sequence))) continue;
-      const most = Math.min(
-        maxChunkTokens(this.capacity.stepLimits, sequence.dispatched),
-        sequence.scoring ? rows : Infinity,
-      );
-      const count = Math.min(sequence.unsent, tokens, most);
+      const count = Math.min(sequence.unsent, tokens, sequence.scoring ? rows : Infinity);
       if (count === 0 || !budget.take(sequence.bytesFor(count, this.capacity.pageTokens))) continue;
       const chunk = this.dispatch(sequence, count);
       chunks.push(chunk);
       if (sequence.unsent === 0 && sequence.request.jobs > 1) this.admission.line.sendToBack(sequence.request);
-      // Deep in a long context a token costs more, and a chunk that had to shrink for that fills the step.
-      tokens = count === most ? 0 : tokens - count;
+      tokens -= count;
       rows -= logitRowsIn(chunk);
     }
     return chunks;

@@ -38,6 +38,7 @@ export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks)
     quant: settings.quant ?? fallbacks.quant,
     context: entry.served?.text.contextTokens ?? settings.context ?? fallbacks.context,
     kv_tokens: settings.kv_tokens ?? fallbacks.kv_tokens,
+    kv_type: settings.kv_type ?? fallbacks.kv_type ?? "auto",
     replicas: settings.replicas ?? fallbacks.replicas ?? 1,
     pinned: settings.pinned ?? false,
     defaults: settings.defaults ?? {},

@@ -119,11 +119,12 @@ async function serve(
   const name = nameOf(settings);
   const quant = settings.quant ?? fallbacks.quant;
   const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
+  const kvType = settings.kv_type ?? fallbacks.kv_type;
   const replicas = settings.replicas ?? fallbacks.replicas ?? 1;
   const contextTokens = contextOf(listing, spec, options);
   const recommended = recommendedSampling(checkpoint.texts["generation_config.json"]);
   await ownTurn();
-  const requirements = requirementsOf(checkpoint, { quant, contextTokens, kvTokens, objective });
+  const requirements = requirementsOf(checkpoint, { quant, contextTokens, kvTokens, kvType, objective });
   const text = textModelOf(checkpoint, contextTokens, template, await thread.tokenizer());
   signal.throwIfAborted();
 
@@ -133,6 +134,7 @@ async function serve(
     servedName: name,
     manifestJson: JSON.stringify(manifest),
     quant,
+    kvType,
     contextTokens,
     sampledVocabulary: Math.min(spec.vocabulary, text.tokenizer.size),
   };

@@ -1,7 +1,7 @@
 // What a user may say about a model. Flags, the config file, load requests and the state file all use this schema.
 import { z } from "zod";
 import type { ContextLabels } from "../../shared/model/footprint.js";
-import { QUANTS, type Quant } from "../../shared/model/layout.js";
+import { KV_CHOICES, QUANTS, type Quant } from "../../shared/model/layout.js";
 import { MAX_REPLICAS } from "../cluster/allocate.js";
 
 export const MAX_MODELS = 64;
@@ -57,6 +57,7 @@ export const settingsSchema = z.strictObject({
   quant: z.enum(QUANTS).optional(),
   context: z.int().min(2).max(MAX_TOKENS).optional(),
   kv_tokens: z.int().min(2).max(MAX_TOKENS).optional(),
+  kv_type: z.enum(KV_CHOICES).optional(),
   replicas: z
     .union(
       [z.int().min(1, REPLICAS_EXPECTED).max(MAX_REPLICAS, REPLICAS_EXPECTED), z.literal("auto")],
@@ -72,7 +73,7 @@ export const loadRequestSchema = settingsSchema.extend({ stream: z.boolean().opt
 export type LoadRequest = z.infer<typeof loadRequestSchema>;
 
 /** For what a model's own settings leave out. Its `context` is cut to what each model can hold. */
-export interface Fallbacks extends Pick<Settings, "context" | "kv_tokens" | "replicas" | "defaults"> {
+export interface Fallbacks extends Pick<Settings, "context" | "kv_tokens" | "kv_type" | "replicas" | "defaults"> {
   readonly quant: Quant;
 }
 

@@ -1,13 +1,12 @@
 // Which node holds which layers: a pure function of the nodes' memory and speed.
-import { type Kernels, traitsOf } from "../../shared/devices.js";
 import { counted, formatBytes } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
-import { poolTokensFor, rangeBytes, rangeKvBytes } from "../../shared/model/footprint.js";
+import { type Footprint, poolTokensFor, rangeBytes, rangeKvBytes } from "../../shared/model/footprint.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { shareMemory } from "./budgets.js";
-import { leastKvTokens, mostKvTokens, type Requirements } from "./requirements.js";
+import { footprintOn, type Holder, leastKvTokens, mostKvTokens, type Requirements } from "./requirements.js";
 import { speedsOf } from "./speeds.js";
 import {
   cheapestSplit,
@@ -31,10 +30,9 @@ const HOP_COST = 0.1;
 /** No one is advised to lower a context that is already this short. */
 const SHORT_CONTEXT_TOKENS = 256;
 
-export interface Candidate {
+export interface Candidate extends Holder {
   readonly memory: readonly MemoryPool[];
   readonly flops: number;
-  readonly device: string;
   readonly threads: number;
   readonly pinned?: LayerRange;
   /** For `throughput`, it gets layers however slow it is, if memory allows. */
@@ -65,21 +63,22 @@ function leastPoolTokens(requirements: Requirements): number {
 /** Speeds are scaled so that a time of 1 is about what the fastest node takes for the whole model. */
 function rate<Node extends Candidate>(nodes: readonly Node[], requirements: Requirements): Rated<Node>[] {
   const { footprints } = requirements;
-  const prices: Partial<Record<Kernels, Prices>> = {};
+  const byFootprint = new Map<Footprint, Prices>();
   const speeds = speedsOf(nodes);
   const scale = sum(footprints.cpu.blocks.map(({ work }) => work)) / Math.max(...speeds);
   const rated: Rated<Node>[] = [];
   for (const [index, node] of nodes.entries()) {
-    const { pinned, device } = node;
+    const { pinned } = node;
     // A node pinned to layers that an earlier one has pinned, or to the very range of a faster one, is its standby.
     const clashes = ({ pinned: other }: Rated<Node>): boolean =>
       !!pinned && !!other && pinned.start < other.end && other.start < pinned.end;
     const outruns = ({ pinned: other }: Node, at: number): boolean =>
       other?.start === pinned?.start && other?.end === pinned?.end && speeds[at] > speeds[index];
     if (pinned && (rated.some(clashes) || nodes.some(outruns))) continue;
-    const { kernels } = traitsOf(device);
-    prices[kernels] ??= new Prices(footprints[kernels], leastPoolTokens(requirements));
-    rated.push({ node, prices: prices[kernels], flops: scale * speeds[index], pinned });
+    const footprint = footprintOn(node, requirements);
+    const prices = byFootprint.get(footprint) ?? new Prices(footprint, leastPoolTokens(requirements));
+    byFootprint.set(footprint, prices);
+    rated.push({ node, prices, flops: scale * speeds[index], pinned });
   }
   return rated;
 }

@@ -7,10 +7,10 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { type StepLimits, stepLimitsOf } from "../../shared/step-limits.js";
 import { isLoopback } from "../../shared/wire/address.js";
 import type { Member } from "./member.js";
-import { footprintOn, type Requirements } from "./requirements.js";
+import { footprintOn, type Holder, type Requirements } from "./requirements.js";
 
 /** The device on which a node would run one model. */
-export interface Offer extends DeviceOffer {
+export interface Offer extends DeviceOffer, Pick<Holder, "keptModels"> {
   /** Set when this is the node's fallback: why its own device cannot run the model. */
   readonly fallbackReason?: string;
 }
@@ -73,6 +73,6 @@ export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: 
   return { epoch, model, layers, pages, pageTokens, next, fallbackReason: offer.fallbackReason };
 }
 
-export function plannedBytes(requirements: Requirements, kvTokens: number, device: string, layers: LayerRange): number {
-  return rangeBytes(footprintOn(device, requirements), layers, kvTokens);
+export function plannedBytes(requirements: Requirements, kvTokens: number, holder: Holder, layers: LayerRange): number {
+  return rangeBytes(footprintOn(holder, requirements), layers, kvTokens);
 }

@@ -2,8 +2,9 @@
 import { type Kernels, parseDevice, traitsOf } from "../../shared/devices.js";
 import { deviceObstacle } from "../../shared/model/device-support.js";
 import { type Footprint, footprintOf, maxPoolTokens } from "../../shared/model/footprint.js";
-import type { Quant } from "../../shared/model/layout.js";
+import { type KvChoice, keptModelName, type Quant } from "../../shared/model/layout.js";
 import type { Model } from "../../shared/model/manifest.js";
+import { type Unit, unitsOf } from "../../shared/model/weights.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 
 export const OBJECTIVES = ["throughput", "latency"] as const;
@@ -14,21 +15,37 @@ export interface ServingOptions {
   readonly contextTokens: number;
   /** Absent: sized from memory. */
   readonly kvTokens?: number;
+  readonly kvType?: KvChoice;
   readonly objective: Objective;
 }
 
 export interface Requirements extends ServingOptions {
   readonly footprints: Readonly<Record<Kernels, Footprint>>;
+  /** For CPU nodes whose `keptModels` have this name. */
+  readonly kept?: { readonly name: string; readonly footprint: Footprint };
+}
+
+/** What decides a model's footprint on a node. */
+export interface Holder {
+  readonly device: string;
+  readonly keptModels?: readonly string[];
 }
 
 export function requirementsOf(model: Model, options: ServingOptions): Requirements {
-  const { quant, contextTokens, kvTokens, objective } = options;
-  const footprint = (kernels: Kernels): Footprint => footprintOf(model, { quant, kernels }, contextTokens);
-  return { footprints: { cpu: footprint("cpu"), gpu: footprint("gpu") }, contextTokens, kvTokens, objective, quant };
+  const { quant, contextTokens, kvTokens, kvType, objective } = options;
+  const footprint = (kernels: Kernels, kept?: Unit[]): Footprint =>
+    footprintOf(model, { quant, kvType, kernels, kept }, contextTokens);
+  const footprints = { cpu: footprint("cpu"), gpu: footprint("gpu") };
+  const kept = {
+    name: keptModelName(model.manifest.fingerprint, quant),
+    footprint: footprint("cpu", unitsOf(model.spec, { start: 0, end: model.spec.layers })),
+  };
+  return { footprints, kept, contextTokens, kvTokens, kvType, objective, quant };
 }
 
-export function footprintOn(device: string, { footprints }: Requirements): Footprint {
-  return footprints[traitsOf(device).kernels];
+export function footprintOn({ device, keptModels }: Holder, { footprints, kept }: Requirements): Footprint {
+  const { kernels } = traitsOf(device);
+  return kernels === "cpu" && kept && keptModels?.includes(kept.name) ? kept.footprint : footprints[kernels];
 }
 
 /** The smallest KV pool with which the model can be served. */
@@ -38,7 +55,7 @@ export function leastKvTokens({ kvTokens, contextTokens }: Requirements): number
 
 /** The largest KV pool that the device's buffers hold, beside the part for direct calls. */
 export function mostKvTokens(device: string, requirements: Requirements): number {
-  return maxPoolTokens(footprintOn(device, requirements), traitsOf(device)) - DIRECT_CALL_TOKENS;
+  return maxPoolTokens(footprintOn({ device }, requirements), traitsOf(device)) - DIRECT_CALL_TOKENS;
 }
 
 /** Why a device can hold no layer of this model, however much memory it has. */

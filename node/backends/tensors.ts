@@ -8,11 +8,6 @@ export function floatsOf({ data, type }: Tensor): Float32Array {
   throw new Error(`expected float32 from the graph, got ${type}`);
 }
 
-/** Float16 comes as its bits. */
-export function poolValuesOf(tensor: Tensor): Float32Array | Uint16Array {
-  return tensor.data instanceof Uint16Array ? tensor.data : floatsOf(tensor);
-}
-
 export function stackHidden(chunks: readonly Chunk[]): Float32Array {
   if (chunks.length === 1) return chunks[0].hidden;
   const stacked = new Float32Array(sum(chunks.map((chunk) => chunk.hidden.length)));

@@ -19,6 +19,7 @@ import { isOutOfMemory } from "../devices/faults.js";
 import type { Host } from "../host.js";
 import type { LoadedLayers } from "../stage/loaded-layers.js";
 import { Stage } from "../stage/stage.js";
+import { withKeptUnits } from "../weights/kept-units.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import type { Uplink } from "./uplink.js";
 
@@ -79,9 +80,10 @@ export class HostedModel {
       if (next) await uplink.checkNext(next);
       kind = Failure_Kind.LOAD;
       const choice = host.devices.pickFor(servedName, fallbackReason);
-      const cache = this.cacheFor(choice);
-      const layers = checkRange(assignment.layers, cache);
-      const units = unitsOf(cache.model.spec, layers);
+      const wanted = this.cacheFor(choice);
+      const layers = checkRange(assignment.layers, wanted);
+      const units = unitsOf(wanted.model.spec, layers);
+      const cache = withKeptUnits(wanted, units, host.options.log);
       await host.fetcher.fetch({ cache, route: uplink.routeTo(cache.model.manifest), units, signal, onProgress });
       signal.throwIfAborted();
       // The zero page, the ring's pages, and then those of direct calls.
@@ -124,8 +126,9 @@ export class HostedModel {
       while (host.executor.idleMs < IDLE_BEFORE_PREFETCH_MS) await sleep(host.clock, IDLE_BEFORE_PREFETCH_MS, signal);
     }
     try {
-      const cache = this.cacheFor(host.devices.pick(onFallback));
-      const units = ranges.flatMap((range) => unitsOf(cache.model.spec, checkRange(range, cache)));
+      const wanted = this.cacheFor(host.devices.pick(onFallback));
+      const units = ranges.flatMap((range) => unitsOf(wanted.model.spec, checkRange(range, wanted)));
+      const cache = withKeptUnits(wanted, units);
       await pause();
       await host.fetcher.fetch({ cache, route: uplink.routeTo(cache.model.manifest), units, signal, pause });
       this.options.narrate(

@@ -6,7 +6,6 @@ import { invalid, RingletError } from "../../shared/errors.js";
 import { formatBytes, MIB, quote } from "../../shared/format.js";
 import type { Shard, Tensor } from "../../shared/generated/node_service.js";
 import { PageLedger, pagesFor } from "../../shared/page-ledger.js";
-import { maxChunkTokens } from "../../shared/step-limits.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
 import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
 import { checkTokenIds, floatTensor, readFloats, readInts } from "../../shared/wire/tensor.js";
@@ -156,7 +155,7 @@ export class DirectModel {
     try {
       for (let done = 0; done < tokens; ) {
         const position = sequence.position + done;
-        const count = Math.min(tokens - done, maxChunkTokens(DEVICES[device.kind].stepLimits, position));
+        const count = Math.min(tokens - done, DEVICES[device.kind].stepLimits.stepTokens);
         const pages = sequence.pages.slice(0, pagesFor(position + count, pageTokens));
         const part = input.slice(done * width, (done + count) * width);
         this.checkStillHeld(target);

@@ -7,7 +7,7 @@ import { formatBytes } from "../../shared/format.js";
 import { deviceObstacle, deviceRefusal } from "../../shared/model/device-support.js";
 import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../../shared/model/footprint.js";
 import { checkLayers, formatLayers, type LayerRange } from "../../shared/model/layers.js";
-import type { Quant } from "../../shared/model/layout.js";
+import type { KvChoice, Quant } from "../../shared/model/layout.js";
 import type { Model } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
@@ -17,7 +17,7 @@ import { capabilitiesOf } from "../../shared/wire/topology.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import type { Choice } from "../devices/choose.js";
 import { Host, type NodeOptions } from "../host.js";
-import type { LayerCache } from "../weights/layer-cache.js";
+import { withKeptUnits } from "../weights/kept-units.js";
 
 const FLAGS = { context: "--context", kvTokens: "--kv-tokens" };
 
@@ -26,6 +26,7 @@ export interface LayerServerOptions extends NodeOptions {
   readonly quant: Quant;
   readonly contextTokens?: number;
   readonly kvTokens?: number;
+  readonly kvType?: KvChoice;
   readonly servedName?: string;
   readonly signal: AbortSignal;
   readonly onProgress: (doneBytes: number, totalBytes: number) => void;
@@ -65,7 +66,7 @@ function poolTokens(settings: Omit<RunnerSettings, "pages">, bytes: number, aske
 }
 
 export async function startLayerServer(options: LayerServerOptions): Promise<LayerServer> {
-  const { quant, cacheDir, hub, signal, onProgress } = options;
+  const { quant, kvType, cacheDir, hub, signal, onProgress } = options;
   const opened = await openModel(options.model, options);
   await opened.close();
   const { spec, manifest } = opened;
@@ -79,13 +80,14 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
     const choice = pickDevice(host, opened, quant, modelIds[0]);
     const { device } = choice;
     const { kernels, pageTokens } = DEVICES[device.kind];
-    const cache: LayerCache = { model: { spec, manifest }, quant, kernels, cacheDir };
+    const units = unitsOf(spec, layers);
+    const cache = withKeptUnits({ model: { spec, manifest }, quant, kvType, kernels, cacheDir }, units, options.log);
     const offer = hello.fallback && choice === host.devices.fallback ? hello.fallback : hello;
     const bytes = Math.min(...offer.memory.map((pool) => pool.bytes));
     const unsized = { cache, layers, contextTokens, sampledVocabulary: spec.vocabulary, pageTokens, device, threads };
     const settings = { ...unsized, pages: 1 + pagesFor(poolTokens(unsized, bytes, options.kvTokens), pageTokens) };
     const route = { reference: options.model, hub };
-    await host.fetcher.fetch({ cache, route, units: unitsOf(spec, layers), signal, onProgress });
+    await host.fetcher.fetch({ cache, route, units, signal, onProgress });
 
     let tokenizer: Tokenizer | undefined;
     async function load(): Promise<void> {

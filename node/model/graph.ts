@@ -2,15 +2,22 @@
 import { bytesOf } from "../../shared/floats.js";
 import * as onnx from "../../shared/generated/onnx.js";
 
-const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, int32: 6, int64: 7, bool: 9, float16: 10 } as const;
+const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, uint16: 4, int32: 6, int64: 7, bool: 9, float16: 10 } as const;
 export type ElementType = keyof typeof ELEMENT_TYPES;
+const SCALAR_ARRAYS = {
+  float32: Float32Array,
+  uint8: Uint8Array,
+  int8: Int8Array,
+  uint16: Uint16Array,
+  int32: Int32Array,
+};
 
 /** The name of a tensor in the graph. The empty name leaves out an optional input. */
 export type Value = string;
 export const ABSENT: Value = "";
 
 /** A number is an integer attribute. */
-export type Attributes = Record<string, number | { float: number } | string | readonly number[]>;
+export type Attributes = Record<string, number | { float: number } | string | readonly number[] | onnx.Graph>;
 
 /** A tensor whose bytes stay in a file, which ONNX Runtime maps. */
 export interface ExternalTensor {
@@ -24,6 +31,7 @@ export interface ExternalTensor {
 function attribute(name: string, value: Attributes[string]): onnx.Attribute {
   if (typeof value === "number") return { name, type: 2, i: value, ints: [] };
   if (typeof value === "string") return { name, type: 3, s: value, ints: [] };
+  if ("node" in value) return { name, type: 5, g: value, ints: [] };
   return "float" in value ? { name, type: 1, f: value.float, ints: [] } : { name, type: 7, ints: [...value] };
 }
 
@@ -34,10 +42,13 @@ function valueInfo(name: string, type: ElementType, dims?: readonly (number | st
 
 export class Graph {
   private readonly graph = onnx.Graph.create({ name: "ringlet" });
-  /** Where operators are being added: the graph, or a branch of it. */
-  private nodes = this.graph.node;
+  /** Where operators are being added: the graph, or a branch or a loop in it. */
+  private current = this.graph;
   private operators = 0;
   private readonly declared = new Set<string>();
+
+  /** The GPU graphs are checked against the kernels that CUDA has for the default version. */
+  constructor(private readonly opset = 21) {}
 
   /** Asking again for the same name gives the same input. */
   input(name: string, type: ElementType, dims: readonly (number | string)[]): Value {
@@ -70,6 +81,10 @@ export class Graph {
     return this.constant(`float(${value})`, "float32", [1], Float32Array.of(value));
   }
 
+  scalar(type: keyof typeof SCALAR_ARRAYS, value: number): Value {
+    return this.constant(`${type}(${value})`, type, [], SCALAR_ARRAYS[type].of(value));
+  }
+
   /** `ms.` before the type selects the com.microsoft domain. */
   op(type: string, inputs: readonly Value[], attributes: Attributes = {}): Value {
     return this.ops(type, inputs, [true], attributes)[0];
@@ -80,7 +95,7 @@ export class Graph {
     const opType = type.replace(/^ms\./, "");
     const name = `${opType}_${this.operators++}`;
     const output = wanted.map((isWanted, index) => (isWanted ? `${name}:${index}` : ABSENT));
-    this.nodes.push({
+    this.current.node.push({
       name,
       opType,
       domain: opType === type ? "" : "com.microsoft",
@@ -93,17 +108,27 @@ export class Graph {
 
   /** Computes only one of two float32 values, by a condition that is known when the graph runs. */
   choose(condition: Value, whenTrue: () => Value, whenFalse: () => Value): Value {
-    const outer = this.nodes;
-    const branches = Object.entries({ then_branch: whenTrue, else_branch: whenFalse }).map(([name, build]) => {
-      const g = onnx.Graph.create({ name });
-      this.nodes = g.node;
-      g.output.push(valueInfo(build(), "float32"));
-      return { name, type: 5, g, ints: [] };
-    });
-    this.nodes = outer;
-    const chosen = this.op("If", [condition]);
-    outer[outer.length - 1].attribute = branches;
-    return chosen;
+    const branch = (build: () => Value): onnx.Graph => this.subgraph([], () => [valueInfo(build(), "float32")]);
+    return this.op("If", [condition], { then_branch: branch(whenTrue), else_branch: branch(whenFalse) });
+  }
+
+  /** Computes a float32 value `count` times, a number that is known when the graph runs, and stacks their rows. */
+  repeat(count: Value, build: (index: Value) => Value): Value {
+    const [index, goOn, earlier] = ["index", "go_on", "earlier"].map((name) => `${name}_${this.operators++}`);
+    const sequence = (name: Value): onnx.ValueInfo => onnx.ValueInfo.create({ name });
+    const inputs = [valueInfo(index, "int64", []), valueInfo(goOn, "bool", []), sequence(earlier)];
+    const body = this.subgraph(inputs, () => [
+      valueInfo(this.op("Identity", [goOn]), "bool", []),
+      sequence(this.op("SequenceInsert", [earlier, build(index)])),
+    ]);
+    const all = this.op("Loop", [count, ABSENT, this.op("SequenceEmpty", [])], { body });
+    return this.op("ConcatFromSequence", [all], { axis: 0 });
+  }
+
+  /** States a shape that ONNX Runtime cannot work out. Axes of one name must have one size. */
+  declare(x: Value, type: ElementType, dims: readonly (number | string)[]): Value {
+    this.current.valueInfo.push(valueInfo(x, type, dims));
+    return x;
   }
 
   add(a: Value, b: Value): Value {
@@ -130,10 +155,19 @@ export class Graph {
 
   encode(): Uint8Array {
     const opsetImport = [
-      { domain: "", version: 21 },
+      { domain: "", version: this.opset },
       { domain: "com.microsoft", version: 1 },
     ];
     return onnx.Model.encode({ irVersion: 10, opsetImport, graph: this.graph }).finish();
+  }
+
+  private subgraph(input: onnx.ValueInfo[], build: () => onnx.ValueInfo[]): onnx.Graph {
+    const outer = this.current;
+    const inner = onnx.Graph.create({ name: `graph_${this.operators++}`, input });
+    this.current = inner;
+    inner.output = build();
+    this.current = outer;
+    return inner;
   }
 
   private initializer(initializer: onnx.Initializer): Value {

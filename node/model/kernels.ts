@@ -18,7 +18,9 @@ export interface ProductKernels {
 /** How a device lays tokens out and attends over its KV pool. */
 export interface AttentionKernel {
   /** The axes before the hidden one. */
-  readonly tokenAxes: readonly string[];
+  readonly tokenAxes: readonly (number | string)[];
+  /** Whether it rounds each head's query and key to bytes that share a scale. */
+  readonly roundsKeys: boolean;
   /** Applies rope, and attends over the pool and the new tokens. Heads are side by side on the last axis. */
   attend(layer: number, q: Value, k: Value, v: Value): Value;
 }

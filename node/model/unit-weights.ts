@@ -2,6 +2,7 @@ import type { Slab } from "../../shared/model/layout.js";
 import type { Linear, Weight } from "../../shared/model/weight-list.js";
 import type { Graph, Value } from "./graph.js";
 import type { ProductKernels } from "./kernels.js";
+import { integerProduct, rotated, roundedRows } from "./rounding.js";
 
 export function bitsOf({ format }: Slab): number {
   return format === "q8" ? 8 : 4;
@@ -42,8 +43,14 @@ export class UnitWeights {
   }
 
   private product(matrix: Weight, x: Value): Value {
-    const products = this.slabsOf(matrix).map((slab) => this.multiply(x, slab));
-    return products.length === 1 ? products[0] : this.g.op("Concat", products, { axis: -1 });
+    const { g } = this;
+    const slabs = this.slabsOf(matrix);
+    const input = slabs[0].rotated ? rotated(g, x, matrix.columns) : x;
+    const rounded = slabs.some(({ format }) => format === "rows8") ? roundedRows(g, input) : undefined;
+    const products = slabs.map((slab) =>
+      rounded && slab.format === "rows8" ? integerProduct(g, rounded, this.partsOf(slab)) : this.multiply(input, slab),
+    );
+    return products.length === 1 ? products[0] : g.op("Concat", products, { axis: -1 });
   }
 
   private multiply(x: Value, slab: Slab): Value {

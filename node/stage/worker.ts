@@ -12,6 +12,8 @@ import type { WorkerApi } from "./worker-main.js";
 const SCRIPT = new URL("./worker-main.js", import.meta.url);
 /** V8's young generation is three of these. */
 const SEMI_SPACE_MIB = 2;
+/** Every step reads all the weights, and with small pages much of that time goes on looking up their addresses. */
+const HUGE_PAGES = "glibc.malloc.hugetlb=1";
 
 /**
  * A worker is a process, because the C allocator keeps most of what a thread frees, and because WebGPU must not be used
@@ -24,7 +26,10 @@ export function runsInThread({ kind }: Device): boolean {
 function start(inThread: boolean): WorkerCalls<WorkerApi> {
   // ONNX Runtime reads this from its process's environment, before it loads. A thread cannot set it.
   process.env.ORT_DISABLE_TELEMETRY = "1";
-  if (!inThread) return WorkerCalls.process(SCRIPT, ["--expose-gc", `--max-semi-space-size=${SEMI_SPACE_MIB}`]);
+  if (!inThread) {
+    const env = { GLIBC_TUNABLES: HUGE_PAGES, ...process.env };
+    return WorkerCalls.process(SCRIPT, ["--expose-gc", `--max-semi-space-size=${SEMI_SPACE_MIB}`], env);
+  }
   setFlagsFromString("--expose-gc");
   return WorkerCalls.thread(SCRIPT, { resourceLimits: { maxYoungGenerationSizeMb: 3 * SEMI_SPACE_MIB } });
 }

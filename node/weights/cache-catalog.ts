@@ -64,8 +64,9 @@ export async function listCache(cacheDir: string): Promise<CachedModel[]> {
     const label = own[0] ? labelOf(own[0].manifest) : await readCacheJson(join(folder, LABEL_FILE), labelSchema);
     const files = await namesIn(folder);
     const layers: Record<string, number> = {};
-    for (const file of files) {
-      const form = /^layer-\d+\.(\w+)\.([a-z]+)\d+$/.exec(file)?.slice(1).join(" ");
+    // A layer may be there in two layouts, which count as one.
+    for (const file of new Set(files.map((name) => name.replace(/\d+$/, "")))) {
+      const form = /^layer-\d+\.(\w+)\.([a-z]+)$/.exec(file)?.slice(1).join(" ");
       if (form) layers[form] = (layers[form] ?? 0) + 1;
     }
     const record = records.get(id);

@@ -9,6 +9,7 @@ import { layoutOf } from "../../shared/model/layout.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { checkSpareDisk } from "../../shared/spare-disk.js";
 import { serveCalls } from "../worker-rpc.js";
+import { EncoderPool } from "./encoder-pool.js";
 import { buildUnit, type LayerCache, unitPath } from "./layer-cache.js";
 import { type RingRoute, ringSource } from "./ring-source.js";
 
@@ -19,13 +20,14 @@ export interface ConverterSetup {
   readonly cache: LayerCache;
   readonly route: Route;
   readonly prefetching: boolean;
+  readonly threads: number;
   /** Carries ConverterEvents out. Any message in cancels the work. */
   readonly events: MessagePort;
 }
 
 export type ConverterEvent = { readonly bytes: number } | { readonly notice: string };
 
-const { cache, route, prefetching, events }: ConverterSetup = workerData;
+const { cache, route, prefetching, threads, events }: ConverterSetup = workerData;
 const { cacheDir, model } = cache;
 const tell = (event: ConverterEvent): void => events.postMessage(event);
 
@@ -41,11 +43,13 @@ const source =
   "gateway" in route ? ringSource(model.manifest, route, settings) : await reopen(route.reference, route.hub);
 events.once("message", () => void source.close());
 
+const encoders = new EncoderPool(prefetching ? 1 : threads);
+
 async function buildOne(unit: Unit): Promise<void> {
   // Another model or node that shares this file may have built it meanwhile.
   if (await isIntact(unitPath(cache, unit))) return;
   if (prefetching) await checkSpareDisk(cacheDir, layoutOf(model, unit, cache).bytes);
-  await buildUnit(cache, unit, source, (bytes) => tell({ bytes }));
+  await buildUnit(cache, unit, source, (bytes) => tell({ bytes }), encoders);
 }
 
 const api = {

@@ -4,17 +4,18 @@ import pLimit from "p-limit";
 import { cacheRoot, isIntact, writeAt, writeCacheFile } from "../../shared/cache-file.js";
 import { FolderStore } from "../../shared/checkpoint/folder.js";
 import type { ByteSource } from "../../shared/checkpoint/store.js";
-import { bytesOf, encodeHalves, FLOAT_BYTES } from "../../shared/floats.js";
-import { LAYOUT_NAMES, layoutOf, type Slab, type Storage, type Table } from "../../shared/model/layout.js";
+import { FLOAT_BYTES } from "../../shared/floats.js";
+import { layoutNameOf, layoutOf, type Storage, type Table } from "../../shared/model/layout.js";
 import { locate, type Model } from "../../shared/model/manifest.js";
 import { hasTiedHead } from "../../shared/model/spec.js";
 import { type Unit, weightsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
-import { applyBalance, readBalance } from "./balance.js";
-import { expertSlabs, interleave } from "./expert-slabs.js";
+import { readBalance } from "./balance.js";
+import { EncoderPool } from "./encoder-pool.js";
+import { expertSlabs } from "./expert-slabs.js";
 import { joinReads } from "./joined-reads.js";
-import { ENCODERS } from "./quantise.js";
-import { type Checkpoint, tensorRows } from "./tensor-rows.js";
+import type { Checkpoint } from "./tensor-rows.js";
+import { writeSlab } from "./write-slab.js";
 
 /** Hides the latency of each request; with the slab limit it also bounds the memory that converting takes. */
 const SLABS_AT_ONCE = 3;
@@ -29,9 +30,9 @@ export function cacheFolder({ model, cacheDir }: LayerCache): string {
   return join(cacheRoot(cacheDir), "layers", model.manifest.fingerprint);
 }
 
-export function unitFile({ quant, kernels }: LayerCache, unit: Unit): string {
+export function unitFile(cache: LayerCache, unit: Unit): string {
   if (unit === "embedding") return unit;
-  return `${unit === "head" ? unit : `layer-${unit}`}.${quant}.${LAYOUT_NAMES[kernels]}`;
+  return `${unit === "head" ? unit : `layer-${unit}`}.${cache.quant}.${layoutNameOf(cache.model.spec, unit, cache)}`;
 }
 
 export function unitPath(cache: LayerCache, unit: Unit): string {
@@ -45,35 +46,6 @@ export function sourceBytes({ spec, manifest }: Model, unit: Unit): number {
       sources.map(({ tensor, rows }) => rows * columns * FLOAT_BYTES[locate(manifest, tensor).dtype]),
     ),
   );
-}
-
-async function writeSlab(
-  checkpoint: Checkpoint,
-  slab: Slab,
-  balance: Float32Array | undefined,
-  file: FileHandle,
-): Promise<void> {
-  const { weight } = slab;
-  // Encoders write float32, which is narrowed on the way out.
-  const buffers = slab.parts.map(({ type, bytes }) => new ArrayBuffer(type === "float16" ? 2 * bytes : bytes));
-  let sourceStart = 0;
-  let row = 0;
-  for (const source of weight.sources) {
-    const from = Math.max(0, slab.firstRow - sourceStart);
-    const to = Math.min(source.rows, slab.firstRow + slab.rows - sourceStart);
-    sourceStart += source.rows;
-    if (from >= to) continue;
-    for await (const values of tensorRows(checkpoint, weight, source, from, to)) {
-      if (weight.offset) for (let i = 0; i < values.length; i++) values[i] += weight.offset;
-      if (balance) applyBalance(weight, values, balance);
-      ENCODERS[slab.format](slab, values, row, buffers);
-      row += values.length / weight.columns;
-    }
-  }
-  for (const [index, { type, offset }] of slab.parts.entries()) {
-    const data = type === "float16" ? encodeHalves(new Float32Array(buffers[index])) : new Uint8Array(buffers[index]);
-    await writeAt(file, weight.stack?.interleaved ? interleave(bytesOf(data), slab.rows) : bytesOf(data), offset);
-  }
 }
 
 async function writeTable(checkpoint: Checkpoint, table: Table, file: FileHandle): Promise<void> {
@@ -107,6 +79,7 @@ export async function buildUnit(
   unit: Unit,
   source: ByteSource,
   onBytes: (bytes: number) => void,
+  encoders = new EncoderPool(1),
 ): Promise<void> {
   const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache);
   const experts = expertSlabs(cache.model.manifest, slabs);
@@ -132,7 +105,7 @@ export async function buildUnit(
     const jobs = [
       ...tables.map((table) => () => writeTable(checkpoint, table, file)),
       ...[...slabs.filter(({ weight }) => !weight.stack), ...experts].map(
-        (slab) => () => writeSlab(checkpoint, slab, balance, file),
+        (slab) => () => writeSlab({ checkpoint, balance, encoders, file }, slab),
       ),
     ];
     // Every job ends before the file is closed, and the first error stops the others.

@@ -44,7 +44,11 @@ export class LayerFetcher {
   /** The size and times of each file when its checksum last held, so that a new plan need not read it again. */
   private readonly verified = new Map<string, string>();
 
-  constructor(private readonly log: (message: string) => void) {}
+  /** `threads` round the weights of each request. */
+  constructor(
+    private readonly log: (message: string) => void,
+    private readonly threads: number,
+  ) {}
 
   fetch(request: FetchRequest): Promise<void> {
     const fetching = this.fetchMissing(request).finally(() => this.running.delete(fetching));
@@ -104,7 +108,13 @@ export class LayerFetcher {
     const cancel = (): void => port.postMessage("cancel");
     signal.addEventListener("abort", cancel);
 
-    const workerData: ConverterSetup = { cache, route, events, prefetching: pause !== undefined };
+    const workerData: ConverterSetup = {
+      cache,
+      route,
+      events,
+      threads: this.threads,
+      prefetching: pause !== undefined,
+    };
     const converter = WorkerCalls.thread<ConverterApi>(new URL("./converter-worker.js", import.meta.url), {
       workerData,
       transferList: [events],

@@ -1,8 +1,18 @@
 // Encodes rows of float32 weights in the formats that shared/model/layout.ts names.
-import type { Format, Slab } from "../../shared/model/layout.js";
+import { ACTIVATION_LEVELS, PAIR_LEVELS, rotate, rotationFor } from "../../shared/model/integer-levels.js";
+import { BLOCK, type Format, type Slab } from "../../shared/model/layout.js";
 
-/** Writes `values`, whole rows starting at the slab's row `firstRow`, into one buffer for each of its parts. */
-type Encoder = (slab: Slab, values: Float32Array, firstRow: number, parts: readonly ArrayBuffer[]) => void;
+/** Some whole rows of a slab, and where their encoding goes. It can be sent to another thread. */
+export interface RowBlock {
+  readonly slab: Omit<Slab, "weight" | "parts"> & { readonly columns: number };
+  readonly values: Float32Array;
+  /** Counted from the slab's first. */
+  readonly firstRow: number;
+  /** One for each of the slab's parts. */
+  readonly parts: readonly SharedArrayBuffer[];
+}
+
+type Encoder = (block: RowBlock) => void;
 
 /** The smallest normal float16. A GPU may read a smaller scale as zero. */
 const MIN_SCALE = 2 ** -14;
@@ -26,14 +36,17 @@ function level4(scaled: number): number {
 
 /** Where the largest weight may land on the 4-bit grid of -8 to 7. The first is plain rounding. */
 const Q4_TARGETS = [-8, -7, -7.33, -7.67, -8.33, -8.67, 7, 7.4];
+/** In a wide block it pays to clip the largest weight further, and fewer tries do as well. */
+const WIDE_Q4_TARGETS = [-8, -8.5, -9];
 
 /** Tries each target and returns the scale with the least squared error, as fitted by least squares. */
 function searchScale4(values: Float32Array, from: number, to: number): number {
   const peak = extreme(values, from, to);
   let best = 0;
   let bestFit = 0;
-  for (let target = 0; peak !== 0 && target < Q4_TARGETS.length; target++) {
-    const inverse = Q4_TARGETS[target] / peak;
+  const targets = to - from > BLOCK ? WIDE_Q4_TARGETS : Q4_TARGETS;
+  for (let target = 0; peak !== 0 && target < targets.length; target++) {
+    const inverse = targets[target] / peak;
     let cross = 0;
     let squares = 0;
     for (let i = from; i < to; i++) {
@@ -70,10 +83,11 @@ const block8: BlockEncoder = (values, from, to, levels, at) => {
 };
 
 function blockwise(encodeBlock: BlockEncoder, zeroByte: number): Encoder {
-  return ({ weight: { columns }, block: size }, values, firstRow, parts) => {
+  return ({ slab: { rows, columns, block: size }, values, firstRow, parts }) => {
     const levels = new Uint8Array(parts[0]);
     const scales = new Float32Array(parts[1]);
-    if (firstRow === 0) levels.fill(zeroByte);
+    const rowBytes = levels.length / rows;
+    levels.fill(zeroByte, firstRow * rowBytes, (firstRow + values.length / columns) * rowBytes);
     let block = firstRow * Math.ceil(columns / size);
     for (let rowStart = 0; rowStart < values.length; rowStart += columns) {
       for (let from = rowStart; from < rowStart + columns; from += size, block++) {
@@ -83,12 +97,58 @@ function blockwise(encodeBlock: BlockEncoder, zeroByte: number): Encoder {
   };
 }
 
-const copy: Encoder = ({ weight }, values, firstRow, parts) =>
-  new Float32Array(parts[0]).set(values, firstRow * weight.columns);
+/** Rows that are turned into columns together, so that each write fills a cache line. */
+const ROWS_AT_ONCE = 64;
 
-export const ENCODERS: Record<Format, Encoder> = {
+/** The least step at which each weight fits a byte, and each pair its limit even if both are rounded up. */
+function rowStep(values: Float32Array, from: number, to: number): number {
+  let single = 0;
+  let pair = 0;
+  for (let i = from; i < to; i += 2) {
+    const larger = Math.max(Math.abs(values[i]), Math.abs(values[i + 1]));
+    const together = Math.abs(values[i] + values[i + 1]);
+    if (larger > single) single = larger;
+    if (together > pair) pair = together;
+  }
+  return Math.max(single / 127, pair / (PAIR_LEVELS - 1));
+}
+
+const rows8: Encoder = ({ slab: { rows, columns }, values, firstRow, parts }) => {
+  const levels = new Int8Array(parts[0]);
+  const scales = new Float32Array(parts[1]);
+  const count = values.length / columns;
+  const byRow = new Int8Array(ROWS_AT_ONCE * columns);
+  for (let first = 0; first < count; first += ROWS_AT_ONCE) {
+    const together = Math.min(ROWS_AT_ONCE, count - first);
+    for (let row = 0; row < together; row++) {
+      const from = (first + row) * columns;
+      const step = rowStep(values, from, from + columns);
+      const inverse = step === 0 ? 0 : 1 / step;
+      // It includes the step of the activations' levels.
+      scales[firstRow + first + row] = step / ACTIVATION_LEVELS;
+      for (let i = 0; i < columns; i++) byRow[row * columns + i] = ((values[from + i] * inverse + 128.5) | 0) - 128;
+    }
+    for (let i = 0; i < columns; i++) {
+      const to = i * rows + firstRow + first;
+      for (let row = 0; row < together; row++) levels[to + row] = byRow[row * columns + i];
+    }
+  }
+};
+
+const copy: Encoder = ({ slab, values, firstRow, parts }) =>
+  new Float32Array(parts[0]).set(values, firstRow * slab.columns);
+
+const ENCODERS: Record<Format, Encoder> = {
   vector: copy,
   float: copy,
   q8: blockwise(block8, 0x80),
   q4: blockwise(block4, 0x88),
+  rows8,
 };
+
+/** Overwrites the block's values. */
+export function encodeRows(block: RowBlock): void {
+  const { format, rotated, columns } = block.slab;
+  if (rotated) rotate(block.values, rotationFor(columns));
+  ENCODERS[format](block);
+}

@@ -21,6 +21,7 @@ export interface Graph {
   initializer: Initializer[];
   input: ValueInfo[];
   output: ValueInfo[];
+  valueInfo: ValueInfo[];
 }
 
 export interface Node {
@@ -227,7 +228,7 @@ export const OperatorSet: MessageFns<OperatorSet> = {
 };
 
 function createBaseGraph(): Graph {
-  return { node: [], name: "", initializer: [], input: [], output: [] };
+  return { node: [], name: "", initializer: [], input: [], output: [], valueInfo: [] };
 }
 
 export const Graph: MessageFns<Graph> = {
@@ -246,6 +247,9 @@ export const Graph: MessageFns<Graph> = {
     }
     for (const v of message.output) {
       ValueInfo.encode(v!, writer.uint32(98).fork()).join();
+    }
+    for (const v of message.valueInfo) {
+      ValueInfo.encode(v!, writer.uint32(106).fork()).join();
     }
     return writer;
   },
@@ -303,6 +307,14 @@ export const Graph: MessageFns<Graph> = {
             message.output.push(ValueInfo.decode(reader, reader.uint32()));
             continue;
           }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.valueInfo.push(ValueInfo.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -325,6 +337,7 @@ export const Graph: MessageFns<Graph> = {
     message.initializer = object.initializer?.map((e) => Initializer.fromPartial(e)) || [];
     message.input = object.input?.map((e) => ValueInfo.fromPartial(e)) || [];
     message.output = object.output?.map((e) => ValueInfo.fromPartial(e)) || [];
+    message.valueInfo = object.valueInfo?.map((e) => ValueInfo.fromPartial(e)) || [];
     return message;
   },
 };

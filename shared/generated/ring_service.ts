@@ -69,7 +69,11 @@ export interface Hello {
     | number
     | undefined;
   /** The CPU, for models that `device` cannot run. Absent when the user named the device, or it is the CPU. */
-  fallback?: DeviceOffer | undefined;
+  fallback?:
+    | DeviceOffer
+    | undefined;
+  /** "FINGERPRINT.QUANT" for each model of which its cache has `cpu1` layers, which may be larger than new ones. */
+  keptModels: string[];
 }
 
 /** The fields mean what they do in Hello. */
@@ -193,6 +197,8 @@ export interface Introduction {
   contextTokens: number;
   /** Ids from here up are padding and are never sampled. */
   sampledVocabulary: number;
+  /** As --kv-type. Absent: auto. */
+  kvType?: string | undefined;
 }
 
 export interface Assignment {
@@ -514,6 +520,7 @@ function createBaseHello(): Hello {
     listenHost: undefined,
     gatewayMs: undefined,
     fallback: undefined,
+    keptModels: [],
   };
 }
 
@@ -563,6 +570,9 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.fallback !== undefined) {
       DeviceOffer.encode(message.fallback, writer.uint32(122).fork()).join();
+    }
+    for (const v of message.keptModels) {
+      writer.uint32(130).string(v!);
     }
     return writer;
   },
@@ -700,6 +710,14 @@ export const Hello: MessageFns<Hello> = {
             message.fallback = DeviceOffer.decode(reader, reader.uint32());
             continue;
           }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.keptModels.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -736,6 +754,7 @@ export const Hello: MessageFns<Hello> = {
     message.fallback = (object.fallback !== undefined && object.fallback !== null)
       ? DeviceOffer.fromPartial(object.fallback)
       : undefined;
+    message.keptModels = object.keptModels?.map((e) => e) || [];
     return message;
   },
 };
@@ -1582,7 +1601,15 @@ export const Welcome: MessageFns<Welcome> = {
 };
 
 function createBaseIntroduction(): Introduction {
-  return { model: 0, servedName: "", manifestJson: "", quant: "", contextTokens: 0, sampledVocabulary: 0 };
+  return {
+    model: 0,
+    servedName: "",
+    manifestJson: "",
+    quant: "",
+    contextTokens: 0,
+    sampledVocabulary: 0,
+    kvType: undefined,
+  };
 }
 
 export const Introduction: MessageFns<Introduction> = {
@@ -1604,6 +1631,9 @@ export const Introduction: MessageFns<Introduction> = {
     }
     if (message.sampledVocabulary !== 0) {
       writer.uint32(48).uint32(message.sampledVocabulary);
+    }
+    if (message.kvType !== undefined) {
+      writer.uint32(58).string(message.kvType);
     }
     return writer;
   },
@@ -1669,6 +1699,14 @@ export const Introduction: MessageFns<Introduction> = {
             message.sampledVocabulary = reader.uint32();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.kvType = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1692,6 +1730,7 @@ export const Introduction: MessageFns<Introduction> = {
     message.quant = object.quant ?? "";
     message.contextTokens = object.contextTokens ?? 0;
     message.sampledVocabulary = object.sampledVocabulary ?? 0;
+    message.kvType = object.kvType ?? undefined;
     return message;
   },
 };

@@ -3,10 +3,10 @@ import { DEVICES, type DeviceTraits, STEP_LIMITS } from "../devices.js";
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
 import { sum } from "../sum.js";
+import { kvBytesOf, kvTypeOf } from "./kv-type.js";
 import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
 import type { Model } from "./manifest.js";
-import { kvValuesOf } from "./parts/attention.js";
 import { blockScratch } from "./parts/block.js";
 import type { ModelSpec } from "./spec.js";
 import type { Weight } from "./weight-list.js";
@@ -37,10 +37,6 @@ export interface Footprint {
   readonly scratchBytes: number;
 }
 
-export function kvType({ quant, kernels }: Storage): "float32" | "float16" {
-  return quant === "none" && kernels === "cpu" ? "float32" : "float16";
-}
-
 /** Multiply-adds for one token, which passes through only its own experts. */
 export function workOf(spec: ModelSpec, unit: Unit): number {
   const rowsUsed = ({ rows, stack }: Weight): number => (stack ? (rows / stack.experts) * stack.active : rows);
@@ -56,7 +52,7 @@ export function convertedBytes(
   return sum(units.map((unit) => layoutOf(model, unit, storage).bytes));
 }
 
-/** The CPU kernel packs a copy of the scales and a sum for each block, and keeps the original scales mapped. */
+/** The CPU's kernels pack a copy of the scales and a sum for each, and keep the original scales mapped. */
 export function loadedBytes(model: Model, unit: Unit, storage: Storage): number {
   const { bytes, slabs } = layoutOf(model, unit, storage);
   return storage.kernels === "gpu" ? bytes : bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
@@ -64,16 +60,17 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
 
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
+  const kvType = kvTypeOf(spec, storage);
   const limits = STEP_LIMITS[storage.kernels];
   // Blocks run one at a time, so the largest sets the scratch.
   const scratchFloats = Math.max(
-    ...spec.blocks.map((block) => blockScratch(block, spec.hidden, limits, contextTokens)),
+    ...spec.blocks.map((block) => blockScratch(block, spec.hidden, storage.kernels, contextTokens)),
   );
   return {
     layers: spec.layers,
     blocks: spec.blocks.map(({ mixer }, layer) => ({
       bytes: loadedBytes(model, layer, storage),
-      kvBytes: kvValuesOf(mixer) * (kvType(storage) === "float32" ? 4 : 2),
+      kvBytes: kvBytesOf(mixer, kvType),
       work: workOf(spec, layer),
     })),
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.

@@ -2,35 +2,68 @@
 import type { Kernels } from "../devices.js";
 import { FLOAT_BYTES, type FloatType } from "../floats.js";
 import { MIB } from "../format.js";
+import { LEAST_ROTATION } from "./integer-levels.js";
 import { locate, type Model } from "./manifest.js";
+import type { ModelSpec } from "./spec.js";
 import type { Weight } from "./weight-list.js";
 import { type Unit, weightsOf } from "./weights.js";
 
 export const QUANTS = ["none", "int8", "int4"] as const;
 export type Quant = (typeof QUANTS)[number];
 
-/** How a node stores weights. */
+export const KV_CHOICES = ["auto", "int8", "float16"] as const;
+export type KvChoice = (typeof KV_CHOICES)[number];
+
+/** How a node stores weights and KV. */
 export interface Storage {
   readonly quant: Quant;
   readonly kernels: Kernels;
+  /** Default: auto. */
+  readonly kvType?: KvChoice;
+  /** Units that stay `cpu1` whatever their size, because an earlier release left them so in the cache. */
+  readonly kept?: readonly Unit[];
 }
 
-/** Part of every cache path. Change one with any of its formats, or with how its weights are rounded. */
-export const LAYOUT_NAMES: Record<Kernels, string> = { cpu: "cpu1", gpu: "gpu1" };
+/** The end of a unit's file name. A new one goes with any change to a format, or to how its weights are rounded. */
+export type LayoutName = "cpu1" | "cpu2" | "gpu1";
+
+/** From this many weights up, an 8-bit product takes so long that the operators which `rows8` adds to it pay. */
+const LARGE_MATRIX = 2 ** 20;
+/** Wide 4-bit blocks cost accuracy, which a model with a smaller hidden size than this cannot spare. */
+const WIDE_HIDDEN = 2048;
+
+/** Whether `cpu2` stores a weight for speed. It stores any other as `cpu1` does. */
+function gainsFromCpu2({ hidden }: ModelSpec, weight: Weight, quant: Quant): boolean {
+  const { kind, rows, columns, unquantised, sensitiveFrom, stack } = weight;
+  if (kind !== "matrix" || quant === "none" || unquantised || !divides(weight, LEAST_ROTATION)) return false;
+  if (quant === "int4" && sensitiveFrom !== 0) return hidden >= WIDE_HIDDEN;
+  return !stack && rows * columns >= LARGE_MATRIX;
+}
+
+export function layoutNameOf(spec: ModelSpec, unit: Unit, { quant, kernels, kept }: Storage): LayoutName {
+  if (kernels === "gpu") return "gpu1";
+  if (kept?.includes(unit)) return "cpu1";
+  return weightsOf(spec, unit).some((weight) => gainsFromCpu2(spec, weight, quant)) ? "cpu2" : "cpu1";
+}
+
+/** How a node tells the gateway that its cache has a model's layers as `cpu1`. */
+export function keptModelName(fingerprint: string, quant: string): string {
+  return `${fingerprint}.${quant}`;
+}
 
 /** The type that products are computed in. */
 export const COMPUTE_TYPES = { cpu: "float32", gpu: "float16" } as const;
 type ComputeType = (typeof COMPUTE_TYPES)[Kernels];
 
-/** Columns that share one scale: always at 4 bits and on GPUs, and at the least otherwise. */
+/** The fewest columns that share one scale. */
 export const BLOCK = 32;
-/** The CPU's 8-bit kernel spends much of its time on scales, and 8 bits lose little by sharing one more widely. */
+/** The CPU's kernels spend much of their time on scales, so they share one more widely. */
 const WIDE_BLOCKS = [128, 64];
 /** Bounds the memory that converting and packing one matrix takes, and keeps it within any GPU's buffer limit. */
 const MAX_SLAB_BYTES = 64 * MIB;
 const ALIGNMENT = 64;
 
-const ELEMENT_BYTES = { float32: 4, float16: 2, uint8: 1 } as const;
+const ELEMENT_BYTES = { float32: 4, float16: 2, uint8: 1, int8: 1 } as const;
 
 interface PartShape {
   readonly type: keyof typeof ELEMENT_BYTES;
@@ -50,6 +83,11 @@ const FORMATS = {
   float: (rows: number, columns: number, type: ComputeType): PartShape[] => [{ type, dims: [rows, columns] }],
   q8: blockwise(8),
   q4: blockwise(4),
+  /** Column by column, as the integer product takes it, with a scale for each row. */
+  rows8: (rows: number, columns: number): PartShape[] => [
+    { type: "int8", dims: [columns, rows] },
+    { type: "float32", dims: [rows] },
+  ],
 };
 export type Format = keyof typeof FORMATS;
 
@@ -58,12 +96,17 @@ export interface Part extends PartShape {
   readonly bytes: number;
 }
 
-/** Consecutive rows of a weight, converted and multiplied as one piece. */
-export interface Slab {
-  readonly weight: Weight;
+interface Encoding {
   readonly format: Format;
-  /** Columns that share one scale. */
+  /** Columns that share one scale, in a format that has blocks. */
   readonly block: number;
+  /** Whether the rows are rotated, so that the input must be too. All the slabs of a weight agree. */
+  readonly rotated: boolean;
+}
+
+/** Consecutive rows of a weight, converted and multiplied as one piece. */
+export interface Slab extends Encoding {
+  readonly weight: Weight;
   readonly firstRow: number;
   readonly rows: number;
   readonly parts: readonly Part[];
@@ -107,7 +150,29 @@ function byExpert({ type, dims: [rows, ...rest] }: PartShape, experts: number): 
   return { type, dims: [experts, rows / experts, rest.reduce((length, size) => length * size)] };
 }
 
-export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels }: Storage): UnitLayout {
+/** One operator takes both of the experts' matrices, each whole, with one block size and no padding. */
+function divides({ stack, columns }: Weight, block: number): boolean {
+  return (stack?.widths ?? [columns]).every((width) => width % block === 0);
+}
+
+function widestBlock(weight: Weight): number {
+  return WIDE_BLOCKS.find((columns) => divides(weight, columns)) ?? BLOCK;
+}
+
+function fastEncoding(weight: Weight, format: Format): Encoding {
+  // The experts' operator has no place to rotate what passes between its two products.
+  return { format: format === "q8" ? "rows8" : format, block: widestBlock(weight), rotated: !weight.stack };
+}
+
+function plainEncoding(weight: Weight, format: Format, kernels: Kernels, unit: Unit): Encoding {
+  // The head's error reaches the logits with nothing after it to average it out.
+  const widens = kernels === "cpu" && format === "q8" && unit !== "head";
+  return { format, block: widens ? widestBlock(weight) : BLOCK, rotated: false };
+}
+
+export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage): UnitLayout {
+  const { quant, kernels } = storage;
+  const name = layoutNameOf(spec, unit, storage);
   const type = COMPUTE_TYPES[kernels];
   const slabs: Slab[] = [];
   const tables: Table[] = [];
@@ -126,13 +191,12 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels
       continue;
     }
     const { stack } = weight;
-    // One operator takes both of the experts' matrices, each whole, with one block size and no padding.
-    const widths = stack?.widths ?? [weight.columns];
-    const divides = (block: number): boolean => widths.every((width) => width % block === 0);
-    for (const { format, start, end } of sectionsOf(weight, stack && !divides(BLOCK) ? "none" : quant)) {
-      // The head's error reaches the logits with nothing after it to average it out.
-      const widens = format === "q8" && kernels === "cpu" && unit !== "head";
-      const block = WIDE_BLOCKS.find((columns) => widens && divides(columns)) ?? BLOCK;
+    const fast = name === "cpu2" && gainsFromCpu2(spec, weight, quant);
+    for (const section of sectionsOf(weight, stack && !divides(weight, BLOCK) ? "none" : quant)) {
+      const { start, end } = section;
+      const { format, block, rotated } = fast
+        ? fastEncoding(weight, section.format)
+        : plainEncoding(weight, section.format, kernels, unit);
       const shapesOf = (rows: number): PartShape[] =>
         FORMATS[format](rows, weight.columns, type, block).map((shape) =>
           stack ? byExpert(shape, stack.experts) : shape,
@@ -146,7 +210,7 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, { quant, kernels
           bytes: bytesIn(shape),
           offset: reserve(bytesIn(shape)),
         }));
-        slabs.push({ weight, format, block, firstRow, rows, parts });
+        slabs.push({ weight, format, block, rotated, firstRow, rows, parts });
       }
     }
   }

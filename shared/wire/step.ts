@@ -1,7 +1,7 @@
 import { invalid } from "../errors.js";
 import type { Sampling, SequenceResult, Step, StepSequence } from "../generated/node_service.js";
 import { pagesFor, ZERO_PAGE } from "../page-ledger.js";
-import { MAX_TOP_LOGPROBS, maxChunkTokens, type StepLimits } from "../step-limits.js";
+import { MAX_TOP_LOGPROBS, type StepLimits } from "../step-limits.js";
 import { sum } from "../sum.js";
 import { checkTokenIds } from "./tensor.js";
 
@@ -42,9 +42,8 @@ function checkSampling(sampling: Sampling, { vocabulary, contextTokens }: StepBo
 function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
   const { position, tokens, pages, targets, sampling } = sequence;
   const end = position + tokens.length;
-  const most = maxChunkTokens(bounds.stepLimits, position);
-  if (tokens.length === 0 || tokens.length > most || logitRowsIn(sequence) > tokens.length) {
-    throw invalid(`a sequence at position ${position} may bring 1 to ${most} tokens, and no more rows of logits`);
+  if (tokens.length === 0 || logitRowsIn(sequence) > tokens.length) {
+    throw invalid("a sequence must bring at least one token, and no more rows of logits than tokens");
   }
   if (end > bounds.contextTokens) throw invalid(`position ${end} is beyond the context of ${bounds.contextTokens}`);
   const needed = pagesFor(end, bounds.pageTokens);

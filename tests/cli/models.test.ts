@@ -3,10 +3,14 @@ import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "no
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { forecast } from "../../cli/forecast.js";
+import { logSumExp } from "../../node/stage/outputs/scores.js";
+import { buildUnit, cacheFolder, unitPath } from "../../node/weights/layer-cache.js";
 import { MIB } from "../../shared/format.js";
-import { open, referenceOf, scratch, tiny } from "../support/fixtures.js";
+import { logitsOf, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, REPO, startHub } from "../support/hub.js";
 import { failure, gateway, node, run, serve } from "../support/processes.js";
+import { loadShards } from "../support/shards.js";
+import { wideModel } from "../support/wide-model.js";
 
 const json = async (args, options?) => JSON.parse((await run([...args, "--json"], options)).output);
 
@@ -34,7 +38,7 @@ it("says what is missing, and gives a longest context that is the longest", asyn
     expect.stringMatching(/\d+ MiB of memory is missing.*--quant int4 +does not fit/s),
   ]);
   const plan = (context, ...rest) => json(["plan", tiny("llama"), "--context", context, ...rest]);
-  const [{ planned_bytes }] = (await plan(300, "--kv-tokens", 2400, "--memory", "1G")).nodes;
+  const [{ planned_bytes }] = (await plan(300, "--kv-tokens", 1400, "--memory", "1G")).nodes;
   const tight = ["--memory", `${Math.ceil(planned_bytes / 1024)}K`];
   const [shorter, longer] = await Promise.all([plan(256, ...tight), plan(512, ...tight)]);
   expect([shorter.max_context.int8, shorter.fits, longer.fits]).toEqual([256, true, false]);
@@ -110,6 +114,53 @@ it("pulls a model so that serving it asks the hub for nothing, lists it and remo
   );
   await run(["cache", "rm", "--all"], options);
   expect([readdirSync(join(cache, "v1/layers")), existsSync(join(cache, "mine.txt"))]).toEqual([[], true]);
+});
+
+it("serves offline from layers in the earlier layout, until pull --upgrade converts them on several threads", async () => {
+  const hub = await startHub(await wideModel());
+  const cacheDir = scratch();
+  const options = { env: { ...hub.env, HF_HOME: scratch(), RINGLET_CACHE_DIR: cacheDir } };
+  const model = await open(REPO, hub.env, cacheDir);
+  const units = ["embedding", 0, 1, "head"];
+  const cache = { model, quant: "int8", kernels: "cpu", cacheDir };
+  for (const unit of units) await buildUnit({ ...cache, kept: units }, unit, model, () => {});
+  const layouts = () => readdirSync(cacheFolder(cache)).flatMap((file) => /cpu\d$/.exec(file) ?? []);
+
+  hub.requests.length = 0;
+  const api = await serve(REPO, [], options);
+  const { usage } = await api.complete({ prompt: [1, 2, 3], max_tokens: 4, ignore_eos: true });
+  expect([usage.completion_tokens, hub.requests, layouts()]).toEqual([4, [], ["cpu1", "cpu1", "cpu1"]]);
+  await api.process.printed(/earlier, slower layout; "ringlet pull .* --upgrade"/);
+  await api.process.stop();
+
+  expect((await run(["pull", REPO, "--upgrade"], options)).code).toBe(0);
+  expect(layouts()).toEqual(["cpu2", "cpu2", "cpu2"]);
+  const onOneThread = { ...cache, cacheDir: scratch() };
+  await buildUnit(onOneThread, 1, model, () => {});
+  expect(readFileSync(unitPath(cache, 1)).equals(readFileSync(unitPath(onOneThread, 1)))).toBe(true);
+});
+
+it("plans and serves with the type of KV that is asked for", async () => {
+  const args = ["--quant", "none", "--kv-tokens", 4096];
+  const planned = async (...rest) =>
+    (await json(["plan", tiny("qwen3"), "--memory", "1G", ...args, ...rest])).nodes[0].planned_bytes;
+  const [exact, halves, bytes] = await Promise.all(
+    ["auto", "float16", "int8"].map((type) => planned("--kv-type", type)),
+  );
+  // Four layers, each with the keys and values of two heads of 32.
+  const rows = 4096 * 4 * 2 * 2;
+  expect([exact - halves, halves - bytes]).toEqual([rows * (128 - 64), rows * (64 - 36)]);
+
+  const { prompt } = referenceOf("qwen3");
+  const api = await serve(tiny("qwen3"), [...args, "--kv-type", "int8"]);
+  const { choices } = await api.complete({ prompt, max_tokens: 1, temperature: 0, logprobs: 0 });
+  const shards = await loadShards(tiny("qwen3"), { kvType: "int8" });
+  const logits = await shards.logits(prompt, 0, [1, 2, 3]);
+  const unrounded = logitsOf("qwen3").at(-1);
+  const errorAgainst = (row) => Math.abs(choices[0].logprobs.token_logprobs[0] - (Math.max(...row) - logSumExp(row)));
+  expect(errorAgainst(logits)).toBeLessThan(errorAgainst(unrounded) / 10);
+  await Promise.all([shards.close(), api.process.stop()]);
+  expect(await failure(["plan", "--kv-type", "int2"])).toMatch(/auto, int8, float16/);
 });
 
 it.each([

@@ -2,10 +2,10 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import { buildUnit, unitFile, unitPath } from "../../node/weights/layer-cache.js";
-import { LAYOUT_NAMES, QUANTS } from "../../shared/model/layout.js";
+import { QUANTS } from "../../shared/model/layout.js";
 import { open, scratch, tiny } from "../support/fixtures.js";
 
-// Users' caches outlive releases. When this fails, change the layout's name in shared/model/layout.ts as well.
+// Users' caches outlive releases. When this fails, add a layout name in shared/model/layout.ts.
 it("writes the same bytes under the same file name", async () => {
   const model = await open(tiny("qwen3"));
   const digests = {};
@@ -51,7 +51,7 @@ it("writes the same bytes for fused projections, offset gains and experts", asyn
           hash.update(readFileSync(unitPath(cache, unit)));
         }
       }
-      digests[`${family}.${LAYOUT_NAMES[kernels]}`] = hash.digest("hex").slice(0, 12);
+      digests[`${family}.${kernels}1`] = hash.digest("hex").slice(0, 12);
     }
   }
   expect(digests).toMatchInlineSnapshot(`

@@ -129,8 +129,8 @@ describe("a model of Qwen3-235B-A22B's shape", () => {
   it("gives its KV pool the stated share of spare memory", () => {
     const footprint = footprintOf(model, { quant: "int8", kernels: "cpu" }, 8192);
     const range = { start: 10, end: 20 };
-    // K and V of 4 heads of 128, in float16, in 10 layers.
-    expect(rangeKvBytes(footprint, range)).toBe(20_480);
+    // K and V of 4 heads, each 128 bytes and a scale, in 10 layers.
+    expect(rangeKvBytes(footprint, range)).toBe(10_560);
     const bytes = rangeBytes(footprint, range, 8192 + 40_000);
     expect(poolTokensFor(footprint, range, bytes, 8192)).toBe(8192 + 20_000);
     expect(poolTokensFor(footprint, range, bytes, 8192, 0.25)).toBe(8192 + 10_000);

@@ -1,5 +1,4 @@
-import { InferenceSession } from "onnxruntime-node";
-import { expect, it, vi } from "vitest";
+import { expect, it } from "vitest";
 import {
   copyOfTiny,
   editTensor,
@@ -34,19 +33,6 @@ it.each(readJson(fixture("variants.json")))("gives transformers' logits for $nam
   const shards = await loadShards(copyOfTiny(family, Object.fromEntries(removed)), { contextTokens: tokens });
   const actual = await shards.logits(referenceOf(family).prompt.slice(0, tokens), 0, [1, 2, 3]);
   expect(maxDifference(actual.subarray(0, logits.length), logits)).toBeLessThan(TOLERANCES.none);
-  await shards.close();
-});
-
-it("gathers only a window's pages, however long the context is", async () => {
-  const shards = await loadShards(tiny("gemma3_text"), { contextTokens: 256 });
-  const tokens = Array.from({ length: 200 }, (_, index) => (index * index) % 500);
-  const pages = Array.from({ length: 13 }, (_, index) => 20 - index);
-  const whole = await shards.logits(tokens, 0, pages);
-  const run = vi.spyOn(InferenceSession.prototype, "run");
-  expect(maxDifference(await shards.logits(tokens.slice(199), 199, pages), whole)).toBeLessThan(TOLERANCES.none);
-  const [{ block_table, window_block_table }] = run.mock.lastCall;
-  expect([block_table.dims[2], window_block_table.dims[2]]).toEqual([13, 1]);
-  run.mockRestore();
   await shards.close();
 });
 

@@ -15,7 +15,7 @@ it("does not prefetch a unit that would nearly fill the disk", async () => {
   // An embedding that fits, with 256 MiB to spare.
   const vocabulary = Math.floor((bavail * bsize - 256 * MIB) / (2 * spec.hidden));
   const cache = { model: { manifest, spec: { ...spec, vocabulary } }, cacheDir, quant: "int8", kernels: "cpu" };
-  const prefetched = new LayerFetcher(() => {}).fetch({
+  const prefetched = new LayerFetcher(() => {}, 1).fetch({
     cache,
     route: { reference, hub: hubSettings({}) },
     units: ["embedding"],

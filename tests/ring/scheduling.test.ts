@@ -29,6 +29,20 @@ it("lets a long prompt delay a stream by no more than one chunk at each stage", 
   ).toBe(8);
 });
 
+it("reads a prompt in longer chunks while no stream would wait for them", async () => {
+  const { sim, steps } = await watched("a", { chunkTokens: undefined, kvTokens: 640 });
+  sim.submit(jobOf(text(150, 3), 1));
+  await sim.clock.advance(10_000);
+  sim.submit(jobOf([1], 150));
+  await sim.clock.advance(50);
+  sim.submit(jobOf(text(150, 5), 1));
+  await sim.clock.advance(10_000);
+  const chunks = steps()
+    .flat()
+    .filter(({ id }) => id !== 2);
+  expect(chunks.map(({ tokens }) => tokens.length)).toEqual([150, 128, 22]);
+});
+
 it("starves neither a long prompt among short ones nor a short one behind a long one", async () => {
   const { sim, steps } = await watched("a", { chunkTokens: 8, kvTokens: 4000 });
   sim.submit(jobOf(text(152, 3), 1));

@@ -8,12 +8,12 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { open, scratch } from "./fixtures.js";
 
 /** `cuts` are the layers at which one shard ends and the next begins. */
-export async function loadShards(folder, { quant = "none", cuts = [], device = CPU, ...rest } = {}) {
+export async function loadShards(folder, { quant = "none", kvType = "auto", cuts = [], device = CPU, ...rest } = {}) {
   const model = await open(folder);
   const { spec } = model;
   const { kernels } = DEVICES[device.kind];
   const { pageTokens = DEVICES[device.kind].pageTokens } = rest;
-  const cache = { model, quant, kernels, cacheDir: scratch() };
+  const cache = { model, quant, kvType, kernels, cacheDir: scratch() };
   for (const unit of unitsOf(spec, { start: 0, end: spec.layers })) await buildUnit(cache, unit, model, () => {});
   const bounds = [0, ...cuts, spec.layers];
   const settings = {

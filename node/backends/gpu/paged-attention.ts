@@ -11,6 +11,7 @@ const UNUSED_INPUTS = 6;
  * would be merged into one.
  */
 export class PagedAttention implements AttentionKernel {
+  readonly roundsKeys = false;
   readonly tokenAxes = ["tokens"];
 
   constructor(

@@ -1,4 +1,5 @@
-import { MAX_GATHERED_TOKENS, type StepLimits } from "../../step-limits.js";
+import { type Kernels, STEP_LIMITS } from "../../devices.js";
+import { ATTENTION_TILE, laneRowsAt } from "../../step-limits.js";
 import type { Rope } from "../rope.js";
 import type { Linear, WeightList } from "../weight-list.js";
 import { declareNorm, type Norm, type NormWeights } from "./norm.js";
@@ -47,18 +48,21 @@ export function declareAttention(list: WeightList, spec: Attention, hidden: numb
   };
 }
 
-/** The keys and values that one token leaves in the KV pool. */
-export function kvValuesOf({ kvHeads, headDim }: HeadShape): number {
-  return 2 * kvHeads * headDim;
-}
+/** A GPU may gather several sequences' contexts at once. */
+const LEAST_GATHERED_TOKENS = 8192;
+/** Of a tile's scores, alive at once on the CPU. */
+const SCORE_COPIES = 4;
 
-/** Floats in a largest step's scores, and in the context that is gathered from the pool for it. */
+/** Floats in a largest step's queries and scores, and in the context that is gathered from the pool for it. */
 export function attentionScratch(
   { heads, kvHeads, headDim }: HeadShape,
-  { stepTokens, attentionCells }: StepLimits,
+  kernels: Kernels,
   contextTokens: number,
 ): number {
-  const scores = 2 * heads * Math.min(attentionCells, stepTokens * contextTokens);
-  const gathered = 3 * kvHeads * headDim * Math.max(contextTokens, MAX_GATHERED_TOKENS);
-  return scores + gathered;
+  const { stepTokens } = STEP_LIMITS[kernels];
+  const queries = 4 * stepTokens * heads * headDim;
+  if (kernels === "gpu") return queries + 3 * kvHeads * headDim * Math.max(contextTokens, LEAST_GATHERED_TOKENS);
+  const { leastLanes, tileBytes } = ATTENTION_TILE;
+  const lane = contextTokens * (SCORE_COPIES * laneRowsAt(contextTokens) + 3 * headDim);
+  return queries + Math.max(leastLanes * lane, (SCORE_COPIES * tileBytes) / 4);
 }

@@ -1,4 +1,4 @@
-import type { StepLimits } from "../../step-limits.js";
+import { type Kernels, STEP_LIMITS } from "../../devices.js";
 import type { WeightList } from "../weight-list.js";
 import { type Attention, type AttentionWeights, attentionScratch, declareAttention } from "./attention.js";
 import { type Dense, type DenseWeights, declareDense, denseScratch } from "./dense.js";
@@ -53,9 +53,9 @@ export function declareBlock(list: WeightList, { mixer, feedForward, norms }: Bl
 export function blockScratch(
   { mixer, feedForward }: Block,
   hidden: number,
-  limits: StepLimits,
+  kernels: Kernels,
   contextTokens: number,
 ): number {
   const fedForward = feedForward.kind === "dense" ? denseScratch(feedForward) : expertsScratch(feedForward, hidden);
-  return limits.stepTokens * (8 * hidden + fedForward) + attentionScratch(mixer, limits, contextTokens);
+  return STEP_LIMITS[kernels].stepTokens * (8 * hidden + fedForward) + attentionScratch(mixer, kernels, contextTokens);
 }

@@ -1,0 +1,68 @@
+// The inputs that describe a step's tiles to the graph.
+import { Tensor } from "onnxruntime-node";
+import type { HeadShape } from "../../../shared/model/parts/attention.js";
+import { sum } from "../../../shared/sum.js";
+import type { Chunk } from "../backend.js";
+import type { KvPool } from "./kv-pool.js";
+import { BLOCK_TOKENS, type Tile } from "./tiles.js";
+
+/** A tile's shape as [lanes, 1, -1], the lengths of a lane's five lists, and its slots. */
+export const HEADER = [3, 5, 1];
+
+/** Layers with a window see less of the past, so they have tiles of their own. */
+export function inputName(name: string, window: number | undefined): string {
+  return window ? `${name}_${window}` : name;
+}
+
+export function tileFeeds(
+  tiles: readonly Tile[],
+  chunks: readonly Chunk[],
+  pool: KvPool,
+  { heads, kvHeads }: HeadShape,
+  window: number | undefined,
+): Record<string, Tensor> {
+  const group = heads / kvHeads;
+  let stepTokens = 0;
+  /** Added to a position, each gives that token's number in the step. */
+  const tokenOffsets = chunks.map(({ position, tokens }) => {
+    stepTokens += tokens;
+    return stepTokens - tokens - position;
+  });
+  const order = new Int32Array(stepTokens * heads);
+  const indices: number[] = [];
+  const headers: number[] = [];
+  const sizes: number[] = [];
+  let outputRows = 0;
+
+  for (const tile of tiles) {
+    const [{ tokens, blocks, fresh }] = tile;
+    const lengths = [blocks, group * tokens, fresh, 1, tokens];
+    headers.push(tile.length, 1, -1, ...lengths, blocks * BLOCK_TOKENS);
+    sizes.push(tile.length * sum(lengths));
+
+    for (const { chunk, head, position, firstBlock } of tile) {
+      const offset = tokenOffsets[chunk];
+      const firstSlot = firstBlock * BLOCK_TOKENS;
+      const firstFresh = position + tokens - fresh;
+      for (let at = 0; at < blocks; at++) indices.push(pool.blockOf(chunks[chunk].pages, firstBlock + at, head));
+      for (let queryHead = head * group; queryHead < (head + 1) * group; queryHead++) {
+        for (let at = 0; at < tokens; at++) {
+          const row = (offset + position + at) * heads + queryHead;
+          indices.push(row);
+          order[row] = outputRows++;
+        }
+      }
+      for (let at = 0; at < fresh; at++) indices.push((offset + firstFresh + at) * kvHeads + head);
+      indices.push(firstFresh - firstSlot);
+      for (let at = 0; at < tokens; at++) indices.push(position + at - firstSlot);
+    }
+  }
+  const longs = (values: readonly number[], dims: number[]): Tensor => new Tensor("int64", values, dims);
+  return {
+    [inputName("tile_count", window)]: longs([tiles.length], []),
+    [inputName("tile_headers", window)]: longs(headers, [tiles.length, sum(HEADER)]),
+    [inputName("tile_sizes", window)]: longs(sizes, [tiles.length]),
+    [inputName("tile_indices", window)]: new Tensor(new Int32Array(indices), [indices.length]),
+    [inputName("tile_order", window)]: new Tensor(order, [order.length]),
+  };
+}

@@ -1,0 +1,27 @@
+// How a node's KV pool holds keys and values.
+import type { Storage } from "./layout.js";
+import type { Attention, HeadShape } from "./parts/attention.js";
+import type { ModelSpec } from "./spec.js";
+
+export type KvType = "float32" | "float16" | "int8";
+
+/** With fewer values than this in a token's keys, rounding them takes longer than reading them saves. */
+const WIDE_KEYS = 512;
+
+function suitsBytes({ kvHeads, headDim, qkvBias, rope }: Attention): boolean {
+  // Before rope, a bias can make one channel hundreds of times the others in both Q and K, which bytes cannot hold.
+  return kvHeads * headDim >= WIDE_KEYS && !(qkvBias && rope);
+}
+
+export function kvTypeOf(spec: ModelSpec, { quant, kernels, kvType = "auto" }: Storage): KvType {
+  if (kernels === "gpu") return "float16";
+  if (kvType !== "auto") return kvType;
+  if (quant === "none") return "float32";
+  return spec.blocks.every(({ mixer }) => suitsBytes(mixer)) ? "int8" : "float16";
+}
+
+/** What one token leaves in one layer's pool. At 8 bits, each head's key and value have a float32 scale. */
+export function kvBytesOf({ kvHeads, headDim }: HeadShape, type: KvType): number {
+  const rowBytes = { float32: 4 * headDim, float16: 2 * headDim, int8: headDim + 4 };
+  return 2 * kvHeads * rowBytes[type];
+}
