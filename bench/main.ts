@@ -1,7 +1,7 @@
 import { Command, Option } from "@commander-js/extra-typings";
 import { integer } from "../cli/flags.js";
 import { DEFAULTS } from "../local/defaults.js";
-import { QUANTS, type Quant } from "../shared/model/layout.js";
+import { KV_CHOICES, QUANTS, type Quant } from "../shared/model/layout.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";
 import { compare, contextFor, speedScenarios } from "./compare.js";
@@ -107,9 +107,10 @@ program.command("cycles").description("memory over 50 loads and unloads").action
 program.command("soak").description("memory over 2,000 mixed and cancelled requests").action(withModel(soak));
 program
   .command("quality")
-  .description("perplexity and KL divergence of each quantisation")
+  .description("perplexity and KL divergence of a quantisation")
   .option("--window <tokens>", "how much context a token may have", integer(2, 2 ** 20), 512)
-  .action(async ({ window }) => measureQuality(await model(), window));
+  .addOption(new Option("--kv-type <type>").choices(KV_CHOICES))
+  .action(async (options) => measureQuality(await model(), { ...options, quant: program.opts().quant }));
 program
   .command("conversion")
   .description("converting a checkpoint on several threads against one")

@@ -4,6 +4,7 @@ import { argmax } from "../node/stage/outputs/sampler.js";
 import { logSumExp } from "../node/stage/outputs/scores.js";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { bytesOf, decodeFloats } from "../shared/floats.js";
+import { kvTypeOf } from "../shared/model/kv-type.js";
 import type { Storage } from "../shared/model/layout.js";
 import { sum } from "../shared/sum.js";
 import { Tokenizer } from "../shared/text/tokenizer.js";
@@ -81,7 +82,11 @@ function divergence(exact: Float32Array, rounded: Float32Array): number {
   return nats;
 }
 
-export async function measureQuality(reference: string, window: number): Promise<void> {
+export interface QualityOptions extends Pick<Storage, "quant" | "kvType"> {
+  readonly window: number;
+}
+
+export async function measureQuality(reference: string, { window, ...storage }: QualityOptions): Promise<void> {
   const model = await open(reference);
   const ids = await new Tokenizer(model.texts["tokenizer.json"] ?? "").encode(OPTICKS, true);
   const count = ids.length - 1;
@@ -90,12 +95,11 @@ export async function measureQuality(reference: string, window: number): Promise
   const exactLoss = -sum(truth.map((row, at) => row[ids[at + 1]]));
 
   const rows = [["none", Math.exp(exactLoss / count).toFixed(2), "", "", ""]];
-  for (const [name, source, storage] of [
-    ["int8, with int8 KV", model, { quant: "int8", kvType: "int8" }],
-    ["int8, with float16 KV", model, { quant: "int8", kvType: "float16" }],
-    ["int4", model, { quant: "int4" }],
-    ["Q4_0's rounding alone", roundedToQ4(model), { quant: "none" }],
-  ] as const) {
+  const kvType = kvTypeOf(model.spec, { ...storage, kernels: "cpu" });
+  const variants = [{ name: `${storage.quant}, with ${kvType} KV`, source: model, storage }];
+  if (storage.quant === "int4")
+    variants.push({ name: "Q4_0's rounding alone", source: roundedToQ4(model), storage: { quant: "none" } });
+  for (const { name, source, storage } of variants) {
     let [at, loss, nats, agreed] = [0, 0, 0, 0];
     for await (const row of predictions(source, storage, ids, window)) {
       loss -= row[ids[at + 1]];
