@@ -49,6 +49,7 @@ services:
       RINGLET_MODEL:
       RINGLET_API_KEY:
       RINGLET_QUANT:
+      RINGLET_KV_TYPE:
       RINGLET_CONTEXT:
       RINGLET_MIN_NODES:
     ports:

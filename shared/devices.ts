@@ -10,6 +10,8 @@ export interface DeviceTraits {
   readonly pageTokens: number;
   /** The largest single tensor. */
   readonly maxBufferBytes: number;
+  /** The most new tokens × context that one sequence may bring to one run of its graph. */
+  readonly maxRunCells: number;
   /** Whether its operator for experts is right with 8-bit weights. */
   readonly int8Experts: boolean;
   readonly stepLimits: StepLimits;
@@ -22,18 +24,34 @@ export const STEP_LIMITS: Record<Kernels, StepLimits> = {
 };
 
 export const DEVICES = {
-  cpu: { kernels: "cpu", pageTokens: 16, maxBufferBytes: 2 ** 32, int8Experts: true, stepLimits: STEP_LIMITS.cpu },
+  cpu: {
+    kernels: "cpu",
+    pageTokens: 16,
+    maxBufferBytes: 2 ** 32,
+    maxRunCells: Infinity,
+    int8Experts: true,
+    stepLimits: STEP_LIMITS.cpu,
+  },
   // The binding size that every adapter must offer; onnxruntime-node does not say what this one offers.
   // One of the shaders that it may pick for 8-bit experts is wrong for every expert but the first.
   webgpu: {
     kernels: "gpu",
     pageTokens: 16,
     maxBufferBytes: 128 * MIB,
+    // Its kernel for short chunks holds partial results for the whole context.
+    maxRunCells: 2 ** 19,
     int8Experts: false,
     stepLimits: STEP_LIMITS.gpu,
   },
   // Its flash kernel needs pages of 256 for small heads, and its kernels index a tensor with 32-bit integers.
-  cuda: { kernels: "gpu", pageTokens: 256, maxBufferBytes: 2 ** 31, int8Experts: true, stepLimits: STEP_LIMITS.gpu },
+  cuda: {
+    kernels: "gpu",
+    pageTokens: 256,
+    maxBufferBytes: 2 ** 31,
+    maxRunCells: Infinity,
+    int8Experts: true,
+    stepLimits: STEP_LIMITS.gpu,
+  },
 } as const satisfies Record<string, DeviceTraits>;
 
 export type DeviceKind = keyof typeof DEVICES;

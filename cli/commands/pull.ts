@@ -28,7 +28,7 @@ export function pullCommand(): Command<[string]> {
     .description("download a model and convert it for this machine's device, so that serving it needs no network")
     .argument("[model]", MODEL_HELP, defaultModel())
     .addOption(flag("--layers <first-last>", "only these layers, both ends included").argParser(layerRange))
-    .option("--upgrade", "also replace layers that an earlier release stored in a slower layout")
+    .option("--upgrade", "also replace layers that an earlier release stored in a slower layout; stop its nodes first")
     .action(async (reference, values) => {
       const terminal = new Terminal();
       const { cacheDir, hub } = sourceSettings(values);
@@ -56,8 +56,11 @@ export function pullCommand(): Command<[string]> {
           onProgress: (done, total) => terminal.progress(done, total),
         })
         .catch((error) => Promise.reject(interrupted.signal.reason ?? error))
-        .finally(() => terminal.clearProgress());
-      if (values.upgrade) await removeReplaced(cache, units);
+        .finally(async () => {
+          terminal.clearProgress();
+          // Also after a failure, so that a disk which filled has room for the next try.
+          if (values.upgrade) await removeReplaced(cache, units);
+        });
       terminal.say(
         `Layers ${formatLayers(layers)} of ${manifest.name} are in ${cacheDir}, as ${values.quant} for ${kind}`,
       );

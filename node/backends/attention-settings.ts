@@ -1,7 +1,7 @@
 // What the CPU's and the GPU's attention both need to know of a layer.
 import type { LayerRange } from "../../shared/model/layers.js";
 import type { HeadShape } from "../../shared/model/parts/attention.js";
-import type { Attributes, Graph, Value } from "../model/graph.js";
+import type { Graph, Value } from "../model/graph.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import { ensureRopeTable, type RopeTable } from "../weights/rope-table.js";
 
@@ -35,11 +35,6 @@ export async function attentionSettingsOf(
       rope: rope && tables.get(rope.name),
     };
   };
-}
-
-/** The attributes by which both attention operators take a layer's scale and window. */
-export function scoreAttributes({ scale, window }: AttentionSettings): Attributes {
-  return { ...(scale && { scale: { float: scale } }), ...(window && { local_window_size: window }) };
 }
 
 export function ropeValues(g: Graph, { cos, sin }: RopeTable): Value[] {

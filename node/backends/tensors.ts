@@ -8,15 +8,19 @@ export function floatsOf({ data, type }: Tensor): Float32Array {
   throw new Error(`expected float32 from the graph, got ${type}`);
 }
 
-export function stackHidden(chunks: readonly Chunk[]): Float32Array {
-  if (chunks.length === 1) return chunks[0].hidden;
-  const stacked = new Float32Array(sum(chunks.map((chunk) => chunk.hidden.length)));
+export function joinFloats(parts: readonly Float32Array[]): Float32Array {
+  if (parts.length === 1) return parts[0];
+  const joined = new Float32Array(sum(parts.map(({ length }) => length)));
   let at = 0;
-  for (const { hidden } of chunks) {
-    stacked.set(hidden, at);
-    at += hidden.length;
+  for (const part of parts) {
+    joined.set(part, at);
+    at += part.length;
   }
-  return stacked;
+  return joined;
+}
+
+export function stackHidden(chunks: readonly Chunk[]): Float32Array {
+  return joinFloats(chunks.map(({ hidden }) => hidden));
 }
 
 /** The rows of the stacked chunks whose logits are wanted. */

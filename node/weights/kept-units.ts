@@ -16,8 +16,11 @@ function keptPath(cache: LayerCache, unit: Unit): string {
 export function withKeptUnits(cache: LayerCache, units: readonly Unit[], log?: (message: string) => void): LayerCache {
   const kept = units.filter((unit) => !existsSync(unitPath(cache, unit)) && existsSync(keptPath(cache, unit)));
   if (kept.length > 0) {
-    const command = `ringlet pull MODEL --quant ${cache.quant} --device cpu --upgrade`;
-    log?.(`${cache.model.manifest.name} is cached in an earlier, slower layout; "${command}" converts it again`);
+    const layers = units.filter((unit) => typeof unit === "number");
+    const range = layers.length < cache.model.spec.layers ? ` --layers ${layers[0]}-${layers.at(-1)}` : "";
+    const command = `ringlet pull MODEL --quant ${cache.quant} --device cpu${range} --upgrade`;
+    const advice = `while it is not being served, "${command}" converts it again`;
+    log?.(`${cache.model.manifest.name} is cached in an earlier, slower layout; ${advice}`);
   }
   return { ...cache, kept };
 }

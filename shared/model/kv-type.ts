@@ -1,4 +1,5 @@
 // How a node's KV pool holds keys and values.
+import { LEAST_ROTATION, rotationFor } from "./integer-levels.js";
 import type { Storage } from "./layout.js";
 import type { Attention, HeadShape } from "./parts/attention.js";
 import type { ModelSpec } from "./spec.js";
@@ -9,8 +10,9 @@ export type KvType = "float32" | "float16" | "int8";
 const WIDE_KEYS = 512;
 
 function suitsBytes({ kvHeads, headDim, qkvBias, rope }: Attention): boolean {
+  if (kvHeads * headDim < WIDE_KEYS || rotationFor(headDim) < LEAST_ROTATION) return false;
   // Before rope, a bias can make one channel hundreds of times the others in both Q and K, which bytes cannot hold.
-  return kvHeads * headDim >= WIDE_KEYS && !(qkvBias && rope);
+  return !(qkvBias && rope);
 }
 
 export function kvTypeOf(spec: ModelSpec, { quant, kernels, kvType = "auto" }: Storage): KvType {

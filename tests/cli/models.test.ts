@@ -127,10 +127,15 @@ it("serves offline from layers in the earlier layout, until pull --upgrade conve
   const layouts = () => readdirSync(cacheFolder(cache)).flatMap((file) => /cpu\d$/.exec(file) ?? []);
 
   hub.requests.length = 0;
-  const api = await serve(REPO, [], options);
+  expect((await run(["pull", REPO], options)).output).toMatch(/earlier, slower layout/);
+  const pool = ["--kv-tokens", 2048, "--memory", "2G"];
+  const api = await serve(REPO, pool, options);
   const { usage } = await api.complete({ prompt: [1, 2, 3], max_tokens: 4, ignore_eos: true });
   expect([usage.completion_tokens, hub.requests, layouts()]).toEqual([4, [], ["cpu1", "cpu1", "cpu1"]]);
-  await api.process.printed(/earlier, slower layout; "ringlet pull .* --upgrade"/);
+  await api.process.printed(/earlier, slower layout; .*"ringlet pull .* --upgrade"/);
+  // Those files have more scales than new ones would.
+  const [fresh] = (await json(["plan", REPO, ...pool], options)).nodes;
+  expect((await api.topology()).nodes[0].memory.planned_bytes).toBeGreaterThan(fresh.planned_bytes);
   await api.process.stop();
 
   expect((await run(["pull", REPO, "--upgrade"], options)).code).toBe(0);

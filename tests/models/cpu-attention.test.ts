@@ -1,9 +1,14 @@
 // Attention in tiles, and the types of KV pool.
-import { InferenceSession } from "onnxruntime-node";
+import { InferenceSession, Tensor } from "onnxruntime-node";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { LLAMA3_8B, QWEN3_30B_A3B } from "../../bench/synthetic-model.js";
+import { integerKv } from "../../node/backends/cpu/integer-kv.js";
 import { BLOCK_TOKENS, planTiles } from "../../node/backends/cpu/tiles.js";
+import { createSession } from "../../node/backends/session.js";
+import { Graph } from "../../node/model/graph.js";
+import { CPU } from "../../shared/devices.js";
 import { specOf } from "../../shared/model/families/index.js";
+import { KV_LEVELS } from "../../shared/model/integer-levels.js";
 import { kvTypeOf } from "../../shared/model/kv-type.js";
 import { sum } from "../../shared/sum.js";
 import {
@@ -40,6 +45,7 @@ it("holds KV in bytes only for a quantised model with wide keys that have no bia
   expect(typeOf(LLAMA3_8B, { kvType: "float16" })).toBe("float16");
   expect(typeOf(LLAMA3_8B, { kernels: "gpu", kvType: "int8" })).toBe("float16");
   expect(typeOf({ ...LLAMA3_8B, num_key_value_heads: 2 })).toBe("float16");
+  expect(typeOf({ ...LLAMA3_8B, head_dim: 96 })).toBe("float16");
   expect(typeOf({ ...LLAMA3_8B, model_type: "qwen2" })).toBe("float16");
 });
 
@@ -112,6 +118,39 @@ it.each([
     expect(maxDifference(await inChunksOf(250), await inChunksOf(17))).toBeLessThanOrEqual(most);
   },
 );
+
+it("keeps the weight of 32,768 tokens that each get less than half a step of the bytes", async () => {
+  const [slots, width] = [32_768, 16];
+  const g = new Graph();
+  const filled = (name, type, array, dims, value) =>
+    g.constant(name, type, dims, new array(dims.reduce((a, b) => a * b)).fill(value));
+  const peaks = filled("peaks", "float32", Float32Array, [1, 1, slots, 1], 1);
+  const queries = [
+    filled("q", "int8", Int8Array, [1, 1, 1, width], 0),
+    filled("one", "float32", Float32Array, [1, 1, 1, 1], 1),
+  ];
+  const keys = filled("keys", "uint8", Uint8Array, [1, 1, slots, width], 0);
+  const values = filled("values", "int8", Int8Array, [1, 1, slots, width], KV_LEVELS);
+  const softmax = () => g.input("weights", "float32", [1, 1, 1, slots]);
+  g.output("mean", "float32", integerKv(g, width).attend(queries, [keys, values, peaks, peaks], softmax, {}));
+  const session = await createSession(g, { device: CPU, threads: 1 });
+  // Half on the first token and half on the rest. Every value is 1.
+  const weights = new Float32Array(slots).fill(0.5 / (slots - 1)).fill(0.5, 0, 1);
+  const { mean } = await session.run({ weights: new Tensor(weights, [1, 1, 1, slots]) });
+  expect(mean.data[0]).toBeCloseTo(1, 1);
+  await session.release();
+});
+
+it.each([
+  // Only the pages in use take memory.
+  ["a pool of several tensors", { pages: 300_000 }, [299_999, 1, 150_000]],
+  ["the pages of a ring that has a CUDA node", { pageTokens: 256, pages: 3 }, [2]],
+])("gives transformers' logits from %s", async (_, pool, pages) => {
+  const shards = await load(tiny("qwen3"), pool);
+  const { prompt } = referenceOf("qwen3");
+  await shards.logits(prompt.slice(0, 40), 0, pages);
+  expect(maxDifference(await shards.logits(prompt.slice(40), 40, pages), logitsOf("qwen3").at(-1))).toBeLessThan(1e-4);
+});
 
 it("gathers only a window's blocks, however long the context is", async () => {
   const shards = await load(tiny("gemma3_text"), { contextTokens: 256 });

@@ -9,6 +9,7 @@ export function floatKv(g: Graph, headDim: number, type: "float32" | "float16"):
       { name: "values", type, width: headDim },
     ],
     valueBytes: type === "float32" ? 4 : 6,
+    roundsKeys: false,
     encode: ([q, k, v]) => ({ queries: [q], fresh: [g.cast(k, type), g.cast(v, type)] }),
     attend([queries], [keys, values], softmax, { scale = headDim ** -0.5 }) {
       const scores = g.op("ms.FusedMatMul", [queries, g.cast(keys, "float32")], { transB: 1, alpha: { float: scale } });

@@ -13,6 +13,7 @@ export interface KvArithmetic {
   readonly planes: readonly Plane[];
   /** The size of a key's or a value's element while a tile works on it. */
   readonly valueBytes: number;
+  readonly roundsKeys: boolean;
   /** The queries as `attend` takes them, and the new rows of each plane. */
   encode(rows: Rows): { queries: Value[]; fresh: Value[] };
   /**

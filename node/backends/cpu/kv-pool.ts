@@ -53,10 +53,12 @@ export class KvPool {
     const { layers, kvHeads, pages, pageTokens } = shape;
     const layerRows = pages * pageTokens * kvHeads;
     const most = Math.max(1, Math.floor(MAX_TENSOR_BYTES / (layerRows * Math.max(...planes.map(rowBytesOf)))));
-    this.layersPerTensor = Math.ceil(layers / Math.ceil(layers / most));
+    // A divisor, since room for a layer that does not exist would lie between the others' blocks and take memory.
+    this.layersPerTensor = Math.min(layers, most);
+    while (layers % this.layersPerTensor !== 0) this.layersPerTensor--;
     const rows = layerRows * this.layersPerTensor;
     this.words = planes.map((plane) =>
-      Array.from({ length: Math.ceil(layers / this.layersPerTensor) }, (_, index) => {
+      Array.from({ length: layers / this.layersPerTensor }, (_, index) => {
         const { name, type, width } = plane;
         const tensor = new Tensor(type, new ARRAYS[type](rows * width), [rows / BLOCK_TOKENS, BLOCK_TOKENS, width]);
         this.feeds[`${name}_${index}`] = tensor;

@@ -39,7 +39,7 @@ export class TiledAttention implements AttentionKernel {
   }
 
   get roundsKeys(): boolean {
-    return this.arithmetic.valueBytes === 1;
+    return this.arithmetic.roundsKeys;
   }
 
   finish(): void {

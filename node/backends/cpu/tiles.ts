@@ -2,6 +2,7 @@
 import type { HeadShape } from "../../../shared/model/parts/attention.js";
 import { pagesFor } from "../../../shared/page-ledger.js";
 import { ATTENTION_TILE, laneRowsAt } from "../../../shared/step-limits.js";
+import type { Chunk } from "../backend.js";
 
 /** The pool is gathered in blocks: one KV head's part of this many tokens. Every page size is a multiple of it. */
 export const BLOCK_TOKENS = 16;
@@ -9,10 +10,7 @@ export const BLOCK_TOKENS = 16;
 /** Another tile costs about as much as this many bytes of padding. */
 const MAX_PADDING_BYTES = 2 ** 18;
 
-export interface Extent {
-  readonly position: number;
-  readonly tokens: number;
-}
+type Extent = Pick<Chunk, "position" | "tokens">;
 
 /** Consecutive new tokens of one chunk, on one KV head. */
 export interface Lane {

@@ -14,9 +14,10 @@ import { cacheFolder } from "../../weights/layer-cache.js";
 import { attentionSettingsOf } from "../attention-settings.js";
 import type { Backend, Chunk, RunnerSettings } from "../backend.js";
 import { createSession } from "../session.js";
-import { floatsOf, logitRowsOf, stackHidden } from "../tensors.js";
+import { floatsOf, joinFloats, logitRowsOf, stackHidden } from "../tensors.js";
 import { PagedAttention } from "./paged-attention.js";
 import { gpuProducts } from "./products.js";
+import { piecesOf, planRuns } from "./runs.js";
 
 /** How many of a row's best logits the device picks out. */
 const TOP_K = 64;
@@ -33,15 +34,6 @@ async function ensureEmptyPool({ cache, pages, pageTokens }: RunnerSettings): Pr
   const path = join(cacheFolder(cache), file);
   if (!(await isIntact(path))) await writeCacheFile(path, fileBytes, async () => {});
   return { file, offset: 0, bytes, type: "float16", dims };
-}
-
-/** The operator stores a run's KV before it attends, so the pieces of one chunk can be sequences of the same run. */
-function piecesOf({ position, tokens, pages }: Chunk, most = tokens): Pick<Chunk, "position" | "tokens" | "pages">[] {
-  return Array.from({ length: Math.ceil(tokens / most) }, (_, piece) => ({
-    pages,
-    position: position + piece * most,
-    tokens: Math.min(most, tokens - piece * most),
-  }));
 }
 
 /** The graph that WebGPU and CUDA both run. */
@@ -98,9 +90,11 @@ export class GpuBackend implements Backend {
 
   /** The pool cannot be cleaned from here, so output that is not finite is an error, and the layers must be reloaded. */
   async forward(chunks: readonly Chunk[]): Promise<Float32Array[]> {
-    const outputs: Float32Array[] = [];
-    for (const run of this.withinBufferLimit(chunks)) outputs.push(...(await this.run(run)));
-    return outputs;
+    const outputs = chunks.map((): Float32Array[] => []);
+    for (const run of planRuns(chunks, headShapeOf(this.spec), this.settings.device)) {
+      for (const [index, output] of (await this.run(run)).entries()) outputs[run[index].chunk].push(output);
+    }
+    return outputs.map(joinFloats);
   }
 
   close(): Promise<void> {
@@ -120,22 +114,6 @@ export class GpuBackend implements Backend {
       const hidden = new Float32Array(tokens * this.spec.hidden).fill(0.01);
       await this.run([{ position: 0, tokens, pages, hidden, logitRows: 1 }]);
     }
-  }
-
-  /** One run, unless the kernel's scratch, which pads every sequence to the longest, would not fit a buffer. */
-  private withinBufferLimit(chunks: readonly Chunk[]): Chunk[][] {
-    const { heads, headDim } = headShapeOf(this.spec);
-    const rowBytes = 2 * heads * headDim;
-    const runs: Chunk[][] = [];
-    for (const chunk of chunks) {
-      const together = [...(runs.at(-1) ?? []), chunk];
-      const rows = together.flatMap((each) => piecesOf(each, this.settings.device.maxChunkTokens)).length;
-      const padded = rows * Math.max(...together.map(({ position, tokens }) => position + tokens));
-      if (runs.length > 0 && padded * rowBytes <= DEVICES[this.settings.device.kind].maxBufferBytes)
-        runs.at(-1)?.push(chunk);
-      else runs.push([chunk]);
-    }
-    return runs;
   }
 
   private async run(chunks: readonly Chunk[]): Promise<Float32Array[]> {

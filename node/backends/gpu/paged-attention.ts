@@ -1,6 +1,6 @@
 import { ABSENT, type ExternalTensor, type Graph, type Value } from "../../model/graph.js";
 import type { AttentionKernel } from "../../model/kernels.js";
-import { type AttentionSettings, ropeValues, scoreAttributes } from "../attention-settings.js";
+import { type AttentionSettings, ropeValues } from "../attention-settings.js";
 
 /** PagedAttention's optional inputs between the rope tables and the length bounds. */
 const UNUSED_INPUTS = 6;
@@ -43,7 +43,8 @@ export class PagedAttention implements AttentionKernel {
       num_heads: heads,
       kv_num_heads: kvHeads,
       do_rotary: settings.rope ? 1 : 0,
-      ...scoreAttributes(settings),
+      ...(settings.scale && { scale: { float: settings.scale } }),
+      ...(settings.window && { local_window_size: settings.window }),
     });
   }
 }

@@ -1,4 +1,4 @@
-import { type Kernels, STEP_LIMITS } from "../../devices.js";
+import { DEVICES, type Kernels, STEP_LIMITS } from "../../devices.js";
 import { ATTENTION_TILE, laneRowsAt } from "../../step-limits.js";
 import type { Rope } from "../rope.js";
 import type { Linear, WeightList } from "../weight-list.js";
@@ -60,8 +60,11 @@ export function attentionScratch(
   contextTokens: number,
 ): number {
   const { stepTokens } = STEP_LIMITS[kernels];
+  if (kernels === "gpu") {
+    const scores = 2 * heads * Math.min(DEVICES.webgpu.maxRunCells, stepTokens * contextTokens);
+    return scores + 3 * kvHeads * headDim * Math.max(contextTokens, LEAST_GATHERED_TOKENS);
+  }
   const queries = 4 * stepTokens * heads * headDim;
-  if (kernels === "gpu") return queries + 3 * kvHeads * headDim * Math.max(contextTokens, LEAST_GATHERED_TOKENS);
   const { leastLanes, tileBytes } = ATTENTION_TILE;
   const lane = contextTokens * (SCORE_COPIES * laneRowsAt(contextTokens) + 3 * headDim);
   return queries + Math.max(leastLanes * lane, (SCORE_COPIES * tileBytes) / 4);
