@@ -23,10 +23,10 @@ export function bytesOf(view: ArrayBufferView): Buffer {
   return Buffer.from(view.buffer, view.byteOffset, view.byteLength);
 }
 
-/** Decodes little-endian floats, at any alignment. */
-export function decodeFloats(bytes: Uint8Array, type: FloatType): Float32Array {
+/** Decodes little-endian floats, at any alignment, into the start of `into`. */
+export function decodeFloats(bytes: Uint8Array, type: FloatType, into?: Float32Array): Float32Array {
   const count = bytes.length / FLOAT_BYTES[type];
-  const out = new Float32Array(count);
+  const out = into ? into.subarray(0, count) : new Float32Array(count);
   if (type === "F32") {
     bytesOf(out).set(bytes);
     return out;

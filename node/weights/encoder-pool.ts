@@ -1,4 +1,5 @@
 // Rounding weights is most of the work of converting them, so it is spread over threads.
+import pLimit, { type LimitFunction } from "p-limit";
 import { WorkerCalls } from "../worker-rpc.js";
 import type { EncoderApi } from "./encoder-worker.js";
 import { encodeRows, type RowBlock } from "./quantise.js";
@@ -9,22 +10,43 @@ const MAX_THREADS = 8;
 
 /** Its threads start as they are needed, and end with the thread that made it. */
 export class EncoderPool {
-  readonly size: number;
-  private readonly workers: { readonly calls: WorkerCalls<EncoderApi>; pending: number }[] = [];
+  private readonly turns: LimitFunction;
+  private readonly idle: WorkerCalls<EncoderApi>[] = [];
+  private readonly spareBuffers: SharedArrayBuffer[] = [];
 
   /** With one thread, the caller's own does the work. */
   constructor(threads: number) {
-    this.size = Math.min(threads, MAX_THREADS);
+    this.turns = pLimit(Math.min(threads, MAX_THREADS));
   }
 
-  async encode(block: RowBlock): Promise<void> {
-    const { format } = block.slab;
-    if (this.size === 1 || format === "vector" || format === "float") return encodeRows(block);
-    if (this.workers.length < this.size && this.workers.every(({ pending }) => pending > 0)) {
-      this.workers.push({ calls: WorkerCalls.thread(SCRIPT, {}), pending: 0 });
+  /** Lends memory that threads share. It is reused, because a collection would be slow to free it. */
+  async withBuffer(bytes: number, use: (buffer: SharedArrayBuffer) => Promise<void>): Promise<void> {
+    const spares = this.spareBuffers.sort((a, b) => a.byteLength - b.byteLength);
+    const at = spares.findIndex(({ byteLength }) => byteLength >= bytes);
+    const buffer = at >= 0 ? spares.splice(at, 1)[0] : new SharedArrayBuffer(bytes);
+    await use(buffer);
+    spares.push(buffer);
+  }
+
+  /** Resolves as soon as the block's values have been taken, so that the caller can read the next. */
+  async start(block: RowBlock): Promise<{ readonly done: Promise<void> }> {
+    const { slab, values } = block;
+    if (this.turns.concurrency === 1 || slab.format === "vector" || slab.format === "float") {
+      encodeRows(block);
+      return { done: Promise.resolve() };
     }
-    const worker = this.workers.reduce((a, b) => (b.pending < a.pending ? b : a));
-    worker.pending++;
-    await worker.calls.call("encodeRows", block).finally(() => worker.pending--);
+    return new Promise((resolve, reject) => {
+      const done = this.turns(() =>
+        this.withBuffer(values.byteLength, async (buffer) => {
+          const shared = new Float32Array(buffer, 0, values.length);
+          shared.set(values);
+          resolve({ done });
+          const worker = this.idle.pop() ?? WorkerCalls.thread<EncoderApi>(SCRIPT, {});
+          await worker.call("encodeRows", { ...block, values: shared });
+          this.idle.push(worker);
+        }),
+      );
+      done.catch(reject);
+    });
   }
 }

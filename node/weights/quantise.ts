@@ -9,10 +9,14 @@ export interface RowBlock {
   /** Counted from the slab's first. */
   readonly firstRow: number;
   /** One for each of the slab's parts. */
-  readonly parts: readonly SharedArrayBuffer[];
+  readonly parts: readonly Uint8Array[];
 }
 
 type Encoder = (block: RowBlock) => void;
+
+export function floatsIn({ buffer, byteOffset, byteLength }: Uint8Array): Float32Array {
+  return new Float32Array(buffer, byteOffset, byteLength / 4);
+}
 
 /** The smallest normal float16. A GPU may read a smaller scale as zero. */
 const MIN_SCALE = 2 ** -14;
@@ -84,8 +88,8 @@ const block8: BlockEncoder = (values, from, to, levels, at) => {
 
 function blockwise(encodeBlock: BlockEncoder, zeroByte: number): Encoder {
   return ({ slab: { rows, columns, block: size }, values, firstRow, parts }) => {
-    const levels = new Uint8Array(parts[0]);
-    const scales = new Float32Array(parts[1]);
+    const levels = parts[0];
+    const scales = floatsIn(parts[1]);
     const rowBytes = levels.length / rows;
     levels.fill(zeroByte, firstRow * rowBytes, (firstRow + values.length / columns) * rowBytes);
     let block = firstRow * Math.ceil(columns / size);
@@ -102,22 +106,21 @@ const ROWS_AT_ONCE = 64;
 
 /** The least step at which each weight fits a byte, and each pair its limit even if both are rounded up. */
 function rowStep(values: Float32Array, from: number, to: number): number {
-  let single = 0;
   let pair = 0;
   for (let i = from; i < to; i += 2) {
-    const larger = Math.max(Math.abs(values[i]), Math.abs(values[i + 1]));
     const together = Math.abs(values[i] + values[i + 1]);
-    if (larger > single) single = larger;
     if (together > pair) pair = together;
   }
-  return Math.max(single / 127, pair / (PAIR_LEVELS - 1));
+  return Math.max(Math.abs(extreme(values, from, to)) / 127, pair / (PAIR_LEVELS - 1));
 }
 
 const rows8: Encoder = ({ slab: { rows, columns }, values, firstRow, parts }) => {
-  const levels = new Int8Array(parts[0]);
-  const scales = new Float32Array(parts[1]);
+  const levels = parts[0];
+  const scales = floatsIn(parts[1]);
   const count = values.length / columns;
-  const byRow = new Int8Array(ROWS_AT_ONCE * columns);
+  // Rows that lay a power of two apart would all compete for a few lines of the cache.
+  const stride = columns + 64;
+  const byRow = new Int8Array(ROWS_AT_ONCE * stride);
   for (let first = 0; first < count; first += ROWS_AT_ONCE) {
     const together = Math.min(ROWS_AT_ONCE, count - first);
     for (let row = 0; row < together; row++) {
@@ -126,17 +129,16 @@ const rows8: Encoder = ({ slab: { rows, columns }, values, firstRow, parts }) =>
       const inverse = step === 0 ? 0 : 1 / step;
       // It includes the step of the activations' levels.
       scales[firstRow + first + row] = step / ACTIVATION_LEVELS;
-      for (let i = 0; i < columns; i++) byRow[row * columns + i] = ((values[from + i] * inverse + 128.5) | 0) - 128;
+      for (let i = 0; i < columns; i++) byRow[row * stride + i] = ((values[from + i] * inverse + 128.5) | 0) - 128;
     }
     for (let i = 0; i < columns; i++) {
       const to = i * rows + firstRow + first;
-      for (let row = 0; row < together; row++) levels[to + row] = byRow[row * columns + i];
+      for (let row = 0; row < together; row++) levels[to + row] = byRow[row * stride + i];
     }
   }
 };
 
-const copy: Encoder = ({ slab, values, firstRow, parts }) =>
-  new Float32Array(parts[0]).set(values, firstRow * slab.columns);
+const copy: Encoder = ({ slab, values, firstRow, parts }) => floatsIn(parts[0]).set(values, firstRow * slab.columns);
 
 const ENCODERS: Record<Format, Encoder> = {
   vector: copy,

@@ -39,15 +39,16 @@ async function* storedRows(
   const { file, offset, dtype } = locate(checkpoint.manifest, tensor);
   const rowBytes = columns * FLOAT_BYTES[dtype];
   const blockRows = Math.min(to - from, Math.ceil(BLOCK_BYTES / rowBytes));
+  const values = new Float32Array(blockRows * columns);
   const chunks = checkpoint.read(file, offset + from * rowBytes, offset + to * rowBytes);
   for await (const block of inBlocks(chunks, blockRows * rowBytes)) {
-    const decoded = decodeFloats(block, dtype);
+    const decoded = decodeFloats(block, dtype, values);
     if (!allFinite(decoded)) throw invalid(`tensor ${quote(tensor)} in ${file} holds values that are not finite`);
     yield decoded;
   }
 }
 
-/** Rows `from` up to `to` of one of a weight's sources. */
+/** Rows `from` up to `to` of one of a weight's sources. A block is valid until the next is asked for. */
 export async function* tensorRows(
   checkpoint: Checkpoint,
   { columns, transposed }: Weight,

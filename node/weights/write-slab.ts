@@ -1,13 +1,13 @@
 // Converts one slab of a weight, from the checkpoint's tensors to its place in a cache file.
 import type { FileHandle } from "node:fs/promises";
-import { Readable } from "node:stream";
 import { writeAt } from "../../shared/cache-file.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import type { Slab } from "../../shared/model/layout.js";
+import { sum } from "../../shared/sum.js";
 import { applyBalance } from "./balance.js";
 import type { EncoderPool } from "./encoder-pool.js";
 import { interleave } from "./expert-slabs.js";
-import type { RowBlock } from "./quantise.js";
+import { floatsIn, type RowBlock } from "./quantise.js";
 import { type Checkpoint, tensorRows } from "./tensor-rows.js";
 
 /** What all the slabs of one unit are converted with. */
@@ -21,7 +21,7 @@ export interface SlabWriter {
 async function* blocksOf(
   { checkpoint, balance }: SlabWriter,
   { weight, parts: _, ...encoding }: Slab,
-  parts: readonly SharedArrayBuffer[],
+  parts: readonly Uint8Array[],
 ): AsyncGenerator<RowBlock> {
   const slab = { ...encoding, columns: weight.columns };
   let sourceStart = 0;
@@ -40,14 +40,18 @@ async function* blocksOf(
   }
 }
 
-export async function writeSlab(writer: SlabWriter, slab: Slab): Promise<void> {
+export function writeSlab(writer: SlabWriter, slab: Slab): Promise<void> {
   const { encoders, file } = writer;
   // Encoders write float32, which is narrowed on the way out.
-  const buffers = slab.parts.map(({ type, bytes }) => new SharedArrayBuffer(type === "float16" ? 2 * bytes : bytes));
-  const blocks = Readable.from(blocksOf(writer, slab, buffers));
-  await blocks.forEach(async (block) => encoders.encode(block), { concurrency: encoders.size });
-  for (const [index, { type, offset }] of slab.parts.entries()) {
-    const data = type === "float16" ? encodeHalves(new Float32Array(buffers[index])) : new Uint8Array(buffers[index]);
-    await writeAt(file, slab.weight.stack?.interleaved ? interleave(bytesOf(data), slab.rows) : bytesOf(data), offset);
-  }
+  const sizes = slab.parts.map(({ type, bytes }) => (type === "float16" ? 2 * bytes : bytes));
+  return encoders.withBuffer(sum(sizes), async (buffer) => {
+    const parts = sizes.map((size, index) => new Uint8Array(buffer, sum(sizes.slice(0, index)), size));
+    const encoding: Promise<void>[] = [];
+    for await (const block of blocksOf(writer, slab, parts)) encoding.push((await encoders.start(block)).done);
+    await Promise.all(encoding);
+    for (const [index, { type, offset }] of slab.parts.entries()) {
+      const data = bytesOf(type === "float16" ? encodeHalves(floatsIn(parts[index])) : parts[index]);
+      await writeAt(file, slab.weight.stack?.interleaved ? interleave(data, slab.rows) : data, offset);
+    }
+  });
 }

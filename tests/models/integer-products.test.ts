@@ -45,9 +45,9 @@ describe("without VNNI", () => {
     const values = Float32Array.from({ length: rows * columns }, (_, at) =>
       at < (rows * columns) / 2 ? random() - 0.5 : (Math.floor(at / columns) % 2 ? 1 : -1) * (1 + random() / 100),
     );
-    const parts = [new SharedArrayBuffer(rows * columns), new SharedArrayBuffer(4 * rows)];
+    const parts = [new Uint8Array(rows * columns), new Uint8Array(4 * rows)];
     encodeRows({ slab: { format: "rows8", rotated: false, rows, columns }, values, firstRow: 0, parts });
-    return Int8Array.from(new Int8Array(parts[0]));
+    return new Int8Array(parts[0].buffer);
   }
 
   /** As `vpmaddubsw` does it when `limit` is 2¹⁵: the products of two neighbouring columns are added, and saturate. */
