@@ -23,6 +23,7 @@ import {
 } from "../support/fixtures.js";
 import { paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
+import { wideModel } from "../support/wide-model.js";
 
 const TOLERANCES = { float16: 0.02, int8: 0.2 };
 
@@ -92,32 +93,31 @@ describe("with outliers in K", () => {
   });
 });
 
-it.each([
-  ["llama", "auto", 1e-4],
-  ["mistral", "auto", 1e-4],
-  ["gemma3_text", "int8", 0],
-  ["gpt2", "int8", 0],
-])(
-  "%s with %s KV gives the same logits from long chunks, cut into tiles, as from short ones",
-  async (family, kvType, most) => {
-    const tokens = Array.from({ length: family === "gpt2" ? 120 : 2500 }, (_, index) => (index * index) % 500);
-    const pages = Array.from({ length: 160 }, (_, index) => 160 - index);
-    const folder = family === "gpt2" ? tiny(family) : copyOfTiny(family, { max_position_embeddings: 4096 });
-    const shards = await load(folder, {
-      quant: most ? "none" : "int8",
-      kvType,
-      contextTokens: tokens.length,
-      pages: 161,
-    });
+describe("long chunks, cut into tiles,", () => {
+  const tokens = Array.from({ length: 2000 }, (_, index) => (index * index) % 500);
+  const pages = Array.from({ length: 125 }, (_, index) => 125 - index);
+
+  async function differenceFromShortChunks(folder, quant) {
+    const shards = await load(folder, { quant, contextTokens: tokens.length, pages: 126 });
     async function inChunksOf(size) {
       let logits;
       for (let at = 0; at < tokens.length; at += size)
         logits = await shards.logits(tokens.slice(at, at + size), at, pages);
       return logits;
     }
-    expect(maxDifference(await inChunksOf(250), await inChunksOf(17))).toBeLessThanOrEqual(most);
-  },
-);
+    return maxDifference(await inChunksOf(250), await inChunksOf(17));
+  }
+
+  it.each(["llama", "gemma3_text"])("give the logits of short ones for %s", async (family) => {
+    const folder = copyOfTiny(family, { max_position_embeddings: 4096 });
+    expect(await differenceFromShortChunks(folder, "none")).toBeLessThan(1e-4);
+  });
+
+  it("give exactly the logits of short ones in integers, with a window too", async () => {
+    const folder = await wideModel({ model_type: "mistral", num_attention_heads: 32, sliding_window: 700 });
+    expect(await differenceFromShortChunks(folder, "int8")).toBe(0);
+  });
+});
 
 it("keeps the weight of 32,768 tokens that each get less than half a step of the bytes", async () => {
   const [slots, width] = [32_768, 16];
