@@ -121,6 +121,10 @@ export class Engine extends EventEmitter<EngineEvents> {
       this.pumpedMs += clock.nowMs() - startedMs;
       if (batch.sequences.length === 0) return;
     }
+    if (this.scheduler.capacity.depth === 1 && this.inFlight.length === 1) {
+      const batch = this.scheduler.scheduleAhead(this.inFlight[0]);
+      if (batch.sequences.length > 0) this.send(batch);
+    }
   }
 
   private send(batch: Batch): void {

@@ -77,6 +77,23 @@ export class Scheduler {
     return batch;
   }
 
+  /**
+   * For a ring of one node, which would idle while its tokens go to the gateway and back: the step after `inFlight`,
+   * if that is sure to be the same streams' next tokens. Otherwise it is empty.
+   */
+  scheduleAhead(inFlight: Batch): Batch {
+    const { running, waiting } = this.admission;
+    const drafts = this.options.drafts && running.length <= MAX_DRAFTING;
+    const goesOn = (sequence: Sequence): boolean =>
+      inFlight.sequences.some(({ id, generation }) => id === sequence.id && generation === sequence.generation) &&
+      sequence.canRunAhead &&
+      !(drafts && sequence.guess(1).length > 0) &&
+      this.admission.reserve(sequence, sequence.dispatched + 1);
+    const settled = waiting.size === 0 && running.every(goesOn);
+    const sequences = settled ? running.map((sequence) => sequence.dispatchAhead(this.capacity.pageTokens)) : [];
+    return { sequences, delaysStreams: false };
+  }
+
   /** A sequence that was in flight during repeated crashes is replayed alone, to tell whether it is the cause. */
   private isolate(suspect: Sequence): Batch {
     this.admission.force(suspect);

@@ -162,6 +162,21 @@ export class Sequence {
     };
   }
 
+  /** Whether the token after the one in flight is wanted, and can be asked for without knowing that one. */
+  get canRunAhead(): boolean {
+    const { generate, generated } = this;
+    if (!generate || generate.constraint || this.penalised || this.crashes.suspect) return false;
+    const oneInFlight = generated > 0 && this.dispatched === this.tokens.length;
+    return oneInFlight && generated >= generate.minTokens && generated + 1 < generate.maxTokens;
+  }
+
+  /** The step for the token in flight, which the node fills in once it has drawn it. */
+  dispatchAhead(pageTokens: number): StepSequence {
+    const step = this.dispatch(0, pageTokens);
+    this.dispatched++;
+    return { ...step, ahead: true, tokens: [0], pages: this.pages.slice(0, pagesFor(this.dispatched, pageTokens)) };
+  }
+
   /** Passes on the result of `sent`. Returns whether the job is complete. */
   accept(sent: StepSequence, { scores, tokens }: SequenceResult): boolean {
     const { generate } = this;

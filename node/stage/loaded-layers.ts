@@ -1,5 +1,5 @@
 import { RingletError } from "../../shared/errors.js";
-import type { StepSequence } from "../../shared/generated/node_service.js";
+import type { SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import type { DeviceQueue, Timed } from "./device-queue.js";
 import type { DirectChunk, StepOutput } from "./layer-runner.js";
@@ -11,6 +11,7 @@ export class LoadedLayers {
   readonly ready: Promise<void>;
   loading = true;
   private readonly unloading = new AbortController();
+  private lastResults: readonly SequenceResult[] = [];
 
   /** Loading starts once `room` resolves. It takes no turn on the device, so that other models run meanwhile. */
   constructor(
@@ -32,7 +33,12 @@ export class LoadedLayers {
   }
 
   runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<Timed<StepOutput>> {
-    return this.run(() => this.worker.runStep(sequences, hidden));
+    return this.run(async () => {
+      const filledIn = sequences.map((sequence) => (sequence.ahead ? this.fillIn(sequence) : sequence));
+      const output = await this.worker.runStep(filledIn, hidden);
+      this.lastResults = "results" in output ? output.results : [];
+      return output;
+    });
   }
 
   async runDirect(chunk: DirectChunk, tokens: number): Promise<Float32Array> {
@@ -44,6 +50,13 @@ export class LoadedLayers {
     const reason = new RingletError("precondition", "the node's layers changed during the call");
     this.unloading.abort(reason);
     this.queue.forget(this, reason);
+  }
+
+  /** Gives a sequence that was sent ahead the token that the step before drew for it. */
+  private fillIn(sequence: StepSequence): StepSequence {
+    const token = this.lastResults.find(({ id }) => id === sequence.id)?.tokens.at(-1);
+    if (token === undefined) return { ...sequence, failure: "the step before drew no token" };
+    return { ...sequence, tokens: [token] };
   }
 
   private async run<T>(action: () => Promise<T>): Promise<Timed<T>> {

@@ -201,7 +201,11 @@ export interface StepSequence {
   /** Set by a node whose output for this sequence was not finite. */
   failure: string;
   /** When set, sampled tokens are scored too, and every score comes with this many of the likeliest tokens. */
-  topLogprobs?: number | undefined;
+  topLogprobs?:
+    | number
+    | undefined;
+  /** On a ring of one node: the only token is a stand-in for the one that the step before draws for this sequence. */
+  ahead?: boolean | undefined;
 }
 
 export interface Sampling {
@@ -2351,6 +2355,7 @@ function createBaseStepSequence(): StepSequence {
     targets: [],
     failure: "",
     topLogprobs: undefined,
+    ahead: undefined,
   };
 }
 
@@ -2394,6 +2399,9 @@ export const StepSequence: MessageFns<StepSequence> = {
     }
     if (message.topLogprobs !== undefined) {
       writer.uint32(72).uint32(message.topLogprobs);
+    }
+    if (message.ahead !== undefined) {
+      writer.uint32(80).bool(message.ahead);
     }
     return writer;
   },
@@ -2513,6 +2521,14 @@ export const StepSequence: MessageFns<StepSequence> = {
             message.topLogprobs = reader.uint32();
             continue;
           }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.ahead = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2541,6 +2557,7 @@ export const StepSequence: MessageFns<StepSequence> = {
     message.targets = object.targets?.map((e) => e) || [];
     message.failure = object.failure ?? "";
     message.topLogprobs = object.topLogprobs ?? undefined;
+    message.ahead = object.ahead ?? undefined;
     return message;
   },
 };

@@ -45,6 +45,7 @@ function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
   if (tokens.length === 0 || logitRowsIn(sequence) > tokens.length) {
     throw invalid("a sequence must bring at least one token, and no more rows of logits than tokens");
   }
+  if (sequence.ahead && tokens.length > 1) throw invalid("a sequence that is sent ahead brings one token");
   if (end > bounds.contextTokens) throw invalid(`position ${end} is beyond the context of ${bounds.contextTokens}`);
   const needed = pagesFor(end, bounds.pageTokens);
   if (pages.length !== needed) throw invalid(`${end} tokens take ${needed} pages, but the table has ${pages.length}`);

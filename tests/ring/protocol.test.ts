@@ -217,6 +217,7 @@ describe("a ring", () => {
     [{ position: 4e9 }, hidden, /beyond the context/],
     [{ tokens: [9999] }, hidden, /token id 9999/],
     [{ tokens: Array(5000).fill(1) }, hidden, /1 to 256 tokens/],
+    [{ tokens: [1, 1], ahead: true }, hidden, /sent ahead brings one token/],
     [{ sampling: { ...GREEDY, temperature: Number.NaN } }, hidden, /sampling/],
     [{}, { ...hidden, shape: [2, 32] }, /must have shape/],
     [{}, { ...hidden, dtype: "int32" }, /must be float32/],

@@ -1,5 +1,5 @@
 // What goes into steps, seen on the simulated ring.
-import { expect, it, vi } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { expectedFor, jobOf, Simulation } from "../support/simulation.js";
 
 async function watched(nodes, options) {
@@ -71,4 +71,51 @@ it("does not draft for text that does not repeat, or on a busy ring", async () =
   for (const seed of [1, 3, 5, 7]) sim.submit(jobOf([1, 2, 3], 150, seed));
   await sim.clock.advance(500);
   expect([sim.queue.load.running, sim.queue.tally.draftedTokens]).toEqual([4, 0]);
+});
+
+describe("running ahead", () => {
+  const isAhead = (step) => step.every(({ ahead }) => ahead);
+
+  it("sends one node its streams' next step before their tokens are back, and none past their end", async () => {
+    const { sim, steps } = await watched("a", { drafts: false });
+    const jobs = [jobOf([1, 2, 3], 40, 1), jobOf([4, 5], 40, 2)];
+    const outcomes = jobs.map((job) => sim.submit(job));
+    await sim.clock.advance(10_000);
+    expect(outcomes.map(({ tokens }) => tokens)).toEqual(jobs.map((job) => expectedFor(job).tokens));
+    expect(steps().map(isAhead)).toEqual([false, false, ...Array(38).fill(true)]);
+  });
+
+  it("stops for a new prompt, and starts again after it", async () => {
+    const { sim, steps } = await watched("a", { drafts: false });
+    sim.submit(jobOf([1], 150));
+    await sim.clock.advance(50);
+    const sent = steps().length;
+    sim.submit(jobOf([2], 5));
+    await sim.clock.advance(10_000);
+    expect(steps()[sent].map(({ id }) => id)).toEqual([1, 2]);
+    expect([steps()[sent - 1], steps().at(-1)].map(isAhead)).toEqual([true, true]);
+  });
+
+  it("gives way to drafts", async () => {
+    const { sim, steps } = await watched("a", {});
+    const job = jobOf([1, 2, 3], 150, 1);
+    const outcome = sim.submit(job);
+    await sim.clock.advance(10_000);
+    expect(outcome.tokens).toEqual(expectedFor(job).tokens);
+    expect(steps().some(isAhead)).toBe(true);
+    expect(steps().length).toBeLessThan(100);
+  });
+
+  it.each([
+    ["on two nodes", "ab", () => {}],
+    ["under a penalty, which needs the token", "a", ({ sampling }) => Object.assign(sampling, { presencePenalty: 1 })],
+    ["before min_tokens", "a", (task) => Object.assign(task, { minTokens: 20 })],
+  ])("is not done %s", async (_, nodes, change) => {
+    const { sim, steps } = await watched(nodes, { drafts: false });
+    const job = jobOf([1], 20);
+    change(job.task);
+    sim.submit(job);
+    await sim.clock.advance(10_000);
+    expect(steps().map(isAhead)).toEqual(Array(20).fill(false));
+  });
 });
