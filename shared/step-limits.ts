@@ -10,7 +10,7 @@ export const MAX_TOP_LOGPROBS = 20;
  * The CPU attends in tiles of a few lanes, each some query rows against one KV head's context. Their size is bounded,
  * so a chunk need not shrink as context grows.
  */
-export const ATTENTION_TILE = { laneScores: 2 ** 19, leastRows: 64, mostRows: 512, leastLanes: 2, tileBytes: 2 ** 22 };
+export const ATTENTION_TILE = { laneScores: 2 ** 19, leastRows: 64, mostRows: 512, leastLanes: 2, tileBytes: 2 ** 23 };
 /** The pool space that a node in a ring keeps for direct calls. */
 export const DIRECT_CALL_TOKENS = 1024;
 
