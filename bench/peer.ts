@@ -4,6 +4,7 @@ import { cpSync, existsSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { workOf } from "../shared/model/footprint.js";
+import { RESCORED_LOGITS } from "../shared/model/integer-levels.js";
 import { layoutOf, type Quant, type Slab } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
 import { sum } from "../shared/sum.js";
@@ -43,8 +44,10 @@ async function ggufFor(model: OpenModel, quant: GgufQuant): Promise<string> {
   return path;
 }
 
-function bytesReadForOneToken({ parts, weight: { stack } }: Slab): number {
-  return sum(parts.map(({ bytes }) => bytes)) * (stack ? stack.active / stack.experts : 1);
+function bytesReadForOneToken({ format, rows, parts, weight: { stack } }: Slab): number {
+  const sizes = parts.map(({ bytes }) => bytes);
+  if (format === "rescored") return sum(sizes.slice(0, 2)) + (sum(sizes.slice(2)) * RESCORED_LOGITS) / rows;
+  return sum(sizes) * (stack ? stack.active / stack.experts : 1);
 }
 
 export interface PeerOptions {

@@ -2,6 +2,7 @@ import type { Slab } from "../../shared/model/layout.js";
 import type { Linear, Weight } from "../../shared/model/weight-list.js";
 import type { Graph, Value } from "./graph.js";
 import type { ProductKernels } from "./kernels.js";
+import { rescore } from "./rescoring.js";
 import { integerProduct, rotated, roundedRows } from "./rounding.js";
 
 export function bitsOf({ format }: Slab): number {
@@ -54,9 +55,11 @@ export class UnitWeights {
   }
 
   private multiply(x: Value, slab: Slab): Value {
-    const inputs = [x, ...this.partsOf(slab)];
+    const parts = this.partsOf(slab);
+    const inputs = [x, ...parts.slice(0, 2)];
     if (slab.format === "float") return this.g.op(this.kernels.floatOperator, inputs, { transB: 1 });
     const shape = { K: slab.weight.columns, N: slab.rows, bits: bitsOf(slab), block_size: slab.block };
-    return this.g.op("ms.MatMulNBits", inputs, { ...shape, ...this.kernels.quantisedAttributes });
+    const product = this.g.op("ms.MatMulNBits", inputs, { ...shape, ...this.kernels.quantisedAttributes });
+    return slab.format === "rescored" ? rescore(this.g, product, x, parts.slice(2), slab.rows) : product;
   }
 }

@@ -1,5 +1,5 @@
 // Encodes rows of float32 weights in the formats that shared/model/layout.ts names.
-import { ACTIVATION_LEVELS, PAIR_LEVELS, rotate, rotationFor } from "../../shared/model/integer-levels.js";
+import { ACTIVATION_LEVELS, KV_LEVELS, PAIR_LEVELS, rotate, rotationFor } from "../../shared/model/integer-levels.js";
 import { BLOCK, type Format, type Slab } from "../../shared/model/layout.js";
 
 /** Some whole rows of a slab, and where their encoding goes. It can be sent to another thread. */
@@ -138,14 +138,31 @@ const rows8: Encoder = ({ slab: { rows, columns }, values, firstRow, parts }) =>
   }
 };
 
+const q4 = blockwise(block4, 0x88);
+
+const rescored: Encoder = (block) => {
+  const { slab, values, firstRow, parts } = block;
+  const { columns } = slab;
+  const levels = parts[2].subarray(firstRow * columns);
+  const peaks = floatsIn(parts[3]).subarray(firstRow);
+  q4(block);
+  for (let from = 0; from < values.length; from += columns) {
+    const peak = Math.abs(extreme(values, from, from + columns));
+    const inverse = peak === 0 ? 0 : KV_LEVELS / peak;
+    peaks[from / columns] = peak;
+    for (let i = from; i < from + columns; i++) levels[i] = values[i] * inverse + KV_LEVELS + 0.5;
+  }
+};
+
 const copy: Encoder = ({ slab, values, firstRow, parts }) => floatsIn(parts[0]).set(values, firstRow * slab.columns);
 
 const ENCODERS: Record<Format, Encoder> = {
   vector: copy,
   float: copy,
   q8: blockwise(block8, 0x80),
-  q4: blockwise(block4, 0x88),
+  q4,
   rows8,
+  rescored,
 };
 
 /** Overwrites the block's values. */

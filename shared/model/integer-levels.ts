@@ -46,3 +46,6 @@ export function rotate(values: Float32Array, size: number): void {
     }
   }
 }
+
+/** How many of each token's best logits a slab of a `rescored` head computes again. */
+export const RESCORED_LOGITS = 64;

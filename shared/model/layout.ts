@@ -88,6 +88,12 @@ const FORMATS = {
     { type: "int8", dims: [columns, rows] },
     { type: "float32", dims: [rows] },
   ],
+  /** A head as `q4`, and again in bytes with a scale for each row. Of those, a token reads only its best rows. */
+  rescored: (rows: number, columns: number, type: ComputeType, block: number): PartShape[] => [
+    ...blockwise(4)(rows, columns, type, block),
+    { type: "uint8", dims: [rows, columns] },
+    { type: "float32", dims: [rows] },
+  ],
 };
 export type Format = keyof typeof FORMATS;
 
@@ -159,9 +165,9 @@ function widestBlock(weight: Weight): number {
   return WIDE_BLOCKS.find((columns) => divides(weight, columns)) ?? BLOCK;
 }
 
-function fastEncoding(weight: Weight, format: Format): Encoding {
+function fastEncoding(weight: Weight, format: Format, bytesFormat: Format): Encoding {
   // The experts' operator has no place to rotate what passes between its two products.
-  return { format: format === "q8" ? "rows8" : format, block: widestBlock(weight), rotated: !weight.stack };
+  return { format: format === "q8" ? bytesFormat : format, block: widestBlock(weight), rotated: !weight.stack };
 }
 
 function plainEncoding(weight: Weight, format: Format, kernels: Kernels, unit: Unit): Encoding {
@@ -174,6 +180,7 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage
   const { quant, kernels } = storage;
   const name = layoutNameOf(spec, unit, storage);
   const type = COMPUTE_TYPES[kernels];
+  const rescored = unit === "head" && quant === "int4" && spec.hidden >= WIDE_HIDDEN;
   const slabs: Slab[] = [];
   const tables: Table[] = [];
   let size = 0;
@@ -195,7 +202,7 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage
     for (const section of sectionsOf(weight, stack && !divides(weight, BLOCK) ? "none" : quant)) {
       const { start, end } = section;
       const { format, block, rotated } = fast
-        ? fastEncoding(weight, section.format)
+        ? fastEncoding(weight, section.format, rescored ? "rescored" : "rows8")
         : plainEncoding(weight, section.format, kernels, unit);
       const shapesOf = (rows: number): PartShape[] =>
         FORMATS[format](rows, weight.columns, type, block).map((shape) =>

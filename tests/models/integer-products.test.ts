@@ -3,12 +3,17 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { InferenceSession, Tensor } from "onnxruntime-node";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { CPU_PRODUCTS } from "../../node/backends/cpu/products.js";
 import { createSession } from "../../node/backends/session.js";
 import { Graph } from "../../node/model/graph.js";
-import { buildUnit, unitFile, unitPath } from "../../node/weights/layer-cache.js";
+import { head } from "../../node/model/head.js";
+import { UnitWeights } from "../../node/model/unit-weights.js";
+import { buildUnit, cacheFolder, unitFile, unitPath } from "../../node/weights/layer-cache.js";
 import { encodeRows } from "../../node/weights/quantise.js";
 import { CPU } from "../../shared/devices.js";
 import { ACTIVATION_LEVELS, KV_LEVELS, rotate } from "../../shared/model/integer-levels.js";
+import { layoutOf } from "../../shared/model/layout.js";
+import { headWeightsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { GREEDY, maxDifference, open, scratch, seeded } from "../support/fixtures.js";
 import { loadShards } from "../support/shards.js";
@@ -96,6 +101,35 @@ it.each([
   expect(error).toBeLessThan(share);
 });
 
+it("gives a 4-bit head's best logits the accuracy of 8 bits", async () => {
+  const model = await open(await wideModel());
+  const { hidden, vocabulary } = model.spec;
+  const states = Float32Array.from({ length: 3 * hidden }, () => random() - 0.5);
+  async function logitsAt(quant) {
+    const cache = { model, quant, kernels: "cpu", cacheDir: scratch() };
+    await buildUnit(cache, "head", model, () => {});
+    const g = new Graph();
+    const w = new UnitWeights(g, CPU_PRODUCTS, unitFile(cache, "head"), layoutOf(model, "head", cache).slabs);
+    g.output("logits", "float32", head(g, w, headWeightsOf(model.spec), g.input("x", "float32", [3, hidden])));
+    const session = await createSession(g, { device: CPU, threads: 1, folder: cacheFolder(cache) });
+    const feeds = { x: new Tensor(states, [3, hidden]), logit_rows: new Tensor("int32", [2, 0]) };
+    const { logits } = await session.run(feeds);
+    await session.release();
+    return logits.data;
+  }
+  const [exact, rounded] = [await logitsAt("none"), await logitsAt("int4")];
+  for (const row of [0, 1]) {
+    const ids = Array.from({ length: vocabulary }, (_, id) => row * vocabulary + id).sort(
+      (a, b) => exact[b] - exact[a],
+    );
+    const spread = length(ids.map((id) => exact[id])) / Math.sqrt(vocabulary);
+    const errorOf = (some) => length(some.map((id) => rounded[id] - exact[id])) / Math.sqrt(some.length) / spread;
+    expect(errorOf(ids.slice(0, 32))).toBeLessThan(0.025);
+    expect(errorOf(ids.slice(128))).toBeGreaterThan(0.05);
+    expect(errorOf(ids.slice(128))).toBeLessThan(0.15);
+  }
+});
+
 it("gives the very same logits at int8 whole, in chunks, token by token, beside others and on two nodes", async () => {
   const folder = await wideModel();
   const [one, two] = [await load(folder, { quant: "int8" }), await load(folder, { quant: "int8", cuts: [1] })];
@@ -146,13 +180,13 @@ it("writes the same bytes under the same file name, in the new layout and in the
   expect(digests).toMatchInlineSnapshot(`
     {
       "dense head.int4.cpu1": "1987a1f7cd12",
-      "dense head.int4.cpu2": "d227c44df35b",
+      "dense head.int4.cpu2": "f86c76922a38",
       "dense layer-0.int4.cpu1": "84d69884b5be",
       "dense layer-0.int4.cpu2": "6b8e52d30639",
       "dense layer-0.int8.cpu1": "61589b9c9724",
       "dense layer-0.int8.cpu2": "1c8cf871e480",
       "experts head.int4.cpu1": "aad4a42bb3f6",
-      "experts head.int4.cpu2": "453c28f8e1ed",
+      "experts head.int4.cpu2": "8b92fb1081ad",
       "experts layer-0.int4.cpu1": "4d1da5eafcb6",
       "experts layer-0.int4.cpu2": "a4c6b099dc19",
       "experts layer-0.int8.cpu1": "ddd5d78843fc",
