@@ -40,6 +40,8 @@ function createGateway(model: string, options: EmbeddedOptions): Gateway {
     source: options,
     objective: "throughput",
     drafts: true,
+    // A step would still be running after a reply that stops early, and a `process.exit` then would abort.
+    runAhead: false,
     minNodes: 1,
     minNodesTimeoutMs: DEFAULTS.minNodesTimeoutMs,
     maxQueued: DEFAULTS.maxQueued,

@@ -25,6 +25,8 @@ export interface EngineOptions extends SchedulerOptions {
   readonly vocabulary: number;
   /** Default: what suits the plan. */
   readonly chunkTokens?: number;
+  /** Whether a ring of one node is sent its next step early. Default: true. */
+  readonly runAhead?: boolean;
 }
 
 /** A GPU needs long chunks to be busy. On CPUs short ones cost little, and fill a pipeline sooner. */
@@ -107,7 +109,7 @@ export class Engine extends EventEmitter<EngineEvents> {
   }
 
   private pump(): void {
-    const { clock, isolation } = this.options;
+    const { clock, isolation, runAhead = true } = this.options;
     const hasSuspect = [...this.sequences.values()].some(({ crashes }) => crashes.suspectedOfKilling);
     if (!isolation.permits(this, hasSuspect, () => this.pumpSoon())) return;
     while (this.inFlight.length < this.scheduler.capacity.depth) {
@@ -121,7 +123,7 @@ export class Engine extends EventEmitter<EngineEvents> {
       this.pumpedMs += clock.nowMs() - startedMs;
       if (batch.sequences.length === 0) return;
     }
-    if (this.scheduler.capacity.depth === 1 && this.inFlight.length === 1) {
+    if (runAhead && this.scheduler.capacity.depth === 1 && this.inFlight.length === 1) {
       const batch = this.scheduler.scheduleAhead(this.inFlight[0]);
       if (batch.sequences.length > 0) this.send(batch);
     }

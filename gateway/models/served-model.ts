@@ -68,6 +68,7 @@ export interface ServingOptions {
   readonly fallbacks: Fallbacks;
   readonly objective: Objective;
   readonly drafts: boolean;
+  readonly runAhead?: boolean;
   readonly maxQueued: number;
   readonly recoveryTimeoutMs: number;
 }
@@ -149,6 +150,7 @@ async function serve(
     clock: options.clock,
     isolation: options.isolation,
     drafts: options.drafts,
+    runAhead: options.runAhead,
     maxQueued: options.maxQueued,
     recoveryTimeoutMs: options.recoveryTimeoutMs,
     maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,

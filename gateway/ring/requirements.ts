@@ -36,9 +36,11 @@ export function requirementsOf(model: Model, options: ServingOptions): Requireme
   const footprint = (kernels: Kernels, kept?: Unit[]): Footprint =>
     footprintOf(model, { quant, kvType, kernels, kept }, contextTokens);
   const footprints = { cpu: footprint("cpu"), gpu: footprint("gpu") };
+  const earlier = footprint("cpu", unitsOf(model.spec, { start: 0, end: model.spec.layers }));
   const kept = {
     name: keptModelName(model.manifest.fingerprint, quant),
-    footprint: footprint("cpu", unitsOf(model.spec, { start: 0, end: model.spec.layers })),
+    // Such a node may yet have a new head, which at int4 is the larger.
+    footprint: { ...earlier, headBytes: Math.max(earlier.headBytes, footprints.cpu.headBytes) },
   };
   return { footprints, kept, contextTokens, kvTokens, kvType, objective, quant };
 }

@@ -3,10 +3,17 @@ import type { Graph, Value } from "./graph.js";
 import { norm } from "./norm.js";
 import type { UnitWeights } from "./unit-weights.js";
 
+/** Rounding a row by its peak can lose a NaN, and give logits that look sound. A row that is all NaN keeps it. */
+function spreadNaN(g: Graph, rows: Value): Value {
+  return g.add(rows, g.mul(g.op("ReduceSum", [rows, g.ints(-1)]), g.float(0)));
+}
+
 /** Logits in float32, for the tokens that the input "logit_rows" lists. */
 export function head(g: Graph, w: UnitWeights, weights: HeadWeights, x: Value): Value {
   const { narrow, widen } = w.kernels;
   const tokens = g.reshape(x, -1, weights.projection.matrix.columns);
   const rows = g.op("Gather", [tokens, g.input("logit_rows", "int32", ["rows"])]);
-  return widen(w.linear(weights.projection, narrow(norm(g, w, weights.norm, rows))));
+  const normed = norm(g, w, weights.norm, rows);
+  const [{ rotated }] = w.slabsOf(weights.projection.matrix);
+  return widen(w.linear(weights.projection, narrow(rotated ? spreadNaN(g, normed) : normed)));
 }

@@ -208,7 +208,7 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage
         FORMATS[format](rows, weight.columns, type, block).map((shape) =>
           stack ? byExpert(shape, stack.experts) : shape,
         );
-      const count = stack ? 1 : Math.ceil(bytesIn(shapesOf(end - start)[0]) / MAX_SLAB_BYTES);
+      const count = stack ? 1 : Math.ceil(Math.max(...shapesOf(end - start).map(bytesIn)) / MAX_SLAB_BYTES);
       const slabRows = Math.ceil((end - start) / count / ALIGNMENT) * ALIGNMENT;
       for (let firstRow = start; firstRow < end; firstRow += slabRows) {
         const rows = Math.min(slabRows, end - firstRow);

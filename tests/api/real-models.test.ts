@@ -10,10 +10,11 @@ const smollm2 = readJson(fixture("smollm2.json"));
 const gpt2 = readJson(fixture("gpt2.json"));
 const user = (content) => ({ messages: [{ role: "user", content }] });
 
-async function start(model, quant) {
+async function start(model, quant, ...flags) {
   await stopAll();
   const ringPort = await freePort();
-  const api = await serve(model, ["--nodes", 2, "--quant", quant, "--cache-dir", REAL_CACHE, "--ring-port", ringPort]);
+  const ring = ["--nodes", 2, "--ring-port", ringPort];
+  const api = await serve(model, [...ring, "--quant", quant, "--cache-dir", REAL_CACHE, ...flags]);
   async function evaluate(characters = Infinity) {
     const file = join(scratch(), "text.txt");
     writeFileSync(file, readFileSync(fixture("opticks.txt"), "utf8").slice(0, characters));
@@ -154,4 +155,9 @@ describe("SmolLM2 with int8", () => {
     expect([total - prompt, prompt > 20_000]).toEqual([4, true]);
     expect((await api.complete({ prompt: " ".repeat(4_000_000) })).error.code).toBe("context_length_exceeded");
   });
+});
+
+it("keeps SmolLM2 within 1% of the unquantised perplexity with int8 KV too", async () => {
+  const api = await start(SMOLLM2, "int8", "--kv-type", "int8");
+  expect(Math.abs((await api.evaluate()).perplexity / Math.exp(smollm2.opticks.loss) - 1)).toBeLessThan(0.01);
 });

@@ -31,6 +31,7 @@ it.each([
   [entry("  - modle: acme/b"), 3, /unknown key "modle"/],
   [entry("  - name: b"), 3, /model is missing/],
   [entry("    context: big"), 3, /context is "big": expected number/],
+  [entry("    kv_type: int3"), 3, /kv_type is "int3": expected one of .*float16/],
   [entry("    quant: int3"), 3, /quant is "int3": expected one of .*int8/],
   [entry("    replicas: 17"), 3, /replicas is 17: expected a whole number from 1 to 16, or "auto"/],
   [entry("    pinned: yes"), 3, /pinned is "yes": expected boolean/],

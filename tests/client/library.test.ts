@@ -183,6 +183,17 @@ it("loads two models at once with no port open, and reports progress", async () 
   expect([done, total > 0]).toEqual([total, true]);
 });
 
+it("loads with the type of KV that is asked for, and sends no step ahead that could outlast a reply", async () => {
+  const { LoadedLayers } = await import(`${ROOT}/dist/node/stage/loaded-layers.js`);
+  const runStep = vi.spyOn(LoadedLayers.prototype, "runStep");
+  const client = await load(MODEL, { ...local, kvType: "int8" });
+  onTestFinished(() => runStep.mockRestore());
+  onTestFinished(() => client.terminate());
+  await client.query("Once", GREEDY);
+  expect(runStep.mock.contexts[0].settings.cache.kvType).toBe("int8");
+  expect(runStep.mock.calls.some(([[{ ahead }]]) => ahead)).toBe(false);
+});
+
 it("explains a load that fails, and stops one that is aborted", async () => {
   await expect(load(scratch(), local)).rejects.toThrow(/has no config.json/);
   await expect(load(MODEL, { ...local, device: "tpu" })).rejects.toThrow(/is not a device/);

@@ -101,23 +101,37 @@ it.each([
   expect(error).toBeLessThan(share);
 });
 
-it("gives a 4-bit head's best logits the accuracy of 8 bits", async () => {
+/** The logits of the third and the first of three rows of hidden states. */
+async function headLogits(model, quant, states) {
+  const { hidden } = model.spec;
+  const cache = { model, quant, kernels: "cpu", cacheDir: scratch() };
+  await buildUnit(cache, "head", model, () => {});
+  const g = new Graph();
+  const w = new UnitWeights(g, CPU_PRODUCTS, unitFile(cache, "head"), layoutOf(model, "head", cache).slabs);
+  g.output("logits", "float32", head(g, w, headWeightsOf(model.spec), g.input("x", "float32", [3, hidden])));
+  const session = await createSession(g, { device: CPU, threads: 1, folder: cacheFolder(cache) });
+  const { logits } = await session.run({ x: new Tensor(states, [3, hidden]), logit_rows: new Tensor("int32", [2, 0]) });
+  await session.release();
+  return logits.data;
+}
+
+const statesFor = ({ spec }) => Float32Array.from({ length: 3 * spec.hidden }, () => random() - 0.5);
+
+it.each(["int8", "int4"])("gives no finite logit at %s for a hidden state that has overflowed", async (quant) => {
   const model = await open(await wideModel());
-  const { hidden, vocabulary } = model.spec;
-  const states = Float32Array.from({ length: 3 * hidden }, () => random() - 0.5);
-  async function logitsAt(quant) {
-    const cache = { model, quant, kernels: "cpu", cacheDir: scratch() };
-    await buildUnit(cache, "head", model, () => {});
-    const g = new Graph();
-    const w = new UnitWeights(g, CPU_PRODUCTS, unitFile(cache, "head"), layoutOf(model, "head", cache).slabs);
-    g.output("logits", "float32", head(g, w, headWeightsOf(model.spec), g.input("x", "float32", [3, hidden])));
-    const session = await createSession(g, { device: CPU, threads: 1, folder: cacheFolder(cache) });
-    const feeds = { x: new Tensor(states, [3, hidden]), logit_rows: new Tensor("int32", [2, 0]) };
-    const { logits } = await session.run(feeds);
-    await session.release();
-    return logits.data;
-  }
-  const [exact, rounded] = [await logitsAt("none"), await logitsAt("int4")];
+  const states = statesFor(model);
+  states[1500] = Infinity;
+  const finite = Array.from(await headLogits(model, quant, states), Number.isFinite);
+  expect(finite).toEqual([...Array(512).fill(true), ...Array(512).fill(false)]);
+});
+
+it("gives the best logits of a 4-bit head, in two slabs, the accuracy of 8 bits", async () => {
+  const vocabulary = 33_000;
+  const model = await open(await wideModel({ vocab_size: vocabulary, tie_word_embeddings: true }));
+  const { slabs } = layoutOf(model, "head", { quant: "int4", kernels: "cpu" });
+  expect(slabs.map(({ format }) => format)).toEqual(["vector", "rescored", "rescored"]);
+  const states = statesFor(model);
+  const [exact, rounded] = [await headLogits(model, "none", states), await headLogits(model, "int4", states)];
   for (const row of [0, 1]) {
     const ids = Array.from({ length: vocabulary }, (_, id) => row * vocabulary + id).sort(
       (a, b) => exact[b] - exact[a],

@@ -81,7 +81,7 @@ describe("running ahead", () => {
     const jobs = [jobOf([1, 2, 3], 40, 1), jobOf([4, 5], 40, 2)];
     const outcomes = jobs.map((job) => sim.submit(job));
     await sim.clock.advance(10_000);
-    expect(outcomes.map(({ tokens }) => tokens)).toEqual(jobs.map((job) => expectedFor(job).tokens));
+    expect(await Promise.all(outcomes)).toEqual(jobs.map((job) => ({ values: expectedFor(job) })));
     expect(steps().map(isAhead)).toEqual([false, false, ...Array(38).fill(true)]);
   });
 
@@ -96,12 +96,26 @@ describe("running ahead", () => {
     expect([steps()[sent - 1], steps().at(-1)].map(isAhead)).toEqual([true, true]);
   });
 
+  it("drops the step that follows an end token, and gives the next request its own tokens", async () => {
+    const { sim, steps } = await watched("a", { drafts: false });
+    const [first, second] = [jobOf([1, 2, 3], 40, 2), jobOf([1, 2, 3], 40, 2)];
+    const tokens = expectedFor(first);
+    const end = tokens.findIndex((token, index) => index > 2 && tokens.indexOf(token) === index);
+    Object.assign(first.task, { endTokens: [tokens[end]], ignoreEnd: false });
+    const stopped = sim.submit(first);
+    await sim.clock.advance(10_000);
+    expect([await stopped, steps().length]).toEqual([{ values: tokens.slice(0, end + 1) }, end + 2]);
+    const next = sim.submit(second);
+    await sim.clock.advance(10_000);
+    expect(await next).toEqual({ values: tokens });
+  });
+
   it("gives way to drafts", async () => {
     const { sim, steps } = await watched("a", {});
     const job = jobOf([1, 2, 3], 150, 1);
     const outcome = sim.submit(job);
     await sim.clock.advance(10_000);
-    expect(outcome.tokens).toEqual(expectedFor(job).tokens);
+    expect(await outcome).toEqual({ values: expectedFor(job) });
     expect(steps().some(isAhead)).toBe(true);
     expect(steps().length).toBeLessThan(100);
   });
