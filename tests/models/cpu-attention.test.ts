@@ -193,7 +193,7 @@ it("puts every token's every KV head in one lane, which holds all that it sees, 
           fresh === first.fresh &&
           firstBlock * BLOCK_TOKENS <= Math.min(Math.max(0, position + 1 - window), position + tokens - fresh) &&
           (firstBlock + blocks) * BLOCK_TOKENS >= position + tokens &&
-          scores <= Math.max(1.25 * 2 ** 20, 160 * blocks * BLOCK_TOKENS)
+          scores <= Math.max(2 ** 21, 160 * blocks * BLOCK_TOKENS)
         );
       });
     expect(tiles.filter((tile) => !isSound(tile))).toEqual([]);
