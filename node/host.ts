@@ -124,6 +124,7 @@ export class Host {
       device: formatDevice(choice.device),
       chip: choice.chip,
       flops: choice.flops,
+      maxBufferBytes: choice.device.maxBufferBytes,
       memory: memoryPools(instance, choice, options.memoryBytes, options.log),
     });
     return {

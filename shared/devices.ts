@@ -8,7 +8,7 @@ export interface DeviceTraits {
   readonly kernels: "cpu" | "gpu";
   /** The smallest page that it takes. It also takes every larger power of two. */
   readonly pageTokens: number;
-  /** The largest single tensor. */
+  /** The largest single tensor that every device of this kind takes. */
   readonly maxBufferBytes: number;
   /** The most new tokens × context that one sequence may bring to one run of its graph. */
   readonly maxRunCells: number;
@@ -62,6 +62,12 @@ export interface Device {
   readonly index: number;
   /** Set when the self-test found attention wrong for longer chunks. */
   readonly maxChunkTokens?: number;
+  /** The largest single tensor, where that was probed. */
+  readonly maxBufferBytes?: number;
+}
+
+export function bufferBytesOf({ kind, maxBufferBytes }: Device): number {
+  return maxBufferBytes ?? DEVICES[kind].maxBufferBytes;
 }
 
 export const CPU: Device = { kind: "cpu", index: 0 };

@@ -4,7 +4,7 @@ import { Failure_Kind, type Introduction, type JoinRequest } from "../../shared/
 import { sum } from "../../shared/sum.js";
 import type { Member } from "../ring/member.js";
 import type { Plan } from "../ring/plan.js";
-import type { Requirements } from "../ring/requirements.js";
+import type { Holder, Requirements } from "../ring/requirements.js";
 import type { Mishap, Ring } from "../ring/ring.js";
 import { mostReplicas, type Replicas } from "./allocate.js";
 import { blame } from "./blame.js";
@@ -21,7 +21,7 @@ export interface DeploymentOptions {
   readonly pinned: boolean;
   readonly introduction: Omit<Introduction, "model">;
   /** Why a device can hold no layer of the model, however much memory it has. */
-  readonly obstacleOn: (device: string) => string | undefined;
+  readonly obstacleOn: (holder: Holder) => string | undefined;
 }
 
 export interface Download {

@@ -3,7 +3,7 @@ import type { Hello } from "../../shared/generated/ring_service.js";
 import type { Member } from "../ring/member.js";
 import type { Candidate } from "../ring/placement.js";
 import type { Offer } from "../ring/plan.js";
-import type { Requirements } from "../ring/requirements.js";
+import type { Holder, Requirements } from "../ring/requirements.js";
 import type { Fleet } from "./fleet.js";
 import { type MemoryLimit, MemoryLimits } from "./memory-limits.js";
 import { Suspensions } from "./suspensions.js";
@@ -24,7 +24,7 @@ export interface Eligible extends Candidate {
 export interface EligibilityOptions {
   readonly requirements: Requirements;
   /** Why a device can hold no layer of the model, however much memory it has. */
-  readonly obstacleOn: (device: string) => string | undefined;
+  readonly obstacleOn: (holder: Holder) => string | undefined;
   /** A node's pinned layers are those of the model that the gateway started with. */
   readonly honoursPins: boolean;
 }
@@ -67,10 +67,10 @@ export class Eligibility {
   }
 
   /** The node's own device if that can run the model, or else its fallback. */
-  offerOf({ device, chip, flops, memory, fallback, keptModels }: Hello): Offer | undefined {
-    const fallbackReason = this.obstacleOn(device);
-    if (!fallbackReason) return { device, chip, flops, memory, keptModels };
-    return fallback && !this.obstacleOn(fallback.device) ? { ...fallback, fallbackReason, keptModels } : undefined;
+  offerOf({ device, chip, flops, memory, maxBufferBytes, fallback, keptModels }: Hello): Offer | undefined {
+    const fallbackReason = this.obstacleOn({ device, maxBufferBytes });
+    if (!fallbackReason) return { device, chip, flops, memory, maxBufferBytes, keptModels };
+    return fallback && !this.obstacleOn(fallback) ? { ...fallback, fallbackReason, keptModels } : undefined;
   }
 
   limitOf(member: Member): MemoryLimit | undefined {
@@ -81,7 +81,7 @@ export class Eligibility {
   refusalOf(hello: Hello): string | undefined {
     if (this.offerOf(hello)) return undefined;
     const cure = hello.fallback || hello.device === "cpu" ? "" : "; use --device cpu";
-    return `${this.obstacleOn(hello.fallback?.device ?? hello.device)}${cure}`;
+    return `${this.obstacleOn(hello.fallback ?? hello)}${cure}`;
   }
 
   /** Why a member is being kept out of plans. */
@@ -94,8 +94,9 @@ export class Eligibility {
     return this.suspensions.probationOf(member) ?? this.fleet.roster.probationOf(member);
   }
 
-  private obstacleOn(device: string): string | undefined {
-    if (!this.obstacles.has(device)) this.obstacles.set(device, this.options.obstacleOn(device));
-    return this.obstacles.get(device);
+  private obstacleOn(holder: Holder): string | undefined {
+    const key = `${holder.device} ${holder.maxBufferBytes}`;
+    if (!this.obstacles.has(key)) this.obstacles.set(key, this.options.obstacleOn(holder));
+    return this.obstacles.get(key);
   }
 }

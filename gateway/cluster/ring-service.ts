@@ -45,6 +45,7 @@ const offerSchema = z.object({
   device: z.string().max(64),
   chip: z.string().max(256),
   flops: z.number().min(1),
+  maxBufferBytes: z.number().min(1).optional(),
   memory: z
     .array(z.object({ id: z.string().max(512), bytes: z.number() }))
     .min(1)

@@ -144,7 +144,7 @@ async function serve(
     replicas,
     pinned: settings.pinned ?? false,
     introduction,
-    obstacleOn: (device) => obstacleTo(checkpoint, quant, requirements, device),
+    obstacleOn: (holder) => obstacleTo(checkpoint, quant, requirements, holder),
   });
   const queue = new JobQueue(deployment, {
     clock: options.clock,

@@ -203,7 +203,7 @@ export function bestFit<Node extends Candidate>(
     const directBytes = rangeKvBytes(footprint, layers) * DIRECT_CALL_TOKENS;
     return Math.min(
       poolTokensFor(footprint, layers, bytes - directBytes, requirements.contextTokens, spareShare),
-      mostKvTokens(node.device, requirements),
+      mostKvTokens(node, requirements),
     );
   });
   const stages = split.cuts.map(({ seat, layers }) => ({ node: seat.node, layers }));

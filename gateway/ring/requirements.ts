@@ -25,9 +25,10 @@ export interface Requirements extends ServingOptions {
   readonly kept?: { readonly name: string; readonly footprint: Footprint };
 }
 
-/** What decides a model's footprint on a node. */
+/** What decides a model's footprint on a node, and its largest KV pool. */
 export interface Holder {
   readonly device: string;
+  readonly maxBufferBytes?: number;
   readonly keptModels?: readonly string[];
 }
 
@@ -56,13 +57,15 @@ export function leastKvTokens({ kvTokens, contextTokens }: Requirements): number
 }
 
 /** The largest KV pool that the device's buffers hold, beside the part for direct calls. */
-export function mostKvTokens(device: string, requirements: Requirements): number {
-  return maxPoolTokens(footprintOn({ device }, requirements), traitsOf(device)) - DIRECT_CALL_TOKENS;
+export function mostKvTokens({ device, maxBufferBytes }: Holder, requirements: Requirements): number {
+  const footprint = footprintOn({ device }, requirements);
+  return maxPoolTokens(footprint, { ...parseDevice(device), maxBufferBytes }) - DIRECT_CALL_TOKENS;
 }
 
 /** Why a device can hold no layer of this model, however much memory it has. */
-export function obstacleTo(model: Model, quant: Quant, requirements: Requirements, device: string): string | undefined {
-  const most = mostKvTokens(device, requirements);
+export function obstacleTo(model: Model, quant: Quant, requirements: Requirements, holder: Holder): string | undefined {
+  const { device } = holder;
+  const most = mostKvTokens(holder, requirements);
   const tooSmall = `a ${device} buffer holds ${most} tokens of this model's KV at most; lower --context or --kv-tokens`;
   return (
     deviceObstacle(model, quant, parseDevice(device).kind, "--quant") ??

@@ -58,7 +58,7 @@ function poolTokens(settings: Omit<RunnerSettings, "pages">, bytes: number, aske
       `layers ${formatLayers(layers)} do not fit: ${formatBytes(missing)} of memory is missing`,
     );
   }
-  const mostTokens = maxPoolTokens(footprint, DEVICES[device.kind]);
+  const mostTokens = maxPoolTokens(footprint, device);
   if ((asked ?? contextTokens) > mostTokens) {
     throw invalid(`this device's buffers hold ${mostTokens} tokens of KV at most; lower --context or --kv-tokens`);
   }

@@ -74,6 +74,8 @@ export interface Hello {
     | undefined;
   /** "FINGERPRINT.QUANT" for each model of which its cache has `cpu1` layers, which may be larger than new ones. */
   keptModels: string[];
+  /** The largest tensor that the device takes, where that was probed. Absent: what every device of its kind takes. */
+  maxBufferBytes?: number | undefined;
 }
 
 /** The fields mean what they do in Hello. */
@@ -82,6 +84,7 @@ export interface DeviceOffer {
   chip: string;
   flops: number;
   memory: MemoryPool[];
+  maxBufferBytes?: number | undefined;
 }
 
 /** A limit on a node's memory. Nodes that give the same id share it. */
@@ -521,6 +524,7 @@ function createBaseHello(): Hello {
     gatewayMs: undefined,
     fallback: undefined,
     keptModels: [],
+    maxBufferBytes: undefined,
   };
 }
 
@@ -573,6 +577,9 @@ export const Hello: MessageFns<Hello> = {
     }
     for (const v of message.keptModels) {
       writer.uint32(130).string(v!);
+    }
+    if (message.maxBufferBytes !== undefined) {
+      writer.uint32(136).uint64(message.maxBufferBytes);
     }
     return writer;
   },
@@ -718,6 +725,14 @@ export const Hello: MessageFns<Hello> = {
             message.keptModels.push(reader.string());
             continue;
           }
+          case 17: {
+            if (tag !== 136) {
+              break;
+            }
+
+            message.maxBufferBytes = longToNumber(reader.uint64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -755,12 +770,13 @@ export const Hello: MessageFns<Hello> = {
       ? DeviceOffer.fromPartial(object.fallback)
       : undefined;
     message.keptModels = object.keptModels?.map((e) => e) || [];
+    message.maxBufferBytes = object.maxBufferBytes ?? undefined;
     return message;
   },
 };
 
 function createBaseDeviceOffer(): DeviceOffer {
-  return { device: "", chip: "", flops: 0, memory: [] };
+  return { device: "", chip: "", flops: 0, memory: [], maxBufferBytes: undefined };
 }
 
 export const DeviceOffer: MessageFns<DeviceOffer> = {
@@ -776,6 +792,9 @@ export const DeviceOffer: MessageFns<DeviceOffer> = {
     }
     for (const v of message.memory) {
       MemoryPool.encode(v!, writer.uint32(34).fork()).join();
+    }
+    if (message.maxBufferBytes !== undefined) {
+      writer.uint32(40).uint64(message.maxBufferBytes);
     }
     return writer;
   },
@@ -825,6 +844,14 @@ export const DeviceOffer: MessageFns<DeviceOffer> = {
             message.memory.push(MemoryPool.decode(reader, reader.uint32()));
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.maxBufferBytes = longToNumber(reader.uint64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -846,6 +873,7 @@ export const DeviceOffer: MessageFns<DeviceOffer> = {
     message.chip = object.chip ?? "";
     message.flops = object.flops ?? 0;
     message.memory = object.memory?.map((e) => MemoryPool.fromPartial(e)) || [];
+    message.maxBufferBytes = object.maxBufferBytes ?? undefined;
     return message;
   },
 };

@@ -1,5 +1,5 @@
 // What a range of layers costs a node, in memory and in work.
-import { DEVICES, type DeviceTraits, STEP_LIMITS } from "../devices.js";
+import { bufferBytesOf, DEVICES, type Device, STEP_LIMITS } from "../devices.js";
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
 import { sum } from "../sum.js";
@@ -144,7 +144,7 @@ export function chooseContext(
 }
 
 /** The most tokens whose keys, for one layer, fit one of a device's buffers, less what rounding to pages may add. */
-export function maxPoolTokens(footprint: Footprint, { maxBufferBytes }: DeviceTraits): number {
+export function maxPoolTokens(footprint: Footprint, device: Device): number {
   const keyBytes = Math.max(...footprint.blocks.map(({ kvBytes }) => kvBytes)) / 2;
-  return Math.floor(maxBufferBytes / keyBytes) - 2 * DEVICES.cuda.pageTokens;
+  return Math.floor(bufferBytesOf(device) / keyBytes) - 2 * DEVICES.cuda.pageTokens;
 }

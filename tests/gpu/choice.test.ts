@@ -99,9 +99,12 @@ it("keeps every weight and every layer's pool within WebGPU's binding size", () 
   const wanted = { footprints: { cpu: gpu, gpu }, contextTokens: 8192, objective: "throughput" };
   const node = { device: "webgpu", flops: 1, threads: 1, memory: [{ id: "a", bytes: 80 * GIB }] };
   expect(place([node], wanted).kvTokens).toBe(64_000);
-  const obstacleAt = (contextTokens) => obstacleTo({ spec }, "int8", { ...wanted, contextTokens }, "webgpu");
+  const obstacleAt = (contextTokens, holder = node) =>
+    obstacleTo({ spec }, "int8", { ...wanted, contextTokens }, holder);
   expect(obstacleAt(8192)).toBeUndefined();
   expect(obstacleAt(131_072)).toMatch(/holds 64000 tokens.*--context/);
+  const probed = { ...node, maxBufferBytes: 2 * GIB };
+  expect([obstacleAt(131_072, probed), place([probed], wanted).kvTokens]).toEqual([undefined, 16 * 8192]);
 });
 
 it("moves the whole ring to pages that a CUDA node accepts", async () => {

@@ -122,10 +122,10 @@ describe("without room for all", () => {
 
   it("takes the place of whichever busy model becomes idle first", async () => {
     for (const quick of [0, 1]) {
-      const sim = new Simulation(1, { obstacleOn: (device) => (device === "cpu" ? undefined : "it needs a CPU") });
+      const sim = new Simulation(1, { obstacleOn: ({ device }) => (device === "cpu" ? undefined : "it needs a CPU") });
       const all = [
         sim.model,
-        sim.addModel("B", { obstacleOn: (device) => (device === "cpu" ? "it needs a GPU" : undefined) }),
+        sim.addModel("B", { obstacleOn: ({ device }) => (device === "cpu" ? "it needs a GPU" : undefined) }),
       ];
       const nodes = [sim.join("a"), sim.join("b", 6, { device: "webgpu" })];
       await sim.clock.advance(1000);
@@ -283,7 +283,7 @@ describe("one model's trouble", () => {
   it("puts it on a node's CPU when the GPU cannot run it, and leaves the others on the GPU", async () => {
     const sim = new Simulation(1);
     const odd = sim.addModel("odd", {
-      obstacleOn: (device) => (device === "cpu" ? undefined : "its heads are too small"),
+      obstacleOn: ({ device }) => (device === "cpu" ? undefined : "its heads are too small"),
     });
     const fallback = { device: "cpu", chip: "", flops: 1, memory: [{ id: "host", bytes: 7e6 }] };
     const node = sim.join("a", 6, { device: "webgpu", fallback });
