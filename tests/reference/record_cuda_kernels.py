@@ -16,8 +16,11 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 OPSETS = {"": 21, "com.microsoft": 1}
-OPERATORS = """Add Cast Concat Div FastGelu Gather Gemm Identity LayerNormalization MatMulNBits MoE Mul PagedAttention
-QMoE QuickGelu ReduceSum Reshape SimplifiedLayerNormalization Slice Softmax Split Sqrt TopK""".split()
+OPERATORS = """Abs Add ArgMax Cast Clip Concat CumSum Div Equal Exp Expand FastGelu Floor Gather GatherElements
+Gemm Greater GreaterOrEqual Identity LayerNormalization Less Log LogSoftmax MatMul MatMulNBits MatMulNBitsMlp
+MatMulNBitsQkv Max Min MoE Mod Mul Neg Pad PagedAttention QMoE QuickGelu Reciprocal ReduceLogSumExp ReduceMax
+ReduceMean ReduceMin ReduceSum Reshape ScatterElements ScatterND Sigmoid SimplifiedLayerNormalization Sin
+SkipLayerNormalization SkipSimplifiedLayerNormalization Slice Softmax Split Sqrt Sub Sum TopK Transpose Where""".split()
 
 onnxruntime.preload_dlls()
 operators = {}
