@@ -34,6 +34,9 @@ RUN ringlet install-cuda
 FROM nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04 AS cuda
 COPY --from=cuda-provider /usr/local/bin/node /usr/local/bin/node
 COPY --from=cuda-provider /app /app
+# Stops the build if the provider links another CUDA version than the image has. Only the driver may be missing.
+RUN libraries=$(ldd /app/node_modules/onnxruntime-node/bin/*/linux/x64/libonnxruntime_providers_cuda.so) \
+  && ! echo "$libraries" | grep -v libcuda.so.1 | grep "not found"
 RUN install -d -o 1000 -g 1000 /var/cache/ringlet /var/lib/ringlet /var/lib/ringlet-state \
   && ln -s /app/dist/cli/main.js /usr/local/bin/ringlet
 ENV RINGLET_CACHE_DIR=/var/cache/ringlet RINGLET_HOST=0.0.0.0 ORT_DISABLE_TELEMETRY=1

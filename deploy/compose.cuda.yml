@@ -1,4 +1,5 @@
 # Runs the node on an NVIDIA GPU, through the NVIDIA Container Toolkit. Experimental: it has not been run.
+# The image has CUDA 13, so the host needs NVIDIA's driver 580 or later.
 #   docker compose -f docker-compose.yml -f deploy/compose.cuda.yml up
 services:
   node:

@@ -5,6 +5,7 @@ import { counted } from "../../shared/format.js";
 import type { Address } from "../../shared/wire/address.js";
 import { discover } from "../../shared/wire/discovery.js";
 import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
+import { checkCuda } from "../doctor/cuda.js";
 import type { Finding } from "../doctor/finding.js";
 import { checkLinks } from "../doctor/links.js";
 import { checkDevices, checkDisk, checkHub, checkSupport, checkSystem } from "../doctor/machine.js";
@@ -71,6 +72,7 @@ async function* examine(reference: string | undefined, values: Values): AsyncGen
   yield checkSystem();
   const { device, findings } = await checkDevices(values.device);
   yield* findings;
+  yield* await checkCuda(values.device);
   const ring = yield* examineRing(reference, values);
   const served = ring ?? (yield* open(reference ?? defaultModel(), values));
   if (served) {

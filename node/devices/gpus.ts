@@ -32,6 +32,10 @@ export function runtimeFolder(): string {
   return dirname(createRequire(import.meta.url).resolve("onnxruntime-node/package.json"));
 }
 
+export function cudaProviderFile(): string {
+  return join(runtimeFolder(), "bin/napi-v6", process.platform, process.arch, "libonnxruntime_providers_cuda.so");
+}
+
 async function nvidiaGpus(): Promise<Gpu[]> {
   const query = ["--query-gpu=uuid,memory.free,compute_cap,name", "--format=csv,noheader,nounits"];
   const { stdout } = await promisify(execFile)("nvidia-smi", query, { timeout: QUERY_TIMEOUT_MS }).catch(() => ({
@@ -73,17 +77,10 @@ function amdGpus(): Gpu[] {
 
 export async function inspectHardware(): Promise<Hardware> {
   const deviceFiles = [...entriesOf("/dev/dri"), ...entriesOf("/dev")];
-  const provider = join(
-    runtimeFolder(),
-    "bin/napi-v6",
-    process.platform,
-    process.arch,
-    "libonnxruntime_providers_cuda.so",
-  );
   return {
     nvidia: await nvidiaGpus(),
     amd: amdGpus(),
     mayHaveGpu: process.platform !== "linux" || deviceFiles.some((file) => /^(renderD\d+|nvidia\d+|dxg)$/.test(file)),
-    hasCudaProvider: existsSync(provider),
+    hasCudaProvider: existsSync(cudaProviderFile()),
   };
 }
