@@ -4,6 +4,7 @@
 //   ├ NodeDevices    the device that it chose, and the CPU to fall back to
 //   ├ LayerFetcher   puts layers on disk
 //   ├ Executor       LoadedLayers for each model, each in a StageWorker, taking turns in a DeviceQueue
+//   ├ LayerTimer     measures the device on a model's shape
 //   ├ Watchdog       ends the node if a worker hangs
 //   └ DirectCalls    calls that belong to no ring step
 //
@@ -20,6 +21,7 @@ import type { Address } from "../shared/wire/address.js";
 import { createServer, listen, type Security } from "../shared/wire/channel.js";
 import { type Clock, systemClock } from "./clock.js";
 import type { Choice } from "./devices/choose.js";
+import { LayerTimer } from "./devices/layer-timer.js";
 import { NodeDevices } from "./devices/node-devices.js";
 import { memoryPools, usableCores } from "./devices/resources.js";
 import { DirectCalls } from "./direct/direct-calls.js";
@@ -56,6 +58,7 @@ export class Host {
   readonly hello: Hello;
   readonly fetcher: LayerFetcher;
   readonly executor = new Executor(this.clock, (device) => this.startWorker(device));
+  readonly timer: LayerTimer;
   readonly direct: DirectCalls;
   private readonly server = createServer();
 
@@ -89,6 +92,7 @@ export class Host {
     keptModels: string[],
   ) {
     this.fetcher = new LayerFetcher(options.log, threads);
+    this.timer = new LayerTimer(this.executor, { ...devices.chosen, threads });
     this.direct = new DirectCalls(options.directIdleMs);
     this.hello = this.describe(randomUUID(), keptModels);
   }
@@ -108,7 +112,7 @@ export class Host {
 
   async close(): Promise<void> {
     this.server.forceShutdown();
-    await Promise.all([this.fetcher.settled(), this.executor.close(), this.firstWorker?.end()]);
+    await Promise.all([this.fetcher.settled(), this.timer.close(), this.executor.close(), this.firstWorker?.end()]);
   }
 
   private startWorker(device: Device): StageWorker {

@@ -2,12 +2,13 @@
 // where the models are with where they should be.
 import { EventEmitter } from "node:events";
 import type { StepResult } from "../../shared/generated/node_service.js";
-import type { Hello, JoinRequest, Report } from "../../shared/generated/ring_service.js";
+import type { Hello, JoinRequest, Measured, Report } from "../../shared/generated/ring_service.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import { formatAddress } from "../../shared/wire/address.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import type { Member } from "../ring/member.js";
 import { uses } from "../ring/plan.js";
+import { measuredFlops } from "../ring/requirements.js";
 import { Deployment, type DeploymentOptions } from "./deployment.js";
 import { isAfterPause } from "./fault-record.js";
 import { Fleet } from "./fleet.js";
@@ -102,13 +103,14 @@ export class Cluster extends EventEmitter<ClusterEvents> {
   }
 
   lose(member: Member, how: string): void {
-    const { roster, links, clock } = this.fleet;
+    const { roster, links, measurements, clock } = this.fleet;
     if (!roster.has(member) || this.closed) return;
     const left = roster.isLeaving(member);
     const what = left ? "left" : `${how}${isAfterPause(clock) ? " after the gateway itself was paused" : ""}`;
     const reason = `${nodeLabel(member.id)} (${formatAddress(member.address)}) ${what}`;
     roster.remove(member);
     links.forget(member);
+    measurements.forget(member, this.members);
     this.emit(left ? "notice" : "fault", reason);
     for (const deployment of this.deployments) deployment.lose(member, reason, !left);
     this.reviewSoon();
@@ -124,7 +126,8 @@ export class Cluster extends EventEmitter<ClusterEvents> {
       const { gatewayMs } = message.value;
       if (gatewayMs !== undefined && distances.record(member, gatewayMs, this.members)) this.reviewSoon();
       this.emit("report", member, message.value);
-    } else for (const deployment of this.deployments) deployment.receive(member, message);
+    } else if (message?.$case === "measured") this.noteMeasured(member, message.value);
+    else for (const deployment of this.deployments) deployment.receive(member, message);
   }
 
   receiveResult(result: StepResult): void {
@@ -135,6 +138,25 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     this.closed = true;
     this.nextReview?.cancel();
     for (const { replicas } of this.deployments) replicas.close();
+  }
+
+  private noteMeasured(member: Member, { model, times }: Measured): void {
+    // The model may have been unloaded since the node was asked.
+    const requirements = this.deployments.find(({ id }) => id === model)?.options.requirements;
+    this.fleet.measurements.record(member, model, times && requirements && measuredFlops(times, requirements));
+    this.reviewSoon();
+  }
+
+  private askForMeasurements(inLine: readonly Deployment[]): void {
+    const { measurements } = this.fleet;
+    for (const { id, eligibility, replicas } of inLine) {
+      const members = eligibility.toMeasure.filter((member) => measurements.canAsk(member, id));
+      if (members.length === 0) continue;
+      const free = this.fleet.memory.take(inLine.flatMap((each) => each.replicas.reservations));
+      for (const member of members) {
+        replicas.measure(member, Math.floor(Math.min(...free.left(member.memory).map(({ bytes }) => bytes))));
+      }
+    }
   }
 
   private reviewSoon(): void {
@@ -152,10 +174,11 @@ export class Cluster extends EventEmitter<ClusterEvents> {
   private review(): void {
     const { fleet } = this;
     this.nextReview = undefined;
-    this.reviewAt(this.nextChangeMs());
     const inLine = this.deployments.toSorted(
       (a, b) => Number(b.options.pinned) - Number(a.options.pinned) || byNeed(a.usage, b.usage),
     );
+    this.askForMeasurements(inLine);
+    this.reviewAt(this.nextChangeMs());
     this.reviewAt(activatePrepared(inLine, fleet));
     const placers = inLine.map((each) => new Placer(fleet, each, inLine.filter((other) => other !== each).reverse()));
     const outdated = placers.find(({ isOutdated }) => isOutdated);
@@ -174,10 +197,10 @@ export class Cluster extends EventEmitter<ClusterEvents> {
 
   /** When something that a review depends on next changes by time alone. */
   private nextChangeMs(): number {
-    const { roster, links, quorum, clock } = this.fleet;
+    const { roster, links, measurements, quorum, clock } = this.fleet;
     const nowMs = clock.nowMs();
     const ofModels = this.deployments.flatMap(({ eligibility }) => [eligibility.suspensions, eligibility.limits]);
-    const times = [roster, links, quorum, ...ofModels].flatMap(({ changesMs }) => changesMs);
+    const times = [roster, links, measurements, quorum, ...ofModels].flatMap(({ changesMs }) => changesMs);
     times.push(nowMs + REJOIN_AFTER_PAUSE_MS - clock.sincePauseMs());
     return Math.min(...times.filter((timeMs) => timeMs > nowMs));
   }

@@ -72,7 +72,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     const { requirements, introduction, obstacleOn, replicas } = options;
     this.name = introduction.servedName;
     this.usage = new Usage(fleet.clock);
-    this.eligibility = new Eligibility(fleet, { requirements, obstacleOn, honoursPins: id === 1 });
+    this.eligibility = new Eligibility(fleet, { model: id, requirements, obstacleOn, honoursPins: id === 1 });
     this.replicas = new ReplicaSet(fleet, requirements, { ...introduction, model: id }, mostReplicas(replicas));
     if (!fleet.everLive) this.reasons.noteWait(NO_NODE_YET);
     for (const ring of this.rings) {

@@ -22,6 +22,8 @@ export interface Eligible extends Candidate {
 }
 
 export interface EligibilityOptions {
+  /** The number by which nodes know the model. */
+  readonly model: number;
   readonly requirements: Requirements;
   /** Why a device can hold no layer of the model, however much memory it has. */
   readonly obstacleOn: (holder: Holder) => string | undefined;
@@ -45,9 +47,11 @@ export class Eligibility {
   }
 
   list(isInUse: (member: Member) => boolean): Eligible[] {
-    const { roster, links, distances, quorum, clock } = this.fleet;
+    const { roster, links, distances, measurements, quorum, clock } = this.fleet;
     const sound = roster.members.filter((member) => !roster.isLeaving(member) && !this.suspensions.problemOf(member));
-    return links.connected(sound, isInUse).flatMap((member) => {
+    const connected = links.connected(sound, isInUse);
+    const speeds = measurements.speedsOn(this.options.model, connected);
+    return connected.flatMap((member, index) => {
       const offer = this.offerOf(member);
       if (!offer) return [];
       const limit = this.limitOf(member);
@@ -55,6 +59,7 @@ export class Eligibility {
         ...offer,
         member,
         offer,
+        flops: speeds[index],
         threads: member.threads,
         pinned: this.honoursPins ? member.pinned : undefined,
         required: quorum.required.has(member.id),
@@ -64,6 +69,20 @@ export class Eligibility {
         limit: limit && { ...limit, mayRetry: limit.retryAtMs <= clock.nowMs() },
       };
     });
+  }
+
+  /**
+   * The members whose speed on the model's own layers matters. Small matrices rank CPUs well enough, but say little of
+   * a GPU, and a lone node has no rival.
+   */
+  get toMeasure(): Member[] {
+    const { roster } = this.fleet;
+    const able = roster.members.filter((member) => !roster.isLeaving(member) && !this.obstacleOn(member));
+    return able.length > 1 && able.some(({ device }) => device !== "cpu") ? able : [];
+  }
+
+  get awaitsMeasurements(): boolean {
+    return this.toMeasure.some((member) => this.fleet.measurements.isAwaited(member, this.options.model));
   }
 
   /** The node's own device if that can run the model, or else its fallback. */

@@ -2,6 +2,7 @@ import type { Clock } from "../clock.js";
 import { Distances } from "./distances.js";
 import { Ledger } from "./ledger.js";
 import { LinkHealth } from "./link-health.js";
+import { Measurements } from "./measurements.js";
 import type { Quorum } from "./quorum.js";
 import { Roster } from "./roster.js";
 
@@ -9,6 +10,7 @@ import { Roster } from "./roster.js";
 export class Fleet {
   readonly roster: Roster;
   readonly links: LinkHealth;
+  readonly measurements: Measurements;
   readonly distances = new Distances();
   /** Whether any model has served yet. */
   everLive = false;
@@ -20,6 +22,7 @@ export class Fleet {
   ) {
     this.roster = new Roster(clock);
     this.links = new LinkHealth(clock);
+    this.measurements = new Measurements(clock);
   }
 
   /** All of the members' memory, with nothing taken. */

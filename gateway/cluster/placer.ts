@@ -48,6 +48,7 @@ export class Placer {
   place(): void {
     const reasonToWait = this.reasonToWait();
     if (reasonToWait) this.wait(reasonToWait);
+    else if (this.awaitsMeasurements) this.waitForMeasurements();
     else this.decide();
     this.deployment.placedFor = this.circumstances();
   }
@@ -60,8 +61,9 @@ export class Placer {
   private circumstances(): string {
     const { deployment, others } = this;
     const { replicas, usage, isLive, rings } = deployment;
-    const nodes = this.nodes.map(({ member, settled, distanceMs, limit }) => [
+    const nodes = this.nodes.map(({ member, flops, settled, distanceMs, limit }) => [
       member.instance,
+      flops,
       settled || this.isTrusted(member),
       distanceMs,
       limit?.untilMs,
@@ -77,6 +79,7 @@ export class Placer {
         : bytesOf(other.replicas.reservations);
     return JSON.stringify([
       this.reasonToWait(),
+      this.awaitsMeasurements,
       nodes,
       mayRegrow,
       isStuck && this.isOnProbation,
@@ -91,6 +94,16 @@ export class Placer {
     if (!isLive && lostNodes && clock.sincePauseMs() < REJOIN_AFTER_PAUSE_MS) return "its nodes are joining again";
     if (roster.members.length === 0) return everLive || reasons.lastFault ? "no node is left" : NO_NODE_YET;
     return everLive ? undefined : quorum.reasonToWait(roster.members, clock.nowMs());
+  }
+
+  /**
+   * A model that a fault has brought down is placed at once, by what is known. The first plan also waits for the other
+   * models' measurements, which need the memory and the cores that it would take.
+   */
+  private get awaitsMeasurements(): boolean {
+    const { deployment, others, fleet } = this;
+    if (!deployment.isLive && deployment.reasons.hasServed) return false;
+    return [deployment, ...(fleet.everLive ? [] : others)].some(({ eligibility }) => eligibility.awaitsMeasurements);
   }
 
   /** Whether a node has failed the model lately. The model may be broken, and must not evict others at every try. */
@@ -209,6 +222,12 @@ export class Placer {
     this.wait(reason, missingBytes);
     const allCame = fleet.everLive || fleet.roster.members.length >= fleet.quorum.minNodes || deployment.usage.isWanted;
     if (!deployment.isLive && allCame) deployment.emit("unfit", reason);
+  }
+
+  /** Plans that serve or are on their way go on, since the figures may well confirm them. */
+  private waitForMeasurements(): void {
+    const { isLive, status, reasons } = this.deployment;
+    if (!isLive && status.state !== "swapped") reasons.noteMeasuring();
   }
 
   /** A replica that still serves goes on. */

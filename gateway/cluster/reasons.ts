@@ -56,6 +56,11 @@ export class Reasons {
     this.announceOnce(`waiting: ${reason}`);
   }
 
+  /** It counts as loading, since it ends by itself, and soon. */
+  noteMeasuring(): void {
+    this.obstacle = { state: "loading", reason: "the nodes are measuring their speed on it", missingBytes: 0 };
+  }
+
   noteSwap(why: string): void {
     this.lastFault = "";
     this.hasServed = false;

@@ -133,6 +133,12 @@ export class ReplicaSet {
     if (only?.current && others.length === 0 && !this.hasPending) this.prefetcher.start(only.current, nodes, place);
   }
 
+  measure(member: Member, spareBytes: number): void {
+    const { model } = this.introduction;
+    this.fleet.measurements.noteAsked(member, model);
+    this.order(member, { $case: "measure", value: { model, spareBytes } });
+  }
+
   forgetMember(member: Member): void {
     this.prefetcher.stop();
     this.loaded.delete(member);

@@ -69,6 +69,10 @@ const reportSchema = z.object({
   stages: z.array(z.object({ stepMs: z.array(amount).max(MAX_REPORTED_STEPS), nextMs: amount.optional() })),
 });
 
+/** A nanosecond to a day, so that every speed that follows from it is a finite number. */
+const layerMs = z.number().min(1e-6).max(86_400_000);
+const measuredSchema = z.object({ times: z.object({ decodeMs: layerMs, prefillMs: layerMs }).optional() });
+
 export interface RingServiceOptions {
   readonly cluster: Cluster;
   readonly security: Security;
@@ -162,6 +166,7 @@ export function ringService({ cluster, security, modelNamed, modelWith }: RingSe
             message.value.reason = oneLine(message.value.reason.slice(0, MAX_REASON_CHARACTERS));
           }
           if (message?.$case === "report") parseAs(reportSchema, message.value, "the node's report");
+          if (message?.$case === "measured") parseAs(measuredSchema, message.value, "the node's measurement");
           if (member) cluster.receive(member, message);
           else member = await admit(call, message);
         }

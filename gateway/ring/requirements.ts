@@ -1,5 +1,7 @@
 // What serving a model asks of the nodes.
 import { type Kernels, parseDevice, traitsOf } from "../../shared/devices.js";
+import type { LayerTimes } from "../../shared/generated/ring_service.js";
+import { replyTokenMs, typicalLayer } from "../../shared/layer-times.js";
 import { deviceObstacle } from "../../shared/model/device-support.js";
 import { type Footprint, footprintOf, maxPoolTokens } from "../../shared/model/footprint.js";
 import { type KvChoice, keptModelName, type Quant } from "../../shared/model/layout.js";
@@ -49,6 +51,11 @@ export function requirementsOf(model: Model, options: ServingOptions): Requireme
 export function footprintOn({ device, keptModels }: Holder, { footprints, kept }: Requirements): Footprint {
   const { kernels } = traitsOf(device);
   return kernels === "cpu" && kept && keptModels?.includes(kept.name) ? kept.footprint : footprints[kernels];
+}
+
+/** The operations a second that these times come to, for each token of a reply. A multiply-add is two. */
+export function measuredFlops(times: LayerTimes, { footprints: { cpu } }: Requirements): number {
+  return (2000 * cpu.blocks[typicalLayer(cpu)].work) / replyTokenMs(times);
 }
 
 /** The smallest KV pool with which the model can be served. */

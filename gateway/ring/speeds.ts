@@ -1,8 +1,7 @@
 // How fast each node counts as, given what it measured of itself.
 import type { Hello } from "../../shared/generated/ring_service.js";
+import { SAME_SPEED_RATIO } from "../../shared/layer-times.js";
 
-/** Speeds within this ratio count as equal, so that noise in measuring them does not move layers. */
-const SAME_SPEED_RATIO = 1.25;
 /** Neighbours do not disturb a measurement by more than this; a node that is slower still is being throttled. */
 const MAX_DISTURBANCE_RATIO = 8;
 

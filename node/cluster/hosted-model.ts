@@ -4,8 +4,11 @@ import {
   type Assignment,
   Failure_Kind,
   type Introduction,
+  type LayerTimes,
+  type Measure,
   type Prefetch,
 } from "../../shared/generated/ring_service.js";
+import { describeTimes } from "../../shared/layer-times.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
@@ -48,7 +51,7 @@ export class HostedModel {
   private prepared: Prepared | undefined;
   private loaded: LoadedLayers | undefined;
   private order = new AbortController();
-  private served: IntroducedModel | undefined;
+  private parsed: IntroducedModel | undefined;
   private tokenizer: Tokenizer | undefined;
 
   constructor(
@@ -139,6 +142,19 @@ export class HostedModel {
     }
   }
 
+  async measure({ model, spareBytes }: Measure): Promise<void> {
+    const { timer, options, hello } = this.host;
+    const { servedName } = this.introduction;
+    let times: LayerTimes | undefined;
+    try {
+      times = await timer.measure(this.served, spareBytes);
+      options.onDevice(`${servedName} on ${hello.device}: ${describeTimes(times)}`);
+    } catch (error) {
+      options.log(`could not measure ${hello.device} on ${servedName}, so its speed is estimated: ${messageOf(error)}`);
+    }
+    this.uplink.send({ $case: "measured", value: { model, times } });
+  }
+
   release(): void {
     this.stop();
     if (this.loaded) this.host.executor.unload(this.loaded);
@@ -169,8 +185,12 @@ export class HostedModel {
   }
 
   /** The manifest is read on first use, so that one which this node cannot read fails only its own model's orders. */
+  private get served(): IntroducedModel {
+    this.parsed ??= servedBy(this.introduction);
+    return this.parsed;
+  }
+
   private cacheFor({ device }: Choice): LayerCache {
-    this.served ??= servedBy(this.introduction);
     return { ...this.served, cacheDir: this.host.options.cacheDir, kernels: DEVICES[device.kind].kernels };
   }
 

@@ -44,6 +44,9 @@ export class Membership {
       case "prefetch":
         void this.models.get(order.value.model)?.prefetch(order.value);
         return;
+      case "measure":
+        void this.models.get(order.value.model)?.measure(order.value);
+        return;
       case "release":
         this.release(order.value.model);
         return;

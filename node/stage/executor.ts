@@ -18,7 +18,6 @@ export class Executor {
   private readonly loaded = new Set<LoadedLayers>();
   /** Loaded for a gateway that has been lost. The next one may ask for the same, but its ledger does not count them. */
   private readonly kept = new Set<LoadedLayers>();
-  /** Resolves once all that has been unloaded so far is out of memory. */
   private freed = Promise.resolve();
   /** A model that has fallen back to the CPU does not wait for the GPU. */
   private readonly queues: Record<"cpu" | "gpu", DeviceQueue<LoadedLayers>>;
@@ -76,6 +75,11 @@ export class Executor {
 
   unloadKept(): void {
     for (const layers of this.kept) this.unload(layers);
+  }
+
+  /** Resolves once all that has been unloaded so far is out of memory. */
+  whenFreed(): Promise<void> {
+    return this.freed;
   }
 
   close(): Promise<void> {

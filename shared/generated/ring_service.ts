@@ -39,6 +39,7 @@ export interface JoinRequest {
     | { $case: "leave"; value: Leave }
     | { $case: "report"; value: Report }
     | { $case: "progress"; value: Progress }
+    | { $case: "measured"; value: Measured }
     | undefined;
 }
 
@@ -54,7 +55,7 @@ export interface Hello {
   /** cpu, webgpu or cuda:N. */
   device: string;
   chip: string;
-  /** Measured operations a second. */
+  /** Operations a second, measured on small matrices at start-up. */
   flops: number;
   /** The first is the whole machine's, or the GPU's. */
   memory: MemoryPool[];
@@ -150,6 +151,21 @@ export interface Progress {
   totalBytes: number;
 }
 
+/** The answer to Measure. */
+export interface Measured {
+  model: number;
+  /** Absent when the node could not measure. */
+  times?: LayerTimes | undefined;
+}
+
+/** One layer's time, with its share of what a run of all the model's layers costs to start and to end. */
+export interface LayerTimes {
+  /** For a step of one token. */
+  decodeMs: number;
+  /** For each token of a prompt's chunk. */
+  prefillMs: number;
+}
+
 /** A node holds at most one stage of each model. An order cancels the one before it about the same model, and no other. */
 export interface JoinResponse {
   message:
@@ -169,6 +185,9 @@ export interface JoinResponse {
     | //
     /** As `release`, for a model that will not be mentioned again. */
     { $case: "forget"; value: number }
+    | //
+    /** Cancels no order, and none cancels it. */
+    { $case: "measure"; value: Measure }
     | undefined;
 }
 
@@ -240,6 +259,13 @@ export interface Release {
 }
 
 export interface Dismiss {
+}
+
+/** The node times layers of the model's shape and quantisation on its device. It needs none of the model's weights. */
+export interface Measure {
+  model: number;
+  /** What other models leave of the node's memory. */
+  spareBytes: number;
 }
 
 export interface ReadFileRequest {
@@ -368,6 +394,9 @@ export const JoinRequest: MessageFns<JoinRequest> = {
       case "progress":
         Progress.encode(message.message.value, writer.uint32(58).fork()).join();
         break;
+      case "measured":
+        Measured.encode(message.message.value, writer.uint32(66).fork()).join();
+        break;
     }
     return writer;
   },
@@ -441,6 +470,14 @@ export const JoinRequest: MessageFns<JoinRequest> = {
             message.message = { $case: "progress", value: Progress.decode(reader, reader.uint32()) };
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.message = { $case: "measured", value: Measured.decode(reader, reader.uint32()) };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -498,6 +535,12 @@ export const JoinRequest: MessageFns<JoinRequest> = {
       case "progress": {
         if (object.message?.value !== undefined && object.message?.value !== null) {
           message.message = { $case: "progress", value: Progress.fromPartial(object.message.value) };
+        }
+        break;
+      }
+      case "measured": {
+        if (object.message?.value !== undefined && object.message?.value !== null) {
+          message.message = { $case: "measured", value: Measured.fromPartial(object.message.value) };
         }
         break;
       }
@@ -1330,6 +1373,142 @@ export const Progress: MessageFns<Progress> = {
   },
 };
 
+function createBaseMeasured(): Measured {
+  return { model: 0, times: undefined };
+}
+
+export const Measured: MessageFns<Measured> = {
+  encode(message: Measured, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== 0) {
+      writer.uint32(8).uint32(message.model);
+    }
+    if (message.times !== undefined) {
+      LayerTimes.encode(message.times, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Measured {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMeasured();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.times = LayerTimes.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Measured>): Measured {
+    return Measured.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Measured>): Measured {
+    const message = createBaseMeasured();
+    message.model = object.model ?? 0;
+    message.times = (object.times !== undefined && object.times !== null)
+      ? LayerTimes.fromPartial(object.times)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseLayerTimes(): LayerTimes {
+  return { decodeMs: 0, prefillMs: 0 };
+}
+
+export const LayerTimes: MessageFns<LayerTimes> = {
+  encode(message: LayerTimes, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.decodeMs !== 0) {
+      writer.uint32(9).double(message.decodeMs);
+    }
+    if (message.prefillMs !== 0) {
+      writer.uint32(17).double(message.prefillMs);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): LayerTimes {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLayerTimes();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.decodeMs = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.prefillMs = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<LayerTimes>): LayerTimes {
+    return LayerTimes.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<LayerTimes>): LayerTimes {
+    const message = createBaseLayerTimes();
+    message.decodeMs = object.decodeMs ?? 0;
+    message.prefillMs = object.prefillMs ?? 0;
+    return message;
+  },
+};
+
 function createBaseJoinResponse(): JoinResponse {
   return { message: undefined };
 }
@@ -1360,6 +1539,9 @@ export const JoinResponse: MessageFns<JoinResponse> = {
         break;
       case "forget":
         writer.uint32(64).uint32(message.message.value);
+        break;
+      case "measure":
+        Measure.encode(message.message.value, writer.uint32(74).fork()).join();
         break;
     }
     return writer;
@@ -1442,6 +1624,14 @@ export const JoinResponse: MessageFns<JoinResponse> = {
             message.message = { $case: "forget", value: reader.uint32() };
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.message = { $case: "measure", value: Measure.decode(reader, reader.uint32()) };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1505,6 +1695,12 @@ export const JoinResponse: MessageFns<JoinResponse> = {
       case "forget": {
         if (object.message?.value !== undefined && object.message?.value !== null) {
           message.message = { $case: "forget", value: object.message.value };
+        }
+        break;
+      }
+      case "measure": {
+        if (object.message?.value !== undefined && object.message?.value !== null) {
+          message.message = { $case: "measure", value: Measure.fromPartial(object.message.value) };
         }
         break;
       }
@@ -2156,6 +2352,73 @@ export const Dismiss: MessageFns<Dismiss> = {
   },
   fromPartial(_: DeepPartial<Dismiss>): Dismiss {
     const message = createBaseDismiss();
+    return message;
+  },
+};
+
+function createBaseMeasure(): Measure {
+  return { model: 0, spareBytes: 0 };
+}
+
+export const Measure: MessageFns<Measure> = {
+  encode(message: Measure, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== 0) {
+      writer.uint32(8).uint32(message.model);
+    }
+    if (message.spareBytes !== 0) {
+      writer.uint32(16).uint64(message.spareBytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Measure {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMeasure();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.model = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.spareBytes = longToNumber(reader.uint64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Measure>): Measure {
+    return Measure.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Measure>): Measure {
+    const message = createBaseMeasure();
+    message.model = object.model ?? 0;
+    message.spareBytes = object.spareBytes ?? 0;
     return message;
   },
 };

@@ -17,3 +17,9 @@ export async function needsGpu() {
   // A file that skips is still collected, and names its tests from the device.
   return device ?? parseDevice(GPU_NAME);
 }
+
+/** For a file of which only some tests need the GPU. Undefined where it does not work. */
+export async function workingGpu() {
+  const { probe } = await import(`${ROOT}/dist/node/devices/probe.js`);
+  return (await probe(parseDevice(GPU_NAME))).device;
+}

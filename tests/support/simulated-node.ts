@@ -112,6 +112,10 @@ export class SimulatedNode {
   hasRoomFor = (_wanted) => true;
   /** Set to make loading take longer. */
   loadMsOf = (_wanted) => 0;
+  /** What it measures of a model, by name. Set to throw, or to take long. The default agrees with its `flops`. */
+  timesOf = (_name, _spareBytes) => ({ decodeMs: 1000 / this.hello.flops, prefillMs: 250 / this.hello.flops });
+  /** The models that it has been asked to measure, in order. */
+  readonly measured = [];
   /** The units that it has fetched, in order. */
   readonly disk = new Set();
   /** As the gateway knows it. Each connection has a new one. */
@@ -130,11 +134,13 @@ export class SimulatedNode {
     private readonly hello,
   ) {
     this.host = {
-      options: { cacheDir: "", log() {} },
+      options: { cacheDir: "", log() {}, onDevice() {} },
+      hello,
       clock: sim.clock,
       threads: 1,
       devices: new NodeDevices(choiceOf(hello), hello.fallback && choiceOf(hello.fallback), () => {}),
       executor: new Executor(sim.clock, () => this.startWorker()),
+      timer: { measure: (served, spareBytes) => this.measure(served, spareBytes) },
       direct: { offer() {} },
       fetcher: { fetch: (request) => this.fetch(request) },
     };
@@ -264,6 +270,12 @@ export class SimulatedNode {
 
   private maybeRepeat(deliver) {
     if (this.takeMishap("repeat")) this.sim.clock.after(3000 * this.sim.random(), deliver);
+  }
+
+  private async measure({ model }, spareBytes) {
+    this.measured.push(model.manifest.name);
+    await this.sim.sleep(20);
+    return this.timesOf(model.manifest.name, spareBytes);
   }
 
   private async fetch({ units, signal }) {
