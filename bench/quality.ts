@@ -63,7 +63,8 @@ async function* predictions(
     const position = first % window;
     const tokens = Math.min(CHUNK, window - position, ids.length - 1 - first);
     const hidden = embedding.embed(ids.slice(first, first + tokens), position);
-    const [all] = await backend.forward([{ position, tokens, logitRows: tokens, pages: pageTable(window), hidden }]);
+    const [output] = await backend.forward([{ position, tokens, logitRows: tokens, pages: pageTable(window), hidden }]);
+    const all = output?.values;
     if (!all) throw new Error(`${storage.quant} gave numbers that are not finite`);
     for (let row = 0; row < tokens; row++) {
       const logits = all.subarray(row * vocabulary, (row + 1) * vocabulary);

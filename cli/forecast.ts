@@ -45,7 +45,7 @@ export interface Forecast {
 type Node = Candidate & Machine;
 
 function usable(nodes: readonly Node[], model: Model, requirements: Requirements): Node[] {
-  return nodes.filter((node) => !obstacleTo(model, requirements.quant, requirements, node));
+  return nodes.filter((node) => !obstacleTo(model, requirements, node));
 }
 
 function placeOn(nodes: readonly Node[], model: Model, options: ServingOptions): Placement<Node> {
@@ -141,7 +141,7 @@ export function forecast(
         layers: stage?.layers ?? null,
         limit_bytes: node.bytes,
         planned_bytes: stage ? plannedBytes(requirements, stage.kvTokens, node, stage.layers) : 0,
-        problem: obstacleTo(model, options.quant, requirements, node),
+        problem: obstacleTo(model, requirements, node),
       };
     }),
     max_context: longest,

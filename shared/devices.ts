@@ -10,17 +10,14 @@ export interface DeviceTraits {
   readonly pageTokens: number;
   /** The largest single tensor that every device of this kind takes. */
   readonly maxBufferBytes: number;
-  /** The most new tokens × context that one sequence may bring to one run of its graph. */
-  readonly maxRunCells: number;
-  /** Whether its operator for experts is right with 8-bit weights. */
-  readonly int8Experts: boolean;
   readonly stepLimits: StepLimits;
 }
 
 /** By kernels, as a model's footprint is: the scratch memory in it follows from these. */
 export const STEP_LIMITS: Record<Kernels, StepLimits> = {
   cpu: { stepTokens: 256, logitRows: 64 },
-  gpu: { stepTokens: 256, logitRows: 64 },
+  // A chunk of 512 tokens, and a token of each stream.
+  gpu: { stepTokens: 576, logitRows: 64 },
 };
 
 export const DEVICES = {
@@ -28,19 +25,13 @@ export const DEVICES = {
     kernels: "cpu",
     pageTokens: 16,
     maxBufferBytes: 2 ** 32,
-    maxRunCells: Infinity,
-    int8Experts: true,
     stepLimits: STEP_LIMITS.cpu,
   },
-  // The binding size that every adapter must offer; onnxruntime-node does not say what this one offers.
-  // One of the shaders that it may pick for 8-bit experts is wrong for every expert but the first.
+  // With pages of under 32 tokens, a chunk's attention would first copy the whole context out of the pool.
   webgpu: {
     kernels: "gpu",
-    pageTokens: 16,
+    pageTokens: 32,
     maxBufferBytes: 128 * MIB,
-    // Its kernel for short chunks holds partial results for the whole context.
-    maxRunCells: 2 ** 19,
-    int8Experts: false,
     stepLimits: STEP_LIMITS.gpu,
   },
   // Its flash kernel needs pages of 256 for small heads, and its kernels index a tensor with 32-bit integers.
@@ -48,8 +39,6 @@ export const DEVICES = {
     kernels: "gpu",
     pageTokens: 256,
     maxBufferBytes: 2 ** 31,
-    maxRunCells: Infinity,
-    int8Experts: true,
     stepLimits: STEP_LIMITS.gpu,
   },
 } as const satisfies Record<string, DeviceTraits>;
@@ -60,8 +49,10 @@ export type Kernels = DeviceTraits["kernels"];
 export interface Device {
   readonly kind: DeviceKind;
   readonly index: number;
-  /** Set when the self-test found attention wrong for longer chunks. */
+  /** Set when the self-test found attention in a sliding window wrong for longer chunks. */
   readonly maxChunkTokens?: number;
+  /** Set when the self-test passed only with the residual stream in float32. */
+  readonly float32Residual?: boolean;
   /** The largest single tensor, where that was probed. */
   readonly maxBufferBytes?: number;
 }

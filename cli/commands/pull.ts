@@ -38,7 +38,7 @@ export function pullCommand(): Command<[string]> {
       const { spec, manifest } = opened;
       const layers = checkLayers(values.layers, spec.layers, "--layers");
       const picked = values.device === "auto" ? (await pickDevice("auto")).device : values.device;
-      const refusal = deviceRefusal(opened, values.quant, picked.kind);
+      const refusal = deviceRefusal(opened, picked.kind);
       if (refusal && values.device !== "auto") throw invalid(refusal);
       const kind = refusal ? "cpu" : picked.kind;
 

@@ -48,7 +48,7 @@ export async function checkDevices(wanted: Device | "auto"): Promise<{ device: D
 export function checkSupport({ model, quant }: IntroducedModel, { kind }: Device, named: boolean): Finding {
   const topic = "model";
   const about = `${model.manifest.name}, ${model.spec.layers} layers as ${quant}`;
-  const refusal = deviceRefusal(model, quant, kind);
+  const refusal = deviceRefusal(model, kind);
   return refusal
     ? { verdict: named ? "fail" : "note", topic, text: about, cure: refusal }
     : { verdict: "ok", topic, text: about };

@@ -144,7 +144,7 @@ async function serve(
     replicas,
     pinned: settings.pinned ?? false,
     introduction,
-    obstacleOn: (holder) => obstacleTo(checkpoint, quant, requirements, holder),
+    obstacleOn: (holder) => obstacleTo(checkpoint, requirements, holder),
   });
   const queue = new JobQueue(deployment, {
     clock: options.clock,

@@ -70,12 +70,9 @@ export function mostKvTokens({ device, maxBufferBytes }: Holder, requirements: R
 }
 
 /** Why a device can hold no layer of this model, however much memory it has. */
-export function obstacleTo(model: Model, quant: Quant, requirements: Requirements, holder: Holder): string | undefined {
+export function obstacleTo(model: Model, requirements: Requirements, holder: Holder): string | undefined {
   const { device } = holder;
   const most = mostKvTokens(holder, requirements);
   const tooSmall = `a ${device} buffer holds ${most} tokens of this model's KV at most; lower --context or --kv-tokens`;
-  return (
-    deviceObstacle(model, quant, parseDevice(device).kind, "--quant") ??
-    (most < leastKvTokens(requirements) ? tooSmall : undefined)
-  );
+  return deviceObstacle(model, parseDevice(device).kind) ?? (most < leastKvTokens(requirements) ? tooSmall : undefined);
 }

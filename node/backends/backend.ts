@@ -13,6 +13,8 @@ export interface RunnerSettings {
   readonly pageTokens: number;
   readonly device: Device;
   readonly threads: number;
+  /** Makes ONNX Runtime write a profile, when the layers are closed, to a file whose path starts with this. */
+  readonly profilePrefix?: string;
 }
 
 /** One sequence's share of a step. */
@@ -24,16 +26,31 @@ export interface Chunk {
   readonly hidden: Float32Array;
   /** How many of its last rows need logits. */
   readonly logitRows: number;
-  /** Set when only this many of each row's best logits matter; the rest may then be given as -Infinity. */
-  readonly candidates?: number;
+  /** Set when each row's best logits will usually decide its token. With `alone`, a GPU sends nothing else down. */
+  readonly shortlist?: { readonly temperature: number; readonly alone: boolean };
+}
+
+/** CUDA's fast TopK takes no more than this. */
+export const SHORTLIST_TOKENS = 256;
+
+/** A row's best logits, the best first. */
+export interface Shortlist {
+  readonly ids: readonly number[];
+  readonly logits: Float32Array;
+  /** The sum of exp((logit − the best) ÷ temperature) over every token, listed or not. */
+  readonly mass: number;
+}
+
+export interface ChunkOutput {
+  /** Hidden states or, after the last layer, whole rows of logits. Absent when shortlists came alone. */
+  readonly values?: Float32Array;
+  /** One for each row of logits. The CPU makes none. */
+  readonly shortlists?: readonly Shortlist[];
 }
 
 /** Runs the graph of a range of layers on one device and keeps its KV pool. */
 export interface Backend {
-  /**
-   * For each chunk: hidden states, or logits after the last layer. Undefined for a chunk whose numbers were not
-   * finite; nothing of it stays in the pool.
-   */
-  forward(chunks: readonly Chunk[]): Promise<(Float32Array | undefined)[]>;
+  /** Undefined for a chunk whose numbers were not finite; nothing of it stays in the pool. */
+  forward(chunks: readonly Chunk[]): Promise<(ChunkOutput | undefined)[]>;
   close(): Promise<void>;
 }

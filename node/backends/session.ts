@@ -21,6 +21,7 @@ export interface SessionSettings {
   readonly threads: number;
   /** The folder that the graph's external tensors are in. */
   readonly folder?: string;
+  readonly profilePrefix?: string;
 }
 
 const PROVIDERS: Record<DeviceKind, (index: number) => InferenceSession.ExecutionProviderConfig> = {
@@ -29,7 +30,10 @@ const PROVIDERS: Record<DeviceKind, (index: number) => InferenceSession.Executio
   cuda: (deviceId) => ({ name: "cuda", deviceId }),
 };
 
-export function createSession(graph: Graph, { device, threads, folder }: SessionSettings): Promise<InferenceSession> {
+export function createSession(
+  graph: Graph,
+  { device, threads, folder, profilePrefix }: SessionSettings,
+): Promise<InferenceSession> {
   return InferenceSession.create(graph.encode(), {
     executionProviders: [PROVIDERS[device.kind](device.index)],
     intraOpNumThreads: device.kind === "cpu" ? threads : 1,
@@ -37,6 +41,7 @@ export function createSession(graph: Graph, { device, threads, folder }: Session
     logSeverityLevel: 4,
     // Shapes differ from step to step, so a plan for each would only accumulate.
     enableMemPattern: false,
+    ...(profilePrefix && { enableProfiling: true, profileFilePrefix: profilePrefix }),
 
     extra: {
       session: {

@@ -1,36 +1,74 @@
-// Runs the built-in model on a device and on the CPU, so that a bad driver or a changed kernel is an error, not garbage.
+// Runs built-in models on a device and on the CPU, so that a bad driver or a changed kernel is an error, not garbage.
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CPU, DEVICES, type Device } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
 import { Sampling, type SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
-import { QUANTS, type Quant } from "../../shared/model/layout.js";
+import type { Quant } from "../../shared/model/layout.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { LayerRunner } from "../stage/layer-runner.js";
 import { buildUnit } from "../weights/layer-cache.js";
-import { builtInModel } from "./built-in-model.js";
+import { type BuiltIn, builtInModel } from "./built-in-model.js";
 
 /** In log-probability. Rounding comes to a sixth of this, and the fault below to three times it. */
 const TOLERANCE = 0.05;
-/** From 32 tokens up WebGPU attends with another shader, which gives wrong numbers on Mesa's lavapipe. */
+/** From 32 tokens up WebGPU attends in a window with another shader, which gives wrong numbers on Mesa's lavapipe. */
 const SHORT_CHUNK_TOKENS = 31;
 /** Where each of two sequences has got to after each step: prefills, decodes, both together, and across a page. */
 const STEPS = [
   [40, 3],
   [41, 4],
-  [42, 30],
-  [43, 31],
+  [42, 32],
+  [43, 33],
 ];
-/** Shaders are built for a head size, so each quantisation tries another. */
-const HEAD_SIZES: Record<Quant, number> = { none: 16, int8: 64, int4: 128 };
+
+interface Check extends BuiltIn {
+  /** What a failure is said to be in. */
+  readonly name: string;
+  readonly quant: Quant;
+  /** A slower way to use the device, which is taken if the check fails without it and passes with it. */
+  readonly remedy: Partial<Device>;
+}
+
+/** In the first layer; the second has a plain MLP. */
+const EXPERTS = {
+  model_type: "qwen3_moe",
+  attention_bias: true,
+  num_experts: 4,
+  num_experts_per_tok: 2,
+  moe_intermediate_size: 64,
+  norm_topk_prob: true,
+  mlp_only_layers: [1],
+};
+const FLOAT32 = { float32Residual: true };
+
+/** Shaders are built for a head size, so the checks try several. */
+const CHECKS: readonly Check[] = [
+  {
+    // A driver may read float16's smallest values as zero, which a real model's first layers would suffer from.
+    name: "float16 layers with small values",
+    quant: "none",
+    config: { ...EXPERTS, head_dim: 16, rms_norm_eps: 1e-12 },
+    streamScale: 2 ** -7,
+    remedy: FLOAT32,
+  },
+  { name: "int8 layers and experts", quant: "int8", config: { ...EXPERTS, head_dim: 64 }, remedy: FLOAT32 },
+  { name: "int4 layers and experts", quant: "int4", config: { ...EXPERTS, head_dim: 128 }, remedy: FLOAT32 },
+  {
+    name: "sliding windows",
+    quant: "none",
+    config: { model_type: "mistral", head_dim: 16, sliding_window: 12 },
+    remedy: { maxChunkTokens: SHORT_CHUNK_TOKENS },
+  },
+];
 const PAGES_EACH = 3;
 const GREEDY = Sampling.create({ topP: 1, repetitionPenalty: 1 });
 
 /** Log-probabilities of fixed tokens over several steps, then of the token that the device itself picks. */
-async function exercise(device: Device, quant: Quant, cacheDir: string, headDim: number): Promise<number[]> {
-  const model = builtInModel(headDim);
+async function exercise(device: Device, quant: Quant, cacheDir: string, builtIn: BuiltIn): Promise<number[]> {
+  const model = builtInModel(builtIn);
   const { kernels, pageTokens } = DEVICES[device.kind];
   const { vocabulary } = model.spec;
   const cache = { model, quant, kernels, cacheDir };
@@ -66,27 +104,32 @@ async function exercise(device: Device, quant: Quant, cacheDir: string, headDim:
   }
 }
 
+/** The largest difference from the CPU, or NaN. */
+async function errorIn(check: Check, device: Device, cacheDir: string): Promise<number> {
+  const expected = await exercise(CPU, "none", cacheDir, check);
+  const actual = await exercise(device, check.quant, cacheDir, check);
+  return Math.max(...expected.map((score, index) => Math.abs(score - actual[index])));
+}
+
 /** Returns the device as it must be used to be right, and its largest difference from the CPU. */
 export async function selfTest(asked: Device): Promise<{ device: Device; error: number }> {
   const cacheDir = await mkdtemp(join(tmpdir(), "ringlet-self-test-"));
   try {
-    let error = 0;
-    for (const device of asked.kind === "webgpu"
-      ? [asked, { ...asked, maxChunkTokens: SHORT_CHUNK_TOKENS }]
-      : [asked]) {
-      error = 0;
-      for (const quant of QUANTS) {
-        const expected = await exercise(CPU, "none", cacheDir, HEAD_SIZES[quant]);
-        const actual = await exercise(device, quant, cacheDir, HEAD_SIZES[quant]);
-        error = Math.max(error, ...expected.map((score, index) => Math.abs(score - actual[index])));
-        if (!(error <= TOLERANCE)) break;
+    let device = asked;
+    let largest = 0;
+    for (const check of CHECKS) {
+      let error = await errorIn(check, device, cacheDir);
+      if (!(error <= TOLERANCE)) {
+        device = { ...device, ...check.remedy };
+        error = await errorIn(check, device, cacheDir);
       }
-      if (error <= TOLERANCE) return { device, error };
+      if (!(error <= TOLERANCE)) {
+        const detail = `it is ${error.toFixed(3)} from the CPU, and the limit is ${TOLERANCE}`;
+        throw new RingletError("failed", `it failed its self-test of ${check.name}: ${detail}`);
+      }
+      largest = Math.max(largest, error);
     }
-    throw new RingletError(
-      "failed",
-      `it failed its self-test: it is ${error.toFixed(3)} from the CPU, and the limit is ${TOLERANCE}`,
-    );
+    return { device, error: largest };
   } finally {
     await rm(cacheDir, { recursive: true, force: true });
   }

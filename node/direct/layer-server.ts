@@ -40,11 +40,11 @@ export interface LayerServer {
   close(): Promise<void>;
 }
 
-function pickDevice({ devices }: Host, model: Model, quant: Quant, modelId: string): Choice {
+function pickDevice({ devices }: Host, model: Model, modelId: string): Choice {
   const { kind } = devices.chosen.device;
-  const refusal = deviceRefusal(model, quant, kind);
+  const refusal = deviceRefusal(model, kind);
   if (refusal && !devices.fallback) throw invalid(refusal);
-  return devices.pickFor(modelId, deviceObstacle(model, quant, kind, "--quant"));
+  return devices.pickFor(modelId, deviceObstacle(model, kind));
 }
 
 /** The KV pool's size in tokens. Throws if the layers and the pool do not fit. */
@@ -77,7 +77,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
   const host = await Host.start(options);
   try {
     const { hello, executor, threads } = host;
-    const choice = pickDevice(host, opened, quant, modelIds[0]);
+    const choice = pickDevice(host, opened, modelIds[0]);
     const { device } = choice;
     const { kernels, pageTokens } = DEVICES[device.kind];
     const units = unitsOf(spec, layers);

@@ -13,14 +13,32 @@ export interface ProductKernels {
   /** What it adds to the attributes of MatMulNBits, and of QMoE. */
   readonly quantisedAttributes: Attributes;
   readonly quantisedExpertsAttributes: Attributes;
+  /** Slabs that lie end to end are multiplied as one, up to this size. */
+  readonly joinedBytes: number;
+  /** The largest tensor of experts that one operator may take. */
+  readonly expertsBytes: number;
+}
+
+/** The RMS norms of each head's query and key, which come before rope. The gains are float32. */
+export interface HeadNorms {
+  readonly epsilon: number;
+  readonly queryGain: Value;
+  readonly keyGain: Value;
+}
+
+/** What one layer attends with. */
+export interface Projections {
+  /** Every head's query, then key, then value, on the last axis. */
+  readonly qkv: Value;
+  /** What they have been divided by, as the output will be. It is always 1 on the CPU. */
+  readonly shrink: number;
+  readonly norms?: HeadNorms;
 }
 
 /** How a device lays tokens out and attends over its KV pool. */
 export interface AttentionKernel {
   /** The axes before the hidden one. */
   readonly tokenAxes: readonly (number | string)[];
-  /** Whether it rounds each head's query and key to bytes that share a scale. */
-  readonly roundsKeys: boolean;
-  /** Applies rope, and attends over the pool and the new tokens. Heads are side by side on the last axis. */
-  attend(layer: number, q: Value, k: Value, v: Value): Value;
+  /** Applies the norms and rope, and attends over the pool and the new tokens. Heads are side by side on the last axis. */
+  attend(layer: number, projections: Projections): Value;
 }

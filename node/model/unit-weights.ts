@@ -1,4 +1,5 @@
 import type { Slab } from "../../shared/model/layout.js";
+import { joinSlabs } from "../../shared/model/slabs.js";
 import type { Linear, Weight } from "../../shared/model/weight-list.js";
 import type { Graph, Value } from "./graph.js";
 import type { ProductKernels } from "./kernels.js";
@@ -22,16 +23,29 @@ export class UnitWeights {
     return this.partsOf(this.slabsOf(weight)[0])[0];
   }
 
-  /** Takes and gives the type of the device's products. */
-  linear({ matrix, bias }: Linear, x: Value): Value {
+  /** Over `divisor`, in the type of the device's products. ONNX Runtime works it out once, as it loads the graph. */
+  narrowVector(weight: Weight, divisor: number): Value {
+    const { g } = this;
+    const vector = this.vector(weight);
+    return this.kernels.narrow(divisor === 1 ? vector : g.mul(vector, g.float(1 / divisor)));
+  }
+
+  /** Takes and gives the type of the device's products. Both `x` and the result are divided by `divisor`. */
+  linear({ matrix, bias }: Linear, x: Value, divisor = 1): Value {
     const product = this.product(matrix, x);
-    return bias ? this.g.add(product, this.kernels.narrow(this.vector(bias))) : product;
+    return bias ? this.g.add(product, this.narrowVector(bias, divisor)) : product;
   }
 
   /** `linear` from float32 to float32, for values that float16 may not hold. */
   wideLinear({ matrix, bias }: Linear, x: Value): Value {
     const product = this.kernels.wideProduct(x, matrix.columns, (narrowed) => this.product(matrix, narrowed));
     return bias ? this.g.add(product, this.vector(bias)) : product;
+  }
+
+  /** `factor` × x·matrixᵀ, for a small matrix that is never quantised. */
+  floatProduct(matrix: Weight, x: Value, factor: number): Value {
+    const [values] = this.partsOf(this.slabsOf(matrix)[0]);
+    return this.g.op(this.kernels.floatOperator, [x, values], { transB: 1, alpha: { float: factor } });
   }
 
   slabsOf({ name }: Weight): Slab[] {
@@ -45,7 +59,7 @@ export class UnitWeights {
 
   private product(matrix: Weight, x: Value): Value {
     const { g } = this;
-    const slabs = this.slabsOf(matrix);
+    const slabs = joinSlabs(this.slabsOf(matrix), this.kernels.joinedBytes);
     const input = slabs[0].rotated ? rotated(g, x, matrix.columns) : x;
     const rounded = slabs.some(({ format }) => format === "rows8") ? roundedRows(g, input) : undefined;
     const products = slabs.map((slab) =>

@@ -4,11 +4,11 @@ import type { SequenceResult, StepSequence } from "../../shared/generated/node_s
 import { formatLayers } from "../../shared/model/layers.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
-import type { Backend, Chunk, RunnerSettings } from "../backends/backend.js";
+import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backends/backend.js";
 import { CpuBackend } from "../backends/cpu/cpu-backend.js";
 import { GpuBackend } from "../backends/gpu/gpu-backend.js";
 import { Embedding } from "../model/embedding.js";
-import { candidatesOf, Results } from "./outputs/results.js";
+import { Results, shortlistFor } from "./outputs/results.js";
 
 /** What a node passes on: hidden states and each sequence's failure, if any; or, from the last node, results. */
 export type StepOutput = { hidden: Float32Array; failures: string[] } | { results: SequenceResult[] };
@@ -22,10 +22,19 @@ export interface DirectChunk {
 
 const BACKENDS = { cpu: CpuBackend, gpu: GpuBackend };
 
+/** Just the tokens of a chunk that have logits. */
+function logitTokensOf({ position, tokens, pages, hidden, logitRows }: Chunk): Chunk {
+  const skipped = tokens - logitRows;
+  const own = hidden.subarray((skipped * hidden.length) / tokens);
+  return { position: position + skipped, tokens: logitRows, pages, hidden: own, logitRows };
+}
+
 /** Runs a range of layers, inside a worker. The first range embeds tokens, and the last turns logits into results. */
 export class LayerRunner {
   private readonly embedding: Embedding | undefined;
   private readonly results: Results | undefined;
+  /** Sequences whose shortlists did not decide the last step. They are likely to need whole rows again. */
+  private undecided = new Set<number>();
 
   static async load(settings: RunnerSettings): Promise<LayerRunner> {
     return new LayerRunner(settings, await BACKENDS[settings.cache.kernels].load(settings));
@@ -49,19 +58,34 @@ export class LayerRunner {
     const chunks = sequences.map((sequence): Chunk => {
       const { position, pages, tokens } = sequence;
       end += tokens.length * width;
-      const candidates = candidatesOf(sequence);
+      const shortlist = shortlistFor(sequence, this.undecided.has(sequence.id));
       const own = states.subarray(end - tokens.length * width, end);
       if (this.embedding) own.set(this.embedding.embed(tokens, position));
-      return { position, pages, tokens: tokens.length, hidden: own, logitRows: logitRowsIn(sequence), candidates };
+      return { position, pages, tokens: tokens.length, hidden: own, logitRows: logitRowsIn(sequence), shortlist };
     });
     const ran = await this.backend.forward(chunks.filter((_, index) => !sequences[index].failure));
     const outputs = sequences.map(({ failure }) => (failure ? undefined : ran.shift()));
     const failures = sequences.map(({ failure }, index) => (outputs[index] ? "" : failure || this.notFinite()));
 
-    const { results } = this;
-    if (results) return { results: sequences.map((each, index) => results.of(each, outputs[index], failures[index])) };
-    for (const [index, output] of outputs.entries()) if (output) chunks[index].hidden.set(output);
+    if (this.results) return { results: await this.finish(this.results, sequences, chunks, outputs, failures) };
+    for (const [index, output] of outputs.entries()) if (output?.values) chunks[index].hidden.set(output.values);
     return { hidden: states, failures };
+  }
+
+  /** Where a shortlist came alone and cannot decide, its tokens are run again for whole rows. That rewrites the same KV. */
+  private async finish(
+    results: Results,
+    sequences: readonly StepSequence[],
+    chunks: readonly Chunk[],
+    outputs: (ChunkOutput | undefined)[],
+    failures: readonly string[],
+  ): Promise<SequenceResult[]> {
+    const undecided = sequences.flatMap((sequence, index) => (results.outruns(sequence, outputs[index]) ? index : []));
+    this.undecided = new Set(undecided.map((index) => sequences[index].id));
+    const lacking = undecided.filter((index) => !outputs[index]?.values);
+    const again = await this.backend.forward(lacking.map((index) => logitTokensOf(chunks[index])));
+    for (const [at, index] of lacking.entries()) outputs[index] = { ...outputs[index], values: again[at]?.values };
+    return sequences.map((sequence, index) => results.of(sequence, outputs[index], failures[index]));
   }
 
   /** Hidden states for every token or, on the last stage, logits for the last. */
@@ -71,8 +95,8 @@ export class LayerRunner {
     if (!allFinite(hidden)) throw invalid("the hidden states are not finite");
     const tokens = hidden.length / this.settings.cache.model.spec.hidden;
     const [output] = await this.backend.forward([{ position, pages, tokens, hidden, logitRows: 1 }]);
-    if (!output) throw invalid(this.notFinite());
-    return output;
+    if (!output?.values) throw invalid(this.notFinite());
+    return output.values;
   }
 
   private notFinite(): string {

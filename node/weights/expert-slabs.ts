@@ -2,6 +2,7 @@
 import { FLOAT_BYTES } from "../../shared/floats.js";
 import type { Slab } from "../../shared/model/layout.js";
 import { locate, type Manifest } from "../../shared/model/manifest.js";
+import { expertsOf } from "../../shared/model/slabs.js";
 import { bySpan, type Span } from "./joined-reads.js";
 
 /** One expert's share of a slab, and the parts of the checkpoint that it is made from. */
@@ -15,15 +16,7 @@ function eachExpert(manifest: Manifest, slab: Slab): ExpertSlab[] {
   const count = stack.experts;
   const each = sources.length / count;
   return Array.from({ length: count }, (_, expert) => ({
-    ...slab,
-    firstRow: (expert * slab.rows) / count,
-    rows: slab.rows / count,
-    parts: slab.parts.map(({ type, dims, offset, bytes }) => ({
-      type,
-      dims: dims.slice(1),
-      offset: offset + (expert * bytes) / count,
-      bytes: bytes / count,
-    })),
+    ...expertsOf(slab, expert, expert + 1),
     spans: sources.slice(expert * each, (expert + 1) * each).map(({ tensor, rows }) => {
       const { file, offset, dtype } = locate(manifest, tensor);
       return { file, start: offset, end: offset + rows * columns * FLOAT_BYTES[dtype] };

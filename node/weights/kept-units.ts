@@ -1,5 +1,5 @@
-// An earlier release stored every model as `cpu1`. Making `cpu2` takes the checkpoint, which may be tens of gigabytes
-// away, so those files serve until the user asks for new ones.
+// An earlier release stored every model as `cpu1` or `gpu1`. Making a newer layout takes the checkpoint, which may be
+// tens of gigabytes away, so those files serve until the user asks for new ones.
 import { existsSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
@@ -18,7 +18,8 @@ export function withKeptUnits(cache: LayerCache, units: readonly Unit[], log?: (
   if (kept.length > 0) {
     const layers = units.filter((unit) => typeof unit === "number");
     const range = layers.length < cache.model.spec.layers ? ` --layers ${layers[0]}-${layers.at(-1)}` : "";
-    const command = `ringlet pull MODEL --quant ${cache.quant} --device cpu${range} --upgrade`;
+    const device = cache.kernels === "cpu" ? "cpu" : "DEVICE";
+    const command = `ringlet pull MODEL --quant ${cache.quant} --device ${device}${range} --upgrade`;
     const advice = `while it is not being served, "${command}" converts it again`;
     log?.(`${cache.model.manifest.name} is cached in an earlier, slower layout; ${advice}`);
   }

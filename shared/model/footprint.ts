@@ -54,8 +54,10 @@ export function convertedBytes(
 
 /** The CPU's kernels pack a copy of the scales and a sum for each, and keep the original scales mapped. */
 export function loadedBytes(model: Model, unit: Unit, storage: Storage): number {
+  // A GPU's cache may have the unit as `gpu1`, which is never the smaller.
+  if (storage.kernels === "gpu") return layoutOf(model, unit, { ...storage, kept: [unit] }).bytes;
   const { bytes, slabs } = layoutOf(model, unit, storage);
-  return storage.kernels === "gpu" ? bytes : bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
+  return bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
 }
 
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {

@@ -20,12 +20,12 @@ export interface Storage {
   readonly kernels: Kernels;
   /** Default: auto. */
   readonly kvType?: KvChoice;
-  /** Units that stay `cpu1` whatever their size, because an earlier release left them so in the cache. */
+  /** Units that stay `cpu1` or `gpu1` whatever their size, because an earlier release left them so in the cache. */
   readonly kept?: readonly Unit[];
 }
 
 /** The end of a unit's file name. A new one goes with any change to a format, or to how its weights are rounded. */
-export type LayoutName = "cpu1" | "cpu2" | "gpu1";
+export type LayoutName = "cpu1" | "cpu2" | "gpu1" | "gpu2";
 
 /** From this many weights up, an 8-bit product takes so long that the operators which `rows8` adds to it pay. */
 const LARGE_MATRIX = 2 ** 20;
@@ -40,10 +40,28 @@ function gainsFromCpu2({ hidden }: ModelSpec, weight: Weight, quant: Quant): boo
   return !stack && rows * columns >= LARGE_MATRIX;
 }
 
+/** With blocks of 32, WebGPU may pick a shader for 8-bit experts that is wrong for every expert but the first. */
+export const GPU_EXPERT_BLOCK = 64;
+
+function hasWideGpuBlocks(weight: Weight, quant: Quant): boolean {
+  return quant === "int8" && weight.stack !== undefined && divides(weight, GPU_EXPERT_BLOCK);
+}
+
+/**
+ * Whether `gpu2` stores a weight differently from `gpu1`. In `gpu1` each slab's scales follow its values. In `gpu2` all
+ * of a matrix's values come first, so that one operator can take its slabs together.
+ */
+function gainsFromGpu2(weight: Weight, quant: Quant): boolean {
+  if (weight.stack) return hasWideGpuBlocks(weight, quant);
+  const isCutUp = ({ format, start, end }: Section): boolean =>
+    format !== "float" && slabCount(FORMATS[format](end - start, weight.columns, COMPUTE_TYPES.gpu, BLOCK)) > 1;
+  return weight.kind === "matrix" && sectionsOf(weight, quant).some(isCutUp);
+}
+
 export function layoutNameOf(spec: ModelSpec, unit: Unit, { quant, kernels, kept }: Storage): LayoutName {
-  if (kernels === "gpu") return "gpu1";
-  if (kept?.includes(unit)) return "cpu1";
-  return weightsOf(spec, unit).some((weight) => gainsFromCpu2(spec, weight, quant)) ? "cpu2" : "cpu1";
+  const gains = (weight: Weight): boolean =>
+    kernels === "gpu" ? gainsFromGpu2(weight, quant) : gainsFromCpu2(spec, weight, quant);
+  return !kept?.includes(unit) && weightsOf(spec, unit).some(gains) ? `${kernels}2` : `${kernels}1`;
 }
 
 /** How a node tells the gateway that its cache has a model's layers as `cpu1`. */
@@ -133,11 +151,14 @@ export interface UnitLayout {
   readonly bytes: number;
 }
 
-/** A weight's rows, in runs of one format. */
-function sectionsOf(
-  { kind, rows, unquantised, sensitiveFrom = rows }: Weight,
-  quant: Quant,
-): { format: Format; start: number; end: number }[] {
+/** A run of a weight's rows that have one format. */
+interface Section {
+  readonly format: Format;
+  readonly start: number;
+  readonly end: number;
+}
+
+function sectionsOf({ kind, rows, unquantised, sensitiveFrom = rows }: Weight, quant: Quant): Section[] {
   if (kind === "vector") return [{ format: "vector", start: 0, end: rows }];
   if (quant === "none" || unquantised) return [{ format: "float", start: 0, end: rows }];
   if (quant === "int8") return [{ format: "q8", start: 0, end: rows }];
@@ -149,6 +170,10 @@ function sectionsOf(
 
 function bytesIn({ type, dims }: PartShape): number {
   return dims.reduce((bytes: number, size) => bytes * size, ELEMENT_BYTES[type]);
+}
+
+function slabCount(shapes: readonly PartShape[]): number {
+  return Math.ceil(Math.max(...shapes.map(bytesIn)) / MAX_SLAB_BYTES);
 }
 
 /** The experts' operator takes [experts, rows, values], with a row's blocks run together. */
@@ -170,7 +195,9 @@ function fastEncoding(weight: Weight, format: Format, bytesFormat: Format): Enco
   return { format: format === "q8" ? bytesFormat : format, block: widestBlock(weight), rotated: !weight.stack };
 }
 
-function plainEncoding(weight: Weight, format: Format, kernels: Kernels, unit: Unit): Encoding {
+function plainEncoding(weight: Weight, format: Format, name: LayoutName, storage: Storage, unit: Unit): Encoding {
+  const { kernels, quant } = storage;
+  if (name === "gpu2" && hasWideGpuBlocks(weight, quant)) return { format, block: GPU_EXPERT_BLOCK, rotated: false };
   // The head's error reaches the logits with nothing after it to average it out.
   const widens = kernels === "cpu" && format === "q8" && unit !== "head";
   return { format, block: widens ? widestBlock(weight) : BLOCK, rotated: false };
@@ -203,19 +230,21 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage
       const { start, end } = section;
       const { format, block, rotated } = fast
         ? fastEncoding(weight, section.format, rescored ? "rescored" : "rows8")
-        : plainEncoding(weight, section.format, kernels, unit);
+        : plainEncoding(weight, section.format, name, storage, unit);
       const shapesOf = (rows: number): PartShape[] =>
         FORMATS[format](rows, weight.columns, type, block).map((shape) =>
           stack ? byExpert(shape, stack.experts) : shape,
         );
-      const count = stack ? 1 : Math.ceil(Math.max(...shapesOf(end - start).map(bytesIn)) / MAX_SLAB_BYTES);
+      const count = stack ? 1 : slabCount(shapesOf(end - start));
       const slabRows = Math.ceil((end - start) / count / ALIGNMENT) * ALIGNMENT;
+      const wholes = name === "gpu2" ? shapesOf(end - start).map((shape) => reserve(bytesIn(shape))) : undefined;
       for (let firstRow = start; firstRow < end; firstRow += slabRows) {
         const rows = Math.min(slabRows, end - firstRow);
-        const parts = shapesOf(rows).map((shape) => ({
+        const before = shapesOf(firstRow - start).map(bytesIn);
+        const parts = shapesOf(rows).map((shape, index) => ({
           ...shape,
           bytes: bytesIn(shape),
-          offset: reserve(bytesIn(shape)),
+          offset: wholes ? wholes[index] + before[index] : reserve(bytesIn(shape)),
         }));
         slabs.push({ weight, format, block, rotated, firstRow, rows, parts });
       }

@@ -99,8 +99,7 @@ it("keeps every weight and every layer's pool within WebGPU's binding size", () 
   const wanted = { footprints: { cpu: gpu, gpu }, contextTokens: 8192, objective: "throughput" };
   const node = { device: "webgpu", flops: 1, threads: 1, memory: [{ id: "a", bytes: 80 * GIB }] };
   expect(place([node], wanted).kvTokens).toBe(64_000);
-  const obstacleAt = (contextTokens, holder = node) =>
-    obstacleTo({ spec }, "int8", { ...wanted, contextTokens }, holder);
+  const obstacleAt = (contextTokens, holder = node) => obstacleTo({ spec }, { ...wanted, contextTokens }, holder);
   expect(obstacleAt(8192)).toBeUndefined();
   expect(obstacleAt(131_072)).toMatch(/holds 64000 tokens.*--context/);
   const probed = { ...node, maxBufferBytes: 2 * GIB };

@@ -1,6 +1,6 @@
 // The GPU graph against what ONNX Runtime's CUDA provider accepts. It needs no GPU.
 import { describe, expect, it } from "vitest";
-import { buildGpuGraph } from "../../node/backends/gpu/gpu-backend.js";
+import { buildGpuGraph } from "../../node/backends/gpu/gpu-graph.js";
 import { DEVICES } from "../../shared/devices.js";
 import { Model } from "../../shared/generated/onnx.js";
 import { QUANTS } from "../../shared/model/layout.js";
@@ -82,7 +82,12 @@ describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => QUANTS.map((quant) 
       }
       for (const { input, block_size, weights_prepacked } of nodes("QMoE")) {
         const [hidden, intermediate] = [dimsOf(input[5])[1], dimsOf(input[2])[1] / 2];
-        expect([block_size, weights_prepacked, hidden % 64, intermediate % 64]).toEqual([32, 0, 0, 0]);
+        expect([block_size, weights_prepacked, hidden % 64, intermediate % 64]).toEqual([
+          quant === "int8" ? 64 : 32,
+          0,
+          0,
+          0,
+        ]);
       }
     });
   },

@@ -3,7 +3,6 @@ import { afterEach, describe, expect, it, vi } from "vitest";
 import { createSession } from "../../node/backends/session.js";
 import { selfTest } from "../../node/devices/self-test.js";
 import { Graph } from "../../node/model/graph.js";
-import { DEVICES } from "../../shared/devices.js";
 import { QUANTS } from "../../shared/model/layout.js";
 import { sum } from "../../shared/sum.js";
 import { FAMILIES, FULL, GREEDY, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
@@ -28,15 +27,13 @@ const FEW_QUANTS = {
   yarn: ["none"],
 };
 const WIDER = { phi3: { int8: 0.2, int4: 2.2 }, qwen3_moe: { int8: 0.4, int4: 2.5 } };
-const EXPERT_QUANTS = QUANTS.filter((quant) => quant !== "int8" || DEVICES[GPU.kind].int8Experts);
 
 for (const family of [...FAMILIES, ...VARIANTS]) {
-  const accepted = family.startsWith("qwen3_moe") ? EXPERT_QUANTS : QUANTS;
-  for (const quant of FULL ? accepted : (FEW_QUANTS[family] ?? accepted))
+  for (const quant of FULL ? QUANTS : (FEW_QUANTS[family] ?? QUANTS))
     paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant], FULL ? undefined : [[1]]);
 }
 
-for (const quant of EXPERT_QUANTS.filter((each) => each !== "none")) exactExpertsTest({ quant, device: GPU }, 0.05);
+for (const quant of ["int8", "int4"]) exactExpertsTest({ quant, device: GPU }, 0.05);
 
 it("runs with the pages of 256 tokens that a ring with a CUDA node uses", async () => {
   const shards = await loadShards(tiny("qwen3"), { device: GPU, pageTokens: 256 });
@@ -77,8 +74,8 @@ describe("traffic to and from the device", () => {
       await shards.step([{ position, tokens: [5], pages, sampling: GREEDY }]);
       moved.push([bytes(run.mock.lastCall[0], "page_table"), bytes(await run.mock.results.at(-1).value)]);
     }
-    // Up: one hidden state and six integers. Down: 64 logits with their ids, and a sum.
-    expect(moved).toEqual(Array(2).fill([64 * 4 + 6 * 4, 64 * 12 + 4]));
+    // Up: one hidden state and nine numbers. Down: 256 logits with their ids, and their mass.
+    expect(moved).toEqual(Array(2).fill([64 * 4 + 9 * 4, 256 * 8 + 4]));
     await shards.close();
   });
 });

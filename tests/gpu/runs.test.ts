@@ -1,33 +1,52 @@
+// How a step is cut into runs, and a prompt into chunks. It needs no GPU.
 import { expect, it } from "vitest";
-import { planRuns } from "../../node/backends/gpu/runs.js";
+import { LLAMA3_8B, QWEN3_30B_A3B } from "../../bench/synthetic-model.js";
+import { planRuns, runRulesOf } from "../../node/backends/gpu/runs.js";
+import { specOf } from "../../shared/model/families/index.js";
 
-const SHAPE = { heads: 32, kvHeads: 8, headDim: 128 };
-const chunk = (position, tokens, logitRows) => ({
+const WINDOWED = { ...LLAMA3_8B, model_type: "mistral", sliding_window: 4096 };
+const chunk = (position, tokens, logitRows = 1) => ({
   position,
   tokens,
   logitRows,
   pages: [],
   hidden: Float32Array.from({ length: 2 * tokens }, (_, index) => index),
 });
-const runsOn = (kind, chunks) =>
-  planRuns(chunks, SHAPE, { kind, index: 0 }).map((run) =>
-    run.map(({ chunk, position, tokens, logitRows, hidden }) => [chunk, position, tokens, logitRows, hidden[0]]),
-  );
+const streams = (count, position) => Array.from({ length: count }, () => chunk(position, 1));
+const plan = (config, device, chunks) => planRuns(chunks, runRulesOf(specOf(config).blocks, { index: 0, ...device }));
+const sizes = (runs) => runs.map((run) => run.map(({ tokens }) => tokens));
 
-it("cuts a deep chunk into consecutive runs on WebGPU, and leaves it whole on CUDA", () => {
-  const step = [chunk(5, 1, 1), chunk(4000, 256, 20)];
-  expect(runsOn("webgpu", step)).toEqual([
-    [
-      [0, 5, 1, 1, 0],
-      [1, 4000, 123, 0, 0],
-    ],
-    [[1, 4123, 123, 10, 246]],
-    [[1, 4246, 10, 10, 492]],
-  ]);
-  expect(runsOn("cuda", step).map((run) => run.length)).toEqual([2]);
+it.each(["webgpu", "cuda"])("%s runs a chunk of 512 tokens whole at any depth", (kind) => {
+  for (const config of [LLAMA3_8B, QWEN3_30B_A3B, WINDOWED]) {
+    for (const position of [0, 20_000, 130_000])
+      expect(sizes(plan(config, { kind }, [chunk(position, 512)]))).toEqual([[512]]);
+  }
 });
 
-it("starts another run before padding to the longest sequence outgrows a buffer", () => {
-  const step = [chunk(8000, 1, 1), chunk(5, 1, 1), chunk(5, 1, 1)];
-  expect(runsOn("webgpu", step).map((run) => run.length)).toEqual([2, 1]);
+it.each(["webgpu", "cuda"])("%s runs 8 streams of 20,000 tokens together, and with a chunk", (kind) => {
+  expect(plan(LLAMA3_8B, { kind }, streams(8, 20_000))).toHaveLength(1);
+  expect(plan(LLAMA3_8B, { kind }, [...streams(8, 20_000), chunk(20_000, 512)])).toHaveLength(1);
+});
+
+it("starts another run before attention's scratch passes its limit, which a larger buffer raises", () => {
+  const lengths = (device) => plan(WINDOWED, { kind: "webgpu", ...device }, streams(6, 8000)).map((run) => run.length);
+  expect([lengths({}), lengths({ maxBufferBytes: 2 ** 31 })]).toEqual([[3, 3], [6]]);
+});
+
+it("slices a deep chunk in order where the shader for long ones is avoided", () => {
+  const runs = plan(WINDOWED, { kind: "webgpu", maxChunkTokens: 31 }, [chunk(8000, 100, 30)]);
+  expect(runs.map(([{ position, tokens, logitRows, hidden }]) => [position, tokens, logitRows, hidden[0]])).toEqual([
+    [8000, 25, 0, 0],
+    [8025, 25, 0, 50],
+    [8050, 25, 5, 100],
+    [8075, 25, 25, 150],
+  ]);
+});
+
+it("gives WebGPU's experts one token at a time in a decode step, where it reads nothing back", () => {
+  const on = (kind, chunks) => sizes(plan(QWEN3_30B_A3B, { kind }, chunks));
+  expect(on("webgpu", streams(40, 100))).toEqual(Array(40).fill([1]));
+  expect(on("webgpu", [chunk(9, 3, 3), chunk(5, 1)])).toEqual(Array(4).fill([1]));
+  expect(on("webgpu", [chunk(9, 512), chunk(5, 1)])).toEqual([[512, 1]]);
+  expect(on("cuda", streams(3, 100))).toEqual([[1, 1, 1]]);
 });

@@ -45,7 +45,7 @@ it("writes the same bytes for fused projections, offset gains and experts", asyn
     const model = await open(tiny(family));
     for (const kernels of ["cpu", "gpu"]) {
       const hash = createHash("sha256");
-      for (const cache of QUANTS.map((quant) => ({ model, quant, kernels, cacheDir: scratch() }))) {
+      for (const cache of QUANTS.map((quant) => ({ model, quant, kernels, cacheDir: scratch(), kept: [0] }))) {
         for (const unit of [0, "head"]) {
           await buildUnit(cache, unit, model, () => {});
           hash.update(readFileSync(unitPath(cache, unit)));

@@ -4,7 +4,7 @@ import { describe, expect, it } from "vitest";
 import { place } from "../../gateway/ring/placement.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
 import { GIB } from "../../shared/format.js";
-import { deviceObstacle, deviceRefusal } from "../../shared/model/device-support.js";
+import { deviceObstacle } from "../../shared/model/device-support.js";
 import { specOf } from "../../shared/model/families/index.js";
 import {
   chooseContext,
@@ -136,10 +136,7 @@ describe("a model of Qwen3-235B-A22B's shape", () => {
     expect(poolTokensFor(footprint, range, bytes, 8192, 0.25)).toBe(8192 + 10_000);
   });
 
-  it("is refused by a device whose buffers cannot hold a layer's experts", () => {
-    expect(deviceRefusal(model, "int4", "webgpu")).toMatch(/768 MiB .* webgpu allows 128 MiB; use --device cpu$/);
-    expect(deviceRefusal(model, "none", "cuda")).toMatch(/3.0 GiB with --quant none/);
-    expect(deviceObstacle(model, "none", "cuda")).toMatch(/3.0 GiB with quant none, and cuda allows 2.0 GiB$/);
-    expect([deviceRefusal(model, "int8", "cuda"), deviceRefusal(model, "none", "cpu")]).toEqual([undefined, undefined]);
+  it("is accepted by every device", () => {
+    expect(["cpu", "webgpu", "cuda"].flatMap((device) => deviceObstacle(model, device) ?? [])).toEqual([]);
   });
 });

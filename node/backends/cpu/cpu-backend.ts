@@ -6,7 +6,7 @@ import { buildDecoder } from "../../model/decoder.js";
 import { Graph } from "../../model/graph.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
 import { attentionSettingsOf } from "../attention-settings.js";
-import type { Backend, Chunk, RunnerSettings } from "../backend.js";
+import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
 import { createSession } from "../session.js";
 import { floatsOf, logitRowsOf, stackHidden } from "../tensors.js";
 import { floatKv } from "./float-kv.js";
@@ -50,19 +50,19 @@ export class CpuBackend implements Backend {
     private readonly valueBytes: number,
   ) {}
 
-  async forward(chunks: readonly Chunk[]): Promise<(Float32Array | undefined)[]> {
+  async forward(chunks: readonly Chunk[]): Promise<(ChunkOutput | undefined)[]> {
     if (chunks.length === 0) return [];
     const { hidden, vocabulary, layers } = this.settings.cache.model.spec;
     const last = this.settings.layers.end === layers;
     const results = await this.session.run(this.feeds(chunks));
     const output = floatsOf(results.output);
-    const outputs: (Float32Array | undefined)[] = [];
+    const outputs: (ChunkOutput | undefined)[] = [];
     let firstToken = 0;
     let at = 0;
     for (const chunk of chunks) {
       const own = output.subarray(at, at + (last ? chunk.logitRows * vocabulary : chunk.tokens * hidden));
       const finite = last ? rowsAreFinite(own, vocabulary) : allFinite(own);
-      outputs.push(finite && this.pool.store(results, chunk, firstToken) ? own : undefined);
+      outputs.push(finite && this.pool.store(results, chunk, firstToken) ? { values: own } : undefined);
       firstToken += chunk.tokens;
       at += own.length;
     }

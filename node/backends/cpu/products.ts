@@ -11,4 +11,7 @@ export const CPU_PRODUCTS: ProductKernels = {
   floatOperator: "ms.FusedMatMul",
   quantisedAttributes: INT8_ACTIVATIONS,
   quantisedExpertsAttributes: INT8_ACTIVATIONS,
+  // Packing a matrix takes as much memory again, so slabs stay apart.
+  joinedBytes: 0,
+  expertsBytes: Infinity,
 };

@@ -1,6 +1,7 @@
 import type { Graph, Value } from "../../model/graph.js";
-import type { AttentionKernel } from "../../model/kernels.js";
+import type { AttentionKernel, Projections } from "../../model/kernels.js";
 import { type AttentionSettings, ropeValues } from "../attention-settings.js";
+import { normedHeads } from "./head-norms.js";
 import type { KvArithmetic } from "./kv-arithmetic.js";
 import type { KvPool } from "./kv-pool.js";
 import { TileInputs, type TileValues } from "./tile-inputs.js";
@@ -19,10 +20,11 @@ export class TiledAttention implements AttentionKernel {
     private readonly settingsOf: (layer: number) => AttentionSettings,
   ) {}
 
-  attend(layer: number, q: Value, k: Value, v: Value): Value {
+  attend(layer: number, projections: Projections): Value {
     const { g, arithmetic } = this;
     const settings = this.settingsOf(layer);
     const { heads, kvHeads, headDim, window } = settings;
+    const [q, k, v] = normedHeads(g, settings, projections, arithmetic.roundsKeys);
     const rowsOf = (x: Value): Value => g.reshape(x, -1, headDim);
     const [roped, keys] = [this.rope(q, heads, settings), this.rope(k, kvHeads, settings)];
     const { queries, fresh } = arithmetic.encode([rowsOf(roped), rowsOf(keys), rowsOf(v)]);
@@ -36,10 +38,6 @@ export class TiledAttention implements AttentionKernel {
     });
     this.fresh.push(fresh);
     return g.reshape(arithmetic.decode(attended), 1, -1, heads * headDim);
-  }
-
-  get roundsKeys(): boolean {
-    return this.arithmetic.roundsKeys;
   }
 
   finish(): void {

@@ -1,9 +1,6 @@
 import { ABSENT, type ExternalTensor, type Graph, type Value } from "../../model/graph.js";
-import type { AttentionKernel } from "../../model/kernels.js";
+import type { AttentionKernel, Projections } from "../../model/kernels.js";
 import { type AttentionSettings, ropeValues } from "../attention-settings.js";
-
-/** PagedAttention's optional inputs between the rope tables and the length bounds. */
-const UNUSED_INPUTS = 6;
 
 /**
  * Attention on a GPU, for a ragged batch. The pools are initializers that the operator updates in place, so KV
@@ -11,7 +8,6 @@ const UNUSED_INPUTS = 6;
  * would be merged into one.
  */
 export class PagedAttention implements AttentionKernel {
-  readonly roundsKeys = false;
   readonly tokenAxes = ["tokens"];
 
   constructor(
@@ -21,30 +17,33 @@ export class PagedAttention implements AttentionKernel {
     private readonly settingsOf: (layer: number) => AttentionSettings,
   ) {}
 
-  attend(layer: number, q: Value, k: Value, v: Value): Value {
+  attend(layer: number, { qkv, shrink, norms }: Projections): Value {
     const { g } = this;
-    const settings = this.settingsOf(layer);
+    const { heads, kvHeads, headDim, rope, window, scale = 1 / Math.sqrt(headDim) } = this.settingsOf(layer);
+    const unused = [ABSENT, ABSENT];
     const inputs = [
-      q,
-      k,
-      v,
+      qkv,
+      ...unused,
       g.external(`keys_${layer}`, this.emptyPool),
       g.external(`values_${layer}`, this.emptyPool),
       g.input("token_starts", "int32", ["batch_and_end"]),
       g.input("past_tokens", "int32", ["batch"]),
       g.input("page_table", "int32", ["batch", "table"]),
-      ...(settings.rope ? ropeValues(g, settings.rope) : [ABSENT, ABSENT]),
-      ...Array.from({ length: UNUSED_INPUTS }, () => ABSENT),
+      ...(rope ? ropeValues(g, rope) : unused),
+      ...unused,
+      ...(norms ? [g.cast(norms.queryGain, "float16"), g.cast(norms.keyGain, "float16")] : unused),
+      ...unused,
       // The longest chunk and context. Without them every layer would wait to read the lengths back.
-      g.input("length_bounds", "int32", [2]),
+      g.input("length_bounds", "int32", [3]),
     ];
-    const { heads, kvHeads } = settings;
     return g.op("ms.PagedAttention", inputs, {
       num_heads: heads,
       kv_num_heads: kvHeads,
-      do_rotary: settings.rope ? 1 : 0,
-      ...(settings.scale && { scale: { float: settings.scale } }),
-      ...(settings.window && { local_window_size: settings.window }),
+      do_rotary: rope ? 1 : 0,
+      // Their norms bring Q and K back to full size. Without those, the scale must.
+      scale: { float: norms ? scale : scale * shrink ** 2 },
+      ...(norms && { qk_norm_epsilon: { float: norms.epsilon / shrink ** 2 } }),
+      ...(window && { local_window_size: window }),
     });
   }
 }

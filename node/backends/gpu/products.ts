@@ -1,3 +1,4 @@
+import { bufferBytesOf, type Device } from "../../../shared/devices.js";
 import { COMPUTE_TYPES } from "../../../shared/model/layout.js";
 import type { Graph, Value } from "../../model/graph.js";
 import type { ProductKernels } from "../../model/kernels.js";
@@ -6,7 +7,7 @@ import type { ProductKernels } from "../../model/kernels.js";
 const LEAST_MEAN_SQUARE = 1e-12;
 
 /** A GPU computes its products in float16. */
-export function gpuProducts(g: Graph): ProductKernels {
+export function gpuProducts(g: Graph, device: Device): ProductKernels {
   const narrow = (x: Value): Value => g.cast(x, COMPUTE_TYPES.gpu);
   const widen = (x: Value): Value => g.cast(x, "float32");
   return {
@@ -23,5 +24,7 @@ export function gpuProducts(g: Graph): ProductKernels {
     // On WebGPU the CPU's level 4 has ten times the error of level 0.
     quantisedAttributes: { accuracy_level: 0 },
     quantisedExpertsAttributes: {},
+    joinedBytes: bufferBytesOf(device),
+    expertsBytes: bufferBytesOf(device),
   };
 }

@@ -1,7 +1,54 @@
-// Cuts a step into runs whose scratch fits a GPU's buffers. It is pure.
-import { DEVICES, type Device } from "../../../shared/devices.js";
-import type { HeadShape } from "../../../shared/model/parts/attention.js";
+// Cuts a step into runs of the graph. Most steps are one run. It is pure.
+import { bufferBytesOf, type Device } from "../../../shared/devices.js";
+import { GPU_RUN_SCRATCH_BYTES } from "../../../shared/model/parts/attention.js";
+import type { Block } from "../../../shared/model/parts/block.js";
+import { sum } from "../../../shared/sum.js";
 import type { Chunk } from "../backend.js";
+
+/** Below this many tokens WebGPU attends to each tile of the context apart, and keeps every tile's result. */
+const LONG_CHUNK_TOKENS = 32;
+const TILE_TOKENS = 64;
+/** Up to this many tokens, as with drafts, running experts for one at a time also takes fewer shaders. */
+const FEW_TOKENS = 16;
+
+/** A run as attention sizes its scratch: every sequence is padded to the longest. */
+interface Padded {
+  readonly sequences: number;
+  readonly tokens: number;
+  readonly context: number;
+}
+
+/** What decides the runs of some layers on a device. */
+export interface RunRules {
+  readonly scratchBytes: (run: Padded) => number;
+  readonly maxScratchBytes: number;
+  /** Set when attention must be given a longer chunk as several sequences. */
+  readonly pieceTokens?: number;
+  /** Given several tokens, WebGPU's operator for experts stops in every layer to read their routing back. */
+  readonly decodesSingly: boolean;
+}
+
+export function runRulesOf(blocks: readonly Block[], device: Device): RunRules {
+  const { heads, kvHeads, headDim } = blocks[0].mixer;
+  if (device.kind === "cuda") {
+    // Where it has no flash attention, it copies out the context of every head for a chunk.
+    const scratchBytes = ({ sequences, tokens, context }: Padded): number =>
+      tokens > 1 ? 2 * heads * headDim * sequences * context : 0;
+    return { scratchBytes, maxScratchBytes: bufferBytesOf(device), decodesSingly: false };
+  }
+  const windowed = blocks.some(({ mixer }) => mixer.window !== undefined);
+  return {
+    scratchBytes({ sequences, tokens, context }) {
+      const tiles = tokens < LONG_CHUNK_TOKENS ? tokens * heads * Math.ceil(context / TILE_TOKENS) : 0;
+      // Its shaders for a sliding window cannot read pages, and so work on copies.
+      const copies = windowed ? kvHeads * context + heads * tokens : 0;
+      return 4 * headDim * sequences * (tiles + copies);
+    },
+    maxScratchBytes: Math.min(GPU_RUN_SCRATCH_BYTES, bufferBytesOf(device)),
+    pieceTokens: windowed ? device.maxChunkTokens : undefined,
+    decodesSingly: blocks.some(({ feedForward }) => feedForward.kind === "experts"),
+  };
+}
 
 /** Some consecutive tokens of a step's chunk. */
 export interface Slice extends Chunk {
@@ -21,10 +68,28 @@ export function piecesOf(
   }));
 }
 
-function slicesOf(whole: Chunk, chunk: number, maxRunCells: number): Slice[] {
+function scratchOf(chunks: readonly Chunk[], { scratchBytes, pieceTokens }: RunRules): number {
+  const pieces = chunks.flatMap((chunk) => piecesOf(chunk, pieceTokens));
+  return scratchBytes({
+    sequences: pieces.length,
+    tokens: Math.max(...pieces.map(({ tokens }) => tokens)),
+    context: Math.max(...pieces.map(({ position, tokens }) => position + tokens)),
+  });
+}
+
+/** A chunk stays whole unless its scratch is too large, and that is due to its own length more than its context's. */
+function sliceTokens(chunk: Chunk, rules: RunRules): number {
+  const end = chunk.position + chunk.tokens;
+  const scratchFor = (tokens: number): number => scratchOf([{ ...chunk, position: end - tokens, tokens }], rules);
+  const limit = Math.max(rules.maxScratchBytes, 2 * scratchFor(Math.min(chunk.tokens, 2)));
+  let { tokens } = chunk;
+  while (scratchFor(tokens) > limit) tokens = Math.ceil(tokens / 2);
+  return tokens;
+}
+
+function slicesOf(whole: Chunk, chunk: number, most: number): Slice[] {
   const end = whole.position + whole.tokens;
   const width = whole.hidden.length / whole.tokens;
-  const most = Math.max(1, Math.min(whole.tokens, Math.floor(maxRunCells / end)));
   return piecesOf(whole, most).map(({ position, tokens }) => {
     const first = position - whole.position;
     const later = end - position - tokens;
@@ -39,18 +104,17 @@ function slicesOf(whole: Chunk, chunk: number, maxRunCells: number): Slice[] {
   });
 }
 
-/** One run, unless a chunk is too deep for one, or the scratch, which pads every sequence to the longest, too large. */
-export function planRuns(chunks: readonly Chunk[], { heads, headDim }: HeadShape, device: Device): Slice[][] {
-  const { maxBufferBytes, maxRunCells } = DEVICES[device.kind];
+export function planRuns(chunks: readonly Chunk[], rules: RunRules): Slice[][] {
+  const counts = chunks.map(({ tokens }) => tokens);
+  if (rules.decodesSingly && sum(counts) <= Math.max(FEW_TOKENS, chunks.length)) {
+    return chunks.flatMap((chunk, index) => slicesOf(chunk, index, 1).map((slice) => [slice]));
+  }
   const runs: Slice[][] = [];
-  for (const slice of chunks.flatMap((chunk, index) => slicesOf(chunk, index, maxRunCells))) {
-    const open = runs.at(-1) ?? [];
-    const together = [...open, slice];
-    const rows = together.flatMap((each) => piecesOf(each, device.maxChunkTokens)).length;
-    const padded = rows * Math.max(...together.map(({ position, tokens }) => position + tokens));
-    const fits = 2 * heads * headDim * padded <= maxBufferBytes;
-    if (open.length > 0 && open.at(-1)?.chunk !== slice.chunk && fits) open.push(slice);
-    else runs.push([slice]);
+  for (const slice of chunks.flatMap((chunk, index) => slicesOf(chunk, index, sliceTokens(chunk, rules)))) {
+    const open = runs.at(-1);
+    if (open && open.at(-1)?.chunk !== slice.chunk && scratchOf([...open, slice], rules) <= rules.maxScratchBytes) {
+      open.push(slice);
+    } else runs.push([slice]);
   }
   return runs;
 }

@@ -1,11 +1,20 @@
 // What the last stage makes of a sequence's logits.
 import type { Score, SequenceResult, StepSequence } from "../../../shared/generated/node_service.js";
-import { candidatesFor, Sampler } from "./sampler.js";
+import type { Chunk, ChunkOutput, Shortlist } from "../../backends/backend.js";
+import { Sampler, shortlistTemperature } from "./sampler.js";
 import { scoreOf } from "./scores.js";
 
-/** How many of each row's best logits decide the result. Undefined when all of them may. */
-export function candidatesOf({ sampling, targets, topLogprobs }: StepSequence): number | undefined {
-  return sampling && targets.length === 0 && topLogprobs === undefined ? candidatesFor(sampling) : undefined;
+/** Log-probabilities need whole rows, but the token is still drawn from the shortlist, so that asking changes no reply. */
+export function shortlistFor(sequence: StepSequence, expectsToOutrun: boolean): Chunk["shortlist"] {
+  const { sampling, targets, topLogprobs } = sequence;
+  const temperature = sampling && shortlistTemperature(sampling);
+  if (temperature === undefined) return undefined;
+  return { temperature, alone: !expectsToOutrun && targets.length === 0 && topLogprobs === undefined };
+}
+
+/** That of the token which is drawn from a row. The last row is -1. */
+function positionAfter({ position, tokens }: StepSequence, row: number): number {
+  return position + tokens.length + row + 1;
 }
 
 export class Results {
@@ -19,25 +28,43 @@ export class Results {
     this.sampler = new Sampler(sampledVocabulary);
   }
 
-  /** `logits` has a row for each of the sequence's last few tokens, and is absent if the sequence failed. */
-  of(sequence: StepSequence, logits: Float32Array | undefined, failure: string): SequenceResult {
-    const { id, generation, position, tokens, targets, sampling, topLogprobs } = sequence;
+  /** Whether a draw of the sequence's goes beyond its shortlist, so that `of` needs whole rows. */
+  outruns(sequence: StepSequence, output: ChunkOutput | undefined): boolean {
+    return output?.shortlists !== undefined && this.drawListed(sequence, output.shortlists).includes(undefined);
+  }
+
+  /** `output` has a row for each of the sequence's last few tokens, and is absent if the sequence failed. */
+  of(sequence: StepSequence, output: ChunkOutput | undefined, failure: string): SequenceResult {
+    const { id, generation, targets, sampling, topLogprobs } = sequence;
     const result: SequenceResult = { id, generation, tokens: [], scores: [], failure };
-    if (!logits) return result;
+    const { values: logits, shortlists = [] } = output ?? {};
+    if (!logits) return { ...result, tokens: this.drawListed(sequence, shortlists).flatMap((token) => token ?? []) };
     const score = (row: Float32Array, token: number): Score =>
       scoreOf(row, token, topLogprobs ?? 0, this.sampledVocabulary);
 
     result.scores = this.lastRows(logits, targets.length).map((row, index) => score(row, targets[index]));
     if (!sampling) return result;
-    const firstDrawnPosition = position + tokens.length - sampling.extraRows;
-    for (const [index, row] of this.lastRows(logits, 1 + sampling.extraRows).entries()) {
+    const count = 1 + sampling.extraRows;
+    for (const [index, row] of this.lastRows(logits, count).entries()) {
       const scored = topLogprobs !== undefined;
+      const position = positionAfter(sequence, index - count);
       // Sampling changes the row that it is given.
-      const token = this.sampler.sample(scored ? row.slice() : row, sampling, firstDrawnPosition + index);
+      const token = this.sampler.sample(scored ? row.slice() : row, sampling, position, shortlists.at(index - count));
       result.tokens.push(token);
       if (scored) result.scores.push(score(row, token));
     }
     return result;
+  }
+
+  private drawListed(sequence: StepSequence, shortlists: readonly Shortlist[]): (number | undefined)[] {
+    const { sampling } = sequence;
+    if (!sampling) return [];
+    const count = 1 + sampling.extraRows;
+    return shortlists
+      .slice(-count)
+      .map((shortlist, index) =>
+        this.sampler.sampleListed(shortlist, sampling, positionAfter(sequence, index - count)),
+      );
   }
 
   private lastRows(logits: Float32Array, count: number): Float32Array[] {

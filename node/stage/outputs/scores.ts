@@ -1,5 +1,6 @@
 import type { Score } from "../../../shared/generated/node_service.js";
-import { argmax, NEGLIGIBLE_LOG_WEIGHT } from "./sampler.js";
+import { NEGLIGIBLE_LOG_WEIGHT } from "./candidates.js";
+import { argmax } from "./sampler.js";
 
 export function logSumExp(logits: Float32Array): number {
   const top = logits[argmax(logits)];

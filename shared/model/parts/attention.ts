@@ -1,4 +1,5 @@
-import { DEVICES, type Kernels, STEP_LIMITS } from "../../devices.js";
+import { type Kernels, STEP_LIMITS } from "../../devices.js";
+import { MIB } from "../../format.js";
 import { ATTENTION_TILE, laneRowsAt } from "../../step-limits.js";
 import type { Rope } from "../rope.js";
 import type { Linear, WeightList } from "../weight-list.js";
@@ -48,8 +49,8 @@ export function declareAttention(list: WeightList, spec: Attention, hidden: numb
   };
 }
 
-/** A GPU may gather several sequences' contexts at once. */
-const LEAST_GATHERED_TOKENS = 8192;
+/** The most scratch memory that several sequences' attention may take in one run on a GPU. */
+export const GPU_RUN_SCRATCH_BYTES = 256 * MIB;
 /** Of a tile's scores, alive at once on the CPU. */
 const SCORE_COPIES = 4;
 
@@ -59,10 +60,11 @@ export function attentionScratch(
   kernels: Kernels,
   contextTokens: number,
 ): number {
-  const { stepTokens } = STEP_LIMITS[kernels];
+  const { stepTokens, logitRows } = STEP_LIMITS[kernels];
   if (kernels === "gpu") {
-    const scores = 2 * heads * Math.min(DEVICES.webgpu.maxRunCells, stepTokens * contextTokens);
-    return scores + 3 * kvHeads * headDim * Math.max(contextTokens, LEAST_GATHERED_TOKENS);
+    // A small model's run cannot reach the limit, and a long context's keys and values may pass it alone.
+    const perToken = headDim * contextTokens;
+    return Math.min(GPU_RUN_SCRATCH_BYTES / 4, logitRows * heads * perToken) + kvHeads * perToken;
   }
   const queries = 4 * stepTokens * heads * headDim;
   const { leastLanes, tileBytes } = ATTENTION_TILE;

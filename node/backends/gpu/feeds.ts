@@ -1,0 +1,45 @@
+// The inputs of one run on a GPU.
+import { Tensor } from "onnxruntime-node";
+import { ZERO_PAGE } from "../../../shared/page-ledger.js";
+import { sum } from "../../../shared/sum.js";
+import type { Chunk } from "../backend.js";
+import { logitRowsOf, stackHidden } from "../tensors.js";
+import { piecesOf } from "./runs.js";
+
+/** Not every GPU kernel takes an empty tensor, so row 0 stands in for no rows. */
+function ints(values: readonly number[]): Tensor {
+  return new Tensor("int32", values.length > 0 ? values : [0]);
+}
+
+export function layerFeeds(chunks: readonly Chunk[], pieceTokens: number | undefined): Record<string, Tensor> {
+  const pieces = chunks.flatMap((chunk) => piecesOf(chunk, pieceTokens));
+  const counts = pieces.map(({ tokens }) => tokens);
+  // A power of two, because cuDNN's attention plans anew for every shape.
+  const width = 2 ** Math.ceil(Math.log2(Math.max(...pieces.map(({ pages }) => pages.length))));
+  const table = new Int32Array(pieces.length * width).fill(ZERO_PAGE);
+  for (const [row, { pages }] of pieces.entries()) table.set(pages, row * width);
+  const hidden = stackHidden(chunks);
+  const longestContext = Math.max(...chunks.map(({ position, tokens }) => position + tokens));
+  return {
+    hidden: new Tensor(hidden, [sum(counts), hidden.length / sum(counts)]),
+    token_starts: ints([0, ...counts.map((_, index) => sum(counts.slice(0, index + 1)))]),
+    past_tokens: ints(pieces.map(({ position }) => position)),
+    page_table: new Tensor(table, [pieces.length, width]),
+    // The last is a lower bound. Without it CUDA does not share a long context among its processors.
+    length_bounds: ints([Math.max(...counts), longestContext, longestContext]),
+  };
+}
+
+export function wantsWholeRows({ shortlist }: Chunk): boolean {
+  return !shortlist?.alone;
+}
+
+export function headFeeds(chunks: readonly Chunk[]): Record<string, Tensor> {
+  const owners = chunks.flatMap((chunk) => Array.from({ length: chunk.logitRows }, () => chunk));
+  const temperatures = owners.length > 0 ? owners.map(({ shortlist }) => shortlist?.temperature ?? 1) : [1];
+  return {
+    logit_rows: owners.length > 0 ? logitRowsOf(chunks) : ints([]),
+    whole_rows: ints(owners.flatMap((owner, row) => (wantsWholeRows(owner) ? row : []))),
+    temperatures: new Tensor("float32", temperatures, [temperatures.length, 1]),
+  };
+}

@@ -1,0 +1,53 @@
+import type { Block, BranchWeights } from "../../../shared/model/parts/block.js";
+import type { Graph, Value } from "../../model/graph.js";
+import type { Branch, Residual } from "../../model/residual.js";
+import type { UnitWeights } from "../../model/unit-weights.js";
+
+/**
+ * Real models carry values past 65,504 in the stream, so it is held at this fraction of its size, and reaches a million.
+ * More would push a first layer's small values too far below float16's least normal number. It is the square of a power
+ * of two, so that dividing by it, or by its root, rounds nothing.
+ */
+const SHRINK = 16;
+
+/** Only RMS norms fuse with the addition, and only SiLU gating can shrink its output with no operator more. */
+export function suitsFloat16Residual({ norms, feedForward }: Block): boolean {
+  const gatesWithSilu = feedForward.kind === "experts" || (feedForward.gated && feedForward.activation === "silu");
+  return gatesWithSilu && Object.values(norms).every(({ before, after }) => before.kind === "rms" && !after);
+}
+
+/** The stream in float16. It needs no casts, and one operator adds a branch's output and norms the sum for the next. */
+export class Float16Residual implements Residual {
+  private stream: Value;
+  /** The last branch's output, which is not yet in `stream`. */
+  private pending: Value | undefined;
+
+  constructor(
+    private readonly g: Graph,
+    hidden: Value,
+  ) {
+    this.stream = g.cast(g.mul(hidden, g.float(1 / SHRINK)), "float16");
+  }
+
+  add(w: UnitWeights, { before }: BranchWeights<unknown>, run: (branch: Branch) => Value): void {
+    const input = (divisor: number): Value => this.normed(w.narrowVector(before.gain, divisor), before.spec.epsilon);
+    this.pending = run({ input, shrink: SHRINK, wide: false });
+  }
+
+  total(): Value {
+    const { g, stream, pending } = this;
+    return g.mul(g.cast(pending ? g.add(stream, pending) : stream, "float32"), g.float(SHRINK));
+  }
+
+  private normed(gain: Value, fullSizeEpsilon: number): Value {
+    const { g, stream, pending } = this;
+    const epsilon = { float: fullSizeEpsilon / SHRINK ** 2 };
+    if (!pending) return g.op("SimplifiedLayerNormalization", [stream, gain], { axis: -1, epsilon });
+    const wanted = [true, false, false, true];
+    const [normed, , , sum] = g.ops("ms.SkipSimplifiedLayerNormalization", [stream, pending, gain], wanted, {
+      epsilon,
+    });
+    this.stream = sum;
+    return normed;
+  }
+}

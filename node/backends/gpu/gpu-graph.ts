@@ -1,0 +1,70 @@
+// The graph that WebGPU and CUDA both run.
+import { join } from "node:path";
+import { isIntact, writeCacheFile } from "../../../shared/cache-file.js";
+import type { DeviceKind } from "../../../shared/devices.js";
+import { invalid } from "../../../shared/errors.js";
+import { deviceRefusal } from "../../../shared/model/device-support.js";
+import { GPU_EXPERT_BLOCK, layoutOf } from "../../../shared/model/layout.js";
+import { headShapeOf } from "../../../shared/model/spec.js";
+import { buildDecoder } from "../../model/decoder.js";
+import { type ExternalTensor, Graph } from "../../model/graph.js";
+import { Float32Residual } from "../../model/residual.js";
+import { cacheFolder } from "../../weights/layer-cache.js";
+import { attentionSettingsOf } from "../attention-settings.js";
+import type { RunnerSettings } from "../backend.js";
+import { Float16Residual, suitsFloat16Residual } from "./float16-residual.js";
+import { PagedAttention } from "./paged-attention.js";
+import { gpuProducts } from "./products.js";
+import { shortlists } from "./shortlist.js";
+
+/** WebGPU sorts this many values with one shader, and a vocabulary with over 170. */
+const SORT_WIDTHS: Partial<Record<DeviceKind, number>> = { webgpu: 2048 };
+
+async function ensureEmptyPool({ cache, pages, pageTokens }: RunnerSettings): Promise<ExternalTensor> {
+  const { kvHeads, headDim } = headShapeOf(cache.model.spec);
+  const dims = [pages, pageTokens, kvHeads, headDim];
+  const bytes = dims.reduce((total, size) => total * size, 2);
+  // Sparse, so it takes no disk; sized in powers of two, so that few are made.
+  const fileBytes = 2 ** Math.ceil(Math.log2(bytes));
+  const file = `zeros-${fileBytes}`;
+  const path = join(cacheFolder(cache), file);
+  if (!(await isIntact(path))) await writeCacheFile(path, fileBytes, async () => {});
+  return { file, offset: 0, bytes, type: "float16", dims };
+}
+
+function checkRunnable({ cache, device }: RunnerSettings): void {
+  const refusal = deviceRefusal(cache.model, device.kind);
+  if (refusal) throw invalid(refusal);
+  const keptSlabs = (cache.kept ?? []).flatMap((unit) => layoutOf(cache.model, unit, cache).slabs);
+  const narrow = keptSlabs.some(
+    ({ weight, format, block }) => weight.stack && format === "q8" && block < GPU_EXPERT_BLOCK,
+  );
+  if (narrow && device.kind === "webgpu") {
+    const command = "ringlet pull MODEL --quant int8 --device webgpu --upgrade";
+    throw invalid(
+      `an earlier release cached these experts in a layout that only CUDA runs; "${command}" converts them`,
+    );
+  }
+}
+
+export async function buildGpuGraph(settings: RunnerSettings): Promise<Graph> {
+  checkRunnable(settings);
+  const { cache, layers, contextTokens, sampledVocabulary, device } = settings;
+  const { spec } = cache.model;
+  const g = new Graph();
+  const attention = new PagedAttention(
+    g,
+    await ensureEmptyPool(settings),
+    await attentionSettingsOf(cache, layers, contextTokens),
+  );
+  const fused = !device.float32Residual && spec.blocks.every(suitsFloat16Residual);
+  const Stream = fused ? Float16Residual : Float32Residual;
+  const output = buildDecoder(g, cache, layers, gpuProducts(g, device), attention, Stream);
+  if (layers.end < spec.layers) {
+    g.output("output", "float32", output);
+    return g;
+  }
+  g.output("output", "float32", g.op("Gather", [output, g.input("whole_rows", "int32", ["whole"])]));
+  g.output("shortlists", "float32", shortlists(g, output, sampledVocabulary, SORT_WIDTHS[device.kind] ?? Infinity));
+  return g;
+}

@@ -1,0 +1,42 @@
+import type { BranchWeights } from "../../shared/model/parts/block.js";
+import type { Graph, Value } from "./graph.js";
+import { norm } from "./norm.js";
+import type { UnitWeights } from "./unit-weights.js";
+
+/** What the residual stream gives a branch, and asks of it. */
+export interface Branch {
+  /** The normed stream over `divisor`, in the type of the device's products. A branch calls it once. */
+  readonly input: (divisor: number) => Value;
+  /** The branch gives its output divided by this. */
+  readonly shrink: number;
+  /** The branch gives float32, and keeps its last product from overflowing. Otherwise it gives its input's type. */
+  readonly wide: boolean;
+}
+
+export interface Residual {
+  /** Runs a branch on the stream, and adds its output. */
+  add(w: UnitWeights, norms: BranchWeights<unknown>, run: (branch: Branch) => Value): void;
+  /** The stream so far, in float32. */
+  total(): Value;
+}
+
+/** The stream and its norms in float32, which suits every model. */
+export class Float32Residual implements Residual {
+  constructor(
+    private readonly g: Graph,
+    private stream: Value,
+  ) {}
+
+  add(w: UnitWeights, { before, after }: BranchWeights<unknown>, run: (branch: Branch) => Value): void {
+    const { g } = this;
+    const { narrow, widen } = w.kernels;
+    const input = (): Value => narrow(norm(g, w, before, this.stream));
+    // Nothing in training bounds a branch that ends in a norm, so such a branch is finished in float32.
+    const output = run({ input, shrink: 1, wide: after !== undefined });
+    this.stream = g.add(this.stream, after ? norm(g, w, after, output) : widen(output));
+  }
+
+  total(): Value {
+    return this.stream;
+  }
+}

@@ -1,0 +1,38 @@
+// Views of a cache file's slabs that are larger or smaller than the slabs it was converted in.
+import type { Part, Slab } from "./layout.js";
+
+/** The experts from `first` up to `end` of a slab that holds all of a layer's. */
+export function expertsOf(slab: Slab, first: number, end: number): Slab {
+  const [count] = slab.parts[0].dims;
+  const parts = slab.parts.map(({ type, dims, offset, bytes }) => ({
+    type,
+    dims: [end - first, ...dims.slice(1)],
+    offset: offset + (first * bytes) / count,
+    bytes: ((end - first) * bytes) / count,
+  }));
+  return { ...slab, firstRow: (first * slab.rows) / count, rows: ((end - first) * slab.rows) / count, parts };
+}
+
+/** Undefined unless each part of `next` starts where the same part of `slab` ends. */
+function joined(slab: Slab, next: Slab): Slab | undefined {
+  const touches = ({ offset, bytes }: Part, index: number): boolean => offset + bytes === next.parts[index].offset;
+  if (slab.format !== next.format || !slab.parts.every(touches)) return undefined;
+  const rows = slab.rows + next.rows;
+  const parts = slab.parts.map((part, index) => ({
+    ...part,
+    dims: [rows, ...part.dims.slice(1)],
+    bytes: part.bytes + next.parts[index].bytes,
+  }));
+  return { ...slab, rows, parts };
+}
+
+/** One weight's slabs, with neighbours joined for as long as their values take at most `maxBytes`. */
+export function joinSlabs(slabs: readonly Slab[], maxBytes: number): Slab[] {
+  const runs: Slab[] = [];
+  for (const slab of slabs) {
+    const longer = runs.length > 0 ? joined(runs[runs.length - 1], slab) : undefined;
+    if (longer && longer.parts[0].bytes <= maxBytes) runs[runs.length - 1] = longer;
+    else runs.push(slab);
+  }
+  return runs;
+}
