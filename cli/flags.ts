@@ -2,7 +2,7 @@
 
 import { type CommandUnknownOpts, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { MAX_REPLICAS } from "../gateway/cluster/allocate.js";
-import { type Device, parseDevice } from "../shared/devices.js";
+import { type Device, parseDevice, parseDevices } from "../shared/devices.js";
 import { invalid, messageOf } from "../shared/errors.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import { type Address, formatAddress, parseAddress, splitAddress } from "../shared/wire/address.js";
@@ -96,6 +96,7 @@ export function movePorts(command: CommandUnknownOpts): void {
 }
 
 export const device = explaining<Device | "auto">((text) => (text === "auto" ? text : parseDevice(text)));
+export const devices = explaining(parseDevices);
 
 export function text(value: string): string {
   if (value.trim() !== "") return value;

@@ -30,7 +30,7 @@ import {
   address,
   appendOrigins,
   appendUnescaped,
-  device,
+  devices,
   flag,
   host,
   integer,
@@ -213,8 +213,8 @@ export const securityFlags = new Command()
   .addOption(flag("--insecure", "allow ring ports beyond loopback with no secret"));
 
 export const deviceFlags = new Command().optionsGroup("Nodes:").addOption(
-  flag("--device <device>", "auto, cpu, webgpu, cuda or cuda:N")
-    .argParser(device)
+  flag("--device <device>", "auto, cpu, webgpu, cuda, cuda:N, or a list such as cuda:0,cuda:1,cpu")
+    .argParser(devices)
     .default("auto" as const),
 );
 
@@ -225,7 +225,9 @@ export const computeFlags = new Command()
       integer(1, 1024),
     ),
   )
-  .addOption(flag("--memory <size>", "most memory for each node, such as 8G (default: what is free)").argParser(size))
+  .addOption(
+    flag("--memory <size>", "most memory for each node's device, such as 8G (default: what is free)").argParser(size),
+  )
   .addOption(flag("--no-prefetch", "do not fetch neighbours' layers ahead of need"))
   .addOption(
     flag("--hang-timeout <seconds>", "least time before a step counts as hung")
@@ -239,11 +241,10 @@ export const computeFlags = new Command()
   );
 
 export function computeSettings(
-  values: ValuesOf<[typeof deviceFlags, typeof computeFlags]>,
-): Pick<RingNodeOptions, "device" | "threads" | "memoryBytes" | "prefetch" | "hangTimeoutMs" | "directIdleMs"> {
+  values: ValuesOf<[typeof computeFlags]>,
+): Pick<RingNodeOptions, "threads" | "memoryBytes" | "prefetch" | "hangTimeoutMs" | "directIdleMs"> {
   const { threads, memory, prefetch, hangTimeout, directIdleTimeout } = values;
   return {
-    device: values.device,
     threads,
     prefetch,
     memoryBytes: memory,

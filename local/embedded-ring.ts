@@ -6,10 +6,13 @@ import { resolveReference } from "../gateway/models/reference.js";
 import type { Member } from "../gateway/ring/member.js";
 import { Membership } from "../node/cluster/membership.js";
 import type { Uplink } from "../node/cluster/uplink.js";
+import { type Picked, pickDevice } from "../node/devices/pick.js";
 import { Host, type NodeOptions } from "../node/host.js";
 import type { SourceSettings } from "../shared/checkpoint/open-model.js";
+import type { Device } from "../shared/devices.js";
 import { messageOf, RingletError } from "../shared/errors.js";
 import type { KvChoice, Quant } from "../shared/model/layout.js";
+import { DIRECT_CALL_TOKENS } from "../shared/step-limits.js";
 import { LOOPBACK } from "../shared/wire/address.js";
 import { DEFAULTS } from "./defaults.js";
 import { firstPlan } from "./ring.js";
@@ -18,7 +21,8 @@ const NAME = "local";
 const NOWHERE = { host: LOOPBACK, port: 0 };
 const NO_TLS = { insecure: false };
 
-export interface EmbeddedOptions extends Omit<SourceSettings, "log">, Pick<NodeOptions, "device" | "threads" | "log"> {
+export interface EmbeddedOptions extends Omit<SourceSettings, "log">, Pick<NodeOptions, "threads" | "log"> {
+  readonly device: Device | "auto";
   readonly quant: Quant;
   readonly kvType?: KvChoice;
   readonly contextTokens?: number;
@@ -50,6 +54,16 @@ function createGateway(model: string, options: EmbeddedOptions): Gateway {
     corsOrigins: [],
     security: NO_TLS,
   });
+}
+
+function pickDeviceFor({ catalog }: Gateway, options: EmbeddedOptions): Promise<Picked> {
+  const { quant, kvType, threads, signal } = options;
+  const { spec, manifest } = catalog.default.checkpoint;
+  const { contextTokens } = catalog.default.text;
+  const layers = { start: 0, end: spec.layers };
+  const holding = { layers, contextTokens, kvTokens: contextTokens + DIRECT_CALL_TOKENS };
+  const settings = { threads, signal, hangTimeoutMs: DEFAULTS.hangTimeoutMs };
+  return pickDevice(options.device, { model: { spec, manifest }, quant, kvType, holding }, settings);
 }
 
 /** Each message is deferred, as the network would, since neither side expects an answer while it is still sending. */
@@ -99,6 +113,7 @@ export async function startEmbeddedRing(reference: string, options: EmbeddedOpti
     signal?.throwIfAborted();
     const host = await Host.start({
       ...options,
+      ...(await pickDeviceFor(gateway, options)),
       name: NAME,
       inProcess: true,
       listen: NOWHERE,

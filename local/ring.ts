@@ -3,14 +3,18 @@
 import { mostReplicas } from "../gateway/cluster/allocate.js";
 import type { Gateway } from "../gateway/gateway.js";
 import type { ServedModel } from "../gateway/models/served-model.js";
+import type { Picked } from "../node/devices/pick.js";
 import { usableCores } from "../node/devices/resources.js";
 import { invalid, RingletError } from "../shared/errors.js";
 import { type Address, localAddress } from "../shared/wire/address.js";
-import { type LocalNodeEvents, type LocalNodeOptions, LocalNodes } from "./nodes.js";
+import { type LenderOptions, membersOf, shareOf } from "./lending.js";
+import { type LocalNodeEvents, LocalNodes } from "./nodes.js";
 
 export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
   readonly count: number;
-  readonly node: Omit<LocalNodeOptions, "name" | "gateway" | "listen">;
+  /** The nodes share these among them. */
+  readonly devices: readonly Picked[];
+  readonly node: Omit<LenderOptions, "name" | "gateway" | "listen">;
   readonly ringAddress: Address;
   /** Whether nodes from elsewhere may yet join, so that a model which does not fit is worth waiting with. */
   readonly open: boolean;
@@ -66,21 +70,18 @@ export function startLocalNodes(
   gateway: Gateway,
   options: LocalRingOptions,
 ): { nodes: LocalNodes; ready: Promise<void> } {
-  const { count, node, ringAddress, open, onLog } = options;
+  const { count, devices, node, ringAddress, open, onLog } = options;
   const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
   if (count > 1) gateway.cluster.insistOn(names);
   // Nodes that each take every core get in each other's way as soon as two steps are in flight.
   const threads = node.threads ?? Math.max(1, Math.floor(usableCores() / count));
   const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
-  const { ready, fail } = firstPlan(gateway, names, open);
-  function onExit(name: string, reason: string): void {
+  const members = names.flatMap((name, index) => membersOf({ ...each, name }, shareOf(devices, index, count)));
+  const memberNames = members.map(({ name }) => name);
+  const { ready, fail } = firstPlan(gateway, memberNames, open);
+  function onExit(name: string, reason: string): boolean {
     if (!fail(`${name} could not start: ${reason}`)) onLog(name, `ended (${reason}); starting it again`, true);
+    return true;
   }
-  return {
-    ready,
-    nodes: new LocalNodes(
-      names.map((name) => ({ ...each, name })),
-      { onLog, onExit },
-    ),
-  };
+  return { ready, nodes: new LocalNodes(members, { onLog, onExit }) };
 }

@@ -75,6 +75,23 @@ export function formatDevice({ kind, index }: Device): "cpu" | "webgpu" | `cuda:
   return kind === "cuda" ? `cuda:${index}` : kind;
 }
 
+/** What --device says. */
+export type WantedDevices = "auto" | readonly Device[];
+
+/** `auto`, or a list such as `cuda:0,cuda:1,cpu`. The CPU is moved to the end. */
+export function parseDevices(text: string): WantedDevices {
+  if (text === "auto") return text;
+  const names = text.split(",").map((name) => name.trim());
+  if (names.includes("auto")) throw invalid("auto stands alone; name each device of a list");
+  const devices = names.map(parseDevice);
+  const twice = devices.map(formatDevice).find((name, index, all) => all.indexOf(name) < index);
+  if (twice) throw invalid(`${twice} is named twice`);
+  const kinds = new Set(devices.map(({ kind }) => kind));
+  if (kinds.has("cuda") && kinds.has("webgpu"))
+    throw invalid("cuda and webgpu cannot be lent together, as WebGPU may pick a card that CUDA has");
+  return devices.sort((a, b) => Number(a.kind === "cpu") - Number(b.kind === "cpu"));
+}
+
 export function traitsOf(device: string): DeviceTraits {
   return DEVICES[parseDevice(device).kind];
 }

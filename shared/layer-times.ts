@@ -17,9 +17,9 @@ export function replyTokenMs({ decodeMs, prefillMs }: LayerTimes): number {
   return decodeMs + PROMPT_TOKENS_PER_REPLY_TOKEN * prefillMs;
 }
 
-/** A tie goes to the GPU, which leaves the cores to other work. Speeds are in any one unit. */
-export function cpuOutruns(cpuSpeed: number, gpuSpeed: number): boolean {
-  return cpuSpeed > SAME_SPEED_RATIO * gpuSpeed;
+/** Whether the first speed is the greater by more than noise. */
+export function outruns(speed: number, other: number): boolean {
+  return speed > SAME_SPEED_RATIO * other;
 }
 
 export function describeTimes({ decodeMs, prefillMs }: LayerTimes): string {

@@ -63,13 +63,15 @@ async function loadHere(
   model: string,
   { cacheDir, quant, context, device }: ValuesOf<typeof LOAD_GROUPS>,
 ): Promise<Client> {
+  if (device !== "auto" && device.length > 1)
+    throw invalid('a model that is loaded here runs on one device; name one, or use "ringlet serve" for several');
   const { load } = await import("../../client/load.js");
   const notes = new Terminal(process.stderr);
   return load(model, {
     cacheDir,
     quant,
     context,
-    device: device === "auto" ? device : formatDevice(device),
+    device: device === "auto" ? device : formatDevice(device[0]),
     onNotice: (message) => notes.warn(message),
     onProgress: (done, total) => notes.progress(done, total),
   }).finally(() => notes.clearProgress());

@@ -1,14 +1,16 @@
 import { Command } from "@commander-js/extra-typings";
 import { openModel } from "../../shared/checkpoint/open-model.js";
+import { CPU } from "../../shared/devices.js";
 import { messageOf } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
 import type { Address } from "../../shared/wire/address.js";
 import { discover } from "../../shared/wire/discovery.js";
 import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
 import { checkCuda } from "../doctor/cuda.js";
+import { checkDevices, checkSupport } from "../doctor/devices.js";
 import type { Finding } from "../doctor/finding.js";
 import { checkLinks } from "../doctor/links.js";
-import { checkDevices, checkDisk, checkHub, checkSupport, checkSystem } from "../doctor/machine.js";
+import { checkDisk, checkHub, checkSystem } from "../doctor/machine.js";
 import {
   cacheFlags,
   defaultModel,
@@ -70,16 +72,15 @@ async function* open(reference: string, values: Values): AsyncGenerator<Finding,
 async function* examine(reference: string | undefined, values: Values): AsyncGenerator<Finding> {
   const source = sourceSettings(values);
   yield checkSystem();
-  const { device, findings } = await checkDevices(values.device);
+  const { found, findings } = await checkDevices(values.device);
   yield* findings;
   yield* await checkCuda(values.device);
   const ring = yield* examineRing(reference, values);
   const served = ring ?? (yield* open(reference ?? defaultModel(), values));
-  if (served) {
-    yield checkSupport(served, device, values.device !== "auto");
-    yield await checkHub(served.model, source, ring !== undefined);
-  }
-  yield await checkDisk(source.cacheDir, served, device);
+  const support = served && (await checkSupport(served, found));
+  if (support) yield support.finding;
+  if (served) yield await checkHub(served.model, source, ring !== undefined);
+  yield await checkDisk(source.cacheDir, served, support?.device ?? CPU);
 }
 
 export function doctorCommand(): Command<[string | undefined]> {

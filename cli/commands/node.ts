@@ -1,5 +1,9 @@
 import { hostname } from "node:os";
 import { Command } from "@commander-js/extra-typings";
+import { devicesToLend, type LenderOptions, membersOf } from "../../local/lending.js";
+import { NodeGroup } from "../../local/node-group.js";
+import type { LocalNodeOptions } from "../../local/nodes.js";
+import type { RingNode } from "../../node/cluster/ring-node.js";
 import type { NodeOptions } from "../../node/host.js";
 import { invalid } from "../../shared/errors.js";
 import { formatLayers } from "../../shared/model/layers.js";
@@ -55,7 +59,7 @@ async function ringPortOf(values: Values): Promise<Pick<NodeOptions, "listen" | 
   return { listen, security };
 }
 
-async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOptions & { prefetch: boolean }> {
+async function settingsOf(values: Values): Promise<Omit<LenderOptions, "gateway">> {
   const { name, layers } = values;
   return {
     ...computeSettings(values),
@@ -63,6 +67,11 @@ async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOpti
     ...(await ringPortOf(values)),
     name,
     layers,
+  };
+}
+
+function listenersOf(terminal: Terminal): Pick<NodeOptions, "log" | "onDevice" | "onDead"> {
+  return {
     log: (message) => terminal.warn(message),
     onDevice: (message) => terminal.say(message),
     onDead(reason) {
@@ -73,16 +82,26 @@ async function nodeOptions(values: Values, terminal: Terminal): Promise<NodeOpti
   };
 }
 
-async function joinRing(values: Values, terminal: Terminal): Promise<void> {
+/** A single device is served by this process. */
+async function startMembers(
+  members: readonly LocalNodeOptions[],
+  named: boolean,
+  terminal: Terminal,
+): Promise<RingNode | NodeGroup> {
+  if (members.length > 1) {
+    const onLog = (name: string, message: string, trouble: boolean): void =>
+      terminal[trouble ? "warn" : "say"](`${name}: ${message}`);
+    return new NodeGroup(members, { named, onLog });
+  }
   const { RingNode } = await import("../../node/cluster/ring-node.js");
-  const options = await nodeOptions(values, terminal);
+  return RingNode.start({ ...members[0], ...listenersOf(terminal), narrate: (message) => terminal.say(message) });
+}
+
+async function joinRing(values: Values, terminal: Terminal): Promise<void> {
+  const { join, advertise, device } = values;
+  const settings: LenderOptions = { ...(await settingsOf(values)), gateway: join ?? "discover", advertise };
   const stopped = stopSignal();
-  const node = await RingNode.start({
-    ...options,
-    gateway: values.join ?? "discover",
-    advertise: values.advertise,
-    narrate: (message) => terminal.say(message),
-  });
+  const node = await startMembers(membersOf(settings, await devicesToLend(device)), device !== "auto", terminal);
   const signal = await Promise.race([stopped, node.finished]);
   if (!signal) return;
   terminal.say("Leaving the ring once its layers are held elsewhere");
@@ -91,12 +110,14 @@ async function joinRing(values: Values, terminal: Terminal): Promise<void> {
 
 async function standAlone(model: string, values: Values, terminal: Terminal): Promise<void> {
   const { startLayerServer } = await import("../../node/direct/layer-server.js");
-  const options = await nodeOptions(values, terminal);
+  const settings = await settingsOf(values);
   const interrupted = new AbortController();
   const stopped = stopSignal().then(() => interrupted.abort(invalid("interrupted")));
   const server = await startLayerServer({
     ...values,
-    ...options,
+    ...settings,
+    ...listenersOf(terminal),
+    device: values.device === "auto" ? values.device : values.device[0],
     model,
     contextTokens: values.context,
     signal: interrupted.signal,
@@ -114,6 +135,8 @@ function checkRole(model: string | undefined, values: Values): void {
   if (joins && model)
     throw invalid("a node that joins takes its model from the gateway; leave out the model, or --join");
   if (!joins && !model) throw invalid("give --join HOST:PORT or --discover to join a ring, or a model to stand alone");
+  if (model && values.device !== "auto" && values.device.length > 1)
+    throw invalid('a node that stands alone runs on one device; name one, or use "ringlet serve" for several');
 }
 
 /** Throws what a node would at its start, as far as that can be known without starting one. */

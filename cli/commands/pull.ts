@@ -1,6 +1,9 @@
 import { Command } from "@commander-js/extra-typings";
+import { DEFAULTS } from "../../local/defaults.js";
+import { pickDevice } from "../../node/devices/pick.js";
 import { usableCores } from "../../node/devices/resources.js";
 import { removeReplaced, withKeptUnits } from "../../node/weights/kept-units.js";
+import type { LayerCache } from "../../node/weights/layer-cache.js";
 import { LayerFetcher } from "../../node/weights/layer-fetcher.js";
 import { openModel } from "../../shared/checkpoint/open-model.js";
 import { DEVICES } from "../../shared/devices.js";
@@ -18,7 +21,6 @@ import {
   sourceSettings,
   withGroups,
 } from "../options.js";
-import { pickDevice } from "../pick-device.js";
 import { stopSignal } from "../signals.js";
 import { Terminal } from "../terminal.js";
 
@@ -37,32 +39,34 @@ export function pullCommand(): Command<[string]> {
       await opened.close();
       const { spec, manifest } = opened;
       const layers = checkLayers(values.layers, spec.layers, "--layers");
-      const picked = values.device === "auto" ? (await pickDevice("auto")).device : values.device;
-      const refusal = deviceRefusal(opened, picked.kind);
-      if (refusal && values.device !== "auto") throw invalid(refusal);
-      const kind = refusal ? "cpu" : picked.kind;
+      const { quant, device: wanted } = values;
+      const model = { spec, manifest };
+      const interrupted = new AbortController();
+      const { signal } = interrupted;
+      void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));
+      const settings = { hangTimeoutMs: DEFAULTS.hangTimeoutMs, signal };
+      const devices = wanted === "auto" ? [(await pickDevice(wanted, { model, quant }, settings)).device] : wanted;
+      const refusal = devices.map(({ kind }) => deviceRefusal(model, kind)).find(Boolean);
+      if (refusal) throw invalid(refusal);
 
       const units = unitsOf(spec, layers);
-      const cache = { model: { spec, manifest }, cacheDir, quant: values.quant, kernels: DEVICES[kind].kernels };
-
-      const interrupted = new AbortController();
-      void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));
-      await new LayerFetcher((message) => terminal.say(message), usableCores())
-        .fetch({
-          cache: values.upgrade ? cache : withKeptUnits(cache, units, (message) => terminal.say(message)),
-          route: { reference, hub },
-          units,
-          signal: interrupted.signal,
-          onProgress: (done, total) => terminal.progress(done, total),
-        })
-        .catch((error) => Promise.reject(interrupted.signal.reason ?? error))
-        .finally(async () => {
-          terminal.clearProgress();
-          // Also after a failure, so that a disk which filled has room for the next try.
-          if (values.upgrade) await removeReplaced(cache, units);
-        });
-      terminal.say(
-        `Layers ${formatLayers(layers)} of ${manifest.name} are in ${cacheDir}, as ${values.quant} for ${kind}`,
-      );
+      for (const kind of new Set(devices.map((device) => device.kind))) {
+        const cache: LayerCache = { model, cacheDir, quant, kernels: DEVICES[kind].kernels };
+        await new LayerFetcher((message) => terminal.say(message), usableCores())
+          .fetch({
+            cache: values.upgrade ? cache : withKeptUnits(cache, units, (message) => terminal.say(message)),
+            route: { reference, hub },
+            units,
+            signal,
+            onProgress: (done, total) => terminal.progress(done, total),
+          })
+          .catch((error) => Promise.reject(signal.reason ?? error))
+          .finally(async () => {
+            terminal.clearProgress();
+            // Also after a failure, so that a disk which filled has room for the next try.
+            if (values.upgrade) await removeReplaced(cache, units);
+          });
+        terminal.say(`Layers ${formatLayers(layers)} of ${manifest.name} are in ${cacheDir}, as ${quant} for ${kind}`);
+      }
     });
 }

@@ -4,6 +4,7 @@ import { EventEmitter, once } from "node:events";
 import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { DEFAULTS } from "../../local/defaults.js";
+import { devicesToLend } from "../../local/lending.js";
 import type { LocalNodes } from "../../local/nodes.js";
 import { checkNodeCount, startLocalNodes } from "../../local/ring.js";
 import { invalid } from "../../shared/errors.js";
@@ -144,9 +145,12 @@ async function run(models: readonly string[], values: GatewayValues, local: Loca
       const node = { ...computeSettings(local), ...source, security };
       const onLog = (name: string, message: string, trouble: boolean): void =>
         terminal[trouble ? "warn" : "say"](`${name}: ${message}`);
-      const started = startLocalNodes(gateway, { count: local.nodes, node, ringAddress, open: joinable, onLog });
-      nodes = started.nodes;
-      await Promise.race([started.ready, stopped]);
+      // Checking a GPU can take a minute, which a signal does not wait for.
+      const devices = await Promise.race([devicesToLend(local.device), stopped.then(() => undefined)]);
+      const settings = { count: local.nodes, node, ringAddress, open: joinable, onLog };
+      const started = devices && startLocalNodes(gateway, { ...settings, devices });
+      nodes = started?.nodes;
+      await Promise.race([started?.ready, stopped]);
     }
     const cause = await stopped;
     const drainMs = cause === "SIGINT" ? 0 : 1000 * values.drainTimeout;

@@ -8,7 +8,7 @@ import {
   OLDEST_DRIVER,
 } from "../../node/devices/cuda-libraries.js";
 import { cudaProviderFile } from "../../node/devices/gpus.js";
-import type { Device } from "../../shared/devices.js";
+import type { WantedDevices } from "../../shared/devices.js";
 import type { Finding } from "./finding.js";
 
 const topic = "cuda";
@@ -50,8 +50,9 @@ export async function checkCudaProvider(providerFile: string): Promise<Finding[]
 }
 
 /** Silent where CUDA would not be tried, since npm installs the provider on machines with no NVIDIA GPU too. */
-export async function checkCuda(wanted: Device | "auto", providerFile = cudaProviderFile()): Promise<Finding[]> {
+export async function checkCuda(wanted: WantedDevices, providerFile = cudaProviderFile()): Promise<Finding[]> {
   if (!existsSync(providerFile)) return [];
-  const wouldTry = wanted === "auto" ? (await nvidiaDriverVersion()) !== undefined : wanted.kind === "cuda";
+  const wouldTry =
+    wanted === "auto" ? (await nvidiaDriverVersion()) !== undefined : wanted.some(({ kind }) => kind === "cuda");
   return wouldTry ? checkCudaProvider(providerFile) : [];
 }

@@ -1,20 +1,18 @@
-// Whether this machine can run a node: its devices, its disk and its way to the model.
+// Whether this machine can run a node: its system, its disk and its way to the model.
 import { statfs } from "node:fs/promises";
 import { machineBytes, usableCores } from "../../node/devices/resources.js";
 import { listCache } from "../../node/weights/cache-catalog.js";
 import { cacheRoot, withTemporaryFile } from "../../shared/cache-file.js";
 import { HubStore } from "../../shared/checkpoint/hub.js";
 import type { SourceSettings } from "../../shared/checkpoint/open-model.js";
-import { CPU, DEVICES, type Device, formatDevice } from "../../shared/devices.js";
+import { DEVICES, type Device } from "../../shared/devices.js";
 import { messageOf } from "../../shared/errors.js";
 import { counted, formatBytes, GIB } from "../../shared/format.js";
-import { deviceRefusal } from "../../shared/model/device-support.js";
 import { convertedBytes } from "../../shared/model/footprint.js";
 import type { Model } from "../../shared/model/manifest.js";
 import { sum } from "../../shared/sum.js";
 import { VERSION } from "../../shared/version.js";
 import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
-import { pickDevice } from "../pick-device.js";
 import type { Finding } from "./finding.js";
 
 const LOW_DISK_BYTES = GIB;
@@ -27,31 +25,6 @@ export function checkSystem(): Finding {
     topic: "system",
     text: `Ringlet ${VERSION}, Node.js ${version}, ${platform} ${arch}, ${room}`,
   };
-}
-
-export async function checkDevices(wanted: Device | "auto"): Promise<{ device: Device; findings: Finding[] }> {
-  const topic = "device";
-  try {
-    const { device, chip, flops, passedOver } = await pickDevice(wanted);
-    const text = `${formatDevice(device)} (${chip}), ${Math.round(flops / 1e9)} GFLOPS measured`;
-    const notes = passedOver.map((why): Finding => ({ verdict: "note", topic, text: `passed over ${why}` }));
-    return { device, findings: [{ verdict: "ok", topic, text }, ...notes] };
-  } catch (error) {
-    const cure =
-      wanted === "auto" || wanted.kind === "cpu"
-        ? "ONNX Runtime must load: it needs Linux with glibc, macOS on Apple silicon, or Windows; reinstall Ringlet on this machine"
-        : "mend that, or use --device auto";
-    return { device: CPU, findings: [{ verdict: "fail", topic, text: messageOf(error), cure }] };
-  }
-}
-
-export function checkSupport({ model, quant }: IntroducedModel, { kind }: Device, named: boolean): Finding {
-  const topic = "model";
-  const about = `${model.manifest.name}, ${model.spec.layers} layers as ${quant}`;
-  const refusal = deviceRefusal(model, kind);
-  return refusal
-    ? { verdict: named ? "fail" : "note", topic, text: about, cure: refusal }
-    : { verdict: "ok", topic, text: about };
 }
 
 /** A pinned model opens with no request, so the hub is asked for a byte of its weights. */

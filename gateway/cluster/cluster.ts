@@ -9,11 +9,12 @@ import type { CancelTimer, Clock } from "../clock.js";
 import type { Member } from "../ring/member.js";
 import { uses } from "../ring/plan.js";
 import { measuredFlops } from "../ring/requirements.js";
+import { askForMeasurements } from "./ask-for-measurements.js";
 import { Deployment, type DeploymentOptions } from "./deployment.js";
 import { isAfterPause } from "./fault-record.js";
 import { Fleet } from "./fleet.js";
 import { Placer, REJOIN_AFTER_PAUSE_MS } from "./placer.js";
-import { Quorum } from "./quorum.js";
+import { countNodes, Quorum } from "./quorum.js";
 import { activatePrepared } from "./swapper.js";
 import { byNeed } from "./usage.js";
 
@@ -84,8 +85,9 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     for (const id of ids) this.fleet.quorum.required.add(id);
   }
 
-  /** Why a node can hold no layer of any model. */
+  /** Why a node can hold no layer of any model. A GPU whose machine lends its CPU too waits for a model that it runs. */
   refusalOf(hello: Hello): string | undefined {
+    if (hello.device !== "cpu" && hello.group?.devices.includes("cpu")) return undefined;
     const refusals = this.deployments.map(({ eligibility }) => eligibility.refusalOf(hello));
     return refusals.includes(undefined) ? undefined : refusals[0];
   }
@@ -96,7 +98,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
       member,
       this.deployments.some(({ isLive }) => isLive),
     );
-    quorum.noteJoin(this.members.length, clock.nowMs());
+    quorum.noteJoin(countNodes(this.members), clock.nowMs());
     for (const { rings } of this.deployments) for (const ring of rings) ring.outages.noteReturn(member.instance);
     this.emit("notice", `${nodeLabel(member.id)} joined from ${formatAddress(member.address)}`);
     this.reviewSoon();
@@ -147,18 +149,6 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     this.reviewSoon();
   }
 
-  private askForMeasurements(inLine: readonly Deployment[]): void {
-    const { measurements } = this.fleet;
-    for (const { id, eligibility, replicas } of inLine) {
-      const members = eligibility.toMeasure.filter((member) => measurements.canAsk(member, id));
-      if (members.length === 0) continue;
-      const free = this.fleet.memory.take(inLine.flatMap((each) => each.replicas.reservations));
-      for (const member of members) {
-        replicas.measure(member, Math.floor(Math.min(...free.left(member.memory).map(({ bytes }) => bytes))));
-      }
-    }
-  }
-
   private reviewSoon(): void {
     this.reviewAt(-Infinity);
   }
@@ -177,7 +167,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     const inLine = this.deployments.toSorted(
       (a, b) => Number(b.options.pinned) - Number(a.options.pinned) || byNeed(a.usage, b.usage),
     );
-    this.askForMeasurements(inLine);
+    askForMeasurements(inLine, fleet);
     this.reviewAt(this.nextChangeMs());
     this.reviewAt(activatePrepared(inLine, fleet));
     const placers = inLine.map((each) => new Placer(fleet, each, inLine.filter((other) => other !== each).reverse()));

@@ -1,4 +1,5 @@
 // Where one model should be now, given the nodes and the other models. It is pure.
+import { outruns } from "../../shared/layer-times.js";
 import { sum } from "../../shared/sum.js";
 import { shareMemory } from "../ring/budgets.js";
 import type { Shortfall } from "../ring/placement.js";
@@ -75,7 +76,31 @@ function placeIn(ledger: Ledger, situation: Situation): Decision | undefined {
   return proposals.length > 0 ? { type: "place", proposals, ledger } : undefined;
 }
 
+/**
+ * Whether the model can be served without the reserves, by nodes that are as fast and as steady. Other models are
+ * swapped out sooner than a reserve is used, or whichever came second would stay on the slower device for good.
+ */
+function canSpareReserves({ planner, nodes, isTrusted, total, residents }: Situation): boolean {
+  const reserves = nodes.filter(({ reserveFor }) => reserveFor);
+  if (reserves.length === 0) return false;
+  const isSteady = (node: Eligible): boolean => node.settled || isTrusted(node);
+  const reserveFlops = Math.max(...reserves.map(({ flops }) => flops));
+  const isAsFast = (node: Eligible): boolean => !!node.pinned || !outruns(reserveFlops, node.flops);
+  const others = nodes.filter(
+    (node) => !node.reserveFor && isAsFast(node) && (isSteady(node) || !reserves.some(isSteady)),
+  );
+  return (
+    others.length > 0 && planner.fitsWithinLimits(others, ledgerAfter(total, residents, allConcessions(residents)))
+  );
+}
+
 export function decide(situation: Situation): Decision {
+  if (!canSpareReserves(situation)) return decideAmongAll(situation);
+  const decision = decideAmongAll({ ...situation, nodes: situation.nodes.filter(({ reserveFor }) => !reserveFor) });
+  return decision.type === "unfit" ? decideAmongAll(situation) : decision;
+}
+
+function decideAmongAll(situation: Situation): Decision {
   const { planner, total, residents, mayDisplace, isPromising } = situation;
   const beside = placeIn(ledgerAfter(total, residents, []), situation);
   if (beside) return beside;

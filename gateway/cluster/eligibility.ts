@@ -1,17 +1,18 @@
-// Which nodes one model may use just now, and on which of their devices.
+// Which nodes one model may use just now.
 import type { Hello } from "../../shared/generated/ring_service.js";
 import type { Member } from "../ring/member.js";
 import type { Candidate } from "../ring/placement.js";
-import type { Offer } from "../ring/plan.js";
 import type { Holder, Requirements } from "../ring/requirements.js";
 import type { Fleet } from "./fleet.js";
 import { type MemoryLimit, MemoryLimits } from "./memory-limits.js";
+import { preferredTo } from "./reserves.js";
 import { Suspensions } from "./suspensions.js";
 
 /** A member that the model may use, with all that planning needs to know of it. */
 export interface Eligible extends Candidate {
   readonly member: Member;
-  readonly offer: Offer;
+  /** Set when it is in reserve: the faster device on its machine. */
+  readonly reserveFor?: Member;
   /** Whether it has waited long enough, since it joined or failed, to displace a plan that works without it. */
   readonly settled: boolean;
   /** Whether it has failed this model since it last joined. */
@@ -48,21 +49,27 @@ export class Eligibility {
 
   list(isInUse: (member: Member) => boolean): Eligible[] {
     const { roster, links, distances, measurements, quorum, clock } = this.fleet;
-    const sound = roster.members.filter((member) => !roster.isLeaving(member) && !this.suspensions.problemOf(member));
-    const connected = links.connected(sound, isInUse);
-    const speeds = measurements.speedsOn(this.options.model, connected);
-    return connected.flatMap((member, index) => {
-      const offer = this.offerOf(member);
-      if (!offer) return [];
+    const sound = roster.members.filter(
+      (member) => !roster.isLeaving(member) && !roster.awaitsSiblings(member) && !this.suspensions.problemOf(member),
+    );
+    const able = links.connected(sound, isInUse).filter((member) => !this.obstacleOn(member));
+    const speeds = measurements.speedsOn(this.options.model, able);
+    const rated = able.map((member, index) => ({ member, flops: speeds[index] }));
+    return rated.map((node) => {
+      const { member } = node;
+      const { device, memory, threads, maxBufferBytes, keptModels } = member;
+      const reserveFor = preferredTo(node, rated)?.member;
       const limit = this.limitOf(member);
       return {
-        ...offer,
-        member,
-        offer,
-        flops: speeds[index],
-        threads: member.threads,
+        ...node,
+        device,
+        memory,
+        threads,
+        maxBufferBytes,
+        keptModels,
+        reserveFor,
         pinned: this.honoursPins ? member.pinned : undefined,
-        required: quorum.required.has(member.id),
+        required: !reserveFor && roster.groupOf(member).some(({ id }) => quorum.required.has(id)),
         settled: roster.isSettled(member) && !this.suspensions.probationOf(member),
         failed: this.suspensions.hasFailed(member),
         distanceMs: distances.of(member),
@@ -85,22 +92,15 @@ export class Eligibility {
     return this.toMeasure.some((member) => this.fleet.measurements.isAwaited(member, this.options.model));
   }
 
-  /** The node's own device if that can run the model, or else its fallback. */
-  offerOf({ device, chip, flops, memory, maxBufferBytes, fallback, keptModels }: Hello): Offer | undefined {
-    const fallbackReason = this.obstacleOn({ device, maxBufferBytes });
-    if (!fallbackReason) return { device, chip, flops, memory, maxBufferBytes, keptModels };
-    return fallback && !this.obstacleOn(fallback) ? { ...fallback, fallbackReason, keptModels } : undefined;
-  }
-
   limitOf(member: Member): MemoryLimit | undefined {
     return this.limits.of(member, this.fleet.clock.nowMs());
   }
 
-  /** Why the node has no offer. */
+  /** Why the node's device can hold no layer of the model. */
   refusalOf(hello: Hello): string | undefined {
-    if (this.offerOf(hello)) return undefined;
-    const cure = hello.fallback || hello.device === "cpu" ? "" : "; use --device cpu";
-    return `${this.obstacleOn(hello.fallback ?? hello)}${cure}`;
+    const obstacle = this.obstacleOn(hello);
+    const lendsCpu = (hello.group?.devices ?? [hello.device]).includes("cpu");
+    return obstacle && !lendsCpu ? `${obstacle}; use --device cpu` : obstacle;
   }
 
   /** Why a member is being kept out of plans. */

@@ -27,7 +27,7 @@ export class Fleet {
 
   /** All of the members' memory, with nothing taken. */
   get memory(): Ledger {
-    return Ledger.of(this.roster.members.flatMap(({ memory, fallback }) => [...memory, ...(fallback?.memory ?? [])]));
+    return Ledger.of(this.roster.members.flatMap(({ memory }) => memory));
   }
 
   /** Epochs differ across models and replicas, so that a step or a result needs no other address. */

@@ -54,17 +54,14 @@ export class MemoryLimits {
     return [...this.limits.values()].flatMap(({ retryAtMs, untilMs }) => [retryAtMs, untilMs]);
   }
 
-  private shrink(
-    { pages, pageTokens }: Plan,
-    { offer, layers }: PlannedStage,
-  ): Pick<MemoryLimit, "kvTokens" | "bytes"> {
+  private shrink({ pages, pageTokens }: Plan, { node, layers }: PlannedStage): Pick<MemoryLimit, "kvTokens" | "bytes"> {
     const { contextTokens } = this.requirements;
     const poolTokens = pages * pageTokens;
-    const heldBytes = plannedBytes(this.requirements, poolTokens, offer, layers);
+    const heldBytes = plannedBytes(this.requirements, poolTokens, node, layers);
     if (pages <= pagesFor(contextTokens, pageTokens)) {
       return { kvTokens: contextTokens, bytes: Math.floor((1 - SHED_SHARE) * heldBytes) };
     }
-    const tokenBytes = rangeKvBytes(footprintOn(offer, this.requirements), layers);
+    const tokenBytes = rangeKvBytes(footprintOn(node, this.requirements), layers);
     const shedTokens = Math.max(poolTokens / 2, (SHED_SHARE * heldBytes) / tokenBytes);
     return { kvTokens: Math.max(contextTokens, Math.floor(poolTokens - shedTokens)) };
   }

@@ -139,7 +139,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
     const { members, deployments } = this.cluster;
     const holders = members.filter((member) => deployments.some(({ replicas }) => replicas.uses(member)));
     const memoryOf = (member: Member): Member["memory"] =>
-      limited(member, (eligibility.offerOf(member) ?? member).memory, eligibility.limitOf(member)?.bytes);
+      limited(member, member.memory, eligibility.limitOf(member)?.bytes);
     const shares = [members, holders].flatMap((group) =>
       shareMemory(group.map(memoryOf)).map((bytes, index): [Member, number] => [group[index], bytes]),
     );
@@ -157,7 +157,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
     limits: Map<Member, number>,
   ): NodeView {
     const stage = plan?.stages.find((each) => each.node === node);
-    const { device, chip } = deployment.eligibility.offerOf(node) ?? node;
+    const { device, chip } = node;
     const report = this.reports.get(node);
     const download = deployment.downloads.get(node);
     const feedsNode = stage && stage !== plan?.stages.at(-1);
@@ -173,8 +173,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
       download: download && { done_bytes: download.doneBytes, total_bytes: download.totalBytes },
       memory: {
         limit_bytes: limits.get(node) ?? 0,
-        planned_bytes:
-          plan && stage ? plannedBytes(requirements, plan.pages * plan.pageTokens, stage.offer, stage.layers) : 0,
+        planned_bytes: plan && stage ? plannedBytes(requirements, plan.pages * plan.pageTokens, node, stage.layers) : 0,
         rss_bytes: report?.rssBytes ?? null,
       },
       busy: report?.busy ?? null,

@@ -13,6 +13,7 @@ import type { Eligible } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
 import type { Holding, Ledger } from "./ledger.js";
 import { Planner, type Proposal } from "./planner.js";
+import { countNodes } from "./quorum.js";
 import { NO_NODE_YET } from "./reasons.js";
 import { replicaAdvice } from "./replica-advice.js";
 
@@ -54,7 +55,9 @@ export class Placer {
   }
 
   prefetch(): void {
-    this.deployment.replicas.prefetch(this.nodes, (survivors) => this.planner.place(survivors, this.freeMemory(), 0));
+    const { replicas } = this.deployment;
+    const nodes = this.nodes.filter(({ member, reserveFor }) => !reserveFor || replicas.uses(member));
+    replicas.prefetch(nodes, (survivors) => this.planner.place(survivors, this.freeMemory(), 0));
   }
 
   /** All that a decision depends on, but for the memory that other models hold while this one serves or is fetched. */
@@ -93,6 +96,8 @@ export class Placer {
     const lostNodes = rings.some(({ outages }) => outages.last?.cause === "lost");
     if (!isLive && lostNodes && clock.sincePauseMs() < REJOIN_AFTER_PAUSE_MS) return "its nodes are joining again";
     if (roster.members.length === 0) return everLive || reasons.lastFault ? "no node is left" : NO_NODE_YET;
+    const gathering = roster.members.filter((member) => roster.awaitsSiblings(member)).length;
+    if (everLive ? gathering === roster.members.length : gathering > 0) return "a node's other devices are joining";
     return everLive ? undefined : quorum.reasonToWait(roster.members, clock.nowMs());
   }
 
@@ -191,7 +196,7 @@ export class Placer {
       ring.speed = sum(nodes.map(({ member }, at) => (uses(proposal, member) ? speeds[at] : 0))) || ring.speed;
     }
     reasons.notePlaced(planner.explainStandbys(nodes, proposals));
-    const candidates = nodes.map((node) => ({ ...node, memory: ledger.left(node.memory) }));
+    const candidates = nodes.flatMap((node) => (node.reserveFor ? [] : { ...node, memory: ledger.left(node.memory) }));
     deployment.setAdviser(() => replicaAdvice(candidates, options.requirements, proposals.length));
   }
 
@@ -220,7 +225,8 @@ export class Placer {
     const pins = pinned.map(({ name }) => `${name} is pinned, so it keeps its memory`);
     const reason = [shortfall, ...problems, ...pins].join("; ");
     this.wait(reason, missingBytes);
-    const allCame = fleet.everLive || fleet.roster.members.length >= fleet.quorum.minNodes || deployment.usage.isWanted;
+    const allCame =
+      fleet.everLive || countNodes(fleet.roster.members) >= fleet.quorum.minNodes || deployment.usage.isWanted;
     if (!deployment.isLive && allCame) deployment.emit("unfit", reason);
   }
 

@@ -38,6 +38,10 @@ function isMuchFarther(farMs: number, nearMs: number, computeMs: number): boolea
   );
 }
 
+function formatRatio(ratio: number): string {
+  return ratio.toLocaleString("en", { maximumSignificantDigits: 2 });
+}
+
 export function limited(member: Member, pools: readonly MemoryPool[], bytes: number | undefined): MemoryPool[] {
   return bytes === undefined ? [...pools] : [...pools, { id: `${member.instance} limit`, bytes }];
 }
@@ -66,6 +70,11 @@ export class Planner {
     return canFit(within(team, ledger, true), this.requirementsOn(team));
   }
 
+  /** As `fits`, without trying again what a node has run out of memory with. */
+  fitsWithinLimits(team: readonly Eligible[], ledger: Ledger): boolean {
+    return canFit(within(team, ledger, false), this.requirementsOn(team));
+  }
+
   /** Does without the farthest nodes, for as long as the rest can serve and make a step quicker. */
   place(team: readonly Eligible[], ledger: Ledger, spareShare: number): Proposal | undefined {
     let best = this.fit(team, ledger, spareShare);
@@ -84,7 +93,7 @@ export class Planner {
   }
 
   holdingsOf({ stages, kvTokens }: Arrangement): Holding[] {
-    return stages.map(({ offer, layers }) => holdingOf(this.requirements, kvTokens, offer, layers));
+    return stages.map(({ node, layers }) => holdingOf(this.requirements, kvTokens, node, layers));
   }
 
   /** Why each node that `proposals` leave out gets no layers, where its speed, link or memory is the cause. */
@@ -97,19 +106,24 @@ export class Planner {
     const fastest = holders.reduce((a, b) => (speedOf(b) > speedOf(a) ? b : a));
     const layer = Math.floor(requirements.footprints.cpu.layers / 2);
     const reasons = new Map<Member, string>();
-    for (const { member, pinned, settled, offer, memory, distanceMs } of nodes) {
+    for (const { member, pinned, settled, reserveFor, memory, distanceMs } of nodes) {
       if (holders.includes(member) || pinned || !settled) continue;
-      const needed = plannedBytes(requirements, leastKvTokens(requirements), offer, { start: layer, end: layer + 1 });
+      const needed = plannedBytes(requirements, leastKvTokens(requirements), member, { start: layer, end: layer + 1 });
       const ratio = speedOf(fastest) / speedOf(member);
       if (memory.some(({ bytes }) => bytes < needed)) {
         reasons.set(member, `it has less than the ${formatBytes(needed)} of memory that one layer needs`);
+      } else if (reserveFor) {
+        const other = nodeLabel(reserveFor.id);
+        const lead = speedOf(reserveFor) / speedOf(member);
+        const pace = lead > 1 ? `${formatRatio(lead)} times slower than` : "no faster than";
+        reasons.set(member, `it is ${pace} ${other} on its machine, so it is kept for when its memory is needed`);
       } else if (isMuchFarther(distanceMs, reachMs, computeMs)) {
         reasons.set(
           member,
           `its round trip to the gateway takes ${Math.round(distanceMs)} ms, and would slow the ring`,
         );
       } else if (ratio > 1) {
-        const times = ratio.toLocaleString("en", { maximumSignificantDigits: 2 });
+        const times = formatRatio(ratio);
         reasons.set(member, `it is ${times} times slower than ${nodeLabel(fastest.id)}, and would slow the ring`);
       }
     }
@@ -131,7 +145,7 @@ export class Planner {
       ({ node, layers }) => (2000 * rangeWork(requirements.footprints.cpu, layers)) / node.flops,
     );
     return {
-      stages: stages.map(({ node, layers }) => ({ node: node.member, offer: node.offer, layers })),
+      stages: stages.map(({ node, layers }) => ({ node: node.member, layers })),
       kvTokens: Math.min(found.kvTokens, ...limits.map(({ kvTokens }) => kvTokens)),
       squeezed: limits.length > 0,
       computeMs: sum(timesMs),

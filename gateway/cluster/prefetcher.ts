@@ -35,12 +35,13 @@ export class Prefetcher {
     this.subject = subject;
     const wanted = new Map(nodes.map(({ member }) => [member, new Set<number>()]));
     const orderAll = (): void => {
-      for (const { member, offer } of nodes) {
+      // A reserve would convert most of the model into a second layout, for a loss that may never come.
+      for (const { member } of nodes.filter(({ reserveFor }) => !reserveFor)) {
         const ranges = nearestFirst(
           wanted.get(member) ?? new Set(),
           stages.find(({ node }) => node === member)?.layers,
         );
-        if (ranges.length > 0) this.order(member, { ranges, onFallback: offer.fallbackReason !== undefined });
+        if (ranges.length > 0) this.order(member, { ranges });
       }
     };
     const consider = (lost: number): void => {

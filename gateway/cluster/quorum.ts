@@ -1,6 +1,11 @@
 import { counted } from "../../shared/format.js";
 import type { Member } from "../ring/member.js";
 
+/** A node that lends several devices counts once. */
+export function countNodes(members: readonly Member[]): number {
+  return new Set(members.map((member) => member.group?.id ?? member)).size;
+}
+
 /** Whom the first plan waits for. */
 export class Quorum {
   /** Waited for without a time limit, by id. */
@@ -26,8 +31,9 @@ export class Quorum {
       `${joined} of the ${counted(asked, "node")} asked for ${joined === 1 ? "has" : "have"} joined`;
     const required = members.filter(({ id }) => this.required.has(id)).length;
     if (required < this.required.size) return tally(required, this.required.size);
-    if (members.length >= this.minNodes || nowMs >= this.untilMs) return undefined;
-    return `${tally(members.length, this.minNodes)}; it starts without the rest if no more join within ${this.timeoutMs / 1000} s`;
+    const joined = countNodes(members);
+    if (joined >= this.minNodes || nowMs >= this.untilMs) return undefined;
+    return `${tally(joined, this.minNodes)}; it starts without the rest if no more join within ${this.timeoutMs / 1000} s`;
   }
 
   /** When the answer above changes by time alone. */

@@ -172,9 +172,7 @@ export class ReplicaSet {
 
   private holdingsIn(plan: Arrangement | undefined): Map<Member, Holding> {
     const { stages = [], kvTokens = 0 } = plan ?? {};
-    return new Map(
-      stages.map(({ node, offer, layers }) => [node, holdingOf(this.requirements, kvTokens, offer, layers)]),
-    );
+    return new Map(stages.map(({ node, layers }) => [node, holdingOf(this.requirements, kvTokens, node, layers)]));
   }
 
   private introduce(member: Member): void {

@@ -41,7 +41,7 @@ import { MAX_NODES } from "./roster.js";
 
 const MAX_REASON_CHARACTERS = 1000;
 
-const offerSchema = z.object({
+const helloSchema = z.object({
   device: z.string().max(64),
   chip: z.string().max(256),
   flops: z.number().min(1),
@@ -50,16 +50,13 @@ const offerSchema = z.object({
     .array(z.object({ id: z.string().max(512), bytes: z.number() }))
     .min(1)
     .max(8),
-});
-
-const helloSchema = offerSchema.extend({
   name: z.string().min(1).max(64),
   instance: z.string().min(1).max(64),
   port: z.int().min(1).max(65535),
   advertisedHost: z.string().refine((host) => host === "" || isHost(host), "not a host name or address"),
   listenHost: z.string().refine(isHost, "not a host name or address").optional(),
   gatewayMs: z.number().min(0).optional(),
-  fallback: offerSchema.extend({ device: z.literal("cpu") }).optional(),
+  group: z.object({ id: z.string().min(1).max(64), devices: z.array(z.string().max(64)).max(MAX_NODES) }).optional(),
 });
 
 const amount = z.number().min(0);
@@ -99,8 +96,7 @@ function checkHello(message: JoinRequest["message"], { deployments: [first] }: C
   parseAs(helloSchema, hello, "the node's hello");
   if (first?.eligibility.honoursPins)
     checkLayers(hello.pinned, first.options.requirements.footprints.cpu.layers, "--layers");
-  const fallback = hello.fallback && { ...hello.fallback, chip: oneLine(hello.fallback.chip) };
-  return { ...hello, fallback, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
+  return { ...hello, name: oneLine(hello.name), device: oneLine(hello.device), chip: oneLine(hello.chip) };
 }
 
 /** Where the node answers. `seenHost` is where its own connection came from. */

@@ -31,7 +31,7 @@ export interface EngineOptions extends SchedulerOptions {
 
 /** A GPU needs long chunks to be busy. On CPUs short ones cost little, and fill a pipeline sooner. */
 function chunkTokensFor({ stages, stepLimits }: Plan): number {
-  const allGpus = stages.every(({ offer }) => traitsOf(offer.device).kernels === "gpu");
+  const allGpus = stages.every(({ node }) => traitsOf(node.device).kernels === "gpu");
   if (allGpus) return stepLimits.stepTokens - stepLimits.logitRows;
   return stages.length === 1 ? 128 : 64;
 }

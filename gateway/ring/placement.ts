@@ -60,25 +60,33 @@ function leastPoolTokens(requirements: Requirements): number {
   return leastKvTokens(requirements) + DIRECT_CALL_TOKENS;
 }
 
+function holdsItsPin({ node, prices, pinned }: Rated<Candidate>): boolean {
+  return !!pinned && node.memory.every(({ bytes }) => bytes >= prices.bytesOf(pinned.start, pinned.end));
+}
+
 /** Speeds are scaled so that a time of 1 is about what the fastest node takes for the whole model. */
 function rate<Node extends Candidate>(nodes: readonly Node[], requirements: Requirements): Rated<Node>[] {
   const { footprints } = requirements;
   const byFootprint = new Map<Footprint, Prices>();
   const speeds = speedsOf(nodes);
   const scale = sum(footprints.cpu.blocks.map(({ work }) => work)) / Math.max(...speeds);
-  const rated: Rated<Node>[] = [];
-  for (const [index, node] of nodes.entries()) {
-    const { pinned } = node;
-    // A node pinned to layers that an earlier one has pinned, or to the very range of a faster one, is its standby.
-    const clashes = ({ pinned: other }: Rated<Node>): boolean =>
-      !!pinned && !!other && pinned.start < other.end && other.start < pinned.end;
-    const outruns = ({ pinned: other }: Node, at: number): boolean =>
-      other?.start === pinned?.start && other?.end === pinned?.end && speeds[at] > speeds[index];
-    if (pinned && (rated.some(clashes) || nodes.some(outruns))) continue;
+  const all = nodes.map((node, index): Rated<Node> => {
     const footprint = footprintOn(node, requirements);
     const prices = byFootprint.get(footprint) ?? new Prices(footprint, leastPoolTokens(requirements));
     byFootprint.set(footprint, prices);
-    rated.push({ node, prices, flops: scale * speeds[index], pinned });
+    return { node, prices, flops: scale * speeds[index], pinned: node.pinned };
+  });
+  const rated: Rated<Node>[] = [];
+  for (const each of all) {
+    const { pinned } = each;
+    // A node pinned to layers that an earlier one has pinned, or to the very range of a better one, is its standby.
+    const clashes = ({ pinned: other }: Rated<Node>): boolean =>
+      !!pinned && !!other && pinned.start < other.end && other.start < pinned.end;
+    const isBetter = (other: Rated<Node>): boolean =>
+      other.pinned?.start === pinned?.start &&
+      other.pinned?.end === pinned?.end &&
+      (holdsItsPin(other) === holdsItsPin(each) ? other.flops > each.flops : holdsItsPin(other));
+    if (!pinned || !(rated.some(clashes) || all.some(isBetter))) rated.push(each);
   }
   return rated;
 }

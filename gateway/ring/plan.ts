@@ -1,6 +1,6 @@
 // One arrangement of nodes into a pipeline, and what follows from it.
 import { traitsOf } from "../../shared/devices.js";
-import type { Assignment, DeviceOffer, Peer } from "../../shared/generated/ring_service.js";
+import type { Assignment, Peer } from "../../shared/generated/ring_service.js";
 import { rangeBytes } from "../../shared/model/footprint.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import { pagesFor } from "../../shared/page-ledger.js";
@@ -9,15 +9,8 @@ import { isLoopback } from "../../shared/wire/address.js";
 import type { Member } from "./member.js";
 import { footprintOn, type Holder, type Requirements } from "./requirements.js";
 
-/** The device on which a node would run one model. */
-export interface Offer extends DeviceOffer, Pick<Holder, "keptModels"> {
-  /** Set when this is the node's fallback: why its own device cannot run the model. */
-  readonly fallbackReason?: string;
-}
-
 export interface PlannedStage {
   readonly node: Member;
-  readonly offer: Offer;
   readonly layers: LayerRange;
 }
 
@@ -38,7 +31,7 @@ export interface Plan extends Arrangement {
 }
 
 export function planOf(epoch: number, { stages, kvTokens, squeezed }: Arrangement): Plan {
-  const traits = stages.map(({ offer }) => traitsOf(offer.device));
+  const traits = stages.map(({ node }) => traitsOf(node.device));
   const pageTokens = Math.max(...traits.map((each) => each.pageTokens));
   const pages = pagesFor(kvTokens, pageTokens);
   return { epoch, stages, kvTokens, squeezed, pageTokens, pages, stepLimits: stepLimitsOf(traits) };
@@ -68,9 +61,9 @@ export function peerOf({ id, instance, address, advertisedHost }: Member, fromHo
 }
 
 export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: number, model: number): Assignment {
-  const { node, layers, offer } = stages[index];
+  const { node, layers } = stages[index];
   const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node.address.host) : undefined;
-  return { epoch, model, layers, pages, pageTokens, next, fallbackReason: offer.fallbackReason };
+  return { epoch, model, layers, pages, pageTokens, next };
 }
 
 export function plannedBytes(requirements: Requirements, kvTokens: number, holder: Holder, layers: LayerRange): number {

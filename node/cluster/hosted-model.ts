@@ -17,7 +17,6 @@ import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { type IntroducedModel, servedBy } from "../../shared/wire/introduced-model.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { sleep } from "../clock.js";
-import type { Choice } from "../devices/choose.js";
 import { isOutOfMemory } from "../devices/faults.js";
 import type { Host } from "../host.js";
 import type { LoadedLayers } from "../stage/loaded-layers.js";
@@ -37,7 +36,6 @@ export interface MembershipOptions {
 interface Prepared {
   readonly assignment: Assignment;
   readonly settings: RunnerSettings;
-  readonly flops: number;
 }
 
 function checkRange(range: LayerRange | undefined, { model }: LayerCache): LayerRange {
@@ -72,8 +70,8 @@ export class HostedModel {
   /** Leaves the current epoch running. */
   async prepare(assignment: Assignment): Promise<void> {
     const { host, uplink } = this;
-    const { epoch, model, next, pages, pageTokens, fallbackReason } = assignment;
-    const { servedName, contextTokens, sampledVocabulary } = this.introduction;
+    const { epoch, model, next, pages, pageTokens } = assignment;
+    const { contextTokens, sampledVocabulary } = this.introduction;
     const signal = this.startOrder();
     function onProgress(doneBytes: number, totalBytes: number): void {
       if (!signal.aborted) uplink.send({ $case: "progress", value: { model, doneBytes, totalBytes } });
@@ -82,8 +80,7 @@ export class HostedModel {
     try {
       if (next) await uplink.checkNext(next);
       kind = Failure_Kind.LOAD;
-      const choice = host.devices.pickFor(servedName, fallbackReason);
-      const wanted = this.cacheFor(choice);
+      const wanted = this.cache;
       const layers = checkRange(assignment.layers, wanted);
       const units = unitsOf(wanted.model.spec, layers);
       const cache = withKeptUnits(wanted, units, host.options.log);
@@ -91,9 +88,9 @@ export class HostedModel {
       signal.throwIfAborted();
       // The zero page, the ring's pages, and then those of direct calls.
       const pool = { pages: 1 + pages + pagesFor(DIRECT_CALL_TOKENS, pageTokens), pageTokens };
-      const compute = { device: choice.device, threads: host.threads };
+      const compute = { device: host.choice.device, threads: host.threads };
       const settings = { cache, layers, contextTokens, sampledVocabulary, ...pool, ...compute };
-      this.prepared = { assignment, settings, flops: choice.flops };
+      this.prepared = { assignment, settings };
       uplink.send({ $case: "prepared", value: epoch });
     } catch (error) {
       if (!signal.aborted) this.fail(epoch, kind, messageOf(error));
@@ -103,11 +100,11 @@ export class HostedModel {
   /** Starts the prepared epoch in place of the current one. */
   async activate(): Promise<void> {
     if (!this.prepared) return;
-    const { assignment, settings, flops } = this.prepared;
+    const { assignment, settings } = this.prepared;
     const signal = this.startOrder();
     this.stage?.close();
     try {
-      const loaded = this.host.executor.load(settings, flops, this.loaded);
+      const loaded = this.host.executor.load(settings, this.host.choice.flops, this.loaded);
       this.loaded = loaded;
       await loaded.ready;
       signal.throwIfAborted();
@@ -121,7 +118,7 @@ export class HostedModel {
     }
   }
 
-  async prefetch({ ranges, onFallback }: Prefetch): Promise<void> {
+  async prefetch({ ranges }: Prefetch): Promise<void> {
     const { host, uplink } = this;
     const signal = this.startOrder();
     if (!this.options.prefetch) return;
@@ -129,7 +126,7 @@ export class HostedModel {
       while (host.executor.idleMs < IDLE_BEFORE_PREFETCH_MS) await sleep(host.clock, IDLE_BEFORE_PREFETCH_MS, signal);
     }
     try {
-      const wanted = this.cacheFor(host.devices.pick(onFallback));
+      const wanted = this.cache;
       const units = ranges.flatMap((range) => unitsOf(wanted.model.spec, checkRange(range, wanted)));
       const cache = withKeptUnits(wanted, units);
       await pause();
@@ -190,8 +187,9 @@ export class HostedModel {
     return this.parsed;
   }
 
-  private cacheFor({ device }: Choice): LayerCache {
-    return { ...this.served, cacheDir: this.host.options.cacheDir, kernels: DEVICES[device.kind].kernels };
+  private get cache(): LayerCache {
+    const { options, choice } = this.host;
+    return { ...this.served, cacheDir: options.cacheDir, kernels: DEVICES[choice.device.kind].kernels };
   }
 
   private openStage({ epoch, model, pages, next }: Assignment, loaded: LoadedLayers): Stage {

@@ -1,10 +1,10 @@
-// Which device a node runs on, and why not the others.
+// Which of a machine's devices work, and why not the others.
 import { cpus } from "node:os";
-import { CPU, type Device, formatDevice } from "../../shared/devices.js";
+import { CPU, type Device, formatDevice, type WantedDevices } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
 import { missingBackend } from "../../shared/platform.js";
-import type { Gpu, Hardware } from "./gpus.js";
-import type { ProbeResult } from "./probe.js";
+import { type Gpu, type Hardware, inspectHardware } from "./gpus.js";
+import { type ProbeResult, probe } from "./probe.js";
 
 /** The oldest GPU that the CUDA provider is compiled for. */
 const MIN_CUDA_CAPABILITY = 7.5;
@@ -16,7 +16,8 @@ const WEBGPU_CURE =
 export interface Choice {
   readonly device: Device;
   readonly chip: string;
-  readonly flops: number;
+  /** From small matrices. Absent for the CPU, whose speed depends on the threads that a node has. */
+  readonly flops?: number;
   /** The GPU whose memory it uses, where that is known. */
   readonly gpu?: Gpu;
   /** Each device that `auto` did not take, and why. */
@@ -30,7 +31,6 @@ export function explainChoice({ device, chip, passedOver }: Choice): string {
 
 export interface Evidence {
   readonly hardware: Hardware;
-  readonly cpuFlops: number;
   /** Default: this machine's. */
   readonly platform?: Pick<NodeJS.Process, "platform" | "arch">;
   readonly probe: (device: Device) => Promise<ProbeResult>;
@@ -69,43 +69,47 @@ async function tryWebGpu(device: Device, { hardware, probe }: Evidence): Promise
   return { device: result.device, gpu, software, chip, flops: result.flops };
 }
 
-/** A device asked for by name is used or is an error. `auto` takes the first GPU that works and beats the CPU. */
-export async function chooseDevice(wanted: Device | "auto", evidence: Evidence): Promise<Choice> {
-  const { hardware, cpuFlops, platform } = evidence;
-  const cpu = { device: CPU, chip: cpus()[0]?.model.trim() ?? "unknown", flops: cpuFlops };
-  const verdictOn = async (device: Device): Promise<Verdict> =>
-    device.kind === "cuda"
-      ? (missingBackend("cuda", platform) ?? tryCuda(device, evidence))
-      : (missingBackend("webgpu", platform) ?? tryWebGpu(device, evidence));
-  const passedOver: string[] = [];
-  const chosen = (choice: Omit<Choice, "passedOver">): Choice => ({ ...choice, passedOver });
+async function verdictOn(device: Device, evidence: Evidence): Promise<Verdict> {
+  if (device.kind === "cpu") return { device: CPU, chip: cpus()[0]?.model.trim() ?? "unknown" };
+  const attempt = device.kind === "cuda" ? tryCuda : tryWebGpu;
+  return missingBackend(device.kind, evidence.platform) ?? attempt(device, evidence);
+}
 
-  if (wanted !== "auto") {
-    const verdict = wanted.kind === "cpu" ? cpu : await verdictOn(wanted);
-    if (typeof verdict !== "string") return chosen(verdict);
-    throw new RingletError("failed", `cannot use ${formatDevice(wanted)}: ${verdict}`);
+async function requireDevice(device: Device, evidence: Evidence): Promise<Choice> {
+  const verdict = await verdictOn(device, evidence);
+  if (typeof verdict !== "string") return { ...verdict, passedOver: [] };
+  throw new RingletError("failed", `cannot use ${formatDevice(device)}: ${verdict}`);
+}
+
+/** Every NVIDIA card that works with CUDA or, if none does, WebGPU's adapter, which might be one of those cards. */
+async function findGpus(evidence: Evidence): Promise<{ gpus: Omit<Choice, "passedOver">[]; passedOver: string[] }> {
+  const { mayHaveGpu, nvidia } = evidence.hardware;
+  if (!mayHaveGpu) {
+    const why = "cuda and webgpu: this machine has no GPU, and a software rasteriser is slower than the CPU";
+    return { gpus: [], passedOver: [why] };
   }
-  if (!hardware.mayHaveGpu) {
-    passedOver.push("cuda and webgpu: this machine has no GPU, and a software rasteriser is slower than the CPU");
-    return chosen(cpu);
-  }
-  const roomiest = hardware.nvidia.reduce(
-    (best, gpu, index) => (gpu.freeBytes > hardware.nvidia[best].freeBytes ? index : best),
-    0,
-  );
-  for (const device of [
-    { kind: "cuda", index: roomiest },
-    { kind: "webgpu", index: 0 },
-  ] as const) {
-    const verdict = await verdictOn(device);
-    if (typeof verdict !== "string" && !verdict.software && verdict.flops > cpuFlops) return chosen(verdict);
-    const why =
-      typeof verdict === "string"
-        ? verdict
-        : verdict.software
-          ? "it is a software rasteriser"
-          : "it is slower than the CPU";
-    passedOver.push(`${device.kind}: ${why}`);
-  }
-  return chosen(cpu);
+  // With no card listed, trying the first gives the reason.
+  const cards = Array.from({ length: Math.max(1, nvidia.length) }, (_, index): Device => ({ kind: "cuda", index }));
+  const verdicts = await Promise.all(cards.map((card) => verdictOn(card, evidence)));
+  const gpus = verdicts.filter((verdict) => typeof verdict !== "string");
+  const failures = verdicts.flatMap((why, index) => (typeof why === "string" ? `cuda:${index}: ${why}` : []));
+  if (gpus.length > 0) return { gpus, passedOver: failures };
+
+  const passedOver = new Set(verdicts).size === 1 ? [`cuda: ${verdicts[0]}`] : failures;
+  const adapter = await verdictOn({ kind: "webgpu", index: 0 }, evidence);
+  if (typeof adapter !== "string" && !adapter.software) return { gpus: [adapter], passedOver };
+  const why = typeof adapter === "string" ? adapter : "it is a software rasteriser";
+  return { gpus, passedOver: [...passedOver, `webgpu: ${why}`] };
+}
+
+/**
+ * A device asked for by name is used or is an error. `auto` gives the GPUs that work and then the CPU; which is faster
+ * depends on the model. The first device says what was passed over.
+ */
+export async function findDevices(wanted: WantedDevices, given?: Evidence): Promise<Choice[]> {
+  const evidence = given ?? { hardware: await inspectHardware(), probe };
+  if (wanted !== "auto") return Promise.all(wanted.map((device) => requireDevice(device, evidence)));
+  const { gpus, passedOver } = await findGpus(evidence);
+  const found = [...gpus, await requireDevice(CPU, evidence)];
+  return found.map((each, index) => ({ ...each, passedOver: index === 0 ? passedOver : [] }));
 }

@@ -2,7 +2,7 @@
 
 import { availableParallelism, freemem, hostname, totalmem } from "node:os";
 import { formatBytes, GIB, MIB } from "../../shared/format.js";
-import type { MemoryPool } from "../../shared/generated/ring_service.js";
+import type { Hello, MemoryPool } from "../../shared/generated/ring_service.js";
 import type { Choice } from "./choose.js";
 import { readOr } from "./read-or.js";
 
@@ -41,17 +41,19 @@ export function machineBytes(): number {
 
 /** Every limit on a node's memory: its GPU's, or its machine's and container's; and the user's. */
 export function memoryPools(
-  instance: string,
+  { instance, group }: Pick<Hello, "instance" | "group">,
   { device, gpu }: Pick<Choice, "device" | "gpu">,
   limitBytes: number | undefined,
   log: (message: string) => void,
 ): MemoryPool[] {
-  const own = limitBytes === undefined ? [] : [{ id: instance, bytes: limitBytes }];
+  const limit = (id: string): MemoryPool[] => (limitBytes === undefined ? [] : [{ id, bytes: limitBytes }]);
+  const own = limit(instance);
   if (gpu && gpu.freeBytes > 0) {
     return [{ id: `${machineId()} ${gpu.id}`, bytes: Math.max(0, gpu.freeBytes - GPU_CONTEXT_BYTES) }, ...own];
   }
-  // Apple's GPUs share the machine's memory.
-  if (device.kind === "cpu" || process.platform === "darwin") return [...machinePools(), ...own];
+  // Apple's GPUs share the machine's memory, and so the user's limit, with the CPU.
+  if (device.kind === "cpu" || process.platform === "darwin")
+    return [...machinePools(), ...limit(group?.id ?? instance)];
   if (own.length > 0) return own;
   log(`the GPU's memory is unknown, so ${formatBytes(ASSUMED_GPU_BYTES)} is assumed; give it with --memory`);
   return [{ id: `${machineId()} gpu`, bytes: ASSUMED_GPU_BYTES }, ...machinePools()];

@@ -1,27 +1,27 @@
 // A node with no ring: it holds the layers that its user names and answers direct calls.
 
 import { openModel } from "../../shared/checkpoint/open-model.js";
-import { DEVICES } from "../../shared/devices.js";
+import { DEVICES, type Device } from "../../shared/devices.js";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
 import { formatBytes } from "../../shared/format.js";
-import { deviceObstacle, deviceRefusal } from "../../shared/model/device-support.js";
+import { deviceRefusal } from "../../shared/model/device-support.js";
 import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../../shared/model/footprint.js";
 import { checkLayers, formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import type { KvChoice, Quant } from "../../shared/model/layout.js";
-import type { Model } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Address } from "../../shared/wire/address.js";
 import { capabilitiesOf } from "../../shared/wire/topology.js";
 import type { RunnerSettings } from "../backends/backend.js";
-import type { Choice } from "../devices/choose.js";
+import { type Picked, pickDevice } from "../devices/pick.js";
 import { Host, type NodeOptions } from "../host.js";
 import { withKeptUnits } from "../weights/kept-units.js";
 
 const FLAGS = { context: "--context", kvTokens: "--kv-tokens" };
 
-export interface LayerServerOptions extends NodeOptions {
+export interface LayerServerOptions extends Omit<NodeOptions, keyof Picked> {
+  readonly device: Device | "auto";
   readonly model: string;
   readonly quant: Quant;
   readonly contextTokens?: number;
@@ -38,13 +38,6 @@ export interface LayerServer {
   readonly modelId: string;
   readonly modelLayers: number;
   close(): Promise<void>;
-}
-
-function pickDevice({ devices }: Host, model: Model, modelId: string): Choice {
-  const { kind } = devices.chosen.device;
-  const refusal = deviceRefusal(model, kind);
-  if (refusal && !devices.fallback) throw invalid(refusal);
-  return devices.pickFor(modelId, deviceObstacle(model, kind));
 }
 
 /** The KV pool's size in tokens. Throws if the layers and the pool do not fit. */
@@ -74,16 +67,19 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
   const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens, FLAGS);
   const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];
 
-  const host = await Host.start(options);
+  const model = { spec, manifest };
+  const holding = { layers, contextTokens, kvTokens: options.kvTokens ?? contextTokens };
+  const workload = { model, quant, kvType, holding, memoryBytes: options.memoryBytes };
+  const host = await Host.start({ ...options, ...(await pickDevice(options.device, workload, options)) });
   try {
-    const { hello, executor, threads } = host;
-    const choice = pickDevice(host, opened, modelIds[0]);
+    const { hello, executor, threads, choice } = host;
     const { device } = choice;
+    const refusal = deviceRefusal(model, device.kind);
+    if (refusal) throw invalid(refusal);
     const { kernels, pageTokens } = DEVICES[device.kind];
     const units = unitsOf(spec, layers);
-    const cache = withKeptUnits({ model: { spec, manifest }, quant, kvType, kernels, cacheDir }, units, options.log);
-    const offer = hello.fallback && choice === host.devices.fallback ? hello.fallback : hello;
-    const bytes = Math.min(...offer.memory.map((pool) => pool.bytes));
+    const cache = withKeptUnits({ model, quant, kvType, kernels, cacheDir }, units, options.log);
+    const bytes = Math.min(...hello.memory.map((pool) => pool.bytes));
     const unsized = { cache, layers, contextTokens, sampledVocabulary: spec.vocabulary, pageTokens, device, threads };
     const settings = { ...unsized, pages: 1 + pagesFor(poolTokens(unsized, bytes, options.kvTokens), pageTokens) };
     const route = { reference: options.model, hub };
@@ -111,7 +107,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
       score: () =>
         Promise.reject(new RingletError("precondition", "SendExample needs a ring, and this node stands alone")),
       collectTopology: async () => ({
-        nodes: { [options.name]: capabilitiesOf({ ...hello, ...offer }) },
+        nodes: { [options.name]: capabilitiesOf(hello) },
         peerGraph: {},
       }),
     });

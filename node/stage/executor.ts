@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Device } from "../../shared/devices.js";
 import { sum } from "../../shared/sum.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import type { Clock } from "../clock.js";
@@ -10,7 +9,7 @@ import type { StageWorker } from "./worker.js";
 /** Saves a recovery the start of a process. What the allocator kept of the old layers goes to as many new ones. */
 function canReuseWorker({ loading, worker, settings }: LoadedLayers, wanted: RunnerSettings): boolean {
   const count = ({ layers }: RunnerSettings): number => layers.end - layers.start;
-  return !loading && worker.alive && settings.device.kind === wanted.device.kind && count(wanted) >= count(settings);
+  return !loading && worker.alive && count(wanted) >= count(settings);
 }
 
 /** Everything that a node has loaded, and the queue in which it runs. */
@@ -19,23 +18,22 @@ export class Executor {
   /** Loaded for a gateway that has been lost. The next one may ask for the same, but its ledger does not count them. */
   private readonly kept = new Set<LoadedLayers>();
   private freed = Promise.resolve();
-  /** A model that has fallen back to the CPU does not wait for the GPU. */
-  private readonly queues: Record<"cpu" | "gpu", DeviceQueue<LoadedLayers>>;
+  private readonly queue: DeviceQueue<LoadedLayers>;
 
   constructor(
     clock: Clock,
-    private readonly startWorker: (device: Device) => StageWorker,
+    private readonly startWorker: () => StageWorker,
   ) {
-    this.queues = { cpu: new DeviceQueue(clock), gpu: new DeviceQueue(clock) };
+    this.queue = new DeviceQueue(clock);
   }
 
   get busyMs(): number {
-    return this.queues.cpu.busyMs + this.queues.gpu.busyMs;
+    return this.queue.busyMs;
   }
 
   get idleMs(): number {
     if ([...this.loaded].some(({ loading }) => loading)) return 0;
-    return Math.min(this.queues.cpu.idleMs, this.queues.gpu.idleMs);
+    return this.queue.idleMs;
   }
 
   get workerRssBytes(): number {
@@ -57,8 +55,8 @@ export class Executor {
     this.unloadKept();
     const reused = own && canReuseWorker(own, settings) ? own.worker : undefined;
     if (own) this.remove(own, reused ? "unload" : "end");
-    const worker = reused ?? this.startWorker(settings.device);
-    const layers = new LoadedLayers(settings, flops, worker, this.queues[settings.cache.kernels], this.freed);
+    const worker = reused ?? this.startWorker();
+    const layers = new LoadedLayers(settings, flops, worker, this.queue, this.freed);
     this.loaded.add(layers);
     layers.ready.catch(() => this.unload(layers));
     return layers;

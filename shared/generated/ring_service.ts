@@ -69,23 +69,21 @@ export interface Hello {
   gatewayMs?:
     | number
     | undefined;
-  /** The CPU, for models that `device` cannot run. Absent when the user named the device, or it is the CPU. */
-  fallback?:
-    | DeviceOffer
-    | undefined;
   /** "FINGERPRINT.QUANT" for each model of which its cache has `cpu1` layers, which may be larger than new ones. */
   keptModels: string[];
   /** The largest tensor that the device takes, where that was probed. Absent: what every device of its kind takes. */
-  maxBufferBytes?: number | undefined;
+  maxBufferBytes?:
+    | number
+    | undefined;
+  /** Absent when the node lends one device. */
+  group?: Group | undefined;
 }
 
-/** The fields mean what they do in Hello. */
-export interface DeviceOffer {
-  device: string;
-  chip: string;
-  flops: number;
-  memory: MemoryPool[];
-  maxBufferBytes?: number | undefined;
+/** A node that lends several devices joins once for each. They count as one node, and name the same group. */
+export interface Group {
+  /** Random for each command. */
+  id: string;
+  devices: string[];
 }
 
 /** A limit on a node's memory. Nodes that give the same id share it. */
@@ -232,8 +230,6 @@ export interface Assignment {
   /** Absent on the last node, which sends results to the gateway. */
   next?: Peer | undefined;
   model: number;
-  /** When set, the stage runs on the node's fallback, and this says why its own device cannot run the model. */
-  fallbackReason?: string | undefined;
 }
 
 export interface Peer {
@@ -248,8 +244,6 @@ export interface Peer {
 export interface Prefetch {
   ranges: LayerRange[];
   model: number;
-  /** Whether they are for the node's fallback. */
-  onFallback: boolean;
 }
 
 /** The node drops the model's stage. Its memory is free before any later order loads another. */
@@ -565,9 +559,9 @@ function createBaseHello(): Hello {
     threads: 0,
     listenHost: undefined,
     gatewayMs: undefined,
-    fallback: undefined,
     keptModels: [],
     maxBufferBytes: undefined,
+    group: undefined,
   };
 }
 
@@ -615,14 +609,14 @@ export const Hello: MessageFns<Hello> = {
     if (message.gatewayMs !== undefined) {
       writer.uint32(113).double(message.gatewayMs);
     }
-    if (message.fallback !== undefined) {
-      DeviceOffer.encode(message.fallback, writer.uint32(122).fork()).join();
-    }
     for (const v of message.keptModels) {
       writer.uint32(130).string(v!);
     }
     if (message.maxBufferBytes !== undefined) {
       writer.uint32(136).uint64(message.maxBufferBytes);
+    }
+    if (message.group !== undefined) {
+      Group.encode(message.group, writer.uint32(146).fork()).join();
     }
     return writer;
   },
@@ -752,14 +746,6 @@ export const Hello: MessageFns<Hello> = {
             message.gatewayMs = reader.double();
             continue;
           }
-          case 15: {
-            if (tag !== 122) {
-              break;
-            }
-
-            message.fallback = DeviceOffer.decode(reader, reader.uint32());
-            continue;
-          }
           case 16: {
             if (tag !== 130) {
               break;
@@ -774,6 +760,14 @@ export const Hello: MessageFns<Hello> = {
             }
 
             message.maxBufferBytes = longToNumber(reader.uint64());
+            continue;
+          }
+          case 18: {
+            if (tag !== 146) {
+              break;
+            }
+
+            message.group = Group.decode(reader, reader.uint32());
             continue;
           }
         }
@@ -809,40 +803,29 @@ export const Hello: MessageFns<Hello> = {
     message.threads = object.threads ?? 0;
     message.listenHost = object.listenHost ?? undefined;
     message.gatewayMs = object.gatewayMs ?? undefined;
-    message.fallback = (object.fallback !== undefined && object.fallback !== null)
-      ? DeviceOffer.fromPartial(object.fallback)
-      : undefined;
     message.keptModels = object.keptModels?.map((e) => e) || [];
     message.maxBufferBytes = object.maxBufferBytes ?? undefined;
+    message.group = (object.group !== undefined && object.group !== null) ? Group.fromPartial(object.group) : undefined;
     return message;
   },
 };
 
-function createBaseDeviceOffer(): DeviceOffer {
-  return { device: "", chip: "", flops: 0, memory: [], maxBufferBytes: undefined };
+function createBaseGroup(): Group {
+  return { id: "", devices: [] };
 }
 
-export const DeviceOffer: MessageFns<DeviceOffer> = {
-  encode(message: DeviceOffer, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
-    if (message.device !== "") {
-      writer.uint32(10).string(message.device);
+export const Group: MessageFns<Group> = {
+  encode(message: Group, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.id !== "") {
+      writer.uint32(10).string(message.id);
     }
-    if (message.chip !== "") {
-      writer.uint32(18).string(message.chip);
-    }
-    if (message.flops !== 0) {
-      writer.uint32(25).double(message.flops);
-    }
-    for (const v of message.memory) {
-      MemoryPool.encode(v!, writer.uint32(34).fork()).join();
-    }
-    if (message.maxBufferBytes !== undefined) {
-      writer.uint32(40).uint64(message.maxBufferBytes);
+    for (const v of message.devices) {
+      writer.uint32(18).string(v!);
     }
     return writer;
   },
 
-  decode(input: BinaryReader | Uint8Array, length?: number): DeviceOffer {
+  decode(input: BinaryReader | Uint8Array, length?: number): Group {
     const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
     const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
     if (previousRecursionDepth >= 100) {
@@ -851,7 +834,7 @@ export const DeviceOffer: MessageFns<DeviceOffer> = {
     (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
     try {
       const end = length === undefined ? reader.len : reader.pos + length;
-      const message = createBaseDeviceOffer();
+      const message = createBaseGroup();
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
@@ -860,7 +843,7 @@ export const DeviceOffer: MessageFns<DeviceOffer> = {
               break;
             }
 
-            message.device = reader.string();
+            message.id = reader.string();
             continue;
           }
           case 2: {
@@ -868,31 +851,7 @@ export const DeviceOffer: MessageFns<DeviceOffer> = {
               break;
             }
 
-            message.chip = reader.string();
-            continue;
-          }
-          case 3: {
-            if (tag !== 25) {
-              break;
-            }
-
-            message.flops = reader.double();
-            continue;
-          }
-          case 4: {
-            if (tag !== 34) {
-              break;
-            }
-
-            message.memory.push(MemoryPool.decode(reader, reader.uint32()));
-            continue;
-          }
-          case 5: {
-            if (tag !== 40) {
-              break;
-            }
-
-            message.maxBufferBytes = longToNumber(reader.uint64());
+            message.devices.push(reader.string());
             continue;
           }
         }
@@ -907,16 +866,13 @@ export const DeviceOffer: MessageFns<DeviceOffer> = {
     }
   },
 
-  create(base?: DeepPartial<DeviceOffer>): DeviceOffer {
-    return DeviceOffer.fromPartial(base ?? {});
+  create(base?: DeepPartial<Group>): Group {
+    return Group.fromPartial(base ?? {});
   },
-  fromPartial(object: DeepPartial<DeviceOffer>): DeviceOffer {
-    const message = createBaseDeviceOffer();
-    message.device = object.device ?? "";
-    message.chip = object.chip ?? "";
-    message.flops = object.flops ?? 0;
-    message.memory = object.memory?.map((e) => MemoryPool.fromPartial(e)) || [];
-    message.maxBufferBytes = object.maxBufferBytes ?? undefined;
+  fromPartial(object: DeepPartial<Group>): Group {
+    const message = createBaseGroup();
+    message.id = object.id ?? "";
+    message.devices = object.devices?.map((e) => e) || [];
     return message;
   },
 };
@@ -1960,7 +1916,7 @@ export const Introduction: MessageFns<Introduction> = {
 };
 
 function createBaseAssignment(): Assignment {
-  return { epoch: 0, layers: undefined, pages: 0, pageTokens: 0, next: undefined, model: 0, fallbackReason: undefined };
+  return { epoch: 0, layers: undefined, pages: 0, pageTokens: 0, next: undefined, model: 0 };
 }
 
 export const Assignment: MessageFns<Assignment> = {
@@ -1982,9 +1938,6 @@ export const Assignment: MessageFns<Assignment> = {
     }
     if (message.model !== 0) {
       writer.uint32(48).uint32(message.model);
-    }
-    if (message.fallbackReason !== undefined) {
-      writer.uint32(58).string(message.fallbackReason);
     }
     return writer;
   },
@@ -2050,14 +2003,6 @@ export const Assignment: MessageFns<Assignment> = {
             message.model = reader.uint32();
             continue;
           }
-          case 7: {
-            if (tag !== 58) {
-              break;
-            }
-
-            message.fallbackReason = reader.string();
-            continue;
-          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2083,7 +2028,6 @@ export const Assignment: MessageFns<Assignment> = {
     message.pageTokens = object.pageTokens ?? 0;
     message.next = (object.next !== undefined && object.next !== null) ? Peer.fromPartial(object.next) : undefined;
     message.model = object.model ?? 0;
-    message.fallbackReason = object.fallbackReason ?? undefined;
     return message;
   },
 };
@@ -2180,7 +2124,7 @@ export const Peer: MessageFns<Peer> = {
 };
 
 function createBasePrefetch(): Prefetch {
-  return { ranges: [], model: 0, onFallback: false };
+  return { ranges: [], model: 0 };
 }
 
 export const Prefetch: MessageFns<Prefetch> = {
@@ -2190,9 +2134,6 @@ export const Prefetch: MessageFns<Prefetch> = {
     }
     if (message.model !== 0) {
       writer.uint32(16).uint32(message.model);
-    }
-    if (message.onFallback !== false) {
-      writer.uint32(24).bool(message.onFallback);
     }
     return writer;
   },
@@ -2226,14 +2167,6 @@ export const Prefetch: MessageFns<Prefetch> = {
             message.model = reader.uint32();
             continue;
           }
-          case 3: {
-            if (tag !== 24) {
-              break;
-            }
-
-            message.onFallback = reader.bool();
-            continue;
-          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2253,7 +2186,6 @@ export const Prefetch: MessageFns<Prefetch> = {
     const message = createBasePrefetch();
     message.ranges = object.ranges?.map((e) => LayerRange.fromPartial(e)) || [];
     message.model = object.model ?? 0;
-    message.onFallback = object.onFallback ?? false;
     return message;
   },
 };

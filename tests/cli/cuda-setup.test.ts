@@ -7,7 +7,7 @@ import { missingBackend } from "../../shared/platform.js";
 import { ROOT, readJson, scratch } from "../support/fixtures.js";
 import { failure, run } from "../support/processes.js";
 
-const CUDA = { kind: "cuda", index: 0 } as const;
+const CUDA = [{ kind: "cuda", index: 0 }] as const;
 const read = (file) => readFileSync(`${ROOT}/${file}`, "utf8");
 
 /** The lines that ldd prints for the provider in the onnxruntime-gpu wheel. */
@@ -74,7 +74,7 @@ describe.skipIf(missingBackend("cuda"))("doctor", () => {
 
   it("says nothing where CUDA would not be tried, or is not installed", async () => {
     expect(await report(listing(13), undefined, "auto")).toEqual([]);
-    expect(await report(listing(13), "580.65.06", { kind: "webgpu", index: 0 })).toEqual([]);
+    expect(await report(listing(13), "580.65.06", [{ kind: "webgpu", index: 0 }])).toEqual([]);
     expect(await checkCuda(CUDA, `${scratch()}/absent.so`)).toEqual([]);
   });
 });

@@ -1,33 +1,48 @@
 // Choosing a device, and planning round its limits. It needs no GPU.
-import { expect, it } from "vitest";
+import { describe, expect, it } from "vitest";
 import { place } from "../../gateway/ring/placement.js";
 import { obstacleTo } from "../../gateway/ring/requirements.js";
-import { chooseDevice, explainChoice } from "../../node/devices/choose.js";
+import { explainChoice, findDevices } from "../../node/devices/choose.js";
+import { fastestDevice } from "../../node/devices/fastest.js";
 import { memoryPools } from "../../node/devices/resources.js";
-import { parseDevice } from "../../shared/devices.js";
+import { parseDevice, parseDevices } from "../../shared/devices.js";
 import { decodeFloats, encodeHalves } from "../../shared/floats.js";
 import { GIB, MIB } from "../../shared/format.js";
 import { specOf } from "../../shared/model/families/index.js";
 import { layoutOf, QUANTS } from "../../shared/model/layout.js";
-import { tiny } from "../support/fixtures.js";
+import { open, tiny } from "../support/fixtures.js";
+import { SMALL_HEADS, withSmallHeads } from "../support/pretend-hardware.js";
 import { failure, serve } from "../support/processes.js";
 import { Simulation } from "../support/simulation.js";
 
 const card = (name, gigabytes, capability = 8.6) => ({ id: name, name, freeBytes: gigabytes * GIB, capability });
 const works = (flops, libraries = []) => ({ flops, libraries });
 
-function choose(wanted, hardware, probes, arch = "x64") {
-  return chooseDevice(wanted === "auto" ? wanted : parseDevice(wanted), {
-    cpuFlops: 100,
+function find(wanted, hardware, probes, arch = "x64") {
+  return findDevices(parseDevices(wanted), {
     platform: { platform: "linux", arch },
     hardware: { nvidia: [], amd: [], mayHaveGpu: true, hasCudaProvider: false, ...hardware },
     probe: async (device) => ({ device, ...probes[device.kind] }),
   });
 }
+const explain = (choices) => choices.map(explainChoice).join(" | ");
 
 it.each([
-  [{ nvidia: [card("A", 8), card("B", 24)], hasCudaProvider: true }, { cuda: works(900) }, /^using cuda:1 \(B\)$/],
-  [{ nvidia: [card("A", 8)] }, { webgpu: works(900) }, /^using webgpu \(A\); passed over cuda: .*ringlet install-cuda/],
+  [
+    { nvidia: [card("A", 8), card("B", 24)], hasCudaProvider: true },
+    { cuda: works(900) },
+    /^using cuda:0 \(A\) \| using cuda:1 \(B\) \| using cpu [^|;]*$/,
+  ],
+  [
+    { nvidia: [card("A", 8, 6.1), card("B", 24)], hasCudaProvider: true },
+    { cuda: works(900) },
+    /^using cuda:1 \(B\); passed over cuda:0: A has compute capability 6.1[^|]*\| using cpu [^|]*$/,
+  ],
+  [
+    { nvidia: [card("A", 8), card("A", 8)] },
+    { webgpu: works(900) },
+    /^using webgpu \(A\); passed over cuda: [^;]*ringlet install-cuda[^;]*$/,
+  ],
   [
     { nvidia: [card("A", 8, 6.1)], hasCudaProvider: true },
     { webgpu: works(900) },
@@ -38,21 +53,58 @@ it.each([
     { webgpu: works(900, ["/usr/lib/libvulkan.so.1", "/usr/lib/libvulkan_lvp.so"]) },
     /^using cpu.*webgpu: it is a software rasteriser/,
   ],
-  [{}, { webgpu: works(50) }, /^using cpu.*webgpu: it is slower than the CPU/],
+  // However slow it is on small matrices.
+  [{}, { webgpu: works(1) }, /^using webgpu.*\| using cpu/],
   [{}, { webgpu: { failure: "it failed its self-test" } }, /^using cpu.*webgpu: it failed its self-test/],
   [{ mayHaveGpu: false }, {}, /^using cpu.*this machine has no GPU/],
-])("auto %# says what it chose and why not the others", async (hardware, probes, explanation) => {
-  expect(explainChoice(await choose("auto", hardware, probes))).toMatch(explanation);
+])("auto %# says what it lends and why not the others", async (hardware, probes, explanation) => {
+  expect(explain(await find("auto", hardware, probes))).toMatch(explanation);
 });
 
 it("advises no driver on Linux on Arm, where the runtime has no GPU backend", async () => {
-  const explanation = explainChoice(await choose("auto", { nvidia: [card("A", 8)] }, {}, "arm64"));
+  const explanation = explain(await find("auto", { nvidia: [card("A", 8)] }, {}, "arm64"));
   expect(explanation).toMatch(/^using cpu.*passed over cuda: .*passed over webgpu: .*Arm/);
   expect(explanation).not.toMatch(/install-cuda|Vulkan/);
 });
 
+describe("outside a ring, auto", () => {
+  const times = (decodeMs, prefillMs) => ({ decodeMs, prefillMs });
+
+  /** The CPU takes 10 ms to decode and 1 ms for a prompt's token. `onGpu` is an error, or the GPU's times. */
+  async function pick(onGpu, cards = [card("A", 8), card("B", 24)], folder = tiny("qwen3")) {
+    const model = await open(folder);
+    await model.close();
+    const found = await find("auto", { nvidia: cards, hasCudaProvider: true }, { cuda: works(1) });
+    const holding = { layers: { start: 0, end: model.spec.layers }, contextTokens: 64, kvTokens: 64 };
+    const measure = async ({ device }) =>
+      device.kind === "cpu" ? times(10, 1) : onGpu instanceof Error ? Promise.reject(onGpu) : onGpu;
+    return explainChoice(await fastestDevice(found, { model, quant: "int8", holding }, measure));
+  }
+
+  it("takes the roomiest card where that is faster, and gives the figures", async () => {
+    expect(await pick(times(0.5, 0.0123))).toBe(
+      "using cuda:1 (B); passed over cpu: a layer takes 10 ms for a reply's token and 1 ms for a prompt's, " +
+        "and on cuda:1 a layer takes 0.5 ms for a reply's token and 0.012 ms for a prompt's",
+    );
+  });
+
+  it.each([
+    ["slower to decode, and makes up for it on prompts", times(13, 0.01), /^using cuda:1/],
+    ["as good as level", times(11, 1.1), /^using cuda:1/],
+    ["faster to decode, and far slower on prompts", times(1, 9), /^using cpu.*passed over cuda:1: a layer takes 1 ms/],
+    ["broken", new Error("no shader"), /^using cpu.*passed over cuda:1: it failed to measure: no shader$/],
+  ])("judges a GPU that is %s", async (_name, onGpu, verdict) => {
+    expect(await pick(onGpu)).toMatch(verdict);
+  });
+
+  it("takes the CPU for a model that the GPU cannot hold or run", async () => {
+    expect(await pick(times(1, 0.1), [card("A", 0.55)])).toMatch(/^using cpu.*cuda:0: it lacks \d+ MiB of memory$/);
+    expect(await pick(times(1, 0.1), undefined, withSmallHeads())).toMatch(new RegExp(`^using cpu.*: ${SMALL_HEADS}$`));
+  });
+});
+
 it("never falls back from a device asked for by name", async () => {
-  await expect(choose("cuda:2", { nvidia: [card("A", 8)], hasCudaProvider: true }, {})).rejects.toThrow(
+  await expect(find("cuda:2", { nvidia: [card("A", 8)], hasCudaProvider: true }, {})).rejects.toThrow(
     /cuda:2: nvidia-smi lists only 1/,
   );
   const env = { CUDA_VISIBLE_DEVICES: "", VK_DRIVER_FILES: "/nonexistent.json" };
@@ -73,7 +125,9 @@ it("never takes a software rasteriser by itself", async () => {
 
 it("budgets a GPU's own memory, or what --memory says", () => {
   const bytes = (choice, limit?) =>
-    memoryPools("me", { device: parseDevice("webgpu"), ...choice }, limit, () => {}).map((pool) => pool.bytes);
+    memoryPools({ instance: "me" }, { device: parseDevice("webgpu"), ...choice }, limit, () => {}).map(
+      (pool) => pool.bytes,
+    );
   expect(bytes({ gpu: card("A", 80) })).toEqual([79.5 * GIB]);
   expect(bytes({ gpu: card("A", 8) }, GIB)).toEqual([7.5 * GIB, GIB]);
   expect(bytes({}, 48 * GIB).at(-1)).toBe(48 * GIB);

@@ -279,16 +279,4 @@ describe("one model's trouble", () => {
     expect(await outcomes[0]).toEqual({ values: expectedFor(innocent, "B") });
     expect((await outcomes[1]).error.code).toBe("request_crashed_node");
   });
-
-  it("puts it on a node's CPU when the GPU cannot run it, and leaves the others on the GPU", async () => {
-    const sim = new Simulation(1);
-    const odd = sim.addModel("odd", {
-      obstacleOn: ({ device }) => (device === "cpu" ? undefined : "its heads are too small"),
-    });
-    const fallback = { device: "cpu", chip: "", flops: 1, memory: [{ id: "host", bytes: 7e6 }] };
-    const node = sim.join("a", 6, { device: "webgpu", fallback });
-    await sim.clock.advance(1000);
-    const devices = node.loaded.map(({ cache, device }) => [cache.model.manifest.name, device.kind]);
-    expect([Object.fromEntries(devices), odd.state]).toEqual([{ simulated: "webgpu", odd: "cpu" }, "ready"]);
-  });
 });

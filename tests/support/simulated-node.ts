@@ -1,7 +1,6 @@
 // A node's real Membership, stages and Executor, between a pretend network and pretend workers that keep real page tables.
 
 import { Membership } from "../../node/cluster/membership.js";
-import { NodeDevices } from "../../node/devices/node-devices.js";
 import { Executor } from "../../node/stage/executor.js";
 import { parseDevice } from "../../shared/devices.js";
 import { attend, draw, LAYERS, POISON, saltOf, score } from "./simulated-model.js";
@@ -100,8 +99,6 @@ function resultOf({ id, generation, sampling, targets, position }, states) {
   };
 }
 
-const choiceOf = ({ device, flops }) => ({ device: parseDevice(device), chip: "", flops, passedOver: [] });
-
 export class SimulatedNode {
   alive = true;
   /** Its workers start nothing before this. */
@@ -138,7 +135,7 @@ export class SimulatedNode {
       hello,
       clock: sim.clock,
       threads: 1,
-      devices: new NodeDevices(choiceOf(hello), hello.fallback && choiceOf(hello.fallback), () => {}),
+      choice: { device: parseDevice(hello.device), flops: hello.flops },
       executor: new Executor(sim.clock, () => this.startWorker()),
       timer: { measure: (served, spareBytes) => this.measure(served, spareBytes) },
       direct: { offer() {} },

@@ -49,7 +49,7 @@ export class TimedRing extends EventEmitter {
 
   constructor({ nodes = 1, kvTokens = 65_536, maxQueued = 256, drafts = false } = {}) {
     super();
-    const stages = Array(nodes).fill({ offer: { device: "cpu" } });
+    const stages = Array(nodes).fill({ node: { device: "cpu" } });
     this.plan = { pages: kvTokens / PAGE_TOKENS, pageTokens: PAGE_TOKENS, stages, stepLimits: DEVICES.cpu.stepLimits };
     const options = { vocabulary: VOCABULARY, maxQueued, drafts, maxCachedTokens: kvTokens, recoveryTimeoutMs: 60_000 };
     const deployment = Object.assign(new EventEmitter(), {

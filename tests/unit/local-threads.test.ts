@@ -3,6 +3,7 @@ import { EventEmitter } from "node:events";
 import { expect, it, vi } from "vitest";
 import { LocalNodes } from "../../local/nodes.js";
 import { startLocalNodes } from "../../local/ring.js";
+import { CPU } from "../../shared/devices.js";
 
 vi.mock("../../local/nodes.js");
 vi.mock("../../node/devices/resources.js", () => ({ usableCores: () => 7 }));
@@ -14,6 +15,11 @@ it.each([
 ])("gives %i nodes on 7 cores, with --threads %s, %j threads", (count, threads, expected) => {
   const catalog = Object.assign(new EventEmitter(), { default: { deployment: new EventEmitter() } });
   const gateway = { catalog, cluster: { insistOn() {} } };
-  startLocalNodes(gateway, { count, node: { threads }, ringAddress: { host: "127.0.0.1", port: 1 } });
+  startLocalNodes(gateway, {
+    count,
+    devices: [{ device: CPU }],
+    node: { threads },
+    ringAddress: { host: "127.0.0.1", port: 1 },
+  });
   expect(LocalNodes.mock.lastCall[0].map((node) => node.threads)).toEqual(expected);
 });
