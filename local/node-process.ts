@@ -36,7 +36,7 @@ try {
     narrate: (narration) => tell({ narration }),
     onDead: (fatal) => tell({ fatal, refused: false }, die),
   });
-  process.once("SIGTERM", () => void node.leave(LEAVE_TIMEOUT_MS));
+  process.once("SIGTERM", () => void node.leave(options.drainTimeoutMs ?? LEAVE_TIMEOUT_MS));
   await Promise.race([node.finished, toLeave.then((timeoutMs) => node.leave(timeoutMs))]);
   process.exit(0);
 } catch (error) {

@@ -7,7 +7,10 @@ const MAX_RESTART_MS = 30_000;
 const STEADY_AFTER_MS = 60_000;
 
 /** Sent over the process's own channel, so that keys appear in no command line. */
-export type LocalNodeOptions = Omit<RingNodeOptions, "log" | "onDevice" | "narrate" | "onDead">;
+export type LocalNodeOptions = Omit<RingNodeOptions, "log" | "onDevice" | "narrate" | "onDead"> & {
+  /** For a SIGTERM that reaches the node's own process, as one to a whole process group does. */
+  readonly drainTimeoutMs?: number;
+};
 export type LocalNodeOrder = { readonly start: LocalNodeOptions } | { readonly leaveWithinMs: number };
 export type LocalNodeMessage =
   | { readonly log: string; readonly trouble: boolean }

@@ -99,13 +99,19 @@ async function startMembers(
 
 async function joinRing(values: Values, terminal: Terminal): Promise<void> {
   const { join, advertise, device } = values;
-  const settings: LenderOptions = { ...(await settingsOf(values)), gateway: join ?? "discover", advertise };
+  const drainTimeoutMs = 1000 * values.drainTimeout;
+  const settings: LenderOptions = {
+    ...(await settingsOf(values)),
+    gateway: join ?? "discover",
+    advertise,
+    drainTimeoutMs,
+  };
   const stopped = stopSignal();
   const node = await startMembers(membersOf(settings, await devicesToLend(device)), device !== "auto", terminal);
   const signal = await Promise.race([stopped, node.finished]);
   if (!signal) return;
   terminal.say("Leaving the ring once its layers are held elsewhere");
-  await node.leave(1000 * values.drainTimeout);
+  await node.leave(drainTimeoutMs);
 }
 
 async function standAlone(model: string, values: Values, terminal: Terminal): Promise<void> {
