@@ -13,6 +13,14 @@ import { CACHE } from "./processes.js";
 const { pageTokens } = DEVICES.cpu;
 const CONTEXT_TOKENS = 1280;
 
+/** Puts the layers in the cache, unless they are there. */
+export async function convert(model: OpenModel, storage: Storage, layers: LayerRange): Promise<LayerCache> {
+  const cache: LayerCache = { model, ...storage, cacheDir: CACHE };
+  for (const unit of unitsOf(model.spec, layers))
+    if (!(await isIntact(unitPath(cache, unit)))) await buildUnit(cache, unit, model, () => {});
+  return cache;
+}
+
 export async function loadBackend(
   model: OpenModel,
   storage: Pick<Storage, "quant" | "kvType">,
@@ -20,9 +28,7 @@ export async function loadBackend(
   threads: number,
   context = CONTEXT_TOKENS,
 ): Promise<{ backend: CpuBackend; cache: LayerCache }> {
-  const cache: LayerCache = { model, ...storage, kernels: "cpu", cacheDir: CACHE };
-  for (const unit of unitsOf(model.spec, layers))
-    if (!(await isIntact(unitPath(cache, unit)))) await buildUnit(cache, unit, model, () => {});
+  const cache = await convert(model, { ...storage, kernels: "cpu" }, layers);
   const contextTokens = Math.min(context, model.spec.maxPositions);
   const pool = { contextTokens, pageTokens, pages: 1 + pagesFor(contextTokens, pageTokens) };
   return {

@@ -1,6 +1,8 @@
 import { Command, Option } from "@commander-js/extra-typings";
 import { integer } from "../cli/flags.js";
 import { DEFAULTS } from "../local/defaults.js";
+import { findDevices } from "../node/devices/choose.js";
+import { parseDevice } from "../shared/devices.js";
 import { KV_CHOICES, QUANTS, type Quant } from "../shared/model/layout.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";
@@ -18,9 +20,11 @@ import { measureDrafts, measurePrefix } from "./reuse.js";
 import { measureSchemas } from "./schemas.js";
 import { measureTools } from "./tools.js";
 
-// These two load ONNX Runtime, which reads the variable as it loads.
+// These load ONNX Runtime, which reads the variable as it loads.
 process.env.ORT_DISABLE_TELEMETRY = "1";
-const [{ measureQuality }, { project }] = await Promise.all([import("./quality.js"), import("./projection.js")]);
+const { measureQuality } = await import("./quality.js");
+const { project } = await import("./projection.js");
+const { profile } = await import("./profile.js");
 
 const program = new Command("npm run bench --")
   .option("--model <model>", `an id, a folder, or one of ${MODEL_NAMES.join(", ")}`, DEFAULTS.model)
@@ -81,6 +85,16 @@ program
     if ((await gpu.server.printed(/using (.*)/)).includes("software"))
       console.log("This is a software driver, whose speed says nothing about a GPU.");
     else await compare([gpu, await start("cpu")], speedScenarios(8, depth), rounds);
+  });
+
+program
+  .command("profile")
+  .description("a step's time by operator, upload, read-back and host work")
+  .argument("<device>", "webgpu, cuda, cuda:N or cpu", parseDevice)
+  .action(async (wanted) => {
+    const [{ device, chip }] = await findDevices([wanted]);
+    console.log(chip.includes("software") ? "This is a software driver, whose speed says nothing about a GPU." : chip);
+    await profile(await model(), device, program.opts());
   });
 
 const withModel = (run: (model: string, quant: Quant, rounds: number) => Promise<void>) => async (): Promise<void> =>

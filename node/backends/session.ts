@@ -24,9 +24,22 @@ export interface SessionSettings {
   readonly profilePrefix?: string;
 }
 
+const WEBGPU: InferenceSession.WebGpuExecutionProviderOption = {
+  name: "webgpu",
+  // A sum in float16 overflows, or loses its small terms.
+  enableMatmulFp32Accumulation: true,
+  // Both guard against a caller that cannot be trusted, at a cost in every shader. Here the graph is Ringlet's own,
+  // its buffers are within the probed limit, and `checkStep` has bounded every page and position that a shader indexes by.
+  validationMode: "disabled",
+  enableRobustness: false,
+  // Scratch sizes follow the context, so a cache by exact size would grow with every token. Uniforms have few sizes.
+  storageBufferCacheMode: "bucket",
+  uniformBufferCacheMode: "simple",
+};
+
 const PROVIDERS: Record<DeviceKind, (index: number) => InferenceSession.ExecutionProviderConfig> = {
   cpu: () => "cpu",
-  webgpu: () => ({ name: "webgpu", enableMatmulFp32Accumulation: true }),
+  webgpu: () => WEBGPU,
   cuda: (deviceId) => ({ name: "cuda", deviceId }),
 };
 

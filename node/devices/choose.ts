@@ -38,6 +38,14 @@ export interface Evidence {
 
 type Verdict = (Omit<Choice, "passedOver"> & { readonly software?: boolean }) | string;
 
+/** A chip's name, and what its self-test made it avoid. */
+function withRemedies(name: string, { maxChunkTokens, float32Residual }: Device): string {
+  const avoided = [maxChunkTokens && "a shader for sliding windows", float32Residual && "the float16 residual"].filter(
+    Boolean,
+  );
+  return avoided.length > 0 ? `${name}, avoiding ${avoided.join(" and ")}, which failed the self-test` : name;
+}
+
 async function tryCuda(device: Device, { hardware, probe }: Evidence): Promise<Verdict> {
   const gpu: Gpu | undefined = hardware.nvidia[device.index];
   const lacks = [
@@ -51,7 +59,7 @@ async function tryCuda(device: Device, { hardware, probe }: Evidence): Promise<V
   }
   const result = await probe(device);
   if ("failure" in result) return `${result.failure}; docs/gpu.md lists the NVIDIA libraries that it needs`;
-  return { device, gpu, chip: gpu.name, flops: result.flops };
+  return { device: result.device, gpu, chip: withRemedies(gpu.name, result.device), flops: result.flops };
 }
 
 async function tryWebGpu(device: Device, { hardware, probe }: Evidence): Promise<Verdict> {
@@ -65,8 +73,7 @@ async function tryWebGpu(device: Device, { hardware, probe }: Evidence): Promise
   // WebGPU takes the most capable adapter without saying which, so with several the smallest is assumed.
   const [gpu] = software ? [] : [...hardware.nvidia, ...hardware.amd].sort((a, b) => a.freeBytes - b.freeBytes);
   const name = software ? "software rasteriser" : (gpu?.name ?? "GPU");
-  const chip = result.device.maxChunkTokens ? `${name}, avoiding a prefill shader that failed the self-test` : name;
-  return { device: result.device, gpu, software, chip, flops: result.flops };
+  return { device: result.device, gpu, software, chip: withRemedies(name, result.device), flops: result.flops };
 }
 
 async function verdictOn(device: Device, evidence: Evidence): Promise<Verdict> {

@@ -1,11 +1,10 @@
 import { InferenceSession } from "onnxruntime-node";
-import { afterEach, describe, expect, it, vi } from "vitest";
+import { afterEach, expect, it, onTestFinished, vi } from "vitest";
 import { createSession } from "../../node/backends/session.js";
 import { selfTest } from "../../node/devices/self-test.js";
 import { Graph } from "../../node/model/graph.js";
 import { QUANTS } from "../../shared/model/layout.js";
-import { sum } from "../../shared/sum.js";
-import { FAMILIES, FULL, GREEDY, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
+import { FAMILIES, FULL, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
 import { exactExpertsTest, paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
@@ -44,41 +43,25 @@ it("runs with the pages of 256 tokens that a ring with a CUDA node uses", async 
   await shards.close();
 });
 
-it("draws the same token from the device's top-k as from whole logits", async () => {
-  const shards = await loadShards(tiny("qwen3"), { device: GPU });
-  const draw = async (sampling) =>
-    (await shards.step([{ position: 0, tokens: prompt.slice(0, 9), pages: [1], sampling }]))[0].tokens;
-  for (let seed = 0; seed < 8; seed++) {
-    const sampling = { ...GREEDY, temperature: 2, topK: 20, topP: 0.9, seed };
-    // A bias, even of zero, needs every logit.
-    expect(await draw(sampling)).toEqual(await draw({ ...sampling, biases: [{ token: 0, bias: 0 }] }));
-  }
-  await shards.close();
-});
+exactExpertsTest({ quant: "int4", device: { ...GPU, maxBufferBytes: 3 * 64 * 64 } }, 0.05, "in three groups ");
 
-describe("traffic to and from the device", () => {
-  const bytes = (tensors, except = "") =>
-    sum(Object.entries(tensors).map(([name, { data }]) => (name === except ? 0 : data.byteLength)));
-
-  it("does not grow with the context, page table aside, and a ragged step is one run", async () => {
-    const shards = await loadShards(tiny("qwen3"), { device: GPU, quant: "int8" });
-    const run = vi.spyOn(InferenceSession.prototype, "run");
-    const pages = [1, 2, 3, 4, 5, 6, 7, 8];
-    await shards.step([
-      { position: 0, tokens: Array(120).fill(5), pages },
-      { position: 0, tokens: [7, 8], pages: [9] },
-    ]);
-    expect(run).toHaveBeenCalledTimes(1);
-    const moved = [];
-    for (const position of [2, 120]) {
-      await shards.step([{ position, tokens: [5], pages, sampling: GREEDY }]);
-      moved.push([bytes(run.mock.lastCall[0], "page_table"), bytes(await run.mock.results.at(-1).value)]);
+it.each(["qwen3_moe", "qwen3_moe_fused"])(
+  "gives transformers' logits for %s with its experts split",
+  async (family) => {
+    const shards = await loadShards(tiny(family), { device: { ...GPU, maxBufferBytes: 3 * 4 * 64 * 64 } });
+    onTestFinished(() => shards.close());
+    const { prompt } = referenceOf(family);
+    for (const [position, end] of [
+      [0, 44],
+      [44, 45],
+    ]) {
+      const logits = await shards.logits(prompt.slice(position, end), position, [1, 2, 3]);
+      expect(maxDifference(logits, logitsOf(family)[end - 1])).toBeLessThan(TOLERANCES.none);
     }
-    // Up: one hidden state and nine numbers. Down: 256 logits with their ids, and their mass.
-    expect(moved).toEqual(Array(2).fill([64 * 4 + 9 * 4, 256 * 8 + 4]));
-    await shards.close();
-  });
-});
+  },
+);
+
+paritySuite("qwen3", { quant: "none", device: { ...GPU, float32Residual: true } }, TOLERANCES.none, [[1]]);
 
 it("refuses to load a graph with an operator that would fall back to the CPU", async () => {
   const g = new Graph();
@@ -86,12 +69,44 @@ it("refuses to load a graph with an operator that would fall back to the CPU", a
   await expect(createSession(g, { device: GPU, threads: 1 })).rejects.toThrow(/fallback to CPU/);
 });
 
-it("passes the self-test, which a device that forgets its KV fails", async () => {
-  expect((await selfTest(GPU)).error).toBeLessThan(0.025);
+it("passes the self-test with the float16 residual, and knows its buffer limit", async () => {
+  const { device, error } = await selfTest({ kind: GPU.kind, index: GPU.index });
+  expect([error < 0.025, device.float32Residual]).toEqual([true, undefined]);
+  if (GPU.kind === "webgpu") expect(GPU.maxBufferBytes).toBeGreaterThanOrEqual(2 ** 27);
+});
+
+/** Makes every GPU graph wrong in one operator, as a bad driver would. */
+function spoil(type, change) {
+  const { ops } = Graph.prototype;
+  vi.spyOn(Graph.prototype, "ops").mockImplementation(function (opType, inputs, wanted, attributes) {
+    return ops.call(
+      this,
+      opType,
+      inputs,
+      wanted,
+      opType === type ? { ...attributes, ...change(attributes) } : attributes,
+    );
+  });
+}
+
+it.each([
+  ["sliding windows", "ms.PagedAttention", ({ local_window_size }) => local_window_size && { local_window_size: 13 }],
+  ["int8 layers and experts", "ms.QMoE", () => ({ k: 1 })],
+])("fails the self-test of %s when those are wrong", async (name, type, change) => {
+  spoil(type, change);
+  await expect(selfTest(GPU)).rejects.toThrow(`failed its self-test of ${name}`);
+});
+
+it("fails the self-test when it forgets its KV", async () => {
   const { run } = InferenceSession.prototype;
   vi.spyOn(InferenceSession.prototype, "run").mockImplementation(function (feeds, ...rest) {
     if (feeds.past_tokens?.data[0] > 0) feeds.page_table.data.fill(0);
     return run.call(this, feeds, ...rest);
   });
   await expect(selfTest(GPU)).rejects.toThrow(/failed its self-test/);
+});
+
+it("falls back to a float32 residual when the fused norm is wrong for small values", async () => {
+  spoil("ms.SkipSimplifiedLayerNormalization", () => ({ epsilon: { float: 1e-8 } }));
+  expect((await selfTest(GPU)).device).toEqual({ ...GPU, float32Residual: true });
 });

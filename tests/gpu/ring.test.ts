@@ -48,8 +48,8 @@ it.each(FULL ? ["0-2", "27-29"] : ["27-29"])("answers from a real model with lay
 /** A model that overflows float16 on `token`, and on no other. */
 function overflowingOn(token) {
   const folder = copyOfTiny("qwen3");
-  // Column 0 is scaled by 12032 and then ignored. One token is large enough there to pass 65504 on the way.
-  editTensor(folder, "model.layers.0.input_layernorm.weight", (bytes) => bytes.writeUInt16LE(0x463c, 0));
+  // Column 0 is scaled by 16 × 12032 and then ignored. One token is large enough there to pass 16 × 65504 on the way.
+  editTensor(folder, "model.layers.0.input_layernorm.weight", (bytes) => bytes.writeUInt16LE(0x483c, 0));
   for (const name of "qkv") {
     editTensor(folder, `model.layers.0.self_attn.${name}_proj.weight`, (bytes) => {
       for (let row = 0; row < bytes.length; row += 128) bytes.writeUInt16LE(0, row);

@@ -39,6 +39,21 @@ it("writes the same bytes under the same file name", async () => {
   `);
 });
 
+it("writes the same bytes for a GPU's int8 experts", async () => {
+  const model = await open(tiny("qwen3_moe"));
+  const cache = { model, quant: "int8", kernels: "gpu", cacheDir: scratch() };
+  await buildUnit(cache, 0, model, () => {});
+  const digest = createHash("sha256")
+    .update(readFileSync(unitPath(cache, 0)))
+    .digest("hex");
+  expect([unitFile(cache, 0), digest.slice(0, 12)]).toMatchInlineSnapshot(`
+    [
+      "layer-0.int8.gpu2",
+      "eac97b05a02e",
+    ]
+  `);
+});
+
 it("writes the same bytes for fused projections, offset gains and experts", async () => {
   const digests = {};
   for (const family of ["mistral", "phi3", "gemma3_text", "qwen3_moe"]) {

@@ -82,8 +82,8 @@ export function paritySuite(family, options, tolerance, splits = [[], [2], [1, 3
 }
 
 /** Rounding hides faults in quantised experts, so this gives them weights that 4 and 8 bits hold exactly. */
-export function exactExpertsTest(options, tolerance) {
-  it(`computes ${options.quant} experts as it does float ones, when no weight is rounded`, async () => {
+export function exactExpertsTest(options, tolerance, how = "") {
+  it(`computes ${options.quant} experts ${how}as it does float ones, when no weight is rounded`, async () => {
     // With every expert picked, no near tie can be broken differently.
     const folder = copyOfTiny("qwen3_moe", { num_experts_per_tok: 8 });
     for (const [name, { shape }] of Object.entries((await open(folder)).manifest.tensors)) {

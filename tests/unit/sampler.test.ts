@@ -2,21 +2,10 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { Sampler } from "../../node/stage/outputs/sampler.js";
 import { GREEDY } from "../support/fixtures.js";
+import { distribution } from "../support/sampling.js";
 
 function draw(logits, settings, position = 3, vocabulary = logits.length) {
   return new Sampler(vocabulary).sample(Float32Array.from(logits), { ...GREEDY, ...settings }, position);
-}
-
-/** The textbook definition, by sorting. */
-function distribution(logits, { temperature, topK = 0, topP = 1, minP = 0 }) {
-  const top = Math.max(...logits);
-  const mass = (entries) => entries.reduce((total, { weight }) => total + weight, 0);
-  let kept = logits
-    .map((logit, id) => ({ id, weight: Math.exp((logit - top) / temperature) }))
-    .sort((a, b) => b.weight - a.weight);
-  if (topK > 0) kept = kept.slice(0, topK);
-  kept = kept.filter((entry, rank) => mass(kept.slice(0, rank)) < topP * mass(kept) && entry.weight >= minP);
-  return logits.map((_, id) => (kept.find((entry) => entry.id === id)?.weight ?? 0) / mass(kept));
 }
 
 describe("draws", () => {
