@@ -142,6 +142,7 @@ export class Host {
       chip: choice.chip,
       flops: choice.flops,
       maxBufferBytes: choice.device.maxBufferBytes,
+      lacksExperts: choice.device.lacksExperts,
       memory: memoryPools({ instance, group }, choice, options.memoryBytes, options.log),
     };
   }

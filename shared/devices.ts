@@ -53,6 +53,8 @@ export interface Device {
   readonly maxChunkTokens?: number;
   /** Set when the self-test passed only with the residual stream in float32. */
   readonly float32Residual?: boolean;
+  /** Set when the self-test passed only without experts, as on CUDA below compute capability 8.0. */
+  readonly lacksExperts?: boolean;
   /** The largest single tensor, where that was probed. */
   readonly maxBufferBytes?: number;
 }

@@ -46,7 +46,7 @@ export function pullCommand(): Command<[string]> {
       void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));
       const settings = { hangTimeoutMs: DEFAULTS.hangTimeoutMs, signal };
       const devices = wanted === "auto" ? [(await pickDevice(wanted, { model, quant }, settings)).device] : wanted;
-      const refusal = devices.map(({ kind }) => deviceRefusal(model, kind)).find(Boolean);
+      const refusal = devices.map((device) => deviceRefusal(model, device)).find(Boolean);
       if (refusal) throw invalid(refusal);
 
       const units = unitsOf(spec, layers);

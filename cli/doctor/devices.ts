@@ -47,6 +47,6 @@ export async function checkSupport(
     return { device, finding: { verdict: "ok", topic, text } };
   }
   const device = found.at(0)?.device ?? CPU;
-  const cure = deviceRefusal(model, device.kind);
+  const cure = deviceRefusal(model, device);
   return { device, finding: { verdict: cure ? "fail" : "ok", topic, text: about, cure } };
 }

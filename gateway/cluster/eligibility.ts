@@ -114,7 +114,7 @@ export class Eligibility {
   }
 
   private obstacleOn(holder: Holder): string | undefined {
-    const key = `${holder.device} ${holder.maxBufferBytes}`;
+    const key = `${holder.device} ${holder.maxBufferBytes} ${holder.lacksExperts}`;
     if (!this.obstacles.has(key)) this.obstacles.set(key, this.options.obstacleOn(holder));
     return this.obstacles.get(key);
   }

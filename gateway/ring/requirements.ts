@@ -27,10 +27,11 @@ export interface Requirements extends ServingOptions {
   readonly kept?: { readonly name: string; readonly footprint: Footprint };
 }
 
-/** What decides a model's footprint on a node, and its largest KV pool. */
+/** What decides a model's footprint on a node, and whether the node can run it. */
 export interface Holder {
   readonly device: string;
   readonly maxBufferBytes?: number;
+  readonly lacksExperts?: boolean;
   readonly keptModels?: readonly string[];
 }
 
@@ -71,8 +72,9 @@ export function mostKvTokens({ device, maxBufferBytes }: Holder, requirements: R
 
 /** Why a device can hold no layer of this model, however much memory it has. */
 export function obstacleTo(model: Model, requirements: Requirements, holder: Holder): string | undefined {
-  const { device } = holder;
+  const { device, lacksExperts } = holder;
   const most = mostKvTokens(holder, requirements);
   const tooSmall = `a ${device} buffer holds ${most} tokens of this model's KV at most; lower --context or --kv-tokens`;
-  return deviceObstacle(model, parseDevice(device).kind) ?? (most < leastKvTokens(requirements) ? tooSmall : undefined);
+  const obstacle = deviceObstacle(model, { ...parseDevice(device), lacksExperts });
+  return obstacle ?? (most < leastKvTokens(requirements) ? tooSmall : undefined);
 }

@@ -39,10 +39,12 @@ export interface Evidence {
 type Verdict = (Omit<Choice, "passedOver"> & { readonly software?: boolean }) | string;
 
 /** A chip's name, and what its self-test made it avoid. */
-function withRemedies(name: string, { maxChunkTokens, float32Residual }: Device): string {
-  const avoided = [maxChunkTokens && "a shader for sliding windows", float32Residual && "the float16 residual"].filter(
-    Boolean,
-  );
+function withRemedies(name: string, { maxChunkTokens, float32Residual, lacksExperts }: Device): string {
+  const avoided = [
+    ...(maxChunkTokens ? ["a shader for sliding windows"] : []),
+    ...(float32Residual ? ["the float16 residual"] : []),
+    ...(lacksExperts ? ["experts"] : []),
+  ];
   return avoided.length > 0 ? `${name}, avoiding ${avoided.join(" and ")}, which failed the self-test` : name;
 }
 

@@ -34,7 +34,7 @@ function missingBytesOn(choice: Choice, workload: Workload): number {
 /** Why the GPU cannot run the model, however much memory it has. */
 function obstacleOn({ device }: Choice, workload: Workload): string | undefined {
   const { model, quant, holding } = workload;
-  const obstacle = deviceObstacle(model, device.kind);
+  const obstacle = deviceObstacle(model, device);
   if (obstacle || !holding) return obstacle;
   const mostTokens = maxPoolTokens(footprintOf(model, { quant, kernels: "gpu" }, holding.contextTokens), device);
   return mostTokens < holding.kvTokens ? `its buffers hold ${mostTokens} tokens of KV at most` : undefined;

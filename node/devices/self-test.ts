@@ -3,7 +3,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CPU, DEVICES, type Device } from "../../shared/devices.js";
-import { RingletError } from "../../shared/errors.js";
+import { messageOf, RingletError } from "../../shared/errors.js";
 import { Sampling, type SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import type { Quant } from "../../shared/model/layout.js";
 import { unitsOf } from "../../shared/model/weights.js";
@@ -28,8 +28,8 @@ interface Check extends BuiltIn {
   /** What a failure is said to be in. */
   readonly name: string;
   readonly quant: Quant;
-  /** A slower way to use the device, which is taken if the check fails without it and passes with it. */
-  readonly remedy: Partial<Device>;
+  /** Slower or narrower ways to use the device. If the check fails, the first with which it passes is taken. */
+  readonly remedies: readonly Partial<Device>[];
 }
 
 /** In the first layer; the second has a plain MLP. */
@@ -42,7 +42,12 @@ const EXPERTS = {
   norm_topk_prob: true,
   mlp_only_layers: [1],
 };
-const FLOAT32 = { float32Residual: true };
+const NO_EXPERTS = { mlp_only_layers: [0, 1] };
+const LAYER_REMEDIES = [
+  { float32Residual: true },
+  { lacksExperts: true },
+  { float32Residual: true, lacksExperts: true },
+];
 
 /** Shaders are built for a head size, so the checks try several. */
 const CHECKS: readonly Check[] = [
@@ -52,15 +57,15 @@ const CHECKS: readonly Check[] = [
     quant: "none",
     config: { ...EXPERTS, head_dim: 16, rms_norm_eps: 1e-12 },
     streamScale: 2 ** -7,
-    remedy: FLOAT32,
+    remedies: LAYER_REMEDIES,
   },
-  { name: "int8 layers and experts", quant: "int8", config: { ...EXPERTS, head_dim: 64 }, remedy: FLOAT32 },
-  { name: "int4 layers and experts", quant: "int4", config: { ...EXPERTS, head_dim: 128 }, remedy: FLOAT32 },
+  { name: "int8 layers", quant: "int8", config: { ...EXPERTS, head_dim: 64 }, remedies: LAYER_REMEDIES },
+  { name: "int4 layers", quant: "int4", config: { ...EXPERTS, head_dim: 128 }, remedies: LAYER_REMEDIES },
   {
     name: "sliding windows",
     quant: "none",
     config: { model_type: "mistral", head_dim: 16, sliding_window: 12 },
-    remedy: { maxChunkTokens: SHORT_CHUNK_TOKENS },
+    remedies: [{ maxChunkTokens: SHORT_CHUNK_TOKENS }],
   },
 ];
 const PAGES_EACH = 3;
@@ -104,32 +109,44 @@ async function exercise(device: Device, quant: Quant, cacheDir: string, builtIn:
   }
 }
 
-/** The largest difference from the CPU, or NaN. */
-async function errorIn(check: Check, device: Device, cacheDir: string): Promise<number> {
-  const expected = await exercise(CPU, "none", cacheDir, check);
-  const actual = await exercise(device, check.quant, cacheDir, check);
-  return Math.max(...expected.map((score, index) => Math.abs(score - actual[index])));
+interface Passed {
+  /** As it must be used to be right. */
+  readonly device: Device;
+  /** Its largest difference from the CPU. */
+  readonly error: number;
 }
 
-/** Returns the device as it must be used to be right, and its largest difference from the CPU. */
-export async function selfTest(asked: Device): Promise<{ device: Device; error: number }> {
+/** Throws if the device is wrong, or cannot run the check's model. */
+async function attempt({ config, quant, streamScale }: Check, device: Device, cacheDir: string): Promise<Passed> {
+  const builtIn = { streamScale, config: { ...config, ...(device.lacksExperts && NO_EXPERTS) } };
+  const expected = await exercise(CPU, "none", cacheDir, builtIn);
+  const actual = await exercise(device, quant, cacheDir, builtIn);
+  const error = Math.max(...expected.map((score, index) => Math.abs(score - actual[index])));
+  if (error <= TOLERANCE) return { device, error };
+  throw new Error(`it is ${error.toFixed(3)} from the CPU, and the limit is ${TOLERANCE}`);
+}
+
+async function pass(check: Check, device: Device, cacheDir: string): Promise<Passed> {
+  let failure: unknown;
+  for (const remedy of [{}, ...check.remedies]) {
+    try {
+      return await attempt(check, { ...device, ...remedy }, cacheDir);
+    } catch (error) {
+      failure ??= error;
+    }
+  }
+  throw new RingletError("failed", `it failed its self-test of ${check.name}: ${messageOf(failure)}`);
+}
+
+export async function selfTest(asked: Device): Promise<Passed> {
   const cacheDir = await mkdtemp(join(tmpdir(), "ringlet-self-test-"));
   try {
-    let device = asked;
-    let largest = 0;
+    let passed = { device: asked, error: 0 };
     for (const check of CHECKS) {
-      let error = await errorIn(check, device, cacheDir);
-      if (!(error <= TOLERANCE)) {
-        device = { ...device, ...check.remedy };
-        error = await errorIn(check, device, cacheDir);
-      }
-      if (!(error <= TOLERANCE)) {
-        const detail = `it is ${error.toFixed(3)} from the CPU, and the limit is ${TOLERANCE}`;
-        throw new RingletError("failed", `it failed its self-test of ${check.name}: ${detail}`);
-      }
-      largest = Math.max(largest, error);
+      const { device, error } = await pass(check, passed.device, cacheDir);
+      passed = { device, error: Math.max(error, passed.error) };
     }
-    return { device, error: largest };
+    return passed;
   } finally {
     await rm(cacheDir, { recursive: true, force: true });
   }

@@ -74,7 +74,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
   try {
     const { hello, executor, threads, choice } = host;
     const { device } = choice;
-    const refusal = deviceRefusal(model, device.kind);
+    const refusal = deviceRefusal(model, device);
     if (refusal) throw invalid(refusal);
     const { kernels, pageTokens } = DEVICES[device.kind];
     const units = unitsOf(spec, layers);

@@ -76,7 +76,11 @@ export interface Hello {
     | number
     | undefined;
   /** Absent when the node lends one device. */
-  group?: Group | undefined;
+  group?:
+    | Group
+    | undefined;
+  /** Set when the device passed its self-test only without experts. */
+  lacksExperts?: boolean | undefined;
 }
 
 /** A node that lends several devices joins once for each. They count as one node, and name the same group. */
@@ -562,6 +566,7 @@ function createBaseHello(): Hello {
     keptModels: [],
     maxBufferBytes: undefined,
     group: undefined,
+    lacksExperts: undefined,
   };
 }
 
@@ -617,6 +622,9 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.group !== undefined) {
       Group.encode(message.group, writer.uint32(146).fork()).join();
+    }
+    if (message.lacksExperts !== undefined) {
+      writer.uint32(152).bool(message.lacksExperts);
     }
     return writer;
   },
@@ -770,6 +778,14 @@ export const Hello: MessageFns<Hello> = {
             message.group = Group.decode(reader, reader.uint32());
             continue;
           }
+          case 19: {
+            if (tag !== 152) {
+              break;
+            }
+
+            message.lacksExperts = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -806,6 +822,7 @@ export const Hello: MessageFns<Hello> = {
     message.keptModels = object.keptModels?.map((e) => e) || [];
     message.maxBufferBytes = object.maxBufferBytes ?? undefined;
     message.group = (object.group !== undefined && object.group !== null) ? Group.fromPartial(object.group) : undefined;
+    message.lacksExperts = object.lacksExperts ?? undefined;
     return message;
   },
 };

@@ -1,6 +1,6 @@
 // Which models a device's kernels can run. The CPU's run all of them.
 
-import { DEVICES, type DeviceKind } from "../devices.js";
+import { DEVICES, type Device } from "../devices.js";
 import type { Model } from "./manifest.js";
 import type { Attention } from "./parts/attention.js";
 import type { Dense } from "./parts/dense.js";
@@ -15,23 +15,25 @@ function attentionObstacle({ headDim, rope }: Attention): string | undefined {
   return rotated % 16 === 0 ? undefined : `the GPU kernels cannot rotate ${rotated} of a head's dimensions`;
 }
 
-function expertsObstacle(feedForward: Dense | Experts, hidden: number): string | undefined {
+function expertsObstacle(feedForward: Dense | Experts, hidden: number, device: Device): string | undefined {
   const { kind, intermediate } = feedForward;
-  if (kind === "dense" || (hidden % EXPERT_TILE === 0 && intermediate % EXPERT_TILE === 0)) return undefined;
+  if (kind === "dense") return undefined;
+  if (device.lacksExperts) return "this GPU failed its self-test of experts";
+  if (hidden % EXPERT_TILE === 0 && intermediate % EXPERT_TILE === 0) return undefined;
   return `the GPU kernels cannot run experts of ${hidden} × ${intermediate}, which are not multiples of ${EXPERT_TILE}`;
 }
 
 /** Why the device cannot run the model; undefined when it can. */
-export function deviceObstacle({ spec }: Model, device: DeviceKind): string | undefined {
-  if (DEVICES[device].kernels === "cpu") return undefined;
+export function deviceObstacle({ spec }: Model, device: Device): string | undefined {
+  if (DEVICES[device.kind].kernels === "cpu") return undefined;
   const obstacles = spec.blocks.map(
-    ({ mixer, feedForward }) => attentionObstacle(mixer) ?? expertsObstacle(feedForward, spec.hidden),
+    ({ mixer, feedForward }) => attentionObstacle(mixer) ?? expertsObstacle(feedForward, spec.hidden, device),
   );
   return obstacles.find((obstacle) => obstacle !== undefined);
 }
 
 /** `deviceObstacle` and its cure, for a command that takes `--device`. */
-export function deviceRefusal(model: Model, device: DeviceKind): string | undefined {
+export function deviceRefusal(model: Model, device: Device): string | undefined {
   const obstacle = deviceObstacle(model, device);
   return obstacle && `${obstacle}; use --device cpu`;
 }

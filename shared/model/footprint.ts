@@ -16,6 +16,8 @@ import { type Unit, unitsOf, weightsOf } from "./weights.js";
 const PROCESS_BYTES = 160 * MIB;
 /** The head runs for every generated token but for no prompt token, so it counts at a share between the two. */
 const HEAD_SHARE = 0.5;
+/** CUDA dequantises a matrix of over twice this many rows in pieces of this many. */
+const DEQUANTISED_ROWS = 32_768;
 const DEFAULT_CONTEXT_TOKENS = 8192;
 const MAX_POOL_CONTEXTS = 16;
 
@@ -60,6 +62,15 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
   return bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
 }
 
+/** For more than a few tokens, CUDA turns a quantised matrix into float16 before it multiplies. */
+function dequantisedBytes(spec: ModelSpec, { quant, kernels }: Storage): number {
+  if (kernels === "cpu" || quant === "none") return 0;
+  const units: Unit[] = [0, spec.layers - 1, "head"];
+  const matrices = units.flatMap((unit) => weightsOf(spec, unit)).filter(({ stack }) => !stack);
+  const atOnce = (rows: number): number => (rows > 2 * DEQUANTISED_ROWS ? DEQUANTISED_ROWS : rows);
+  return 2 * Math.max(...matrices.map(({ rows, columns }) => atOnce(rows) * columns));
+}
+
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
   const kvType = kvTypeOf(spec, storage);
@@ -78,7 +89,7 @@ export function footprintOf(model: Model, storage: Storage, contextTokens: numbe
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
     embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
     headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * spec.vocabulary,
-    scratchBytes: PROCESS_BYTES + 4 * scratchFloats,
+    scratchBytes: PROCESS_BYTES + 4 * scratchFloats + dequantisedBytes(spec, storage),
     headWork: HEAD_SHARE * workOf(spec, "head"),
   };
 }

@@ -8,6 +8,7 @@ import { buildUnit, cacheFolder, unitPath } from "../../node/weights/layer-cache
 import { MIB } from "../../shared/format.js";
 import { logitsOf, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, REPO, startHub } from "../support/hub.js";
+import { withSmallHeads } from "../support/pretend-hardware.js";
 import { failure, gateway, node, run, serve } from "../support/processes.js";
 import { loadShards } from "../support/shards.js";
 import { wideModel } from "../support/wide-model.js";
@@ -42,8 +43,8 @@ it("says what is missing, and gives a longest context that is the longest", asyn
   const tight = ["--memory", `${Math.ceil(planned_bytes / 1024)}K`];
   const [shorter, longer] = await Promise.all([plan(256, ...tight), plan(512, ...tight)]);
   expect([shorter.max_context.int8, shorter.fits, longer.fits]).toEqual([256, true, false]);
-  expect((await run(["plan", tiny("qwen3_moe"), "--memory", "1G,1G:webgpu"])).output).toMatch(
-    /Machine 2 cannot be used: webgpu runs experts only/,
+  expect((await run(["plan", withSmallHeads(), "--memory", "1G,1G:webgpu"])).output).toMatch(
+    /Machine 2 cannot be used: the GPU kernels cannot run heads of size 8/,
   );
   expect(await failure(["plan", "--memory", "8G,lots"])).toMatch(/Expected a size such as/);
 });

@@ -1,7 +1,7 @@
 // Choosing a device, and planning round its limits. It needs no GPU.
 import { describe, expect, it } from "vitest";
 import { place } from "../../gateway/ring/placement.js";
-import { obstacleTo } from "../../gateway/ring/requirements.js";
+import { obstacleTo, requirementsOf } from "../../gateway/ring/requirements.js";
 import { explainChoice, findDevices } from "../../node/devices/choose.js";
 import { fastestDevice } from "../../node/devices/fastest.js";
 import { memoryPools } from "../../node/devices/resources.js";
@@ -158,6 +158,24 @@ it("keeps every weight and every layer's pool within WebGPU's binding size", () 
   expect(obstacleAt(131_072)).toMatch(/holds 64000 tokens.*--context/);
   const probed = { ...node, maxBufferBytes: 2 * GIB };
   expect([obstacleAt(131_072, probed), place([probed], wanted).kvTokens]).toEqual([undefined, 16 * 8192]);
+});
+
+it("gives no experts to a GPU that failed their self-test", async () => {
+  const obstacleFor = async (family) => {
+    const model = await open(tiny(family));
+    const requirements = requirementsOf(model, { quant: "int8", contextTokens: 128, objective: "throughput" });
+    return obstacleTo(model, requirements, { device: "cuda:0", lacksExperts: true });
+  };
+  expect([await obstacleFor("qwen3"), await obstacleFor("qwen3_moe")]).toEqual([
+    undefined,
+    "this GPU failed its self-test of experts",
+  ]);
+  const [{ chip }] = await findDevices([parseDevice("cuda")], {
+    platform: { platform: "linux", arch: "x64" },
+    hardware: { nvidia: [card("A", 8, 7.5)], amd: [], mayHaveGpu: true, hasCudaProvider: true },
+    probe: async (device) => ({ device: { ...device, lacksExperts: true }, flops: 1, libraries: [] }),
+  });
+  expect(chip).toBe("A, avoiding experts, which failed the self-test");
 });
 
 it("moves the whole ring to pages that a CUDA node accepts", async () => {

@@ -71,7 +71,7 @@ it("refuses to load a graph with an operator that would fall back to the CPU", a
 
 it("passes the self-test with the float16 residual, and knows its buffer limit", async () => {
   const { device, error } = await selfTest({ kind: GPU.kind, index: GPU.index });
-  expect([error < 0.025, device.float32Residual]).toEqual([true, undefined]);
+  expect([error < 0.025, device.float32Residual, device.lacksExperts]).toEqual([true, undefined, undefined]);
   if (GPU.kind === "webgpu") expect(GPU.maxBufferBytes).toBeGreaterThanOrEqual(2 ** 27);
 });
 
@@ -89,12 +89,19 @@ function spoil(type, change) {
   });
 }
 
+it("fails the self-test when its windows are a token too wide", async () => {
+  spoil("ms.PagedAttention", ({ local_window_size }) => local_window_size && { local_window_size: 13 });
+  await expect(selfTest(GPU)).rejects.toThrow("failed its self-test of sliding windows");
+});
+
 it.each([
-  ["sliding windows", "ms.PagedAttention", ({ local_window_size }) => local_window_size && { local_window_size: 13 }],
-  ["int8 layers and experts", "ms.QMoE", () => ({ k: 1 })],
-])("fails the self-test of %s when those are wrong", async (name, type, change) => {
-  spoil(type, change);
-  await expect(selfTest(GPU)).rejects.toThrow(`failed its self-test of ${name}`);
+  ["wrong", { k: 1 }],
+  ["missing", { expert_weight_bits: 3 }],
+])("serves only models without experts when its kernel for them is %s", async (_, change) => {
+  spoil("ms.QMoE", () => change);
+  const { device } = await selfTest(GPU);
+  expect(device).toEqual({ ...GPU, lacksExperts: true });
+  await expect(loadShards(tiny("qwen3_moe"), { device })).rejects.toThrow(/self-test of experts; use --device cpu/);
 });
 
 it("fails the self-test when it forgets its KV", async () => {

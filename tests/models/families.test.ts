@@ -137,6 +137,6 @@ describe("a model of Qwen3-235B-A22B's shape", () => {
   });
 
   it("is accepted by every device", () => {
-    expect(["cpu", "webgpu", "cuda"].flatMap((device) => deviceObstacle(model, device) ?? [])).toEqual([]);
+    expect(["cpu", "webgpu", "cuda"].flatMap((kind) => deviceObstacle(model, { kind, index: 0 }) ?? [])).toEqual([]);
   });
 });

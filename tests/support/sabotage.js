@@ -11,6 +11,8 @@ if (parentPort || process.argv[1].endsWith("worker-main.js")) {
   const { ppid } = process;
   let steps = 0;
   LayerRunner.prototype.runStep = function (...args) {
+    // Steps that only time the device do not count.
+    if (this.settings.cache.cacheDir.includes("ringlet-timing-")) return runStep.apply(this, args);
     if (++steps !== Number(SABOTAGE_STEP) || existsSync(SABOTAGE_DONE)) return runStep.apply(this, args);
     writeFileSync(SABOTAGE_DONE, "");
     const block = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);

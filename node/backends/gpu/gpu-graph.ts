@@ -33,7 +33,7 @@ async function ensureEmptyPool({ cache, pages, pageTokens }: RunnerSettings): Pr
 }
 
 function checkRunnable({ cache, device }: RunnerSettings): void {
-  const refusal = deviceRefusal(cache.model, device.kind);
+  const refusal = deviceRefusal(cache.model, device);
   if (refusal) throw invalid(refusal);
   const keptSlabs = (cache.kept ?? []).flatMap((unit) => layoutOf(cache.model, unit, cache).slabs);
   const narrow = keptSlabs.some(
