@@ -3,6 +3,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { InferenceSession, Tensor } from "onnxruntime-node";
 import { afterEach, expect, it, onTestFinished, vi } from "vitest";
+import { profile } from "../../bench/profile.js";
 import { readProfile } from "../../bench/profile-events.js";
 import { readShortlists, shortlists } from "../../node/backends/gpu/shortlist.js";
 import { createSession } from "../../node/backends/session.js";
@@ -49,6 +50,29 @@ it.each(["llama", "qwen3"])("runs 12 operators for a layer of %s, and copies not
   const [one, two, last] = profiles.map((runs) => runs.at(-1).operators.map(({ operator }) => operator));
   expect(two.length - one.length).toBe(12);
   expect([...two, ...last].filter((operator) => operator.startsWith("Memcpy"))).toEqual([]);
+});
+
+it("prints a profile whose parts add up to the step", async () => {
+  const log = vi.spyOn(console, "log").mockImplementation(() => {});
+  await profile(tiny("qwen3"), GPU, { quant: "int8", threads: 1, depth: 64, rounds: 2 });
+  const tables = log.mock.calls.map(([text]) => text).filter((text) => text.includes("| Upload |"));
+  expect(tables).toHaveLength(3);
+  for (const table of tables) {
+    const cells = (label) =>
+      table
+        .match(new RegExp(`\\| ${label} \\|(.*)`))[1]
+        .split("|")
+        .map(Number);
+    const parts = [
+      "Upload",
+      "All operators",
+      "Between operators",
+      "Waiting and read-back",
+      "Host work outside the graph",
+    ];
+    expect(sum(parts.map((label) => cells(label)[1])) / cells("Whole step")[1]).toBeCloseTo(1, 1);
+    expect([cells("PagedAttention")[0], cells("MatMulNBits")[0]]).toEqual([4, 17]);
+  }
 });
 
 it("runs a ragged step once, and moves no more as the context grows, page table aside", async () => {
