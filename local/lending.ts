@@ -32,19 +32,24 @@ function nextPort({ host, port }: Address, offset: number, flag: string): Addres
   return { host, port: port && port + offset };
 }
 
-/** The first device has the node's name and ports. Each further one has a suffix, and the next port. */
-export function membersOf(node: LenderOptions, devices: readonly Picked[]): LocalNodeOptions[] {
+/**
+ * The first device has the node's name and ports, and each further one a suffix. Those that the user `named` take the
+ * next ports. Others take any that is free, since the next may be meant for another node.
+ */
+export function membersOf(node: LenderOptions, devices: readonly Picked[], named: boolean): LocalNodeOptions[] {
   const names = devices.map(({ device }) => formatDevice(device));
   const group = devices.length > 1 ? { id: randomUUID(), devices: names } : undefined;
   return devices.map((picked, index) => {
     const suffix = index === 0 ? "" : `-${names[index].replace(":", "")}`;
+    const own = (address: Address, flag: string): Address =>
+      named || index === 0 ? nextPort(address, index, flag) : { ...address, port: 0 };
     return {
       ...node,
       ...picked,
       group,
       name: suffix ? node.name.slice(0, MAX_NAME_LENGTH - suffix.length) + suffix : node.name,
-      listen: nextPort(node.listen, index, "--port"),
-      advertise: node.advertise && nextPort(node.advertise, index, "--advertise's port"),
+      listen: own(node.listen, "--port"),
+      advertise: node.advertise && own(node.advertise, "--advertise's port"),
     };
   });
 }

@@ -14,6 +14,8 @@ export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
   readonly count: number;
   /** The nodes share these among them. */
   readonly devices: readonly Picked[];
+  /** Whether the user named the devices. If not, one that cannot load a model leaves it to another. */
+  readonly named: boolean;
   readonly node: Omit<LenderOptions, "name" | "gateway" | "listen">;
   readonly ringAddress: Address;
   /** Whether nodes from elsewhere may yet join, so that a model which does not fit is worth waiting with. */
@@ -29,12 +31,13 @@ export function checkNodeCount(count: number, models: readonly ServedModel[]): v
 
 /**
  * `ready` rejects if the default model fails before it has ever served, since trying again would only hide the cause.
- * `fail` reports another kind of failure, and returns false once it is too late to.
+ * It goes on if the node that could not load it `hasStandIn`. `fail` reports another kind of failure, and returns false once it is too late to.
  */
 export function firstPlan(
   { catalog }: Gateway,
   names: readonly string[],
   open: boolean,
+  hasStandIn: (name: string) => boolean = () => false,
 ): { ready: Promise<void>; fail: (reason: string) => boolean } {
   let reject: ((error: Error) => void) | undefined;
   function fail(reason: string): boolean {
@@ -52,7 +55,10 @@ export function firstPlan(
     catalog.on("change", () => catalog.isSettled && succeed());
     // A default that was loaded at run time can be unloaded only while the gateway runs, so its failure ends nothing.
     if (!catalog.defaultIsListedFirst) return;
-    deployment.prependListener("unloadable", (name, reason) => names.includes(name) && fail(reason));
+    deployment.prependListener(
+      "unloadable",
+      (name, reason) => names.includes(name) && !hasStandIn(name) && fail(reason),
+    );
     // The same goes for a pinned model that has the default's memory.
     const isCrowdedOut = (): boolean =>
       catalog.served.some(
@@ -66,19 +72,31 @@ export function firstPlan(
   return { ready, fail };
 }
 
+/** Told of each failure to load the default model, says whether another device of that node has yet to try. */
+function standIns({ cluster, catalog }: Gateway): (name: string) => boolean {
+  const failed = new Set<string>();
+  return (name) => {
+    if (failed.has(name)) return false;
+    failed.add(name);
+    const group = cluster.members.find(({ id }) => id === name)?.group;
+    const siblings = cluster.members.filter((member) => group && member.group?.id === group.id);
+    return siblings.some((each) => !failed.has(each.id) && !catalog.default.deployment.eligibility.refusalOf(each));
+  };
+}
+
 export function startLocalNodes(
   gateway: Gateway,
   options: LocalRingOptions,
 ): { nodes: LocalNodes; ready: Promise<void> } {
-  const { count, devices, node, ringAddress, open, onLog } = options;
+  const { count, devices, named, node, ringAddress, open, onLog } = options;
   const names = Array.from({ length: count }, (_, index) => `node-${index + 1}`);
   if (count > 1) gateway.cluster.insistOn(names);
   // Nodes that each take every core get in each other's way as soon as two steps are in flight.
   const threads = node.threads ?? Math.max(1, Math.floor(usableCores() / count));
   const each = { ...node, threads, gateway: localAddress(ringAddress), listen: { host: ringAddress.host, port: 0 } };
-  const members = names.flatMap((name, index) => membersOf({ ...each, name }, shareOf(devices, index, count)));
+  const members = names.flatMap((name, index) => membersOf({ ...each, name }, shareOf(devices, index, count), named));
   const memberNames = members.map(({ name }) => name);
-  const { ready, fail } = firstPlan(gateway, memberNames, open);
+  const { ready, fail } = firstPlan(gateway, memberNames, open, named ? undefined : standIns(gateway));
   function onExit(name: string, reason: string): boolean {
     if (!fail(`${name} could not start: ${reason}`)) onLog(name, `ended (${reason}); starting it again`, true);
     return true;

@@ -107,7 +107,8 @@ async function joinRing(values: Values, terminal: Terminal): Promise<void> {
     drainTimeoutMs,
   };
   const stopped = stopSignal();
-  const node = await startMembers(membersOf(settings, await devicesToLend(device)), device !== "auto", terminal);
+  const named = device !== "auto";
+  const node = await startMembers(membersOf(settings, await devicesToLend(device), named), named, terminal);
   const signal = await Promise.race([stopped, node.finished]);
   if (!signal) return;
   terminal.say("Leaving the ring once its layers are held elsewhere");

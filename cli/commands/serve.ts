@@ -148,7 +148,7 @@ async function run(models: readonly string[], values: GatewayValues, local: Loca
       // Checking a GPU can take a minute, which a signal does not wait for.
       const devices = await Promise.race([devicesToLend(local.device), stopped.then(() => undefined)]);
       const settings = { count: local.nodes, node, ringAddress, open: joinable, onLog };
-      const started = devices && startLocalNodes(gateway, { ...settings, devices });
+      const started = devices && startLocalNodes(gateway, { ...settings, devices, named: local.device !== "auto" });
       nodes = started?.nodes;
       await Promise.race([started?.ready, stopped]);
     }

@@ -6,11 +6,12 @@ import type { Shortfall } from "../ring/placement.js";
 import { allocate, type Previous, type Replicas, SPARE_SHARE, type Wanted } from "./allocate.js";
 import type { Eligible } from "./eligibility.js";
 import type { Ledger } from "./ledger.js";
-import { allConcessions, ledgerAfter, makeRoom, type Resident } from "./make-room.js";
+import { allConcessions, type Concession, ledgerAfter, makeRoom, type Resident } from "./make-room.js";
 import { type Planner, type Proposal, stepMsOf } from "./planner.js";
 
 /** Nodes that come and go are not waited for to settle when the ring would be this many times slower without them. */
 const WORTH_A_RISK = 10;
+const MUCH_LARGER = 2;
 
 export interface Situation {
   readonly planner: Planner;
@@ -77,10 +78,21 @@ function placeIn(ledger: Ledger, situation: Situation): Decision | undefined {
 }
 
 /**
- * Whether the model can be served without the reserves, by nodes that are as fast and as steady. Other models are
- * swapped out sooner than a reserve is used, or whichever came second would stay on the slower device for good.
+ * Other models are swapped out sooner than a reserve is used, or whichever came second would stay on the slower device
+ * for good. That is not worth it when the reserve is as fast, or when a much larger model would lose its prefix cache.
  */
-function canSpareReserves({ planner, nodes, isTrusted, total, residents }: Situation): boolean {
+function concessionsBeforeReserves({ nodes, residents, leastBytes }: Situation): Concession<unknown>[] {
+  const isOutrun = ({ reserveFor, flops }: Eligible): boolean =>
+    nodes.some((other) => other.member === reserveFor && outruns(other.flops, flops));
+  const mayEvict = ({ holdings }: Resident<unknown>): boolean =>
+    nodes.some(isOutrun) &&
+    sum(holdings.map(({ bytes, spareBytes }) => bytes - spareBytes)) <= MUCH_LARGER * leastBytes;
+  return allConcessions(residents).filter(({ action, resident }) => action === "shrink" || mayEvict(resident));
+}
+
+/** Whether the model can be served without the reserves, by nodes that are as fast and as steady. */
+function canSpareReserves(situation: Situation): boolean {
+  const { planner, nodes, isTrusted, total, residents } = situation;
   const reserves = nodes.filter(({ reserveFor }) => reserveFor);
   if (reserves.length === 0) return false;
   const isSteady = (node: Eligible): boolean => node.settled || isTrusted(node);
@@ -90,7 +102,8 @@ function canSpareReserves({ planner, nodes, isTrusted, total, residents }: Situa
     (node) => !node.reserveFor && isAsFast(node) && (isSteady(node) || !reserves.some(isSteady)),
   );
   return (
-    others.length > 0 && planner.fitsWithinLimits(others, ledgerAfter(total, residents, allConcessions(residents)))
+    others.length > 0 &&
+    planner.fitsWithinLimits(others, ledgerAfter(total, residents, concessionsBeforeReserves(situation)))
   );
 }
 

@@ -54,7 +54,8 @@ export function memoryPools(
   // Apple's GPUs share the machine's memory, and so the user's limit, with the CPU.
   if (device.kind === "cpu" || process.platform === "darwin")
     return [...machinePools(), ...limit(group?.id ?? instance)];
-  if (own.length > 0) return own;
+  // So may a GPU whose memory is unknown. Alone, it is taken at the user's word.
+  if (own.length > 0) return limit(group?.id ?? instance);
   log(`the GPU's memory is unknown, so ${formatBytes(ASSUMED_GPU_BYTES)} is assumed; give it with --memory`);
   return [{ id: `${machineId()} gpu`, bytes: ASSUMED_GPU_BYTES }, ...machinePools()];
 }

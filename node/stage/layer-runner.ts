@@ -20,6 +20,7 @@ export interface DirectChunk {
   readonly input: readonly number[] | Float32Array;
 }
 
+const MAX_UNDECIDED = 1024;
 const BACKENDS = { cpu: CpuBackend, gpu: GpuBackend };
 
 /** Just the tokens of a chunk that have logits. */
@@ -33,8 +34,8 @@ function logitTokensOf({ position, tokens, pages, hidden, logitRows }: Chunk): C
 export class LayerRunner {
   private readonly embedding: Embedding | undefined;
   private readonly results: Results | undefined;
-  /** Sequences whose shortlists did not decide the last step. They are likely to need whole rows again. */
-  private undecided = new Set<number>();
+  /** Sequences whose shortlists did not decide their last step. They are likely to need whole rows again. */
+  private readonly undecided = new Set<number>();
 
   static async load(settings: RunnerSettings): Promise<LayerRunner> {
     return new LayerRunner(settings, await BACKENDS[settings.cache.kernels].load(settings));
@@ -81,7 +82,10 @@ export class LayerRunner {
     failures: readonly string[],
   ): Promise<SequenceResult[]> {
     const undecided = sequences.flatMap((sequence, index) => (results.outruns(sequence, outputs[index]) ? index : []));
-    this.undecided = new Set(undecided.map((index) => sequences[index].id));
+    // Nothing says when a sequence has ended, so ended ones are dropped with the rest now and then.
+    if (this.undecided.size > MAX_UNDECIDED) this.undecided.clear();
+    for (const { id } of sequences) this.undecided.delete(id);
+    for (const index of undecided) this.undecided.add(sequences[index].id);
     const lacking = undecided.filter((index) => !outputs[index]?.values);
     const again = await this.backend.forward(lacking.map((index) => logitTokensOf(chunks[index])));
     for (const [at, index] of lacking.entries()) outputs[index] = { ...outputs[index], values: again[at]?.values };

@@ -131,6 +131,10 @@ it("budgets a GPU's own memory, or what --memory says", () => {
   expect(bytes({ gpu: card("A", 80) })).toEqual([79.5 * GIB]);
   expect(bytes({ gpu: card("A", 8) }, GIB)).toEqual([7.5 * GIB, GIB]);
   expect(bytes({}, 48 * GIB).at(-1)).toBe(48 * GIB);
+  // An adapter of unknown size may be using the machine's memory.
+  const limitOf = (instance, name) =>
+    memoryPools({ instance, group: { id: "both" } }, { device: parseDevice(name) }, GIB, () => {}).at(-1);
+  expect([limitOf("a", "webgpu"), limitOf("b", "cpu")]).toEqual(Array(2).fill({ id: "both", bytes: GIB }));
 });
 
 it("keeps every weight and every layer's pool within WebGPU's binding size", () => {

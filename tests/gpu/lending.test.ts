@@ -32,7 +32,7 @@ it.each([
 
 it("gives the first device the node's name and ports, and each other a suffix and the next port", () => {
   const lender = { name: "n".repeat(64), listen: { host: "::", port: 7071 }, advertise: { host: "a", port: 0 } };
-  const members = membersOf(lender, picked("cpu, cuda:2,cuda:0"));
+  const members = membersOf(lender, picked("cpu, cuda:2,cuda:0"), true);
   expect(
     members.map(({ name, listen, advertise }) => [name.length, name.slice(-6), listen.port, advertise.port]),
   ).toEqual([
@@ -41,8 +41,11 @@ it("gives the first device the node's name and ports, and each other a suffix an
     [64, "nn-cpu", 7073, 0],
   ]);
   expect(members[2].group).toEqual({ id: members[0].group.id, devices: ["cuda:2", "cuda:0", "cpu"] });
-  expect(membersOf(lender, picked("cuda"))).toMatchObject([{ ...lender, group: undefined }]);
-  expect(() => membersOf({ ...lender, listen: { port: 65535 } }, picked("cuda,cpu"))).toThrow(/--port 65535 leaves no/);
+  expect(membersOf(lender, picked("cuda,cpu"), false).map(({ listen }) => listen.port)).toEqual([7071, 0]);
+  expect(membersOf(lender, picked("cuda"), true)).toMatchObject([{ ...lender, group: undefined }]);
+  expect(() => membersOf({ ...lender, listen: { port: 65535 } }, picked("cuda,cpu"), true)).toThrow(
+    /--port 65535 leaves no/,
+  );
 });
 
 it.each([
@@ -89,7 +92,15 @@ it("serves from the CPU when the card cannot load, and ends when the gateway is 
   expect(await lender.exited).toBe(0);
 });
 
-it("does without a further device whose port is taken, unless it was named", async () => {
+it("lets serve go on to the CPU when the card cannot load, unless the card was named", async () => {
+  const hardware = pretend("cuda", [8192]);
+  const api = await serve(tiny("qwen3"), ["--quant", "none"], hardware);
+  expect(await api.text(request)).toBe(greedyText);
+  const named = await run(["serve", tiny("qwen3"), "--port", 0, "--device", "cuda,cpu"], hardware);
+  expect([named.code, named.stderr]).toEqual([1, expect.stringMatching(/ringlet: node-1 cannot load layers/)]);
+});
+
+it("needs the next port only for a device that was named", async () => {
   const taken = createServer();
   onTestFinished(() => void taken.close());
   let port: number;
@@ -103,9 +114,8 @@ it("does without a further device whose port is taken, unless it was named", asy
     hardware,
   );
   expect([named.code, named.stderr]).toEqual([1, expect.stringMatching(/ringlet: b-cpu could not start: .*--port/)]);
-  const lender = node(api.ring, "a", ["--port", port], hardware);
-  await lender.printed(/a-cpu: could not start, so its device is not lent: .*--port/);
-  await expect.poll(membersAt(api)).toEqual(["a webgpu"]);
+  node(api.ring, "a", ["--port", port], hardware);
+  await expect.poll(membersAt(api)).toEqual(["a webgpu", "a-cpu cpu"]);
 });
 
 it("refuses a list that names a broken card, and any list where one device is needed", async () => {

@@ -23,9 +23,14 @@ it.each(["webgpu", "cuda"])("%s runs a chunk of 512 tokens whole at any depth", 
   }
 });
 
-it.each(["webgpu", "cuda"])("%s runs 8 streams of 20,000 tokens together, and with a chunk", (kind) => {
+it.each([
+  ["webgpu", [9]],
+  ["cuda", [8, 1]],
+])("%s runs 8 streams of 20,000 tokens together, and with a chunk as %j", (kind, lengths) => {
   expect(plan(LLAMA3_8B, { kind }, streams(8, 20_000))).toHaveLength(1);
-  expect(plan(LLAMA3_8B, { kind }, [...streams(8, 20_000), chunk(20_000, 512)])).toHaveLength(1);
+  expect(plan(LLAMA3_8B, { kind }, [...streams(8, 20_000), chunk(20_000, 512)]).map((run) => run.length)).toEqual(
+    lengths,
+  );
 });
 
 it("starts another run before attention's scratch passes its limit, which a larger buffer raises", () => {

@@ -154,6 +154,8 @@ it("brings whole rows with the next step, once a draw has left the shortlist", a
   for (let seed = 0; seed < 24; seed++) {
     const sampling = { ...GREEDY, temperature: 50, seed };
     runs.push((await step([{ position: 0, tokens: [5], pages: [1], sampling }])).down.length);
+    // Another sequence's step in between changes nothing.
+    await step([{ id: 1, position: 0, tokens: [5], pages: [2], sampling: GREEDY }]);
   }
   expect(runs.join("")).toMatch(/2/);
   expect(runs.join("")).not.toMatch(/22/);

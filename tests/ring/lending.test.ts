@@ -1,6 +1,7 @@
 // Machines that lend several devices, on a simulated clock.
 import { expect, it } from "vitest";
 import { GATHER_MS } from "../../gateway/cluster/roster.js";
+import { BLOCK } from "../support/simulated-model.js";
 import { expectedFor, jobOf, LAYERS, Simulation } from "../support/simulation.js";
 
 const layoutOf = ({ stages }) =>
@@ -153,6 +154,23 @@ it("swaps models on the GPU sooner than leave one on the CPU, unless the other i
     await sim.clock.advance(20_000);
     expect([await reply, plansOf(second)]).toEqual([{ values: expectedFor(job, "second") }, [plan]]);
   }
+});
+
+it.each([
+  ["a much smaller model", GPU, { ...BLOCK, bytes: BLOCK.bytes / 4 }],
+  ["a model that is as fast there", ["cuda:0", LAYERS, 100], BLOCK],
+])("keeps %s on the CPU, so that taking turns reloads neither", async (_name, gpu, block) => {
+  const sim = new Simulation(1);
+  lend(sim, "a", [gpu, CPU]);
+  await sim.clock.advance(2000);
+  const second = sim.addModel("second", { block });
+  const job = jobOf([1, 2, 3], 5);
+  for (const model of [second, sim, second, sim]) {
+    const reply = model.submit(job);
+    await sim.clock.advance(20_000);
+    expect((await reply).values).toHaveLength(5);
+  }
+  expect([plansOf(sim), plansOf(second)]).toEqual([["a-cuda:0 6"], [expect.stringMatching(/^a-cpu [56]/)]]);
 });
 
 it("puts a model on the CPU when the GPU cannot run it, and leaves the others on the GPU", async () => {

@@ -30,11 +30,12 @@ export interface RunRules {
 
 export function runRulesOf(blocks: readonly Block[], device: Device): RunRules {
   const { heads, kvHeads, headDim } = blocks[0].mixer;
+  const maxScratchBytes = Math.min(GPU_RUN_SCRATCH_BYTES, bufferBytesOf(device));
   if (device.kind === "cuda") {
     // Where it has no flash attention, it copies out the context of every head for a chunk.
     const scratchBytes = ({ sequences, tokens, context }: Padded): number =>
-      tokens > 1 ? 2 * heads * headDim * sequences * context : 0;
-    return { scratchBytes, maxScratchBytes: bufferBytesOf(device), decodesSingly: false };
+      tokens > 1 ? 4 * heads * headDim * sequences * context : 0;
+    return { scratchBytes, maxScratchBytes, decodesSingly: false };
   }
   const windowed = blocks.some(({ mixer }) => mixer.window !== undefined);
   return {
@@ -44,7 +45,7 @@ export function runRulesOf(blocks: readonly Block[], device: Device): RunRules {
       const copies = windowed ? kvHeads * context + heads * tokens : 0;
       return 4 * headDim * sequences * (tiles + copies);
     },
-    maxScratchBytes: Math.min(GPU_RUN_SCRATCH_BYTES, bufferBytesOf(device)),
+    maxScratchBytes,
     pieceTokens: windowed ? device.maxChunkTokens : undefined,
     decodesSingly: blocks.some(({ feedForward }) => feedForward.kind === "experts"),
   };
