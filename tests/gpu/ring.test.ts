@@ -22,8 +22,10 @@ import { gateway, node, Ringlet, sabotage, serve, stopAll } from "../support/pro
 await needsGpu();
 afterEach(stopAll);
 
-const { prompt, greedy, greedyText } = referenceOf("qwen3");
-const request = { prompt, temperature: 0, max_tokens: greedy.length, ignore_eos: true };
+const { prompt, greedyText } = referenceOf("qwen3");
+// The tenth token is a near tie, which float16 may break either way.
+const request = { prompt, temperature: 0, max_tokens: 8, ignore_eos: true };
+const FIRST_TOKENS = greedyText.slice(0, greedyText.indexOf("\ufffd"));
 const EXACT = ["--quant", "none"];
 
 async function mixedRing(model, gatewayArgs, gpuArgs, options?) {
@@ -90,8 +92,8 @@ it("reloads a standalone node after a call that overflows float16", async () => 
 });
 
 it("ends a node whose device is lost, and finishes the reply", async () => {
-  const { api, gpu } = await mixedRing(tiny("qwen3"), EXACT, ["--layers", "2-3"], sabotage("[Device] is lost"));
-  await expectRecovered(api, greedyText);
+  const { api, gpu } = await mixedRing(tiny("qwen3"), EXACT, ["--layers", "2-3"], sabotage("[Device] is lost", 4));
+  await expectRecovered(api, FIRST_TOKENS);
   expect([await gpu.exited, gpu.stderr]).toEqual(["SIGKILL", expect.stringContaining("the device was lost")]);
 });
 
@@ -100,8 +102,8 @@ it("asks less of a node that ran out of memory, and finishes the reply", async (
     tiny("qwen3"),
     [...EXACT, "--context", 256],
     ["--layers", "2-3"],
-    sabotage("vkAllocateMemory failed with VK_ERROR_OUT_OF_DEVICE_MEMORY"),
+    sabotage("vkAllocateMemory failed with VK_ERROR_OUT_OF_DEVICE_MEMORY", 4),
   );
-  await expectRecovered(api, greedyText);
+  await expectRecovered(api, FIRST_TOKENS);
   expect(api.process.output).toMatch(/node gpu ran out of memory, so the KV pool is cut to \d+ tokens/);
 });
