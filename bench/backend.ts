@@ -7,7 +7,7 @@ import { CPU, DEVICES } from "../shared/devices.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import type { Storage } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
-import { pagesFor } from "../shared/page-ledger.js";
+import { firstPages, pagesFor } from "../shared/page-ledger.js";
 import { CACHE } from "./processes.js";
 
 const { pageTokens } = DEVICES.cpu;
@@ -45,5 +45,5 @@ export async function loadBackend(
 }
 
 export function pageTable(tokens: number): number[] {
-  return Array.from({ length: pagesFor(tokens, pageTokens) }, (_, index) => 1 + index);
+  return firstPages(tokens, pageTokens);
 }

@@ -31,7 +31,8 @@ export function checkNodeCount(count: number, models: readonly ServedModel[]): v
 
 /**
  * `ready` rejects if the default model fails before it has ever served, since trying again would only hide the cause.
- * It goes on if the node that could not load it `hasStandIn`. `fail` reports another kind of failure, and returns false once it is too late to.
+ * It goes on if the node that could not load it `hasStandIn`. `fail` reports another kind of failure, and returns
+ * false once it is too late to.
  */
 export function firstPlan(
   { catalog }: Gateway,
@@ -78,8 +79,8 @@ function standIns({ cluster, catalog }: Gateway): (name: string) => boolean {
   return (name) => {
     if (failed.has(name)) return false;
     failed.add(name);
-    const group = cluster.members.find(({ id }) => id === name)?.group;
-    const siblings = cluster.members.filter((member) => group && member.group?.id === group.id);
+    const member = cluster.members.find(({ id }) => id === name);
+    const siblings = member ? cluster.groupOf(member) : [];
     return siblings.some((each) => !failed.has(each.id) && !catalog.default.deployment.eligibility.refusalOf(each));
   };
 }

@@ -27,3 +27,7 @@ export function decodeText(bytes: Uint8Array, options?: { fatal: boolean }): str
   const mark = (bytes[0] << 8) | bytes[1];
   return new TextDecoder(mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8", options).decode(bytes);
 }
+
+export function twoFigures(value: number): string {
+  return value.toLocaleString("en", { maximumSignificantDigits: 2 });
+}

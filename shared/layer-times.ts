@@ -1,11 +1,12 @@
 // How fast a device runs one model, as measured on layers of that model's shape.
+import { twoFigures } from "./format.js";
 import type { LayerTimes } from "./generated/ring_service.js";
 import type { ModelSpec } from "./model/spec.js";
 
 /** Devices are compared on a request with a prompt of 512 tokens and a reply of 128. */
 const PROMPT_TOKENS_PER_REPLY_TOKEN = 4;
 /** Speeds within this ratio count as equal, so that noise in measuring them does not move layers. */
-export const SAME_SPEED_RATIO = 1.25;
+const SAME_SPEED_RATIO = 1.25;
 
 /** The layer that is measured. A model's first and last layers may differ from the rest. */
 export function typicalLayer({ layers }: Pick<ModelSpec, "layers">): number {
@@ -23,6 +24,5 @@ export function outruns(speed: number, other: number): boolean {
 }
 
 export function describeTimes({ decodeMs, prefillMs }: LayerTimes): string {
-  const rounded = (ms: number): string => ms.toLocaleString("en", { maximumSignificantDigits: 2 });
-  return `a layer takes ${rounded(decodeMs)} ms for a reply's token and ${rounded(prefillMs)} ms for a prompt's`;
+  return `a layer takes ${twoFigures(decodeMs)} ms for a reply's token and ${twoFigures(prefillMs)} ms for a prompt's`;
 }

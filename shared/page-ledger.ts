@@ -5,6 +5,11 @@ export function pagesFor(tokens: number, pageTokens: number): number {
   return Math.ceil(tokens / pageTokens);
 }
 
+/** The page table of a sequence that has a pool to itself. */
+export function firstPages(tokens: number, pageTokens: number): number[] {
+  return Array.from({ length: pagesFor(tokens, pageTokens) }, (_, index) => ZERO_PAGE + 1 + index);
+}
+
 /** Who may use which page of a KV pool. */
 export class PageLedger {
   private readonly held = new Set<number>();

@@ -85,6 +85,11 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     for (const id of ids) this.fleet.quorum.required.add(id);
   }
 
+  /** The members that one node has joined as, `member` included. */
+  groupOf(member: Member): Member[] {
+    return this.fleet.roster.groupOf(member);
+  }
+
   /** Why a node can hold no layer of any model. A GPU whose machine lends its CPU too waits for a model that it runs. */
   refusalOf(hello: Hello): string | undefined {
     if (hello.device !== "cpu" && hello.group?.devices.includes("cpu")) return undefined;

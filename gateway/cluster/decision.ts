@@ -84,9 +84,9 @@ function placeIn(ledger: Ledger, situation: Situation): Decision | undefined {
 function concessionsBeforeReserves({ nodes, residents, leastBytes }: Situation): Concession<unknown>[] {
   const isOutrun = ({ reserveFor, flops }: Eligible): boolean =>
     nodes.some((other) => other.member === reserveFor && outruns(other.flops, flops));
+  const anyIsSlower = nodes.some(isOutrun);
   const mayEvict = ({ holdings }: Resident<unknown>): boolean =>
-    nodes.some(isOutrun) &&
-    sum(holdings.map(({ bytes, spareBytes }) => bytes - spareBytes)) <= MUCH_LARGER * leastBytes;
+    anyIsSlower && sum(holdings.map(({ bytes, spareBytes }) => bytes - spareBytes)) <= MUCH_LARGER * leastBytes;
   return allConcessions(residents).filter(({ action, resident }) => action === "shrink" || mayEvict(resident));
 }
 

@@ -1,8 +1,9 @@
 // Chooses the arrangement that one replica should have: placement, within the nodes' limits and without those that
 // are too far away. It is pure.
 import { isDeepStrictEqual } from "node:util";
-import { formatBytes } from "../../shared/format.js";
+import { formatBytes, twoFigures } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
+import { typicalLayer } from "../../shared/layer-times.js";
 import { rangeWork } from "../../shared/model/footprint.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import { sum } from "../../shared/sum.js";
@@ -36,10 +37,6 @@ function isMuchFarther(farMs: number, nearMs: number, computeMs: number): boolea
   return (
     farMs - nearMs > Math.max(NEGLIGIBLE_DELAY_MS, TOLERATED_OF_COMPUTE * computeMs, TOLERATED_OF_ROUND_TRIP * nearMs)
   );
-}
-
-function formatRatio(ratio: number): string {
-  return ratio.toLocaleString("en", { maximumSignificantDigits: 2 });
 }
 
 export function limited(member: Member, pools: readonly MemoryPool[], bytes: number | undefined): MemoryPool[] {
@@ -104,7 +101,7 @@ export class Planner {
     const speedOf = (member: Member): number => speeds.get(member) ?? 0;
     const holders = proposals.flatMap(({ stages }) => stages.map(({ node }) => node));
     const fastest = holders.reduce((a, b) => (speedOf(b) > speedOf(a) ? b : a));
-    const layer = Math.floor(requirements.footprints.cpu.layers / 2);
+    const layer = typicalLayer(requirements.footprints.cpu);
     const reasons = new Map<Member, string>();
     for (const { member, pinned, settled, reserveFor, memory, distanceMs } of nodes) {
       if (holders.includes(member) || pinned || !settled) continue;
@@ -115,7 +112,7 @@ export class Planner {
       } else if (reserveFor) {
         const other = nodeLabel(reserveFor.id);
         const lead = speedOf(reserveFor) / speedOf(member);
-        const pace = lead > 1 ? `${formatRatio(lead)} times slower than` : "no faster than";
+        const pace = lead > 1 ? `${twoFigures(lead)} times slower than` : "no faster than";
         reasons.set(member, `it is ${pace} ${other} on its machine, so it is kept for when its memory is needed`);
       } else if (isMuchFarther(distanceMs, reachMs, computeMs)) {
         reasons.set(
@@ -123,7 +120,7 @@ export class Planner {
           `its round trip to the gateway takes ${Math.round(distanceMs)} ms, and would slow the ring`,
         );
       } else if (ratio > 1) {
-        const times = formatRatio(ratio);
+        const times = twoFigures(ratio);
         reasons.set(member, `it is ${times} times slower than ${nodeLabel(fastest.id)}, and would slow the ring`);
       }
     }

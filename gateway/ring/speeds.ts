@@ -1,6 +1,6 @@
 // How fast each node counts as, given what it measured of itself.
 import type { Hello } from "../../shared/generated/ring_service.js";
-import { SAME_SPEED_RATIO } from "../../shared/layer-times.js";
+import { outruns } from "../../shared/layer-times.js";
 
 /** Neighbours do not disturb a measurement by more than this; a node that is slower still is being throttled. */
 const MAX_DISTURBANCE_RATIO = 8;
@@ -20,7 +20,7 @@ export function speedsOf(nodes: readonly Measured[]): number[] {
 
   const tiers: number[] = [];
   for (const flops of speeds.toSorted((a, b) => b - a)) {
-    if (flops * SAME_SPEED_RATIO < (tiers.at(-1) ?? Infinity)) tiers.push(flops);
+    if (outruns(tiers.at(-1) ?? Infinity, flops)) tiers.push(flops);
   }
   return speeds.map((flops) => tiers.findLast((tier) => tier >= flops) ?? flops);
 }

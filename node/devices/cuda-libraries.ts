@@ -1,6 +1,5 @@
 // What ONNX Runtime's CUDA provider links against, and how much of that this machine has.
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
+import { outputOf } from "./output-of.js";
 
 /**
  * The CUDA version of the provider that `ringlet install-cuda` downloads. ONNX Runtime's GPU packages are built with
@@ -13,7 +12,6 @@ export const OLDEST_DRIVER: Readonly<Partial<Record<number, number>>> = { 12: 52
 
 /** It comes with NVIDIA's driver, and not with CUDA. */
 const DRIVER_LIBRARY = "libcuda.so.1";
-const QUERY_TIMEOUT_MS = 10_000;
 
 export interface CudaLibraries {
   /** The major version of the CUDA runtime that the provider links. */
@@ -21,16 +19,6 @@ export interface CudaLibraries {
   /** The libraries that the loader does not find, apart from the driver's. */
   readonly missing: readonly string[];
   readonly lacksDriverLibrary: boolean;
-}
-
-async function outputOf(program: string, args: readonly string[]): Promise<string> {
-  // The output is parsed, so it must not be translated.
-  const options = { timeout: QUERY_TIMEOUT_MS, env: { ...process.env, LC_ALL: "C" } };
-  try {
-    return (await promisify(execFile)(program, args, options)).stdout;
-  } catch {
-    return "";
-  }
 }
 
 /** Undefined when `ldd` is absent, cannot read the file, or finds no CUDA runtime among its libraries. */

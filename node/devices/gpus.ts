@@ -1,13 +1,11 @@
 // What the operating system says about this machine's GPUs.
-import { execFile } from "node:child_process";
 import { existsSync, readdirSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
-import { promisify } from "node:util";
 import { MIB } from "../../shared/format.js";
+import { outputOf } from "./output-of.js";
 import { readOr } from "./read-or.js";
 
-const QUERY_TIMEOUT_MS = 10_000;
 /** Less than this is the slice of main memory that an integrated GPU reserves, not memory of its own. */
 const MIN_DEDICATED_BYTES = 2048 * MIB;
 
@@ -38,10 +36,7 @@ export function cudaProviderFile(): string {
 
 async function nvidiaGpus(): Promise<Gpu[]> {
   const query = ["--query-gpu=uuid,memory.free,compute_cap,name", "--format=csv,noheader,nounits"];
-  const { stdout } = await promisify(execFile)("nvidia-smi", query, { timeout: QUERY_TIMEOUT_MS }).catch(() => ({
-    stdout: "",
-  }));
-  const gpus = stdout
+  const gpus = (await outputOf("nvidia-smi", query))
     .split(/\r?\n/)
     .map((line) => line.split(", "))
     .filter((fields) => fields.length >= 4)

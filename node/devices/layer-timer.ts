@@ -10,7 +10,7 @@ import { StepSequence } from "../../shared/generated/node_service.js";
 import type { LayerTimes } from "../../shared/generated/ring_service.js";
 import { typicalLayer } from "../../shared/layer-times.js";
 import { footprintOf, rangeBytes } from "../../shared/model/footprint.js";
-import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
+import { firstPages, pagesFor } from "../../shared/page-ledger.js";
 import { sum } from "../../shared/sum.js";
 import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
 import type { RunnerSettings } from "../backends/backend.js";
@@ -53,7 +53,7 @@ export function layerShareMs(oneMs: number, manyMs: number, layers: number, mode
 /** The best run counts: the first may compile shaders, and other work may disturb any. */
 async function bestMs(loaded: LoadedLayers, position: number, count: number): Promise<number> {
   const { cache, pageTokens } = loaded.settings;
-  const pages = Array.from({ length: pagesFor(position + count, pageTokens) }, (_, index) => ZERO_PAGE + 1 + index);
+  const pages = firstPages(position + count, pageTokens);
   const sequence = StepSequence.create({ position, pages, tokens: Array(count).fill(0) });
   const timesMs: number[] = [];
   while (timesMs.length < MAX_RUNS && sum(timesMs.slice(1)) < ENOUGH_MS) {

@@ -47,15 +47,17 @@ export function memoryPools(
   log: (message: string) => void,
 ): MemoryPool[] {
   const limit = (id: string): MemoryPool[] => (limitBytes === undefined ? [] : [{ id, bytes: limitBytes }]);
-  const own = limit(instance);
+  const shared = limit(group?.id ?? instance);
   if (gpu && gpu.freeBytes > 0) {
-    return [{ id: `${machineId()} ${gpu.id}`, bytes: Math.max(0, gpu.freeBytes - GPU_CONTEXT_BYTES) }, ...own];
+    return [
+      { id: `${machineId()} ${gpu.id}`, bytes: Math.max(0, gpu.freeBytes - GPU_CONTEXT_BYTES) },
+      ...limit(instance),
+    ];
   }
   // Apple's GPUs share the machine's memory, and so the user's limit, with the CPU.
-  if (device.kind === "cpu" || process.platform === "darwin")
-    return [...machinePools(), ...limit(group?.id ?? instance)];
+  if (device.kind === "cpu" || process.platform === "darwin") return [...machinePools(), ...shared];
   // So may a GPU whose memory is unknown. Alone, it is taken at the user's word.
-  if (own.length > 0) return limit(group?.id ?? instance);
+  if (shared.length > 0) return shared;
   log(`the GPU's memory is unknown, so ${formatBytes(ASSUMED_GPU_BYTES)} is assumed; give it with --memory`);
   return [{ id: `${machineId()} gpu`, bytes: ASSUMED_GPU_BYTES }, ...machinePools()];
 }

@@ -8,14 +8,15 @@ import { Sampling, type SequenceResult, StepSequence } from "../../shared/genera
 import type { Quant } from "../../shared/model/layout.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
+import { LONG_CHUNK_TOKENS } from "../backends/gpu/runs.js";
 import { LayerRunner } from "../stage/layer-runner.js";
 import { buildUnit } from "../weights/layer-cache.js";
 import { type BuiltIn, builtInModel } from "./built-in-model.js";
 
-/** In log-probability. Rounding comes to a sixth of this, and the fault below to three times it. */
+/** In log-probability. On lavapipe, rounding comes to a third of this, and the fault below to over ten times it. */
 const TOLERANCE = 0.05;
-/** From 32 tokens up WebGPU attends in a window with another shader, which gives wrong numbers on Mesa's lavapipe. */
-const SHORT_CHUNK_TOKENS = 31;
+/** The shader with which WebGPU attends to a long chunk in a window gives wrong numbers on Mesa's lavapipe. */
+const SHORT_CHUNK_TOKENS = LONG_CHUNK_TOKENS - 1;
 /** Where each of two sequences has got to after each step: prefills, decodes, both together, and across a page. */
 const STEPS = [
   [40, 3],

@@ -81,7 +81,8 @@ export class LayerRunner {
     outputs: (ChunkOutput | undefined)[],
     failures: readonly string[],
   ): Promise<SequenceResult[]> {
-    const undecided = sequences.flatMap((sequence, index) => (results.outruns(sequence, outputs[index]) ? index : []));
+    const listed = sequences.map((sequence, index) => results.drawListed(sequence, outputs[index]));
+    const undecided = outputs.flatMap((output, index) => (output?.shortlists && !listed[index] ? index : []));
     // Nothing says when a sequence has ended, so ended ones are dropped with the rest now and then.
     if (this.undecided.size > MAX_UNDECIDED) this.undecided.clear();
     for (const { id } of sequences) this.undecided.delete(id);
@@ -89,7 +90,7 @@ export class LayerRunner {
     const lacking = undecided.filter((index) => !outputs[index]?.values);
     const again = await this.backend.forward(lacking.map((index) => logitTokensOf(chunks[index])));
     for (const [at, index] of lacking.entries()) outputs[index] = { ...outputs[index], values: again[at]?.values };
-    return sequences.map((sequence, index) => results.of(sequence, outputs[index], failures[index]));
+    return sequences.map((sequence, index) => results.of(sequence, outputs[index], failures[index], listed[index]));
   }
 
   /** Hidden states for every token or, on the last stage, logits for the last. */

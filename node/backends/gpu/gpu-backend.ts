@@ -2,7 +2,7 @@ import type { InferenceSession } from "onnxruntime-node";
 import { RingletError } from "../../../shared/errors.js";
 import { allFinite } from "../../../shared/floats.js";
 import type { ModelSpec } from "../../../shared/model/spec.js";
-import { pagesFor, ZERO_PAGE } from "../../../shared/page-ledger.js";
+import { firstPages } from "../../../shared/page-ledger.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
 import { createSession } from "../session.js";
@@ -80,7 +80,7 @@ export class GpuBackend implements Backend {
     const { contextTokens, pageTokens } = this.settings;
     const room = Math.min(contextTokens, (this.settings.pages - 1) * pageTokens);
     for (const tokens of WARM_UP_TOKENS.filter((count) => count <= room)) {
-      const pages = Array.from({ length: pagesFor(tokens, pageTokens) }, (_, index) => ZERO_PAGE + 1 + index);
+      const pages = firstPages(tokens, pageTokens);
       const hidden = new Float32Array(tokens * this.spec.hidden).fill(0.01);
       await this.forward([{ position: 0, tokens, pages, hidden, logitRows: 1 }]);
     }

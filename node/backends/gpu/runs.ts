@@ -6,7 +6,7 @@ import { sum } from "../../../shared/sum.js";
 import type { Chunk } from "../backend.js";
 
 /** Below this many tokens WebGPU attends to each tile of the context apart, and keeps every tile's result. */
-const LONG_CHUNK_TOKENS = 32;
+export const LONG_CHUNK_TOKENS = 32;
 const TILE_TOKENS = 64;
 /** Up to this many tokens, as with drafts, running experts for one at a time also takes fewer shaders. */
 const FEW_TOKENS = 16;

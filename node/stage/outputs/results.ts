@@ -1,15 +1,15 @@
 // What the last stage makes of a sequence's logits.
 import type { Score, SequenceResult, StepSequence } from "../../../shared/generated/node_service.js";
-import type { Chunk, ChunkOutput, Shortlist } from "../../backends/backend.js";
+import type { Chunk, ChunkOutput } from "../../backends/backend.js";
 import { Sampler, shortlistTemperature } from "./sampler.js";
 import { scoreOf } from "./scores.js";
 
 /** Log-probabilities need whole rows, but the token is still drawn from the shortlist, so that asking changes no reply. */
-export function shortlistFor(sequence: StepSequence, expectsToOutrun: boolean): Chunk["shortlist"] {
+export function shortlistFor(sequence: StepSequence, wasUndecided: boolean): Chunk["shortlist"] {
   const { sampling, targets, topLogprobs } = sequence;
   const temperature = sampling && shortlistTemperature(sampling);
   if (temperature === undefined) return undefined;
-  return { temperature, alone: !expectsToOutrun && targets.length === 0 && topLogprobs === undefined };
+  return { temperature, alone: !wasUndecided && targets.length === 0 && topLogprobs === undefined };
 }
 
 /** That of the token which is drawn from a row. The last row is -1. */
@@ -28,17 +28,28 @@ export class Results {
     this.sampler = new Sampler(sampledVocabulary);
   }
 
-  /** Whether a draw of the sequence's goes beyond its shortlist, so that `of` needs whole rows. */
-  outruns(sequence: StepSequence, output: ChunkOutput | undefined): boolean {
-    return output?.shortlists !== undefined && this.drawListed(sequence, output.shortlists).includes(undefined);
+  /** The tokens that the sequence's shortlists decide. Undefined if it has none, or if any draw goes beyond its list. */
+  drawListed(sequence: StepSequence, output: ChunkOutput | undefined): number[] | undefined {
+    const { sampling } = sequence;
+    if (!sampling || !output?.shortlists) return undefined;
+    const count = 1 + sampling.extraRows;
+    const tokens = output.shortlists
+      .slice(-count)
+      .map((shortlist, index) =>
+        this.sampler.sampleListed(shortlist, sampling, positionAfter(sequence, index - count)),
+      );
+    return tokens.every((token) => token !== undefined) ? tokens : undefined;
   }
 
-  /** `output` has a row for each of the sequence's last few tokens, and is absent if the sequence failed. */
-  of(sequence: StepSequence, output: ChunkOutput | undefined, failure: string): SequenceResult {
+  /**
+   * `output` has a row for each of the sequence's last few tokens, and is absent if the sequence failed. `listed` is
+   * what `drawListed` gave; without it, the tokens are drawn from whole rows.
+   */
+  of(sequence: StepSequence, output: ChunkOutput | undefined, failure: string, listed?: number[]): SequenceResult {
     const { id, generation, targets, sampling, topLogprobs } = sequence;
     const result: SequenceResult = { id, generation, tokens: [], scores: [], failure };
-    const { values: logits, shortlists = [] } = output ?? {};
-    if (!logits) return { ...result, tokens: this.drawListed(sequence, shortlists).flatMap((token) => token ?? []) };
+    const { values: logits, shortlists } = output ?? {};
+    if (!logits) return { ...result, tokens: listed ?? [] };
     const score = (row: Float32Array, token: number): Score =>
       scoreOf(row, token, topLogprobs ?? 0, this.sampledVocabulary);
 
@@ -49,22 +60,13 @@ export class Results {
       const scored = topLogprobs !== undefined;
       const position = positionAfter(sequence, index - count);
       // Sampling changes the row that it is given.
-      const token = this.sampler.sample(scored ? row.slice() : row, sampling, position, shortlists.at(index - count));
+      const token =
+        listed?.[index] ??
+        this.sampler.sample(scored ? row.slice() : row, sampling, position, shortlists?.at(index - count));
       result.tokens.push(token);
       if (scored) result.scores.push(score(row, token));
     }
     return result;
-  }
-
-  private drawListed(sequence: StepSequence, shortlists: readonly Shortlist[]): (number | undefined)[] {
-    const { sampling } = sequence;
-    if (!sampling) return [];
-    const count = 1 + sampling.extraRows;
-    return shortlists
-      .slice(-count)
-      .map((shortlist, index) =>
-        this.sampler.sampleListed(shortlist, sampling, positionAfter(sequence, index - count)),
-      );
   }
 
   private lastRows(logits: Float32Array, count: number): Float32Array[] {

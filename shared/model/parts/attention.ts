@@ -63,8 +63,8 @@ export function attentionScratch(
   const { stepTokens, logitRows } = STEP_LIMITS[kernels];
   if (kernels === "gpu") {
     // A small model's run cannot reach the limit, and a long context's keys and values may pass it alone.
-    const perToken = headDim * contextTokens;
-    return Math.min(GPU_RUN_SCRATCH_BYTES / 4, logitRows * heads * perToken) + kvHeads * perToken;
+    const headContext = headDim * contextTokens;
+    return Math.min(GPU_RUN_SCRATCH_BYTES / 4, logitRows * heads * headContext) + kvHeads * headContext;
   }
   const queries = 4 * stepTokens * heads * headDim;
   const { leastLanes, tileBytes } = ATTENTION_TILE;
