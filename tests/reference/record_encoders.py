@@ -87,10 +87,11 @@ def roberta_bpe(folder):
 
 
 def xlmr_unigram(folder):
-    pieces, normalizer = unigram(TEXT)
+    proto = unigram(TEXT)
+    pieces = [(piece.piece, piece.score) for piece in proto.pieces if piece.type == piece.NORMAL]
     reserved = ["<s>", "<pad>", "</s>", "<unk>"]
     core = Tokenizer(models.Unigram([*((token, 0.0) for token in reserved), *pieces, ("<mask>", 0.0)], unk_id=3))
-    core.normalizer = normalizer
+    core.normalizer = normalizers.Precompiled(proto.normalizer_spec.precompiled_charsmap)
     core.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
     core.post_processor = processors.TemplateProcessing("<s> $A </s>", "<s> $A </s> </s> $B </s>", [("<s>", 0), ("</s>", 2)])
     core.decoder = decoders.Metaspace()

@@ -15,7 +15,7 @@ import sentencepiece
 import torch
 from safetensors.torch import save_file
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 TEXT = (FIXTURES / "opticks.txt").read_text()
@@ -90,9 +90,9 @@ def write_vocab_and_merges(folder, core):
     (folder / "merges.txt").write_text("#version: 0.2\n" + "".join(" ".join(pair) + "\n" for pair in model["merges"]))
 
 
-def unigram(text):
-    """SentencePiece's scored pieces and its normaliser. The whole NFKC table is 237 KB, so this has only Latin
-    letters, ligatures, full-width forms and spaces."""
+def unigram(text, **options):
+    """A SentencePiece model. The whole NFKC table is 237 KB, so its normaliser has only Latin letters, ligatures,
+    full-width forms and spaces."""
     rules = {"\t": " ", "\n": " ", "\r": " "}
     for code in [*range(0xA0, 0x180), *range(0x2000, 0x2030), *range(0xFB00, 0xFB07), *range(0xFF01, 0xFF5F)]:
         for form in chr(code), unicodedata.normalize("NFD", chr(code)):
@@ -104,8 +104,6 @@ def unigram(text):
             print(*(" ".join(f"{ord(letter):X}" for letter in side) for side in rule), sep="\t", file=table, flush=True)
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter([*text.splitlines(), "größe café naïve?"]), model_writer=written, vocab_size=VOCABULARY,
-            character_coverage=1.0, normalization_rule_tsv=table.name, num_threads=1, minloglevel=2,
+            character_coverage=1.0, normalization_rule_tsv=table.name, num_threads=1, minloglevel=2, **options,
         )
-    proto = ModelProto.FromString(written.getvalue())
-    pieces = [(piece.piece, piece.score) for piece in proto.pieces if piece.type == piece.NORMAL]
-    return pieces, normalizers.Precompiled(proto.normalizer_spec.precompiled_charsmap)
+    return ModelProto.FromString(written.getvalue())
