@@ -88,7 +88,7 @@ function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
     field(`${family}.attention.head_count_kv`, mixer.kvHeads),
     field(`${family}.attention.key_length`, mixer.headDim),
     field(`${family}.attention.value_length`, mixer.headDim),
-    field(`${family}.attention.layer_norm_rms_epsilon`, { float: spec.output.norm.epsilon }),
+    field(`${family}.attention.layer_norm_rms_epsilon`, { float: spec.output.norm?.epsilon ?? 0 }),
     field(`${family}.rope.freq_base`, { float: (mixer.rope?.frequencies[1] ?? 1) ** (-mixer.headDim / 2) }),
     field("tokenizer.ggml.model", "gpt2"),
     field("tokenizer.ggml.pre", "gpt-2"),

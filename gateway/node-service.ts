@@ -68,7 +68,11 @@ export function gatewayService({ cluster, catalog, security }: GatewayServiceOpt
     sendExample: unary(async (request, signal) => {
       const ended = new AbortController();
       try {
-        const { queue, text } = catalog.use(nameFor(catalog, request.shard?.modelId), ended.signal);
+        const modelName = nameFor(catalog, request.shard?.modelId) ?? catalog.firstFor("completion")?.name;
+        const { queue, text, name, capabilities } = catalog.use(modelName, ended.signal);
+        if (!capabilities.includes("completion")) {
+          throw new RingletError("precondition", `${quote(name)} does not generate text, so it has no loss to report`);
+        }
         return { loss: await meanLoss(queue, readExample(request, text.vocabulary, text.contextTokens), signal) };
       } finally {
         ended.abort();

@@ -15,9 +15,9 @@ export interface DeviceTraits {
 
 /** By kernels, as a model's footprint is: the scratch memory in it follows from these. */
 export const STEP_LIMITS: Record<Kernels, StepLimits> = {
-  cpu: { stepTokens: 256, logitRows: 64 },
+  cpu: { stepTokens: 256, logitRows: 64, passRows: 1024 },
   // A chunk of 512 tokens, and a token of each stream.
-  gpu: { stepTokens: 576, logitRows: 64 },
+  gpu: { stepTokens: 576, logitRows: 64, passRows: 4096 },
 };
 
 export const DEVICES = {

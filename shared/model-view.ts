@@ -22,6 +22,8 @@ export const modelCard = z.object({
   download: download.optional(),
   quant: z.string().optional(),
   max_model_len: z.number().optional(),
+  /** What it can do: completion, vision, embedding, rerank, or a task's name. */
+  capabilities: z.array(z.string()).optional(),
   /** Whether it has a chat template. */
   chat: z.boolean().optional(),
   /** Whether it is never swapped out. */

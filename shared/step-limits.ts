@@ -3,8 +3,12 @@ export interface StepLimits {
   readonly stepTokens: number;
   /** Rows whose logits are computed: each takes a vocabulary's worth of floats. */
   readonly logitRows: number;
+  /** A step of several passes has no more than `logitRows` of them, nor than this many rows if all were the longest. */
+  readonly passRows: number;
 }
 
+/** The floats that a step of passes may give, which must fit one message. */
+export const MAX_PASS_VALUES = 2 ** 23;
 export const MAX_TOP_LOGPROBS = 20;
 /**
  * The CPU attends in tiles of a few lanes, each some query rows against one KV head's context. Their size is bounded,
@@ -17,7 +21,7 @@ export const DIRECT_CALL_TOKENS = 1024;
 /** The tightest limits of one or more devices, since a step passes through all the devices of its ring. */
 export function stepLimitsOf(devices: readonly { readonly stepLimits: StepLimits }[]): StepLimits {
   const least = (limit: keyof StepLimits): number => Math.min(...devices.map(({ stepLimits }) => stepLimits[limit]));
-  return { stepTokens: least("stepTokens"), logitRows: least("logitRows") };
+  return { stepTokens: least("stepTokens"), logitRows: least("logitRows"), passRows: least("passRows") };
 }
 
 /** The query rows in a lane that sees this many tokens. */

@@ -30,12 +30,17 @@ export function pullCommand(): Command<[string]> {
     .description("download a model and convert it for this machine's device, so that serving it needs no network")
     .argument("[model]", MODEL_HELP, defaultModel())
     .addOption(flag("--layers <first-last>", "only these layers, both ends included").argParser(layerRange))
-    .option("--upgrade", "also replace layers that an earlier release stored in a slower layout; stop its nodes first")
+    .option("--upgrade", "also bring what an earlier release cached up to date; stop its nodes first")
     .action(async (reference, values) => {
       const terminal = new Terminal();
       const { cacheDir, hub } = sourceSettings(values);
       terminal.say(`Opening ${reference}`);
-      const opened = await openModel(reference, { cacheDir, hub, log: (message) => terminal.warn(message) });
+      const opened = await openModel(reference, {
+        cacheDir,
+        hub,
+        upgrade: values.upgrade,
+        log: (message) => terminal.warn(message),
+      });
       await opened.close();
       const { spec, manifest } = opened;
       const layers = checkLayers(values.layers, spec.layers, "--layers");

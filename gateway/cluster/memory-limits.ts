@@ -58,10 +58,10 @@ export class MemoryLimits {
     const { contextTokens } = this.requirements;
     const poolTokens = pages * pageTokens;
     const heldBytes = plannedBytes(this.requirements, poolTokens, node, layers);
-    if (pages <= pagesFor(contextTokens, pageTokens)) {
+    const tokenBytes = rangeKvBytes(footprintOn(node, this.requirements), layers);
+    if (tokenBytes === 0 || pages <= pagesFor(contextTokens, pageTokens)) {
       return { kvTokens: contextTokens, bytes: Math.floor((1 - SHED_SHARE) * heldBytes) };
     }
-    const tokenBytes = rangeKvBytes(footprintOn(node, this.requirements), layers);
     const shedTokens = Math.max(poolTokens / 2, (SHED_SHARE * heldBytes) / tokenBytes);
     return { kvTokens: Math.max(contextTokens, Math.floor(poolTokens - shedTokens)) };
   }

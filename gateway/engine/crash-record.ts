@@ -112,8 +112,10 @@ export function exposuresTo(
   const alone = inFlight.every(({ id }) => id === inFlight[0].id);
   const exposures = new Map<number, Exposure>();
   for (const { id, position, tokens } of inFlight) {
+    // A tile has no tokens.
+    const end = position + Math.max(1, tokens.length);
     const start = Math.min(position, exposures.get(id)?.start ?? position);
-    exposures.set(id, { outage, start, end: position + tokens.length, alone, isolated });
+    exposures.set(id, { outage, start, end, alone, isolated });
   }
   return exposures;
 }

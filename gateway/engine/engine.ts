@@ -4,14 +4,17 @@ import { traitsOf } from "../../shared/devices.js";
 import { RingletError } from "../../shared/errors.js";
 import { oneLine } from "../../shared/format.js";
 import type { StepResult } from "../../shared/generated/node_service.js";
+import type { ModelSpec } from "../../shared/model/spec.js";
 import { answers } from "../../shared/wire/step.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import type { Outage } from "../ring/outage.js";
 import type { Plan } from "../ring/plan.js";
 import type { Ring } from "../ring/ring.js";
-import { Admission, type Line } from "./admission.js";
+import { Admission, type Line, type Load } from "./admission.js";
 import { exposuresTo } from "./crash-record.js";
 import type { Isolation } from "./isolation.js";
+import type { Job } from "./job.js";
+import { Passes } from "./passes.js";
 import { PromptPacer } from "./prompt-pacer.js";
 import { type Batch, NO_RING, Scheduler, type SchedulerOptions } from "./scheduler.js";
 import type { Sequence } from "./sequence.js";
@@ -23,6 +26,8 @@ export interface EngineOptions extends SchedulerOptions {
   readonly clock: Clock;
   readonly isolation: Isolation;
   readonly vocabulary: number;
+  /** Absent: every job goes through the KV pool. */
+  readonly spec?: ModelSpec;
   /** Default: what suits the plan. */
   readonly chunkTokens?: number;
   /** Whether a ring of one node is sent its next step early. Default: true. */
@@ -51,7 +56,9 @@ interface EngineEvents {
 
 export class Engine extends EventEmitter<EngineEvents> {
   readonly admission: Admission;
+  readonly passes: Passes;
   private readonly scheduler: Scheduler;
+  private lastWasPasses = false;
   private readonly pacer: PromptPacer;
   private readonly sequences = new Map<number, Sequence>();
   private inFlight: Batch[] = [];
@@ -68,12 +75,23 @@ export class Engine extends EventEmitter<EngineEvents> {
   ) {
     super();
     this.admission = new Admission(line);
+    this.passes = new Passes(line, options.spec);
     this.scheduler = new Scheduler(this.admission, options);
     this.pacer = new PromptPacer(options.clock, () => this.pump());
     // Ahead of other listeners, so that whoever hears that the ring is live can submit to it.
     ring.prependListener("live", (plan) => this.onLive(plan));
     ring.on("down", (outage) => this.onDown(outage));
     ring.on("result", (result) => this.onResult(result));
+  }
+
+  get load(): Load {
+    const { load } = this.admission;
+    return { ...load, running: load.running + this.passes.running, waiting: load.waiting + this.passes.waiting };
+  }
+
+  /** As `Admission.hasRoom`. */
+  hasRoom(jobs: readonly Job[], maxQueued: number): boolean {
+    return this.passes.requests <= maxQueued && this.admission.hasRoom(jobs, maxQueued);
   }
 
   has(sequence: Sequence): boolean {
@@ -83,13 +101,13 @@ export class Engine extends EventEmitter<EngineEvents> {
   /** Only while the ring is live. */
   add(sequences: readonly Sequence[]): void {
     for (const sequence of sequences) this.sequences.set(sequence.id, sequence);
-    this.admission.add(sequences);
+    this.admission.add(sequences.filter((sequence) => !this.passes.offer(sequence)));
     this.pumpSoon();
   }
 
   remove(sequence: Sequence): void {
     if (!this.sequences.delete(sequence.id)) return;
-    this.admission.remove(sequence);
+    if (!this.passes.remove(sequence)) this.admission.remove(sequence);
     this.pumpSoon();
   }
 
@@ -112,21 +130,46 @@ export class Engine extends EventEmitter<EngineEvents> {
     const { clock, isolation, runAhead = true } = this.options;
     const hasSuspect = [...this.sequences.values()].some(({ crashes }) => crashes.suspectedOfKilling);
     if (!isolation.permits(this, hasSuspect, () => this.pumpSoon())) return;
-    while (this.inFlight.length < this.scheduler.capacity.depth) {
+    while (this.inFlight.length < this.depth) {
       if (this.pumpedMs > MAX_PUMP_MS) {
         this.pumpSoon();
         return;
       }
       const startedMs = clock.nowMs();
-      const batch = this.scheduler.schedule(this.pacer.resting);
+      const batch = this.schedule();
       if (batch.sequences.length > 0) this.send(batch);
       this.pumpedMs += clock.nowMs() - startedMs;
       if (batch.sequences.length === 0) return;
     }
-    if (runAhead && this.scheduler.capacity.depth === 1 && this.inFlight.length === 1) {
+    if (runAhead && this.passes.size === 0 && this.scheduler.capacity.depth === 1 && this.inFlight.length === 1) {
       const batch = this.scheduler.scheduleAhead(this.inFlight[0]);
       if (batch.sequences.length > 0) this.send(batch);
     }
+  }
+
+  /** Passes do not wait for each other's results, so one more step keeps the first node busy while results travel. */
+  private get depth(): number {
+    const { depth } = this.scheduler.capacity;
+    return depth > 0 && this.admission.running.length + this.admission.waiting.size === 0 ? depth + 1 : depth;
+  }
+
+  /** Steps of passes and of the KV pool take turns. Beside streams, passes rest as long prompts do. */
+  private schedule(): Batch {
+    const { admission, passes, scheduler, pacer } = this;
+    const streaming = admission.running.some(({ state }) => state !== "prefilling");
+    const ofPasses = (): Batch => {
+      const sequences = streaming && pacer.resting ? [] : passes.take(scheduler.capacity.stepLimits);
+      return { sequences, delaysStreams: streaming };
+    };
+    const ofPool = (): Batch => scheduler.schedule(pacer.resting);
+    if (passes.size === 0) return ofPool();
+    if (passes.hasSuspect) return ofPasses();
+    if ([...admission.running, ...admission.waiting].some(({ crashes }) => crashes.suspect)) return ofPool();
+    const [first, second] = this.lastWasPasses ? [ofPool, ofPasses] : [ofPasses, ofPool];
+    const batch = first();
+    if (batch.sequences.length === 0) return second();
+    this.lastWasPasses = first === ofPasses;
+    return batch;
   }
 
   private send(batch: Batch): void {
@@ -183,7 +226,7 @@ export class Engine extends EventEmitter<EngineEvents> {
       }
       if (result.tokens.length > 0) this.emit("tokens", sequence);
       const complete = sequence.accept(sent[index], result);
-      this.admission.share(sequence);
+      if (!sent[index].pass) this.admission.share(sequence);
       if (complete) this.emit("ended", sequence);
       else this.goOn(sequence, result.tokens);
     }

@@ -28,10 +28,35 @@ export interface ScoreTask {
   readonly targets: readonly number[];
 }
 
+/** Gives one `values` event: the model's readout of the prompt, or the tower's of a tile. */
+export interface EncodeTask {
+  readonly type: "encode";
+  /** One for each token. Default: all 0. */
+  readonly typeIds?: readonly number[];
+  /** The tokens that the output is made from. Default: all. A decoder always gives its last. */
+  readonly rows?: readonly number[];
+  /** A tile's [side, side, 3] bytes, in place of a prompt. */
+  readonly pixels?: Uint8Array;
+}
+
+/** A run of a prompt's tokens that stands for one tile of a picture. */
+export interface MediaSpan {
+  readonly start: number;
+  readonly tokens: number;
+  /** Differs whenever the features do, so that two pictures never share KV. */
+  readonly key: string;
+  /** [tokens, hidden], from the tower. */
+  readonly features: Float32Array;
+  /** Whether its tokens all see each other, so that a chunk cannot end among them. */
+  readonly mutual: boolean;
+}
+
 /** A validated request. */
 export interface Job {
   readonly prompt: readonly number[];
-  readonly task: GenerateTask | ScoreTask;
+  /** In the prompt's order. */
+  readonly media?: readonly MediaSpan[];
+  readonly task: GenerateTask | ScoreTask | EncodeTask;
   /** When set, generated tokens are scored too, and every score comes with this many of the likeliest tokens. */
   readonly topLogprobs?: number;
   /** It has the same prompt as the job submitted before it, and waits to share that one's pages. */
@@ -41,6 +66,7 @@ export interface Job {
 export type Scored = Score & { readonly id: number };
 
 export type JobEvent =
+  | { readonly type: "values"; readonly values: Float32Array }
   | { readonly type: "scores"; readonly scores: readonly Scored[] }
   | {
       readonly type: "token";

@@ -1,11 +1,11 @@
 // Decides what goes into each step. It is synchronous and does no I/O.
-import { isDeepStrictEqual } from "node:util";
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import type { StepLimits } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Admission } from "./admission.js";
 import { PagePool } from "./cache/page-pool.js";
+import { causalTokensAt, mutualTokensAt } from "./media.js";
 import type { Sequence } from "./sequence.js";
 import { StepBudget } from "./step-budget.js";
 
@@ -36,7 +36,7 @@ export const NO_RING: Capacity = {
   pageTokens: 1,
   depth: 0,
   chunkTokens: 0,
-  stepLimits: { stepTokens: 0, logitRows: 0 },
+  stepLimits: { stepTokens: 0, logitRows: 0, passRows: 0 },
 };
 
 export interface SchedulerOptions {
@@ -56,6 +56,7 @@ export class Scheduler {
   capacity = NO_RING;
   private turn = 0;
   private promptTurn = 0;
+  private lastWasTile = false;
 
   constructor(
     private readonly admission: Admission,
@@ -99,7 +100,8 @@ export class Scheduler {
     this.admission.force(suspect);
     const ready = suspect.state === "masking" ? [] : [suspect];
     const { chunkTokens, stepLimits } = this.capacity;
-    return { sequences: this.prefill(ready, chunkTokens, stepLimits.logitRows), delaysStreams: false };
+    const sequences = this.mutualTile(ready[0]) ?? this.prefill(ready, chunkTokens, stepLimits.logitRows);
+    return { sequences, delaysStreams: false };
   }
 
   private batch(restLongPrompts: boolean): Batch {
@@ -109,12 +111,19 @@ export class Scheduler {
     const unread = running.filter(({ state, unsent }) => state === "prefilling" && unsent > 0);
     const long = streams.length > 0 ? this.longAmong(unread) : [];
     const prompts = restLongPrompts ? unread.filter((sequence) => !long.includes(sequence)) : unread;
+    const inTurn = this.inTurn(prompts);
+    const tile = streams.length > 0 && this.lastWasTile ? undefined : this.mutualTile(inTurn[0]);
+    this.lastWasTile = tile !== undefined;
+    if (tile) {
+      this.promptTurn++;
+      return { sequences: tile, delaysStreams: long.includes(inTurn[0]) };
+    }
     const quiet = unread.length + waiting.size === 0 && streams.length <= MAX_DRAFTING;
     const share = Math.min(this.decodeShare(streams, unread), this.capacity.stepLimits.logitRows);
     const decoding = streams.filter(({ state }) => state === "decoding");
     const decodes = this.decode(decoding, share, quiet && this.options.drafts);
     const chunkTokens = streams.length > 0 ? this.capacity.chunkTokens : this.idleChunkTokens(prompts);
-    const chunks = this.prefill(this.inTurn(prompts), chunkTokens, this.capacity.stepLimits.logitRows - decodes.length);
+    const chunks = this.prefill(inTurn, chunkTokens, this.capacity.stepLimits.logitRows - decodes.length);
     if (chunks.length > 0) this.promptTurn++;
     return {
       sequences: [...decodes, ...chunks],
@@ -180,6 +189,14 @@ export class Scheduler {
     return this.admission.reserve(sequence, dispatched + unsent + guesses.length) ? guesses : [];
   }
 
+  /** A tile whose tokens all see each other cannot be cut to the size of a chunk, so it has a step to itself. */
+  private mutualTile(sequence: Sequence | undefined): StepSequence[] | undefined {
+    if (!sequence?.job.media) return undefined;
+    this.admission.share(sequence);
+    const tokens = mutualTokensAt(sequence.tokens.prompt, sequence.dispatched);
+    return tokens > 0 ? [this.dispatch(sequence, tokens)] : undefined;
+  }
+
   private prefill(prompts: readonly Sequence[], chunkTokens: number, logitRows: number): StepSequence[] {
     const budget = new StepBudget();
     const chunks: StepSequence[] = [];
@@ -189,7 +206,8 @@ export class Scheduler {
       if (tokens === 0 || rows === 0) break;
       this.admission.share(sequence);
       if (this.admission.running.some((other) => this.isComputingFor(other, sequence))) continue;
-      const count = Math.min(sequence.unsent, tokens, sequence.scoring ? rows : Infinity);
+      const wanted = Math.min(sequence.unsent, tokens, sequence.scoring ? rows : Infinity);
+      const count = Math.min(wanted, causalTokensAt(sequence.tokens.prompt, sequence.dispatched));
       if (count === 0 || !budget.take(sequence.bytesFor(count, this.capacity.pageTokens))) continue;
       const chunk = this.dispatch(sequence, count);
       chunks.push(chunk);
@@ -211,7 +229,7 @@ export class Scheduler {
       !(other.scoring || sequence.scoring) &&
       end < Math.min(other.tokens.length, sequence.tokens.length) &&
       other.pages[page - 1] === sequence.pages[page - 1] &&
-      isDeepStrictEqual(other.tokens.slice(start, end), sequence.tokens.slice(start, end))
+      other.tokens.keyOf(start, end) === sequence.tokens.keyOf(start, end)
     );
   }
 

@@ -1,10 +1,11 @@
-import { bytesOf } from "../../shared/floats.js";
+import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import type { Sampling, Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { AsyncQueue } from "./async-queue.js";
 import { CrashRecord } from "./crash-record.js";
 import { Drafter } from "./drafter.js";
 import type { GenerateTask, Job, JobEvent } from "./job.js";
+import { mediaOf } from "./media.js";
 import { BIAS_BYTES, ID_BYTES } from "./step-budget.js";
 import { type Prompt, Tokens } from "./tokens.js";
 
@@ -55,6 +56,7 @@ export class Sequence {
   /** The constraint's mask for the next token. Undefined while it is being worked out. */
   private allowed: Uint8Array | undefined;
   private readonly generate: GenerateTask | undefined;
+  private readonly targets: readonly number[];
   private scored = 0;
   private cachedTokens = 0;
   /** Guesses at the tokens after `tokens`, in flight and not yet confirmed. */
@@ -72,6 +74,7 @@ export class Sequence {
     tally.promptTokens += job.prompt.length;
     this.drafter = new Drafter(this.tokens);
     this.generate = job.task.type === "generate" ? job.task : undefined;
+    this.targets = (job.task.type === "encode" ? undefined : job.task.targets) ?? [];
     this.allowed = this.generate?.constraint?.first ?? ANY_TOKEN;
   }
 
@@ -86,7 +89,7 @@ export class Sequence {
   }
 
   get scoring(): boolean {
-    return this.scored < (this.job.task.targets?.length ?? 0);
+    return this.scored < this.targets.length;
   }
 
   get generated(): number {
@@ -155,9 +158,11 @@ export class Sequence {
       position,
       tokens,
       pages: this.pages.slice(0, pagesFor(end, pageTokens)),
-      targets: this.job.task.targets?.slice(Math.max(position, this.scored), end) ?? [],
+      targets: this.targets.slice(Math.max(position, this.scored), end),
       sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
       topLogprobs: this.job.topLogprobs,
+      media: mediaOf(this.tokens.prompt, position, end),
+      pooled: (this.job.task.type === "encode" && end >= this.tokens.length) || undefined,
       failure: "",
     };
   }
@@ -178,7 +183,7 @@ export class Sequence {
   }
 
   /** Passes on the result of `sent`. Returns whether the job is complete. */
-  accept(sent: StepSequence, { scores, tokens }: SequenceResult): boolean {
+  accept(sent: StepSequence, { scores, tokens, values }: SequenceResult): boolean {
     const { generate } = this;
     this.crashes.reach(sent.position + sent.tokens.length);
     if (scores.length + tokens.length > 0) this.crashes.clear();
@@ -187,7 +192,8 @@ export class Sequence {
       this.events.push({ type: "scores", scores: sent.targets.map((id, index) => ({ ...scores[index], id })) });
     }
     if (tokens.length === 0) this.computed = Math.max(this.computed, sent.position + sent.tokens.length);
-    if (!generate) return !this.scoring;
+    if (values) this.events.push({ type: "values", values: decodeFloats(values, "F32") });
+    if (!generate) return this.job.task.type === "encode" ? values !== undefined : !this.scoring;
     for (const [index, id] of tokens.entries()) {
       this.computed = this.tokens.length;
       this.tokens.reply.push(id);

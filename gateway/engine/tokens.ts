@@ -1,8 +1,17 @@
+import type { MediaSpan } from "./job.js";
+
 /** A request's prompt, held once however many choices continue it. */
 export class Prompt {
   private distinctTokens: number[] | undefined;
 
-  constructor(readonly tokens: readonly number[]) {}
+  constructor(
+    readonly tokens: readonly number[],
+    readonly media: readonly MediaSpan[] = [],
+  ) {}
+
+  mediaWithin(start: number, end: number): MediaSpan[] {
+    return this.media.filter((span) => span.start < end && start < span.start + span.tokens);
+  }
 
   get distinct(): readonly number[] {
     this.distinctTokens ??= [...new Set(this.tokens)];
@@ -23,6 +32,12 @@ export class Tokens {
   get(index: number): number {
     const { tokens } = this.prompt;
     return index < tokens.length ? tokens[index] : this.reply[index - tokens.length];
+  }
+
+  /** Equal for two runs only if the model reads the same in both: their ids, and the pictures that any stand for. */
+  keyOf(start: number, end: number): string {
+    const pictures = this.prompt.mediaWithin(start, end).map((span) => `${span.key}@${span.start}`);
+    return [...this.slice(start, end), ...pictures].join();
   }
 
   slice(start: number, end: number): number[] {

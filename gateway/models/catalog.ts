@@ -5,6 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
+import type { Capability } from "../../shared/model/capabilities.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { Entry, noNodes } from "./entry.js";
 import { checkAgrees, listingFor, locate } from "./load-request.js";
@@ -70,6 +71,11 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   /** Whether the default is the first listed model, and not one that the state file put in its place. */
   get defaultIsListedFirst(): boolean {
     return this.defaultEntry?.listing === this.options.listed[0];
+  }
+
+  /** The first model that takes requests and has this capability. */
+  firstFor(capability: Capability): ServedModel | undefined {
+    return this.entries.find(({ available }) => available?.capabilities.includes(capability))?.available;
   }
 
   cards(): ModelCard[] {

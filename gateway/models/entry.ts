@@ -67,6 +67,7 @@ export class Entry extends EventEmitter<EntryEvents> {
       download: download && { done_bytes: download.doneBytes, total_bytes: download.totalBytes },
       quant: served.quant,
       max_model_len: served.text.contextTokens,
+      capabilities: [...served.capabilities],
       chat: served.text.chatTemplate !== undefined,
       replicas: { wanted: served.replicas, ready: rings.filter((ring) => ring.isLive).length },
       advice: replicaShortfall(served) ?? advice,

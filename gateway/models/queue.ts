@@ -82,13 +82,13 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   }
 
   get load(): Load {
-    return totalOf([this.held, ...this.engines.map(({ admission }) => admission)].map(({ load }) => load));
+    return totalOf([this.held, ...this.engines].map(({ load }) => load));
   }
 
   /** Sequences that no replica has count as waiting for the first that has a plan. */
   loadOf(ring: Ring): Load {
     const { rings } = this.deployment;
-    const { load } = this.engines[rings.indexOf(ring)].admission;
+    const { load } = this.engines[rings.indexOf(ring)];
     return ring === (rings.find(({ plan }) => plan) ?? rings[0]) ? totalOf([load, this.held.load]) : load;
   }
 
@@ -100,8 +100,8 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     if (this.draining) throw new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
     if (!this.accepting && !this.deployment.isComing) throw this.outage();
     const { maxQueued } = this.options;
-    const open = this.deployment.usage.yielding ? [] : this.liveEngines().map(({ admission }) => admission);
-    const queues = open.length > 0 ? open : [this.held];
+    const open = this.deployment.usage.yielding ? [] : this.liveEngines();
+    const queues: readonly (Engine | Admission)[] = open.length > 0 ? open : [this.held];
     if (this.sequences.size > 0 && !queues.some((queue) => queue.hasRoom(jobs, maxQueued))) {
       const message = `The server is overloaded: its queue of ${maxQueued} requests is full.`;
       throw new RingletError("unavailable", message, { code: "overloaded" });
@@ -122,7 +122,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     this.line.sendToBack(request);
     let prompt: Prompt | undefined;
     const sequences = jobs.map((job) => {
-      if (!prompt || !job.follows) prompt = new Prompt(job.prompt);
+      if (!prompt || !job.follows) prompt = new Prompt(job.prompt, job.media);
       return new Sequence(this.nextId++, job, prompt, request, this.tally);
     });
     for (const sequence of sequences) this.start(sequence);

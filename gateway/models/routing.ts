@@ -7,11 +7,11 @@ import type { Sequence } from "../engine/sequence.js";
 /** What a reply is taken to cost those beside it, in tokens of prompt. A shorter prefix does not outweigh one stream. */
 const REPLY_COST_TOKENS = 128;
 
-function costOn({ admission, ring }: Engine, { tokens, scoring }: Sequence): number {
+function costOn({ admission, passes, ring }: Engine, { tokens, scoring }: Sequence): number {
   const others = [...admission.running, ...admission.waiting];
   const backlog = sum(others.map(({ unsent, job }) => REPLY_COST_TOKENS + (job.follows ? 0 : unsent)));
   const own = REPLY_COST_TOKENS + tokens.length - (scoring ? 0 : admission.cachedTokensOf(tokens));
-  return (backlog + own) / ring.speed;
+  return (backlog + passes.rows + own) / ring.speed;
 }
 
 export function chooseReplica(engines: readonly Engine[], sequence: Sequence): Engine {

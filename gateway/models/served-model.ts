@@ -3,6 +3,7 @@ import { isAbsolute } from "node:path";
 import { type OpenModel, openModel, type SourceSettings } from "../../shared/checkpoint/open-model.js";
 import { RingletError } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
+import { type Capability, capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import type { Quant } from "../../shared/model/layout.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
@@ -41,6 +42,7 @@ export interface ServedModel {
   readonly aliases: readonly string[];
   /** The model as the hub or the folder names it. */
   readonly root: string;
+  readonly capabilities: readonly Capability[];
   readonly quant: Quant;
   readonly layers: number;
   readonly replicas: number | "auto";
@@ -155,6 +157,7 @@ async function serve(
     recoveryTimeoutMs: options.recoveryTimeoutMs,
     maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,
     vocabulary: spec.vocabulary,
+    spec,
   });
   let closed: Promise<void> | undefined;
   async function close(): Promise<void> {
@@ -168,6 +171,7 @@ async function serve(
     name,
     aliases: settings.aliases ?? [],
     root: manifest.name,
+    capabilities: capabilitiesOfModel(spec),
     quant,
     layers: spec.layers,
     replicas,

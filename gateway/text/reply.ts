@@ -131,6 +131,7 @@ async function* spell(
       if (scores.push(...event.scores) === job.prompt.length) yield { type: "scores", scores: scores.slice(0, -1) };
       continue;
     }
+    if (event.type !== "token") continue;
     tokens++;
     const { id, finish, cachedTokens, scored } = event;
     const hidden = (tokenizer.isSpecial(id) && !markers.includes(id)) || endTokens.includes(id);

@@ -11,6 +11,8 @@ export interface AttentionSettings extends HeadShape {
   /** Absent when the window covers the whole context. */
   readonly window?: number;
   readonly rope?: RopeTable;
+  /** Whether the tokens of some chunks see each other, as a picture's do in some models. */
+  readonly looksAhead?: boolean;
 }
 
 /** By a layer's number in the whole model. Writes the rope tables that are not yet in the cache. */
@@ -33,6 +35,7 @@ export async function attentionSettingsOf(
       scale,
       window: window < contextTokens ? window : undefined,
       rope: rope && tables.get(rope.name),
+      looksAhead: cache.model.spec.tower?.placeholders?.mutual,
     };
   };
 }

@@ -6,6 +6,8 @@ import type { LayerCache } from "../weights/layer-cache.js";
 export interface RunnerSettings {
   readonly cache: LayerCache;
   readonly layers: LayerRange;
+  /** The layers whose share of the tower it holds. Default: `layers`. */
+  readonly towerLayers?: LayerRange;
   readonly contextTokens: number;
   readonly sampledVocabulary: number;
   /** The whole pool, the zero page included. */
@@ -24,6 +26,8 @@ export interface Chunk {
   readonly pages: readonly number[];
   /** [tokens, hidden]. */
   readonly hidden: Float32Array;
+  /** Whether its tokens all see each other, later ones included. */
+  readonly mutual?: boolean;
   /** How many of its last rows need logits. */
   readonly logitRows: number;
   /** Set when each row's best logits will usually decide its token. With `alone`, a GPU sends nothing else down. */

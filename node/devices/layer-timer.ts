@@ -53,8 +53,8 @@ export function layerShareMs(oneMs: number, manyMs: number, layers: number, mode
 /** The best run counts: the first may compile shaders, and other work may disturb any. */
 async function bestMs(loaded: LoadedLayers, position: number, count: number): Promise<number> {
   const { cache, pageTokens } = loaded.settings;
-  const pages = firstPages(position + count, pageTokens);
-  const sequence = StepSequence.create({ position, pages, tokens: Array(count).fill(0) });
+  const place = cache.model.spec.encoder ? { pass: {} } : { position, pages: firstPages(position + count, pageTokens) };
+  const sequence = StepSequence.create({ ...place, tokens: Array(count).fill(0) });
   const timesMs: number[] = [];
   while (timesMs.length < MAX_RUNS && sum(timesMs.slice(1)) < ENOUGH_MS) {
     timesMs.push((await loaded.runStep([sequence], noise(count * cache.model.spec.hidden))).ms);
@@ -73,7 +73,11 @@ async function runTrial(loaded: LoadedLayers, chunkSizes: readonly number[]): Pr
     chunkMs = await bestMs(loaded, 0, tokens);
   }
   const { start, end } = loaded.settings.layers;
-  return { layers: end - start, chunkTokens, chunkMs, decodeMs: await bestMs(loaded, chunkTokens, 1) };
+  // An encoder never reads one token alone.
+  const decodeMs = loaded.settings.cache.model.spec.encoder
+    ? chunkMs / chunkTokens
+    : await bestMs(loaded, chunkTokens, 1);
+  return { layers: end - start, chunkTokens, chunkMs, decodeMs };
 }
 
 /** How many layers may be loaded. Throws if not even one fits. */

@@ -15,7 +15,7 @@ export const FIRST_STAND_IN = 1;
 export function standInModel({ spec, manifest }: Model, count: number): Model {
   const layers = FIRST_STAND_IN + count + 1;
   const blocks = Array.from({ length: layers }, () => spec.blocks[typicalLayer(spec)]);
-  return { spec: { ...spec, layers, blocks }, manifest };
+  return { spec: { ...spec, layers, blocks, tower: undefined }, manifest };
 }
 
 /** Evenly spread between -0.5 and 0.5. */

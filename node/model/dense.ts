@@ -4,10 +4,14 @@ import type { Branch } from "./residual.js";
 import type { UnitWeights } from "./unit-weights.js";
 
 /** Each takes and gives values that are divided by `divisor`, which only SiLU allows to be more than 1. */
-const ACTIVATIONS: Record<Activation, (g: Graph, x: Value, divisor: number) => Value> = {
+export const ACTIVATIONS: Record<Activation, (g: Graph, x: Value, divisor: number) => Value> = {
   // x × sigmoid(alpha × x).
   silu: (g, x, divisor) => g.op("ms.QuickGelu", [x], { alpha: { float: divisor } }),
+  gelu: (g, x) => g.op("ms.Gelu", [x]),
   gelu_tanh: (g, x) => g.op("ms.FastGelu", [x]),
+  quick_gelu: (g, x) => g.op("ms.QuickGelu", [x], { alpha: { float: 1.702 } }),
+  relu: (g, x) => g.op("Relu", [x]),
+  tanh: (g, x) => g.op("Tanh", [x]),
 };
 
 function activate(g: Graph, { activation, gated, intermediate }: Dense, x: Value, divisor: number): Value {

@@ -1,43 +1,53 @@
-import { closeSync, openSync, readSync } from "node:fs";
 import { decodeFloats } from "../../shared/floats.js";
-import { layoutOf, type Table } from "../../shared/model/layout.js";
-import { type LayerCache, unitPath } from "../weights/layer-cache.js";
+import type { Media } from "../../shared/generated/node_service.js";
+import type { Input } from "../../shared/model/parts/input.js";
+import type { LayerCache } from "../weights/layer-cache.js";
+import { Tables } from "./tables.js";
 
-/**
- * Looks tokens up in the cache file. A step needs only a few rows, so the table is never loaded, quantised or
- * put on a GPU; the operating system keeps the rows in use.
- */
+interface Extras {
+  /** Empty: all 0. */
+  readonly typeIds?: readonly number[];
+  readonly media?: Media;
+}
+
+function addTo(values: Float32Array, others: Float32Array): void {
+  for (let i = 0; i < values.length; i++) values[i] += others[i];
+}
+
+function positionsOf(ids: readonly number[], first: number, paddingId: number | undefined): number[] {
+  if (paddingId === undefined) return ids.map((_, index) => first + index);
+  let position = paddingId;
+  return ids.map((id) => (id === paddingId ? paddingId : ++position));
+}
+
+function putFeatures(hidden: Float32Array, width: number, { rows, features }: Media): void {
+  const values = decodeFloats(features, "F32");
+  for (const [index, row] of rows.entries())
+    hidden.set(values.subarray(index * width, (index + 1) * width), row * width);
+}
+
+/** From token ids to the first hidden states, before any norm. */
 export class Embedding {
-  private readonly fd: number;
-  private readonly tokens: Table;
-  private readonly positions: Table | undefined;
-  private readonly scale: number | undefined;
+  private readonly input: Input;
+  private readonly tables: Tables;
 
   constructor(cache: LayerCache) {
-    this.scale = cache.model.spec.input.scale;
-    [this.tokens, this.positions] = layoutOf(cache.model, "embedding", cache).tables;
-    this.fd = openSync(unitPath(cache, "embedding"), "r");
+    this.input = cache.model.spec.input;
+    this.tables = new Tables(cache, "embedding");
   }
 
-  embed(ids: readonly number[], position: number): Float32Array {
-    const { rowBytes, offset, dtype } = this.tokens;
-    const rows = new Uint8Array(ids.length * rowBytes);
-    for (const [index, id] of ids.entries())
-      readSync(this.fd, rows, index * rowBytes, rowBytes, offset + id * rowBytes);
-    const hidden = decodeFloats(rows, dtype);
-    if (this.scale) for (let i = 0; i < hidden.length; i++) hidden[i] *= this.scale;
-    if (this.positions) this.addPositions(this.positions, hidden, position, ids.length);
+  embed(ids: readonly number[], position: number, { typeIds = [], media }: Extras = {}): Float32Array {
+    const { tables } = this;
+    const { scale, positions, types } = this.input;
+    const hidden = tables.rows("tokens", ids);
+    if (scale) for (let i = 0; i < hidden.length; i++) hidden[i] *= scale;
+    if (media) putFeatures(hidden, hidden.length / ids.length, media);
+    if (types) addTo(hidden, tables.rows("types", typeIds.length > 0 ? typeIds : ids.map(() => 0)));
+    if (positions) addTo(hidden, tables.rows("positions", positionsOf(ids, position, positions.paddingId)));
     return hidden;
   }
 
-  private addPositions({ rowBytes, offset, dtype }: Table, hidden: Float32Array, first: number, count: number): void {
-    const rows = new Uint8Array(count * rowBytes);
-    readSync(this.fd, rows, 0, rows.length, offset + first * rowBytes);
-    const learned = decodeFloats(rows, dtype);
-    for (let i = 0; i < hidden.length; i++) hidden[i] += learned[i];
-  }
-
   close(): void {
-    closeSync(this.fd);
+    this.tables.close();
   }
 }

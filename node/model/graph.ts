@@ -106,9 +106,9 @@ export class Graph {
     return output;
   }
 
-  /** Computes only one of two float32 values, by a condition that is known when the graph runs. */
-  choose(condition: Value, whenTrue: () => Value, whenFalse: () => Value): Value {
-    const branch = (build: () => Value): onnx.Graph => this.subgraph([], () => [valueInfo(build(), "float32")]);
+  /** Computes only one of two values, by a condition that is known when the graph runs. */
+  choose(condition: Value, whenTrue: () => Value, whenFalse: () => Value, type: ElementType = "float32"): Value {
+    const branch = (build: () => Value): onnx.Graph => this.subgraph([], () => [valueInfo(build(), type)]);
     return this.op("If", [condition], { then_branch: branch(whenTrue), else_branch: branch(whenFalse) });
   }
 

@@ -27,13 +27,13 @@ export class Float32Residual implements Residual {
     private stream: Value,
   ) {}
 
-  add(w: UnitWeights, { before, after }: BranchWeights<unknown>, run: (branch: Branch) => Value): void {
+  add(w: UnitWeights, { before, after, summed }: BranchWeights<unknown>, run: (branch: Branch) => Value): void {
     const { g } = this;
     const { narrow, widen } = w.kernels;
     const input = (): Value => narrow(norm(g, w, before, this.stream));
     // Nothing in training bounds a branch that ends in a norm, so such a branch is finished in float32.
     const output = run({ input, shrink: 1, wide: after !== undefined });
-    this.stream = g.add(this.stream, after ? norm(g, w, after, output) : widen(output));
+    this.stream = norm(g, w, summed, g.add(this.stream, after ? norm(g, w, after, output) : widen(output)));
   }
 
   total(): Value {

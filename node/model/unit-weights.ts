@@ -1,6 +1,8 @@
-import type { Slab } from "../../shared/model/layout.js";
+import { layoutOf, type Slab } from "../../shared/model/layout.js";
 import { joinSlabs } from "../../shared/model/slabs.js";
 import type { Linear, Weight } from "../../shared/model/weight-list.js";
+import type { Unit } from "../../shared/model/weights.js";
+import { type LayerCache, unitFile } from "../weights/layer-cache.js";
 import type { Graph, Value } from "./graph.js";
 import type { ProductKernels } from "./kernels.js";
 import { rescore } from "./rescoring.js";
@@ -12,6 +14,10 @@ export function bitsOf({ format }: Slab): number {
 
 /** Turns the declared weights of one cache file into values and products in a graph. */
 export class UnitWeights {
+  static of(g: Graph, kernels: ProductKernels, cache: LayerCache, unit: Unit): UnitWeights {
+    return new UnitWeights(g, kernels, unitFile(cache, unit), layoutOf(cache.model, unit, cache).slabs);
+  }
+
   constructor(
     private readonly g: Graph,
     readonly kernels: ProductKernels,

@@ -1,7 +1,6 @@
 import { invalid } from "../../shared/errors.js";
 import { allFinite } from "../../shared/floats.js";
-import type { SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
-import { formatLayers } from "../../shared/model/layers.js";
+import type { Media, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backends/backend.js";
@@ -9,15 +8,15 @@ import { CpuBackend } from "../backends/cpu/cpu-backend.js";
 import { GpuBackend } from "../backends/gpu/gpu-backend.js";
 import { Embedding } from "../model/embedding.js";
 import { Results, shortlistFor } from "./outputs/results.js";
-
-/** What a node passes on: hidden states and each sequence's failure, if any; or, from the last node, results. */
-export type StepOutput = { hidden: Float32Array; failures: string[] } | { results: SequenceResult[] };
+import { PassRunner } from "./pass-runner.js";
+import { notFinite, type StepOutput } from "./step-output.js";
 
 /** Part of a direct call: token ids on the first stage, hidden states on any other. */
 export interface DirectChunk {
   readonly position: number;
   readonly pages: readonly number[];
   readonly input: readonly number[] | Float32Array;
+  readonly media?: Media;
 }
 
 const MAX_UNDECIDED = 1024;
@@ -38,35 +37,53 @@ export class LayerRunner {
   private readonly undecided = new Set<number>();
 
   static async load(settings: RunnerSettings): Promise<LayerRunner> {
-    return new LayerRunner(settings, await BACKENDS[settings.cache.kernels].load(settings));
+    const { kernels, model } = settings.cache;
+    const passes = await PassRunner.load(settings);
+    try {
+      return new LayerRunner(settings, passes, model.spec.encoder ? undefined : await BACKENDS[kernels].load(settings));
+    } catch (error) {
+      await passes.close();
+      throw error;
+    }
   }
 
   private constructor(
     private readonly settings: RunnerSettings,
-    private readonly backend: Backend,
+    private readonly passes: PassRunner,
+    /** An encoder has none. */
+    private readonly decoder: Backend | undefined,
   ) {
     const { cache, layers, sampledVocabulary } = settings;
-    this.embedding = layers.start === 0 ? new Embedding(cache) : undefined;
+    this.embedding = decoder && layers.start === 0 ? new Embedding(cache) : undefined;
     const { spec } = cache.model;
     this.results = layers.end === spec.layers ? new Results(spec.vocabulary, sampledVocabulary) : undefined;
   }
 
+  private get backend(): Backend {
+    if (!this.decoder) throw invalid("this model is an encoder, which reads only whole inputs through its gateway");
+    return this.decoder;
+  }
+
   /** `hidden` is [tokens of all sequences, hidden], and absent on the first stage. */
   async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
+    if (sequences[0].pass) return this.passes.run(sequences, hidden);
     const width = this.settings.cache.model.spec.hidden;
     const states = hidden ?? new Float32Array(sum(sequences.map(({ tokens }) => tokens.length)) * width);
     let end = 0;
     const chunks = sequences.map((sequence): Chunk => {
-      const { position, pages, tokens } = sequence;
+      const { position, pages, tokens, media } = sequence;
       end += tokens.length * width;
       const shortlist = shortlistFor(sequence, this.undecided.has(sequence.id));
       const own = states.subarray(end - tokens.length * width, end);
-      if (this.embedding) own.set(this.embedding.embed(tokens, position));
-      return { position, pages, tokens: tokens.length, hidden: own, logitRows: logitRowsIn(sequence), shortlist };
+      if (this.embedding) own.set(this.embedding.embed(tokens, position, { media }));
+      const logitRows = logitRowsIn(sequence);
+      return { position, pages, tokens: tokens.length, hidden: own, mutual: media?.mutual, logitRows, shortlist };
     });
     const ran = await this.backend.forward(chunks.filter((_, index) => !sequences[index].failure));
     const outputs = sequences.map(({ failure }) => (failure ? undefined : ran.shift()));
-    const failures = sequences.map(({ failure }, index) => (outputs[index] ? "" : failure || this.notFinite()));
+    const failures = sequences.map(({ failure }, index) =>
+      outputs[index] ? "" : failure || notFinite(this.settings.layers),
+    );
 
     if (this.results) return { results: await this.finish(this.results, sequences, chunks, outputs, failures) };
     for (const [index, output] of outputs.entries()) if (output?.values) chunks[index].hidden.set(output.values);
@@ -94,22 +111,20 @@ export class LayerRunner {
   }
 
   /** Hidden states for every token or, on the last stage, logits for the last. */
-  async runDirect({ position, pages, input }: DirectChunk): Promise<Float32Array> {
-    const hidden = input instanceof Float32Array ? input : this.embedding?.embed(input, position);
+  async runDirect({ position, pages, input, media }: DirectChunk): Promise<Float32Array> {
+    const hidden = input instanceof Float32Array ? input : this.embedding?.embed(input, position, { media });
     if (!hidden) throw invalid("only the shard that starts at layer 0 takes token ids");
     if (!allFinite(hidden)) throw invalid("the hidden states are not finite");
     const tokens = hidden.length / this.settings.cache.model.spec.hidden;
-    const [output] = await this.backend.forward([{ position, pages, tokens, hidden, logitRows: 1 }]);
-    if (!output?.values) throw invalid(this.notFinite());
+    const [output] = await this.backend.forward([
+      { position, pages, tokens, hidden, mutual: media?.mutual, logitRows: 1 },
+    ]);
+    if (!output?.values) throw invalid(notFinite(this.settings.layers));
     return output.values;
-  }
-
-  private notFinite(): string {
-    return `layers ${formatLayers(this.settings.layers)} produced numbers that are not finite`;
   }
 
   async close(): Promise<void> {
     this.embedding?.close();
-    await this.backend.close();
+    await Promise.all([this.decoder?.close(), this.passes.close()]);
   }
 }

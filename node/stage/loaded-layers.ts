@@ -2,7 +2,8 @@ import { RingletError } from "../../shared/errors.js";
 import type { SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import type { DeviceQueue, Timed } from "./device-queue.js";
-import type { DirectChunk, StepOutput } from "./layer-runner.js";
+import type { DirectChunk } from "./layer-runner.js";
+import type { StepOutput } from "./step-output.js";
 import type { StageWorker } from "./worker.js";
 
 /** One model's layers and KV pool in a worker. Only the Executor makes and unloads these. */

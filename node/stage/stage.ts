@@ -2,11 +2,12 @@ import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
 import type { Step, StepResult, Tensor } from "../../shared/generated/node_service.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
+import { checkMedia, checkPasses, passStatesShape, withoutInputs } from "../../shared/wire/pass.js";
 import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
 import { checkStep, type StepBounds, tokensIn } from "../../shared/wire/step.js";
 import { floatTensor, readFloats } from "../../shared/wire/tensor.js";
-import type { StepOutput } from "./layer-runner.js";
 import type { LoadedLayers } from "./loaded-layers.js";
+import type { StepOutput } from "./step-output.js";
 
 /** To the next node or, from the last, to the gateway. */
 export type Outlet = { readonly steps: Link<StepFrame> } | { readonly results: Link<StepResult> };
@@ -42,9 +43,15 @@ export class Stage {
     if (!this.open) return;
     const { layers, cache } = this.loaded.settings;
     const first = layers.start === 0;
-    checkStep(step, this.bounds);
+    const { spec } = cache.model;
+    const hasPasses = spec.encoder !== undefined || step.sequences.some(({ pass }) => pass);
+    if (hasPasses) checkPasses(step.sequences, spec, this.bounds, first);
+    else {
+      checkStep(step, this.bounds);
+      for (const sequence of step.sequences) checkMedia(sequence, spec, first);
+    }
     if (first && tensor?.tensorData.length) throw invalid("the first node takes a step's tokens, not hidden states");
-    const shape = [tokensIn(step), cache.model.spec.hidden];
+    const shape = hasPasses ? passStatesShape(step.sequences, spec) : [tokensIn(step), spec.hidden];
     const hidden = first ? undefined : readFloats(tensor, "the step's hidden states", shape);
     try {
       if (step.number !== this.nextNumber) throw new Error(`step ${step.number} came in place of ${this.nextNumber}`);
@@ -80,7 +87,10 @@ export class Stage {
     if ("results" in out && "results" in output) {
       out.results.send({ epoch: step.epoch, number: step.number, sequences: output.results });
     } else if ("steps" in out && "hidden" in output) {
-      const sequences = step.sequences.map((sequence, index) => ({ ...sequence, failure: output.failures[index] }));
+      const sequences = step.sequences.map((sequence, index) => ({
+        ...withoutInputs(sequence),
+        failure: output.failures[index],
+      }));
       out.steps.send({ step: { ...step, sequences }, tensor: floatTensor(output.hidden, shape) });
     } else throw new Error("the loaded layers are not this epoch's");
   }

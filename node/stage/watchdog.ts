@@ -1,7 +1,7 @@
 // How long a worker's call may take, and what happens when it takes longer.
 import { messageOf } from "../../shared/errors.js";
 import { MIB } from "../../shared/format.js";
-import { footprintOf, rangeBytes, rangeWork } from "../../shared/model/footprint.js";
+import { footprintOf, rangeBytes, rangeWork, tileWorkOf } from "../../shared/model/footprint.js";
 import { headShapeOf } from "../../shared/model/spec.js";
 import { sum } from "../../shared/sum.js";
 import type { RunnerSettings } from "../backends/backend.js";
@@ -18,6 +18,8 @@ const TICK_MS = 250;
 export interface Extent {
   readonly position: number;
   readonly tokens: number;
+  /** Set for a tile of a picture, which has no tokens. */
+  readonly tile?: boolean;
 }
 
 export interface TimeLimits {
@@ -34,13 +36,14 @@ export class Watchdog {
     private readonly onDead: (reason: string) => void,
   ) {}
 
-  limitsFor({ cache, layers, contextTokens }: RunnerSettings, flops: number): TimeLimits {
+  limitsFor({ cache, layers, towerLayers = layers, contextTokens }: RunnerSettings, flops: number): TimeLimits {
     const footprint = footprintOf(cache.model, cache, contextTokens);
     const weightWork = rangeWork(footprint, layers);
     const { heads, headDim } = headShapeOf(cache.model.spec);
     const attentionWork = 2 * heads * headDim * (layers.end - layers.start);
-    const multiplyAdds = ({ position, tokens }: Extent): number =>
-      (tokens + MEMORY_BOUND_TOKENS) * (weightWork + attentionWork * (position + tokens));
+    const tileWork = tileWorkOf(cache.model.spec, towerLayers);
+    const multiplyAdds = ({ position, tokens, tile }: Extent): number =>
+      tile ? tileWork : (tokens + MEMORY_BOUND_TOKENS) * (weightWork + attentionWork * (position + tokens));
     return {
       loadMs: START_LIMIT_MS + rangeBytes(footprint, layers, 0) / SLOWEST_LOAD_BYTES_PER_MS,
       runMs: (extents) => {

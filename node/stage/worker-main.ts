@@ -5,7 +5,8 @@ import { sum } from "../../shared/sum.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { measureFlops } from "../devices/speed.js";
 import { serveCalls } from "../worker-rpc.js";
-import { type DirectChunk, LayerRunner, type StepOutput } from "./layer-runner.js";
+import { type DirectChunk, LayerRunner } from "./layer-runner.js";
+import type { StepOutput } from "./step-output.js";
 
 const COLLECT_EVERY_TOKENS = 32;
 
@@ -39,7 +40,7 @@ const api = {
   },
   async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
     const output = await loaded().runStep(sequences, hidden);
-    collectAfter(sum(sequences.map(({ tokens }) => tokens.length)));
+    collectAfter(sequences[0].pass ? Infinity : sum(sequences.map(({ tokens }) => tokens.length)));
     return output;
   },
   runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),

@@ -3,9 +3,11 @@ import { setFlagsFromString } from "node:v8";
 import pLimit from "p-limit";
 import { CPU, type Device } from "../../shared/devices.js";
 import type { StepSequence } from "../../shared/generated/node_service.js";
+import { isTile } from "../../shared/wire/pass.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { WorkerCalls } from "../worker-rpc.js";
-import type { DirectChunk, StepOutput } from "./layer-runner.js";
+import type { DirectChunk } from "./layer-runner.js";
+import type { StepOutput } from "./step-output.js";
 import { type Extent, START_LIMIT_MS, type TimeLimits, type Watchdog } from "./watchdog.js";
 import type { WorkerApi } from "./worker-main.js";
 
@@ -70,7 +72,11 @@ export class StageWorker {
   }
 
   runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
-    const extents = sequences.map(({ position, tokens }) => ({ position, tokens: tokens.length }));
+    const extents = sequences.map(({ position, tokens, pass }) => ({
+      position,
+      tokens: tokens.length,
+      tile: isTile(pass),
+    }));
     return this.watched("a step", this.runLimitMs(extents), () => this.calls.call("runStep", sequences, hidden));
   }
 

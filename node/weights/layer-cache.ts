@@ -32,7 +32,10 @@ export function cacheFolder({ model, cacheDir }: LayerCache): string {
 
 export function unitFile(cache: LayerCache, unit: Unit): string {
   if (unit === "embedding") return unit;
-  return `${unit === "head" ? unit : `layer-${unit}`}.${cache.quant}.${layoutNameOf(cache.model.spec, unit, cache)}`;
+  const { spec } = cache.model;
+  // An earlier release may have cached a head of logits for the same checkpoint.
+  const named = unit === "head" && spec.output.kind === "readout" ? "readout" : unit;
+  return `${typeof named === "number" ? `layer-${named}` : named}.${cache.quant}.${layoutNameOf(spec, unit, cache)}`;
 }
 
 export function unitPath(cache: LayerCache, unit: Unit): string {

@@ -20,6 +20,8 @@ export interface SourceSettings {
   readonly log?: (message: string) => void;
   /** Takes the reference as a Hugging Face id, even if a folder has that name. */
   readonly hubOnly?: boolean;
+  /** Reads a model that an earlier release pinned again, at the same commit, for the files that that release left out. */
+  readonly upgrade?: boolean;
 }
 
 export interface OpenModel extends Model, ByteSource {
@@ -104,7 +106,7 @@ async function openHub(reference: string, settings: SourceSettings, signal?: Abo
   const path = join(pinsFolder(settings.cacheDir), encodeURIComponent(`${repo}@${revision}`));
   const saved = await readCacheJson(path, snapshotSchema);
   const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, settings);
-  if (saved) return { store, snapshot: saved };
+  if (saved && (saved.manifest.companions || !settings.upgrade)) return { store, snapshot: saved };
   const cancel = (): void => void store.close();
   signal?.addEventListener("abort", cancel);
   try {
@@ -116,9 +118,11 @@ async function openHub(reference: string, settings: SourceSettings, signal?: Abo
       view.rateLimited ? readContents(store) : Promise.reject(error),
     );
     if (!contents) throw new RingletError("not_found", "it was not found on the hub; check the name and revision");
-    const { texts, ...rest } = contents;
+    const { texts, companions, ...rest } = contents;
     const pin = { repo, commit: store.commit };
-    const snapshot = { texts, manifest: { name: repo, hub: pin, fingerprint: fingerprintOf([pin, rest]), ...rest } };
+    // Users' caches are named by this, so its form must stay. The commit already decides the companions.
+    const fingerprint = fingerprintOf([pin, rest]);
+    const snapshot = { texts, manifest: { name: repo, hub: pin, fingerprint, companions, ...rest } };
     modelOf(snapshot.manifest);
     await nextTurn();
     if (!view.unreachable) await writeCacheJson(path, snapshot);

@@ -3,6 +3,7 @@ import { createHash } from "node:crypto";
 import { z } from "zod";
 import { RingletError } from "../errors.js";
 import { FolderStore } from "./folder.js";
+import { PROCESSOR_FILES } from "./snapshot.js";
 
 const SAMPLES = 128;
 const SAMPLE_BYTES = 64 * 1024;
@@ -31,12 +32,10 @@ export class PinnedFolder extends FolderStore {
     super(folder);
   }
 
-  /** Changes with the content of any file read so far. Users' caches are named by it, so its form must stay. */
+  /** Changes with any file read so far but the processor's. Users' caches are named by it, so its form must stay. */
   get identity(): string {
-    const stamps = [...this.stamps].map(([file, { size, mtimeMs, firstCtimeMs }]) => [
-      file,
-      `${size} ${mtimeMs} ${firstCtimeMs}`,
-    ]);
+    const named = [...this.stamps].filter(([file]) => !PROCESSOR_FILES.includes(file));
+    const stamps = named.map(([file, { size, mtimeMs, firstCtimeMs }]) => [file, `${size} ${mtimeMs} ${firstCtimeMs}`]);
     return JSON.stringify([this.folder, ...stamps]);
   }
 

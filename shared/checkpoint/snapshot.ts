@@ -2,8 +2,17 @@
 import { z } from "zod";
 import { invalid, parsePythonJsonAs } from "../errors.js";
 import { decodeText, formatBytes, MIB, quote } from "../format.js";
-import { specOf } from "../model/families/index.js";
+import type { Companions } from "../model/companions.js";
+import { familyOf, specOf } from "../model/families/index.js";
 import { type Manifest, manifestSchema } from "../model/manifest.js";
+import { PICTURE_FILES } from "../model/preparation.js";
+import {
+  configFileOf,
+  MODULES_FILE,
+  poolsSentences,
+  SENTENCE_FILES,
+  sentenceModulesIn,
+} from "../model/sentence-modules.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
 import type { FileSource, PrefixSource } from "./store.js";
 import { entriesFor } from "./tensor-names.js";
@@ -16,11 +25,15 @@ const OPTIONAL_TEXTS = [
   "generation_config.json",
   "chat_template.jinja",
 ];
+/** Where a processor kept its chat template before there was chat_template.jinja. */
+const PROCESSOR_TEMPLATE = "chat_template.json";
+/** Read only for a model that takes pictures. No converted weight depends on them. */
+export const PROCESSOR_FILES: readonly string[] = [...PICTURE_FILES, PROCESSOR_TEMPLATE];
 
 export const snapshotSchema = z.object({ manifest: manifestSchema, texts: z.record(z.string(), z.string()) });
 export type Snapshot = z.infer<typeof snapshotSchema>;
 
-type Contents = Pick<Manifest, "config" | "files" | "tensors"> & Pick<Snapshot, "texts">;
+type Contents = Pick<Manifest, "config" | "companions" | "files" | "tensors"> & Pick<Snapshot, "texts">;
 
 async function readText(store: PrefixSource, file: string): Promise<string | undefined> {
   const prefix = await store.prefix(file, MAX_TEXT_BYTES);
@@ -59,28 +72,60 @@ function checkDistinct(headers: ReadonlyMap<string, SafetensorsHeader>): void {
   }
 }
 
+/** Nodes get these as JSON, in which Infinity and NaN are null, and the gateway must read what they read. */
+async function readJson<T>(store: PrefixSource, file: string, schema: z.ZodType<T>): Promise<T | undefined> {
+  const text = await readText(store, file);
+  return text === undefined ? undefined : JSON.parse(JSON.stringify(parsePythonJsonAs(schema, text, file)));
+}
+
+async function readCompanions(store: PrefixSource, takesPictures: boolean): Promise<Companions> {
+  const companions: Record<string, unknown> = {};
+  async function add(files: readonly string[]): Promise<void> {
+    for (const file of files) {
+      const value = await readJson(store, file, z.unknown());
+      if (value !== undefined) companions[file] = value;
+    }
+  }
+  await add(takesPictures ? PICTURE_FILES : [MODULES_FILE]);
+  const configured = sentenceModulesIn(companions).filter(({ type }) => type === "Pooling" || type === "Dense");
+  if (poolsSentences(companions)) await add([...SENTENCE_FILES, ...configured.map(configFileOf)]);
+  return companions;
+}
+
+/** Their tensors are named after their folders. */
+async function addDenseModules(store: PrefixSource, contents: Contents): Promise<void> {
+  for (const { type, folder } of sentenceModulesIn(contents.companions ?? {})) {
+    if (type !== "Dense") continue;
+    const file = `${folder}/${SINGLE_FILE}`;
+    const header = await readHeader(store, file);
+    if (!header) throw invalid(`${file}, which ${MODULES_FILE} calls for, is missing; PyTorch files are not supported`);
+    contents.files[file] = header.fileBytes;
+    for (const [name, location] of header.tensors) contents.tensors[`${folder}.${name}`] = location;
+  }
+}
+
 /** Undefined when the store has no config.json, and so is not a model. */
 export async function readContents(store: FileSource): Promise<Contents | undefined> {
-  const configText = await readText(store, "config.json");
-  if (configText === undefined) return undefined;
-  const stated = parsePythonJsonAs(z.looseObject({}), configText, "config.json");
-  // Nodes get the config as JSON, in which Infinity and NaN are null, and the gateway must read what they read.
-  const config: typeof stated = JSON.parse(JSON.stringify(stated));
+  const config = await readJson(store, "config.json", z.looseObject({}));
+  if (config === undefined) return undefined;
   // An unsupported family is the error to report, before anything more is downloaded.
-  const spec = specOf(config);
+  familyOf(config);
+  const companions = await readCompanions(store, "vision_config" in config);
+  const spec = specOf(config, companions);
 
-  const contents: Contents = { config, files: {}, tensors: {}, texts: {} };
+  const contents: Contents = { config, companions, files: {}, tensors: {}, texts: {} };
   for (const [file, header] of await readHeaders(store)) {
     contents.files[file] = header.fileBytes;
     for (const [name, location] of header.tensors) {
       Object.assign(contents.tensors, Object.fromEntries(entriesFor(spec, name, location)));
     }
   }
+  await addDenseModules(store, contents);
   const tokenizer = await readText(store, "tokenizer.json");
   if (tokenizer === undefined) throw invalid("it has no tokenizer.json");
   contents.texts["tokenizer.json"] = tokenizer;
   contents.files["tokenizer.json"] = Buffer.byteLength(tokenizer);
-  for (const file of OPTIONAL_TEXTS) {
+  for (const file of spec.tower?.placeholders ? [...OPTIONAL_TEXTS, PROCESSOR_TEMPLATE] : OPTIONAL_TEXTS) {
     const text = await readText(store, file);
     if (text !== undefined) contents.texts[file] = text;
   }

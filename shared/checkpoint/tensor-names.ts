@@ -3,7 +3,12 @@ import { FLOAT_BYTES, isFloatType } from "../floats.js";
 import type { TensorLocation } from "../model/manifest.js";
 import type { ModelSpec } from "../model/spec.js";
 
-const WRAPPERS = /^((model|language_model)\.)+|^transformer\./;
+const RENAMINGS: ReadonlyArray<readonly [RegExp, string]> = [
+  [/^((model|language_model|transformer|bert|distilbert|roberta)\.)+/, ""],
+  [/^vision_tower\.(?!vision_model\.)/, "vision_tower.vision_model."],
+  [/LayerNorm\.gamma$/, "LayerNorm.weight"],
+  [/LayerNorm\.beta$/, "LayerNorm.bias"],
+];
 
 /** A tensor of [experts, rows, columns] as one for each expert and module. Undefined for any other tensor. */
 function unfuse({ blocks }: ModelSpec, name: string, location: TensorLocation): [string, TensorLocation][] | undefined {
@@ -25,6 +30,6 @@ function unfuse({ blocks }: ModelSpec, name: string, location: TensorLocation): 
 
 /** The manifest's entries for one tensor of a checkpoint. */
 export function entriesFor(spec: ModelSpec, stored: string, location: TensorLocation): [string, TensorLocation][] {
-  const name = stored.replace(WRAPPERS, "");
+  const name = RENAMINGS.reduce((renamed, [pattern, to]) => renamed.replace(pattern, to), stored);
   return unfuse(spec, name, location) ?? [[name, location]];
 }

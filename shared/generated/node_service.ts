@@ -205,7 +205,38 @@ export interface StepSequence {
     | number
     | undefined;
   /** On a ring of one node: the only token is a stand-in for the one that the step before draws for this sequence. */
-  ahead?: boolean | undefined;
+  ahead?:
+    | boolean
+    | undefined;
+  /** Set for an encoder's whole input, which has position 0 and no pages. A step has only texts, only tiles, or no passes. */
+  pass?:
+    | Pass
+    | undefined;
+  /** Set when some of `tokens` stand for a picture. */
+  media?:
+    | Media
+    | undefined;
+  /** Set when a decoder that embeds is to give the vector of the last token. */
+  pooled?: boolean | undefined;
+}
+
+/** One input of an encoder, read whole. */
+export interface Pass {
+  /** One for each token. Empty: all 0. */
+  typeIds: number[];
+  /** The tokens that the output is made from. Empty: all. */
+  rows: number[];
+  /** Set for a tile of a picture, which has no tokens: [side, side, 3] bytes. The first node empties it. */
+  pixels?: Buffer | undefined;
+}
+
+export interface Media {
+  /** The indexes in `tokens` whose embeddings are replaced. */
+  rows: number[];
+  /** float32 [rows, hidden], from the tower. The first node empties it. */
+  features: Buffer;
+  /** Whether all of `tokens` see each other, later ones included. */
+  mutual: boolean;
 }
 
 export interface Sampling {
@@ -250,6 +281,8 @@ export interface SequenceResult {
   /** One for each of the step's `targets` and then, with `top_logprobs`, for each of `tokens`. */
   scores: Score[];
   failure: string;
+  /** float32: the output of a pass, or a pooled token's. */
+  values?: Buffer | undefined;
 }
 
 /** By the model's own distribution, before temperature, penalties and truncation. */
@@ -2356,6 +2389,9 @@ function createBaseStepSequence(): StepSequence {
     failure: "",
     topLogprobs: undefined,
     ahead: undefined,
+    pass: undefined,
+    media: undefined,
+    pooled: undefined,
   };
 }
 
@@ -2402,6 +2438,15 @@ export const StepSequence: MessageFns<StepSequence> = {
     }
     if (message.ahead !== undefined) {
       writer.uint32(80).bool(message.ahead);
+    }
+    if (message.pass !== undefined) {
+      Pass.encode(message.pass, writer.uint32(90).fork()).join();
+    }
+    if (message.media !== undefined) {
+      Media.encode(message.media, writer.uint32(98).fork()).join();
+    }
+    if (message.pooled !== undefined) {
+      writer.uint32(104).bool(message.pooled);
     }
     return writer;
   },
@@ -2529,6 +2574,30 @@ export const StepSequence: MessageFns<StepSequence> = {
             message.ahead = reader.bool();
             continue;
           }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.pass = Pass.decode(reader, reader.uint32());
+            continue;
+          }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            message.media = Media.decode(reader, reader.uint32());
+            continue;
+          }
+          case 13: {
+            if (tag !== 104) {
+              break;
+            }
+
+            message.pooled = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2558,6 +2627,209 @@ export const StepSequence: MessageFns<StepSequence> = {
     message.failure = object.failure ?? "";
     message.topLogprobs = object.topLogprobs ?? undefined;
     message.ahead = object.ahead ?? undefined;
+    message.pass = (object.pass !== undefined && object.pass !== null) ? Pass.fromPartial(object.pass) : undefined;
+    message.media = (object.media !== undefined && object.media !== null) ? Media.fromPartial(object.media) : undefined;
+    message.pooled = object.pooled ?? undefined;
+    return message;
+  },
+};
+
+function createBasePass(): Pass {
+  return { typeIds: [], rows: [], pixels: undefined };
+}
+
+export const Pass: MessageFns<Pass> = {
+  encode(message: Pass, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.typeIds.length !== 0) {
+      writer.uint32(10).fork();
+      for (const v of message.typeIds) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.rows.length !== 0) {
+      writer.uint32(18).fork();
+      for (const v of message.rows) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.pixels !== undefined) {
+      writer.uint32(26).bytes(message.pixels);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Pass {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePass();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag === 8) {
+              message.typeIds.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 10) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.typeIds.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 2: {
+            if (tag === 16) {
+              message.rows.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 18) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.rows.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.pixels = Buffer.from(reader.bytes());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Pass>): Pass {
+    return Pass.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Pass>): Pass {
+    const message = createBasePass();
+    message.typeIds = object.typeIds?.map((e) => e) || [];
+    message.rows = object.rows?.map((e) => e) || [];
+    message.pixels = object.pixels ?? undefined;
+    return message;
+  },
+};
+
+function createBaseMedia(): Media {
+  return { rows: [], features: Buffer.alloc(0), mutual: false };
+}
+
+export const Media: MessageFns<Media> = {
+  encode(message: Media, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.rows.length !== 0) {
+      writer.uint32(10).fork();
+      for (const v of message.rows) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.features.length !== 0) {
+      writer.uint32(18).bytes(message.features);
+    }
+    if (message.mutual !== false) {
+      writer.uint32(24).bool(message.mutual);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Media {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMedia();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag === 8) {
+              message.rows.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 10) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.rows.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.features = Buffer.from(reader.bytes());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.mutual = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Media>): Media {
+    return Media.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Media>): Media {
+    const message = createBaseMedia();
+    message.rows = object.rows?.map((e) => e) || [];
+    message.features = object.features ?? Buffer.alloc(0);
+    message.mutual = object.mutual ?? false;
     return message;
   },
 };
@@ -2963,7 +3235,7 @@ export const StepResult: MessageFns<StepResult> = {
 };
 
 function createBaseSequenceResult(): SequenceResult {
-  return { id: 0, generation: 0, tokens: [], scores: [], failure: "" };
+  return { id: 0, generation: 0, tokens: [], scores: [], failure: "", values: undefined };
 }
 
 export const SequenceResult: MessageFns<SequenceResult> = {
@@ -2986,6 +3258,9 @@ export const SequenceResult: MessageFns<SequenceResult> = {
     }
     if (message.failure !== "") {
       writer.uint32(42).string(message.failure);
+    }
+    if (message.values !== undefined) {
+      writer.uint32(50).bytes(message.values);
     }
     return writer;
   },
@@ -3053,6 +3328,14 @@ export const SequenceResult: MessageFns<SequenceResult> = {
             message.failure = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.values = Buffer.from(reader.bytes());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3075,6 +3358,7 @@ export const SequenceResult: MessageFns<SequenceResult> = {
     message.tokens = object.tokens?.map((e) => e) || [];
     message.scores = object.scores?.map((e) => Score.fromPartial(e)) || [];
     message.failure = object.failure ?? "";
+    message.values = object.values ?? undefined;
     return message;
   },
 };

@@ -5,6 +5,7 @@ import type { Model } from "./manifest.js";
 import type { Attention } from "./parts/attention.js";
 import type { Dense } from "./parts/dense.js";
 import type { Experts } from "./parts/experts.js";
+import type { ModelSpec } from "./spec.js";
 
 /** The tile of CUDA's kernel for quantised experts. */
 const EXPERT_TILE = 64;
@@ -23,13 +24,20 @@ function expertsObstacle(feedForward: Dense | Experts, hidden: number, device: D
   return `the GPU kernels cannot run experts of ${hidden} × ${intermediate}, which are not multiples of ${EXPERT_TILE}`;
 }
 
+/** CUDA attends both ways only with its flash kernel, which needs the same compute capability as its experts do. */
+function encoderObstacle({ encoder, tower }: ModelSpec, device: Device): string | undefined {
+  if (device.kind !== "cuda" || !device.lacksExperts || !(encoder || tower)) return undefined;
+  const without = encoder ? "" : ", unless it is served with --no-pictures";
+  return `CUDA needs compute capability 8.0 for this model${without}`;
+}
+
 /** Why the device cannot run the model; undefined when it can. */
 export function deviceObstacle({ spec }: Model, device: Device): string | undefined {
   if (DEVICES[device.kind].kernels === "cpu") return undefined;
-  const obstacles = spec.blocks.map(
+  const obstacles = [...spec.blocks, ...(spec.tower?.blocks ?? [])].map(
     ({ mixer, feedForward }) => attentionObstacle(mixer) ?? expertsObstacle(feedForward, spec.hidden, device),
   );
-  return obstacles.find((obstacle) => obstacle !== undefined);
+  return encoderObstacle(spec, device) ?? obstacles.find((obstacle) => obstacle !== undefined);
 }
 
 /** `deviceObstacle` and its cure, for a command that takes `--device`. */

@@ -7,10 +7,11 @@ import { kvBytesOf, kvTypeOf } from "./kv-type.js";
 import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
 import type { Model } from "./manifest.js";
-import { blockScratch } from "./parts/block.js";
-import type { ModelSpec } from "./spec.js";
+import { blockScratch, passScratch } from "./parts/block.js";
+import { tileRowsOf } from "./parts/tower.js";
+import { type ModelSpec, outputWidthOf } from "./spec.js";
 import type { Weight } from "./weight-list.js";
-import { type Unit, unitsOf, weightsOf } from "./weights.js";
+import { towerUnitsOf, type Unit, unitsOf, weightsOf } from "./weights.js";
 
 /** Node.js, ONNX Runtime and gRPC in a node's main process and one stage's worker, with no model loaded. */
 const PROCESS_BYTES = 160 * MIB;
@@ -45,6 +46,14 @@ export function workOf(spec: ModelSpec, unit: Unit): number {
   return sum(weightsOf(spec, unit).map((weight) => rowsUsed(weight) * weight.columns));
 }
 
+/** Multiply-adds for one tile, in these layers' share of the tower. */
+export function tileWorkOf(spec: ModelSpec, layers: LayerRange): number {
+  if (!spec.tower) return 0;
+  const rows = tileRowsOf(spec.tower);
+  const attention = 2 * rows * spec.tower.hidden;
+  return rows * sum(towerUnitsOf(spec, layers).map((unit) => workOf(spec, unit) + attention));
+}
+
 /** On disk, after conversion: the whole model unless `units` are given. */
 export function convertedBytes(
   model: Model,
@@ -76,19 +85,27 @@ export function footprintOf(model: Model, storage: Storage, contextTokens: numbe
   const kvType = kvTypeOf(spec, storage);
   const limits = STEP_LIMITS[storage.kernels];
   // Blocks run one at a time, so the largest sets the scratch.
-  const scratchFloats = Math.max(
-    ...spec.blocks.map((block) => blockScratch(block, spec.hidden, storage.kernels, contextTokens)),
+  const { kernels } = storage;
+  const { tower, encoder } = spec;
+  const textFloats = spec.blocks.map((block) =>
+    encoder
+      ? passScratch(block, spec.hidden, kernels, contextTokens)
+      : blockScratch(block, spec.hidden, kernels, contextTokens),
   );
+  // A tower has a session, and so scratch, of its own.
+  const towerFloats = tower ? passScratch(tower.blocks[0], tower.hidden, kernels, tileRowsOf(tower)) : 0;
+  const scratchFloats = Math.max(...textFloats) + towerFloats;
+  const unitsAt = (layer: number): Unit[] => [layer, ...towerUnitsOf(spec, { start: layer, end: layer + 1 })];
   return {
     layers: spec.layers,
     blocks: spec.blocks.map(({ mixer }, layer) => ({
-      bytes: loadedBytes(model, layer, storage),
-      kvBytes: kvBytesOf(mixer, kvType),
+      bytes: sum(unitsAt(layer).map((unit) => loadedBytes(model, unit, storage))),
+      kvBytes: encoder ? 0 : kvBytesOf(mixer, kvType),
       work: workOf(spec, layer),
     })),
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
     embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
-    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * spec.vocabulary,
+    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * outputWidthOf(spec),
     scratchBytes: PROCESS_BYTES + 4 * scratchFloats + dequantisedBytes(spec, storage),
     headWork: HEAD_SHARE * workOf(spec, "head"),
   };
@@ -126,6 +143,7 @@ export function poolTokensFor(
   contextTokens: number,
   spareShare = 0.5,
 ): number {
+  if (rangeKvBytes(footprint, range) === 0) return contextTokens;
   const spareBytes = Math.max(0, bytes - rangeBytes(footprint, range, contextTokens));
   const spareContexts = (spareBytes * spareShare) / (rangeKvBytes(footprint, range) * contextTokens);
   return Math.floor(contextTokens * Math.min(MAX_POOL_CONTEXTS, 1 + spareContexts));

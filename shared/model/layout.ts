@@ -34,10 +34,10 @@ const WIDE_HIDDEN = 2048;
 
 /** Whether `cpu2` stores a weight for speed. It stores any other as `cpu1` does. */
 function gainsFromCpu2({ hidden }: ModelSpec, weight: Weight, quant: Quant): boolean {
-  const { kind, rows, columns, unquantised, sensitiveFrom, stack } = weight;
+  const { kind, rows, columns, unquantised, sensitiveFrom, stack, manyRows } = weight;
   if (kind !== "matrix" || quant === "none" || unquantised || !divides(weight, LEAST_ROTATION)) return false;
   if (quant === "int4" && sensitiveFrom !== 0) return hidden >= WIDE_HIDDEN;
-  return !stack && rows * columns >= LARGE_MATRIX;
+  return !stack && (manyRows || rows * columns >= LARGE_MATRIX);
 }
 
 /** With blocks of 32, WebGPU may pick a shader for 8-bit experts that is wrong for every expert but the first. */
@@ -207,7 +207,7 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage
   const { quant, kernels } = storage;
   const name = layoutNameOf(spec, unit, storage);
   const type = COMPUTE_TYPES[kernels];
-  const rescored = unit === "head" && quant === "int4" && spec.hidden >= WIDE_HIDDEN;
+  const rescored = unit === "head" && spec.output.kind === "logits" && quant === "int4" && spec.hidden >= WIDE_HIDDEN;
   const slabs: Slab[] = [];
   const tables: Table[] = [];
   let size = 0;

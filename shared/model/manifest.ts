@@ -26,6 +26,10 @@ export const manifestSchema = z.object({
   /** Absent for a folder. */
   hub: z.object({ repo: z.string().regex(REPO_PATTERN), commit: z.string() }).optional(),
   config: z.looseObject({}),
+  /** The other files that decide what the model is, parsed. Absent when an earlier release pinned it. */
+  companions: z.record(z.string(), z.unknown()).optional(),
+  /** Set when a model that sees is to be served without its tower. */
+  textOnly: z.boolean().optional(),
   /** The size of each file that a node may read. */
   files: z.record(fileNameSchema, count),
   tensors: z.record(z.string(), locationSchema),
@@ -49,16 +53,20 @@ export function locate(manifest: Manifest, tensor: string): TensorLocation & { d
   return { ...location, dtype };
 }
 
+function valuesIn(shape: readonly number[]): number {
+  return shape.reduce((count, size) => count * size, 1);
+}
+
 /** Checks that the checkpoint has exactly the tensors that its config describes. */
 export function modelOf(manifest: Manifest): Model {
-  const spec = specOf(manifest.config);
+  const spec = specOf(manifest.config, manifest.companions);
   const unused = new Set(Object.keys(manifest.tensors));
   unused.delete("lm_head.weight");
   for (const weight of unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit))) {
     for (const source of weight.sources) {
       const { shape, file } = locate(manifest, source.tensor);
       const expected = storedShape(weight, source);
-      if (shape.join() !== expected.join()) {
+      if (weight.anyShape ? valuesIn(shape) !== valuesIn(expected) : shape.join() !== expected.join()) {
         throw invalid(`tensor ${quote(source.tensor)} in ${file} is [${shape}], but config.json implies [${expected}]`);
       }
       unused.delete(source.tensor);
@@ -66,5 +74,5 @@ export function modelOf(manifest: Manifest): Model {
   }
   const stray = [...unused].find((name) => !SAVED_BUFFERS.test(name) && !spec.checkpoint.ignored?.test(name));
   if (stray) throw invalid(`the checkpoint has a tensor ${quote(stray)} that this architecture does not use`);
-  return { manifest, spec };
+  return { manifest, spec: manifest.textOnly && !spec.purpose ? { ...spec, tower: undefined } : spec };
 }

@@ -2,15 +2,24 @@ import type { HeadShape } from "./parts/attention.js";
 import type { Block } from "./parts/block.js";
 import type { LmHead } from "./parts/head.js";
 import type { Input } from "./parts/input.js";
+import { type Readout, readoutWidth } from "./parts/readout.js";
+import type { Tower } from "./parts/tower.js";
+import type { Purpose } from "./purpose.js";
 
 /**
  * A model's architecture, normalised from its config.json. Nothing downstream knows a family's name. Its parts name
- * modules as the checkpoint does, without a leading `model.`, `language_model.` or `transformer.`.
+ * modules as the checkpoint does, without the wrappers that checkpoint/tensor-names.ts removes.
  */
 export interface ModelSpec {
   readonly input: Input;
   readonly blocks: readonly Block[];
-  readonly output: LmHead;
+  readonly output: LmHead | Readout;
+  /** What the readout's numbers mean. Absent: the model generates text. */
+  readonly purpose?: Purpose;
+  /** Set on an encoder, which reads each input whole in one pass and keeps no KV. */
+  readonly encoder?: { readonly causal: boolean };
+  /** Set on a model that takes pictures. */
+  readonly tower?: Tower;
   /** The number of blocks. */
   readonly layers: number;
   readonly hidden: number;
@@ -19,20 +28,30 @@ export interface ModelSpec {
   readonly checkpoint: CheckpointStyle;
 }
 
+export interface GeneratorSpec extends ModelSpec {
+  readonly output: LmHead;
+}
+
 export interface CheckpointStyle {
   /** A block's modules follow this and the block's number. */
   readonly blocksModule: string;
   /** Whether a block's projections are stored [in, out]. */
   readonly transposed: boolean;
-  /** Tensors that some checkpoints carry and no pass over text needs. */
+  /** Tensors that some checkpoints carry and the model's task does not need. */
   readonly ignored?: RegExp;
 }
 
 /** The backends lay out every block's KV pool alike, so `specOf` lets no block's heads differ from the first's. */
-export function headShapeOf({ blocks }: ModelSpec): HeadShape {
+export function headShapeOf({ blocks }: Pick<ModelSpec, "blocks">): HeadShape {
   return blocks[0].mixer;
 }
 
+/** The values in a row of the last layer's output. */
+export function outputWidthOf({ output, vocabulary, hidden }: ModelSpec): number {
+  return output.kind === "logits" ? vocabulary : readoutWidth(output, hidden);
+}
+
 export function hasTiedHead({ input, output }: ModelSpec): boolean {
-  return output.module === input.tokensModule;
+  const last = output.kind === "logits" ? output : output.projections.at(-1);
+  return last?.module === input.tokensModule;
 }

@@ -22,6 +22,8 @@ export interface Source {
 export interface Conversion {
   /** Whether the sources are stored [columns, rows]. */
   readonly transposed?: boolean;
+  /** Set when the sources have these values in this order, but under a shape of their own. */
+  readonly anyShape?: boolean;
   /** Added to every value in the checkpoint. */
   readonly offset?: number;
   /**
@@ -33,6 +35,8 @@ export interface Conversion {
   readonly sensitiveFrom?: number;
   /** Set on a matrix that stays in floats under any quantisation. */
   readonly unquantised?: boolean;
+  /** Set on a matrix that always multiplies many tokens at once. */
+  readonly manyRows?: boolean;
   /** Set when the rows are those of every expert in turn. */
   readonly stack?: Stack;
 }
@@ -65,10 +69,11 @@ interface LinearShape {
 export class WeightList {
   readonly weights: Weight[] = [];
 
-  /** `prefix` goes before every tensor's name, and `transposed` applies to what `linear` declares. */
+  /** `prefix` goes before every tensor's name, `transposed` applies to what `linear` declares, and `always` to all. */
   constructor(
     private readonly prefix: string,
     private readonly transposed: boolean,
+    private readonly always?: Conversion,
   ) {}
 
   add(
@@ -85,6 +90,7 @@ export class WeightList {
       columns,
       sources: sources.map(({ tensor, rows }) => ({ tensor: this.prefix + tensor, rows })),
       ...conversion,
+      ...this.always,
     };
     this.weights.push(weight);
     return weight;

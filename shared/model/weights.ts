@@ -1,42 +1,104 @@
 // A model's weights, by the unit that they are stored in.
 import type { LayerRange } from "./layers.js";
 import { type BlockWeights, declareBlock } from "./parts/block.js";
-import { declareHead, type HeadWeights } from "./parts/head.js";
-import { declareInput } from "./parts/input.js";
+import { declareHead, type HeadWeights, type LmHead } from "./parts/head.js";
+import { declareInput, type InputWeights } from "./parts/input.js";
+import { declareReadout, type Readout, type ReadoutWeights } from "./parts/readout.js";
+import { declarePatches, type PatchWeights, type Tower } from "./parts/tower.js";
 import type { ModelSpec } from "./spec.js";
-import { type Source, type Weight, WeightList } from "./weight-list.js";
+import { type Conversion, type Source, type Weight, WeightList } from "./weight-list.js";
 
+export type TowerUnit = "tower-input" | "tower-output" | `tower-${number}`;
 /** What is fetched, cached and moved between nodes as one piece. A number is a layer. */
-export type Unit = "embedding" | "head" | number;
+export type Unit = "embedding" | "head" | number | TowerUnit;
 
-export function unitsOf(spec: ModelSpec, { start, end }: LayerRange): Unit[] {
+/** An encoder is small beside a model that generates, and its output is the answer itself, so it keeps 8 bits. */
+const ENCODER: Conversion = { sensitiveFrom: 0, manyRows: true };
+
+/** A tower is spread evenly from the first layer to the last, so that it is split wherever the layers are. */
+export function towerUnitsOf({ tower, layers }: ModelSpec, { start, end }: LayerRange): TowerUnit[] {
+  if (!tower) return [];
+  const units: TowerUnit[] = [
+    "tower-input",
+    ...tower.blocks.map((_, block) => `tower-${block}` as const),
+    "tower-output",
+  ];
+  return units.filter((_, index) => {
+    const layer = Math.round((index * (layers - 1)) / (units.length - 1));
+    return start <= layer && layer < end;
+  });
+}
+
+/** `towerLayers` are those whose share of the tower is wanted. */
+export function unitsOf(spec: ModelSpec, layers: LayerRange, towerLayers = layers): Unit[] {
+  const { start, end } = layers;
   const units: Unit[] = Array.from({ length: end - start }, (_, index) => start + index);
   if (start === 0) units.unshift("embedding");
   if (end === spec.layers) units.push("head");
-  return units;
+  return [...units, ...towerUnitsOf(spec, towerLayers)];
 }
 
-function emptyListFor({ checkpoint }: ModelSpec, unit: Unit): WeightList {
-  if (typeof unit !== "number") return new WeightList("", false);
-  return new WeightList(`${checkpoint.blocksModule}.${unit}.`, checkpoint.transposed);
+function listFor({ checkpoint, encoder, output, tower }: ModelSpec, unit: Unit): WeightList {
+  if (typeof unit === "number") {
+    return new WeightList(`${checkpoint.blocksModule}.${unit}.`, checkpoint.transposed, encoder && ENCODER);
+  }
+  if (unit === "head" && output.kind === "logits") return new WeightList("", false);
+  const block = towerBlockIn(unit);
+  return new WeightList(block === undefined ? "" : `${tower?.blocksModule}.${block}.`, false, ENCODER);
+}
+
+export function towerBlockIn(unit: Exclude<Unit, number>): number | undefined {
+  const number = /^tower-(\d+)$/.exec(unit)?.[1];
+  return number === undefined ? undefined : Number(number);
+}
+
+function declareTowerUnit(list: WeightList, tower: Tower, unit: TowerUnit): void {
+  const block = towerBlockIn(unit);
+  if (block !== undefined) declareBlock(list, tower.blocks[block], tower.hidden);
+  else if (unit === "tower-input") declarePatches(list, tower);
+  else declareReadout(list, tower.output, tower.hidden);
 }
 
 /** In the order of the unit's cache file. */
 export function weightsOf(spec: ModelSpec, unit: Unit): readonly Weight[] {
-  const list = emptyListFor(spec, unit);
-  if (unit === "embedding") declareInput(list, spec.input, spec);
-  else if (unit === "head") declareHead(list, spec.output, spec);
-  else declareBlock(list, spec.blocks[unit], spec.hidden);
+  const { output, tower, hidden } = spec;
+  const list = listFor(spec, unit);
+  if (typeof unit === "number") declareBlock(list, spec.blocks[unit], hidden);
+  else if (unit === "embedding") declareInput(list, spec.input, spec);
+  else if (unit !== "head") tower && declareTowerUnit(list, tower, unit);
+  else if (output.kind === "logits") declareHead(list, output, spec);
+  else declareReadout(list, output, hidden);
   return list.weights;
 }
 
-/** A layer's weights by their roles, as its maths takes them. */
-export function blockWeightsOf(spec: ModelSpec, layer: number): BlockWeights {
-  return declareBlock(emptyListFor(spec, layer), spec.blocks[layer], spec.hidden);
+// The rest give a unit's weights by their roles, as its maths takes them.
+
+export function inputWeightsOf(spec: ModelSpec): InputWeights {
+  return declareInput(listFor(spec, "embedding"), spec.input, spec);
 }
 
-export function headWeightsOf(spec: ModelSpec): HeadWeights {
-  return declareHead(emptyListFor(spec, "head"), spec.output, spec);
+export function blockWeightsOf(spec: ModelSpec, layer: number): BlockWeights {
+  return declareBlock(listFor(spec, layer), spec.blocks[layer], spec.hidden);
+}
+
+export function headWeightsOf(spec: ModelSpec, head: LmHead): HeadWeights {
+  return declareHead(listFor(spec, "head"), head, spec);
+}
+
+export function readoutWeightsOf(readout: Readout, hidden: number): ReadoutWeights {
+  return declareReadout(new WeightList("", false, ENCODER), readout, hidden);
+}
+
+export function patchWeightsOf(tower: Tower): PatchWeights {
+  return declarePatches(new WeightList("", false, ENCODER), tower);
+}
+
+export function towerBlockWeightsOf(tower: Tower, block: number): BlockWeights {
+  return declareBlock(
+    new WeightList(`${tower.blocksModule}.${block}.`, false, ENCODER),
+    tower.blocks[block],
+    tower.hidden,
+  );
 }
 
 /** The shape that the checkpoint must give `source`. */

@@ -18,8 +18,8 @@ export function tokensIn(step: Step): number {
   return sum(step.sequences.map(({ tokens }) => tokens.length));
 }
 
-export function logitRowsIn({ targets, sampling }: StepSequence): number {
-  return Math.max(targets.length, sampling ? 1 + sampling.extraRows : 0);
+export function logitRowsIn({ targets, sampling, pooled }: StepSequence): number {
+  return Math.max(targets.length, sampling ? 1 + sampling.extraRows : 0, pooled ? 1 : 0);
 }
 
 function checkSampling(sampling: Sampling, { vocabulary, contextTokens }: StepBounds): void {
@@ -69,6 +69,7 @@ export function checkStep(step: Step, bounds: StepBounds): void {
 function answersSequence(result: SequenceResult, sent: StepSequence, vocabulary: number): boolean {
   if (result.id !== sent.id || result.generation !== sent.generation) return false;
   if (result.failure) return true;
+  if (sent.pass || sent.pooled) return result.values !== undefined && result.values.length % 4 === 0;
   const counted =
     result.tokens.length === (sent.sampling ? 1 + sent.sampling.extraRows : 0) &&
     result.scores.length === sent.targets.length + (sent.topLogprobs === undefined ? 0 : result.tokens.length);

@@ -33,11 +33,12 @@ export async function loadShards(folder, { quant = "none", kvType = "auto", cuts
   const tableFor = (pages, end) => pages.slice(0, pagesFor(end, pageTokens));
 
   return {
+    spec,
     /** The logits after the last of `tokens`. */
-    async logits(tokens, position, pages) {
+    async logits(tokens, position, pages, media?) {
       let input = tokens;
       for (const shard of shards)
-        input = await shard.runDirect({ position, pages: tableFor(pages, position + tokens.length), input });
+        input = await shard.runDirect({ position, pages: tableFor(pages, position + tokens.length), input, media });
       return input;
     },
     async step(parts) {

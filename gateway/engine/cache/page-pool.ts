@@ -1,7 +1,7 @@
 import { PageLedger } from "../../../shared/page-ledger.js";
 import type { Tokens } from "../tokens.js";
 
-type TokenList = Pick<Tokens, "length" | "slice">;
+type TokenList = Pick<Tokens, "length" | "keyOf">;
 
 /** A full page whose contents are known: these tokens, after those of every ancestor. */
 interface Entry {
@@ -100,7 +100,7 @@ export class PagePool {
   }
 
   private keyOf(tokens: TokenList, page: number): string {
-    return tokens.slice(page * this.pageTokens, (page + 1) * this.pageTokens).join();
+    return tokens.keyOf(page * this.pageTokens, (page + 1) * this.pageTokens);
   }
 
   /** The cached pages for `tokens` from page `start` on, which follows `parent`. */

@@ -100,7 +100,7 @@ export function chatRoutes(app: FastifyInstance, catalog: Catalog): void {
   app.post("/v1/chat/completions", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(chatSchema, request.body);
-    const served = requestedModel(catalog, request, body.model);
+    const served = requestedModel(catalog, request, body.model, "completion");
     const { promptTokens, replies } = await startTurn(served, turnOf(served, body, request.allowance), signal);
     const usage = new Usage(promptTokens, replies.length);
     request.usage = usage;

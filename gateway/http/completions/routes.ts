@@ -21,7 +21,7 @@ export function completionRoutes(app: FastifyInstance, catalog: Catalog): void {
   app.post("/v1/completions", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(completionSchema, request.body);
-    const served = requestedModel(catalog, request, body.model);
+    const served = requestedModel(catalog, request, body.model, "completion");
     checkCombination(body);
     const { defaults } = served;
     const stop = body.stop ?? [...defaults.stop, ...defaults.completionStop];

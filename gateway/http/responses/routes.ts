@@ -56,7 +56,7 @@ export function responsesRoutes(app: FastifyInstance, catalog: Catalog): void {
   app.post("/v1/responses", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(responsesSchema, request.body);
-    const served = requestedModel(catalog, request, body.model);
+    const served = requestedModel(catalog, request, body.model, "completion");
     const turn = turnOf(served, body, request.allowance);
     const { promptTokens, replies } = await startTurn(served, turn, signal);
     request.usage = new Usage(promptTokens, 1);

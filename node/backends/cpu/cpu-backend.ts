@@ -1,7 +1,7 @@
 import { type InferenceSession, Tensor } from "onnxruntime-node";
 import { allFinite } from "../../../shared/floats.js";
 import { kvTypeOf } from "../../../shared/model/kv-type.js";
-import { headShapeOf } from "../../../shared/model/spec.js";
+import { headShapeOf, outputWidthOf } from "../../../shared/model/spec.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { Graph } from "../../model/graph.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
@@ -52,7 +52,9 @@ export class CpuBackend implements Backend {
 
   async forward(chunks: readonly Chunk[]): Promise<(ChunkOutput | undefined)[]> {
     if (chunks.length === 0) return [];
-    const { hidden, vocabulary, layers } = this.settings.cache.model.spec;
+    const { spec } = this.settings.cache.model;
+    const { hidden, layers } = spec;
+    const width = outputWidthOf(spec);
     const last = this.settings.layers.end === layers;
     const results = await this.session.run(this.feeds(chunks));
     const output = floatsOf(results.output);
@@ -60,8 +62,8 @@ export class CpuBackend implements Backend {
     let firstToken = 0;
     let at = 0;
     for (const chunk of chunks) {
-      const own = output.subarray(at, at + (last ? chunk.logitRows * vocabulary : chunk.tokens * hidden));
-      const finite = last ? rowsAreFinite(own, vocabulary) : allFinite(own);
+      const own = output.subarray(at, at + (last ? chunk.logitRows * width : chunk.tokens * hidden));
+      const finite = last ? rowsAreFinite(own, width) : allFinite(own);
       outputs.push(finite && this.pool.store(results, chunk, firstToken) ? { values: own } : undefined);
       firstToken += chunk.tokens;
       at += own.length;

@@ -6,8 +6,8 @@ import type { Chunk } from "../backend.js";
 import type { KvPool } from "./kv-pool.js";
 import { BLOCK_TOKENS, type Tile } from "./tiles.js";
 
-/** A tile's shape as [lanes, 1, -1], the lengths of a lane's five lists, and its slots. */
-export const HEADER = [3, 5, 1];
+/** A tile's shape as [lanes, 1, -1], the lengths of a lane's six lists, and its slots. */
+export const HEADER = [3, 6, 1];
 
 /** Layers with a window see less of the past, so they have tiles of their own. */
 export function inputName(name: string, window: number | undefined): string {
@@ -36,14 +36,14 @@ export function tileFeeds(
 
   for (const tile of tiles) {
     const [{ tokens, blocks, fresh }] = tile;
-    const lengths = [blocks, group * tokens, fresh, 1, tokens];
+    const lengths = [blocks, group * tokens, fresh, 1, tokens, 1];
     headers.push(tile.length, 1, -1, ...lengths, blocks * BLOCK_TOKENS);
     sizes.push(tile.length * sum(lengths));
 
-    for (const { chunk, head, position, firstBlock } of tile) {
+    for (const { chunk, head, position, horizon, firstBlock } of tile) {
       const offset = tokenOffsets[chunk];
       const firstSlot = firstBlock * BLOCK_TOKENS;
-      const firstFresh = position + tokens - fresh;
+      const firstFresh = (horizon ?? position + tokens) - fresh;
       for (let at = 0; at < blocks; at++) indices.push(pool.blockOf(chunks[chunk].pages, firstBlock + at, head));
       for (let queryHead = head * group; queryHead < (head + 1) * group; queryHead++) {
         for (let at = 0; at < tokens; at++) {
@@ -55,6 +55,7 @@ export function tileFeeds(
       for (let at = 0; at < fresh; at++) indices.push((offset + firstFresh + at) * kvHeads + head);
       indices.push(firstFresh - firstSlot);
       for (let at = 0; at < tokens; at++) indices.push(position + at - firstSlot);
+      indices.push(horizon ? horizon - 1 - firstSlot : 0);
     }
   }
   const longs = (values: readonly number[], dims: number[]): Tensor => new Tensor("int64", values, dims);

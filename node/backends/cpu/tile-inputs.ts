@@ -31,6 +31,8 @@ export class TileInputs {
   constructor(
     private readonly g: Graph,
     private readonly window: number | undefined,
+    /** Whether a chunk may be mutual. */
+    private readonly looksAhead: boolean,
   ) {
     const sizes = this.input("tile_sizes", "int64", "tiles");
     this.count = g.input(inputName("tile_count", window), "int64", []);
@@ -57,21 +59,23 @@ export class TileInputs {
     const [shape, lengths, slots] = g.split(g.op("Gather", [this.headers, index]), ...HEADER);
     const lists = g.op("Reshape", [g.op("SequenceAt", [this.indices, index]), shape]);
     const wanted = Array.from({ length: HEADER[1] }, () => true);
-    const [blocks, queryRows, freshRows, freshSlot, tokenSlots] = g.ops("Split", [lists, lengths], wanted, {
+    const [blocks, queryRows, freshRows, freshSlot, tokenSlots, lastSlot] = g.ops("Split", [lists, lengths], wanted, {
       axis: -1,
     });
-    const mask = this.maskOf(tokenSlots, slots);
+    const mask = this.maskOf(tokenSlots, lastSlot, slots);
     return { blocks, queryRows, freshRows, freshSlot: g.cast(g.reshape(freshSlot, -1), "int64"), mask };
   }
 
-  /** From each slot's age, which is negative for a slot that comes after the token. */
-  private maskOf(tokenSlots: Value, slotCount: Value): Value {
+  /** From each slot's age, which is negative for a slot that comes after the token. A lane sees as far as `lastSlot` too. */
+  private maskOf(tokenSlots: Value, lastSlot: Value, slotCount: Value): Value {
     const { g, window } = this;
     const far = (slots: Value): Value => g.op("DequantizeLinear", [slots, g.scalar("float32", FAR)]);
     const slots = g.op("Range", [g.scalar("int32", 0), g.reshape(g.cast(slotCount, "int32")), g.scalar("int32", 1)]);
-    const halfPast = g.add(far(g.reshape(tokenSlots, 0, 1, -1, 1)), g.float(FAR / 2));
-    const age = g.op("Sub", [halfPast, far(slots)]);
-    const seen = window ? g.op("Min", [age, g.op("Sub", [g.float(window * FAR), age])]) : age;
+    const ageFrom = (own: Value): Value =>
+      g.op("Sub", [g.add(far(g.reshape(own, 0, 1, -1, 1)), g.float(FAR / 2)), far(slots)]);
+    const age = ageFrom(tokenSlots);
+    const reached = this.looksAhead ? g.op("Max", [age, ageFrom(lastSlot)]) : age;
+    const seen = window ? g.op("Min", [reached, g.op("Sub", [g.float(window * FAR), age])]) : reached;
     return g.op("Clip", [seen, ABSENT, g.scalar("float32", 0)]);
   }
 

@@ -23,12 +23,12 @@ export class TiledAttention implements AttentionKernel {
   attend(layer: number, projections: Projections): Value {
     const { g, arithmetic } = this;
     const settings = this.settingsOf(layer);
-    const { heads, kvHeads, headDim, window } = settings;
+    const { heads, kvHeads, headDim, window, looksAhead = false } = settings;
     const [q, k, v] = normedHeads(g, settings, projections, arithmetic.roundsKeys);
     const rowsOf = (x: Value): Value => g.reshape(x, -1, headDim);
     const [roped, keys] = [this.rope(q, heads, settings), this.rope(k, kvHeads, settings)];
     const { queries, fresh } = arithmetic.encode([rowsOf(roped), rowsOf(keys), rowsOf(v)]);
-    const tiles = this.tiles.get(window) ?? new TileInputs(g, window);
+    const tiles = this.tiles.get(window) ?? new TileInputs(g, window, looksAhead);
     this.tiles.set(window, tiles);
     const attended = tiles.map((tile) => {
       const own = queries.map((rows) => g.op("Gather", [rows, tile.queryRows]));

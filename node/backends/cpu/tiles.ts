@@ -10,7 +10,7 @@ export const BLOCK_TOKENS = 16;
 /** Another tile costs about as much as this many bytes of padding. */
 const MAX_PADDING_BYTES = 2 ** 18;
 
-type Extent = Pick<Chunk, "position" | "tokens">;
+type Extent = Pick<Chunk, "position" | "tokens" | "mutual">;
 
 /** Consecutive new tokens of one chunk, on one KV head. */
 export interface Lane {
@@ -20,6 +20,8 @@ export interface Lane {
   /** Of the first token. */
   readonly position: number;
   readonly tokens: number;
+  /** Set when its tokens see every position before this one, and not only those up to their own. */
+  readonly horizon?: number;
   /** The part of the context that its tokens can see. */
   readonly firstBlock: number;
   readonly blocks: number;
@@ -30,7 +32,7 @@ export interface Lane {
 /** Lanes with equal `tokens` and `fresh`, padded to the blocks of the first, which has the most. */
 export type Tile = readonly Lane[];
 
-function lanesOf(chunk: number, { position, tokens }: Extent, shape: HeadShape, window: number): Lane[] {
+function lanesOf(chunk: number, { position, tokens, mutual }: Extent, shape: HeadShape, window: number): Lane[] {
   const end = position + tokens;
   const pieces = Math.ceil((tokens * shape.heads) / shape.kvHeads / laneRowsAt(Math.min(end, window + tokens)));
   const most = Math.ceil(tokens / pieces);
@@ -38,10 +40,12 @@ function lanesOf(chunk: number, { position, tokens }: Extent, shape: HeadShape, 
   for (let from = position; from < end; from += most) {
     const count = Math.min(most, end - from);
     const firstBlock = Math.floor(Math.max(0, from + 1 - window) / BLOCK_TOKENS);
-    const blocks = pagesFor(from + count, BLOCK_TOKENS) - firstBlock;
-    const fresh = from + count - Math.max(position, firstBlock * BLOCK_TOKENS);
+    const horizon = mutual ? end : undefined;
+    const seenEnd = horizon ?? from + count;
+    const blocks = pagesFor(seenEnd, BLOCK_TOKENS) - firstBlock;
+    const fresh = seenEnd - Math.max(position, firstBlock * BLOCK_TOKENS);
     for (let head = 0; head < shape.kvHeads; head++) {
-      lanes.push({ chunk, head, position: from, tokens: count, firstBlock, blocks, fresh });
+      lanes.push({ chunk, head, position: from, tokens: count, horizon, firstBlock, blocks, fresh });
     }
   }
   return lanes;

@@ -11,22 +11,30 @@ function ints(values: readonly number[]): Tensor {
   return new Tensor("int32", values.length > 0 ? values : [0]);
 }
 
-export function layerFeeds(chunks: readonly Chunk[], pieceTokens: number | undefined): Record<string, Tensor> {
-  const pieces = chunks.flatMap((chunk) => piecesOf(chunk, pieceTokens));
+/** Where each sequence's tokens and pages are. */
+export function pageFeeds(pieces: readonly Pick<Chunk, "position" | "tokens" | "pages">[]): Record<string, Tensor> {
   const counts = pieces.map(({ tokens }) => tokens);
   // A power of two, because cuDNN's attention plans anew for every shape.
   const width = 2 ** Math.ceil(Math.log2(Math.max(...pieces.map(({ pages }) => pages.length))));
   const table = new Int32Array(pieces.length * width).fill(ZERO_PAGE);
   for (const [row, { pages }] of pieces.entries()) table.set(pages, row * width);
-  const hidden = stackHidden(chunks);
-  const longestContext = Math.max(...chunks.map(({ position, tokens }) => position + tokens));
+  const longestContext = Math.max(...pieces.map(({ position, tokens }) => position + tokens));
   return {
-    hidden: new Tensor(hidden, [sum(counts), hidden.length / sum(counts)]),
     token_starts: ints([0, ...counts.map((_, index) => sum(counts.slice(0, index + 1)))]),
     past_tokens: ints(pieces.map(({ position }) => position)),
     page_table: new Tensor(table, [pieces.length, width]),
     // The last is a lower bound. Without it CUDA does not share a long context among its processors.
     length_bounds: ints([Math.max(...counts), longestContext, longestContext]),
+  };
+}
+
+export function layerFeeds(chunks: readonly Chunk[], pieceTokens: number | undefined): Record<string, Tensor> {
+  const hidden = stackHidden(chunks);
+  const tokens = sum(chunks.map((chunk) => chunk.tokens));
+  return {
+    hidden: new Tensor(hidden, [tokens, hidden.length / tokens]),
+    mutual: new Tensor("bool", [chunks[0].mutual === true], []),
+    ...pageFeeds(chunks.flatMap((chunk) => piecesOf(chunk, pieceTokens))),
   };
 }
 

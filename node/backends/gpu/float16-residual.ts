@@ -13,7 +13,7 @@ const SHRINK = 16;
 /** Only RMS norms fuse with the addition, and only SiLU gating can shrink its output with no operator more. */
 export function suitsFloat16Residual({ norms, feedForward }: Block): boolean {
   const gatesWithSilu = feedForward.kind === "experts" || (feedForward.gated && feedForward.activation === "silu");
-  return gatesWithSilu && Object.values(norms).every(({ before, after }) => before.kind === "rms" && !after);
+  return gatesWithSilu && Object.values(norms).every(({ before, after }) => before?.kind === "rms" && !after);
 }
 
 /** The stream in float16. It needs no casts, and one operator adds a branch's output and norms the sum for the next. */
@@ -30,6 +30,7 @@ export class Float16Residual implements Residual {
   }
 
   add(w: UnitWeights, { before }: BranchWeights<unknown>, run: (branch: Branch) => Value): void {
+    if (!before) throw new Error("this stream needs a norm before each branch");
     const input = (divisor: number): Value => this.normed(w.narrowVector(before.gain, divisor), before.spec.epsilon);
     this.pending = run({ input, shrink: SHRINK, wide: false });
   }

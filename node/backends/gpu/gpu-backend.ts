@@ -1,7 +1,7 @@
 import type { InferenceSession } from "onnxruntime-node";
 import { RingletError } from "../../../shared/errors.js";
 import { allFinite } from "../../../shared/floats.js";
-import type { ModelSpec } from "../../../shared/model/spec.js";
+import { type ModelSpec, outputWidthOf } from "../../../shared/model/spec.js";
 import { firstPages } from "../../../shared/page-ledger.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
@@ -65,7 +65,7 @@ export class GpuBackend implements Backend {
     const outputs = chunks.map((): ChunkOutput[] => []);
     for (const run of planRuns(chunks, this.rules)) {
       if (this.spoiled) throw notFinite();
-      const ran = await (this.last ? this.runToLogits(run) : this.runToHidden(run));
+      const ran = await this.run(run);
       for (const [index, output] of ran.entries()) outputs[run[index].chunk].push(output);
     }
     return chunks.map((chunk, index) => joinOutputs(chunk, outputs[index], this.last));
@@ -86,13 +86,15 @@ export class GpuBackend implements Backend {
     }
   }
 
-  private async runToHidden(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
-    const { output } = await this.session.run(layerFeeds(chunks, this.rules.pieceTokens));
-    const states = this.checked(floatsOf(output));
+  private async run(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
+    if (this.last && this.spec.output.kind === "logits") return this.runToLogits(chunks);
+    const feeds = { ...layerFeeds(chunks, this.rules.pieceTokens), ...(this.last && headFeeds(chunks)) };
+    const values = this.checked(floatsOf((await this.session.run(feeds)).output));
     let end = 0;
-    return chunks.map(({ hidden }) => {
-      end += hidden.length;
-      return { values: states.subarray(end - hidden.length, end) };
+    return chunks.map(({ hidden, logitRows }) => {
+      const length = this.last ? logitRows * outputWidthOf(this.spec) : hidden.length;
+      end += length;
+      return { values: values.subarray(end - length, end) };
     });
   }
 

@@ -5,6 +5,7 @@ import type { DeviceKind } from "../../../shared/devices.js";
 import { invalid } from "../../../shared/errors.js";
 import { deviceRefusal } from "../../../shared/model/device-support.js";
 import { GPU_EXPERT_BLOCK, layoutOf } from "../../../shared/model/layout.js";
+import type { HeadShape } from "../../../shared/model/parts/attention.js";
 import { headShapeOf } from "../../../shared/model/spec.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { type ExternalTensor, Graph } from "../../model/graph.js";
@@ -20,8 +21,10 @@ import { shortlists } from "./shortlist.js";
 /** WebGPU sorts this many values with one shader, and a vocabulary with over 170. */
 const SORT_WIDTHS: Partial<Record<DeviceKind, number>> = { webgpu: 2048 };
 
-async function ensureEmptyPool({ cache, pages, pageTokens }: RunnerSettings): Promise<ExternalTensor> {
-  const { kvHeads, headDim } = headShapeOf(cache.model.spec);
+export async function ensureEmptyPool(
+  { cache, pages, pageTokens }: Pick<RunnerSettings, "cache" | "pages" | "pageTokens">,
+  { kvHeads, headDim }: HeadShape = headShapeOf(cache.model.spec),
+): Promise<ExternalTensor> {
   const dims = [pages, pageTokens, kvHeads, headDim];
   const bytes = dims.reduce((total, size) => total * size, 2);
   // Sparse, so it takes no disk; sized in powers of two, so that few are made.
@@ -32,7 +35,7 @@ async function ensureEmptyPool({ cache, pages, pageTokens }: RunnerSettings): Pr
   return { file, offset: 0, bytes, type: "float16", dims };
 }
 
-function checkRunnable({ cache, device }: RunnerSettings): void {
+export function checkRunnable({ cache, device }: RunnerSettings): void {
   const refusal = deviceRefusal(cache.model, device);
   if (refusal) throw invalid(refusal);
   const keptSlabs = (cache.kept ?? []).flatMap((unit) => layoutOf(cache.model, unit, cache).slabs);
@@ -60,7 +63,7 @@ export async function buildGpuGraph(settings: RunnerSettings): Promise<Graph> {
   const fused = !device.float32Residual && spec.blocks.every(suitsFloat16Residual);
   const Stream = fused ? Float16Residual : Float32Residual;
   const output = buildDecoder(g, cache, layers, gpuProducts(g, device), attention, Stream);
-  if (layers.end < spec.layers) {
+  if (layers.end < spec.layers || spec.output.kind === "readout") {
     g.output("output", "float32", output);
     return g;
   }

@@ -15,17 +15,28 @@ export class PagedAttention implements AttentionKernel {
     /** [pages, pageTokens, kvHeads, headDim]. */
     private readonly emptyPool: ExternalTensor,
     private readonly settingsOf: (layer: number) => AttentionSettings,
+    /** An encoder needs no layer's KV afterwards, so all of its layers use one pool. */
+    private readonly encoder?: { readonly causal: boolean },
   ) {}
 
   attend(layer: number, { qkv, shrink, norms }: Projections): Value {
-    const { g } = this;
-    const { heads, kvHeads, headDim, rope, window, scale = 1 / Math.sqrt(headDim) } = this.settingsOf(layer);
+    const { g, encoder } = this;
+    const {
+      heads,
+      kvHeads,
+      headDim,
+      rope,
+      window,
+      looksAhead,
+      scale = 1 / Math.sqrt(headDim),
+    } = this.settingsOf(layer);
+    const pool = encoder ? 0 : layer;
     const unused = [ABSENT, ABSENT];
     const inputs = [
       qkv,
       ...unused,
-      g.external(`keys_${layer}`, this.emptyPool),
-      g.external(`values_${layer}`, this.emptyPool),
+      g.external(`keys_${pool}`, this.emptyPool),
+      g.external(`values_${pool}`, this.emptyPool),
       g.input("token_starts", "int32", ["batch_and_end"]),
       g.input("past_tokens", "int32", ["batch"]),
       g.input("page_table", "int32", ["batch", "table"]),
@@ -36,7 +47,7 @@ export class PagedAttention implements AttentionKernel {
       // The longest chunk and context. Without them every layer would wait to read the lengths back.
       g.input("length_bounds", "int32", [3]),
     ];
-    return g.op("ms.PagedAttention", inputs, {
+    const attributes = {
       num_heads: heads,
       kv_num_heads: kvHeads,
       do_rotary: rope ? 1 : 0,
@@ -44,6 +55,10 @@ export class PagedAttention implements AttentionKernel {
       scale: { float: norms ? scale : scale * shrink ** 2 },
       ...(norms && { qk_norm_epsilon: { float: norms.epsilon / shrink ** 2 } }),
       ...(window && { local_window_size: window }),
-    });
+    };
+    const causal = (): Value => g.op("ms.PagedAttention", inputs, attributes);
+    const mutual = (): Value => g.op("ms.PagedAttention", inputs, { ...attributes, is_causal: 0 });
+    if (looksAhead) return g.choose(g.input("mutual", "bool", []), mutual, causal, "float16");
+    return encoder?.causal === false ? mutual() : causal();
   }
 }

@@ -59,9 +59,10 @@ export interface Slice extends Chunk {
 
 /** The operator stores a run's KV before it attends, so the pieces of one chunk can be sequences of the same run. */
 export function piecesOf(
-  { position, tokens, pages }: Chunk,
+  { position, tokens, pages, mutual }: Chunk,
   most = tokens,
 ): Pick<Chunk, "position" | "tokens" | "pages">[] {
+  if (mutual) return [{ position, tokens, pages }];
   return Array.from({ length: Math.ceil(tokens / most) }, (_, piece) => ({
     pages,
     position: position + piece * most,
@@ -88,7 +89,7 @@ function sliceTokens(chunk: Chunk, rules: RunRules): number {
   return tokens;
 }
 
-function slicesOf(whole: Chunk, chunk: number, most: number): Slice[] {
+function slicesOf(whole: Slice, most: number): Slice[] {
   const end = whole.position + whole.tokens;
   const width = whole.hidden.length / whole.tokens;
   return piecesOf(whole, most).map(({ position, tokens }) => {
@@ -96,7 +97,6 @@ function slicesOf(whole: Chunk, chunk: number, most: number): Slice[] {
     const later = end - position - tokens;
     return {
       ...whole,
-      chunk,
       position,
       tokens,
       hidden: whole.hidden.subarray(first * width, (first + tokens) * width),
@@ -105,13 +105,20 @@ function slicesOf(whole: Chunk, chunk: number, most: number): Slice[] {
   });
 }
 
+/** A mutual chunk stays whole, and has a run to itself. */
 export function planRuns(chunks: readonly Chunk[], rules: RunRules): Slice[][] {
+  const numbered = chunks.map((whole, chunk): Slice => ({ ...whole, chunk }));
+  const causal = numbered.filter(({ mutual }) => !mutual);
+  return [...causalRuns(causal, rules), ...numbered.filter(({ mutual }) => mutual).map((slice) => [slice])];
+}
+
+function causalRuns(chunks: readonly Slice[], rules: RunRules): Slice[][] {
   const counts = chunks.map(({ tokens }) => tokens);
   if (rules.decodesSingly && sum(counts) <= Math.max(FEW_TOKENS, chunks.length)) {
-    return chunks.flatMap((chunk, index) => slicesOf(chunk, index, 1).map((slice) => [slice]));
+    return chunks.flatMap((chunk) => slicesOf(chunk, 1).map((slice) => [slice]));
   }
   const runs: Slice[][] = [];
-  for (const slice of chunks.flatMap((chunk, index) => slicesOf(chunk, index, sliceTokens(chunk, rules)))) {
+  for (const slice of chunks.flatMap((chunk) => slicesOf(chunk, sliceTokens(chunk, rules)))) {
     const open = runs.at(-1);
     if (open && open.at(-1)?.chunk !== slice.chunk && scratchOf([...open, slice], rules) <= rules.maxScratchBytes) {
       open.push(slice);

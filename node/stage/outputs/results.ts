@@ -1,4 +1,6 @@
 // What the last stage makes of a sequence's logits.
+
+import { bytesOf } from "../../../shared/floats.js";
 import type { Score, SequenceResult, StepSequence } from "../../../shared/generated/node_service.js";
 import type { Chunk, ChunkOutput } from "../../backends/backend.js";
 import { Sampler, shortlistTemperature } from "./sampler.js";
@@ -50,6 +52,7 @@ export class Results {
     const result: SequenceResult = { id, generation, tokens: [], scores: [], failure };
     const { values: logits, shortlists } = output ?? {};
     if (!logits) return { ...result, tokens: listed ?? [] };
+    if (sequence.pooled) return { ...result, values: Buffer.from(bytesOf(logits)) };
     const score = (row: Float32Array, token: number): Score =>
       scoreOf(row, token, topLogprobs ?? 0, this.sampledVocabulary);
 

@@ -14,6 +14,19 @@ export const activation = z
   .enum(["silu", "swish", "gelu_new", "gelu_pytorch_tanh"])
   .transform((name): Activation => (name.startsWith("gelu") ? "gelu_tanh" : "silu"));
 
+/** For encoders, which use more kinds. */
+export const anyActivation = z.union(
+  [z.enum(["gelu", "quick_gelu", "relu"]), activation],
+  "expected gelu, gelu_new, gelu_pytorch_tanh, quick_gelu, relu or silu",
+);
+
+export const tokenId = z.int().min(0);
+
+export function headDimOf(hidden: number, heads: number): number {
+  if (hidden % heads !== 0) throw invalid(`config.json is malformed: ${heads} heads cannot share a width of ${hidden}`);
+  return hidden / heads;
+}
+
 export function readConfig<Shape extends z.ZodRawShape>(config: unknown, shape: Shape): z.infer<z.ZodObject<Shape>> {
   return parseAs(z.object(shape), config, "config.json");
 }

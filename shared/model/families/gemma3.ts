@@ -1,10 +1,14 @@
 import { z } from "zod";
+import type { Companions } from "../companions.js";
 import type { Norm } from "../parts/norm.js";
+import { gridSideOf, type Tower } from "../parts/tower.js";
+import { pictureSettingsIn } from "../preparation.js";
 import { ropeOf, ropeParameters } from "../rope.js";
-import { headShapeOf, type ModelSpec } from "../spec.js";
+import { type GeneratorSpec, headShapeOf } from "../spec.js";
 import { amendBlocks } from "./amend.js";
-import { activation, readConfig, refuse, size, windowsOf } from "./fields.js";
+import { activation, readConfig, refuse, size, tokenId, windowsOf } from "./fields.js";
 import { llama } from "./llama.js";
+import { subConfig, vitOf } from "./vit.js";
 
 /** The published multimodal configs state only what differs from these. */
 const DEFAULTS = {
@@ -20,7 +24,7 @@ const DEFAULTS = {
   tie_word_embeddings: true,
 };
 
-export function gemma3Text(stated: object): ModelSpec {
+export function gemma3Text(stated: object): GeneratorSpec {
   const config = { ...DEFAULTS, ...stated };
   refuse(config, "softcapping", "attn_logit_softcapping", "final_logit_softcapping");
   refuse(config, "bidirectional attention", "use_bidirectional_attention");
@@ -57,11 +61,44 @@ export function gemma3Text(stated: object): ModelSpec {
   };
 }
 
-/** The text part of a multimodal checkpoint. */
-export function gemma3(config: object): ModelSpec {
+function towerOf(config: object, companions: Companions, textHidden: number): Tower {
+  const c = readConfig(config, {
+    vision_config: subConfig,
+    mm_tokens_per_image: size.default(256),
+    boi_token_index: tokenId.default(255_999),
+    eoi_token_index: tokenId.default(256_000),
+    image_token_index: tokenId.default(262_144),
+  });
+  const { body, finalNorm } = vitOf(c.vision_config, companions, {
+    family: "siglip",
+    module: "vision_tower.vision_model",
+    processor: { filter: "bilinear" },
+  });
+  const module = "multi_modal_projector";
+  const tensors = { weight: `${module}.mm_input_projection_weight` };
+  return {
+    ...body,
+    output: {
+      kind: "readout",
+      norm: finalNorm,
+      gathering: { kind: "squares", side: gridSideOf(body) / Math.sqrt(c.mm_tokens_per_image), averaged: true },
+      gatheredNorm: { ...finalNorm, kind: "rms", gainOffset: 1, module: `${module}.mm_soft_emb_norm` },
+      projections: [{ module, tensors, rows: textHidden, bias: false, transposed: true }],
+    },
+    placeholders: {
+      token: c.image_token_index,
+      markup: { kind: "framed", start: c.boi_token_index, end: c.eoi_token_index },
+      mutual: true,
+    },
+  };
+}
+
+/** A checkpoint that has no image processor is served for text alone. */
+export function gemma3(config: object, companions: Companions): GeneratorSpec {
   const { text_config, ...tying } = readConfig(config, {
-    text_config: z.looseObject({}).nullish(),
+    text_config: subConfig,
     tie_word_embeddings: z.boolean().default(true),
   });
-  return gemma3Text({ ...text_config, ...tying });
+  const text = gemma3Text({ ...text_config, ...tying });
+  return pictureSettingsIn(companions) ? { ...text, tower: towerOf(config, companions, text.hidden) } : text;
 }

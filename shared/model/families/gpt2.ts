@@ -1,10 +1,10 @@
 import { z } from "zod";
 import type { Block } from "../parts/block.js";
 import type { Norm } from "../parts/norm.js";
-import type { ModelSpec } from "../spec.js";
+import type { GeneratorSpec } from "../spec.js";
 import { activation, layerCount, readConfig, size } from "./fields.js";
 
-export function gpt2(config: object): ModelSpec {
+export function gpt2(config: object): GeneratorSpec {
   const c = readConfig(config, {
     n_layer: layerCount.default(12),
     n_embd: size.default(768),
@@ -41,9 +41,9 @@ export function gpt2(config: object): ModelSpec {
     norms: { mixer: { before: norm("ln_1") }, feedForward: { before: norm("ln_2") } },
   };
   return {
-    input: { tokensModule: "wte", positionsModule: "wpe" },
+    input: { tokensModule: "wte", positions: { module: "wpe", count: c.n_positions } },
     blocks: Array.from({ length: c.n_layer }, () => block),
-    output: { norm: norm("ln_f"), module: c.tie_word_embeddings ? "wte" : "lm_head" },
+    output: { kind: "logits", norm: norm("ln_f"), module: c.tie_word_embeddings ? "wte" : "lm_head" },
     layers: c.n_layer,
     hidden: c.n_embd,
     vocabulary: c.vocab_size,

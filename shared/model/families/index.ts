@@ -1,17 +1,24 @@
 import { invalid } from "../../errors.js";
 import { quote } from "../../format.js";
+import type { Companions } from "../companions.js";
+import { gridSideOf } from "../parts/tower.js";
+import { asEmbedder, poolsSentences } from "../sentence-modules.js";
 import { headShapeOf, type ModelSpec } from "../spec.js";
+import { bert, distilbert, roberta } from "./bert.js";
+import { clip, siglip } from "./clip.js";
 import { gemma3, gemma3Text } from "./gemma3.js";
 import { gpt2 } from "./gpt2.js";
+import { idefics3 } from "./idefics3.js";
 import { llama } from "./llama.js";
+import { llava } from "./llava.js";
 import { mistral } from "./mistral.js";
 import { phi3 } from "./phi3.js";
 import { qwen2, qwen3 } from "./qwen.js";
 import { qwen3Moe } from "./qwen3-moe.js";
 
 /** By config.json's `model_type`. */
-const FAMILIES: Record<string, (config: object) => ModelSpec> = {
-  llama,
+const FAMILIES: Record<string, (config: object, companions: Companions) => ModelSpec> = {
+  llama: (config) => llama(config),
   mistral,
   qwen2,
   qwen3,
@@ -20,6 +27,15 @@ const FAMILIES: Record<string, (config: object) => ModelSpec> = {
   gemma3,
   gemma3_text: gemma3Text,
   gpt2,
+  idefics3,
+  smolvlm: idefics3,
+  llava,
+  bert,
+  distilbert,
+  roberta,
+  "xlm-roberta": roberta,
+  clip,
+  siglip,
 };
 
 /** The backends keep one shape of KV pool for a model, and feed its graph the bounds of one window. */
@@ -37,7 +53,20 @@ function checkAttention(spec: ModelSpec): void {
   }
 }
 
-export function specOf(config: Record<string, unknown>): ModelSpec {
+function checkTower({ tower, vocabulary }: ModelSpec): void {
+  if (!tower) return;
+  const { gathering } = tower.output;
+  const side = gathering.kind === "squares" ? gathering.side : 1;
+  if (gridSideOf(tower) === 0 || !Number.isInteger(side) || gridSideOf(tower) % side !== 0) {
+    throw invalid(`config.json is malformed: ${gridSideOf(tower)} patches cannot be merged in groups of ${side}`);
+  }
+  if ((tower.placeholders?.token ?? 0) >= vocabulary) {
+    throw invalid(`config.json is malformed: the picture's token is not among the model's ${vocabulary}`);
+  }
+}
+
+/** Throws unless the config is of a family, and in a form, that can be served. */
+export function familyOf(config: Record<string, unknown>): (typeof FAMILIES)[string] {
   const type = config.model_type;
   if (typeof type !== "string" || !Object.hasOwn(FAMILIES, type)) {
     throw invalid(
@@ -49,7 +78,13 @@ export function specOf(config: Record<string, unknown>): ModelSpec {
       "this checkpoint is already quantised; use the bf16, f16 or f32 original, which Ringlet can quantise to int8 or int4",
     );
   }
-  const spec = FAMILIES[type](config);
+  return FAMILIES[type];
+}
+
+export function specOf(config: Record<string, unknown>, companions: Companions = {}): ModelSpec {
+  const spec = familyOf(config)(config, companions);
   checkAttention(spec);
-  return spec;
+  checkTower(spec);
+  if (spec.output.kind === "readout" || !poolsSentences(companions)) return spec;
+  return asEmbedder(spec, spec.output.norm, companions);
 }

@@ -2,14 +2,23 @@ import { z } from "zod";
 import type { Block } from "../parts/block.js";
 import type { Norm } from "../parts/norm.js";
 import { ropeOf } from "../rope.js";
-import type { ModelSpec } from "../spec.js";
+import type { GeneratorSpec } from "../spec.js";
 import { activation, layerCount, readConfig, size } from "./fields.js";
+
+/** transformers' defaults. A text model inside a larger config may leave these out. */
+export const LLAMA_SIZES = {
+  num_hidden_layers: 32,
+  hidden_size: 4096,
+  intermediate_size: 11_008,
+  num_attention_heads: 32,
+  vocab_size: 32_000,
+};
 
 /**
  * Defaults are those that transformers supplies for a field that config.json leaves out. `rotatedShare` is the part
  * of each head that rope turns.
  */
-export function llama(config: object, rotatedShare = 1): ModelSpec {
+export function llama(config: object, rotatedShare = 1): GeneratorSpec {
   const c = readConfig(config, {
     num_hidden_layers: layerCount,
     hidden_size: size,
@@ -53,7 +62,7 @@ export function llama(config: object, rotatedShare = 1): ModelSpec {
   return {
     input: { tokensModule: "embed_tokens" },
     blocks: Array.from({ length: c.num_hidden_layers }, () => block),
-    output: { norm: norm("norm"), module: c.tie_word_embeddings ? "embed_tokens" : "lm_head" },
+    output: { kind: "logits", norm: norm("norm"), module: c.tie_word_embeddings ? "embed_tokens" : "lm_head" },
     layers: c.num_hidden_layers,
     hidden: c.hidden_size,
     vocabulary: c.vocab_size,

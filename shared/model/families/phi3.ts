@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { ropeParameters } from "../rope.js";
-import type { ModelSpec } from "../spec.js";
+import type { GeneratorSpec } from "../spec.js";
 import { amendBlocks } from "./amend.js";
 import { readConfig, windowsOf } from "./fields.js";
 import { llama } from "./llama.js";
@@ -10,7 +10,7 @@ const DEFAULTS = { max_position_embeddings: 4096, original_max_position_embeddin
 const OLD_ROPE_TYPES = ["su", "yarn"];
 const share = { partial_rotary_factor: z.number().positive().max(1).nullish() };
 
-export function phi3(config: object): ModelSpec {
+export function phi3(config: object): GeneratorSpec {
   const c = readConfig(config, { rope_scaling: ropeParameters, rope_parameters: ropeParameters, ...share });
   const rope = c.rope_scaling ?? c.rope_parameters ?? {};
   const type = rope.rope_type ?? rope.type ?? "default";

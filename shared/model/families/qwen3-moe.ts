@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { invalid } from "../../errors.js";
 import type { Experts } from "../parts/experts.js";
-import type { ModelSpec } from "../spec.js";
+import type { GeneratorSpec } from "../spec.js";
 import { amendBlocks } from "./amend.js";
 import { readConfig, size } from "./fields.js";
 import { qwen3 } from "./qwen.js";
@@ -9,7 +9,7 @@ import { qwen3 } from "./qwen.js";
 const DEFAULTS = { num_key_value_heads: 4, head_dim: null, intermediate_size: 6144 };
 const expertCount = z.int().min(0).max(1024);
 
-export function qwen3Moe(config: object): ModelSpec {
+export function qwen3Moe(config: object): GeneratorSpec {
   const c = readConfig(config, {
     num_experts: expertCount.default(128),
     // transformers 5 saves the count under this name.

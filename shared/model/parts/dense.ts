@@ -1,6 +1,6 @@
 import type { Linear, WeightList } from "../weight-list.js";
 
-export type Activation = "silu" | "gelu_tanh";
+export type Activation = "silu" | "gelu" | "gelu_tanh" | "quick_gelu" | "relu" | "tanh";
 
 /** One MLP for every token. */
 export interface Dense {

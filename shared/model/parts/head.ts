@@ -3,6 +3,7 @@ import { declareNorm, type Norm, type NormWeights } from "./norm.js";
 
 /** From the last hidden states to logits. */
 export interface LmHead {
+  readonly kind: "logits";
   readonly norm: Norm;
   /** The input's `tokensModule`, when the two are tied. */
   readonly module: string;

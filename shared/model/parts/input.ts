@@ -1,20 +1,37 @@
 import type { WeightList } from "../weight-list.js";
+import { declareNorm, type Norm, type NormWeights } from "./norm.js";
+
+interface LearnedRows {
+  readonly module: string;
+  readonly count: number;
+}
 
 /** From token ids to the first hidden states. */
 export interface Input {
   readonly tokensModule: string;
-  /** Set when positions are learned. */
-  readonly positionsModule?: string;
+  /** Set when positions are learned. With `paddingId`, that token has that position, and the others count on from it. */
+  readonly positions?: LearnedRows & { readonly paddingId?: number };
+  /** Set when a token's type, such as which text of a pair it is from, adds a row too. */
+  readonly types?: LearnedRows;
   /** Multiplies token embeddings, but not a tied head. */
   readonly scale?: number;
+  /** Applied to the sum. */
+  readonly norm?: Norm;
+}
+
+/** The tables are looked up by their names, outside the graph. */
+export interface InputWeights {
+  readonly norm?: NormWeights;
 }
 
 export function declareInput(
   list: WeightList,
-  { tokensModule, positionsModule }: Input,
-  { hidden, vocabulary, maxPositions }: Readonly<Record<"hidden" | "vocabulary" | "maxPositions", number>>,
-): void {
-  list.add("tokens", "table", [{ tensor: `${tokensModule}.weight`, rows: vocabulary }], hidden);
-  if (!positionsModule) return;
-  list.add("positions", "table", [{ tensor: `${positionsModule}.weight`, rows: maxPositions }], hidden);
+  { tokensModule, positions, types, norm }: Input,
+  { hidden, vocabulary }: Readonly<Record<"hidden" | "vocabulary", number>>,
+): InputWeights {
+  const tables = { tokens: { module: tokensModule, count: vocabulary }, positions, types };
+  for (const [name, table] of Object.entries(tables)) {
+    if (table) list.add(name, "table", [{ tensor: `${table.module}.weight`, rows: table.count }], hidden);
+  }
+  return { norm: norm && declareNorm(list, "norm", norm, hidden) };
 }

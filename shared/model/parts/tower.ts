@@ -1,0 +1,92 @@
+import type { Preparation } from "../preparation.js";
+import type { Linear, Weight, WeightList } from "../weight-list.js";
+import type { Block } from "./block.js";
+import { declareNorm, type Norm, type NormWeights } from "./norm.js";
+import { type Readout, readoutRows } from "./readout.js";
+
+export const CHANNELS = 3;
+
+/** From a tile's pixels to the first hidden states. */
+export interface Patches {
+  /** A patch's, in pixels. */
+  readonly side: number;
+  readonly module: string;
+  readonly bias: boolean;
+  readonly positionsModule: string;
+  /** A learned row that goes before the patches. */
+  readonly classTensor?: string;
+  readonly norm?: Norm;
+}
+
+/** How a picture stands in a prompt. The tower's output replaces the embeddings of its `token`s. */
+export interface Placeholders {
+  readonly token: number;
+  /**
+   * - `bare`: the template writes `token`, which is repeated.
+   * - `framed`: it writes `start`, which becomes a blank line, `start`, the tokens, `end` and a blank line.
+   * - `grid`: it writes `token`, which becomes each tile under a tag for its row and column, and then the whole picture.
+   */
+  readonly markup:
+    | { readonly kind: "bare" | "grid" }
+    | { readonly kind: "framed"; readonly start: number; readonly end: number };
+  /** Whether a tile's tokens all see each other in the text model, later ones included. */
+  readonly mutual: boolean;
+}
+
+/** An encoder of pictures. It reads square tiles, of which a picture has one or more. */
+export interface Tower {
+  readonly preparation: Preparation;
+  readonly input: Patches;
+  readonly blocks: readonly Block[];
+  readonly blocksModule: string;
+  readonly hidden: number;
+  readonly output: Readout;
+  /** Whether the class row is left out of the output. */
+  readonly dropsClass?: boolean;
+  /** Absent when pictures are compared with texts, and not put into them. */
+  readonly placeholders?: Placeholders;
+}
+
+export interface PatchWeights {
+  readonly projection: Linear;
+  readonly positions: Weight;
+  readonly classRow?: Weight;
+  readonly norm?: NormWeights;
+}
+
+/** Patches along one edge of a tile. */
+export function gridSideOf({ preparation, input }: Pick<Tower, "preparation" | "input">): number {
+  return Math.floor(preparation.side / input.side);
+}
+
+/** The rows of hidden states that one tile has. */
+export function tileRowsOf(tower: Tower): number {
+  return gridSideOf(tower) ** 2 + (tower.input.classTensor ? 1 : 0);
+}
+
+/** The rows of output that one tile gives: in a prompt, its tokens. */
+export function tileTokensOf(tower: Tower): number {
+  return readoutRows(tower.output, tileRowsOf(tower) - (tower.dropsClass ? 1 : 0));
+}
+
+export function tileBytesOf({ preparation }: Tower): number {
+  return CHANNELS * preparation.side ** 2;
+}
+
+export function declarePatches(list: WeightList, tower: Tower): PatchWeights {
+  const { hidden } = tower;
+  const { side, module, bias, positionsModule, classTensor, norm } = tower.input;
+  const vector = (name: string, tensor: string, rows: number): Weight =>
+    list.add(name, "vector", [{ tensor, rows }], 1, { anyShape: true });
+  const kernel = [{ tensor: `${module}.weight`, rows: hidden }];
+  return {
+    projection: {
+      // A convolution whose stride is its size is a product with each patch.
+      matrix: list.add("patches", "matrix", kernel, CHANNELS * side ** 2, { anyShape: true, unquantised: true }),
+      bias: bias ? vector("patches.bias", `${module}.bias`, hidden) : undefined,
+    },
+    positions: vector("positions", `${positionsModule}.weight`, tileRowsOf(tower) * hidden),
+    classRow: classTensor ? vector("class", classTensor, hidden) : undefined,
+    norm: norm && declareNorm(list, "norm", norm, hidden),
+  };
+}
