@@ -1,8 +1,8 @@
 // The process that renders long chats.
 
+import { serveParent } from "../../shared/process-rpc.js";
 import { type ShieldRules, shield } from "../../shared/text/shield.js";
 import { ChatTemplate } from "./chat-template.js";
-import { serveParent } from "./process-rpc.js";
 import type { TemplateModel } from "./template/messages.js";
 
 /** One model's template, as data that can be sent to this process. */

@@ -1,5 +1,5 @@
 // A client chooses how much work a grammar is, so it runs where it can be stopped and thrown away.
-import { ProcessCalls } from "../process-rpc.js";
+import { ProcessCalls } from "../../../shared/process-rpc.js";
 import type { GrammarApi } from "./grammar-worker.js";
 
 const START_TIMEOUT_MS = 60_000;

@@ -1,6 +1,6 @@
 // The process that holds one compiled grammar and the replies that follow it.
 import { getHeapStatistics } from "node:v8";
-import { serveParent } from "../process-rpc.js";
+import { serveParent } from "../../../shared/process-rpc.js";
 import { type Compiled, compile, type Rules } from "./compile.js";
 import { END, type Matcher } from "./matcher.js";
 import { satisfies } from "./validate.js";

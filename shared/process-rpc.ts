@@ -3,17 +3,17 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { createContext, Script } from "node:vm";
 import pLimit from "p-limit";
-import { type ErrorKind, messageOf, RingletError } from "../../shared/errors.js";
+import { type ErrorKind, messageOf, RingletError } from "./errors.js";
 
-type Methods = Record<string, (...args: never[]) => unknown>;
+export type Methods = Record<string, (...args: never[]) => unknown>;
 type Call = { method: string; args: never[]; timeoutMs: number };
 type Reply = { value: unknown } | { kind: ErrorKind; message: string; param?: string; code?: string };
 
-/** The child's side. Once its parent is gone, it ends: at once if idle, otherwise within its call's time limit. */
+/** The child's side. Once its parent is gone, it ends: at once if idle, otherwise when its call ends or times out. */
 export function serveParent(methods: Methods): void {
-  function answer(method: string, args: never[]): Reply {
+  async function answer(method: string, args: never[]): Promise<Reply> {
     try {
-      return { value: methods[method](...args) };
+      return { value: await methods[method](...args) };
     } catch (error) {
       const { kind, param, code } = error instanceof RingletError ? error : new RingletError("failed", "");
       return { kind, param, code, message: messageOf(error) };
@@ -25,8 +25,9 @@ export function serveParent(methods: Methods): void {
   process.on("message", ({ method, args, timeoutMs }: Call) => {
     context.work = () => answer(method, args);
     // The timeout's error is left uncaught, so that it ends the process.
-    process.send?.(script.runInContext(context, { timeout: timeoutMs }));
+    const reply: Promise<Reply> = script.runInContext(context, { timeout: timeoutMs });
     context.work = undefined;
+    reply.then((value) => process.send?.(value));
   });
   // These reach the parent's whole group, and it still needs its children while it drains.
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
@@ -48,11 +49,11 @@ export class ProcessCalls<Api extends Methods> {
 
   constructor(private readonly options: ProcessOptions<Api>) {}
 
-  call<Name extends keyof Api>(method: Name, ...args: Parameters<Api[Name]>): Promise<ReturnType<Api[Name]>> {
+  call<Name extends keyof Api>(method: Name, ...args: Parameters<Api[Name]>): Promise<Awaited<ReturnType<Api[Name]>>> {
     return this.turn(() => {
       const timeoutMs = this.options.timeoutMs(method);
       const timer = setTimeout(() => this.end(), timeoutMs);
-      const reply = new Promise<ReturnType<Api[Name]>>((resolve, reject) => {
+      const reply = new Promise<Awaited<ReturnType<Api[Name]>>>((resolve, reject) => {
         this.pending = { resolve, reject };
         if (!this.alive) return this.end();
         this.child ??= this.start();
