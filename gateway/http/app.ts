@@ -7,6 +7,8 @@ import { stopRoutes } from "./admin/stop.js";
 import { readJsonBody } from "./body.js";
 import { chatRoutes } from "./chat/routes.js";
 import { completionRoutes } from "./completions/routes.js";
+import { embeddingRoutes } from "./encoders/embeddings.js";
+import { rerankRoutes } from "./encoders/rerank.js";
 import { sendError } from "./errors.js";
 import { randomId } from "./generation.js";
 import { infoRoutes, type Serving } from "./info.js";
@@ -61,6 +63,8 @@ export async function buildApp(serving: Serving, { logger, onStop, ...access }: 
   completionRoutes(app, catalog);
   chatRoutes(app, catalog);
   responsesRoutes(app, catalog);
+  embeddingRoutes(app, catalog);
+  rerankRoutes(app, catalog);
   tokenizerRoutes(app, catalog);
   pageRoutes(app);
   if (onStop) {

@@ -3,7 +3,6 @@ import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 
 const REFUSED_ROUTES: ReadonlyArray<readonly [RegExp, string]> = [
-  [/^\/embeddings/, "Embeddings are"],
   [/^\/(images|audio)\//, "Images and audio are"],
   [/^\/fine_tuning\//, "Training is"],
 ];

@@ -2,14 +2,14 @@
 // other model's streams, and it frees one only when it is collected or its thread ends.
 import { Worker } from "node:worker_threads";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
-import type { Vocabulary } from "../../shared/text/build-tokenizer.js";
+import type { TokenizerCalls, Vocabulary } from "../../shared/text/build-tokenizer.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
-import type { EncodeCall, TokenizerMessage } from "./tokenizer-worker.js";
+import type { TokenizerCall, TokenizerMessage } from "./tokenizer-worker.js";
 
 export class TokenizerThread {
   private readonly worker: Worker;
   private readonly vocabulary: Promise<Vocabulary>;
-  private readonly pending = new Map<number, { resolve(ids: number[]): void; reject(error: Error): void }>();
+  private readonly pending = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
   private nextCall = 0;
   private ended: RingletError | undefined;
 
@@ -22,7 +22,7 @@ export class TokenizerThread {
         if ("vocabulary" in message) return resolve(message.vocabulary);
         const call = this.pending.get(message.call);
         this.pending.delete(message.call);
-        if ("ids" in message) call?.resolve(message.ids);
+        if ("result" in message) call?.resolve(message.result);
         else call?.reject(new Error(message.error));
       });
       this.worker.on("error", (error) => reject(invalid(messageOf(error))));
@@ -38,17 +38,27 @@ export class TokenizerThread {
 
   async tokenizer(): Promise<Tokenizer> {
     const vocabulary = await this.vocabulary;
-    return new Tokenizer({ vocabulary, encode: (text, addSpecialTokens) => this.encode(text, addSpecialTokens) });
+    return new Tokenizer({
+      vocabulary,
+      encode: (...args) => this.call("encode", args),
+      encodeBatch: (...args) => this.call("encodeBatch", args),
+      locate: (...args) => this.call("locate", args),
+      frame: (...args) => this.call("frame", args),
+      join: (...args) => this.call("join", args),
+    });
   }
 
   async close(): Promise<void> {
     await this.worker.terminate();
   }
 
-  private encode(text: string, addSpecialTokens: boolean): Promise<number[]> {
+  private call<Method extends keyof TokenizerCalls>(
+    method: Method,
+    args: Parameters<TokenizerCalls[Method]>,
+  ): Promise<Awaited<ReturnType<TokenizerCalls[Method]>>> {
     return new Promise((resolve, reject) => {
       if (this.ended) return reject(this.ended);
-      const message: EncodeCall = { call: this.nextCall++, text, addSpecialTokens };
+      const message: TokenizerCall = { call: this.nextCall++, method, args };
       this.pending.set(message.call, { resolve, reject });
       this.worker.postMessage(message);
     });

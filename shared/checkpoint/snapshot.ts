@@ -13,6 +13,7 @@ import {
   SENTENCE_FILES,
   sentenceModulesIn,
 } from "../model/sentence-modules.js";
+import { ADDED_TOKENS_FILE, VOCABULARY_FILE, wordPieceTokenizer } from "../text/word-piece.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
 import type { FileSource, PrefixSource } from "./store.js";
 import { entriesFor } from "./tensor-names.js";
@@ -104,6 +105,13 @@ async function addDenseModules(store: PrefixSource, contents: Contents): Promise
   }
 }
 
+async function tokenizerFromVocabulary(store: PrefixSource, texts: Contents["texts"]): Promise<string> {
+  const vocabulary = await readText(store, VOCABULARY_FILE);
+  if (vocabulary === undefined) throw invalid(`it has no tokenizer.json, and no ${VOCABULARY_FILE}`);
+  const added = await readText(store, ADDED_TOKENS_FILE);
+  return wordPieceTokenizer({ ...texts, [VOCABULARY_FILE]: vocabulary, [ADDED_TOKENS_FILE]: added });
+}
+
 /** Undefined when the store has no config.json, and so is not a model. */
 export async function readContents(store: FileSource): Promise<Contents | undefined> {
   const config = await readJson(store, "config.json", z.looseObject({}));
@@ -121,13 +129,15 @@ export async function readContents(store: FileSource): Promise<Contents | undefi
     }
   }
   await addDenseModules(store, contents);
-  const tokenizer = await readText(store, "tokenizer.json");
-  if (tokenizer === undefined) throw invalid("it has no tokenizer.json");
-  contents.texts["tokenizer.json"] = tokenizer;
-  contents.files["tokenizer.json"] = Buffer.byteLength(tokenizer);
+  const given = await readText(store, "tokenizer.json");
+  if (given === undefined && !spec.encoder) throw invalid("it has no tokenizer.json");
+  const texts: Contents["texts"] = {};
   for (const file of spec.tower?.placeholders ? [...OPTIONAL_TEXTS, PROCESSOR_TEMPLATE] : OPTIONAL_TEXTS) {
     const text = await readText(store, file);
-    if (text !== undefined) contents.texts[file] = text;
+    if (text !== undefined) texts[file] = text;
   }
+  const tokenizer = given ?? (await tokenizerFromVocabulary(store, texts));
+  contents.texts = { "tokenizer.json": tokenizer, ...texts };
+  contents.files["tokenizer.json"] = Buffer.byteLength(tokenizer);
   return contents;
 }

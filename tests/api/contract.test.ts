@@ -299,7 +299,7 @@ describe("errors", () => {
       ["/chat/completions", "{}", 404, /Did you mean POST \/v1\/chat\/completions/],
       ["/v1/v1/completions", "{}", 404, /Did you mean POST \/v1\/completions/],
       ["/v1/tokenize", "{}", 404, /Did you mean POST \/tokenize/],
-      ["/v1/embeddings", "{}", 400, /Embeddings are not supported/],
+      ["/v1/audio/speech", "{}", 400, /audio are not supported/],
       ["/v1/nothing", "{}", 404, /no route POST/],
       ["/v1/%zz", "{}", 400, /url/],
     ].map(([path, body, status, message]) => ({ path, body, status, message })),
