@@ -24,6 +24,7 @@ function fallbacksOf(values: Values): Fallbacks {
     kv_tokens: values.kvTokens,
     kv_type: values.kvType,
     replicas: values.replicas,
+    pictures: values.pictures,
     defaults: {
       max_tokens: values.defaultMaxTokens,
       stop: values.defaultStop,

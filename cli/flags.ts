@@ -119,3 +119,16 @@ function originOf(text: string): string {
 export function appendOrigins(value: string, earlier: string[]): string[] {
   return [...earlier, ...value.split(",").map((origin) => originOf(origin.trim()))];
 }
+
+/** As a URL has it, in lower case and in ASCII, with its port if one is given. */
+function urlHostOf(text: string): string {
+  const url = `http://${text}`;
+  if (/[/@*?#\\]/.test(text) || !URL.canParse(url))
+    throw new InvalidArgumentError("Expected a host such as images.example.com or 10.0.0.5:9000.");
+  const port = /:(\d+)$/.exec(text)?.[1];
+  return new URL(url).hostname + (port ? `:${Number(port)}` : "");
+}
+
+export function appendHosts(value: string, earlier: string[]): string[] {
+  return [...earlier, ...value.split(",").map((host) => urlHostOf(host.trim()))];
+}

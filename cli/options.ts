@@ -28,6 +28,7 @@ import type { Security } from "../shared/wire/channel.js";
 import { deriveIdentity } from "../shared/wire/secret.js";
 import {
   address,
+  appendHosts,
   appendOrigins,
   appendUnescaped,
   devices,
@@ -105,6 +106,7 @@ export const catalogFlags = new Command()
       .argParser((name, earlier: string[]) => [...earlier, text(name)])
       .default<string[]>([], "none"),
   )
+  .addOption(flag("--no-pictures", "serve models that see without their towers, to save memory"))
   .addOption(flag("--state-dir <dir>", "remember loaded and unloaded models here, across restarts").argParser(text));
 
 export const apiFlags = new Command()
@@ -116,6 +118,14 @@ export const apiFlags = new Command()
   .addOption(
     flag("--cors-origin <origins>", "web origins that may call the API, or *")
       .argParser(appendOrigins)
+      .default<string[]>([], "none"),
+  )
+  .addOption(
+    flag(
+      "--picture-host <hosts>",
+      "hosts that pictures may be fetched from, each with its port unless that is 80 or 443",
+    )
+      .argParser(appendHosts)
       .default<string[]>([], "none"),
   )
   .addOption(flag("--default-max-tokens <n>", "for requests that set no limit").argParser(integer(1, 2 ** 24)))

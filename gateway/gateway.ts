@@ -8,6 +8,7 @@ import { messageOf, RingletError } from "../shared/errors.js";
 import { quote } from "../shared/format.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import { RingServiceService } from "../shared/generated/ring_service.js";
+import { PictureReader } from "../shared/pictures/reader.js";
 import { type Address, explainListenError } from "../shared/wire/address.js";
 import { createServer, listen, type Security } from "../shared/wire/channel.js";
 import { announce } from "../shared/wire/discovery.js";
@@ -19,6 +20,7 @@ import { Isolation } from "./engine/isolation.js";
 import { type AppOptions, buildApp } from "./http/app.js";
 import { Catalog, type CatalogOptions } from "./models/catalog.js";
 import { gatewayService } from "./node-service.js";
+import { FeatureCache } from "./pictures/feature-cache.js";
 import { GrammarPool } from "./text/grammar/grammar-pool.js";
 import { RenderPool } from "./text/render-pool.js";
 
@@ -28,10 +30,12 @@ const DISMISSAL_TIMEOUT_MS = 3000;
 
 export interface GatewayOptions
   extends AppOptions,
-    Omit<CatalogOptions, "cluster" | "clock" | "isolation" | "renderPool" | "grammarPool"> {
+    Omit<CatalogOptions, "cluster" | "clock" | "isolation" | "renderPool" | "grammarPool" | "pictureServices"> {
   readonly minNodes: number;
   readonly minNodesTimeoutMs: number;
   readonly security: Security;
+  /** Where pictures may be fetched from. By default, only data URLs are read. */
+  readonly pictureHosts?: readonly string[];
 }
 
 export class Gateway {
@@ -39,6 +43,7 @@ export class Gateway {
   readonly monitor: ClusterMonitor;
   readonly catalog: Catalog;
   private readonly server = createServer();
+  private readonly pictureReader = new PictureReader();
   private app: FastifyInstance | undefined;
   private stopAnnouncing: (() => void) | undefined;
 
@@ -60,6 +65,7 @@ export class Gateway {
       isolation: new Isolation(),
       renderPool: new RenderPool(),
       grammarPool: new GrammarPool(),
+      pictureServices: { reader: this.pictureReader, cache: new FeatureCache(), hosts: options.pictureHosts ?? [] },
     });
     catalog.on("notice", (text) => monitor.note("notice", text));
     this.cluster = cluster;
@@ -140,5 +146,6 @@ export class Gateway {
     this.server.forceShutdown();
     await this.app?.close();
     await this.catalog.close();
+    this.pictureReader.close();
   }
 }

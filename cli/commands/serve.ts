@@ -124,6 +124,7 @@ async function run(models: readonly string[], values: GatewayValues, local: Loca
     maxQueued: values.maxQueue,
     recoveryTimeoutMs: 1000 * values.recoveryTimeout,
     corsOrigins: values.corsOrigin,
+    pictureHosts: values.pictureHost,
   });
   gateway.catalog.on("warning", (message) => terminal.warn(message));
 

@@ -1,19 +1,24 @@
 // From a request's bytes to JSON.
 import type { Readable } from "node:stream";
-import type { FastifyRequest } from "fastify";
+import type { FastifyRequest, RouteShorthandOptions } from "fastify";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
 import { decodeText, formatBytes, MIB } from "../../shared/format.js";
+import { sum } from "../../shared/sum.js";
 import { ownTurn } from "../event-loop.js";
 import type { Allowance } from "../text/memory-budget.js";
+import { LongStrings } from "./long-strings.js";
 
 declare module "fastify" {
   interface FastifyContextConfig {
     /** In place of the usual limit. */
     maxBodyBytes?: number;
+    /** Matches the paths, such as `messages.0.content`, of the strings that are pictures. They have a limit of their own. */
+    picturePaths?: RegExp;
   }
 }
 
 const MAX_BODY_BYTES = 4 * MIB;
+const MAX_BODY_WITH_PICTURES_BYTES = 128 * MIB;
 /** A client that is still sending when the connection closes never sees the reply, so this much is read and dropped. */
 const MAX_DISCARDED_BYTES = 256 * MIB;
 const MAX_DEPTH = 64;
@@ -21,8 +26,28 @@ const MAX_DEPTH = 64;
 const MAX_VALUES = 150_000;
 /** The memory that a byte of a body may come to take, once it is parsed, rendered and tokenized. */
 const MEMORY_PER_BYTE = 16;
+/** A picture's is held as it came, as a string, as a file, and on its way to the decoder. */
+const MEMORY_PER_PICTURE_BYTE = 4;
 /** A body up to this size is dealt with in a few milliseconds. */
 const SMALL_BODY_BYTES = 32_768;
+/** The most of a body with pictures that is scanned, or parsed as several strings, in one turn of the event loop. */
+const TURN_BYTES = 2 * MIB;
+
+interface Limits {
+  readonly textBytes: number;
+  /** With the pictures. */
+  readonly totalBytes: number;
+}
+
+export function withPictures(picturePaths: RegExp, options: RouteShorthandOptions): RouteShorthandOptions {
+  return { ...options, config: { ...options.config, picturePaths } };
+}
+
+function tooLarge({ textBytes, totalBytes }: Limits): RingletError {
+  const withPictures = totalBytes > textBytes ? `, or of ${formatBytes(totalBytes)} with its pictures` : "";
+  const message = `The request body is over the limit of ${formatBytes(textBytes)}${withPictures}.`;
+  return new RingletError("too_large", message, { code: "body_too_large" });
+}
 
 function checkShape(text: string): void {
   let depth = 0;
@@ -48,28 +73,26 @@ function checkShape(text: string): void {
   throw new RingletError("too_large", message, { code: "body_too_large" });
 }
 
-async function receive(body: Readable, maxBytes: number, allowance: Allowance): Promise<Buffer> {
+async function receive(body: Readable, limits: Limits, allowance: Allowance): Promise<Buffer[]> {
   let chunks: Buffer[] = [];
   let bytes = 0;
   let refusal: unknown;
   for await (const chunk of body.iterator({ destroyOnReturn: false })) {
     bytes += chunk.length;
     if (bytes > MAX_DISCARDED_BYTES) break;
-    if (refusal || bytes > maxBytes) continue;
+    if (refusal || bytes > limits.totalBytes) continue;
     try {
-      allowance.take(chunk.length * MEMORY_PER_BYTE);
+      const text = Math.max(0, Math.min(chunk.length, limits.textBytes - (bytes - chunk.length)));
+      allowance.take(text * MEMORY_PER_BYTE + (chunk.length - text) * MEMORY_PER_PICTURE_BYTE);
       chunks.push(chunk);
     } catch (error) {
       refusal = error;
       chunks = [];
     }
   }
-  if (bytes > maxBytes) {
-    const message = `The request body is over the limit of ${formatBytes(maxBytes)}.`;
-    throw new RingletError("too_large", message, { code: "body_too_large" });
-  }
+  if (bytes > limits.totalBytes) throw tooLarge(limits);
   if (refusal) throw refusal;
-  return Buffer.concat(chunks);
+  return chunks;
 }
 
 function textOf(bytes: Buffer): string {
@@ -89,11 +112,11 @@ function parse(text: string): unknown {
   }
 }
 
-export async function readJsonBody(
-  { allowance, closed, routeOptions }: FastifyRequest,
-  body: Readable,
-): Promise<unknown> {
-  const bytes = await receive(body, routeOptions.config.maxBodyBytes ?? MAX_BODY_BYTES, allowance);
+function bytesIn(chunks: readonly Buffer[]): number {
+  return sum(chunks.map(({ length }) => length));
+}
+
+async function parseText(bytes: Buffer, closed: AbortSignal): Promise<unknown> {
   async function nextStage(): Promise<void> {
     if (bytes.length > SMALL_BODY_BYTES) await ownTurn();
     closed.throwIfAborted();
@@ -107,4 +130,58 @@ export async function readJsonBody(
   // The route checks the value as soon as it has it.
   await nextStage();
   return value;
+}
+
+async function parseWithPictures(
+  chunks: readonly Buffer[],
+  picturePaths: RegExp,
+  limits: Limits,
+  closed: AbortSignal,
+): Promise<unknown> {
+  let turnBytes = 0;
+  async function pace(bytes: number): Promise<void> {
+    turnBytes += bytes;
+    if (turnBytes < TURN_BYTES) return;
+    turnBytes = 0;
+    await ownTurn();
+    closed.throwIfAborted();
+  }
+  // The scan knows only UTF-8, and these two begin UTF-16.
+  if (chunks[0][0] >= 0xfe) throw tooLarge(limits);
+  const long = new LongStrings();
+  for (const chunk of chunks) {
+    for (let start = 0; start < chunk.length; start += TURN_BYTES) {
+      const piece = chunk.subarray(start, start + TURN_BYTES);
+      await pace(piece.length);
+      long.push(piece);
+      if (long.outlineBytes > limits.textBytes) throw tooLarge(limits);
+    }
+  }
+  const outline = await parseText(Buffer.concat(long.outline), closed);
+  const strings: string[] = [];
+  for (const pieces of long.strings) {
+    await pace(bytesIn(pieces));
+    const bytes = Buffer.concat(pieces);
+    await pace(bytes.length);
+    const json = textOf(bytes);
+    await pace(bytes.length);
+    strings.push(String(parse(json)));
+  }
+  let textBytes = long.outlineBytes;
+  return long.restored(outline, (index, path) => {
+    if (!picturePaths.test(path)) textBytes += bytesIn(long.strings[index]);
+    if (textBytes > limits.textBytes) throw tooLarge(limits);
+    return strings[index];
+  });
+}
+
+export async function readJsonBody(
+  { allowance, closed, routeOptions }: FastifyRequest,
+  body: Readable,
+): Promise<unknown> {
+  const { maxBodyBytes: textBytes = MAX_BODY_BYTES, picturePaths } = routeOptions.config;
+  const limits = { textBytes, totalBytes: picturePaths ? MAX_BODY_WITH_PICTURES_BYTES : textBytes };
+  const chunks = await receive(body, limits, allowance);
+  if (picturePaths && bytesIn(chunks) > textBytes) return parseWithPictures(chunks, picturePaths, limits, closed);
+  return parseText(Buffer.concat(chunks), closed);
 }

@@ -1,8 +1,7 @@
 // The request fields that chat completions and Responses share.
 import { z } from "zod";
-import { isObject } from "../../shared/is-object.js";
 import type { Tool } from "../text/chat.js";
-import { jsonObject, list } from "./lists.js";
+import { jsonObject } from "./lists.js";
 
 export const MAX_MESSAGES = 16_384;
 export const MAX_TOOLS = 512;
@@ -18,21 +17,6 @@ export function thinkingOf(level: z.infer<typeof effort>): boolean | undefined {
 
 export const toolName = z.string().regex(/^[A-Za-z0-9_-]{1,64}$/, "A name has 1 to 64 letters, digits, _ or -");
 export const toolMode = z.enum(["none", "auto", "required"]);
-
-/** A string, or parts of the given types joined in order. An earlier refusal is text too. */
-export function textContent(...types: string[]): z.ZodType<string> {
-  const textPart = z.object({
-    type: z.string().refine((type) => types.includes(type), "only text is supported, not images, audio or files"),
-    text: z.string(),
-  });
-  const refusalAsText = (part: unknown): unknown =>
-    isObject(part) && part.type === "refusal" ? { type: "text", text: part.refusal } : part;
-  const part = z.preprocess(refusalAsText, textPart).transform(({ text }) => text);
-  return z.union(
-    [z.string(), list(part, { max: MAX_PARTS }).transform((parts) => parts.join(""))],
-    "expected a string or an array of parts",
-  );
-}
 
 /** Joins the texts that are there, with a blank line between them. */
 export function paragraphs(first: string | null | undefined, second: string | null | undefined): string {

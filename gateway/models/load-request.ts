@@ -41,6 +41,7 @@ export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks)
     kv_type: settings.kv_type ?? fallbacks.kv_type ?? "auto",
     replicas: settings.replicas ?? fallbacks.replicas ?? 1,
     pinned: settings.pinned ?? false,
+    pictures: settings.pictures ?? fallbacks.pictures ?? true,
     defaults: settings.defaults ?? {},
   };
   const { name: _name, ...given } = asked;

@@ -6,12 +6,14 @@ import type { Introduction } from "../../shared/generated/ring_service.js";
 import { type Capability, capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import type { Quant } from "../../shared/model/layout.js";
+import { modelOf } from "../../shared/model/manifest.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import type { Clock } from "../clock.js";
 import type { Cluster } from "../cluster/cluster.js";
 import type { Deployment } from "../cluster/deployment.js";
 import type { Isolation } from "../engine/isolation.js";
 import { ownTurn } from "../event-loop.js";
+import { PictureEncoder, type PictureServices } from "../pictures/picture-encoder.js";
 import { type Objective, obstacleTo, requirementsOf } from "../ring/requirements.js";
 import type { GrammarPool } from "../text/grammar/grammar-pool.js";
 import { Grammars } from "../text/grammar/grammars.js";
@@ -50,6 +52,8 @@ export interface ServedModel {
   readonly prompts: Prompts;
   readonly grammars: Grammars;
   readonly queue: JobQueue;
+  /** Absent when the model has no tower. */
+  readonly pictures?: PictureEncoder;
   readonly deployment: Deployment;
   readonly defaults: RequestDefaults;
   readonly recommended: RecommendedSampling;
@@ -66,6 +70,7 @@ export interface ServingOptions {
   readonly isolation: Isolation;
   readonly renderPool: RenderPool;
   readonly grammarPool: GrammarPool;
+  readonly pictureServices: PictureServices;
   readonly source: SourceSettings;
   readonly fallbacks: Fallbacks;
   readonly objective: Objective;
@@ -159,9 +164,12 @@ async function serve(
     vocabulary: spec.vocabulary,
     spec,
   });
+  const { tower, hidden } = spec;
+  const pictures = tower && new PictureEncoder({ name, tower, hidden }, queue, options.pictureServices);
   let closed: Promise<void> | undefined;
   async function close(): Promise<void> {
     queue.close();
+    pictures?.close();
     cluster.remove(deployment);
     grammars.close();
     prompts.close();
@@ -179,6 +187,7 @@ async function serve(
     prompts,
     grammars,
     queue,
+    pictures,
     deployment,
     defaults: defaultsOf(settings, fallbacks, recommended),
     recommended,
@@ -188,20 +197,26 @@ async function serve(
   };
 }
 
+/** A model that does nothing but classify pictures keeps its tower. */
+function withoutTower(checkpoint: OpenModel): OpenModel {
+  const { spec, manifest } = checkpoint;
+  return spec.tower && !spec.purpose ? { ...checkpoint, ...modelOf({ ...manifest, textOnly: true }) } : checkpoint;
+}
+
 /** Opens a model and adds it to the cluster, which places it when there is room. */
 export async function openServedModel(
   listing: Listing,
   options: ServingOptions,
   signal: AbortSignal,
 ): Promise<ServedModel> {
-  const { model } = listing.settings;
+  const { model, pictures = options.fallbacks.pictures ?? true } = listing.settings;
   const source = { ...options.source, hubOnly: !isAbsolute(model) };
   const checkpoint = await openModel(model, source, signal).catch((error) => {
     throw located(error, listing, "model");
   });
   const thread = new TokenizerThread(checkpoint.texts["tokenizer.json"] ?? "");
   try {
-    return await serve(checkpoint, thread, listing, options, signal);
+    return await serve(pictures ? checkpoint : withoutTower(checkpoint), thread, listing, options, signal);
   } catch (error) {
     await Promise.all([thread.close(), checkpoint.close()]);
     throw error;

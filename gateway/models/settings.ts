@@ -65,6 +65,8 @@ export const settingsSchema = z.strictObject({
     )
     .optional(),
   pinned: z.boolean().optional(),
+  /** False serves a model that sees without its tower. */
+  pictures: z.boolean().optional(),
   defaults: defaultsSchema.optional(),
 });
 export type Settings = z.infer<typeof settingsSchema>;
@@ -73,7 +75,8 @@ export const loadRequestSchema = settingsSchema.extend({ stream: z.boolean().opt
 export type LoadRequest = z.infer<typeof loadRequestSchema>;
 
 /** For what a model's own settings leave out. Its `context` is cut to what each model can hold. */
-export interface Fallbacks extends Pick<Settings, "context" | "kv_tokens" | "kv_type" | "replicas" | "defaults"> {
+export interface Fallbacks
+  extends Pick<Settings, "context" | "kv_tokens" | "kv_type" | "replicas" | "pictures" | "defaults"> {
   readonly quant: Quant;
 }
 

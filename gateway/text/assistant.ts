@@ -1,12 +1,15 @@
 // An assistant's turn: a chat in; reasoning, text and tool calls out. Chat completions and Responses both come here.
 import { invalid, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
+import { encodeInTurn, type Picture } from "../pictures/picture-encoder.js";
+import type { PictureSource } from "../pictures/sources.js";
 import type { Call, Chat, ChatMessage, Tool } from "./chat.js";
 import { type Format, promptShowing } from "./format-prompt.js";
 import type { GrammarSpec } from "./grammar/compile.js";
 import { checkEndTokens, constrained, type Gbnf } from "./grammar/constraint.js";
 import { PAID, retried, retryOf } from "./grammar/retry.js";
 import type { Shape } from "./grammar/schema.js";
+import { mediaOf } from "./media.js";
 import { type ReplyEvent, type ReplyRequest, type ReplySettings, startReplies } from "./reply.js";
 import type { TextGenerator } from "./text-generator.js";
 import { callGrammar, type ToolFormat } from "./tools/formats.js";
@@ -16,10 +19,20 @@ export type ToolChoice = "none" | "auto" | "required" | { readonly name: string 
 
 export interface TurnRequest extends ReplySettings {
   readonly chat: Chat;
+  /** What the chat's marks stand for. */
+  readonly pictures: readonly PictureSource[];
   readonly toolChoice: ToolChoice;
   readonly parallelCalls: boolean;
   readonly format?: Format;
   readonly grammar?: Gbnf;
+}
+
+/** A request whose pictures have been fetched. */
+type OpenTurn = Omit<TurnRequest, "pictures"> & { readonly pictures: readonly Picture[] };
+
+export interface StartedTurn {
+  readonly promptTokens: number;
+  readonly replies: AsyncIterable<TurnEvent>[];
 }
 
 /** What a reply may be. With none of `calls`, `format` and `gbnf`, it is free. */
@@ -35,7 +48,7 @@ function argumentsOf({ name, parameters = { additionalProperties: false } }: Too
   return { schema: parameters, isArguments: true, param: "tools", owner: `tool '${name}'` };
 }
 
-function allowedBy(request: TurnRequest, tools: readonly Tool[], toolFormat: ToolFormat): Allowed {
+function allowedBy(request: OpenTurn, tools: readonly Tool[], toolFormat: ToolFormat): Allowed {
   const { toolChoice, parallelCalls, format, grammar } = request;
   const forced = toolChoice !== "none" && toolChoice !== "auto";
   if (grammar && (format || forced)) {
@@ -89,7 +102,7 @@ async function fits(
 /** Shows the model its call, and has it write that one again under the tool's grammar. Undefined if it is cut off. */
 async function callAgain(
   generator: TextGenerator,
-  request: TurnRequest,
+  request: OpenTurn,
   call: Call,
   signal: AbortSignal,
 ): Promise<Call | undefined> {
@@ -101,7 +114,7 @@ async function callAgain(
     { role: "tool", callId: id, content: "These arguments do not satisfy the function's schema. Call it again." },
   ];
   const forced = { ...request, choices: 1, toolChoice: { name: call.name }, allowance: PAID };
-  const { replies } = await startTurn(
+  const { replies } = await startOpenTurn(
     generator,
     { ...forced, chat: { ...chat, messages, continueLast: false } },
     signal,
@@ -114,7 +127,7 @@ async function callAgain(
 async function* withStrictCalls(
   events: AsyncIterable<TurnEvent>,
   generator: TextGenerator,
-  request: TurnRequest,
+  request: OpenTurn,
   signal: AbortSignal,
 ): AsyncGenerator<TurnEvent> {
   let cutOff = false;
@@ -137,7 +150,12 @@ export async function startTurn(
   generator: TextGenerator,
   request: TurnRequest,
   signal: AbortSignal,
-): Promise<{ promptTokens: number; replies: AsyncIterable<TurnEvent>[] }> {
+): Promise<StartedTurn> {
+  const pictures = (await generator.pictures?.open(request.pictures, { ...request, signal })) ?? [];
+  return startOpenTurn(generator, { ...request, pictures }, signal);
+}
+
+async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal: AbortSignal): Promise<StartedTurn> {
   const { text, prompts, grammars } = generator;
   const { chat, choices, parallelCalls } = request;
   const { tokenizer, chatEndTokens: endTokens } = text;
@@ -146,9 +164,13 @@ export async function startTurn(
   if (param && chat.continueLast)
     throw invalid("A message cannot be continued under a schema, a grammar or a forced tool.", { param });
   if (param) checkEndTokens(endTokens, param);
-  const { ids, thinking } = format
-    ? await promptShowing(generator, { ...chat, tools }, format, request.maxTokens, signal)
-    : await prompts.chat({ ...chat, tools }, request.maxTokens, param !== undefined, signal);
+  const prompt = format
+    ? await promptShowing(generator, { ...chat, tools }, format, request.maxTokens, signal, request.pictures)
+    : await prompts.chat({ ...chat, tools }, request.maxTokens, param !== undefined, signal, request.pictures);
+  const { ids, thinking } = prompt;
+  const media = prompt.pictures.length > 0 ? mediaOf(prompt, await encodeInTurn(prompt.pictures)) : undefined;
+  // The turn may yet be refused, and then nothing waits for this.
+  media?.catch(() => {});
 
   const callOpenings = param === "tools" ? undefined : calls?.choices.map(({ before }) => before);
   const { continueLast } = chat;
@@ -162,6 +184,7 @@ export async function startTurn(
   const replies: ReplyRequest = {
     ...request,
     prompts: [ids],
+    media,
     startsText: !continueLast,
     stop: [...request.stop, ...text.chatStops],
     extraEndTokens: endTokens,

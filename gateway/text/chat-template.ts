@@ -1,8 +1,9 @@
 import { invalid, messageOf } from "../../shared/errors.js";
-import type { Chat, ChatMessage, Tool } from "./chat.js";
+import { type Chat, type ChatMessage, picturesIn, type Tool } from "./chat.js";
 import { THINK_END, THINK_START } from "./reasoning.js";
 import { Jinja } from "./template/jinja.js";
-import { renderMessages, type TemplateModel } from "./template/messages.js";
+import { type ParsedTemplate, renderMessages, type TemplateModel } from "./template/messages.js";
+import { takesOnlyParts } from "./template/parts.js";
 import { repaired } from "./template/repairs.js";
 import { formatOf, GENERIC, type ToolFormat } from "./tools/formats.js";
 import { withGenericTools } from "./tools/generic.js";
@@ -13,7 +14,11 @@ export interface Rendered {
   readonly text: string;
   /** The text ends inside a think block. */
   readonly thinking: boolean;
+  /** The index of the picture that each marker in the text is for. Absent when the chat has none. */
+  readonly pictures?: readonly number[];
 }
+
+type Written = Omit<Rendered, "thinking">;
 
 /** Marks where a continued message ends, whatever the template does to its text. */
 const CONTINUE_MARK = "\uFDD2continue\uFDD2";
@@ -41,7 +46,7 @@ export class ChatTemplate {
   /** Whether replies may begin with a think block. */
   readonly reasons: boolean;
   readonly toolFormat: ToolFormat;
-  private readonly parsed = new Map<string, Jinja>();
+  private readonly parsed = new Map<string, ParsedTemplate>();
 
   constructor(private readonly model: TemplateModel) {
     this.reasons = [THINK_START, THINK_END].some((tag) => model.chatTemplate?.includes(tag));
@@ -53,14 +58,15 @@ export class ChatTemplate {
    * a think block by itself.
    */
   prompt(chat: Chat, constrained: boolean): Rendered {
-    let text = chat.continueLast ? this.renderContinued(chat) : this.render(chat);
+    const written = chat.continueLast ? this.renderContinued(chat) : this.render(chat);
+    let { text } = written;
     const endsWith = (tag: string): boolean => this.reasons && text.trimEnd().endsWith(tag);
     // Some templates open a block whatever they are told. Their models think unless the client turns that off.
     const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking ?? endsWith(THINK_START));
     if (!wanted && endsWith(THINK_START) && !chat.continueLast) text += `\n${THINK_END}\n\n`;
     if (wanted && constrained && this.reasons && !endsWith(THINK_START) && !endsWith(THINK_END))
       text += `${THINK_START}\n`;
-    return { text, thinking: endsWith(THINK_START) };
+    return { ...written, text, thinking: endsWith(THINK_START) };
   }
 
   /** The tag that closes an assistant's message, such as `<|im_end|>`. */
@@ -70,7 +76,7 @@ export class ChatTemplate {
       { role: "assistant", content: CONTINUE_MARK },
     ] as const;
     try {
-      const after = this.render({ messages, continueLast: false }).split(CONTINUE_MARK)[1];
+      const after = this.render({ messages, continueLast: false }).text.split(CONTINUE_MARK)[1];
       return /^\s*(<[^\s<>]+>|\[[^\s[\]]+\])/.exec(after)?.[1];
     } catch {
       // Completions work without a template, and a chat request reports what is wrong with it.
@@ -78,16 +84,16 @@ export class ChatTemplate {
     }
   }
 
-  private renderContinued(chat: Chat): string {
+  private renderContinued(chat: Chat): Written {
     const messages = chat.messages.map((message, index, all) =>
       index === all.length - 1 ? { ...message, content: message.content + CONTINUE_MARK } : message,
     );
-    const text = this.render({ ...chat, messages });
-    return text.slice(0, text.lastIndexOf(CONTINUE_MARK));
+    const { text, ...rest } = this.render({ ...chat, messages });
+    return { ...rest, text: text.slice(0, text.lastIndexOf(CONTINUE_MARK)) };
   }
 
   /** The template shows tools and calls its own way if it can. If it cannot, they are written into the messages. */
-  private render(chat: Chat): string {
+  private render(chat: Chat): Written {
     const { tools = [] } = chat;
     const source = tools.length > 0 ? this.model.toolTemplate : this.model.chatTemplate;
     if (source === undefined) {
@@ -113,12 +119,18 @@ export class ChatTemplate {
     throw invalid(`The model's chat template refused these messages: ${messageOf(failure)}`, { param: "messages" });
   }
 
-  private renderWhole(source: string, chat: Chat): string {
-    const template = this.parsed.get(source) ?? new Jinja(source);
+  private parse(source: string): ParsedTemplate {
+    const jinja = new Jinja(source);
+    return { jinja, takesOnlyParts: takesOnlyParts(jinja, this.model.specialTokens) };
+  }
+
+  private renderWhole(source: string, chat: Chat): Written {
+    const template = this.parsed.get(source) ?? this.parse(source);
     this.parsed.set(source, template);
     const render = (chat: Chat): string => renderMessages(template, this.model, this.toolFormat, chat);
-    const text = render({ ...chat, messages: repaired(chat, this.toolFormat, render) });
+    const arranged = { ...chat, messages: repaired(chat, this.toolFormat, render) };
+    const text = render(arranged);
     if (chat.continueLast && !text.includes(CONTINUE_MARK)) throw new Error("it cannot continue a message");
-    return text;
+    return chat.pictureMark ? { text, pictures: picturesIn(arranged) } : { text };
   }
 }

@@ -8,6 +8,7 @@ export interface Call {
 
 export interface ChatMessage {
   readonly role: "system" | "developer" | "user" | "assistant" | "tool";
+  /** A picture is a mark in it, which keeps its place however messages are merged or reordered. */
   readonly content: string;
   readonly name?: string;
   readonly reasoning?: string;
@@ -35,4 +36,22 @@ export interface Chat {
   /** Absent when the client did not say. */
   readonly thinking?: boolean;
   readonly variables?: Readonly<Record<string, unknown>>;
+  /** Set when there are pictures, to a text that no client knows. */
+  readonly pictureMark?: string;
+}
+
+/** What stands in a content for the request's picture of this index. */
+export function markFor(picture: number, pictureMark: string): string {
+  return `${pictureMark}${picture}${pictureMark}`;
+}
+
+/** A content's texts, with the index of a picture between each two. */
+export function piecesOf(content: string, pictureMark: string | undefined): (string | number)[] {
+  if (!pictureMark) return [content];
+  return content.split(pictureMark).map((piece, index) => (index % 2 === 0 ? piece : Number(piece)));
+}
+
+/** The indexes of a chat's pictures, in the order in which they appear. */
+export function picturesIn({ messages, pictureMark }: Chat): number[] {
+  return messages.flatMap(({ content }) => piecesOf(content, pictureMark).filter((piece) => typeof piece === "number"));
 }

@@ -2,9 +2,10 @@
 import { RingletError } from "../../shared/errors.js";
 import { isObject } from "../../shared/is-object.js";
 import { ownTurn } from "../event-loop.js";
+import type { Picture } from "../pictures/picture-encoder.js";
 import type { Chat } from "./chat.js";
 import type { JsonSchema, Shape } from "./grammar/schema.js";
-import type { Prompts } from "./prompts.js";
+import type { ChatPrompt } from "./prompts.js";
 import type { TextGenerator } from "./text-generator.js";
 
 /** What the text must be. */
@@ -59,17 +60,18 @@ export async function promptShowing(
   { shape, about }: Format,
   replyTokens: number,
   signal: AbortSignal,
-): ReturnType<Prompts["chat"]> {
+  pictures: readonly Picture[],
+): Promise<ChatPrompt> {
   const room = text.contextTokens - Math.min(replyTokens, MIN_REPLY_TOKENS);
   if (about) {
     for await (const schema of versionsOf(shape.schema)) {
       try {
-        const prompt = await prompts.chat(showing(chat, schema, about), replyTokens, true, signal);
+        const prompt = await prompts.chat(showing(chat, schema, about), replyTokens, true, signal, pictures);
         if (prompt.ids.length <= room) return prompt;
       } catch (error) {
         if (!(error instanceof RingletError && error.code === "context_length_exceeded")) throw error;
       }
     }
   }
-  return prompts.chat(chat, replyTokens, true, signal);
+  return prompts.chat(chat, replyTokens, true, signal, pictures);
 }

@@ -3,6 +3,8 @@ import { invalid, type RingletError } from "../../shared/errors.js";
 import { sum } from "../../shared/sum.js";
 import { MAX_SHIELD_GROWTH } from "../../shared/text/shield.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
+import type { MediaSpan } from "../engine/job.js";
+import type { Picture } from "../pictures/picture-encoder.js";
 import type { Chat } from "./chat.js";
 import { ChatTemplate, type Rendered } from "./chat-template.js";
 import type { RenderPool } from "./render-pool.js";
@@ -26,6 +28,16 @@ const FILL_ENDINGS = ["<|endoftext|>", "<|fim_pad|>", "<|file_sep|>", "<file_sep
  */
 const SHORT_CHAT = { parts: 32, characters: 16_384 };
 
+export interface ChatPrompt {
+  readonly ids: readonly number[];
+  /** It ends inside a think block. */
+  readonly thinking: boolean;
+  /** In the prompt's order, which need not be the request's. */
+  readonly pictures: readonly Picture[];
+  /** Where each of their tiles goes. */
+  readonly tiles: readonly Omit<MediaSpan, "key" | "features">[];
+}
+
 export class Prompts {
   readonly template: ChatTemplate;
   private readonly source: TemplateSource;
@@ -34,9 +46,10 @@ export class Prompts {
     private readonly model: TextModel,
     private readonly renderPool: RenderPool,
   ) {
-    const { chatTemplate, toolTemplate, specialTokens, tokenizer } = model;
-    this.template = new ChatTemplate(model);
-    this.source = { chatTemplate, toolTemplate, specialTokens, shieldRules: tokenizer.shieldRules };
+    const { chatTemplate, toolTemplate, specialTokens, tokenizer, pictureText } = model;
+    const plain = { chatTemplate, toolTemplate, specialTokens, pictureMarker: pictureText?.marker };
+    this.template = new ChatTemplate({ ...plain, tokenizer });
+    this.source = { ...plain, shieldRules: tokenizer.shieldRules };
   }
 
   close(): void {
@@ -76,20 +89,27 @@ export class Prompts {
     );
   }
 
+  /** `given` are the pictures that the chat's marks stand for. Their grids say whether it fits, so none is decoded. */
   async chat(
     chat: Chat,
     replyTokens: number,
     constrained = false,
     signal?: AbortSignal,
-  ): Promise<{ ids: readonly number[]; thinking: boolean }> {
-    const { tokenizer } = this.model;
+    given: readonly Picture[] = [],
+  ): Promise<ChatPrompt> {
+    const { chatAddsSpecials, pictureText } = this.model;
+    const encode = async (text: string): Promise<readonly number[]> =>
+      this.fitting(await this.encode(text, chatAddsSpecials, signal), "messages", replyTokens);
     this.checkLength(sum(chat.messages.map(({ content }) => Buffer.byteLength(content))), "messages", replyTokens);
-    const { text, thinking } = await this.render(chat, constrained, signal);
+    const { text, thinking, pictures: order } = await this.render(chat, constrained, signal);
     this.checkLength(text.length / MAX_SHIELD_GROWTH, "messages", replyTokens);
-    return {
-      ids: this.fitting(await tokenizer.encode(text, false, signal), "messages", replyTokens),
-      thinking,
-    };
+    if (!order || !pictureText) return { ids: await encode(text), thinking, pictures: [], tiles: [] };
+
+    const pictures = order.map((index) => given[index]);
+    const grids = pictures.map(({ grid }) => grid);
+    const ids = await encode(pictureText.expand(text, grids));
+    const tile = { tokens: pictureText.tileTokens, mutual: pictureText.placeholders.mutual };
+    return { ids, thinking, pictures, tiles: pictureText.tileStarts(ids, grids).map((start) => ({ ...tile, start })) };
   }
 
   private async render(chat: Chat, constrained: boolean, signal?: AbortSignal): Promise<Rendered> {

@@ -2,7 +2,7 @@
 import { createHash, randomUUID } from "node:crypto";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import { AsyncQueue } from "../engine/async-queue.js";
-import type { Constraint, Job, JobEvent, SamplingSettings, Scored } from "../engine/job.js";
+import type { Constraint, Job, JobEvent, MediaSpan, SamplingSettings, Scored } from "../engine/job.js";
 import { Detokenizer } from "./detokenizer.js";
 import type { Allowance } from "./memory-budget.js";
 import { sizeReplies } from "./reply-size.js";
@@ -30,6 +30,8 @@ export interface ReplySettings {
 
 export interface ReplyRequest extends ReplySettings {
   readonly prompts: readonly (readonly number[])[];
+  /** The pictures of the one prompt. Its replies are submitted when the tower has read them. */
+  readonly media?: Promise<readonly MediaSpan[]>;
   /** False when a reply continues its prompt's text. */
   readonly startsText: boolean;
   /** The caller will send each prompt back. With `topLogprobs`, prompts are scored. */
@@ -93,7 +95,16 @@ function jobsFor(model: TextModel, request: ReplyRequest): Job[] {
   });
 }
 
-/** Admits every reply or throws. The work is freed when `signal` aborts. */
+/** Gives each job's events at once, so that a stream can open while the tower works. */
+function submittedLater(jobs: readonly Job[], all: Promise<AsyncIterable<JobEvent>[]>): AsyncIterable<JobEvent>[] {
+  // A reply that is never read must not leave the failure unhandled.
+  all.catch(() => {});
+  return jobs.map(async function* (_, index) {
+    yield* (await all)[index];
+  });
+}
+
+/** Admits every reply or throws, unless they wait for `media`. The work is freed when `signal` aborts. */
 export function startReplies(
   { queue, text: model }: TextGenerator,
   request: ReplyRequest,
@@ -108,9 +119,10 @@ export function startReplies(
   request.allowance.take(bytes);
   const jobs = jobsFor(model, { ...request, maxTokens });
   const stops = compileStops(request.stop);
-  return queue
-    .submitAll(jobs, signal, request.owner)
-    .map((events, index) => spell(events, model, request, jobs[index], new StopWords(stops)));
+  const submit = (media?: readonly MediaSpan[]): AsyncIterable<JobEvent>[] =>
+    queue.submitAll(media ? jobs.map((job) => ({ ...job, media })) : jobs, signal, request.owner);
+  const submitted = request.media ? submittedLater(jobs, request.media.then(submit)) : submit();
+  return submitted.map((events, index) => spell(events, model, request, jobs[index], new StopWords(stops)));
 }
 
 async function* spell(

@@ -1,4 +1,5 @@
 import type { JobRunner } from "../engine/job.js";
+import type { PictureEncoder } from "../pictures/picture-encoder.js";
 import type { Grammars } from "./grammar/grammars.js";
 import type { Prompts } from "./prompts.js";
 import type { TextModel } from "./text-model.js";
@@ -9,4 +10,6 @@ export interface TextGenerator {
   readonly prompts: Prompts;
   readonly grammars: Grammars;
   readonly queue: JobRunner;
+  /** Absent when the model has no tower. */
+  readonly pictures?: PictureEncoder;
 }

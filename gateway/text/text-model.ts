@@ -1,6 +1,9 @@
 import { z } from "zod";
 import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import { invalid, parseAs, parsePythonJsonAs } from "../../shared/errors.js";
+import { tileTokensOf } from "../../shared/model/parts/tower.js";
+import { pictureSettingsIn } from "../../shared/model/preparation.js";
+import { PictureText } from "../../shared/pictures/placeholders.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { ChatTemplate } from "./chat-template.js";
 
@@ -16,6 +19,7 @@ const tokenizerConfigSchema = specialTokensSchema.extend({
   tokenizer_class: z.string().nullish(),
   chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),
 });
+const processorTemplateSchema = z.object({ chat_template: z.string().nullish() });
 const idsSchema = z.object({
   bos_token_id: z.int().nullish(),
   eos_token_id: z.union([z.int(), z.array(z.int())]).nullish(),
@@ -46,6 +50,10 @@ export interface TextModel {
   readonly chatTemplate: string | undefined;
   /** The template for chats with tools, which some models keep apart. */
   readonly toolTemplate: string | undefined;
+  /** Whether a rendered chat gets the tokenizer's BOS, as it does from transformers' processors. LLaVA relies on that. */
+  readonly chatAddsSpecials: boolean;
+  /** Absent unless the model takes pictures in its prompts. */
+  readonly pictureText?: PictureText;
 }
 
 export function textModelOf(
@@ -79,11 +87,13 @@ export function textModelOf(
   ];
   const templates = typeof chat_template === "string" ? [{ name: "default", template: chat_template }] : chat_template;
   const listed = (wanted: string): string | undefined => templates?.find(({ name }) => name === wanted)?.template;
-  const chatTemplate = ownTemplate ?? texts["chat_template.jinja"] ?? listed("default");
+  const processorTemplate = read(processorTemplateSchema, "chat_template.json").chat_template;
+  const chatTemplate = ownTemplate ?? texts["chat_template.jinja"] ?? processorTemplate ?? listed("default");
   if (tokenizer.size === 0) throw invalid("tokenizer.json has no tokens");
   const toolTemplate = ownTemplate ?? listed("tool_use") ?? chatTemplate;
   const turnEnd = new ChatTemplate({ chatTemplate, toolTemplate, specialTokens, tokenizer }).turnEnd();
   const addsBos = CLASSES_WITHOUT_BOS_FLAG.test(tokenizer_class ?? "") ? undefined : (add_bos_token ?? undefined);
+  const { tower } = spec;
   const bos = [idOf(specialTokens.bos_token)].filter(known);
   return {
     tokenizer,
@@ -97,5 +107,7 @@ export function textModelOf(
     separatorToken: separators.find(known),
     chatTemplate,
     toolTemplate,
+    chatAddsSpecials: ownTemplate === undefined && pictureSettingsIn(manifest.companions ?? {}) !== undefined,
+    pictureText: tower?.placeholders && new PictureText(tower.placeholders, tileTokensOf(tower), tokenizer),
   };
 }

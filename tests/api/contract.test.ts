@@ -257,7 +257,7 @@ describe("errors", () => {
     [{ messages: [] }, "messages", "invalid_value"],
     [{ messages: [{ role: "robot", content: "x" }] }, "messages[0].role", "invalid_value"],
     [{ messages: [{ role: "user" }] }, "messages[0].content", "missing_required_parameter"],
-    [{ messages: image }, "messages[0].content[0].type", "invalid_value"],
+    [{ messages: image }, "messages[0].content[0]", "image_input_unsupported"],
   ])("%j is a 400 for %s", async (extra, param, code) => {
     const error = { message: expect.any(String), type: "invalid_request_error", param, code };
     for (const stream of [false, true])

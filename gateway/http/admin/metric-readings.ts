@@ -3,6 +3,7 @@ import { Counter, Gauge, type GaugeConfiguration, Registry } from "prom-client";
 import { modelState } from "../../../shared/model-view.js";
 import type { NodeView, TopologyView } from "../../../shared/topology-view.js";
 import type { ServedModel } from "../../models/served-model.js";
+import type { PictureEncoder } from "../../pictures/picture-encoder.js";
 import { type Serving, takesRequests } from "../info.js";
 import { type ModelTopology, modelTopology } from "../topology.js";
 
@@ -28,6 +29,13 @@ const GAUGES: readonly Reading<ModelFigures>[] = [
   ["kv_pages", "Pages in the KV pool", ({ load }) => load.pages],
   ["kv_pages_used", "Pages that running sequences hold", ({ load }) => load.used_pages],
   ["kv_pages_cached", "Idle pages kept for their prefixes", ({ load }) => load.cached_pages],
+];
+
+/** Only for models that have a tower. */
+const PICTURE_COUNTERS: readonly Reading<PictureEncoder["tally"]>[] = [
+  ["pictures_total", "Pictures in requests", ({ pictures }) => pictures],
+  ["pictures_decoded_total", "Pictures that were new, and so were decoded", ({ decoded }) => decoded],
+  ["picture_tiles_encoded_total", "Tiles that the tower has read", ({ encodedTiles }) => encodedTiles],
 ];
 
 const COUNTERS: readonly Reading<TopologyView["totals"]>[] = [
@@ -80,6 +88,13 @@ export function readMetrics({ catalog, monitor }: Serving): Registry {
     const counter = new Counter(named(name, help, "model"));
     for (const { model, totals } of views) counter.inc({ model }, read(totals) ?? 0);
   }
+  const seeing = catalog.served.flatMap(({ name, pictures }) => (pictures ? { model: name, pictures } : []));
+  for (const [name, help, read] of PICTURE_COUNTERS) {
+    const counter = new Counter(named(name, help, "model"));
+    for (const { model, pictures } of seeing) counter.inc({ model }, read(pictures.tally) ?? 0);
+  }
+  const cached = new Gauge(named("picture_cache_bytes", "Memory that holds recent pictures' features", "model"));
+  for (const { model, pictures } of seeing) cached.set({ model }, pictures.cachedBytes);
   for (const [name, help, read] of STAGE_GAUGES) {
     const gauge = new Gauge(named(name, help, "model", "node"));
     for (const { model, nodes } of views)

@@ -5,6 +5,7 @@ import type { ServedModel } from "../../models/served-model.js";
 import type { TurnRequest } from "../../text/assistant.js";
 import type { ChatMessage } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
+import { Attachments, type Conversation, contentOf } from "../content.js";
 import { generationFields, isEmpty, refused } from "../fields.js";
 import { settingsOf } from "../generation.js";
 import { jsonObject, list } from "../lists.js";
@@ -16,7 +17,6 @@ import {
   MAX_PARTS,
   MAX_TOOLS,
   paragraphs,
-  textContent,
   thinkingOf,
   toolMode,
   toolName,
@@ -46,7 +46,7 @@ const call = z.union(
 const message = z
   .object({
     role: z.enum(["system", "developer", "user", "assistant", "tool", "function"]),
-    content: textContent("text").nullish(),
+    content: contentOf(["text"], "image_url").nullish(),
     name: z.string().nullish(),
     refusal: z.string().nullish(),
     prefix: z.boolean().nullish(),
@@ -56,11 +56,14 @@ const message = z
     function_call: calledFunction.nullish(),
     tool_call_id: z.string().nullish(),
   })
-  .refine(({ role, content }) => role === "assistant" || role === "function" || typeof content === "string", {
+  .refine(({ role, content }) => role === "assistant" || role === "function" || (content ?? null) !== null, {
     path: ["content"],
     error: "only an assistant message may have no content",
     params: { code: "missing_required_parameter" },
   });
+
+/** Where a body has its pictures' URLs. */
+export const PICTURE_PATHS = /^messages\.\d+\.content\.\d+\.image_url(\.url)?$/;
 
 export const chatSchema = generationFields.extend({
   messages: list(message, { min: 1, max: MAX_MESSAGES }),
@@ -92,11 +95,12 @@ export const chatSchema = generationFields.extend({
 export type ChatBody = z.infer<typeof chatSchema>;
 
 /** The role `function` and the field `function_call` are what tool calls were before they had ids. */
-function messageOf(given: z.infer<typeof message>): ChatMessage {
+function messageOf(given: z.infer<typeof message>, index: number, attachments: Attachments): ChatMessage {
+  const role = given.role === "function" ? "tool" : given.role;
   const calls = [...(given.tool_calls ?? []), ...(given.function_call ? [{ id: "", ...given.function_call }] : [])];
   return {
-    role: given.role === "function" ? "tool" : given.role,
-    content: paragraphs(given.content, given.refusal),
+    role,
+    content: paragraphs(attachments.textOf(given.content, role, `messages[${index}].content`), given.refusal),
     name: given.name ?? undefined,
     reasoning: given.reasoning_content ?? given.reasoning ?? undefined,
     calls: calls.length > 0 ? calls : undefined,
@@ -104,7 +108,17 @@ function messageOf(given: z.infer<typeof message>): ChatMessage {
   };
 }
 
-export function turnOf(served: ServedModel, body: ChatBody, allowance: Allowance): TurnRequest {
+export function conversationOf(body: ChatBody): Conversation {
+  const attachments = new Attachments();
+  return { messages: body.messages.map((given, index) => messageOf(given, index, attachments)), attachments };
+}
+
+export function turnOf(
+  served: ServedModel,
+  body: ChatBody,
+  { messages, attachments }: Conversation,
+  allowance: Allowance,
+): TurnRequest {
   if (!body.logprobs && body.top_logprobs) {
     throw invalid("'top_logprobs' needs 'logprobs' to be true.", { param: "top_logprobs", code: "invalid_value" });
   }
@@ -122,8 +136,10 @@ export function turnOf(served: ServedModel, body: ChatBody, allowance: Allowance
     parallelCalls: body.parallel_tool_calls ?? true,
     format: formatOf(format?.type, format?.type === "json_schema" ? format.json_schema : {}, "response_format"),
     grammar: grammarOf(body),
+    pictures: attachments.pictures,
     chat: {
-      messages: body.messages.map(messageOf),
+      messages,
+      pictureMark: attachments.mark,
       tools: body.tools?.map((tool) => toolOf(tool.function)),
       continueLast: last?.role === "assistant" && last.prefix === true,
       thinking: thinkingOf(body.reasoning_effort ?? body.reasoning?.effort),

@@ -4,14 +4,15 @@ import type { Catalog } from "../../models/catalog.js";
 import { startTurn } from "../../text/assistant.js";
 import { type Indexed, merge } from "../../text/reply.js";
 import type { TurnEvent } from "../../text/turn-parser.js";
+import { withPictures } from "../body.js";
+import { chatModel } from "../chat-model.js";
 import { chunksOf, nowSeconds, randomId, Usage } from "../generation.js";
 import { LazyList, sendJson } from "../json-reply.js";
 import { chatLogprob } from "../logprobs.js";
 import { documented } from "../openapi.js";
-import { requestedModel } from "../requested-model.js";
 import { sendEvents } from "../sse.js";
 import { validate } from "../validate.js";
-import { chatSchema, turnOf } from "./request.js";
+import { chatSchema, conversationOf, PICTURE_PATHS, turnOf } from "./request.js";
 
 type Events = AsyncIterable<Indexed<TurnEvent>>;
 /** Undefined when log-probabilities were not asked for. */
@@ -96,12 +97,17 @@ async function wholeChoice(
 }
 
 export function chatRoutes(app: FastifyInstance, catalog: Catalog): void {
-  const options = documented("A chat completion", { body: chatSchema });
+  const options = withPictures(PICTURE_PATHS, documented("A chat completion", { body: chatSchema }));
   app.post("/v1/chat/completions", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(chatSchema, request.body);
-    const served = requestedModel(catalog, request, body.model, "completion");
-    const { promptTokens, replies } = await startTurn(served, turnOf(served, body, request.allowance), signal);
+    const conversation = conversationOf(body);
+    const served = chatModel(catalog, request, body.model, conversation);
+    const { promptTokens, replies } = await startTurn(
+      served,
+      turnOf(served, body, conversation, request.allowance),
+      signal,
+    );
     const usage = new Usage(promptTokens, replies.length);
     request.usage = usage;
     const describe: Describe = body.logprobs ? (token) => chatLogprob(served.text.tokenizer, token) : undefined;

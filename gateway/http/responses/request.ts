@@ -4,6 +4,7 @@ import type { ServedModel } from "../../models/served-model.js";
 import type { TurnRequest } from "../../text/assistant.js";
 import type { ChatMessage } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
+import { Attachments, type Content, type Conversation, contentOf } from "../content.js";
 import { generationFields, refused } from "../fields.js";
 import { settingsOf } from "../generation.js";
 import { jsonObject, list } from "../lists.js";
@@ -14,7 +15,6 @@ import {
   MAX_MESSAGES,
   MAX_TOOLS,
   paragraphs,
-  textContent,
   thinkingOf,
   toolMode,
   toolName,
@@ -23,17 +23,20 @@ import {
 
 export const STATELESS = "this server stores nothing; send the whole conversation in 'input'";
 
-const text = textContent("input_text", "output_text", "text", "reasoning_text", "summary_text");
+/** Where a body has its pictures' URLs. */
+export const PICTURE_PATHS = /^input\.\d+\.(content|output)\.\d+\.image_url(\.url)?$/;
+
+const content = contentOf(["input_text", "output_text", "text", "reasoning_text", "summary_text"], "input_image");
 
 const item = z.discriminatedUnion("type", [
   z.object({
     type: z.literal("message").nullish(),
     role: z.enum(["system", "developer", "user", "assistant"]),
-    content: text,
+    content,
   }),
   z.object({ type: z.literal("function_call"), call_id: z.string(), name: z.string(), arguments: z.string() }),
-  z.object({ type: z.literal("function_call_output"), call_id: z.string(), output: text }),
-  z.object({ type: z.literal("reasoning"), content: text.nullish(), summary: text.nullish() }),
+  z.object({ type: z.literal("function_call_output"), call_id: z.string(), output: content }),
+  z.object({ type: z.literal("reasoning"), content: content.nullish(), summary: content.nullish() }),
   z
     .object({ type: z.literal("item_reference") })
     .refine(() => false, { error: STATELESS, params: { code: "unsupported_parameter" } })
@@ -81,16 +84,20 @@ export type ResponsesBody = z.infer<typeof responsesSchema>;
 type IdentifiedCall = NonNullable<ChatMessage["calls"]>[number];
 
 /** An assistant's reasoning, text and calls are separate items here, and one message in a chat. */
-function messagesOf({ input, instructions }: ResponsesBody): ChatMessage[] {
+export function conversationOf({ input, instructions }: ResponsesBody): Conversation {
+  const attachments = new Attachments();
   const messages: ChatMessage[] = instructions ? [{ role: "system", content: instructions }] : [];
   let assistant: { role: "assistant"; content: string; reasoning?: string; calls?: IdentifiedCall[] } | undefined;
-  for (const each of typeof input === "string" ? [{ type: undefined, role: "user", content: input } as const] : input) {
+  const items = typeof input === "string" ? [{ type: undefined, role: "user", content: input } as const] : input;
+  for (const [index, each] of items.entries()) {
+    const textOf = (given: Content | null | undefined, role: ChatMessage["role"], field = "content"): string =>
+      attachments.textOf(given, role, `input[${index}].${field}`);
     if (each.type === "function_call_output") {
-      messages.push({ role: "tool", content: each.output, callId: each.call_id });
+      messages.push({ role: "tool", content: textOf(each.output, "tool", "output"), callId: each.call_id });
       continue;
     }
     if ("role" in each && each.role !== "assistant") {
-      messages.push({ role: each.role, content: each.content });
+      messages.push({ role: each.role, content: textOf(each.content, each.role) });
       continue;
     }
     if (!assistant || messages.at(-1) !== assistant) {
@@ -100,14 +107,20 @@ function messagesOf({ input, instructions }: ResponsesBody): ChatMessage[] {
     if (each.type === "function_call") {
       assistant.calls ??= [];
       assistant.calls.push({ id: each.call_id, name: each.name, arguments: each.arguments });
-    } else if (each.type === "reasoning")
-      assistant.reasoning = paragraphs(assistant.reasoning, each.content || each.summary) || undefined;
-    else assistant.content = paragraphs(assistant.content, each.content);
+    } else if (each.type === "reasoning") {
+      const thought = textOf(each.content, "assistant") || textOf(each.summary, "assistant", "summary");
+      assistant.reasoning = paragraphs(assistant.reasoning, thought) || undefined;
+    } else assistant.content = paragraphs(assistant.content, textOf(each.content, "assistant"));
   }
-  return messages;
+  return { messages, attachments };
 }
 
-export function turnOf(served: ServedModel, body: ResponsesBody, allowance: Allowance): TurnRequest {
+export function turnOf(
+  served: ServedModel,
+  body: ResponsesBody,
+  { messages, attachments }: Conversation,
+  allowance: Allowance,
+): TurnRequest {
   const format = body.text?.format ?? undefined;
   return {
     ...settingsOf(served, body, body.max_output_tokens ?? served.defaults.maxTokens ?? Infinity, allowance),
@@ -115,8 +128,10 @@ export function turnOf(served: ServedModel, body: ResponsesBody, allowance: Allo
     parallelCalls: body.parallel_tool_calls ?? true,
     format: formatOf(format?.type, format ?? {}, "text.format"),
     grammar: grammarOf(body),
+    pictures: attachments.pictures,
     chat: {
-      messages: messagesOf(body),
+      messages,
+      pictureMark: attachments.mark,
       tools: body.tools?.flatMap((each) => ("name" in each ? toolOf(each) : [])),
       continueLast: false,
       thinking: thinkingOf(body.reasoning?.effort),

@@ -2,14 +2,15 @@ import type { FastifyInstance } from "fastify";
 import { RingletError } from "../../../shared/errors.js";
 import type { Catalog } from "../../models/catalog.js";
 import { startTurn, type TurnRequest } from "../../text/assistant.js";
+import { withPictures } from "../body.js";
+import { chatModel } from "../chat-model.js";
 import { describeError } from "../errors.js";
 import { nowSeconds, randomId, Usage } from "../generation.js";
 import { documented } from "../openapi.js";
-import { requestedModel } from "../requested-model.js";
 import { dataFrame, type Framing, sendEvents } from "../sse.js";
 import { validate } from "../validate.js";
 import { ResponseBuilder, type ResponseEvent } from "./events.js";
-import { type ResponsesBody, responsesSchema, STATELESS, turnOf } from "./request.js";
+import { conversationOf, PICTURE_PATHS, type ResponsesBody, responsesSchema, STATELESS, turnOf } from "./request.js";
 
 function baseOf(body: ResponsesBody, { sampling }: TurnRequest, model: string): object {
   return {
@@ -52,12 +53,16 @@ function framingFor(builder: ResponseBuilder): Framing<ResponseEvent> {
 }
 
 export function responsesRoutes(app: FastifyInstance, catalog: Catalog): void {
-  const options = documented("A response, with no stored state", { body: responsesSchema });
+  const options = withPictures(
+    PICTURE_PATHS,
+    documented("A response, with no stored state", { body: responsesSchema }),
+  );
   app.post("/v1/responses", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(responsesSchema, request.body);
-    const served = requestedModel(catalog, request, body.model, "completion");
-    const turn = turnOf(served, body, request.allowance);
+    const conversation = conversationOf(body);
+    const served = chatModel(catalog, request, body.model, conversation);
+    const turn = turnOf(served, body, conversation, request.allowance);
     const { promptTokens, replies } = await startTurn(served, turn, signal);
     request.usage = new Usage(promptTokens, 1);
     const builder = new ResponseBuilder(baseOf(body, turn, served.name), request.usage);

@@ -1,9 +1,10 @@
 // Hands a chat to a template, in the shape that transformers does.
 import { randomBytes } from "node:crypto";
-import type { Chat } from "../chat.js";
+import { type Chat, picturesIn, piecesOf } from "../chat.js";
 import { idForTemplate, type ToolFormat } from "../tools/formats.js";
 import { isObject, JSON_STRING, jsonValueOf } from "../tools/json-calls.js";
 import type { Jinja } from "./jinja.js";
+import { partsOf } from "./parts.js";
 import type { Turn } from "./repairs.js";
 
 /** Plain data but for `shield`, so that another process can have one. */
@@ -12,6 +13,14 @@ export interface TemplateModel {
   readonly toolTemplate: string | undefined;
   readonly specialTokens: Readonly<Record<string, string | undefined>>;
   readonly tokenizer: { shield(text: string): string };
+  /** What the template writes for a picture, if the model sees. */
+  readonly pictureMarker?: string;
+}
+
+export interface ParsedTemplate {
+  readonly jinja: Jinja;
+  /** Otherwise, only a content with pictures is given as a list of parts. */
+  readonly takesOnlyParts: boolean;
 }
 
 const MAX_DEPTH = 64;
@@ -43,10 +52,10 @@ function shielded(record: object, { tokenizer }: TemplateModel): Record<string, 
   return shieldRecord(record, 0);
 }
 
-function messageFor(turn: Turn, index: number, format: ToolFormat): object {
+function messageFor(turn: Turn, index: number, format: ToolFormat, content: unknown): object {
   return {
     role: turn.role,
-    content: turn.content,
+    content,
     name: turn.name,
     reasoning_content: turn.reasoning,
     tool_call_id: turn.role === "tool" ? idForTemplate(format, turn.callId ?? "") : undefined,
@@ -74,16 +83,32 @@ function withTextBeforeCalls(rendered: string, format: ToolFormat, textOf: (turn
   return text + parts.at(-1);
 }
 
-export function renderMessages(template: Jinja, model: TemplateModel, format: ToolFormat, chat: Chat): string {
+function checkPictures(rendered: string, { pictureMarker }: TemplateModel, chat: Chat): void {
+  const given = picturesIn(chat).length;
+  if (given === 0) return;
+  const shown = pictureMarker ? rendered.split(pictureMarker).length - 1 : 0;
+  if (shown !== given) throw new Error(`it writes ${pictureMarker} ${shown} times, and the pictures number ${given}`);
+}
+
+export function renderMessages(template: ParsedTemplate, model: TemplateModel, format: ToolFormat, chat: Chat): string {
   const { tools = [], thinking = false, variables, continueLast } = chat;
   const turns: readonly Turn[] = chat.messages;
-  const messages = turns.map((turn, index) => messageFor(turn, index, format));
-  const rendered = template.render({
+  const messages = turns.map((turn, index) => {
+    const pieces = piecesOf(turn.content, chat.pictureMark);
+    return messageFor(
+      turn,
+      index,
+      format,
+      template.takesOnlyParts || pieces.length > 1 ? partsOf(pieces) : turn.content,
+    );
+  });
+  const rendered = template.jinja.render({
     enable_thinking: thinking,
     ...shielded({ ...variables, messages, tools: tools.length > 0 ? tools : null }, model),
     ...model.specialTokens,
     add_generation_prompt: !continueLast,
   });
+  checkPictures(rendered, model, chat);
   const textOf = (turn: number): string => model.tokenizer.shield(turns[turn].beforeCalls ?? "");
   return withTextBeforeCalls(rendered.replace(MARKED_NUMBER, "$1"), format, textOf);
 }

@@ -1,6 +1,6 @@
 // OpenAI accepts conversations that a template may refuse, or drop text from without a word. To learn which, the template
 // renders the conversation's outline, in which every text is a short mark. Only the repairs that it needs are made.
-import type { Chat, ChatMessage } from "../chat.js";
+import { type Chat, type ChatMessage, markFor, piecesOf } from "../chat.js";
 import { LLAMA3, type ToolFormat } from "../tools/formats.js";
 import { isObject, jsonValueOf } from "../tools/json-calls.js";
 
@@ -132,9 +132,12 @@ const repairsFor = (format: ToolFormat): Repair[] => [
 function outlineOf(chat: Chat): { outline: Chat; marks: string[] } {
   const marks: string[] = [];
   const mark = (text: string): string => (text.trim() === "" ? text : marks[marks.push(`zq${marks.length}qz`) - 1]);
+  const { pictureMark = "" } = chat;
   const messages = chat.messages.map((message) => ({
     ...message,
-    content: mark(message.content),
+    content: piecesOf(message.content, pictureMark)
+      .map((piece) => (typeof piece === "number" ? markFor(piece, pictureMark) : mark(piece)))
+      .join(""),
     reasoning: message.reasoning && "…",
     calls: message.calls?.map((call) => ({
       ...call,

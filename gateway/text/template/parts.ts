@@ -1,0 +1,25 @@
+// A message's content as the list of texts and pictures that the template of a model which sees expects.
+import type { Jinja } from "./jinja.js";
+
+export type Part = { readonly type: "text"; readonly text: string } | { readonly type: "image" };
+
+/** `pieces` are as `piecesOf` gives them. */
+export function partsOf(pieces: readonly (string | number)[]): Part[] {
+  return pieces.flatMap((piece): Part[] => {
+    if (typeof piece === "number") return [{ type: "image" }];
+    return piece === "" && pieces.length > 1 ? [] : [{ type: "text", text: piece }];
+  });
+}
+
+/** SmolVLM's and LLaVA's templates show nothing of a content that is a string. */
+export function takesOnlyParts(template: Jinja, variables: object): boolean {
+  const text = "zq0qz";
+  function shows(content: string | Part[]): boolean {
+    try {
+      return template.render({ ...variables, messages: [{ role: "user", content }] }).includes(text);
+    } catch {
+      return false;
+    }
+  }
+  return !shows(text) && shows(partsOf([text]));
+}
