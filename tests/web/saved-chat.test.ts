@@ -40,7 +40,7 @@ it("keeps the conversation, a running reply and the draft across a reload, and c
   await texts(page, `:is(${SAID}, #undo-new-chat)`).toEqual(["Anew", "Yes"]);
 });
 
-it("opens version 1, keeps the newest turns within its limit, and starts empty from anything else", async () => {
+it("opens versions 1 and 2, keeps the newest turns within its limit, and starts empty from anything else", async () => {
   const stub = await stubGateway();
   const page = await openPage(stub.url);
   async function openWith(record) {
@@ -60,9 +60,16 @@ it("opens version 1, keeps the newest turns within its limit, and starts empty f
     figures: "",
   });
   const record = { version: 1, turns: [turn("One")], draft: "", trimmed: false };
-  for (const unsound of ["{", { ...record, version: 3 }, { ...record, turns: {} }, { ...record, turns: [null] }]) {
+  const foreign = { ...record, version: 3, turns: [], attached: [{ name: "a", url: "http://ring.test/a" }] };
+  for (const unsound of [
+    "{",
+    { ...record, version: 4 },
+    { ...record, turns: {} },
+    { ...record, turns: [null] },
+    foreign,
+  ]) {
     await openWith(unsound);
-    await texts(page, SAID).toEqual([]);
+    await texts(page, `:is(${SAID}, #attached)`).toEqual([]);
   }
 
   const whole = {
@@ -76,8 +83,16 @@ it("opens version 1, keeps the newest turns within its limit, and starts empty f
   await openWith({ ...record, turns: [whole], draft: "Two" });
   await texts(page, `:is(${SAID}, .turn-footer)`).toEqual(["One", "Yes", "Stopped · 2 tokens"]);
   await page.reload();
-  const upgraded = { version: 2, turns: [{ ...whole, model: "" }], draft: "Two", trimmed: false };
+  const upgraded = {
+    version: 3,
+    turns: [{ ...whole, model: "", pictures: [] }],
+    draft: "Two",
+    attached: [],
+    trimmed: false,
+  };
   expect(JSON.parse(await stored(page))).toEqual(upgraded);
+  await openWith({ ...record, version: 2, turns: [{ ...whole, model: "older" }] });
+  await texts(page, `:is(${SAID}, .author)`).toEqual(["One", "older", "Yes"]);
 
   await openWith({ ...record, turns: ["One", "Two", "Three"].map((prompt) => turn(prompt, "x".repeat(400_000))) });
   await texts(page, ".question bdi").toEqual(["One", "Two", "Three"]);

@@ -14,20 +14,20 @@ interface Failure {
 }
 
 /** The gateway's sentence is for API clients, and speaks of completion tokens, which nobody asks for here. */
-function tooLong(message: string): string {
+function tooLong(message: string, hasPictures: boolean): string {
   const [, limit, used] = /context length is (\d+) tokens.*\((\d+) in the/.exec(message) ?? [];
   const sizes = used
     ? `This model's maximum context length is ${counted(Number(limit), "token")}, and the conversation takes ${counted(Number(used), "token")}.`
     : message;
-  return `${sizes} Shorten the message, or start a new chat.`;
+  return `${sizes} Shorten the message, ${hasPictures ? "remove a picture, " : ""}or start a new chat.`;
 }
 
-function failureOf(error: unknown): Failure {
+function failureOf(error: unknown, hasPictures: boolean): Failure {
   const reconnected = "The connection to the gateway failed, and is back.";
   if (!(error instanceof ApiError))
     return { message: "The connection to the gateway failed.", afterwards: reconnected };
   const { message, status = 0, code } = error;
-  if (code === "context_length_exceeded") return { message: tooLong(message) };
+  if (code === "context_length_exceeded") return { message: tooLong(message, hasPictures) };
   if (code && OUTAGE_CODES.includes(code)) return { message, afterwards: "The ring was down, and is ready again." };
   if (!code && PROXY_STATUSES.includes(status)) return { message, afterwards: reconnected };
   return { message, afterwards: status === 401 ? "" : undefined };
@@ -38,8 +38,9 @@ export class ChatNotices {
   private note = "";
   private outage: string | undefined;
 
-  fail(error: unknown): void {
-    this.failure = failureOf(error);
+  /** `hasPictures` is about the message that failed. */
+  fail(error: unknown, hasPictures: boolean): void {
+    this.failure = failureOf(error, hasPictures);
     this.render();
   }
 

@@ -1,5 +1,7 @@
 // The conversation: sending, stopping, starting afresh, and what becomes of a message when its reply fails.
 import type { ModelCard } from "../../../shared/model-view.js";
+import { Attachments } from "./attachments.js";
+import { generates } from "./capabilities.js";
 import { ChatModel } from "./chat-model.js";
 import { ChatNotices } from "./chat-notices.js";
 import type { Chosen } from "./choice.js";
@@ -7,9 +9,13 @@ import { Composer } from "./composer.js";
 import { byId, html, setChildren, setText } from "./dom.js";
 import { Follower } from "./follow.js";
 import { type Ask, generate } from "./generate.js";
-import { loadChat, saveChat } from "./saved-chat.js";
+import { isKept } from "./picture.js";
+import { loadChat, picturesIn, saveChat } from "./saved-chat.js";
 import type { Condition } from "./snapshot.js";
 import { Turn } from "./turn.js";
+
+/** What the gateway takes in one request, which carries the whole conversation. */
+const MAX_PICTURES = 64;
 
 export class Chat {
   private readonly panel = byId("chat", HTMLElement);
@@ -24,6 +30,11 @@ export class Chat {
     () => this.stop(),
   );
 
+  private readonly attachments = new Attachments({
+    refusal: (attached) => this.pictureRefusal(attached),
+    onChange: () => this.showModel(),
+  });
+
   private readonly model = new ChatModel(this.composer);
 
   private turns: Turn[];
@@ -33,10 +44,13 @@ export class Chat {
   private hasChoice = false;
 
   constructor() {
-    const { turns, draft, trimmed } = loadChat();
-    this.turns = turns.map(Turn.restore);
-    this.composer.draft = draft;
-    if (trimmed) this.notices.tell("The conversation was too long to keep whole, so some of it is missing.");
+    const saved = loadChat();
+    this.turns = saved.turns.map(Turn.restore);
+    this.composer.draft = saved.draft;
+    this.attachments.pictures = saved.attached.filter(isKept);
+    if (saved.trimmed) this.notices.tell("The conversation was too long to keep whole, so some of it is missing.");
+    else if (!picturesIn(saved).every(isKept))
+      this.notices.tell("The browser had no room to keep every picture, so the model no longer sees the oldest.");
     this.show();
 
     byId("to-chat", HTMLAnchorElement).addEventListener("click", (event) => {
@@ -52,14 +66,15 @@ export class Chat {
     window.addEventListener("pagehide", () => this.save());
   }
 
-  setModel(chosen: Chosen, condition: Condition, hasChoice: boolean): void {
+  setModel(chosen: Chosen, condition: Condition, cards: readonly ModelCard[]): void {
     const { model, running } = this;
     // An error from one model says nothing about the next.
-    if (model.card && model.card.id !== chosen.card.id) this.notices.tell("");
-    model.set(chosen, condition);
-    this.hasChoice = hasChoice;
+    if (model.card && model.card.id !== chosen.chatCard?.id) this.clearNotices();
+    model.set(chosen, condition, cards);
+    this.hasChoice = cards.filter(generates).length > 1;
+    this.attachments.offer(model.seer !== undefined);
     this.notices.setOutage(model.outage);
-    if (model.outage !== undefined && running?.model === chosen.card.id) running.turn.pause();
+    if (model.outage !== undefined && running && running.model === model.card?.id) running.turn.pause();
     this.showModel();
   }
 
@@ -73,6 +88,7 @@ export class Chat {
   forget(): void {
     this.stop();
     this.composer.draft = "";
+    this.attachments.pictures = [];
     this.switchTo([], []);
   }
 
@@ -84,7 +100,7 @@ export class Chat {
   private switchTo(turns: Turn[], cleared: Turn[]): void {
     this.turns = turns;
     this.cleared = cleared;
-    this.notices.tell("");
+    this.clearNotices();
     setText(this.announcer, "");
     this.show();
     this.save();
@@ -92,13 +108,37 @@ export class Chat {
     this.composer.focus();
   }
 
+  private clearNotices(): void {
+    this.notices.tell("");
+    this.attachments.complain("");
+  }
+
+  /** A picture may be attached before the model that sees it is chosen. */
+  private pictureRefusal(attached: number): string | undefined {
+    if (!this.model.seer) return this.model.blindness;
+    const sent = this.turns.flatMap(({ pictures }) => pictures).filter(isKept).length;
+    if (sent + attached < MAX_PICTURES) return undefined;
+    return `A conversation can have ${MAX_PICTURES} pictures. For more, start a new chat.`;
+  }
+
   private sendDraft(): void {
     const prompt = this.composer.draft;
-    const { card } = this.model;
-    if (this.running || !card || prompt.trim() === "") return;
+    const { card, blindness } = this.model;
+    const { pictures, reading } = this.attachments;
+    if (this.running || !card) return;
+    if (reading) {
+      void reading.then((areAllRead) => areAllRead && this.sendDraft());
+      return;
+    }
+    if (pictures.length > 0 && blindness) {
+      this.attachments.complain("Not sent. Remove the pictures, or change the model.");
+      return;
+    }
+    if (prompt.trim() === "" && pictures.length === 0) return;
     this.composer.draft = "";
+    this.attachments.pictures = [];
     this.cleared = [];
-    const turn = new Turn(prompt, card.chat ?? true);
+    const turn = new Turn(prompt, pictures, card.chat ?? true);
     this.turns.push(turn);
     void this.answer(turn, card);
   }
@@ -109,10 +149,10 @@ export class Chat {
     if (turn && this.model.card) void this.answer(turn, this.model.card);
   }
 
-  private askFor({ prompt, isChat }: Turn): Ask {
+  private askFor({ prompt, pictures, isChat }: Turn): Ask {
     if (!isChat) return { prompt };
     const earlier = this.turns.slice(0, -1).flatMap((turn) => turn.messages);
-    return { messages: [...earlier, { role: "user", content: prompt }], think: this.composer.thinks };
+    return { messages: [...earlier, { role: "user", content: prompt, pictures }], think: this.composer.thinks };
   }
 
   /** Streams the reply to `turn`, which is the last. */
@@ -121,7 +161,7 @@ export class Chat {
     this.running = { turn, model: card.id, request };
     turn.begin(card.id);
     this.model.dismissNote();
-    this.notices.tell("");
+    this.clearNotices();
     setText(this.announcer, "");
     this.show();
     this.follower.follow();
@@ -143,7 +183,7 @@ export class Chat {
       this.finish(turn);
     } catch (error) {
       if (request.signal.aborted) return;
-      this.notices.fail(error);
+      this.notices.fail(error, turn.pictures.length > 0);
       this.finish(turn, "Interrupted");
     }
   }
@@ -161,6 +201,7 @@ export class Chat {
     if (cutShort && turn.isEmpty) {
       this.turns.pop();
       this.composer.draft = this.draftAfter(turn);
+      this.attachments.pictures = [...turn.pictures, ...this.attachments.pictures];
     } else setText(this.announcer, turn.spoken);
     this.show();
     this.save();
@@ -187,7 +228,12 @@ export class Chat {
     const { running, model } = this;
     const isAsked = running !== undefined && running.model === model.card?.id;
     running?.turn.setAwaitsModel(isAsked && model.isAway);
-    model.showNote(isAsked);
+    model.showNote({
+      isAsked,
+      hasTurns: this.turns.length > 0,
+      hasAttached: this.attachments.pictures.length > 0,
+      hasSentPictures: this.turns.some(({ pictures }) => pictures.some(isKept)),
+    });
     // With one model, a reply is signed only if another wrote some of the conversation.
     const isMixed = this.turns.some((turn) => model.card && turn.model !== "" && turn.model !== model.card.id);
     this.list.classList.toggle("signed", this.hasChoice || isMixed);
@@ -201,6 +247,7 @@ export class Chat {
   private save(): void {
     const unanswered = this.running?.turn.isEmpty ? this.running.turn : undefined;
     const turns = this.turns.filter((turn) => turn !== unanswered).map((turn) => turn.saved);
-    saveChat(turns, this.draftAfter(unanswered));
+    const attached = [...(unanswered?.pictures ?? []), ...this.attachments.pictures];
+    saveChat({ turns, draft: this.draftAfter(unanswered), attached });
   }
 }

@@ -54,8 +54,10 @@ export class Composer {
     this.thinkLabel.hidden = !offered;
   }
 
-  setPlaceholder(text: string): void {
-    this.input.placeholder = text;
+  /** Without a placeholder, there is no model to write to, and the box is put away with its draft. */
+  setPlaceholder(text: string | undefined): void {
+    this.input.placeholder = text ?? "";
+    byId("composer", HTMLElement).hidden = text === undefined;
   }
 
   focus(): void {

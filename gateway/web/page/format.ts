@@ -1,5 +1,6 @@
 // Figures as people read them.
 import type { ModelCard } from "../../../shared/model-view.js";
+import { describeCapabilities } from "./capabilities.js";
 
 const MIB = 2 ** 20;
 const GIB = 2 ** 30;
@@ -39,9 +40,11 @@ export function describeLayers({ start, end }: { readonly start: number; readonl
   return end - start === 1 ? `Layer ${start}` : `Layers ${start}–${end - 1}`;
 }
 
-/** A model's quantisation and context, as far as they are known. */
-export function factsOf({ quant, max_model_len }: ModelCard): string[] {
+/** What a model does, its quantisation and its context, as far as they are known. */
+export function factsOf(card: ModelCard): string[] {
+  const { capabilities, quant, max_model_len } = card;
   return [
+    ...(capabilities ? [describeCapabilities(card)] : []),
     ...(quant ? [quant === "none" ? "not quantised" : quant] : []),
     ...(max_model_len ? [`${max_model_len.toLocaleString("en")}-token context`] : []),
   ];

@@ -1,6 +1,8 @@
 // Asks the model for a reply, and reads it as it streams.
 import type { ModelCard } from "../../../shared/model-view.js";
 import { call, eventsOf } from "./api.js";
+import { sees } from "./capabilities.js";
+import { isKept, type Picture } from "./picture.js";
 
 /** For a model that recommends nothing. Small ones wander at the API's temperature of 1, and loop without a penalty. */
 const SAMPLING = {
@@ -14,6 +16,7 @@ const CONTINUATION_TOKENS = 200;
 export interface Message {
   readonly role: "user" | "assistant";
   readonly content: string;
+  readonly pictures?: readonly Picture[];
 }
 
 /** `think` is left out for a model that has no such switch. */
@@ -36,6 +39,13 @@ interface Chunk {
   readonly usage?: { readonly completion_tokens: number } | null;
 }
 
+/** Models are trained with a message's pictures before its text. One that cannot see gets the text alone. */
+function messageFor(card: ModelCard, { role, content, pictures = [] }: Message): object {
+  const parts = pictures.filter(isKept).map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  if (parts.length === 0 || !sees(card)) return { role, content };
+  return { role, content: content === "" ? parts : [...parts, { type: "text", text: content }] };
+}
+
 function requestFor(card: ModelCard, ask: Ask): readonly [path: string, body: object] {
   const recommended = Object.keys(card.recommended_sampling).length > 0 ? card.recommended_sampling : undefined;
   if ("prompt" in ask) {
@@ -43,7 +53,8 @@ function requestFor(card: ModelCard, ask: Ask): readonly [path: string, body: ob
     const max_tokens = Math.min(CONTINUATION_TOKENS, Math.ceil((card.max_model_len ?? Infinity) / 2));
     return ["v1/completions", { ...(recommended ?? SAMPLING.text), prompt: ask.prompt, max_tokens }];
   }
-  const { messages, think } = ask;
+  const { think } = ask;
+  const messages = ask.messages.map((message) => messageFor(card, message));
   const sampling = recommended ?? (think ? SAMPLING.thinking : SAMPLING.chat);
   const effort = think !== undefined && { reasoning_effort: think ? "medium" : "none" };
   return ["v1/chat/completions", { ...sampling, ...effort, messages }];

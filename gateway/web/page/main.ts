@@ -32,13 +32,12 @@ function choose(model: string): void {
 /** Shows all that depends on which model is chosen, and returns that model's condition. */
 function showChosen({ topology, cards }: Snapshot): Condition {
   const chosen = choice.resolve(cards);
-  const condition = conditionOf(topology, chosen.card);
   modelsPanel.show(cards, chosen.card);
   showMachines(topology, chosen.card.id, colours);
-  picker.show(cards, chosen.card);
+  picker.show(cards, chosen.chatCard);
   ringPanel.show(chosen.card);
-  chat.setModel(chosen, condition, cards.length > 1);
-  return condition;
+  chat.setModel(chosen, conditionOf(topology, chosen.chatCard ?? chosen.card), cards);
+  return conditionOf(topology, chosen.card);
 }
 
 function onSnapshot(snapshot: Snapshot): void {

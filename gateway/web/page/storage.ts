@@ -9,9 +9,13 @@ export function recall(area: Area, name: string): string | undefined {
   }
 }
 
-export function remember(area: Area, name: string, value: string | undefined): void {
+/** False if the browser refused, as it also does when it has no room. */
+export function remember(area: Area, name: string, value: string | undefined): boolean {
   try {
     if (value === undefined) window[area].removeItem(name);
     else window[area].setItem(name, value);
-  } catch {}
+    return true;
+  } catch {
+    return false;
+  }
 }

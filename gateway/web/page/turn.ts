@@ -3,6 +3,7 @@ import { copyButton } from "./copy.js";
 import { html, setText } from "./dom.js";
 import type { Message, Piece } from "./generate.js";
 import { MarkdownView } from "./markdown.js";
+import { type Picture, pictureElement } from "./picture.js";
 import type { SavedTurn } from "./saved-chat.js";
 import { Speed } from "./speed.js";
 
@@ -42,12 +43,14 @@ export class Turn {
   /** A turn that is not a chat continues its prompt, as plain text. */
   constructor(
     readonly prompt: string,
+    readonly pictures: readonly Picture[],
     readonly isChat: boolean,
   ) {
     const speaker = (name: string): HTMLElement => html("span", "unseen", [`${name}: `]);
+    const gallery = pictures.length > 0 ? [html("span", "gallery", pictures.map(pictureElement))] : [];
     const parts = isChat
       ? [
-          html("p", "question verbatim", [speaker("You"), html("bdi", "", [prompt])]),
+          html("p", "question verbatim", [speaker("You"), ...gallery, html("bdi", "", [prompt])]),
           this.author,
           html("div", "reply", [speaker("Model"), this.fold, this.markdown.element]),
         ]
@@ -55,8 +58,8 @@ export class Turn {
     this.element.append(...parts, this.footer);
   }
 
-  static restore({ prompt, isChat, model, content, reasoning, ending, figures }: SavedTurn): Turn {
-    const turn = new Turn(prompt, isChat);
+  static restore({ prompt, pictures, isChat, model, content, reasoning, ending, figures }: SavedTurn): Turn {
+    const turn = new Turn(prompt, pictures, isChat);
     turn.model = model;
     turn.content = content;
     turn.reasoning = reasoning;
@@ -68,8 +71,9 @@ export class Turn {
 
   /** A reply that is running is saved as a reload would leave it. */
   get saved(): SavedTurn {
-    const { prompt, isChat, model, content, reasoning, figures } = this;
-    return { prompt, isChat, model, content, reasoning, figures, ending: this.attempt ? "Interrupted" : this.ending };
+    const { prompt, pictures, isChat, model, content, reasoning, figures } = this;
+    const ending = this.attempt ? "Interrupted" : this.ending;
+    return { prompt, pictures, isChat, model, content, reasoning, figures, ending };
   }
 
   get isEmpty(): boolean {
@@ -84,7 +88,7 @@ export class Turn {
   get messages(): Message[] {
     if (!this.isChat) return [];
     return [
-      { role: "user", content: this.prompt },
+      { role: "user", content: this.prompt, pictures: this.pictures },
       { role: "assistant", content: this.content },
     ];
   }
