@@ -5,6 +5,7 @@ import type { Model } from "./manifest.js";
 import type { Attention } from "./parts/attention.js";
 import type { Dense } from "./parts/dense.js";
 import type { Experts } from "./parts/experts.js";
+import { tileTokensOf } from "./parts/tower.js";
 import type { ModelSpec } from "./spec.js";
 
 /** The tile of CUDA's kernel for quantised experts. */
@@ -31,13 +32,27 @@ function encoderObstacle({ encoder, tower }: ModelSpec, device: Device): string 
   return `CUDA needs compute capability 8.0 for this model${without}`;
 }
 
+/** A tile whose tokens all see each other cannot be given to attention in pieces. */
+function mutualObstacle(
+  { tower, blocks, maxPositions }: ModelSpec,
+  { maxChunkTokens = Infinity }: Device,
+): string | undefined {
+  const windowed = blocks.some(({ mixer }) => (mixer.window ?? Infinity) < maxPositions);
+  if (!windowed || !tower?.placeholders?.mutual || tileTokensOf(tower) <= maxChunkTokens) return undefined;
+  return "this GPU failed its self-test of sliding windows, which this model needs unless it is served with --no-pictures";
+}
+
 /** Why the device cannot run the model; undefined when it can. */
 export function deviceObstacle({ spec }: Model, device: Device): string | undefined {
   if (DEVICES[device.kind].kernels === "cpu") return undefined;
   const obstacles = [...spec.blocks, ...(spec.tower?.blocks ?? [])].map(
     ({ mixer, feedForward }) => attentionObstacle(mixer) ?? expertsObstacle(feedForward, spec.hidden, device),
   );
-  return encoderObstacle(spec, device) ?? obstacles.find((obstacle) => obstacle !== undefined);
+  return (
+    encoderObstacle(spec, device) ??
+    mutualObstacle(spec, device) ??
+    obstacles.find((obstacle) => obstacle !== undefined)
+  );
 }
 
 /** `deviceObstacle` and its cure, for a command that takes `--device`. */

@@ -32,10 +32,14 @@ const LARGE_MATRIX = 2 ** 20;
 /** Wide 4-bit blocks cost accuracy, which a model with a smaller hidden size than this cannot spare. */
 const WIDE_HIDDEN = 2048;
 
+function staysInFloats({ unquantised = false, delicate = false }: Weight, quant: Quant): boolean {
+  return quant === "none" || unquantised || (delicate && quant === "int8");
+}
+
 /** Whether `cpu2` stores a weight for speed. It stores any other as `cpu1` does. */
 function gainsFromCpu2({ hidden }: ModelSpec, weight: Weight, quant: Quant): boolean {
-  const { kind, rows, columns, unquantised, sensitiveFrom, stack, manyRows } = weight;
-  if (kind !== "matrix" || quant === "none" || unquantised || !divides(weight, LEAST_ROTATION)) return false;
+  const { kind, rows, columns, sensitiveFrom, stack, manyRows } = weight;
+  if (kind !== "matrix" || staysInFloats(weight, quant) || !divides(weight, LEAST_ROTATION)) return false;
   if (quant === "int4" && sensitiveFrom !== 0) return hidden >= WIDE_HIDDEN;
   return !stack && (manyRows || rows * columns >= LARGE_MATRIX);
 }
@@ -158,9 +162,10 @@ interface Section {
   readonly end: number;
 }
 
-function sectionsOf({ kind, rows, unquantised, sensitiveFrom = rows }: Weight, quant: Quant): Section[] {
+function sectionsOf(weight: Weight, quant: Quant): Section[] {
+  const { kind, rows, sensitiveFrom = rows } = weight;
   if (kind === "vector") return [{ format: "vector", start: 0, end: rows }];
-  if (quant === "none" || unquantised) return [{ format: "float", start: 0, end: rows }];
+  if (staysInFloats(weight, quant)) return [{ format: "float", start: 0, end: rows }];
   if (quant === "int8") return [{ format: "q8", start: 0, end: rows }];
   return [
     { format: "q4", start: 0, end: sensitiveFrom },

@@ -12,8 +12,10 @@ export type TowerUnit = "tower-input" | "tower-output" | `tower-${number}`;
 /** What is fetched, cached and moved between nodes as one piece. A number is a layer. */
 export type Unit = "embedding" | "head" | number | TowerUnit;
 
-/** An encoder is small beside a model that generates, and its output is the answer itself, so it keeps 8 bits. */
-const ENCODER: Conversion = { sensitiveFrom: 0, manyRows: true };
+/** A chat model's tower is small beside the model, so it keeps 8 bits. */
+const TOWER: Conversion = { sensitiveFrom: 0, manyRows: true };
+/** An encoder's output is the answer itself, and at 8 bits an embedding's cosine with the exact one may fall to 0.997. */
+const ENCODER: Conversion = { ...TOWER, delicate: true };
 
 /** A tower is spread evenly from the first layer to the last, so that it is split wherever the layers are. */
 export function towerUnitsOf({ tower, layers }: ModelSpec, { start, end }: LayerRange): TowerUnit[] {
@@ -44,7 +46,11 @@ function listFor({ checkpoint, encoder, output, tower }: ModelSpec, unit: Unit):
   }
   if (unit === "head" && output.kind === "logits") return new WeightList("", false);
   const block = towerBlockIn(unit);
-  return new WeightList(block === undefined ? "" : `${tower?.blocksModule}.${block}.`, false, ENCODER);
+  return new WeightList(
+    block === undefined ? "" : `${tower?.blocksModule}.${block}.`,
+    false,
+    encoder ? ENCODER : TOWER,
+  );
 }
 
 export function towerBlockIn(unit: Exclude<Unit, number>): number | undefined {
@@ -86,19 +92,15 @@ export function headWeightsOf(spec: ModelSpec, head: LmHead): HeadWeights {
 }
 
 export function readoutWeightsOf(readout: Readout, hidden: number): ReadoutWeights {
-  return declareReadout(new WeightList("", false, ENCODER), readout, hidden);
+  return declareReadout(new WeightList("", false), readout, hidden);
 }
 
 export function patchWeightsOf(tower: Tower): PatchWeights {
-  return declarePatches(new WeightList("", false, ENCODER), tower);
+  return declarePatches(new WeightList("", false), tower);
 }
 
 export function towerBlockWeightsOf(tower: Tower, block: number): BlockWeights {
-  return declareBlock(
-    new WeightList(`${tower.blocksModule}.${block}.`, false, ENCODER),
-    tower.blocks[block],
-    tower.hidden,
-  );
+  return declareBlock(new WeightList(`${tower.blocksModule}.${block}.`, false), tower.blocks[block], tower.hidden);
 }
 
 /** The shape that the checkpoint must give `source`. */

@@ -1,9 +1,10 @@
 // Encoders and towers on the CPU, against transformers and sentence-transformers.
-import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { decodeFloats } from "../../shared/floats.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
+import { deviceObstacle } from "../../shared/model/device-support.js";
 import { footprintOf } from "../../shared/model/footprint.js";
 import { modelOf } from "../../shared/model/manifest.js";
 import { towerUnitsOf } from "../../shared/model/weights.js";
@@ -12,8 +13,10 @@ import {
   checkPictures,
   checkTexts,
   ENCODERS,
+  edited,
   encodeTexts,
   errorOf,
+  gemmaWithWindow,
   logitsAfter,
   referenceIn,
   SEEING,
@@ -24,31 +27,27 @@ import { loadShards } from "../support/shards.js";
 const EXACT = 1e-4;
 const SPLITS = [[[]], [[1, 2]]];
 
-/** A copy, with each named JSON file changed: merged with an object, replaced by a list, or removed by null. */
-function edited(folder, changes) {
-  const copy = join(scratch(), "model");
-  cpSync(folder, copy, { recursive: true });
-  for (const [file, change] of Object.entries(changes)) {
-    const path = join(copy, file);
-    if (change === null) rmSync(path);
-    else writeFileSync(path, JSON.stringify(Array.isArray(change) ? change : { ...readJson(path), ...change }));
-  }
-  return copy;
-}
-
 describe.each(ENCODERS)("%s", (name) => {
   const folder = fixture("encoders", name);
   const { cases } = referenceIn(folder);
 
+  // The default, int8, leaves an encoder in floats.
   it.each(SPLITS)("equals transformers when cut at %j", async (cuts) => {
-    const shards = await loadShards(folder, { cuts });
+    const shards = await loadShards(folder, { cuts, quant: cuts.length > 0 ? "none" : "int8" });
     await checkTexts(shards, cases, EXACT);
     await shards.close();
   });
 
-  it("stays close at the default quantisation, and gives an input the same output in any batch", async () => {
-    const shards = await loadShards(folder, { quant: "int8" });
-    const together = await checkTexts(shards, cases, 0.15);
+  it("stays close at 8 bits, which int4 gives it, and gives an input the same output in any batch", async () => {
+    const shards = await loadShards(folder, { quant: "int4" });
+    const together = await encodeTexts(shards, cases);
+    const expected = cases.flatMap(({ values }) => values);
+    const error = errorOf(
+      together.flatMap((values) => [...values]),
+      expected,
+    );
+    expect(error).toBeGreaterThan(EXACT);
+    expect(error).toBeLessThan(0.15);
     for (const [index, each] of cases.entries()) {
       expect(errorOf((await encodeTexts(shards, [each]))[0], together[index])).toBeLessThan(1e-5);
     }
@@ -163,4 +162,26 @@ it("names a folder's cache as it did before the image processor's files were rea
   const path = join(folder, "preprocessor_config.json");
   writeFileSync(path, `${readFileSync(path)}\n`);
   expect((await open(folder, {}, cacheDir)).manifest.fingerprint).toBe(manifest.fingerprint);
+});
+
+it("looks back no further than Gemma's window from inside a picture, and ahead to the picture's end", async () => {
+  const { window, chat, logits } = readJson(fixture("vision", "gemma3", "narrow-window.json"));
+  const folder = gemmaWithWindow(window);
+  const shards = await loadShards(folder, { contextTokens: 512 });
+  expect(errorOf(await logitsAfter(shards, folder, referenceIn(folder).chats[chat], 16), logits)).toBeLessThan(EXACT);
+  await shards.close();
+});
+
+it("keeps a model off a GPU that cannot attend as its pictures or its encoder need", async () => {
+  const [gemma, bert] = await Promise.all([open(fixture("vision", "gemma3")), open(fixture("encoders", "bert_embed"))]);
+  const textOnly = modelOf({ ...gemma.manifest, textOnly: true });
+  for (const device of [
+    { kind: "webgpu", maxChunkTokens: 8 },
+    { kind: "cuda", lacksExperts: true },
+  ]) {
+    expect(deviceObstacle(gemma, device)).toMatch(/--no-pictures/);
+    expect(deviceObstacle(textOnly, device)).toBeUndefined();
+  }
+  expect(deviceObstacle(bert, { kind: "cuda", lacksExperts: true })).toMatch(/compute capability 8.0/);
+  expect(deviceObstacle(bert, { kind: "webgpu", maxChunkTokens: 8 })).toBeUndefined();
 });

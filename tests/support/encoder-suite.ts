@@ -1,5 +1,5 @@
 // Encoders, towers and pictures in prompts against transformers, on any device.
-import { readdirSync, readFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
 import { mediaOf } from "../../gateway/engine/media.js";
@@ -7,11 +7,29 @@ import { Prompt } from "../../gateway/engine/tokens.js";
 import { decodeFloats } from "../../shared/floats.js";
 import { tileBytesOf, tileTokensOf } from "../../shared/model/parts/tower.js";
 import { firstPages } from "../../shared/page-ledger.js";
-import { fixture, maxDifference, readJson } from "./fixtures.js";
+import { fixture, maxDifference, readJson, scratch } from "./fixtures.js";
 
 export const ENCODERS = readdirSync(fixture("encoders")).filter((name) => name !== "qwen3_embed");
 export const SEEING = ["idefics3", "gemma3", "llava"];
 export const referenceIn = (folder) => readJson(join(folder, "reference.json"));
+
+/** A copy, with each named JSON file changed: merged with an object, replaced by a list, or removed by null. */
+export function edited(folder, changes) {
+  const copy = join(scratch(), "model");
+  cpSync(folder, copy, { recursive: true });
+  for (const [file, change] of Object.entries(changes)) {
+    const path = join(copy, file);
+    if (change === null) rmSync(path);
+    else writeFileSync(path, JSON.stringify(Array.isArray(change) ? change : { ...readJson(path), ...change }));
+  }
+  return copy;
+}
+
+export function gemmaWithWindow(sliding_window) {
+  const folder = fixture("vision", "gemma3");
+  const { text_config } = readJson(join(folder, "config.json"));
+  return edited(folder, { "config.json": { text_config: { ...text_config, sliding_window } } });
+}
 
 /** The largest error, as a share of the largest expected value. */
 export function errorOf(values, expected) {
