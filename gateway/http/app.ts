@@ -16,6 +16,7 @@ import { trackLifetimes } from "./lifetime.js";
 import { openApiRoutes } from "./openapi.js";
 import { logRequests } from "./outcome.js";
 import { responsesRoutes } from "./responses/routes.js";
+import { taskRoutes } from "./tasks/routes.js";
 import { tokenizerRoutes } from "./tokenizer.js";
 import { unknownRoute } from "./unknown-route.js";
 
@@ -65,6 +66,7 @@ export async function buildApp(serving: Serving, { logger, onStop, ...access }: 
   responsesRoutes(app, catalog);
   embeddingRoutes(app, catalog);
   rerankRoutes(app, catalog);
+  taskRoutes(app, catalog);
   tokenizerRoutes(app, catalog);
   pageRoutes(app);
   if (onStop) {

@@ -3,6 +3,7 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import type { Catalog } from "../models/catalog.js";
+import { maskingOf } from "../tasks/masking.js";
 import { spellOut } from "../text/detokenizer.js";
 import { LazyList, sendJson } from "./json-reply.js";
 import { tokenIds } from "./lists.js";
@@ -34,8 +35,11 @@ export function tokenizerRoutes(app: FastifyInstance, catalog: Catalog): void {
   });
   app.get("/tokenizer_info", documented("Special tokens and the chat template", { query: infoSchema }), (request) => {
     const query = validate(infoSchema, request.query);
-    const { specialTokens, chatTemplate } = requestedModel(catalog, request, query.model).text;
+    const { text, checkpoint, capabilities } = requestedModel(catalog, request, query.model);
+    const { specialTokens, chatTemplate, tokenizer } = text;
+    const maskId = capabilities.includes("fill-mask") ? maskingOf(checkpoint.texts, tokenizer).maskId : undefined;
+    const mask_token = maskId === undefined ? undefined : tokenizer.pieceOf(maskId);
     const { eos_token = null, bos_token = null, pad_token = null } = specialTokens;
-    return { eos_token, bos_token, pad_token, chat_template: chatTemplate ?? null };
+    return { eos_token, bos_token, pad_token, mask_token, chat_template: chatTemplate ?? null };
   });
 }

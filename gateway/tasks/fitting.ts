@@ -5,6 +5,8 @@ import { type Frame, frameTokens } from "../../shared/text/frame.js";
 import type { Beginning } from "../../shared/text/tokenizer.js";
 
 export const ASK_TO_TRUNCATE = "Shorten it, or set 'truncate' to true to read only its beginning.";
+/** Of a pair that are both too long, the longer keeps any odd token. To tell which, this many contexts are tokenized. */
+export const PAIR_READ_AHEAD = 16;
 
 /** The tokens that `frame` leaves for text. `param` is what set `maxTokens`, if the model did not. */
 export function roomIn(frame: Frame, maxTokens: number, param = "model"): number {

@@ -1,7 +1,7 @@
 // Scores documents against a query, with a cross-encoder that reads each pair together.
 import { framed } from "../../shared/text/frame.js";
 import type { Encoder, TextInput } from "./encoder.js";
-import { cutToFit, roomIn, tooLong } from "./fitting.js";
+import { cutToFit, PAIR_READ_AHEAD, roomIn, tooLong } from "./fitting.js";
 import { highest, sigmoid } from "./scores.js";
 
 export interface RerankRequest {
@@ -29,7 +29,8 @@ export async function rerank(encoder: Encoder, request: RerankRequest): Promise<
   const { field, truncate, maxDocumentTokens = Infinity, maxPairTokens = contextTokens } = request;
   const frame = await tokenizer.frame(2);
   const room = roomIn(frame, maxPairTokens, "truncate_prompt_tokens");
-  const [query, ...documents] = await tokenizer.encodeAll([request.query, ...request.documents], room, signal);
+  const [query] = await tokenizer.encodeAll([request.query], PAIR_READ_AHEAD * room, signal);
+  const documents = await tokenizer.encodeAll(request.documents, Math.max(room, query.ids.length), signal);
 
   const inputs: TextInput[] = [];
   const cut: number[] = [];

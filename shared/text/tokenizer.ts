@@ -150,12 +150,12 @@ export class Tokenizer {
   }
 
   /** As `encodeAll` for one text, with each token's place in it. */
-  async locate(text: string, maxTokens: number, signal?: AbortSignal): Promise<Located> {
+  async locate(text: string, maxTokens: number, signal?: AbortSignal): Promise<Located & Beginning> {
     const lane = text.length > PIECE_CHARACTERS ? longTexts : shortTexts;
     const all: Located = { ids: [], starts: [], ends: [], words: [] };
     let codePoints = 0;
     for (const part of partsOf(text)) {
-      if (all.ids.length > maxTokens) break;
+      if (all.ids.length > maxTokens) return { ...all, whole: false };
       const { ids, starts, ends, words } = await inLane(lane, signal, () => this.built.locate(part));
       const firstWord = (all.words.at(-1) ?? -1) + 1;
       for (const [at, id] of ids.entries()) {
@@ -166,7 +166,7 @@ export class Tokenizer {
       }
       codePoints += [...part].length;
     }
-    return all;
+    return { ...all, whole: true };
   }
 
   /** The text of each list of pieces, as transformers' `convert_tokens_to_string` gives it. */

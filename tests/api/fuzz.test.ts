@@ -15,6 +15,8 @@ const GOOD = {
   "/detokenize": { tokens: [1] },
 };
 const ADMIN = ["/models/load", "/models/unload"];
+/** encoders.test.ts has the models for these. */
+const ENCODING = /embeddings|rerank|tasks/;
 const junk = fc.oneof(
   fc.jsonValue({ maxDepth: 2 }),
   fc.constantFrom(
@@ -73,7 +75,7 @@ beforeAll(async () => {
 it("documents every route that takes a body, and each other route answers", async () => {
   expect(
     Object.keys(paths)
-      .filter((path) => paths[path].post?.requestBody)
+      .filter((path) => paths[path].post?.requestBody && !ENCODING.test(path))
       .sort(),
   ).toEqual([...Object.keys(GOOD), ...ADMIN].sort());
   const { properties, required } = paths["/v1/chat/completions"].post.requestBody.content["application/json"].schema;

@@ -46,7 +46,8 @@ const embeddingSchema = z.object({
 });
 
 export function embeddingRoutes(app: FastifyInstance, catalog: Catalog): void {
-  app.post("/v1/embeddings", batchRoute("A vector for each text", embeddingSchema), async (request, reply) => {
+  const options = batchRoute("A vector for each text", { body: embeddingSchema });
+  app.post("/v1/embeddings", options, async (request, reply) => {
     const body = validate(embeddingSchema, request.body);
     const served = requestedModel(catalog, request, body.model, "embedding");
     const encoder = encoderFor(served, request);

@@ -38,8 +38,12 @@ export function truncatedLength(asked: number | null | undefined, { contextToken
 }
 
 /** For a route that takes a batch of texts. */
-export function batchRoute(summary: string, body: z.ZodObject): RouteShorthandOptions {
-  return { config: { ...documented(summary, { body }).config, maxBodyBytes: MAX_BODY_BYTES } };
+export function batchRoute(
+  summary: string,
+  schemas: { readonly body: z.ZodObject; readonly query?: z.ZodObject },
+  maxBodyBytes = MAX_BODY_BYTES,
+): RouteShorthandOptions {
+  return { config: { ...documented(summary, schemas).config, maxBodyBytes } };
 }
 
 /** Checks that the request can be served now, before any of it is tokenized. */

@@ -54,8 +54,9 @@ function warningOf(cut: readonly number[], maxTokens: number): string {
 }
 
 export function rerankRoutes(app: FastifyInstance, catalog: Catalog): void {
+  const options = batchRoute("Documents in order of relevance to a query", { body: rerankSchema });
   for (const path of ["/v1/rerank", "/v2/rerank", "/rerank"]) {
-    app.post(path, batchRoute("Documents in order of relevance to a query", rerankSchema), async (request, reply) => {
+    app.post(path, options, async (request, reply) => {
       const body = validate(rerankSchema, request.body);
       const documents = documentsIn(body);
       const served = requestedModel(catalog, request, body.model, "rerank");
