@@ -45,46 +45,67 @@ function tapsOf(filter: Filter, from: number, to: number, start: number, count: 
     });
     const total = exact.reduce((sum, value) => sum + value, 0);
     const fixed = (value: number): number => Math.trunc(value * 2 ** WEIGHT_BITS + (value < 0 ? -0.5 : 0.5));
-    return { first, weights: Int32Array.from(exact, (value) => fixed(value / total)) };
+    return { first: first | 0, weights: Int32Array.from(exact, (value) => fixed(value / total)) };
   });
+}
+
+// The two inner loops are functions of their own, which V8 compiles once and for all sizes.
+function scaleRow(row: Uint8Array, columns: readonly Taps[], scaled: Uint8ClampedArray): void {
+  for (let x = 0, out = 0; x < columns.length; x++) {
+    const { first, weights } = columns[x];
+    let red = HALF;
+    let green = HALF;
+    let blue = HALF;
+    for (let tap = 0, at = first * 3, taps = weights.length; tap < taps; tap++, at += 3) {
+      const weight = weights[tap];
+      red = (red + Math.imul(row[at], weight)) | 0;
+      green = (green + Math.imul(row[at + 1], weight)) | 0;
+      blue = (blue + Math.imul(row[at + 2], weight)) | 0;
+    }
+    scaled[out++] = red >> WEIGHT_BITS;
+    scaled[out++] = green >> WEIGHT_BITS;
+    scaled[out++] = blue >> WEIGHT_BITS;
+  }
+}
+
+/** `rows` has one row for each weight, as wide as `blended`. */
+function blendRows(rows: Uint8Array, weights: Int32Array, blended: Uint8ClampedArray): void {
+  const stride = blended.length;
+  for (let x = 0; x < stride; x += 3) {
+    let red = HALF;
+    let green = HALF;
+    let blue = HALF;
+    for (let tap = 0, at = x, taps = weights.length; tap < taps; tap++, at += stride) {
+      const weight = weights[tap];
+      red = (red + Math.imul(rows[at], weight)) | 0;
+      green = (green + Math.imul(rows[at + 1], weight)) | 0;
+      blue = (blue + Math.imul(rows[at + 2], weight)) | 0;
+    }
+    blended[x] = red >> WEIGHT_BITS;
+    blended[x + 1] = green >> WEIGHT_BITS;
+    blended[x + 2] = blue >> WEIGHT_BITS;
+  }
+}
+
+function rowByRow({ width, height }: Size, fill: (y: number, row: Uint8ClampedArray) => void): Bitmap {
+  const stride = width * CHANNELS;
+  const pixels = new Uint8ClampedArray(height * stride);
+  for (let y = 0; y < height; y++) fill(y, pixels.subarray(y * stride, (y + 1) * stride));
+  return { pixels: new Uint8Array(pixels.buffer), width, height };
 }
 
 /** Scales the rows from `top` up to `bottom`. */
 function across({ pixels, width }: Bitmap, columns: readonly Taps[], top: number, bottom: number): Bitmap {
-  const scaled = new Uint8ClampedArray(columns.length * (bottom - top) * CHANNELS);
-  let out = 0;
-  for (let y = top; y < bottom; y++) {
-    for (const { first, weights } of columns) {
-      let [red, green, blue] = [HALF, HALF, HALF];
-      for (let tap = 0, at = (y * width + first) * CHANNELS; tap < weights.length; tap++, at += CHANNELS) {
-        const weight = weights[tap];
-        red = (red + Math.imul(pixels[at], weight)) | 0;
-        green = (green + Math.imul(pixels[at + 1], weight)) | 0;
-        blue = (blue + Math.imul(pixels[at + 2], weight)) | 0;
-      }
-      scaled[out++] = red >> WEIGHT_BITS;
-      scaled[out++] = green >> WEIGHT_BITS;
-      scaled[out++] = blue >> WEIGHT_BITS;
-    }
-  }
-  return { pixels: new Uint8Array(scaled.buffer), width: columns.length, height: bottom - top };
+  return rowByRow({ width: columns.length, height: bottom - top }, (y, row) =>
+    scaleRow(pixels.subarray((top + y) * width * CHANNELS), columns, row),
+  );
 }
 
 /** The bitmap's first row is the one that `rows` count as `top`. */
 function down({ pixels, width }: Bitmap, rows: readonly Taps[], top: number): Bitmap {
-  const stride = width * CHANNELS;
-  const scaled = new Uint8ClampedArray(rows.length * stride);
-  const sums = new Int32Array(stride);
-  for (const [y, { first, weights }] of rows.entries()) {
-    sums.fill(HALF);
-    for (let tap = 0; tap < weights.length; tap++) {
-      const weight = weights[tap];
-      const line = pixels.subarray((first - top + tap) * stride);
-      for (let x = 0; x < stride; x++) sums[x] += Math.imul(line[x], weight);
-    }
-    for (let x = 0; x < stride; x++) scaled[y * stride + x] = sums[x] >> WEIGHT_BITS;
-  }
-  return { pixels: new Uint8Array(scaled.buffer), width, height: rows.length };
+  return rowByRow({ width, height: rows.length }, (y, row) =>
+    blendRows(pixels.subarray((rows[y].first - top) * width * CHANNELS), rows[y].weights, row),
+  );
 }
 
 /** Scales a bitmap to `size`. With a `region` of the result, only that is computed. */
