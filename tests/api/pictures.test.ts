@@ -15,6 +15,7 @@ const [LANDSCAPE, OTHER_LANDSCAPE, PORTRAIT] = ["landscape.png", "landscape2.png
 /** Indexes of recorded chats. */
 const [NO_PICTURE, ONE_PICTURE, SAME_BUT_FOR_PICTURE, TWO_PICTURES] = [0, 1, 2, 4];
 const QUESTION = { type: "text", text: "What is in this picture?" };
+const CLASSIFIERS = ["clip", "siglip"];
 const TOOLS = [{ type: "function", function: { name: "look" } }];
 
 let api, nodes, listed, unlisted;
@@ -49,7 +50,10 @@ async function spreadOver(count) {
 beforeAll(async () => {
   [listed, unlisted] = await Promise.all([pictureHost(), pictureHost()]);
   const config = join(scratch(), "ringlet.yaml");
-  const models = [{ model: seeing("llava"), name: "blind", pictures: false }, ...SEEING.map(seeing)];
+  const models = [
+    { model: seeing("llava"), name: "blind", pictures: false },
+    ...[...SEEING, ...CLASSIFIERS].map(seeing),
+  ];
   writeFileSync(config, JSON.stringify({ models }));
   api = await gateway(`--config=${config}`, ["--quant", "none", "--min-nodes", 3, "--picture-host", listed.host]);
   nodes = [..."abc"].map((name) => node(api.ring, name));
@@ -215,6 +219,55 @@ describe("a picture", () => {
   it("is fetched from a listed host, through a redirect", async () => {
     expect(textOf(await ask(imagePart(`${listed.url}/first?to=/second`)))).toBe(recorded.text);
     expect(listed.requests.slice(-2)).toEqual(["/first", "/second"]);
+  });
+});
+
+describe("zero-shot-image-classification", () => {
+  const PATH = "/v1/tasks/zero-shot-image-classification";
+  const base64 = (name) => pictureFile(name).toString("base64");
+  const classify = async (model, inputs, parameters) => (await api.post(PATH, { model, inputs, parameters })).json();
+  const near = (result) => result.map(({ label, score }) => ({ label, score: expect.closeTo(score, 4) }));
+
+  it.each(CLASSIFIERS)("of %s equals transformers' pipeline, for one picture or several", async (model) => {
+    const { pipeline } = visionReference(model);
+    for (const { file, result, ...parameters } of pipeline)
+      expect(await classify(model, base64(file), parameters)).toEqual(near(result));
+    const [first, , third] = pipeline;
+    const inputs = [listed.url, dataUrl(pictureFile(third.file, "-".repeat(13 * MIB)))];
+    const results = await classify(model, inputs, { candidate_labels: first.candidate_labels });
+    expect(results).toEqual([near(first.result), near(third.result)]);
+  });
+
+  it("reads CLIP's text up to its first end token, and SigLIP's first 64 tokens without punctuation", async () => {
+    const long = "light ".repeat(80);
+    for (const [model, ...candidate_labels] of [
+      ["clip", "a prism", "A Prism<|endoftext|> of glass"],
+      ["siglip", "a prism", "A <Prism>!"],
+      ["siglip", long, `${long} of glass`],
+    ]) {
+      const [one, other] = await classify(model, base64(PORTRAIT), { candidate_labels, hypothesis_template: "{}" });
+      expect(one.score).toBeCloseTo(other.score, 5);
+    }
+  });
+
+  it.each([
+    [base64(PORTRAIT), {}, "parameters.candidate_labels", "missing_required_parameter"],
+    [
+      base64(PORTRAIT),
+      { candidate_labels: ["a ".repeat(80)] },
+      "parameters.candidate_labels[0]",
+      "context_length_exceeded",
+    ],
+    [
+      base64(PORTRAIT),
+      { candidate_labels: ["a"], hypothesis_template: "a" },
+      "parameters.hypothesis_template",
+      "invalid_value",
+    ],
+    [[base64(PORTRAIT), "a cat"], { candidate_labels: ["a"] }, "inputs[1]", "invalid_image_format"],
+    [Array(65).fill(""), { candidate_labels: ["a"] }, "inputs", "invalid_value"],
+  ])("names the field at fault: %#", async (inputs, parameters, param, code) => {
+    expect(await classify("clip", inputs, parameters)).toMatchObject({ error: { param, code } });
   });
 });
 

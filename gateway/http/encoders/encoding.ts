@@ -41,9 +41,8 @@ export function truncatedLength(asked: number | null | undefined, { contextToken
 export function batchRoute(
   summary: string,
   schemas: { readonly body: z.ZodObject; readonly query?: z.ZodObject },
-  maxBodyBytes = MAX_BODY_BYTES,
 ): RouteShorthandOptions {
-  return { config: { ...documented(summary, schemas).config, maxBodyBytes } };
+  return { config: { ...documented(summary, schemas).config, maxBodyBytes: MAX_BODY_BYTES } };
 }
 
 /** Checks that the request can be served now, before any of it is tokenized. */

@@ -3,12 +3,19 @@ import { RingletError } from "../../../shared/errors.js";
 import { quote } from "../../../shared/format.js";
 import type { Catalog } from "../../models/catalog.js";
 import { fillMask } from "./fill-mask.js";
+import { imageClassification } from "./image-classification.js";
 import { questionAnswering } from "./question-answering.js";
 import type { TaskRoute } from "./task.js";
 import { textClassification } from "./text-classification.js";
 import { tokenClassification } from "./token-classification.js";
 
-const TASKS: readonly TaskRoute[] = [textClassification, tokenClassification, questionAnswering, fillMask];
+const TASKS: readonly TaskRoute[] = [
+  textClassification,
+  tokenClassification,
+  questionAnswering,
+  fillMask,
+  imageClassification,
+];
 
 export function taskRoutes(app: FastifyInstance, catalog: Catalog): void {
   for (const addRoute of TASKS) addRoute(app, catalog);

@@ -4,6 +4,7 @@ import { z } from "zod";
 import { type Capability, routeFor } from "../../../shared/model/capabilities.js";
 import type { Catalog } from "../../models/catalog.js";
 import type { ServedModel } from "../../models/served-model.js";
+import { withPictures } from "../body.js";
 import { batchRoute, MAX_INPUTS } from "../encoders/encoding.js";
 import { sendJson } from "../json-reply.js";
 import { list } from "../lists.js";
@@ -19,8 +20,8 @@ export interface Task<Inputs, Parameters> {
   readonly inputs: z.ZodType<Inputs>;
   /** A strict object whose fields are all optional, so that a parameter is never dropped. */
   readonly parameters: z.ZodType<Parameters>;
-  /** In place of the limit for a batch of texts. */
-  readonly maxBodyBytes?: number;
+  /** Where the body has pictures, which may take it past the limit for a batch of texts. */
+  readonly picturePaths?: RegExp;
   /** Gives the reply, in which a list that may be long is a LazyList. */
   answer(
     inputs: Inputs,
@@ -38,10 +39,10 @@ export interface OneOrMany<Item> {
   readonly many: boolean;
 }
 
-export function oneOrMany<Item>(item: z.ZodType<Item>, expected: string): z.ZodType<OneOrMany<Item>> {
+export function oneOrMany<Item>(item: z.ZodType<Item>, expected: string, max = MAX_INPUTS): z.ZodType<OneOrMany<Item>> {
   return z.union(
     [
-      list(item, { min: 1, max: MAX_INPUTS }).transform((items) => ({ items, many: true })),
+      list(item, { min: 1, max }).transform((items) => ({ items, many: true })),
       item.transform((one) => ({ items: [one], many: false })),
     ],
     `expected ${expected}, or an array of such`,
@@ -56,7 +57,8 @@ export function taskRoute<Inputs, Parameters>(task: Task<Inputs, Parameters>): T
     /** Hugging Face's `wait_for_model` and `use_cache`, which change no answer. */
     options: z.unknown().optional(),
   });
-  const options = batchRoute(task.summary, { body: schema, query: querySchema }, task.maxBodyBytes);
+  const ofTexts = batchRoute(task.summary, { body: schema, query: querySchema });
+  const options = task.picturePaths ? withPictures(task.picturePaths, ofTexts) : ofTexts;
   return (app, catalog) =>
     void app.post(routeFor(task.name), options, async (request, reply) => {
       const { model, inputs, parameters } = validate(schema, request.body);
