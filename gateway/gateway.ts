@@ -19,7 +19,7 @@ import { ringService } from "./cluster/ring-service.js";
 import { Isolation } from "./engine/isolation.js";
 import { type AppOptions, buildApp } from "./http/app.js";
 import { Catalog, type CatalogOptions } from "./models/catalog.js";
-import { gatewayService } from "./node-service.js";
+import { encodeTileFor, gatewayService } from "./node-service.js";
 import { FeatureCache } from "./pictures/feature-cache.js";
 import { GrammarPool } from "./text/grammar/grammar-pool.js";
 import { RenderPool } from "./text/render-pool.js";
@@ -81,6 +81,7 @@ export class Gateway {
         if (!served) throw new RingletError("unavailable", `the gateway has not opened ${quote(name)}`);
         return { model: served.checkpoint, introduction: served.introduction };
       },
+      encodeTile: (name, pixels, signal) => encodeTileFor(catalog, name, pixels, signal),
       modelWith: (fingerprint) =>
         catalog.served.map(({ checkpoint }) => checkpoint).find(({ manifest }) => manifest.fingerprint === fingerprint),
     });

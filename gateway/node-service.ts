@@ -1,8 +1,9 @@
 // The calls of NodeService that a gateway answers.
 import pLimit from "p-limit";
-import { parseJsonAs, RingletError } from "../shared/errors.js";
+import { invalid, parseJsonAs, RingletError } from "../shared/errors.js";
 import { quote } from "../shared/format.js";
 import type { NodeServiceServer } from "../shared/generated/node_service.js";
+import { tileBytesOf } from "../shared/model/parts/tower.js";
 import { sum } from "../shared/sum.js";
 import { callBackHandler } from "../shared/wire/call-back.js";
 import { messagesOf, toStatus, unary } from "../shared/wire/calls.js";
@@ -12,6 +13,7 @@ import { statusSchema } from "../shared/wire/status.js";
 import { reachableFrom } from "../shared/wire/topology.js";
 import type { Cluster } from "./cluster/cluster.js";
 import { GATEWAY_ID, peerGraph } from "./cluster/peer-graph.js";
+import { encodeAll } from "./engine/encode.js";
 import type { Catalog } from "./models/catalog.js";
 import type { JobQueue } from "./models/queue.js";
 
@@ -49,6 +51,25 @@ async function meanLoss(queue: JobQueue, rows: readonly ExampleRow[], signal: Ab
     .map(rows, totalLoss)
     .finally(() => failed.abort());
   return sum(losses) / sum(rows.map(({ tokens }) => tokens.length));
+}
+
+/** For a node's direct call that has a picture. */
+export async function encodeTileFor(
+  catalog: Catalog,
+  model: string,
+  pixels: Uint8Array,
+  signal: AbortSignal,
+): Promise<Float32Array> {
+  const ended = new AbortController();
+  try {
+    const { queue, checkpoint } = catalog.use(model, ended.signal);
+    const { tower } = checkpoint.spec;
+    if (!tower || pixels.length !== tileBytesOf(tower))
+      throw invalid(`${quote(model)} takes no tile of ${pixels.length} bytes`);
+    return (await encodeAll(queue, [{ pixels }], signal))[0];
+  } finally {
+    ended.abort();
+  }
 }
 
 export function gatewayService({ cluster, catalog, security }: GatewayServiceOptions): NodeServiceServer {

@@ -74,6 +74,7 @@ function join({ cluster, catalog }: Gateway, host: Host, reference: string): Mem
     send: (message) => later(() => cluster.receive(member, message)),
     checkNext: async () => {},
     openOutlet: () => ({ results: { send: (result) => cluster.receiveResult(result), close: () => {} } }),
+    encodeTile: () => Promise.reject(new Error("a node with no port takes no direct calls")),
     readTokenizer: async () => catalog.default.checkpoint.texts["tokenizer.json"] ?? "",
   };
   const membership = new Membership(host, uplink, { prefetch: false, narrate: () => {} });

@@ -114,6 +114,7 @@ export class Host {
 
   async close(): Promise<void> {
     this.server.forceShutdown();
+    this.direct.close();
     await Promise.all([this.fetcher.settled(), this.timer.close(), this.executor.close(), this.firstWorker?.end()]);
   }
 

@@ -79,6 +79,7 @@ export interface RingServiceOptions {
     readonly introduction: Omit<Introduction, "model">;
   };
   readonly modelWith: (fingerprint: string) => OpenModel | undefined;
+  readonly encodeTile: (model: string, pixels: Uint8Array, signal: AbortSignal) => Promise<Float32Array>;
 }
 
 type JoinCall = ServerDuplexStream<JoinRequest, JoinResponse>;
@@ -121,7 +122,8 @@ async function findNode(hello: Hello, seenHost: string, security: Security): Pro
   throw new RingletError("unavailable", reason);
 }
 
-export function ringService({ cluster, security, modelNamed, modelWith }: RingServiceOptions): RingServiceServer {
+export function ringService(options: RingServiceOptions): RingServiceServer {
+  const { cluster, security, modelNamed, modelWith, encodeTile } = options;
   let lastRefusal = "";
 
   async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
@@ -191,6 +193,10 @@ export function ringService({ cluster, security, modelNamed, modelWith }: RingSe
         nodes,
       };
     }),
+
+    encodeTile: unary(async ({ model, pixels }, signal) => ({
+      features: bytesOf(await encodeTile(model, pixels, signal)),
+    })),
 
     async readFile(call) {
       const { fingerprint, name, start, end } = call.request;

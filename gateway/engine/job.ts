@@ -1,5 +1,6 @@
 // What can be asked of a model, and what comes back.
 import type { Sampling, Score } from "../../shared/generated/node_service.js";
+import type { TileSpan } from "../../shared/wire/media.js";
 
 export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows" | "allowed">;
 
@@ -39,16 +40,9 @@ export interface EncodeTask {
   readonly pixels?: Uint8Array;
 }
 
-/** A run of a prompt's tokens that stands for one tile of a picture. */
-export interface MediaSpan {
-  readonly start: number;
-  readonly tokens: number;
+export interface MediaSpan extends TileSpan {
   /** Differs whenever the features do, so that two pictures never share KV. */
   readonly key: string;
-  /** [tokens, hidden], from the tower. */
-  readonly features: Float32Array;
-  /** Whether its tokens all see each other, so that a chunk cannot end among them. */
-  readonly mutual: boolean;
 }
 
 /** A validated request. */

@@ -2,10 +2,10 @@
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import type { StepLimits } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
+import { causalTokensAt, mutualTokensAt } from "../../shared/wire/media.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Admission } from "./admission.js";
 import { PagePool } from "./cache/page-pool.js";
-import { causalTokensAt, mutualTokensAt } from "./media.js";
 import type { Sequence } from "./sequence.js";
 import { StepBudget } from "./step-budget.js";
 
@@ -193,7 +193,7 @@ export class Scheduler {
   private mutualTile(sequence: Sequence | undefined): StepSequence[] | undefined {
     if (!sequence?.job.media) return undefined;
     this.admission.share(sequence);
-    const tokens = mutualTokensAt(sequence.tokens.prompt, sequence.dispatched);
+    const tokens = mutualTokensAt(sequence.job.media, sequence.dispatched);
     return tokens > 0 ? [this.dispatch(sequence, tokens)] : undefined;
   }
 
@@ -207,7 +207,7 @@ export class Scheduler {
       this.admission.share(sequence);
       if (this.admission.running.some((other) => this.isComputingFor(other, sequence))) continue;
       const wanted = Math.min(sequence.unsent, tokens, sequence.scoring ? rows : Infinity);
-      const count = Math.min(wanted, causalTokensAt(sequence.tokens.prompt, sequence.dispatched));
+      const count = Math.min(wanted, causalTokensAt(sequence.tokens.prompt.media, sequence.dispatched));
       if (count === 0 || !budget.take(sequence.bytesFor(count, this.capacity.pageTokens))) continue;
       const chunk = this.dispatch(sequence, count);
       chunks.push(chunk);

@@ -1,11 +1,11 @@
 import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import type { Sampling, Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { pagesFor } from "../../shared/page-ledger.js";
+import { mediaOf } from "../../shared/wire/media.js";
 import { AsyncQueue } from "./async-queue.js";
 import { CrashRecord } from "./crash-record.js";
 import { Drafter } from "./drafter.js";
 import type { GenerateTask, Job, JobEvent } from "./job.js";
-import { mediaOf } from "./media.js";
 import { BIAS_BYTES, ID_BYTES } from "./step-budget.js";
 import { type Prompt, Tokens } from "./tokens.js";
 
@@ -161,7 +161,7 @@ export class Sequence {
       targets: this.targets.slice(Math.max(position, this.scored), end),
       sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
       topLogprobs: this.job.topLogprobs,
-      media: mediaOf(this.tokens.prompt, position, end),
+      media: mediaOf(this.tokens.prompt.media, position, end),
       pooled: (this.job.task.type === "encode" && end >= this.tokens.length) || undefined,
       failure: "",
     };

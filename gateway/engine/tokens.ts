@@ -1,3 +1,4 @@
+import { spansWithin } from "../../shared/wire/media.js";
 import type { MediaSpan } from "./job.js";
 
 /** A request's prompt, held once however many choices continue it. */
@@ -8,10 +9,6 @@ export class Prompt {
     readonly tokens: readonly number[],
     readonly media: readonly MediaSpan[] = [],
   ) {}
-
-  mediaWithin(start: number, end: number): MediaSpan[] {
-    return this.media.filter((span) => span.start < end && start < span.start + span.tokens);
-  }
 
   get distinct(): readonly number[] {
     this.distinctTokens ??= [...new Set(this.tokens)];
@@ -36,7 +33,7 @@ export class Tokens {
 
   /** Equal for two runs only if the model reads the same in both: their ids, and the pictures that any stand for. */
   keyOf(start: number, end: number): string {
-    const pictures = this.prompt.mediaWithin(start, end).map((span) => `${span.key}@${span.start}`);
+    const pictures = spansWithin(this.prompt.media, start, end).map((span) => `${span.key}@${span.start}`);
     return [...this.slice(start, end), ...pictures].join();
   }
 

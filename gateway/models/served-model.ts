@@ -6,7 +6,7 @@ import type { Introduction } from "../../shared/generated/ring_service.js";
 import { type Capability, capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import type { Quant } from "../../shared/model/layout.js";
-import { modelOf } from "../../shared/model/manifest.js";
+import { withoutTower } from "../../shared/model/manifest.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import type { Clock } from "../clock.js";
 import type { Cluster } from "../cluster/cluster.js";
@@ -195,12 +195,6 @@ async function serve(
     introduction,
     close: () => (closed ??= close()),
   };
-}
-
-/** A model that does nothing but classify pictures keeps its tower. */
-function withoutTower(checkpoint: OpenModel): OpenModel {
-  const { spec, manifest } = checkpoint;
-  return spec.tower && !spec.purpose ? { ...checkpoint, ...modelOf({ ...manifest, textOnly: true }) } : checkpoint;
 }
 
 /** Opens a model and adds it to the cluster, which places it when there is room. */

@@ -211,6 +211,7 @@ export class HostedModel {
       modelIds: [this.introduction.servedName, manifest.name],
       firstPage: 1 + pages,
       tokenizer: async () => (this.tokenizer ??= new Tokenizer(await this.uplink.readTokenizer(manifest))),
+      encodeTile: (pixels) => this.uplink.encodeTile(this.introduction.servedName, pixels),
       onSpoiled: (reason) => {
         this.host.executor.unload(loaded);
         stage.fail(reason);

@@ -1,8 +1,15 @@
 import { GatewaySource } from "../../shared/checkpoint/gateway.js";
+import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import { NodeServiceClient } from "../../shared/generated/node_service.js";
-import type { JoinRequest, Peer } from "../../shared/generated/ring_service.js";
+import {
+  type EncodeTileResponse,
+  type JoinRequest,
+  type Peer,
+  RingServiceClient,
+} from "../../shared/generated/ring_service.js";
 import type { Manifest } from "../../shared/model/manifest.js";
 import type { Address } from "../../shared/wire/address.js";
+import { ask } from "../../shared/wire/calls.js";
 import { dial } from "../../shared/wire/channel.js";
 import { openResultLink, openStepLink } from "../../shared/wire/link.js";
 import { checkLink } from "../../shared/wire/link-check.js";
@@ -20,6 +27,8 @@ export interface Uplink {
   /** To the next node or, without one, to the gateway. */
   openOutlet(model: number, next: Peer | undefined, onBroken: (reason: string) => void): Outlet;
   readTokenizer(manifest: Manifest): Promise<string>;
+  /** Through the whole ring, of whose tower this node has only a share. */
+  encodeTile(model: string, pixels: Uint8Array): Promise<Float32Array>;
 }
 
 export class GrpcUplink implements Uplink {
@@ -27,6 +36,7 @@ export class GrpcUplink implements Uplink {
   /** For each model whose steps go on to another node, the connection that they take. */
   readonly nextNodes = new Map<number, NodeServiceClient>();
   private readonly route: RingRoute;
+  private ring: RingServiceClient | undefined;
 
   constructor(
     { security, hub }: NodeOptions,
@@ -62,8 +72,16 @@ export class GrpcUplink implements Uplink {
     return GatewaySource.readText(fingerprint, "tokenizer.json", files["tokenizer.json"], gateway, security);
   }
 
+  async encodeTile(model: string, pixels: Uint8Array): Promise<Float32Array> {
+    this.ring ??= dial(RingServiceClient, this.route.gateway, this.route.security);
+    const { ring } = this;
+    const request = { model, pixels: bytesOf(pixels) };
+    return decodeFloats((await ask<EncodeTileResponse>((done) => ring.encodeTile(request, done))).features, "F32");
+  }
+
   close(): void {
     this.gateway.close();
+    this.ring?.close();
   }
 
   private addressOf({ host, port }: Peer): Address {

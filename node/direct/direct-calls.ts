@@ -1,11 +1,13 @@
 // A node as a layer server: calls that belong to no ring step, each handed to the model that it names.
 import { invalid } from "../../shared/errors.js";
 import type { PromptRequest, Shard, Tensor, TensorRequest } from "../../shared/generated/node_service.js";
+import { PictureReader } from "../../shared/pictures/reader.js";
 import { DirectModel, type DirectTarget, shardOf, wrongShard } from "./direct-model.js";
 
 export class DirectCalls {
   /** By served name. One whose layers are gone stays for as long as it remembers sequences that ended with them. */
   private readonly models = new Map<string, DirectModel>();
+  private readonly reader = new PictureReader();
 
   constructor(private readonly idleTimeoutMs: number) {}
 
@@ -18,7 +20,7 @@ export class DirectCalls {
       if (other.target?.loaded === target.loaded) other.withdraw();
       if (other.isEmpty) this.models.delete(otherName);
     }
-    const model = this.models.get(name) ?? new DirectModel(this.idleTimeoutMs);
+    const model = this.models.get(name) ?? new DirectModel(this.idleTimeoutMs, this.reader);
     this.models.set(name, model);
     model.offer(target);
   }
@@ -28,14 +30,18 @@ export class DirectCalls {
     return this.modelFor(asked).sendTensor(asked, requestId, tensor);
   }
 
-  async sendPrompt({ shard, prompt, requestId = "" }: PromptRequest): Promise<Tensor> {
+  async sendPrompt({ shard, prompt, pictures, requestId = "" }: PromptRequest): Promise<Tensor> {
     const asked = required(shard);
-    return this.modelFor(asked).sendPrompt(asked, requestId, prompt);
+    return this.modelFor(asked).sendPrompt(asked, requestId, prompt, pictures);
   }
 
   async reset(shard: Shard | undefined): Promise<void> {
     const asked = required(shard);
     return this.modelFor(asked).reset(asked);
+  }
+
+  close(): void {
+    this.reader.close();
   }
 
   /** A served name comes before a checkpoint's name, which two models may share. */

@@ -4,12 +4,16 @@ import pLimit from "p-limit";
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { formatBytes, MIB, quote } from "../../shared/format.js";
-import type { Shard, Tensor } from "../../shared/generated/node_service.js";
+import type { Pictures, Shard, Tensor } from "../../shared/generated/node_service.js";
+import type { ModelSpec } from "../../shared/model/spec.js";
 import { PageLedger, pagesFor } from "../../shared/page-ledger.js";
+import type { PictureReader } from "../../shared/pictures/reader.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
 import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
+import { causalTokensAt, mediaOf, mutualTokensAt, type TileSpan } from "../../shared/wire/media.js";
 import { checkTokenIds, floatTensor, readFloats, readInts } from "../../shared/wire/tensor.js";
 import type { LoadedLayers } from "../stage/loaded-layers.js";
+import { type EncodeTile, markedSpans, withMarks, withPictures } from "./direct-pictures.js";
 
 const MAX_WAITING_CALLS = 64;
 const MAX_PROMPT_BYTES = 4 * MIB;
@@ -23,6 +27,7 @@ export interface DirectTarget {
   /** Direct calls own the pool's pages from this one up. */
   readonly firstPage: number;
   readonly tokenizer: () => Promise<Tokenizer>;
+  readonly encodeTile: EncodeTile;
   /** A run failed in a way that may have spoiled the loaded layers. The next call waits for this. */
   readonly onSpoiled: (reason: string) => void | Promise<void>;
 }
@@ -47,6 +52,12 @@ export function wrongShard(asked: Shard, held: readonly Shard[]): RingletError {
   return new RingletError("precondition", `the call is for ${describe(asked)}, but this node holds ${holds}`);
 }
 
+export function checkGenerates({ purpose }: ModelSpec): void {
+  if (!purpose) return;
+  const message = `direct calls need a model that generates, and this one is for ${purpose.task}; serve it through a gateway`;
+  throw new RingletError("precondition", message);
+}
+
 export class DirectModel {
   private held: (DirectTarget & { readonly ledger: PageLedger }) | undefined;
   private readonly sequences = new Map<string, DirectSequence>();
@@ -55,7 +66,10 @@ export class DirectModel {
   private readonly turn = pLimit(1);
   private modelIds: readonly string[] = [];
 
-  constructor(private readonly idleTimeoutMs: number) {}
+  constructor(
+    private readonly idleTimeoutMs: number,
+    private readonly reader: PictureReader,
+  ) {}
 
   get target(): DirectTarget | undefined {
     return this.held;
@@ -100,7 +114,9 @@ export class DirectModel {
     return this.inTurn(shard, (target) => {
       const { spec } = target.loaded.settings.cache.model;
       if (target.loaded.settings.layers.start > 0) {
-        return this.run(target, requestId, readFloats(tensor, "the tensor", [1, "tokens", spec.hidden]));
+        const states = readFloats(tensor, "the tensor", [1, "tokens", spec.hidden]);
+        const spans = tensor ? markedSpans(tensor, states.length / spec.hidden, spec) : [];
+        return this.run(target, requestId, states, async () => spans);
       }
       const ids = readInts(tensor, "the tensor", [1, "tokens"]);
       checkTokenIds(ids, spec.vocabulary, "the tensor");
@@ -108,17 +124,20 @@ export class DirectModel {
     });
   }
 
-  sendPrompt(shard: Shard, requestId: string, prompt: string): Promise<Tensor> {
+  sendPrompt(shard: Shard, requestId: string, prompt: string, pictures?: Pictures): Promise<Tensor> {
     return this.inTurn(shard, async (target) => {
-      const { layers, contextTokens } = target.loaded.settings;
+      const { layers, contextTokens, cache } = target.loaded.settings;
       if (layers.start > 0) throw new RingletError("precondition", "SendPrompt needs the shard that starts at layer 0");
       const tokenizer = await target.tokenizer();
       const limit = Math.min(MAX_PROMPT_BYTES, contextTokens * tokenizer.maxTokenBytes);
       if (Buffer.byteLength(prompt) > limit)
         throw invalid(`the prompt is over ${formatBytes(limit)}, too long for the context`);
-      const ids = await tokenizer.encode(prompt, !this.sequences.has(keyOf(requestId)));
+      const shown = pictures?.files.length
+        ? await withPictures(prompt, pictures, cache.model.spec, tokenizer, this.reader)
+        : undefined;
+      const ids = await tokenizer.encode(shown?.text ?? prompt, !this.sequences.has(keyOf(requestId)));
       if (ids.length === 0) throw invalid("the prompt is empty");
-      return this.run(target, requestId, ids);
+      return this.run(target, requestId, ids, async () => shown?.spansIn(ids, target.encodeTile) ?? []);
     });
   }
 
@@ -134,12 +153,19 @@ export class DirectModel {
       throw new RingletError("exhausted", `${MAX_WAITING_CALLS} direct calls are already waiting`);
     }
     return this.turn(() => {
-      if (this.held && this.holds(shard)) return action(this.held);
-      throw wrongShard(shard, this.held ? [shardOf(this.held)] : []);
+      if (!this.held || !this.holds(shard)) throw wrongShard(shard, this.held ? [shardOf(this.held)] : []);
+      checkGenerates(this.held.loaded.settings.cache.model.spec);
+      return action(this.held);
     });
   }
 
-  private async run(target: DirectTarget, id: string, input: number[] | Float32Array): Promise<Tensor> {
+  /** `tiles` may run the tower, and is called only once the tokens are known to fit. */
+  private async run(
+    target: DirectTarget,
+    id: string,
+    input: number[] | Float32Array,
+    tiles = async (): Promise<TileSpan[]> => [],
+  ): Promise<Tensor> {
     const { cache, layers, pageTokens, device } = target.loaded.settings;
     const { hidden, vocabulary } = cache.model.spec;
     const last = layers.end === cache.model.spec.layers;
@@ -152,14 +178,20 @@ export class DirectModel {
     }
     const sequence = this.extend(target, id, tokens);
     const output = new Float32Array(last ? vocabulary : tokens * hidden);
+    const spans = await tiles().catch((error) => {
+      if (sequence.position === 0) this.drop(keyOf(id));
+      throw error;
+    });
     try {
       for (let done = 0; done < tokens; ) {
         const position = sequence.position + done;
-        const count = Math.min(tokens - done, DEVICES[device.kind].stepLimits.stepTokens);
+        const { stepTokens } = DEVICES[device.kind].stepLimits;
+        const count = mutualTokensAt(spans, done) || Math.min(tokens - done, stepTokens, causalTokensAt(spans, done));
         const pages = sequence.pages.slice(0, pagesFor(position + count, pageTokens));
         const part = input.slice(done * width, (done + count) * width);
         this.checkStillHeld(target);
-        output.set(await target.loaded.runDirect({ position, pages, input: part }, count), last ? 0 : done * hidden);
+        const chunk = { position, pages, input: part, media: mediaOf(spans, done, done + count) };
+        output.set(await target.loaded.runDirect(chunk, count), last ? 0 : done * hidden);
         done += count;
       }
     } catch (error) {
@@ -169,7 +201,7 @@ export class DirectModel {
     }
     sequence.position += tokens;
     sequence.usedAtMs = performance.now();
-    return floatTensor(output, last ? [1, 1, vocabulary] : [1, tokens, hidden]);
+    return last ? floatTensor(output, [1, 1, vocabulary]) : withMarks(floatTensor(output, [1, tokens, hidden]), spans);
   }
 
   private checkStillHeld(target: DirectTarget): PageLedger {

@@ -5,11 +5,20 @@ import { DEVICES, type Device } from "../../shared/devices.js";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
 import { formatBytes } from "../../shared/format.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
-import { chooseContext, footprintOf, maxPoolTokens, poolTokensFor, rangeBytes } from "../../shared/model/footprint.js";
+import {
+  chooseContext,
+  footprintOf,
+  loadedBytes,
+  maxPoolTokens,
+  poolTokensFor,
+  rangeBytes,
+} from "../../shared/model/footprint.js";
 import { checkLayers, formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import type { KvChoice, Quant } from "../../shared/model/layout.js";
-import { unitsOf } from "../../shared/model/weights.js";
+import { withoutTower } from "../../shared/model/manifest.js";
+import { towerUnitsOf, unitsOf } from "../../shared/model/weights.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
+import { sum } from "../../shared/sum.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Address } from "../../shared/wire/address.js";
 import { capabilitiesOf } from "../../shared/wire/topology.js";
@@ -17,6 +26,8 @@ import type { RunnerSettings } from "../backends/backend.js";
 import { type Picked, pickDevice } from "../devices/pick.js";
 import { Host, type NodeOptions } from "../host.js";
 import { withKeptUnits } from "../weights/kept-units.js";
+import { checkGenerates } from "./direct-model.js";
+import { encodeLocally } from "./direct-pictures.js";
 
 const FLAGS = { context: "--context", kvTokens: "--kv-tokens" };
 
@@ -27,6 +38,8 @@ export interface LayerServerOptions extends Omit<NodeOptions, keyof Picked> {
   readonly contextTokens?: number;
   readonly kvTokens?: number;
   readonly kvType?: KvChoice;
+  /** Default: true. */
+  readonly pictures?: boolean;
   readonly servedName?: string;
   readonly signal: AbortSignal;
   readonly onProgress: (doneBytes: number, totalBytes: number) => void;
@@ -41,8 +54,12 @@ export interface LayerServer {
 }
 
 /** The KV pool's size in tokens. Throws if the layers and the pool do not fit. */
-function poolTokens(settings: Omit<RunnerSettings, "pages">, bytes: number, asked: number | undefined): number {
-  const { cache, layers, contextTokens, device } = settings;
+function poolTokens(settings: Omit<RunnerSettings, "pages">, nodeBytes: number, asked: number | undefined): number {
+  const { cache, layers, towerLayers = layers, contextTokens, device } = settings;
+  const towerBytes = (range: LayerRange): number =>
+    sum(towerUnitsOf(cache.model.spec, range).map((unit) => loadedBytes(cache.model, unit, cache)));
+  // The footprint counts only the layers' own share of the tower.
+  const bytes = nodeBytes - towerBytes(towerLayers) + towerBytes(layers);
   const footprint = footprintOf(cache.model, cache, contextTokens);
   const missing = rangeBytes(footprint, layers, asked ?? contextTokens) - bytes;
   if (missing > 0) {
@@ -62,8 +79,11 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
   const { quant, kvType, cacheDir, hub, signal, onProgress } = options;
   const opened = await openModel(options.model, options);
   await opened.close();
-  const { spec, manifest } = opened;
+  const { spec, manifest } = options.pictures === false ? withoutTower(opened) : opened;
+  checkGenerates(spec);
   const layers = checkLayers(options.layers, spec.layers, "--layers");
+  // With no ring to send a picture round, the shard that takes prompts holds the whole tower.
+  const towerLayers = { start: 0, end: layers.start === 0 ? spec.layers : 0 };
   const contextTokens = chooseContext(spec, options.contextTokens, options.kvTokens, FLAGS);
   const modelIds = [options.servedName ?? manifest.name, manifest.name, options.model];
 
@@ -77,10 +97,19 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
     const refusal = deviceRefusal(model, device);
     if (refusal) throw invalid(refusal);
     const { kernels, pageTokens } = DEVICES[device.kind];
-    const units = unitsOf(spec, layers);
+    const units = unitsOf(spec, layers, towerLayers);
     const cache = withKeptUnits({ model, quant, kvType, kernels, cacheDir }, units, options.log);
     const bytes = Math.min(...hello.memory.map((pool) => pool.bytes));
-    const unsized = { cache, layers, contextTokens, sampledVocabulary: spec.vocabulary, pageTokens, device, threads };
+    const unsized = {
+      cache,
+      layers,
+      towerLayers,
+      contextTokens,
+      sampledVocabulary: spec.vocabulary,
+      pageTokens,
+      device,
+      threads,
+    };
     const settings = { ...unsized, pages: 1 + pagesFor(poolTokens(unsized, bytes, options.kvTokens), pageTokens) };
     const route = { reference: options.model, hub };
     await host.fetcher.fetch({ cache, route, units, signal, onProgress });
@@ -94,6 +123,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
         modelIds,
         firstPage: ZERO_PAGE + 1,
         tokenizer: async () => (tokenizer ??= new Tokenizer(opened.texts["tokenizer.json"] ?? "")),
+        encodeTile: (pixels) => encodeLocally(loaded, pixels),
         async onSpoiled(reason) {
           options.log(`reloading layers ${formatLayers(layers)}: ${reason}`);
           executor.unload(loaded);

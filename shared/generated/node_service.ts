@@ -33,6 +33,21 @@ export interface Tensor {
   tensorData: Buffer;
   shape: number[];
   dtype: string;
+  /** On a direct call's hidden states, which the caller passes on to the next shard as they are. */
+  mutualTiles?: MutualTiles | undefined;
+}
+
+/** The tiles of pictures whose tokens all see each other, later ones included. */
+export interface MutualTiles {
+  /** Each one's first token in the tensor. */
+  starts: number[];
+}
+
+export interface Pictures {
+  /** PNG, JPEG, WebP or GIF: one for each of the prompt's picture markers, such as <image>, in order. */
+  files: Buffer[];
+  /** Reads a picture as one tile, where the model would cut it into several. */
+  lowDetail: boolean;
 }
 
 export interface TensorList {
@@ -60,6 +75,7 @@ export interface PromptRequest {
   prompt: string;
   requestId?: string | undefined;
   inferenceState?: InferenceState | undefined;
+  pictures?: Pictures | undefined;
 }
 
 export interface TensorRequest {
@@ -385,7 +401,7 @@ export const Shard: MessageFns<Shard> = {
 };
 
 function createBaseTensor(): Tensor {
-  return { tensorData: Buffer.alloc(0), shape: [], dtype: "" };
+  return { tensorData: Buffer.alloc(0), shape: [], dtype: "", mutualTiles: undefined };
 }
 
 export const Tensor: MessageFns<Tensor> = {
@@ -402,6 +418,9 @@ export const Tensor: MessageFns<Tensor> = {
     }
     if (message.dtype !== "") {
       writer.uint32(26).string(message.dtype);
+    }
+    if (message.mutualTiles !== undefined) {
+      MutualTiles.encode(message.mutualTiles, writer.uint32(130).fork()).join();
     }
     return writer;
   },
@@ -453,6 +472,14 @@ export const Tensor: MessageFns<Tensor> = {
             message.dtype = reader.string();
             continue;
           }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.mutualTiles = MutualTiles.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -473,6 +500,145 @@ export const Tensor: MessageFns<Tensor> = {
     message.tensorData = object.tensorData ?? Buffer.alloc(0);
     message.shape = object.shape?.map((e) => e) || [];
     message.dtype = object.dtype ?? "";
+    message.mutualTiles = (object.mutualTiles !== undefined && object.mutualTiles !== null)
+      ? MutualTiles.fromPartial(object.mutualTiles)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseMutualTiles(): MutualTiles {
+  return { starts: [] };
+}
+
+export const MutualTiles: MessageFns<MutualTiles> = {
+  encode(message: MutualTiles, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.starts.length !== 0) {
+      writer.uint32(10).fork();
+      for (const v of message.starts) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): MutualTiles {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMutualTiles();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag === 8) {
+              message.starts.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 10) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.starts.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<MutualTiles>): MutualTiles {
+    return MutualTiles.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<MutualTiles>): MutualTiles {
+    const message = createBaseMutualTiles();
+    message.starts = object.starts?.map((e) => e) || [];
+    return message;
+  },
+};
+
+function createBasePictures(): Pictures {
+  return { files: [], lowDetail: false };
+}
+
+export const Pictures: MessageFns<Pictures> = {
+  encode(message: Pictures, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.files) {
+      writer.uint32(10).bytes(v!);
+    }
+    if (message.lowDetail !== false) {
+      writer.uint32(16).bool(message.lowDetail);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Pictures {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePictures();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.files.push(Buffer.from(reader.bytes()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.lowDetail = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Pictures>): Pictures {
+    return Pictures.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Pictures>): Pictures {
+    const message = createBasePictures();
+    message.files = object.files?.map((e) => e) || [];
+    message.lowDetail = object.lowDetail ?? false;
     return message;
   },
 };
@@ -772,7 +938,7 @@ export const InferenceState_TensorListDataEntry: MessageFns<InferenceState_Tenso
 };
 
 function createBasePromptRequest(): PromptRequest {
-  return { shard: undefined, prompt: "", requestId: undefined, inferenceState: undefined };
+  return { shard: undefined, prompt: "", requestId: undefined, inferenceState: undefined, pictures: undefined };
 }
 
 export const PromptRequest: MessageFns<PromptRequest> = {
@@ -788,6 +954,9 @@ export const PromptRequest: MessageFns<PromptRequest> = {
     }
     if (message.inferenceState !== undefined) {
       InferenceState.encode(message.inferenceState, writer.uint32(34).fork()).join();
+    }
+    if (message.pictures !== undefined) {
+      Pictures.encode(message.pictures, writer.uint32(130).fork()).join();
     }
     return writer;
   },
@@ -837,6 +1006,14 @@ export const PromptRequest: MessageFns<PromptRequest> = {
             message.inferenceState = InferenceState.decode(reader, reader.uint32());
             continue;
           }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.pictures = Pictures.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -859,6 +1036,9 @@ export const PromptRequest: MessageFns<PromptRequest> = {
     message.requestId = object.requestId ?? undefined;
     message.inferenceState = (object.inferenceState !== undefined && object.inferenceState !== null)
       ? InferenceState.fromPartial(object.inferenceState)
+      : undefined;
+    message.pictures = (object.pictures !== undefined && object.pictures !== null)
+      ? Pictures.fromPartial(object.pictures)
       : undefined;
     return message;
   },

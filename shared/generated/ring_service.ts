@@ -278,6 +278,18 @@ export interface ReadFileResponse {
   data: Buffer;
 }
 
+export interface EncodeTileRequest {
+  /** A model's name. */
+  model: string;
+  /** As in a Pass. */
+  pixels: Buffer;
+}
+
+export interface EncodeTileResponse {
+  /** float32. */
+  features: Buffer;
+}
+
 export interface DescribeRequest {
   /** A model's name. Empty: the default model. */
   model: string;
@@ -2518,6 +2530,128 @@ export const ReadFileResponse: MessageFns<ReadFileResponse> = {
   },
 };
 
+function createBaseEncodeTileRequest(): EncodeTileRequest {
+  return { model: "", pixels: Buffer.alloc(0) };
+}
+
+export const EncodeTileRequest: MessageFns<EncodeTileRequest> = {
+  encode(message: EncodeTileRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== "") {
+      writer.uint32(10).string(message.model);
+    }
+    if (message.pixels.length !== 0) {
+      writer.uint32(18).bytes(message.pixels);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): EncodeTileRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEncodeTileRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.pixels = Buffer.from(reader.bytes());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<EncodeTileRequest>): EncodeTileRequest {
+    return EncodeTileRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<EncodeTileRequest>): EncodeTileRequest {
+    const message = createBaseEncodeTileRequest();
+    message.model = object.model ?? "";
+    message.pixels = object.pixels ?? Buffer.alloc(0);
+    return message;
+  },
+};
+
+function createBaseEncodeTileResponse(): EncodeTileResponse {
+  return { features: Buffer.alloc(0) };
+}
+
+export const EncodeTileResponse: MessageFns<EncodeTileResponse> = {
+  encode(message: EncodeTileResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.features.length !== 0) {
+      writer.uint32(10).bytes(message.features);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): EncodeTileResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEncodeTileResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.features = Buffer.from(reader.bytes());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<EncodeTileResponse>): EncodeTileResponse {
+    return EncodeTileResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<EncodeTileResponse>): EncodeTileResponse {
+    const message = createBaseEncodeTileResponse();
+    message.features = object.features ?? Buffer.alloc(0);
+    return message;
+  },
+};
+
 function createBaseDescribeRequest(): DescribeRequest {
   return { model: "" };
 }
@@ -2766,6 +2900,16 @@ export const RingServiceService = {
     responseSerialize: (value: DescribeResponse): Buffer => Buffer.from(DescribeResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): DescribeResponse => DescribeResponse.decode(value),
   },
+  /** Runs a tile of a picture through a model's tower, for a node that has only its own share of that. */
+  encodeTile: {
+    path: "/ring_service.RingService/EncodeTile" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: EncodeTileRequest): Buffer => Buffer.from(EncodeTileRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): EncodeTileRequest => EncodeTileRequest.decode(value),
+    responseSerialize: (value: EncodeTileResponse): Buffer => Buffer.from(EncodeTileResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): EncodeTileResponse => EncodeTileResponse.decode(value),
+  },
 } as const;
 
 export interface RingServiceServer extends UntypedServiceImplementation {
@@ -2775,6 +2919,8 @@ export interface RingServiceServer extends UntypedServiceImplementation {
   readFile: handleServerStreamingCall<ReadFileRequest, ReadFileResponse>;
   /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe: handleUnaryCall<DescribeRequest, DescribeResponse>;
+  /** Runs a tile of a picture through a model's tower, for a node that has only its own share of that. */
+  encodeTile: handleUnaryCall<EncodeTileRequest, EncodeTileResponse>;
 }
 
 export interface RingServiceClient extends Client {
@@ -2804,6 +2950,22 @@ export interface RingServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: DescribeResponse) => void,
+  ): ClientUnaryCall;
+  /** Runs a tile of a picture through a model's tower, for a node that has only its own share of that. */
+  encodeTile(
+    request: EncodeTileRequest,
+    callback: (error: ServiceError | null, response: EncodeTileResponse) => void,
+  ): ClientUnaryCall;
+  encodeTile(
+    request: EncodeTileRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: EncodeTileResponse) => void,
+  ): ClientUnaryCall;
+  encodeTile(
+    request: EncodeTileRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: EncodeTileResponse) => void,
   ): ClientUnaryCall;
 }
 

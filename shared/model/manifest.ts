@@ -76,3 +76,8 @@ export function modelOf(manifest: Manifest): Model {
   if (stray) throw invalid(`the checkpoint has a tensor ${quote(stray)} that this architecture does not use`);
   return { manifest, spec: manifest.textOnly && !spec.purpose ? { ...spec, tower: undefined } : spec };
 }
+
+/** A model that does nothing but classify pictures keeps its tower. */
+export function withoutTower<Opened extends Model>(model: Opened): Opened {
+  return model.spec.tower ? { ...model, ...modelOf({ ...model.manifest, textOnly: true }) } : model;
+}

@@ -2,11 +2,10 @@
 import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { mediaOf } from "../../gateway/engine/media.js";
-import { Prompt } from "../../gateway/engine/tokens.js";
 import { decodeFloats } from "../../shared/floats.js";
 import { tileBytesOf, tileTokensOf } from "../../shared/model/parts/tower.js";
 import { firstPages } from "../../shared/page-ledger.js";
+import { mediaOf } from "../../shared/wire/media.js";
 import { fixture, maxDifference, readJson, scratch } from "./fixtures.js";
 
 export const ENCODERS = readdirSync(fixture("encoders")).filter((name) => name !== "qwen3_embed");
@@ -89,7 +88,6 @@ export async function logitsAfter(shards, folder, { messages, ids }, pageTokens,
       media.push({ start, tokens, features, mutual, key: "" });
     }
   }
-  const prompt = new Prompt(ids, media);
   const cuts = [...new Set([0, ...media.flatMap(({ start }) => [start, start + tokens]), ids.length])];
   const chunks = cuts.slice(1).flatMap((end, index) => {
     const start = cuts[index];
@@ -102,12 +100,7 @@ export async function logitsAfter(shards, folder, { messages, ids }, pageTokens,
   });
   let logits;
   for (const [start, end] of chunks) {
-    logits = await shards.logits(
-      ids.slice(start, end),
-      start,
-      firstPages(end, pageTokens),
-      mediaOf(prompt, start, end),
-    );
+    logits = await shards.logits(ids.slice(start, end), start, firstPages(end, pageTokens), mediaOf(media, start, end));
   }
   return logits;
 }

@@ -1,7 +1,8 @@
+import { STEP_LIMITS } from "../../devices.js";
 import { invalid } from "../../errors.js";
 import { quote } from "../../format.js";
 import type { Companions } from "../companions.js";
-import { gridSideOf } from "../parts/tower.js";
+import { gridSideOf, tileTokensOf } from "../parts/tower.js";
 import { asEmbedder, poolsSentences } from "../sentence-modules.js";
 import { headShapeOf, type ModelSpec } from "../spec.js";
 import { bert, distilbert, roberta } from "./bert.js";
@@ -59,6 +60,10 @@ function checkTower({ tower, vocabulary }: ModelSpec): void {
   const side = gathering.kind === "squares" ? gathering.side : 1;
   if (gridSideOf(tower) === 0 || !Number.isInteger(side) || gridSideOf(tower) % side !== 0) {
     throw invalid(`config.json is malformed: ${gridSideOf(tower)} patches cannot be merged in groups of ${side}`);
+  }
+  const { stepTokens } = STEP_LIMITS.cpu;
+  if (tower.placeholders?.mutual && tileTokensOf(tower) > stepTokens) {
+    throw invalid(`pictures of more than ${stepTokens} tokens that all see each other are not supported`);
   }
   if ((tower.placeholders?.token ?? 0) >= vocabulary) {
     throw invalid(`config.json is malformed: the picture's token is not among the model's ${vocabulary}`);

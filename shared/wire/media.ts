@@ -1,0 +1,46 @@
+// Where a prompt's pictures let a chunk end, and what a chunk carries of them.
+import { bytesOf } from "../floats.js";
+import type { Media } from "../generated/node_service.js";
+
+/** A run of a prompt's tokens that stands for one tile of a picture. */
+export interface TileSpan {
+  readonly start: number;
+  readonly tokens: number;
+  /** [tokens, hidden], from the tower. */
+  readonly features: Float32Array;
+  /** Whether its tokens all see each other, so that a chunk cannot end among them. */
+  readonly mutual: boolean;
+}
+
+/** `spans` are in the prompt's order, here and below. */
+export function spansWithin<Span extends TileSpan>(spans: readonly Span[], start: number, end: number): Span[] {
+  return spans.filter((span) => span.start < end && start < span.start + span.tokens);
+}
+
+/**
+ * The rest of the mutual tile that `position` is in, or 0. A chunk may begin inside one, since cached KV for its first
+ * tokens came from the whole.
+ */
+export function mutualTokensAt(spans: readonly TileSpan[], position: number): number {
+  const span = spansWithin(spans, position, position + 1).find(({ mutual }) => mutual);
+  return span ? span.start + span.tokens - position : 0;
+}
+
+/** The tokens from `position` up to the next that belongs to a mutual tile. */
+export function causalTokensAt(spans: readonly TileSpan[], position: number): number {
+  const span = spansWithin(spans, position, Infinity).find(({ mutual }) => mutual);
+  return span ? Math.max(0, span.start - position) : Infinity;
+}
+
+export function mediaOf(spans: readonly TileSpan[], start: number, end: number): Media | undefined {
+  const within = spansWithin(spans, start, end);
+  if (within.length === 0) return undefined;
+  const rows: number[] = [];
+  const parts = within.map((span) => {
+    const [from, to] = [Math.max(start, span.start), Math.min(end, span.start + span.tokens)];
+    for (let position = from; position < to; position++) rows.push(position - start);
+    const width = span.features.length / span.tokens;
+    return bytesOf(span.features.subarray((from - span.start) * width, (to - span.start) * width));
+  });
+  return { rows, features: Buffer.concat(parts), mutual: within[0].mutual };
+}
