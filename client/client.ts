@@ -1,106 +1,36 @@
 // The one client, whether its gateway is across a network or in this process.
 import { z } from "zod";
-import { invalid, parseAs, RingletError } from "../shared/errors.js";
+import { parseAs, RingletError } from "../shared/errors.js";
 import type { ModelCard } from "../shared/model-view.js";
-import type { GatewayHttp } from "./http.js";
+import { embedTexts } from "./embed.js";
+import type { FullClient } from "./full-client.js";
+import { queryOptionsSchema, replyTo } from "./generate.js";
+import { type GatewayHttp, NO_TIMEOUT, type Post } from "./http.js";
+import { parseInput } from "./messages.js";
 import { infoOf, readModelCards } from "./models.js";
 import { Sessions } from "./sessions.js";
-import type { Client, Input, QueryOptions, Reply } from "./types.js";
-
-const DEFAULT_TEXT_TOKENS = 256;
-
-const messagesSchema = z.array(
-  z.object({ role: z.enum(["system", "user", "assistant"]), content: z.string() }),
-  "expected a string or an array of messages",
-);
+import type { BatchTask, Task, TaskInput, TaskOptions, TaskResult } from "./task-types.js";
+import { runTask } from "./tasks.js";
+import type { ChatInput, EmbedOptions, QueryOptions, Reply } from "./types.js";
 
 const sessionOptionsSchema = z.strictObject({ model: z.string().min(1).optional() });
-
-/** The gateway checks the ranges. */
-const optionsSchema = z.strictObject({
+const callOptionsSchema = z.looseObject({
   model: z.string().min(1).optional(),
-  maxTokens: z.number().optional(),
-  temperature: z.number().optional(),
-  topP: z.number().optional(),
-  topK: z.number().optional(),
-  minP: z.number().optional(),
-  repetitionPenalty: z.number().optional(),
-  seed: z.number().optional(),
-  stop: z.union([z.string(), z.array(z.string())]).optional(),
-  session: z.string().optional(),
   signal: z.instanceof(AbortSignal).optional(),
 });
 
-const chunkSchema = z.object({
-  choices: z.array(
-    z.object({
-      text: z.string().optional(),
-      delta: z.object({ content: z.string().nullish() }).optional(),
-      finish_reason: z.enum(["stop", "length"]).nullable(),
-    }),
-  ),
-  usage: z
-    .object({
-      prompt_tokens: z.number(),
-      completion_tokens: z.number(),
-      prompt_tokens_details: z.object({ cached_tokens: z.number() }),
-    })
-    .nullish(),
-});
-
-function requestFor(input: Input, options: QueryOptions): [string, object] {
-  const { model, maxTokens, temperature, topP, topK, minP, repetitionPenalty, seed, stop } = options;
-  const shared = {
-    model,
-    temperature,
-    top_p: topP,
-    top_k: topK,
-    min_p: minP,
-    repetition_penalty: repetitionPenalty,
-    seed,
-    stop,
-    stream: true,
-    stream_options: { include_usage: true },
-  };
-  return typeof input === "string"
-    ? ["/v1/completions", { ...shared, prompt: input, max_tokens: maxTokens ?? DEFAULT_TEXT_TOKENS }]
-    : ["/v1/chat/completions", { ...shared, messages: input, max_tokens: maxTokens }];
-}
-
-async function* replyTo(
-  http: GatewayHttp,
-  input: Input,
-  options: QueryOptions,
-  signal: AbortSignal,
-): AsyncGenerator<string, Reply, undefined> {
-  let text = "";
-  let finishReason: Reply["finishReason"] | undefined;
-  let total: z.infer<typeof chunkSchema>["usage"];
-  for await (const { choices, usage } of http.events(...requestFor(input, options), chunkSchema, signal)) {
-    const piece = choices[0]?.text ?? choices[0]?.delta?.content ?? "";
-    finishReason = choices[0]?.finish_reason ?? finishReason;
-    total = usage;
-    text += piece;
-    if (piece) yield piece;
-  }
-  if (!finishReason || !total) throw invalid(`the reply from ${http.url} lacks its finish reason or its usage`);
-  return {
-    text,
-    finishReason,
-    promptTokens: total.prompt_tokens,
-    cachedTokens: total.prompt_tokens_details.cached_tokens,
-    completionTokens: total.completion_tokens,
-  };
-}
-
 interface ClientSettings {
-  /** Sent with calls that name no model. Without it, they follow the gateway's default. */
+  /** Sent with calls that name no model. Without it, the gateway takes its first model that can do each. */
   readonly defaultModel?: string;
   /** Frees whatever stands behind the gateway's API. */
   readonly release?: () => Promise<void>;
 }
 
-export function createClient(card: ModelCard, http: GatewayHttp, { defaultModel, release }: ClientSettings): Client {
+export function createClient(
+  card: ModelCard,
+  http: GatewayHttp,
+  { defaultModel, release }: ClientSettings,
+): FullClient {
   const sessions = new Sessions();
   const calls = new Set<AbortController>();
   const terminated = (): Error =>
@@ -111,27 +41,65 @@ export function createClient(card: ModelCard, http: GatewayHttp, { defaultModel,
     if (termination) throw terminated();
   }
 
-  async function* stream(given: Input, givenOptions: QueryOptions = {}): AsyncGenerator<string, Reply, undefined> {
-    checkAlive();
-    const input = typeof given === "string" ? given : parseAs(messagesSchema, given, "the input");
-    const { session, signal, ...options } = parseAs(optionsSchema, givenOptions, "the options object");
+  /** The caller's signal and `terminate` both abort the call. Its owner aborts it too, when it is over. */
+  function beginCall(signal: AbortSignal | undefined): AbortController {
     signal?.throwIfAborted();
     const call = new AbortController();
-    const turn = session === undefined ? undefined : sessions.begin(session, input, call);
     const abort = (): void => call.abort(signal?.reason);
     signal?.addEventListener("abort", abort);
     calls.add(call);
+    call.signal.addEventListener("abort", () => {
+      signal?.removeEventListener("abort", abort);
+      calls.delete(call);
+    });
+    return call;
+  }
+
+  async function withCall<T>(signal: AbortSignal | undefined, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const call = beginCall(signal);
+    return work(call.signal).finally(() => call.abort());
+  }
+
+  /** `work` gets the options besides `model` and `signal`. The gateway is silent until it has the whole answer. */
+  async function posting<T>(options: unknown, work: (post: Post, own: object) => Promise<T>): Promise<T> {
+    checkAlive();
+    const { model = defaultModel, signal, ...own } = parseAs(callOptionsSchema, options, "the options object");
+    return withCall(signal, (ended) =>
+      work((path, body, schema) => http.post(path, { model, ...body }, schema, NO_TIMEOUT, ended), own),
+    );
+  }
+
+  async function* stream(given: ChatInput, givenOptions: QueryOptions = {}): AsyncGenerator<string, Reply, undefined> {
+    checkAlive();
+    const input = parseInput(given);
+    const { session, signal, ...options } = parseAs(queryOptionsSchema, givenOptions, "the options object");
+    const call = beginCall(signal);
     try {
+      const turn = session === undefined ? undefined : sessions.begin(session, input, call);
       const model = options.model ?? turn?.model ?? defaultModel;
       const reply = yield* replyTo(http, turn?.input ?? input, { ...options, model }, call.signal);
       call.signal.throwIfAborted();
       turn?.commit(reply.text);
       return reply;
     } finally {
-      signal?.removeEventListener("abort", abort);
-      calls.delete(call);
       call.abort();
     }
+  }
+
+  function embed(text: string, options?: EmbedOptions): Promise<Float32Array>;
+  function embed(texts: readonly string[], options?: EmbedOptions): Promise<Float32Array[]>;
+  function embed(input: unknown, options: unknown = {}): Promise<Float32Array | Float32Array[]> {
+    return posting(options, (post, own) => embedTexts(post, input, own));
+  }
+
+  function run<T extends Task>(task: T, input: TaskInput<T>, options?: TaskOptions<T>): Promise<TaskResult<T>>;
+  function run<T extends BatchTask>(
+    task: T,
+    inputs: readonly TaskInput<T>[],
+    options?: TaskOptions<T>,
+  ): Promise<TaskResult<T>[]>;
+  function run(task: unknown, input: unknown, options: unknown = {}): Promise<unknown> {
+    return posting(options, (post, own) => runTask(post, task, input, own));
   }
 
   return {
@@ -139,11 +107,11 @@ export function createClient(card: ModelCard, http: GatewayHttp, { defaultModel,
     recommendedSampling: infoOf(card).recommendedSampling,
     async listModels() {
       checkAlive();
-      const call = new AbortController();
-      calls.add(call);
-      return (await readModelCards(http, call.signal).finally(() => calls.delete(call))).map(infoOf);
+      return (await withCall(undefined, (ended) => readModelCards(http, ended))).map(infoOf);
     },
     stream,
+    embed,
+    run,
     async query(input, options) {
       const pieces = stream(input, options);
       let next = await pieces.next();

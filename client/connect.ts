@@ -2,9 +2,10 @@ import { z } from "zod";
 import { DEFAULTS } from "../local/defaults.js";
 import { parseAs } from "../shared/errors.js";
 import { createClient } from "./client.js";
+import type { FullClient } from "./full-client.js";
 import { GatewayHttp } from "./http.js";
 import { readModelCard } from "./models.js";
-import type { Client, ConnectOptions } from "./types.js";
+import type { ConnectOptions } from "./types.js";
 
 const optionsSchema = z.strictObject({
   apiKey: z.string().optional(),
@@ -13,7 +14,7 @@ const optionsSchema = z.strictObject({
 });
 
 /** A client of a running gateway. Rejects at once if nothing answers there, or the key or the model is wrong. */
-export async function connect(url: string | URL = DEFAULTS.url, options: ConnectOptions = {}): Promise<Client> {
+export async function connect(url: string | URL = DEFAULTS.url, options: ConnectOptions = {}): Promise<FullClient> {
   const { apiKey, model, signal } = parseAs(optionsSchema, options, "the options object");
   const http = new GatewayHttp(String(url), apiKey);
   return createClient(await readModelCard(http, { model, signal }), http, { defaultModel: model });

@@ -40,7 +40,8 @@ function baseOf(given: string): string {
   const parsed = URL.canParse(whole) ? new URL(whole) : undefined;
   if (!parsed || !/^https?:$/.test(parsed.protocol)) throw invalid(`${quote(given)} is not an http or https URL`);
   return (
-    parsed.origin + parsed.pathname.replace(/(\/v1(\/(chat\/completions|completions|responses|models))?)?\/*$/, "")
+    parsed.origin +
+    parsed.pathname.replace(/(\/v1(\/(chat\/completions|completions|responses|models|embeddings|rerank))?)?\/*$/, "")
   );
 }
 
@@ -54,6 +55,9 @@ function describeFailure(url: string, error: unknown): string {
     return `${url} does not speak HTTP; give the gateway's API port, not its ring port`;
   return `the connection to ${url} failed: ${messageOf(error)}`;
 }
+
+/** A POST on behalf of one of a client's calls, which adds the call's model and signal. */
+export type Post = <T>(path: string, body: object, schema: z.ZodType<T>) => Promise<T>;
 
 interface RequestInit {
   readonly method: "GET" | "POST";
@@ -80,8 +84,14 @@ export class GatewayHttp {
   }
 
   /** For work that may take a while. */
-  post<T>(path: string, body: object, schema: z.ZodType<T>, silenceMs = STREAM_SILENCE_MS): Promise<T> {
-    return this.answer(path, silenceMs, { method: "POST", body: JSON.stringify(body) }, schema);
+  post<T>(
+    path: string,
+    body: object,
+    schema: z.ZodType<T>,
+    silenceMs = STREAM_SILENCE_MS,
+    signal?: AbortSignal,
+  ): Promise<T> {
+    return this.answer(path, silenceMs, { method: "POST", body: JSON.stringify(body), signal }, schema);
   }
 
   /** Throws if the stream carries an error, or ends without its closing mark. */

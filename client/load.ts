@@ -9,9 +9,10 @@ import { parseDevice } from "../shared/devices.js";
 import { parseAs, RingletError } from "../shared/errors.js";
 import { KV_CHOICES, QUANTS } from "../shared/model/layout.js";
 import { createClient } from "./client.js";
+import type { FullClient } from "./full-client.js";
 import { GatewayHttp } from "./http.js";
 import { readModelCard } from "./models.js";
-import type { Client, LoadOptions } from "./types.js";
+import type { LoadOptions } from "./types.js";
 
 function callback<T>(): z.ZodType<T> {
   return z.custom<T>((value) => typeof value === "function", "expected a function");
@@ -46,7 +47,7 @@ function inMemoryHttp(accept: (connection: Duplex) => void): GatewayHttp {
  * A client of a model that runs on worker threads of this process, with no port open. `model` is a Hugging Face id,
  * optionally with `@revision`, or a folder. The process stays alive until `terminate` is called.
  */
-export async function load(model: string = DEFAULTS.model, options: LoadOptions = {}): Promise<Client> {
+export async function load(model: string = DEFAULTS.model, options: LoadOptions = {}): Promise<FullClient> {
   const reference = parseAs(z.string().min(1), model, "the model's name");
   const { device, context, cacheDir, onNotice, ...rest } = parseAs(optionsSchema, options, "the options object");
   if (!isMainThread && process.env.ORT_DISABLE_TELEMETRY !== "1") {

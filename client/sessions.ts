@@ -1,15 +1,16 @@
-// A session is only its text. The gateway's prefix cache finds the KV from that, so a session outlives any node.
+// A session is only its text and pictures. The gateway's prefix cache finds the KV from those, so a session
+// outlives any node.
 import { randomUUID } from "node:crypto";
 import { invalid, RingletError } from "../shared/errors.js";
 import { quote } from "../shared/format.js";
-import type { Input } from "./types.js";
+import type { ApiInput } from "./messages.js";
 
 const MAX_SESSIONS = 10_000;
 const MAX_ID_CHARACTERS = 256;
 
 interface Session {
   readonly model?: string;
-  past?: Input;
+  past?: ApiInput;
   /** Set while a call is using the session. */
   call?: AbortController;
 }
@@ -17,12 +18,12 @@ interface Session {
 /** One call's use of a session. */
 export interface Turn {
   /** The session so far, and then the call's own input. */
-  readonly input: Input;
+  readonly input: ApiInput;
   readonly model?: string;
   commit(reply: string): void;
 }
 
-function joined(past: Input | undefined, next: Input): Input {
+function joined(past: ApiInput | undefined, next: ApiInput): ApiInput {
   if (past === undefined) return next;
   if (typeof past === "string" && typeof next === "string") return past + next;
   if (typeof past !== "string" && typeof next !== "string") return [...past, ...next];
@@ -53,7 +54,7 @@ export class Sessions {
   }
 
   /** The session is busy until `call` is aborted. */
-  begin(id: string, next: Input, call: AbortController): Turn {
+  begin(id: string, next: ApiInput, call: AbortController): Turn {
     const session = this.find(id);
     if (session.call && !session.call.signal.aborted)
       throw new RingletError("precondition", `session ${quote(id)} has a call in progress`, { code: "session_busy" });

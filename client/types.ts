@@ -6,6 +6,21 @@ export interface Message {
 /** A string is continued as it stands. Messages go through the model's chat template, and are answered. */
 export type Input = string | readonly Message[];
 
+/** The bytes of a PNG, JPEG, WebP or GIF file, a data URL, or an http URL on a host that the gateway allows. */
+export type Picture = Uint8Array | string;
+
+export type ContentPart =
+  { readonly type: "text"; readonly text: string } | { readonly type: "image"; readonly image: Picture };
+
+/** A message that may have pictures. */
+export interface PartsMessage {
+  readonly role: Message["role"];
+  readonly content: readonly ContentPart[];
+}
+
+/** An `Input` whose messages may have pictures. */
+export type ChatInput = string | readonly (Message | PartsMessage)[];
+
 export interface Sampling {
   /** From 0, which is greedy, to 2. Default: 1, unless the gateway samples as the model recommends. */
   readonly temperature?: number;
@@ -42,10 +57,28 @@ export interface ModelInfo {
   readonly aliases: readonly string[];
   /** A `swapped` model can be called, and the call waits while it returns to memory. */
   readonly state: "waiting" | "loading" | "ready" | "recovering" | "swapped" | "failed" | "unloading";
+  /** `completion`, `vision`, `embedding`, or a `Task`. Unknown until the gateway has opened the model. */
+  readonly capabilities?: readonly string[];
   /** Tokens of prompt plus reply. Unknown until the gateway has opened the model. */
   readonly contextTokens?: number;
   /** What the model's generation_config.json recommends, ready to pass as options. */
   readonly recommendedSampling: Sampling;
+}
+
+export interface CallOptions {
+  /** A served model's name or alias. Default: the client's, or else the gateway's first that can do this. */
+  readonly model?: string;
+  /** Stops the work. The call then throws the signal's reason. */
+  readonly signal?: AbortSignal;
+}
+
+export interface EmbedOptions extends CallOptions {
+  /** Keeps only the first so many values, and normalises them again. */
+  readonly dimensions?: number;
+  /** Cuts a text that is too long for the model, which is otherwise an error. */
+  readonly truncate?: boolean;
+  /** One of the model's own prompts, such as `query`, to put before each text. */
+  readonly promptName?: string;
 }
 
 export interface SessionOptions {
@@ -53,8 +86,9 @@ export interface SessionOptions {
   readonly model?: string;
 }
 
+/** The calls that generate text. */
 export interface Client {
-  /** The name of the model for calls that name none. */
+  /** The name of the model that continues text for calls that name none or, if none does, of the default one. */
   readonly model: string;
   /** What that model's generation_config.json recommends, ready to pass as options. */
   readonly recommendedSampling: Sampling;
@@ -73,7 +107,7 @@ export interface Client {
 
 export interface ConnectOptions {
   readonly apiKey?: string;
-  /** The model for calls that name none. Default: whichever is the gateway's default. */
+  /** The model for calls that name none. Default: for each call, the gateway's first that can do it. */
   readonly model?: string;
   /** Stops connecting. */
   readonly signal?: AbortSignal;

@@ -52,7 +52,24 @@ async function gitUrl() {
 
 const PROGRAM = `
 import * as ringlet from "ringlet";
-import { connect, load, type Client, type Reply } from "ringlet";
+import { connect, load, type Client, type FullClient, type Input, type Message, type Reply } from "ringlet";
+// Types from the first release mean what they did, and a task's types follow from its name.
+const contents = (input: Input): string[] => (typeof input === "string" ? [] : input.map((message: Message) => message.content));
+async function typed(client: FullClient, image: Uint8Array): Promise<[number, number, number, string, string, string]> {
+  await client.query([{ role: "user", content: [{ type: "image", image }] }]);
+  // @ts-expect-error: this task takes a question and a context
+  await client.run("question-answering", "Why?");
+  // @ts-expect-error: another task's option
+  await client.run("fill-mask", "[MASK]", { stride: 1 });
+  return [
+    (await client.embed("a"))[0],
+    (await client.embed(["a"]))[0][0],
+    (await client.run("rerank", { query: "a", documents: ["b"] }, { topN: 1 }))[0].index,
+    (await client.run("text-classification", ["a", { text: "b", textPair: "c" }]))[0][0].label,
+    (await client.run("fill-mask", "[MASK]"))[0][0].tokenText,
+    (await client.run("zero-shot-image-classification", { image, labels: ["a"] }))[0].label,
+  ];
+}
 export async function main(url: string, model: string, cacheDir: string): Promise<unknown[]> {
   const clients: Client[] = [await connect(url), await load(model, { quant: "none", device: "cpu", cacheDir })];
   const replies: Reply[] = await Promise.all(clients.map((client) => client.query("Once upon", { temperature: 0, maxTokens: 8 })));
