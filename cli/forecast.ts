@@ -6,7 +6,7 @@ import { plannedBytes } from "../gateway/ring/plan.js";
 import { obstacleTo, type Requirements, requirementsOf, type ServingOptions } from "../gateway/ring/requirements.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import { QUANTS } from "../shared/model/layout.js";
-import type { Model } from "../shared/model/manifest.js";
+import { type Model, modelOf } from "../shared/model/manifest.js";
 
 const CONTEXT_STEP_TOKENS = 256;
 
@@ -20,7 +20,7 @@ export interface Forecast {
   readonly fits: boolean;
   readonly reason?: string;
   readonly missing_bytes?: number;
-  /** The smallest of the replicas' pools. */
+  /** The smallest of the replicas' pools. An encoder has none. */
   readonly kv_tokens?: number;
   /** How many were placed. */
   readonly replicas: number;
@@ -67,6 +67,11 @@ function longestContext(nodes: readonly Node[], model: Model, options: ServingOp
   return low * CONTEXT_STEP_TOKENS;
 }
 
+/** As `--no-pictures` serves it. */
+export function withoutTower({ manifest }: Model): Model {
+  return modelOf({ ...manifest, textOnly: true });
+}
+
 /** The changes that were tried and make the model fit, besides more memory. */
 function curesOf(
   nodes: readonly Node[],
@@ -84,7 +89,8 @@ function curesOf(
     ...(longest[quant] > 0 ? [`use${context(longest[quant])}`] : []),
     ...smallerQuants.filter((each) => longest[each] > 0).map((each) => `use --quant ${each}${context(longest[each])}`),
   ];
-  return cures.map((cure) => cure + withoutPool);
+  const fitsBlind = model.spec.tower && placeOn(nodes, withoutTower(model), options).fits;
+  return [...cures.map((cure) => cure + withoutPool), ...(fitsBlind ? ["use --no-pictures"] : [])];
 }
 
 function verdictOf(
@@ -129,7 +135,8 @@ export function forecast(
   const reason = `there is room for only ${placed.length} of ${replicas} replicas; add a machine, or use --replicas ${placed.length}`;
   return {
     ...(tooFew ? { fits: false, reason } : verdictOf(nodes, model, options, longest)),
-    kv_tokens: placed.length > 0 ? Math.min(...placed.map(({ kvTokens }) => kvTokens)) : undefined,
+    kv_tokens:
+      placed.length > 0 && !model.spec.encoder ? Math.min(...placed.map(({ kvTokens }) => kvTokens)) : undefined,
     replicas: placed.length,
     advice: replicaAdvice(candidates, requirements, placed.length),
     nodes: [...new Set([...stages.map(({ node }) => node), ...nodes])].map((node) => {

@@ -6,6 +6,7 @@ import { replicaShortfall, type ServedModel } from "../gateway/models/served-mod
 import type { Plan } from "../gateway/ring/plan.js";
 import { formatLayers } from "../shared/model/layers.js";
 import type { NodeView } from "../shared/topology-view.js";
+import { curlLine } from "./first-request.js";
 import { type Terminal, table } from "./terminal.js";
 
 export interface ReportOptions {
@@ -27,22 +28,11 @@ function nodeRows(nodes: readonly NodeView[]): string[] {
   );
 }
 
-function curlLine(served: ServedModel, { url, hasKey }: ReportOptions): string {
-  const windows = process.platform === "win32";
-  const key = hasKey ? ` -H "Authorization: Bearer ${windows ? "%RINGLET_API_KEY%" : "$RINGLET_API_KEY"}"` : "";
-  const [route, body] =
-    served.text.chatTemplate === undefined
-      ? ["completions", { prompt: "Once upon a time" }]
-      : ["chat/completions", { messages: [{ role: "user", content: "Why is the sky blue?" }] }];
-  // A small model rambles at the API's default temperature of 1.
-  const json = JSON.stringify({ ...body, temperature: 0, max_tokens: 100 });
-  // cmd.exe has no single quotes.
-  return `curl ${url}/v1/${route}${key} -d ${windows ? JSON.stringify(json) : `'${json}'`}`;
-}
-
 /** Of several replicas, it lists only the nodes of the one that `plan` is for. */
-function servingLines({ monitor }: Gateway, { name, text, deployment }: ServedModel, plan: Plan): string[] {
-  const sizes = `context ${text.contextTokens} tokens, KV pool ${plan.pages * plan.pageTokens} tokens`;
+function servingLines({ monitor }: Gateway, served: ServedModel, plan: Plan): string[] {
+  const { name, text, deployment, checkpoint } = served;
+  const pool = checkpoint.spec.encoder ? "no KV" : `KV pool ${plan.pages * plan.pageTokens} tokens`;
+  const sizes = `context ${text.contextTokens} tokens, ${pool}`;
   const plans = deployment.rings.flatMap((ring) => ring.plan ?? []);
   const { nodes } = monitor.view(deployment);
   if (plans.length < 2) return [`Serving ${name} (${sizes})`, ...nodeRows(nodes)];
@@ -69,8 +59,9 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
   function announceOnceSettled(): void {
     if (!catalog.isSettled) return;
     catalog.off("change", announceOnceSettled);
-    const { url } = options;
-    const hints = ["Try:", `  ${curlLine(catalog.default, options)}`, `Watch the ring, and chat, at ${url}/`];
+    const { url, hasKey } = options;
+    const page = `Watch the ring${catalog.firstFor("completion") ? ", and chat," : ""} at ${url}/`;
+    const hints = ["Try:", `  ${curlLine(catalog.default, url, hasKey)}`, page];
     // This turn may yet print the last model's layers, or end the gateway because the default model has failed.
     setImmediate(() => {
       if (!catalog.isDraining) terminal.say(...modelRows(gateway), "", `Ready at ${url}/v1`, ...hints, "");

@@ -1,15 +1,20 @@
 import { fstatSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { Command, Option } from "@commander-js/extra-typings";
-import { cardNamed, readModelCards } from "../../client/models.js";
-import type { Client, Sampling } from "../../client/types.js";
+import type { FullClient } from "../../client/full-client.js";
+import { cardFor, cardNamed, readModelCards } from "../../client/models.js";
+import type { ModelInfo, Sampling } from "../../client/types.js";
 import { formatDevice } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
 import { formatBytes, MIB } from "../../shared/format.js";
+import type { Capability } from "../../shared/model/capabilities.js";
 import type { ModelCard } from "../../shared/model-view.js";
+import { MAX_PICTURES } from "../../shared/pictures/limits.js";
 import { Conversation } from "../conversation.js";
 import { decimal, integer, text } from "../flags.js";
+import { purposeOf } from "../model-facts.js";
 import { cacheFlags, contextFlags, deviceFlags, quantFlags, urlFlags, type ValuesOf, withGroups } from "../options.js";
+import { readPictureFile } from "../picture-file.js";
 import { notice, Terminal } from "../terminal.js";
 import { decodeUserText } from "../user-text.js";
 
@@ -62,7 +67,7 @@ function samplingOf(given: Sampling, recommended: Sampling): Sampling {
 async function loadHere(
   model: string,
   { cacheDir, quant, context, device }: ValuesOf<typeof LOAD_GROUPS>,
-): Promise<Client> {
+): Promise<FullClient> {
   if (device !== "auto" && device.length > 1)
     throw invalid('a model that is loaded here runs on one device; name one, or use "ringlet serve" for several');
   const { load } = await import("../../client/load.js");
@@ -78,7 +83,7 @@ async function loadHere(
 }
 
 /** A gateway names a hub model without its revision, and a folder by its last part. */
-function cardFor(cards: readonly ModelCard[], model: string): ModelCard | undefined {
+function cardMatching(cards: readonly ModelCard[], model: string): ModelCard | undefined {
   const spellings = [model, model.split("@")[0], basename(resolve(model))].map((name) => name.toLowerCase());
   const matches = spellings.flatMap((spelling) =>
     cards.filter(({ id, root, aliases }) => [id, root, ...aliases].some((name) => name?.toLowerCase() === spelling)),
@@ -87,19 +92,41 @@ function cardFor(cards: readonly ModelCard[], model: string): ModelCard | undefi
 }
 
 /** The conversation stays with its model, even if the gateway's default changes. */
-async function connectTo({ url, apiKey }: ValuesOf<[typeof urlFlags]>, model: string | undefined): Promise<Client> {
+async function connectTo(
+  { url, apiKey }: ValuesOf<[typeof urlFlags]>,
+  model: string | undefined,
+  needed: Capability,
+): Promise<FullClient> {
   const [{ createClient }, { GatewayHttp }] = await Promise.all([
     import("../../client/client.js"),
     import("../../client/http.js"),
   ]);
   const http = new GatewayHttp(url, apiKey);
   const cards = await readModelCards(http);
-  const card = model === undefined ? cards[0] : cardFor(cards, model);
+  const card = model === undefined ? cardFor(cards, needed) : cardMatching(cards, model);
   if (card) return createClient(card, http, { defaultModel: card.id });
   const served = cards.map(({ id }) => id).join(", ");
   throw invalid(
     `the gateway at ${http.url} serves ${served}, not ${model}; "ringlet load ${model}" adds it, and "ringlet chat ${model}" with no --url loads it here`,
   );
+}
+
+/** Why the client's model cannot do what is `needed`, and what can. Undefined if it can, or if that is not yet known. */
+function inability(own: string, models: readonly ModelInfo[], needed: Capability): string | undefined {
+  const { capabilities } = models.find(({ name }) => name === own) ?? {};
+  if (!capabilities || capabilities.includes(needed)) return undefined;
+  const able = models.find((model) => model.capabilities?.includes(needed));
+  const cure = able ? `use --model ${able.name}` : "use a model that can";
+  const lack = needed === "vision" ? "cannot see pictures" : `is ${purposeOf(capabilities)}, and cannot chat`;
+  return `${own} ${lack}; ${cure}`;
+}
+
+async function readPictures(paths: readonly string[]): Promise<Uint8Array[]> {
+  if (paths.length > MAX_PICTURES)
+    throw invalid(`--image is given ${paths.length} times, and a conversation can have ${MAX_PICTURES} pictures`);
+  const pictures: Uint8Array[] = [];
+  for (const path of paths) pictures.push(await readPictureFile(path));
+  return pictures;
 }
 
 export function chatCommand(): Command<[string | undefined]> {
@@ -108,28 +135,46 @@ export function chatCommand(): Command<[string | undefined]> {
     .description("chat with a running ring, or with a model loaded here; input that is piped in is one message")
     .argument("[model]", "load this model, with no server; with --url, the same as --model")
     .optionsGroup("Chat:")
-    .addOption(new Option("-m, --model <name>", "one of the gateway's models (default: its first)").argParser(text))
+    .addOption(
+      new Option("-m, --model <name>", "one of the gateway's models (default: its first that can)").argParser(text),
+    )
     .option("-p, --prompt <text>", "print the reply to this, after any piped input, and exit")
+    .addOption(
+      new Option("--image <file>", "a picture for the first message; may be repeated").argParser(
+        (file, earlier: string[] = []) => [...earlier, text(file)],
+      ),
+    )
     .option("--system <text>", "the system message")
     .addOption(new Option("--max-tokens <n>", "the longest reply").argParser(integer(1, 2 ** 24)))
     .action(async (model, values, command) => {
       if (model !== undefined && values.model !== undefined)
         throw invalid("give MODEL to load it here, or --model for one of the gateway's, not both");
+      const pictures = await readPictures(values.image ?? []);
+      const needed = pictures.length > 0 ? "vision" : "completion";
       const only = await onlyMessage(values.prompt);
-      if (only?.trim() === "")
+      if (only?.trim() === "" && pictures.length === 0)
         throw invalid("there is nothing to send; give --prompt, pipe a message in, or run this at a terminal");
       const typed = (key: string): boolean => command.getOptionValueSource(key) === "cli";
       const local = model !== undefined && !typed("url");
       for (const unused of local ? [] : ["quant", "context", "device"].filter(typed)) {
         notice(`--${unused} is for a model loaded here; the gateway keeps its own`);
       }
-      const client = await (local ? loadHere(model, values) : connectTo(values, model ?? values.model));
-      const options = { ...samplingOf(values, client.recommendedSampling), maxTokens: values.maxTokens };
-      const conversation = new Conversation(client, options, values.system);
-      const unread = new AbortController();
-      process.stdout.on("error", () => unread.abort());
-      await (only === undefined ? conversation.run() : conversation.answer(only, unread.signal)).finally(() =>
-        client.terminate(),
-      );
+      const client = await (local ? loadHere(model, values) : connectTo(values, model ?? values.model, needed));
+      try {
+        const models = await client.listModels();
+        const problem = inability(client.model, models, needed);
+        if (problem) throw invalid(problem);
+        const conversation = new Conversation(client, {
+          options: { ...samplingOf(values, client.recommendedSampling), maxTokens: values.maxTokens },
+          system: values.system,
+          pictures,
+          blindness: inability(client.model, models, "vision"),
+        });
+        const unread = new AbortController();
+        process.stdout.on("error", () => unread.abort());
+        await (only === undefined ? conversation.run() : conversation.answer(only, unread.signal));
+      } finally {
+        await client.terminate();
+      }
     });
 }

@@ -8,6 +8,7 @@ import { codeOf, invalid, RingletError } from "../../shared/errors.js";
 import { KV_CHOICES, QUANTS } from "../../shared/model/layout.js";
 import { type ModelCard, modelCard } from "../../shared/model-view.js";
 import { integer, replicaCount, text } from "../flags.js";
+import { titleOf } from "../model-facts.js";
 import { urlFlags, withGroups } from "../options.js";
 import { stopSignal } from "../signals.js";
 import { Terminal } from "../terminal.js";
@@ -58,9 +59,10 @@ export function loadCommand(): Command<[string]> {
     .addOption(new Option("--kv-type <type>", "how a CPU holds KV (default: the gateway's)").choices(KV_CHOICES))
     .addOption(new Option("--context <tokens>", "prompt plus reply").argParser(integer(2, 2 ** 24)))
     .addOption(new Option("--replicas <n|auto>", "copies of it to run side by side").argParser(replicaCount))
+    .option("--no-pictures", "serve a model that sees without its tower, to save memory")
     .option("--pin", "never swap it out for another model")
     .option("--json", "print the loaded model as JSON, and progress to standard error")
-    .action(async (reference, { url, apiKey, name, quant, kvType, context, replicas, pin, json }) => {
+    .action(async (reference, { url, apiKey, name, quant, kvType, context, replicas, pictures, pin, json }) => {
       const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
       const http = new GatewayHttp(url, apiKey);
       const before = await readModelCards(http);
@@ -77,13 +79,15 @@ export function loadCommand(): Command<[string]> {
         kv_type: kvType,
         context,
         replicas,
+        // Without the flag, the gateway's own setting applies.
+        pictures: pictures ? undefined : false,
         pinned: pin,
         stream: true,
       };
       const cards = http.events("/models/load", body, modelCard, interrupted.signal, NO_TIMEOUT);
       const card = await follow(cards, terminal).catch((error) => explain(error, http));
       if (json) console.log(JSON.stringify(card));
-      else terminal.say(`Loaded ${card.id} (${card.quant}, context ${card.max_model_len} tokens)`);
+      else terminal.say(`Loaded ${titleOf(card)}`);
       if (card.advice) terminal.say(`Advice: ${card.advice}`);
       terminal.say(...displaced(before, await readModelCards(http)));
     });

@@ -5,7 +5,7 @@ import type { ModelCard } from "../../shared/model-view.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
 
-const HEADINGS = ["NAME", "STATE", "QUANT", "CONTEXT", "REPLICAS", ""];
+const HEADINGS = ["NAME", "STATE", "QUANT", "CONTEXT", "REPLICAS", "CAPABILITIES", ""];
 
 function notesOf({ id, root, aliases, pinned, download, reason }: ModelCard, isDefault: boolean): string[] {
   return [
@@ -19,13 +19,14 @@ function notesOf({ id, root, aliases, pinned, download, reason }: ModelCard, isD
 }
 
 function rowOf(card: ModelCard, index: number): string[] {
-  const { id, state, quant, max_model_len, replicas } = card;
+  const { id, state, quant, max_model_len, replicas, capabilities } = card;
   return [
     id,
     state,
     quant ?? "-",
     String(max_model_len ?? "-"),
     replicas ? `${replicas.ready} of ${replicas.wanted}` : "-",
+    capabilities?.join(",") ?? "-",
     notesOf(card, index === 0).join("; "),
   ];
 }

@@ -4,10 +4,12 @@ import { machineBytes } from "../../node/devices/resources.js";
 import { openModel } from "../../shared/checkpoint/open-model.js";
 import { formatDevice } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
+import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import { device, flag, replicaCount, size } from "../flags.js";
-import { type Forecast, forecast, type Machine } from "../forecast.js";
+import { type Forecast, forecast, type Machine, withoutTower } from "../forecast.js";
+import { shapeOf } from "../model-facts.js";
 import {
   cacheFlags,
   contextFlags,
@@ -45,9 +47,10 @@ function splitTable({ nodes, replicas }: Forecast): string[] {
 
 function linesOf(result: Forecast, contextTokens: number): string[] {
   const { fits, reason, kv_tokens, replicas, advice, nodes, max_context } = result;
+  const pool = kv_tokens === undefined ? "no KV" : `a KV pool of ${replicas > 1 ? "at least " : ""}${kv_tokens}`;
   const verdict = fits
     ? [
-        `${replicas > 1 ? `${replicas} replicas fit, each` : "It fits,"} with a context of ${contextTokens} tokens and a KV pool of ${replicas > 1 ? "at least " : ""}${kv_tokens}:`,
+        `${replicas > 1 ? `${replicas} replicas fit, each` : "It fits,"} with a context of ${contextTokens} tokens and ${pool}:`,
         ...splitTable(result),
         ...(nodes.length > 1 ? ["This split takes the machines to be equally fast; a ring measures them."] : []),
         ...(advice ? [`Advice: ${advice}`] : []),
@@ -79,11 +82,13 @@ export function planCommand(): Command<[string]> {
       ),
     )
     .addOption(flag("--replicas <n|auto>", "copies of the model to place").argParser(replicaCount).default(1))
+    .addOption(flag("--no-pictures", "plan a model that sees without its tower"))
     .option("--json", "print the result as JSON")
     .action(async (reference, values) => {
       const { quant, kvTokens, kvType, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
-      const model = await openModel(reference, { ...sourceSettings(values), log: notice });
-      await model.close();
+      const opened = await openModel(reference, { ...sourceSettings(values), log: notice });
+      await opened.close();
+      const model = values.pictures ? opened : withoutTower(opened);
       const contextTokens = chooseContext(model.spec, values.context, kvTokens, {
         context: "--context",
         kvTokens: "--kv-tokens",
@@ -96,8 +101,13 @@ export function planCommand(): Command<[string]> {
       );
       const { name } = model.manifest;
       if (!result.fits) process.exitCode = 1;
-      if (values.json)
-        return console.log(JSON.stringify({ model: name, quant, context_tokens: contextTokens, ...result }));
-      new Terminal().say(`${name}: ${model.spec.layers} layers, as ${quant}`, ...linesOf(result, contextTokens));
+      const about = {
+        model: name,
+        capabilities: capabilitiesOfModel(model.spec),
+        quant,
+        context_tokens: contextTokens,
+      };
+      if (values.json) return console.log(JSON.stringify({ ...about, ...result }));
+      new Terminal().say(`${name}: ${shapeOf(model, quant)}`, ...linesOf(result, contextTokens));
     });
 }

@@ -1,9 +1,10 @@
 import { Command } from "@commander-js/extra-typings";
-import { readModelCards } from "../../client/models.js";
+import { mayDo, readModelCards } from "../../client/models.js";
 import { counted, formatBytes } from "../../shared/format.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { type NodeView, type RingView, type TopologyView, topologyView } from "../../shared/topology-view.js";
+import { titleOf } from "../model-facts.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
 
@@ -32,8 +33,10 @@ function nodeTable(nodes: readonly NodeView[]): string[] {
   return nodes.length > 0 ? table([HEADINGS, ...nodes.map(rowOf)]) : [];
 }
 
-function loadLine({ running, waiting, used_pages, pages }: RingView["load"]): string {
-  return `${running} running, ${waiting} waiting; KV ${percent(used_pages, pages)} used`;
+/** A model that does not generate reads each input whole, so it has no KV worth reporting. */
+function loadLine({ running, waiting, used_pages, pages }: RingView["load"], card: ModelCard): string {
+  const kv = mayDo(card, "completion") ? `; KV ${percent(used_pages, pages)} used` : "";
+  return `${running} running, ${waiting} waiting${kv}`;
 }
 
 function stateText({ state, reason }: { state: string; reason?: string }): string {
@@ -45,24 +48,23 @@ function adviceLines({ advice }: ModelCard): string[] {
 }
 
 function oneRingLines(view: TopologyView, card: ModelCard): string[] {
-  const { model, quant, context_tokens, nodes, load, totals } = view;
+  const { quant, context_tokens, nodes, load, totals } = view;
+  const generated = mayDo(card, "completion") ? `; ${counted(totals.generated_tokens, "token")} generated` : "";
   return [
-    `${model} (${quant}, context ${context_tokens} tokens): ${stateText(view)}`,
+    `${titleOf({ ...card, quant, max_model_len: context_tokens })}: ${stateText(view)}`,
     ...(nodes.length > 0 ? ["", ...nodeTable(nodes), ""] : []),
-    `${loadLine(load)}; ${counted(totals.generated_tokens, "token")} generated`,
+    loadLine(load, card) + generated,
     ...adviceLines(card),
   ];
 }
 
-/** A model that has not been opened has no ring, and no known settings. */
+/** A model that has not been opened has no ring. */
 function modelLines(card: ModelCard, rings: readonly RingView[]): string[] {
-  const { id, quant, max_model_len } = card;
-  const title = max_model_len === undefined ? id : `${id} (${quant}, context ${max_model_len} tokens)`;
-  const heading = `${title}: ${stateText(card)}`;
+  const heading = `${titleOf(card)}: ${stateText(card)}`;
   const ringLines = rings.flatMap((ring, index) => [
     ...(rings.length > 1 ? [`  Replica ${index + 1}: ${stateText(ring)}`] : []),
     ...nodeTable(ring.nodes),
-    `  ${loadLine(ring.load)}`,
+    `  ${loadLine(ring.load, card)}`,
   ]);
   return [heading, ...ringLines, ...adviceLines(card)];
 }

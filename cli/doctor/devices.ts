@@ -7,6 +7,7 @@ import { CPU, type Device, formatDevice, type WantedDevices } from "../../shared
 import { messageOf } from "../../shared/errors.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
 import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
+import { shapeOf } from "../model-facts.js";
 import type { Finding } from "./finding.js";
 
 const SETTINGS = { hangTimeoutMs: DEFAULTS.hangTimeoutMs };
@@ -40,7 +41,7 @@ export async function checkSupport(
 ): Promise<{ device: Device; finding: Finding }> {
   const { model, quant } = served;
   const topic = "model";
-  const about = `${model.manifest.name}, ${model.spec.layers} layers as ${quant}`;
+  const about = `${model.manifest.name}, ${shapeOf(model, quant)}`;
   if (found.length > 1 && found.at(-1)?.device.kind === "cpu") {
     const { device, passedOver } = await fastestDevice(found, served, measureAlone(SETTINGS));
     const text = `${about}, runs on ${formatDevice(device)}; passed over ${passedOver.at(-1)}`;

@@ -3,16 +3,19 @@ import { z } from "zod";
 import { GatewayHttp } from "../../client/http.js";
 import { readModelCard } from "../../client/models.js";
 import { GatewaySource } from "../../shared/checkpoint/gateway.js";
-import { messageOf, RingletError } from "../../shared/errors.js";
+import { invalid, messageOf, RingletError } from "../../shared/errors.js";
 import { type Loss, NodeServiceClient, Shard } from "../../shared/generated/node_service.js";
 import { type DescribeResponse, RingServiceClient } from "../../shared/generated/ring_service.js";
+import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { sum } from "../../shared/sum.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { type Address, formatAddress } from "../../shared/wire/address.js";
 import { ask } from "../../shared/wire/calls.js";
 import { dial, type Security } from "../../shared/wire/channel.js";
+import { servedBy } from "../../shared/wire/introduced-model.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { intTensor } from "../../shared/wire/tensor.js";
+import { purposeOf } from "../model-facts.js";
 
 export interface Scorer {
   readonly model: string;
@@ -39,6 +42,11 @@ async function exampleLoss(client: NodeServiceClient, modelId: string, rows: rea
   return (await ask<Loss>((done) => client.sendExample(request, done))).loss * sum(lengths);
 }
 
+function notAGenerator(name: string, capabilities: readonly string[]): RingletError {
+  const message = `${name} is ${purposeOf(capabilities)}, so it has no loss; name a model that generates with --model`;
+  return invalid(message, { code: "wrong_task" });
+}
+
 export async function ringScorer(gateway: Address, security: Security, model = ""): Promise<Scorer> {
   await checkLink(gateway, security).catch((error) => {
     const hint = "give its ring port with --join, or its API with --url";
@@ -49,6 +57,8 @@ export async function ringScorer(gateway: Address, security: Security, model = "
   });
   const control = dial(RingServiceClient, gateway, security);
   const ring = await ask<DescribeResponse>((done) => control.describe({ model }, done)).finally(() => control.close());
+  const { spec } = servedBy(ring).model;
+  if (spec.purpose) throw notAGenerator(ring.servedName, capabilitiesOfModel(spec));
   const tokenizer = new Tokenizer(
     await GatewaySource.readText(ring.fingerprint, "tokenizer.json", ring.tokenizerBytes, gateway, security),
   );
@@ -79,8 +89,9 @@ async function echoLoss(http: GatewayHttp, model: string, rows: readonly number[
 
 export async function apiScorer(url: string, apiKey: string | undefined, model: string | undefined): Promise<Scorer> {
   const http = new GatewayHttp(url, apiKey);
-  const { id, state, reason, max_model_len } = await readModelCard(http, { model });
+  const { id, state, reason, max_model_len, capabilities } = await readModelCard(http, { model });
   if (max_model_len === undefined) throw new RingletError("unavailable", `${id} is not open yet: ${reason ?? state}`);
+  if (capabilities && !capabilities.includes("completion")) throw notAGenerator(id, capabilities);
   return {
     model: id,
     // The last token is only predicted, but in a prompt it takes a place in the context.

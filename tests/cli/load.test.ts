@@ -15,21 +15,26 @@ it("loads a folder by a path that only this command's own folder explains", asyn
   const cwd = dirname(copyOfTiny("gpt2"));
   const flags = ["--name", "base", "--context", 64, "--replicas", 2, "--pin"];
   const { code, output } = await ringlet(["load", "gpt2", ...flags], { cwd, env: { RINGLET_QUANT: "int4" } });
-  expect([code, output]).toEqual([0, expect.stringMatching(/^base: .*\nLoaded base \(none, context 64 tokens\)\n$/s)]);
+  expect([code, output]).toEqual([
+    0,
+    expect.stringMatching(/^base: .*\nLoaded base \(none, context 64 tokens, for completion\)\n$/s),
+  ]);
   await expect
     .poll(async () => (await json(["ls"])).data)
     .toMatchObject([{ id: "llama" }, { id: "base", state: "ready", pinned: true, replicas: { wanted: 2, ready: 2 } }]);
   expect((await ringlet(["ls"])).output).toMatch(
-    /^ +NAME +STATE.*\n +llama +ready +none +512 +1 of 1 +default\n +base +ready +none +64 +2 of 2 +pinned; from gpt2\n$/,
+    /^ +NAME +STATE.*\n +llama +ready +none +512 +1 of 1 +completion +default\n +base +ready +none +64 +2 of 2 +completion +pinned; from gpt2\n$/,
   );
 });
 
 it("shows every model's rings", async () => {
   const { output } = await ringlet(["status"]);
   const table = (rows) => ` +NODE .*\\n( +node-\\d +\\d-\\d +cpu .*\\n){${rows}} +0 running, 0 waiting; KV 0% used\\n`;
-  expect(output).toMatch(new RegExp(`^llama \\(none, context 512 tokens\\): ready\\n${table(2)}`));
+  expect(output).toMatch(new RegExp(`^llama \\(none, context 512 tokens, for completion\\): ready\\n${table(2)}`));
   expect(output).toMatch(
-    new RegExp(`\\nbase \\(none, context 64 tokens\\): ready\\n( +Replica [12]: ready\\n${table(1)}){2}`),
+    new RegExp(
+      `\\nbase \\(none, context 64 tokens, for completion\\): ready\\n( +Replica [12]: ready\\n${table(1)}){2}`,
+    ),
   );
 });
 
@@ -118,6 +123,6 @@ it("lists the model of a gateway that has no /models/load, and says why it canno
       ? response.end('{"data":[{"id":"m","root":"acme/tiny","max_model_len":512}]}')
       : response.writeHead(404).end('{"error":{"message":"Unknown route.","code":"unknown_url"}}'),
   );
-  expect((await run(["ls", "--url", url])).output).toMatch(/\n +m +ready +- +512 +- +default; from acme\/tiny\n$/);
+  expect((await run(["ls", "--url", url])).output).toMatch(/\n +m +ready +- +512 +- +- +default; from acme\/tiny\n$/);
   expect(await failure(["load", REPO, "--url", url])).toMatch(/too old to load and unload/);
 });

@@ -110,7 +110,7 @@ describe("a ring of two", () => {
       run(["status", "--json", "--url", `${api.url}/v1`]),
     ]);
     expect(table.output).toMatch(
-      /^llama \(none, context 512 tokens\): ready\n\n +NODE +LAYERS.*\n +a +0-\d +cpu +\d+ MiB of .* \d+% +[\d.]+ ms +[\d.]+ ms/,
+      /^llama \(none, context 512 tokens, for completion\): ready\n\n +NODE +LAYERS.*\n +a +0-\d +cpu +\d+ MiB of .* \d+% +[\d.]+ ms +[\d.]+ ms/,
     );
     expect(JSON.parse(json.output).nodes.map(({ layers }) => layers)).toEqual(
       (await api.topology()).nodes.map(({ layers }) => layers),
@@ -130,7 +130,7 @@ describe("a ring of two", () => {
       1,
       expect.stringMatching(/FAIL +link +the gateway -> this machine at .*refused\n +Cure: .*--advertise/),
     ]);
-    expect(good.output).toMatch(/^ok +model +llama, 4 layers as none/m);
+    expect(good.output).toMatch(/^ok +model +llama, 4 layers, as none, for completion/m);
     expect((await api.topology()).epoch).toBe(epoch);
   });
 
