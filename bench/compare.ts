@@ -45,9 +45,10 @@ export async function compare(
   contenders: readonly Contender[],
   scenarios: readonly Scenario[],
   rounds: number,
+  warmUp: (target: Contender) => Promise<unknown> = (target) => concurrently(target, 4, 48, 24),
 ): Promise<Results> {
   // Lets each server's compiler and caches settle.
-  for (const target of contenders) await concurrently(target, 4, 48, 24);
+  for (const target of contenders) await warmUp(target);
   const before = contenders.map(({ server }) => server?.usage() ?? []);
   const ownCpu = process.cpuUsage();
   const results: Results = new Map();

@@ -10,6 +10,7 @@ const K_GROUP = 16;
 
 export const TYPES = {
   F32: { id: 0, values: 1, bytes: 4 },
+  F16: { id: 1, values: 1, bytes: 2 },
   Q4_0: { id: 2, values: BLOCK, bytes: 18 },
   Q8_0: { id: 8, values: BLOCK, bytes: 34 },
   Q6_K: { id: 14, values: K_BLOCK, bytes: 210 },
@@ -73,6 +74,7 @@ function encodeQ6Block(values: Float32Array, out: Buffer): void {
 }
 
 export function encodeAs(type: GgmlType, values: Float32Array): Buffer {
+  if (type === "F16") return bytesOf(encodeHalves(values));
   if (type === "F32") return bytesOf(values);
   if (type !== "Q6_K") return encodeBlocks(values, type);
   const out = Buffer.alloc(bytesAs(type, values.length));

@@ -1,17 +1,15 @@
 // Writes a Llama, Qwen3 or Qwen3 MoE checkpoint as GGUF, so that the peer runs the same weights.
 
-import { createWriteStream } from "node:fs";
-import { pipeline } from "node:stream/promises";
 import { z } from "zod";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { collect } from "../shared/checkpoint/store.js";
 import { parseJsonAs } from "../shared/errors.js";
-import { bytesOf, decodeFloats, FLOAT_BYTES } from "../shared/floats.js";
+import { decodeFloats, FLOAT_BYTES } from "../shared/floats.js";
 import { locate } from "../shared/model/manifest.js";
 import { headShapeOf } from "../shared/model/spec.js";
-import { bytesAs, encodeAs, type GgmlType, type GgufQuant, K_BLOCK, TYPES } from "./ggml-blocks.js";
+import { type GgmlType, type GgufQuant, K_BLOCK } from "./ggml-blocks.js";
+import { field, type GgufTensor, writeGgufFile } from "./gguf-file.js";
 
-const ALIGNMENT = 32;
 const FAMILIES = { llama: "llama", qwen3: "qwen3", qwen3_moe: "qwen3moe" };
 
 const NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
@@ -28,18 +26,6 @@ const NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
   [/mlp\.experts\.\d+\.(\w+)_proj/, "ffn_$1_exps"],
   [/mlp\.(\w+)_proj/, "ffn_$1"],
 ];
-
-const u32 = (value: number): Buffer => bytesOf(Uint32Array.of(value));
-const u64 = (value: number): Buffer => bytesOf(BigUint64Array.of(BigInt(value)));
-const text = (value: string): Buffer => Buffer.concat([u64(Buffer.byteLength(value)), Buffer.from(value)]);
-const padding = (bytes: number): Buffer => Buffer.alloc((ALIGNMENT - (bytes % ALIGNMENT)) % ALIGNMENT);
-
-function field(key: string, value: number | { float: number } | string | string[]): Buffer {
-  if (typeof value === "number") return Buffer.concat([text(key), u32(4), u32(value)]);
-  if (typeof value === "string") return Buffer.concat([text(key), u32(8), text(value)]);
-  if (!Array.isArray(value)) return Buffer.concat([text(key), u32(6), bytesOf(Float32Array.of(value.float))]);
-  return Buffer.concat([text(key), u32(9), u32(8), u64(value.length), Buffer.concat(value.map(text))]);
-}
 
 export async function readTensor(model: OpenModel, name: string): Promise<Float32Array> {
   const { file, offset, dtype, shape } = locate(model.manifest, name);
@@ -102,16 +88,8 @@ export function headTypeFor(quant: GgufQuant, hidden: number): GgmlType {
   return quant === "Q4_0" && hidden % K_BLOCK === 0 ? "Q6_K" : "Q8_0";
 }
 
-interface GgufTensor {
-  readonly name: string;
-  /** One, or one for each expert. */
-  readonly sources: readonly string[];
-  readonly shape: readonly number[];
-  readonly type: GgmlType;
-  readonly bytes: number;
-}
-
-function tensorsOf({ manifest, spec }: OpenModel, quant: GgufQuant): GgufTensor[] {
+function tensorsOf(model: OpenModel, quant: GgufQuant): GgufTensor[] {
+  const { manifest, spec } = model;
   const inOrder = Object.keys(manifest.tensors).sort(new Intl.Collator("en", { numeric: true }).compare);
   const byName = new Map<string, string[]>();
   for (const source of inOrder) {
@@ -123,46 +101,17 @@ function tensorsOf({ manifest, spec }: OpenModel, quant: GgufQuant): GgufTensor[
     const shape = name.includes("_exps") ? [sources.length, ...each] : each;
     const matrixType = name.startsWith("blk") ? quant : headTypeFor(quant, spec.hidden);
     const type = shape.length === 1 || name.includes("gate_inp") ? "F32" : matrixType;
-    return {
-      name,
-      sources,
-      shape,
-      type,
-      bytes: bytesAs(
-        type,
-        shape.reduce((a, b) => a * b),
-      ),
-    };
+    const rotated = manifest.config.model_type === "llama" && /attn_[qk]\./.test(name);
+    async function* parts(): AsyncGenerator<Float32Array> {
+      for (const source of sources) {
+        const values = await readTensor(model, source);
+        yield rotated ? interleaveHalves(values, shape[1], headShapeOf(spec).headDim) : values;
+      }
+    }
+    return { name, shape, type, parts };
   });
 }
 
-export async function writeGguf(model: OpenModel, quant: GgufQuant, path: string): Promise<void> {
-  const tensors = tensorsOf(model, quant);
-  const fields = metadata(model);
-  let offset = 0;
-  const infos = tensors.map(({ name, shape, type, bytes }) => {
-    const info = [text(name), u32(shape.length), ...shape.toReversed().map(u64), u32(TYPES[type].id), u64(offset)];
-    offset += bytes + padding(bytes).length;
-    return Buffer.concat(info);
-  });
-  const header = Buffer.concat([
-    Buffer.from("GGUF"),
-    u32(3),
-    u64(tensors.length),
-    u64(fields.length),
-    ...fields,
-    ...infos,
-  ]);
-
-  await pipeline(async function* () {
-    yield Buffer.concat([header, padding(header.length)]);
-    for (const { sources, name, shape, type, bytes } of tensors) {
-      const rotated = model.manifest.config.model_type === "llama" && /attn_[qk]\./.test(name);
-      for (const source of sources) {
-        const values = await readTensor(model, source);
-        yield encodeAs(type, rotated ? interleaveHalves(values, shape[1], headShapeOf(model.spec).headDim) : values);
-      }
-      yield padding(bytes);
-    }
-  }, createWriteStream(path));
+export function writeGguf(model: OpenModel, quant: GgufQuant, path: string): Promise<void> {
+  return writeGgufFile(metadata(model), tensorsOf(model, quant), path);
 }

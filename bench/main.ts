@@ -9,6 +9,7 @@ import { drawChart } from "./chart.js";
 import { compare, contextFor, speedScenarios } from "./compare.js";
 import { measureConversion } from "./conversion.js";
 import { measureCycles } from "./cycles.js";
+import { compareEmbeddings } from "./embeddings.js";
 import { measureGrowth, soak } from "./growth.js";
 import { MODEL_NAMES, referenceFor } from "./models.js";
 import { againstPeer } from "./peer.js";
@@ -39,6 +40,14 @@ program
   .command("peer", { isDefault: true })
   .description("one node against llama.cpp")
   .action(async () => againstPeer(await model(), program.opts()));
+
+program
+  .command("embeddings")
+  .description("an embedding model against llama.cpp and sentence-transformers")
+  .argument("[model]", "a BERT that pools by the mean", "sentence-transformers/all-MiniLM-L6-v2")
+  .option("--llama-server <path>", "llama.cpp's server", "llama-server")
+  .option("--python <path>", "a Python that has sentence-transformers", "python3")
+  .action((reference, options) => compareEmbeddings(reference, { ...program.opts(), ...options }));
 
 program
   .command("url")

@@ -45,8 +45,10 @@ export class Server {
   readonly child: ChildProcess;
   private output = "";
 
-  constructor(script: string, args: readonly (string | number)[], env?: NodeJS.ProcessEnv) {
-    this.child = spawn(process.execPath, [script, ...args.map(String)], { env, stdio: ["ignore", "pipe", "pipe"] });
+  /** `program` is a script for Node.js, or an executable. */
+  constructor(program: string, args: readonly (string | number)[], env?: NodeJS.ProcessEnv) {
+    const [command, ...first] = program.endsWith(".js") ? [process.execPath, program] : [program];
+    this.child = spawn(command, [...first, ...args.map(String)], { env, stdio: ["ignore", "pipe", "pipe"] });
     for (const stream of [this.child.stdout, this.child.stderr]) stream?.on("data", (data) => (this.output += data));
     running.add(this);
   }
