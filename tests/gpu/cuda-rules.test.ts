@@ -1,5 +1,9 @@
 // The GPU graph against what ONNX Runtime's CUDA provider accepts. It needs no GPU.
+
+import { readdirSync } from "node:fs";
 import { describe, expect, it } from "vitest";
+import { textPartOf, towerPartOf } from "../../node/backends/encoder-parts.js";
+import { buildEncoderGraph } from "../../node/backends/encoder-session.js";
 import { buildGpuGraph } from "../../node/backends/gpu/gpu-graph.js";
 import { DEVICES } from "../../shared/devices.js";
 import { Model } from "../../shared/generated/onnx.js";
@@ -8,13 +12,13 @@ import { copyOfTiny, FAMILIES, fixture, open, ROOT, readJson, scratch, tiny, VAR
 
 /** Recorded from the provider's own registry by tests/reference/record_cuda_kernels.py. */
 const registry = readJson(fixture("cuda-kernels.json"));
-const TYPE_NAMES = { 1: "float", 2: "uint8", 6: "int32", 7: "int64", 10: "float16" };
+const TYPE_NAMES = { 1: "float", 2: "uint8", 6: "int32", 7: "int64", 9: "bool", 10: "float16" };
 
-async function graphOf(model, quant) {
+function settingsFor(model, quant) {
   const { pageTokens, kernels } = DEVICES.cuda;
   const cache = { model, quant, kernels, cacheDir: scratch() };
   const layers = { start: 0, end: model.spec.layers };
-  const g = await buildGpuGraph({
+  return {
     cache,
     layers,
     device: { kind: "cuda", index: 0 },
@@ -22,8 +26,36 @@ async function graphOf(model, quant) {
     pageTokens,
     contextTokens: 256,
     sampledVocabulary: 505,
-  });
-  return Model.decode(g.encode()).graph;
+  };
+}
+
+const decoded = (g) => Model.decode(g.encode()).graph;
+const graphOf = async (model, quant) => decoded(await buildGpuGraph(settingsFor(model, quant)));
+
+function checkKernels(graph, outer = []) {
+  const types = new Map([
+    ...outer,
+    ...graph.input.map(({ name, type }) => [name, TYPE_NAMES[type.tensorType.elemType]]),
+    ...graph.initializer.map(({ name, dataType }) => [name, TYPE_NAMES[dataType]]),
+  ]);
+  for (const { domain, opType, input, output, attribute } of graph.node) {
+    const operator = registry.operators[`${domain}:${opType}`];
+    expect(operator, opType).toBeDefined();
+    expect(operator.attributes).toEqual(expect.arrayContaining(attribute.map(({ name }) => name)));
+    if (opType === "If") {
+      for (const { g } of attribute) checkKernels(g, types);
+      types.set(output[0], TYPE_NAMES[attribute[0].g.output[0].type.tensorType.elemType]);
+      continue;
+    }
+    const own = opType === "Cast" ? TYPE_NAMES[attribute[0].i] : types.get(input[0]);
+    for (const [index, name] of output.entries()) types.set(name, opType === "TopK" && index === 1 ? "int64" : own);
+    const bind = (names, formals) =>
+      names.flatMap((name, index) => (name ? [[formals[index] ?? formals.at(-1), types.get(name)]] : []));
+    const bindings = [...bind(input, operator.inputs), ...bind(output, operator.outputs)];
+    const takes = (kernel) => bindings.every(([formal, type]) => kernel[formal]?.includes(type) ?? true);
+    expect(operator.kernels.some(takes), `${opType} ${bindings}`).toBe(true);
+    expect(new Set(bindings.map(String)).size, `${opType} ${bindings}`).toBe(new Map(bindings).size);
+  }
 }
 
 it("was recorded from the release that is installed", () => {
@@ -35,23 +67,7 @@ describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => QUANTS.map((quant) 
   (family, quant) => {
     it("has a CUDA kernel for every operator, with the types and attributes that it uses", async () => {
       const graph = await graphOf(await open(tiny(family)), quant);
-      const types = new Map([
-        ...graph.input.map(({ name, type }) => [name, TYPE_NAMES[type.tensorType.elemType]]),
-        ...graph.initializer.map(({ name, dataType }) => [name, TYPE_NAMES[dataType]]),
-      ]);
-      for (const { domain, opType, input, output, attribute } of graph.node) {
-        const operator = registry.operators[`${domain}:${opType}`];
-        expect(operator, opType).toBeDefined();
-        expect(operator.attributes).toEqual(expect.arrayContaining(attribute.map(({ name }) => name)));
-        const own = opType === "Cast" ? TYPE_NAMES[attribute[0].i] : types.get(input[0]);
-        for (const [index, name] of output.entries()) types.set(name, opType === "TopK" && index === 1 ? "int64" : own);
-        const bind = (names, formals) =>
-          names.flatMap((name, index) => (name ? [[formals[index] ?? formals.at(-1), types.get(name)]] : []));
-        const bindings = [...bind(input, operator.inputs), ...bind(output, operator.outputs)];
-        const takes = (kernel) => bindings.every(([formal, type]) => kernel[formal]?.includes(type) ?? true);
-        expect(operator.kernels.some(takes), `${opType} ${bindings}`).toBe(true);
-        expect(new Set(bindings.map(String)).size, `${opType} ${bindings}`).toBe(new Map(bindings).size);
-      }
+      checkKernels(graph);
     });
 
     // From the kernels' source: paged_attention.cc, paged_attention_helper.h and matmul_nbits.cc.
@@ -92,6 +108,20 @@ describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => QUANTS.map((quant) 
     });
   },
 );
+
+const READERS = ["encoders", "vision"].flatMap((kind) =>
+  readdirSync(fixture(kind)).flatMap((name) => (name === "pictures" ? [] : `${kind}/${name}`)),
+);
+
+it.each(READERS)("has a CUDA kernel for every operator of %s", async (path) => {
+  const model = await open(fixture(path));
+  for (const quant of ["none", "int4"]) {
+    const settings = settingsFor(model, quant);
+    const parts = [textPartOf(settings), towerPartOf(settings)].filter(Boolean);
+    for (const part of parts) checkKernels(decoded((await buildEncoderGraph(settings, part)).g));
+    if (!model.spec.encoder) checkKernels(await graphOf(model, quant));
+  }
+});
 
 it("refuses a head size that the kernels cannot run", async () => {
   const model = await open(copyOfTiny("gpt2", { n_head: 8 }));

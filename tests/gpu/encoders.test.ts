@@ -1,4 +1,6 @@
 // Encoders, towers and pictures in prompts on a GPU, against transformers.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, it } from "vitest";
 import { CPU, DEVICES } from "../../shared/devices.js";
 import { decodeFloats } from "../../shared/floats.js";
@@ -7,13 +9,14 @@ import {
   checkPictures,
   checkTexts,
   ENCODERS,
+  edited,
   errorOf,
   gemmaWithWindow,
   logitsAfter,
   referenceIn,
   SEEING,
 } from "../support/encoder-suite.js";
-import { FULL, fixture, seeded } from "../support/fixtures.js";
+import { FULL, fixture, readJson, seeded } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
 import { loadShards } from "../support/shards.js";
 
@@ -26,6 +29,16 @@ it.each(FULL ? ENCODERS : ["bert_embed", "distilbert_classify", "roberta_mask"])
   const folder = fixture("encoders", name);
   const shards = await loadShards(folder, { device, cuts: name === "bert_embed" ? [1] : [] });
   await checkTexts(shards, referenceIn(folder).cases, CLOSE);
+  await shards.close();
+});
+
+it("pools by the maximum, which takes an operator of its own", async () => {
+  const folder = fixture("encoders", "bert_embed");
+  const { config, cases } = referenceIn(folder).pooling.find(({ name }) => name === "max");
+  const copy = edited(folder, { "modules.json": readJson(join(folder, "modules.json")).slice(0, 2) });
+  writeFileSync(join(copy, "1_Pooling/config.json"), JSON.stringify(config));
+  const shards = await loadShards(copy, { device });
+  await checkTexts(shards, cases, CLOSE);
   await shards.close();
 });
 
