@@ -35,7 +35,9 @@ export function unitFile(cache: LayerCache, unit: Unit): string {
   const { spec } = cache.model;
   // An earlier release may have cached a head of logits for the same checkpoint.
   const named = unit === "head" && spec.output.kind === "readout" ? "readout" : unit;
-  return `${typeof named === "number" ? `layer-${named}` : named}.${cache.quant}.${layoutNameOf(spec, unit, cache)}`;
+  // Such a file is the same as under none, and an earlier release may have used its int8 name for quantised weights.
+  const quant = cache.quant === "int8" && weightsOf(spec, unit).some(({ delicate }) => delicate) ? "none" : cache.quant;
+  return `${typeof named === "number" ? `layer-${named}` : named}.${quant}.${layoutNameOf(spec, unit, cache)}`;
 }
 
 export function unitPath(cache: LayerCache, unit: Unit): string {

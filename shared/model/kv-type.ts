@@ -19,7 +19,7 @@ export function kvTypeOf(spec: ModelSpec, { quant, kernels, kvType = "auto" }: S
   if (kernels === "gpu") return "float16";
   if (kvType !== "auto") return kvType;
   if (quant === "none") return "float32";
-  return spec.blocks.every(({ mixer }) => suitsBytes(mixer)) ? "int8" : "float16";
+  return !spec.purpose && spec.blocks.every(({ mixer }) => suitsBytes(mixer)) ? "int8" : "float16";
 }
 
 /** What one token leaves in one layer's pool. At 8 bits, each head's key and value have a float32 scale. */

@@ -35,7 +35,7 @@ export interface Conversion {
   readonly sensitiveFrom?: number;
   /** Set on a matrix that stays in floats under any quantisation. */
   readonly unquantised?: boolean;
-  /** Set on a matrix that is rounded one step less than asked: it stays in floats under int8. */
+  /** Set on a matrix that stays in floats under int8. */
   readonly delicate?: boolean;
   /** Set on a matrix that always multiplies many tokens at once. */
   readonly manyRows?: boolean;

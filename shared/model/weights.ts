@@ -17,6 +17,14 @@ const TOWER: Conversion = { sensitiveFrom: 0, manyRows: true };
 /** An encoder's output is the answer itself, and at 8 bits an embedding's cosine with the exact one may fall to 0.997. */
 const ENCODER: Conversion = { ...TOWER, delicate: true };
 
+/** A decoder that embeds loses as much, but from this width up its floats would take tens of gigabytes. */
+const WIDE_EMBEDDER = 2048;
+
+function layerConversion({ encoder, purpose, hidden }: ModelSpec): Conversion | undefined {
+  if (encoder) return ENCODER;
+  return purpose && hidden < WIDE_EMBEDDER ? { delicate: true } : undefined;
+}
+
 /** A tower is spread evenly from the first layer to the last, so that it is split wherever the layers are. */
 export function towerUnitsOf({ tower, layers }: ModelSpec, { start, end }: LayerRange): TowerUnit[] {
   if (!tower) return [];
@@ -40,9 +48,10 @@ export function unitsOf(spec: ModelSpec, layers: LayerRange, towerLayers = layer
   return [...units, ...towerUnitsOf(spec, towerLayers)];
 }
 
-function listFor({ checkpoint, encoder, output, tower }: ModelSpec, unit: Unit): WeightList {
+function listFor(spec: ModelSpec, unit: Unit): WeightList {
+  const { checkpoint, encoder, output, tower } = spec;
   if (typeof unit === "number") {
-    return new WeightList(`${checkpoint.blocksModule}.${unit}.`, checkpoint.transposed, encoder && ENCODER);
+    return new WeightList(`${checkpoint.blocksModule}.${unit}.`, checkpoint.transposed, layerConversion(spec));
   }
   if (unit === "head" && output.kind === "logits") return new WeightList("", false);
   const block = towerBlockIn(unit);

@@ -2,6 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
+import { unitFile } from "../../node/weights/layer-cache.js";
 import { decodeFloats } from "../../shared/floats.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { deviceObstacle } from "../../shared/model/device-support.js";
@@ -69,14 +70,23 @@ describe("sentence-transformers' modules", () => {
 
   it.each(SPLITS)("pools a decoder's last token, read in two chunks, when cut at %j", async (cuts) => {
     const decoder = fixture("encoders", "qwen3_embed");
-    const shards = await loadShards(decoder, { cuts });
+    const shards = await loadShards(decoder, { cuts, quant: cuts.length > 0 ? "none" : "int8" });
     for (const { ids, values } of referenceIn(decoder).cases) {
       const pages = firstPages(ids.length, 16);
       await shards.step([{ position: 0, tokens: ids.slice(0, 1), pages }]);
       const [result] = await shards.step([{ position: 1, tokens: ids.slice(1), pages, pooled: true }]);
-      expect(errorOf(decodeFloats(result.values, "F32"), values)).toBeLessThan(EXACT);
+      expect(errorOf(decodeFloats(result.values, "F32"), values)).toBeLessThan(cuts.length > 0 ? EXACT : 0.005);
     }
     await shards.close();
+  });
+
+  it("does not read what an earlier release cached for the same decoder as a generator", async () => {
+    const embedder = await open(fixture("encoders", "qwen3_embed"));
+    const config = { ...embedder.manifest.config, tie_word_embeddings: true };
+    const generator = modelOf({ ...embedder.manifest, config, companions: undefined });
+    const filesOf = (model) => [0, "head"].map((unit) => unitFile({ model, quant: "int8", kernels: "cpu" }, unit));
+    expect(filesOf(generator)).toEqual(["layer-0.int8.cpu1", "head.int8.cpu1"]);
+    expect(filesOf(embedder)).toEqual(["layer-0.none.cpu1", "readout.none.cpu1"]);
   });
 
   it("takes the mean of a bare encoder, and the length that the modules state", async () => {
