@@ -1,7 +1,9 @@
 // One model's pictures, from their URLs to the tower's features. A picture is decoded and encoded once, however many
 // requests send it.
+import { setMaxListeners } from "node:events";
 import pLimit from "p-limit";
 import { invalid, RingletError } from "../../shared/errors.js";
+import { formatBytes, MIB } from "../../shared/format.js";
 import { type Tower, tileBytesOf, tileTokensOf } from "../../shared/model/parts/tower.js";
 import type { Preparation } from "../../shared/model/preparation.js";
 import type { PictureReader } from "../../shared/pictures/reader.js";
@@ -12,6 +14,8 @@ import type { FeatureCache } from "./feature-cache.js";
 import { bytesAt, type PictureSource } from "./sources.js";
 
 const PARALLEL_DOWNLOADS = 4;
+/** For one request: as much as its body could have held. */
+const MAX_DOWNLOADED_BYTES = 128 * MIB;
 
 /** What all of a gateway's models have in common. */
 export interface PictureServices {
@@ -78,7 +82,16 @@ export class PictureEncoder {
   /** Fetches each picture and reads its header, but decodes none. */
   async open(sources: readonly PictureSource[], asker: Asker): Promise<Picture[]> {
     const { allowance, signal } = asker;
-    const fetching = { hosts: this.services.hosts, take: (bytes: number) => allowance.take(bytes), signal };
+    let downloadedBytes = 0;
+    function take(bytes: number): void {
+      downloadedBytes += bytes;
+      if (downloadedBytes > MAX_DOWNLOADED_BYTES) {
+        const message = `a request may download ${formatBytes(MAX_DOWNLOADED_BYTES)} of pictures; send fewer or smaller ones`;
+        throw invalid(message, { code: "image_too_large" });
+      }
+      allowance.take(bytes);
+    }
+    const fetching = { hosts: this.services.hosts, take, signal };
     const files = await pLimit(PARALLEL_DOWNLOADS).map(sources, (source) =>
       bytesAt(source.url, fetching).catch(naming(source)),
     );
@@ -132,6 +145,7 @@ export class PictureEncoder {
 
   private track(key: string, start: (until: AbortSignal) => Promise<Encoding>): Work {
     const stop = new AbortController();
+    setMaxListeners(0, stop.signal);
     const work = { admitted: start(stop.signal), stop, waiting: 0 };
     this.underWay.set(key, work);
     stop.signal.addEventListener("abort", () => this.underWay.delete(key));

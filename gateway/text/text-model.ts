@@ -87,7 +87,11 @@ export function textModelOf(
   ];
   const templates = typeof chat_template === "string" ? [{ name: "default", template: chat_template }] : chat_template;
   const listed = (wanted: string): string | undefined => templates?.find(({ name }) => name === wanted)?.template;
-  const processorTemplate = read(processorTemplateSchema, "chat_template.json").chat_template;
+  // A text model that was cut from one that sees may still have that one's files, which transformers then ignores.
+  const hasProcessor = Boolean(manifest.config.vision_config && pictureSettingsIn(manifest.companions ?? {}));
+  const processorTemplate = hasProcessor
+    ? read(processorTemplateSchema, "chat_template.json").chat_template
+    : undefined;
   const chatTemplate = ownTemplate ?? texts["chat_template.jinja"] ?? processorTemplate ?? listed("default");
   if (tokenizer.size === 0) throw invalid("tokenizer.json has no tokens");
   const toolTemplate = ownTemplate ?? listed("tool_use") ?? chatTemplate;
@@ -107,7 +111,7 @@ export function textModelOf(
     separatorToken: separators.find(known),
     chatTemplate,
     toolTemplate,
-    chatAddsSpecials: ownTemplate === undefined && pictureSettingsIn(manifest.companions ?? {}) !== undefined,
+    chatAddsSpecials: hasProcessor && ownTemplate === undefined,
     pictureText: tower?.placeholders && new PictureText(tower.placeholders, tileTokensOf(tower), tokenizer),
   };
 }

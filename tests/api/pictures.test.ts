@@ -30,6 +30,7 @@ async function pictureHost() {
     else if (pathname === "/loop") response.writeHead(307, { location: "/loop" }).end();
     else if (pathname === "/missing") response.writeHead(404).end();
     else if (pathname === "/endless") response.write(Buffer.alloc(33 * MIB));
+    else if (pathname === "/large") response.end(Buffer.alloc(30 * MIB));
     else if (pathname === "/dropped") response.write("\x89PNG", () => response.destroy());
     else response.end(pictureFile(LANDSCAPE));
   }).listen(0, "127.0.0.1");
@@ -50,10 +51,7 @@ async function spreadOver(count) {
 beforeAll(async () => {
   [listed, unlisted] = await Promise.all([pictureHost(), pictureHost()]);
   const config = join(scratch(), "ringlet.yaml");
-  const models = [
-    { model: seeing("llava"), name: "blind", pictures: false },
-    ...[...SEEING, ...CLASSIFIERS].map(seeing),
-  ];
+  const models = [{ model: seeing("llava"), name: "blind", pictures: false }, ...SEEING.map(seeing)];
   writeFileSync(config, JSON.stringify({ models }));
   api = await gateway(`--config=${config}`, ["--quant", "none", "--min-nodes", 3, "--picture-host", listed.host]);
   nodes = [..."abc"].map((name) => node(api.ring, name));
@@ -222,55 +220,6 @@ describe("a picture", () => {
   });
 });
 
-describe("zero-shot-image-classification", () => {
-  const PATH = "/v1/tasks/zero-shot-image-classification";
-  const base64 = (name) => pictureFile(name).toString("base64");
-  const classify = async (model, inputs, parameters) => (await api.post(PATH, { model, inputs, parameters })).json();
-  const near = (result) => result.map(({ label, score }) => ({ label, score: expect.closeTo(score, 4) }));
-
-  it.each(CLASSIFIERS)("of %s equals transformers' pipeline, for one picture or several", async (model) => {
-    const { pipeline } = visionReference(model);
-    for (const { file, result, ...parameters } of pipeline)
-      expect(await classify(model, base64(file), parameters)).toEqual(near(result));
-    const [first, , third] = pipeline;
-    const inputs = [listed.url, dataUrl(pictureFile(third.file, "-".repeat(13 * MIB)))];
-    const results = await classify(model, inputs, { candidate_labels: first.candidate_labels });
-    expect(results).toEqual([near(first.result), near(third.result)]);
-  });
-
-  it("reads CLIP's text up to its first end token, and SigLIP's first 64 tokens without punctuation", async () => {
-    const long = "light ".repeat(80);
-    for (const [model, ...candidate_labels] of [
-      ["clip", "a prism", "A Prism<|endoftext|> of glass"],
-      ["siglip", "a prism", "A <Prism>!"],
-      ["siglip", long, `${long} of glass`],
-    ]) {
-      const [one, other] = await classify(model, base64(PORTRAIT), { candidate_labels, hypothesis_template: "{}" });
-      expect(one.score).toBeCloseTo(other.score, 5);
-    }
-  });
-
-  it.each([
-    [base64(PORTRAIT), {}, "parameters.candidate_labels", "missing_required_parameter"],
-    [
-      base64(PORTRAIT),
-      { candidate_labels: ["a ".repeat(80)] },
-      "parameters.candidate_labels[0]",
-      "context_length_exceeded",
-    ],
-    [
-      base64(PORTRAIT),
-      { candidate_labels: ["a"], hypothesis_template: "a" },
-      "parameters.hypothesis_template",
-      "invalid_value",
-    ],
-    [[base64(PORTRAIT), "a cat"], { candidate_labels: ["a"] }, "inputs[1]", "invalid_image_format"],
-    [Array(65).fill(""), { candidate_labels: ["a"] }, "inputs", "invalid_value"],
-  ])("names the field at fault: %#", async (inputs, parameters, param, code) => {
-    expect(await classify("clip", inputs, parameters)).toMatchObject({ error: { param, code } });
-  });
-});
-
 describe("errors", () => {
   const PART = "messages[0].content[0]";
   const refusal = (param, code, words) => ({
@@ -297,6 +246,11 @@ describe("errors", () => {
     expect(reply).toMatchObject(refusal(PART, code, words));
     expect(unlisted.requests).toEqual([]);
     expect(reply.error.message + api.process.output).not.toContain("hush");
+  });
+
+  it("limit what one request downloads", async () => {
+    const { error } = await api.chat(greedy([user(...Array(5).fill(imagePart(`${listed.url}/large`)))]));
+    expect(error).toMatchObject({ code: "image_too_large", message: expect.stringContaining("may download 128 MiB") });
   });
 
   it("come from a picture's header when it cannot fit the context", async () => {
@@ -342,6 +296,8 @@ describe("errors", () => {
 });
 
 describe("when a node is killed", () => {
+  beforeAll(() => api.post("/models/unload", { model: "blind" }));
+
   /** Kills a frozen node once the gateway shows that work is waiting for it. */
   async function kill(victim) {
     await expect.poll(async () => (await metricsOf(api))['sequences_running{model="idefics3"}']).toBeGreaterThan(0);
@@ -373,6 +329,58 @@ describe("when a node is killed", () => {
 
   it.each(SEEING)("%s on one node equals transformers", async (family) => {
     for (const index of visionReference(family).chats.keys()) await expectRecorded(family, index, "one node");
+  });
+});
+
+describe("zero-shot-image-classification", () => {
+  const PATH = "/v1/tasks/zero-shot-image-classification";
+  const base64 = (name) => pictureFile(name).toString("base64");
+  const classify = async (model, inputs, parameters) => (await api.post(PATH, { model, inputs, parameters })).json();
+  const near = (result) => result.map(({ label, score }) => ({ label, score: expect.closeTo(score, 4) }));
+
+  // Loaded only now that one node is left, since each node starts a process for each model.
+  beforeAll(() => Promise.all(CLASSIFIERS.map((name) => api.post("/models/load", { model: seeing(name) }))));
+
+  it.each(CLASSIFIERS)("of %s equals transformers' pipeline, for one picture or several", async (model) => {
+    const { pipeline } = visionReference(model);
+    for (const { file, result, ...parameters } of pipeline)
+      expect(await classify(model, base64(file), parameters)).toEqual(near(result));
+    const [first, , third] = pipeline;
+    const inputs = [listed.url, dataUrl(pictureFile(third.file, "-".repeat(13 * MIB)))];
+    const results = await classify(model, inputs, { candidate_labels: first.candidate_labels });
+    expect(results).toEqual([near(first.result), near(third.result)]);
+  });
+
+  it("reads CLIP's text up to its first end token, and SigLIP's first 64 tokens without punctuation", async () => {
+    const long = "light ".repeat(80);
+    for (const [model, ...candidate_labels] of [
+      ["clip", "a prism", "A Prism<|endoftext|> of glass"],
+      ["siglip", "a prism", "A <Prism>!"],
+      ["siglip", long, `${long} of glass`],
+    ]) {
+      const [one, other] = await classify(model, base64(PORTRAIT), { candidate_labels, hypothesis_template: "{}" });
+      expect(one.score).toBeCloseTo(other.score, 5);
+    }
+  });
+
+  it.each([
+    [base64(PORTRAIT), {}, "parameters.candidate_labels", "missing_required_parameter"],
+    [
+      base64(PORTRAIT),
+      { candidate_labels: ["a ".repeat(80)] },
+      "parameters.candidate_labels[0]",
+      "context_length_exceeded",
+    ],
+    [
+      base64(PORTRAIT),
+      { candidate_labels: ["a"], hypothesis_template: "a" },
+      "parameters.hypothesis_template",
+      "invalid_value",
+    ],
+    [[base64(PORTRAIT), "a cat"], { candidate_labels: ["a"] }, "inputs[1]", "invalid_image_format"],
+    [Array(65).fill(""), { candidate_labels: ["a"] }, "inputs", "invalid_value"],
+  ])("names the field at fault: %#", async (inputs, parameters, param, code) => {
+    expect(await classify("clip", inputs, parameters)).toMatchObject({ error: { param, code } });
   });
 });
 

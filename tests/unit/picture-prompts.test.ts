@@ -1,9 +1,14 @@
 // Where pictures meet templates and bodies.
 import fc from "fast-check";
 import { expect, it } from "vitest";
+import { chatModel } from "../../gateway/http/chat-model.js";
 import { LongStrings } from "../../gateway/http/long-strings.js";
 import { markFor } from "../../gateway/text/chat.js";
 import { ChatTemplate } from "../../gateway/text/chat-template.js";
+import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
+import { modelOf } from "../../shared/model/manifest.js";
+import { open } from "../support/fixtures.js";
+import { seeing } from "../support/pictures.js";
 
 const pictureMark = "secret";
 const [FIRST, SECOND] = [0, 1].map((index) => markFor(index, pictureMark));
@@ -29,6 +34,14 @@ it.each([
   ["repeats", PARTS + PARTS, "writes <image> 2 times"],
 ])("refuses a picture that the template %s", (_, body, message) => {
   expect(() => prompt(body, [{ role: "user", content: `${FIRST}a` }])).toThrow(message);
+});
+
+it("says how to give sight to a Gemma 3 that was pinned without its processor's files", async () => {
+  const checkpoint = modelOf({ ...(await open(seeing("gemma3"))).manifest, companions: undefined });
+  const served = { name: "gemma", root: "a/gemma", checkpoint, capabilities: capabilitiesOfModel(checkpoint.spec) };
+  const catalog = { use: () => served, firstFor: () => undefined };
+  const conversation = { attachments: { pictures: [{ param: "messages[0].content[0]" }] } };
+  expect(() => chatModel(catalog, {}, "gemma", conversation)).toThrow("`ringlet pull a/gemma --upgrade`");
 });
 
 it("cuts long strings out of any JSON, in any chunks, and puts them back", () => {
