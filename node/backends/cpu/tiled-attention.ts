@@ -67,6 +67,8 @@ export class TiledAttention implements AttentionKernel {
     return g.op("ms.RotaryEmbedding", [x, positions, ...ropeValues(g, rope)], {
       num_heads: heads,
       rotary_embedding_dim: 2 * rope.cos.dims[1],
+      // Otherwise a step of several sequences is refused when it has more tokens than one context.
+      is_packed_batching: 1,
     });
   }
 }
