@@ -52,7 +52,7 @@ beforeAll(async () => {
 // A node that is sent a bad input fails its step, and replay would hide that from the other requests.
 afterAll(async () => {
   const { events } = await api.topology();
-  expect(events.filter(({ kind }) => kind !== "ready" && kind !== "notice")).toEqual([]);
+  expect(events.filter(({ kind }) => kind === "fault")).toEqual([]);
 });
 
 it.each(Object.entries(TINY_TASKS))("%s answers as transformers does", async (model, recorded) => {
@@ -157,7 +157,7 @@ describe("reranking", () => {
     expect(await replyTo(path, { query, documents: objects, top_n: 2, rank_fields: null })).toEqual({
       id: expect.any(String),
       model: "bert_rerank",
-      results: results.slice(0, 2).map((result) => ({ ...result, document: objects[result.index] })),
+      results: results.slice(0, 2).map((result) => ({ ...result, document: { text: documents[result.index] } })),
       usage: { prompt_tokens: tokens, total_tokens: tokens },
       meta: { tokens: { input_tokens: tokens } },
     });

@@ -18,7 +18,7 @@ const MAX_DOCUMENTS = 10_000;
 const LISTED_IN_WARNING = 10;
 
 const document = z.union(
-  [z.string().transform((text) => ({ text })), z.looseObject({ text: z.string() })],
+  [z.string().transform((text) => ({ text })), z.object({ text: z.string() })],
   "expected a string, or an object with 'text'",
 );
 const rerankSchema = z.object({
