@@ -86,7 +86,7 @@ describe("sentence-transformers' modules", () => {
     const generator = modelOf({ ...embedder.manifest, config, companions: undefined });
     const filesOf = (model) => [0, "head"].map((unit) => unitFile({ model, quant: "int8", kernels: "cpu" }, unit));
     expect(filesOf(generator)).toEqual(["layer-0.int8.cpu1", "head.int8.cpu1"]);
-    expect(filesOf(embedder)).toEqual(["layer-0.none.cpu1", "readout.none.cpu1"]);
+    expect(filesOf(embedder)).toEqual(["layer-0.none.cpu1", "readout.int8.cpu1"]);
   });
 
   it("takes the mean of a bare encoder, and the length that the modules state", async () => {
