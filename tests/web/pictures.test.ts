@@ -136,6 +136,12 @@ it("keeps the text and the newest pictures when storage has no room for all", as
     "Yes",
     "Well?",
   ]);
+
+  await page.setInputFiles("#picture-files", [file("first"), file("second")]);
+  await shown(page, "#attached").toEqual(["first", "second"]);
+  await page.reload();
+  await shown(page, "#attached").toEqual(["second"]);
+  await texts(page, "#picture-error").toEqual([like(/Attach the others again/)]);
 });
 
 it("says when a model cannot see, and sends it no picture", async () => {

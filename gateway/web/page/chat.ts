@@ -10,7 +10,7 @@ import { byId, html, setChildren, setText } from "./dom.js";
 import { Follower } from "./follow.js";
 import { type Ask, generate } from "./generate.js";
 import { isKept } from "./picture.js";
-import { loadChat, picturesIn, saveChat } from "./saved-chat.js";
+import { loadChat, saveChat } from "./saved-chat.js";
 import type { Condition } from "./snapshot.js";
 import { Turn } from "./turn.js";
 
@@ -48,8 +48,10 @@ export class Chat {
     this.turns = saved.turns.map(Turn.restore);
     this.composer.draft = saved.draft;
     this.attachments.pictures = saved.attached.filter(isKept);
+    if (!saved.attached.every(isKept))
+      this.attachments.complain("The browser had no room to keep every attached picture. Attach the others again.");
     if (saved.trimmed) this.notices.tell("The conversation was too long to keep whole, so some of it is missing.");
-    else if (!picturesIn(saved).every(isKept))
+    else if (!saved.turns.every(({ pictures }) => pictures.every(isKept)))
       this.notices.tell("The browser had no room to keep every picture, so the model no longer sees the oldest.");
     this.show();
 

@@ -60,7 +60,7 @@ function hasFieldsOf<T extends object>(example: T, value: unknown): value is T {
 }
 
 /** Oldest first. */
-export function picturesIn({ turns, attached }: Conversation): Picture[] {
+function picturesIn({ turns, attached }: Conversation): Picture[] {
   return [...turns.map(({ pictures }) => pictures), attached].flatMap((pictures) => [...pictures]);
 }
 
