@@ -6,7 +6,7 @@ import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { OpenAIEmbeddings } from "@langchain/openai";
 import { embedMany } from "ai";
 import fc from "fast-check";
-import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { beforeAll, describe, expect, it } from "vitest";
 import { referenceIn } from "../support/encoder-suite.js";
 import { FULL, fixture, maxDifference, readJson, scratch } from "../support/fixtures.js";
 import { gateway, node } from "../support/processes.js";
@@ -47,12 +47,6 @@ beforeAll(async () => {
   api = await gateway(folderOf("bert_embed"), [...others.map(folderOf), unusualEmbedder(), ...flags]);
   node(api.ring, "only");
   await allReady(api);
-});
-
-// A node that is sent a bad input fails its step, and replay would hide that from the other requests.
-afterAll(async () => {
-  const { events } = await api.topology();
-  expect(events.filter(({ kind }) => kind === "fault")).toEqual([]);
 });
 
 it.each(Object.entries(TINY_TASKS))("%s answers as transformers does", async (model, recorded) => {
@@ -341,4 +335,10 @@ describe("bad input", () => {
     }
     expect([...statuses]).toEqual(expect.arrayContaining([200, 400]));
   });
+});
+
+// A node that is sent a bad input fails its step, and replay would hide that from the other requests.
+it("has met no fault in all of the above", async () => {
+  const { events } = await api.topology();
+  expect(events.filter(({ kind }) => kind === "fault")).toEqual([]);
 });
