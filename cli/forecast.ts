@@ -6,7 +6,7 @@ import { plannedBytes } from "../gateway/ring/plan.js";
 import { obstacleTo, type Requirements, requirementsOf, type ServingOptions } from "../gateway/ring/requirements.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import { QUANTS } from "../shared/model/layout.js";
-import { type Model, modelOf } from "../shared/model/manifest.js";
+import { type Model, withoutTower } from "../shared/model/manifest.js";
 
 const CONTEXT_STEP_TOKENS = 256;
 
@@ -65,11 +65,6 @@ function longestContext(nodes: readonly Node[], model: Model, options: ServingOp
     else high = middle;
   }
   return low * CONTEXT_STEP_TOKENS;
-}
-
-/** As `--no-pictures` serves it. */
-export function withoutTower({ manifest }: Model): Model {
-  return modelOf({ ...manifest, textOnly: true });
 }
 
 /** The changes that were tried and make the model fit, besides more memory. */

@@ -91,7 +91,11 @@ const servedNameFlags = new Command()
   .optionsGroup("Model:")
   .addOption(flag("--served-name <name>", "the model's name in the API").argParser(text));
 
-export const MODEL_GROUPS = [quantFlags, contextFlags, poolFlags, servedNameFlags] as const;
+export const towerFlags = new Command()
+  .optionsGroup("Model:")
+  .addOption(flag("--no-pictures", "leave out the towers of models that see, to save memory and disk"));
+
+export const MODEL_GROUPS = [quantFlags, contextFlags, poolFlags, towerFlags, servedNameFlags] as const;
 
 export const catalogFlags = new Command()
   .optionsGroup("Model:")
@@ -106,7 +110,6 @@ export const catalogFlags = new Command()
       .argParser((name, earlier: string[]) => [...earlier, text(name)])
       .default<string[]>([], "none"),
   )
-  .addOption(flag("--no-pictures", "serve models that see without their towers, to save memory"))
   .addOption(flag("--state-dir <dir>", "remember loaded and unloaded models here, across restarts").argParser(text));
 
 export const apiFlags = new Command()

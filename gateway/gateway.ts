@@ -76,7 +76,7 @@ export class Gateway {
       cluster,
       security,
       modelNamed(name) {
-        const { id } = catalog.cardOf(name || catalog.default.name);
+        const { id } = catalog.cardOf(name || (catalog.firstFor("completion") ?? catalog.default).name);
         const served = catalog.served.find((model) => model.name === id);
         if (!served) throw new RingletError("unavailable", `the gateway has not opened ${quote(name)}`);
         return { model: served.checkpoint, introduction: served.introduction };

@@ -7,8 +7,9 @@ import { formatBytes } from "../../shared/format.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext } from "../../shared/model/footprint.js";
 import { formatLayers } from "../../shared/model/layers.js";
+import { withoutTower } from "../../shared/model/manifest.js";
 import { device, flag, replicaCount, size } from "../flags.js";
-import { type Forecast, forecast, type Machine, withoutTower } from "../forecast.js";
+import { type Forecast, forecast, type Machine } from "../forecast.js";
 import { shapeOf } from "../model-facts.js";
 import {
   cacheFlags,
@@ -19,6 +20,7 @@ import {
   poolFlags,
   quantFlags,
   sourceSettings,
+  towerFlags,
   withGroups,
 } from "../options.js";
 import { notice, Terminal, table } from "../terminal.js";
@@ -70,7 +72,7 @@ function linesOf(result: Forecast, contextTokens: number): string[] {
 }
 
 export function planCommand(): Command<[string]> {
-  return withGroups(new Command("plan"), [cacheFlags, quantFlags, contextFlags, poolFlags, objectiveFlags])
+  return withGroups(new Command("plan"), [cacheFlags, quantFlags, contextFlags, poolFlags, towerFlags, objectiveFlags])
     .summary("see whether a model fits your machines")
     .description(
       "work out whether a model fits some machines, and how, without downloading its weights; exits with 1 if not",
@@ -82,7 +84,6 @@ export function planCommand(): Command<[string]> {
       ),
     )
     .addOption(flag("--replicas <n|auto>", "copies of the model to place").argParser(replicaCount).default(1))
-    .addOption(flag("--no-pictures", "plan a model that sees without its tower"))
     .option("--json", "print the result as JSON")
     .action(async (reference, values) => {
       const { quant, kvTokens, kvType, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;

@@ -10,6 +10,7 @@ import { DEVICES } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
 import { checkLayers, formatLayers } from "../../shared/model/layers.js";
+import { withoutTower } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { flag, layerRange } from "../flags.js";
 import {
@@ -19,13 +20,14 @@ import {
   MODEL_HELP,
   quantFlags,
   sourceSettings,
+  towerFlags,
   withGroups,
 } from "../options.js";
 import { stopSignal } from "../signals.js";
 import { Terminal } from "../terminal.js";
 
 export function pullCommand(): Command<[string]> {
-  return withGroups(new Command("pull"), [cacheFlags, quantFlags, deviceFlags])
+  return withGroups(new Command("pull"), [cacheFlags, quantFlags, towerFlags, deviceFlags])
     .summary("download and convert a model ahead of need")
     .description("download a model and convert it for this machine's device, so that serving it needs no network")
     .argument("[model]", MODEL_HELP, defaultModel())
@@ -42,7 +44,7 @@ export function pullCommand(): Command<[string]> {
         log: (message) => terminal.warn(message),
       });
       await opened.close();
-      const { spec, manifest } = opened;
+      const { spec, manifest } = values.pictures ? opened : withoutTower(opened);
       const layers = checkLayers(values.layers, spec.layers, "--layers");
       const { quant, device: wanted } = values;
       const model = { spec, manifest };

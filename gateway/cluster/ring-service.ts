@@ -73,7 +73,7 @@ const measuredSchema = z.object({ times: z.object({ decodeMs: layerMs, prefillMs
 export interface RingServiceOptions {
   readonly cluster: Cluster;
   readonly security: Security;
-  /** An empty name means the default model. Throws for an unknown one. */
+  /** An empty name means the first model that generates, or else the default. Throws for an unknown one. */
   readonly modelNamed: (name: string) => {
     readonly model: OpenModel;
     readonly introduction: Omit<Introduction, "model">;

@@ -291,7 +291,7 @@ export interface EncodeTileResponse {
 }
 
 export interface DescribeRequest {
-  /** A model's name. Empty: the default model. */
+  /** A model's name. Empty: the first that generates, or else the default. */
   model: string;
 }
 
