@@ -74,6 +74,11 @@ export interface JobRunner {
   /** Throws unless `jobs` more could be submitted now. */
   checkRoom(jobs?: readonly Job[]): void;
   /**
+   * Keeps the owner's place between its pictures' tiles and its reply, so that a drain waits for it and the model stays
+   * claimed. It lasts until the owner submits a job that is not a tile, or `until` aborts.
+   */
+  expect(owner: object, until: AbortSignal): void;
+  /**
    * Admits all of the jobs or throws. Aborting the signal, or leaving a job's loop, frees what it holds. Later jobs of
    * the same `owner`, such as retries, take the place of earlier ones: they share its claim and its place in the queue.
    */

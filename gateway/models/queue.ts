@@ -56,6 +56,8 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   /** Those that a replica has, or had before its epoch ended. They go on even while the model yields. */
   private readonly started = new Set<Sequence>();
   private readonly requests = new WeakMap<object, Request>();
+  /** The owners that were admitted, and whose replies are still to be submitted. */
+  private readonly expected = new Set<object>();
   private readonly outageWatch: OutageWatch;
   private nextId = 1;
   /** Whether the model is live or is being waited for. */
@@ -96,8 +98,9 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     return this.draining !== undefined;
   }
 
-  checkRoom(jobs: readonly Job[] = [SMALLEST_JOB]): void {
-    if (this.draining) throw new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
+  checkRoom(jobs: readonly Job[] = [SMALLEST_JOB], isExpected = false): void {
+    if (this.closed || (this.draining && !isExpected))
+      throw new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
     if (!this.accepting && !this.deployment.isComing) throw this.outage();
     const { maxQueued } = this.options;
     const open = this.deployment.usage.yielding ? [] : this.liveEngines();
@@ -108,6 +111,14 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     }
   }
 
+  expect(owner: object, until: AbortSignal): void {
+    until.throwIfAborted();
+    this.checkRoom([], this.expected.has(owner));
+    this.expected.add(owner);
+    this.releaseClaim ??= this.deployment.claim();
+    until.addEventListener("abort", () => this.expected.delete(owner) && this.releaseIfIdle());
+  }
+
   submit(job: Job, signal: AbortSignal): AsyncIterable<JobEvent> {
     return this.submitAll([job], signal)[0];
   }
@@ -115,7 +126,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   submitAll(jobs: readonly Job[], signal: AbortSignal, owner: object = {}): AsyncIterable<JobEvent>[] {
     signal.throwIfAborted();
     const earlier = this.requests.get(owner);
-    this.checkRoom(earlier ? [] : jobs);
+    this.checkRoom(earlier ? [] : jobs, this.expected.has(owner));
     const request = earlier ?? { jobs: 0, running: 0, place: 0 };
     request.jobs += jobs.length;
     this.requests.set(owner, request);
@@ -126,6 +137,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
       return new Sequence(this.nextId++, job, prompt, request, this.tally);
     });
     for (const sequence of sequences) this.start(sequence);
+    if (jobs.some(({ task }) => task.type !== "encode") && this.expected.delete(owner)) this.releaseIfIdle();
     this.dispatch();
     return this.eventsOf(sequences, signal);
   }
@@ -134,16 +146,18 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   drain(): Promise<void> {
     return new Promise((done) => {
       this.draining = [...(this.draining ?? []), done];
-      if (this.sequences.size === 0) done();
+      if (this.sequences.size + this.expected.size === 0) done();
     });
   }
 
   close(): void {
     this.closed = true;
     this.draining ??= [];
+    this.expected.clear();
     this.failAll(
       new RingletError("unavailable", "The server shut down before the reply was finished.", { code: "shutting_down" }),
     );
+    this.releaseIfIdle();
     this.outageWatch.stop();
     for (const engine of this.engines) engine.close();
   }
@@ -218,7 +232,11 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     this.started.delete(sequence);
     sequence.events.end(error);
     this.deployment.setRunning(this.started.size > 0);
-    if (this.sequences.size > 0) return;
+    this.releaseIfIdle();
+  }
+
+  private releaseIfIdle(): void {
+    if (this.sequences.size + this.expected.size > 0) return;
     this.releaseClaim?.();
     this.releaseClaim = undefined;
     for (const done of this.draining ?? []) done();

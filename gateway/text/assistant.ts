@@ -168,6 +168,7 @@ async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal
     ? await promptShowing(generator, { ...chat, tools }, format, request.maxTokens, signal, request.pictures)
     : await prompts.chat({ ...chat, tools }, request.maxTokens, param !== undefined, signal, request.pictures);
   const { ids, thinking } = prompt;
+  if (prompt.pictures.length > 0) generator.queue.expect(request.owner, signal);
   const media = prompt.pictures.length > 0 ? mediaOf(prompt, await encodeInTurn(prompt.pictures)) : undefined;
   // The turn may yet be refused, and then nothing waits for this.
   media?.catch(() => {});

@@ -32,6 +32,7 @@ describe("description", () => {
       aliases: [],
       state: "ready",
       quant: "none",
+      capabilities: ["completion"],
       chat: true,
       pinned: false,
       replicas: { wanted: 1, ready: 1 },

@@ -133,3 +133,21 @@ describe("running ahead", () => {
     expect(steps().map(isAhead)).toEqual(Array(20).fill(false));
   });
 });
+
+it("lets a reply whose pictures are being read begin during a drain, which waits for it", async () => {
+  const { sim } = await watched("a", {});
+  const [kept, left] = [new AbortController(), new AbortController()];
+  const owner = {};
+  sim.queue.expect(owner, kept.signal);
+  sim.queue.expect({}, left.signal);
+  const drained = vi.fn();
+  void sim.queue.drain().then(drained);
+  expect(() => sim.queue.expect({}, kept.signal)).toThrow(/shutting down/);
+  await sim.clock.advance(1000);
+  sim.queue.submitAll([jobOf([1], 5)], kept.signal, owner);
+  await sim.clock.advance(1000);
+  expect([sim.queue.tally.generatedTokens, drained.mock.calls.length]).toEqual([5, 0]);
+  left.abort();
+  await sim.clock.advance(1);
+  expect(drained).toHaveBeenCalledOnce();
+});

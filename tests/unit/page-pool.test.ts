@@ -1,15 +1,18 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
 import { PagePool } from "../../gateway/engine/cache/page-pool.js";
+import { Prompt, Tokens } from "../../gateway/engine/tokens.js";
+
+const listOf = (ids) => new Tokens(new Prompt(ids));
 
 const PAGE = 2;
 
 /** Runs a text through the pool as the scheduler would, and returns how many of its tokens were cached. */
 function visit(pool, tokens) {
   const table = [];
-  const cached = pool.adopt(table, tokens);
+  const cached = pool.adopt(table, listOf(tokens));
   pool.grow(table, Math.ceil(tokens.length / PAGE));
-  pool.publish(table, tokens, tokens.length);
+  pool.publish(table, listOf(tokens), tokens.length);
   pool.release(table);
   return cached;
 }
@@ -35,16 +38,16 @@ it("hands a table only pages that hold its own prefix, and loses none", () => {
           const own = slots[slot];
           if (drop || own.table.length === 0) {
             pool.release(own.table);
-            const cached = pool.cachedTokensOf(tokens);
-            Object.assign(own, { tokens, computed: pool.adopt(own.table, tokens) });
+            const cached = pool.cachedTokensOf(listOf(tokens));
+            Object.assign(own, { tokens, computed: pool.adopt(own.table, listOf(tokens)) });
             expect(own.computed).toBe(cached);
             if (!pool.grow(own.table, Math.ceil(tokens.length / PAGE))) pool.release(own.table);
           } else {
             const end = Math.min(own.tokens.length, own.computed + compute);
             for (let at = own.computed; at < end; at++)
               contents.set(own.table[Math.floor(at / PAGE)], own.tokens.slice(0, at + 1).join());
-            own.computed = Math.max(end, pool.adopt(own.table, own.tokens));
-            pool.publish(own.table, own.tokens, end);
+            own.computed = Math.max(end, pool.adopt(own.table, listOf(own.tokens)));
+            pool.publish(own.table, listOf(own.tokens), end);
           }
           for (const { table, tokens, computed } of slots.filter(({ table }) => table.length > 0)) {
             for (let index = 0; (index + 1) * PAGE <= computed; index++)
@@ -63,7 +66,7 @@ it("evicts the least recently used text first, from its end", () => {
   const [a, b, c] = [1, 2, 3].map((token) => Array(5).fill(token));
   expect([a, b, a, c].map((text) => visit(pool, text))).toEqual([0, 0, 4, 0]);
   visit(pool, [4, 4, 4]);
-  expect([a, c, b].map((text) => pool.cachedTokensOf(text))).toEqual([4, 4, 2]);
+  expect([a, c, b].map((text) => pool.cachedTokensOf(listOf(text)))).toEqual([4, 4, 2]);
 });
 
 it("always leaves the last token to be computed", () => {
