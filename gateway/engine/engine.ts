@@ -91,7 +91,7 @@ export class Engine extends EventEmitter<EngineEvents> {
 
   /** As `Admission.hasRoom`. */
   hasRoom(jobs: readonly Job[], maxQueued: number): boolean {
-    return this.passes.requests <= maxQueued && this.admission.hasRoom(jobs, maxQueued);
+    return (jobs.length === 0 || this.passes.requests <= maxQueued) && this.admission.hasRoom(jobs, maxQueued);
   }
 
   has(sequence: Sequence): boolean {

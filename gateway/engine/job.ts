@@ -74,8 +74,8 @@ export interface JobRunner {
   /** Throws unless `jobs` more could be submitted now. */
   checkRoom(jobs?: readonly Job[]): void;
   /**
-   * Keeps the owner's place between its pictures' tiles and its reply, so that a drain waits for it and the model stays
-   * claimed. It lasts until the owner submits a job that is not a tile, or `until` aborts.
+   * Keeps the place of an owner that submits in parts, such as pictures' tiles and then a reply. A drain waits for it, and
+   * so does a swap once it has begun. It lasts until the owner submits a job that does not encode, or `until` aborts.
    */
   expect(owner: object, until: AbortSignal): void;
   /**

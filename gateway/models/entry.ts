@@ -68,7 +68,7 @@ export class Entry extends EventEmitter<EntryEvents> {
       quant: served.quant,
       max_model_len: served.text.contextTokens,
       capabilities: [...served.capabilities],
-      chat: served.text.chatTemplate !== undefined,
+      chat: served.text.chatTemplate !== undefined && served.capabilities.includes("completion"),
       replicas: { wanted: served.replicas, ready: rings.filter((ring) => ring.isLive).length },
       advice: replicaShortfall(served) ?? advice,
       recommended_sampling: served.recommended,

@@ -56,8 +56,10 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   /** Those that a replica has, or had before its epoch ended. They go on even while the model yields. */
   private readonly started = new Set<Sequence>();
   private readonly requests = new WeakMap<object, Request>();
-  /** The owners that were admitted, and whose replies are still to be submitted. */
+  /** The owners that were admitted, and have more to submit. */
   private readonly expected = new Set<object>();
+  /** The requests of which a replica took something while the model was not yielding. */
+  private readonly begun = new WeakSet<Request>();
   private readonly outageWatch: OutageWatch;
   private nextId = 1;
   /** Whether the model is live or is being waited for. */
@@ -116,7 +118,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     this.checkRoom([], this.expected.has(owner));
     this.expected.add(owner);
     this.releaseClaim ??= this.deployment.claim();
-    until.addEventListener("abort", () => this.expected.delete(owner) && this.releaseIfIdle());
+    until.addEventListener("abort", () => this.stopExpecting(owner));
   }
 
   submit(job: Job, signal: AbortSignal): AsyncIterable<JobEvent> {
@@ -137,7 +139,9 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
       return new Sequence(this.nextId++, job, prompt, request, this.tally);
     });
     for (const sequence of sequences) this.start(sequence);
-    if (jobs.some(({ task }) => task.type !== "encode") && this.expected.delete(owner)) this.releaseIfIdle();
+    if (this.expected.has(owner) && this.begun.has(request))
+      for (const sequence of sequences) this.started.add(sequence);
+    if (jobs.some(({ task }) => task.type !== "encode")) this.stopExpecting(owner);
     this.dispatch();
     return this.eventsOf(sequences, signal);
   }
@@ -203,7 +207,8 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
       this.stopCulprits();
       const byPrompt = new Map<Prompt, Sequence[]>();
       for (const sequence of [...this.held.waiting].sort((a, b) => a.id - b.id)) {
-        if (this.deployment.usage.yielding && !this.started.has(sequence)) continue;
+        if (!this.deployment.usage.yielding) this.begun.add(sequence.request);
+        else if (!this.started.has(sequence) && !this.mayBeAwaited(sequence)) continue;
         this.held.remove(sequence);
         this.started.add(sequence);
         const { prompt } = sequence.tokens;
@@ -212,7 +217,30 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
       for (const choices of byPrompt.values()) chooseReplica(open, choices[0]).add(choices);
       for (const { admission } of open) admission.admit();
     } else if (!this.closed) this.outageWatch.start();
-    this.deployment.setRunning(this.started.size > 0);
+    this.reportRunning();
+  }
+
+  /** Whether some request is between two of its parts, and so keeps the model in memory with nothing running. */
+  private get hasUnfinished(): boolean {
+    return [...this.expected].some((owner) => {
+      const request = this.requests.get(owner);
+      return request !== undefined && this.begun.has(request);
+    });
+  }
+
+  /** Requests share a picture's encoding, so one that keeps the model in memory may be waiting for another's tiles. */
+  private mayBeAwaited({ job: { task } }: Sequence): boolean {
+    return task.type === "encode" && task.pixels !== undefined && this.hasUnfinished;
+  }
+
+  private reportRunning(): void {
+    this.deployment.setRunning(this.started.size > 0 || this.hasUnfinished);
+  }
+
+  private stopExpecting(owner: object): void {
+    if (!this.expected.delete(owner)) return;
+    this.reportRunning();
+    this.releaseIfIdle();
   }
 
   /** Judged only when there is a ring to run on, since a dropped link and a dead node look alike at first. */
@@ -231,7 +259,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     (this.engineOf(sequence) ?? this.held).remove(sequence);
     this.started.delete(sequence);
     sequence.events.end(error);
-    this.deployment.setRunning(this.started.size > 0);
+    this.reportRunning();
     this.releaseIfIdle();
   }
 

@@ -4,7 +4,8 @@ import { MIB } from "../../shared/format.js";
 import type { Grid } from "../../shared/pictures/tiles.js";
 import { sum } from "../../shared/sum.js";
 
-const MAX_BYTES = 256 * MIB;
+/** Holds a conversation with the most pictures for Gemma 3 27B. With less, each turn would encode them all again. */
+const MAX_BYTES = 768 * MIB;
 /** For an entry's key and objects, which outweigh the one vector that CLIP gives. */
 const ENTRY_BYTES = 1024;
 

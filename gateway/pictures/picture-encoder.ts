@@ -5,7 +5,7 @@ import pLimit from "p-limit";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { formatBytes, MIB } from "../../shared/format.js";
 import { type Tower, tileBytesOf, tileTokensOf } from "../../shared/model/parts/tower.js";
-import type { Preparation } from "../../shared/model/preparation.js";
+import { asOneTile, type Preparation } from "../../shared/model/preparation.js";
 import type { PictureReader } from "../../shared/pictures/reader.js";
 import { type Grid, tileCountOf } from "../../shared/pictures/tiles.js";
 import { encodeAll } from "../engine/encode.js";
@@ -111,17 +111,15 @@ export class PictureEncoder {
   private async openOne(source: PictureSource, bytes: Uint8Array, asker: Asker): Promise<Picture> {
     const { reader, cache } = this.services;
     const { name, tower, hidden } = this.model;
-    const { fit } = tower.preparation;
-    const whole = source.lowDetail && fit.kind === "tiles" && fit.splits;
-    const preparation = whole ? { ...tower.preparation, fit: { ...fit, splits: false } } : tower.preparation;
+    const preparation = source.lowDetail ? asOneTile(tower.preparation) : tower.preparation;
     const hash = Buffer.from(await crypto.subtle.digest("SHA-256", bytes)).toString("base64url");
-    const key = whole ? `${hash}/whole` : hash;
+    const key = preparation === tower.preparation ? hash : `${hash}/whole`;
     const known = cache.get(name, key);
     const grid = known?.grid ?? (await reader.gridOf(bytes, preparation, asker.signal));
 
     const begin = async (): Promise<Encoding> => {
       const featureBytes = tileTokensOf(tower) * hidden * Float32Array.BYTES_PER_ELEMENT;
-      asker.allowance.take(tileCountOf(grid) * (featureBytes + (known ? 0 : tileBytesOf(tower))));
+      if (!known) asker.allowance.take(tileCountOf(grid) * (featureBytes + tileBytesOf(tower)));
       this.tally.pictures++;
       const encoded = known ?? cache.get(name, key);
       if (encoded) return { features: Promise.resolve(encoded.features) };

@@ -126,8 +126,8 @@ async function fromIds(
 }
 
 export async function embed(encoder: Encoder, request: EmbeddingRequest): Promise<Float32Array[]> {
-  const { dimensions: allDimensions, normalised } = encoder.purpose("embedding");
-  const { inputs, dimensions = allDimensions } = request;
+  const { dimensions: allDimensions, defaultDimensions = Infinity, normalised } = encoder.purpose("embedding");
+  const { inputs, dimensions = Math.min(allDimensions, defaultDimensions) } = request;
   if (dimensions > allDimensions) {
     const message = `Invalid 'dimensions': this model's vectors have ${allDimensions}, so they cannot have ${dimensions}.`;
     throw invalid(message, { param: "dimensions", code: "integer_above_max_value" });

@@ -100,6 +100,8 @@ export class Encoder {
     this.parts.onTokens(this.tokens);
 
     const outputs: Promise<Float32Array[]>[] = [];
+    const submitting = new AbortController();
+    if (batches.length > 1) this.parts.queue.expect(this.allowance, AbortSignal.any([this.signal, submitting.signal]));
     for (const batch of batches) {
       if (outputs.length > 0) await this.pace(WORK_PER_TURN);
       const output = encodeAll(this.parts.queue, batch, this.signal, this.allowance);
@@ -107,6 +109,7 @@ export class Encoder {
       output.catch(() => {});
       outputs.push(output);
     }
+    submitting.abort();
     return (await Promise.all(outputs)).flat();
   }
 

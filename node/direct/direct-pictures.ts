@@ -3,6 +3,7 @@ import { invalid, RingletError } from "../../shared/errors.js";
 import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import { type Pictures, StepSequence, type Tensor } from "../../shared/generated/node_service.js";
 import { tileTokensOf } from "../../shared/model/parts/tower.js";
+import { asOneTile } from "../../shared/model/preparation.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import { MAX_PICTURES } from "../../shared/pictures/limits.js";
 import { PictureText } from "../../shared/pictures/placeholders.js";
@@ -31,9 +32,7 @@ export async function withPictures(
 ): Promise<PicturePrompt> {
   if (!tower?.placeholders) throw new RingletError("precondition", "this model takes no pictures");
   if (files.length > MAX_PICTURES) throw invalid(`a prompt may have ${MAX_PICTURES} pictures, not ${files.length}`);
-  const { fit } = tower.preparation;
-  const whole = lowDetail && fit.kind === "tiles";
-  const preparation = whole ? { ...tower.preparation, fit: { ...fit, splits: false } } : tower.preparation;
+  const preparation = lowDetail ? asOneTile(tower.preparation) : tower.preparation;
   const { mutual } = tower.placeholders;
   const tokens = tileTokensOf(tower);
   const writer = new PictureText(tower.placeholders, tokens, tokenizer);

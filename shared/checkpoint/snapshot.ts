@@ -2,7 +2,6 @@
 import { z } from "zod";
 import { invalid, parsePythonJsonAs } from "../errors.js";
 import { decodeText, formatBytes, MIB, quote } from "../format.js";
-import type { Companions } from "../model/companions.js";
 import { familyOf, specOf } from "../model/families/index.js";
 import { type Manifest, manifestSchema } from "../model/manifest.js";
 import { PICTURE_FILES } from "../model/preparation.js";
@@ -12,6 +11,7 @@ import {
   poolsSentences,
   SENTENCE_FILES,
   sentenceModulesIn,
+  TOKENIZER_CONFIG,
 } from "../model/sentence-modules.js";
 import { ADDED_TOKENS_FILE, VOCABULARY_FILE, wordPieceTokenizer } from "../text/word-piece.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
@@ -79,7 +79,7 @@ async function readJson<T>(store: PrefixSource, file: string, schema: z.ZodType<
   return text === undefined ? undefined : JSON.parse(JSON.stringify(parsePythonJsonAs(schema, text, file)));
 }
 
-async function readCompanions(store: PrefixSource, takesPictures: boolean): Promise<Companions> {
+async function readCompanions(store: PrefixSource, takesPictures: boolean): Promise<Record<string, unknown>> {
   const companions: Record<string, unknown> = {};
   async function add(files: readonly string[]): Promise<void> {
     for (const file of files) {
@@ -91,6 +91,11 @@ async function readCompanions(store: PrefixSource, takesPictures: boolean): Prom
   const configured = sentenceModulesIn(companions).filter(({ type }) => type === "Pooling" || type === "Dense");
   if (poolsSentences(companions)) await add([...SENTENCE_FILES, ...configured.map(configFileOf)]);
   return companions;
+}
+
+/** The rest of that file can be large, and nodes do not need it. */
+async function readLengthLimit(store: PrefixSource): Promise<object> {
+  return (await readJson(store, TOKENIZER_CONFIG, z.object({ model_max_length: z.unknown().optional() }))) ?? {};
 }
 
 /** Their tensors are named after their folders. */
@@ -120,6 +125,8 @@ export async function readContents(store: FileSource): Promise<Contents | undefi
   familyOf(config);
   const companions = await readCompanions(store, "vision_config" in config);
   const spec = specOf(config, companions);
+
+  if (spec.purpose && !spec.tower) companions[TOKENIZER_CONFIG] = await readLengthLimit(store);
 
   const contents: Contents = { config, companions, files: {}, tensors: {}, texts: {} };
   for (const [file, header] of await readHeaders(store)) {

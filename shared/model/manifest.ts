@@ -57,9 +57,15 @@ function valuesIn(shape: readonly number[]): number {
   return shape.reduce((count, size) => count * size, 1);
 }
 
+/** Some fine-tunes of a model that sees keep its config and its processor, and drop the tower's tensors. */
+function lacksTower({ tower, purpose }: ModelSpec, { tensors }: Manifest): boolean {
+  return !purpose && tower !== undefined && !Object.hasOwn(tensors, `${tower.input.module}.weight`);
+}
+
 /** Checks that the checkpoint has exactly the tensors that its config describes. */
 export function modelOf(manifest: Manifest): Model {
-  const spec = specOf(manifest.config, manifest.companions);
+  const stated = specOf(manifest.config, manifest.companions);
+  const spec = lacksTower(stated, manifest) ? { ...stated, tower: undefined } : stated;
   const unused = new Set(Object.keys(manifest.tensors));
   unused.delete("lm_head.weight");
   for (const weight of unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit))) {

@@ -76,3 +76,9 @@ export function preparationOf(
     deviation: do_normalize === false ? [1, 1, 1] : (image_std ?? [0.5, 0.5, 0.5]),
   };
 }
+
+/** For a picture at low detail. A preparation that never cuts one up is returned as it is. */
+export function asOneTile(preparation: Preparation): Preparation {
+  const { fit } = preparation;
+  return fit.kind === "tiles" && fit.splits ? { ...preparation, fit: { ...fit, splits: false } } : preparation;
+}

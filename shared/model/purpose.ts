@@ -4,6 +4,8 @@
 export interface EmbeddingPurpose {
   readonly task: "embedding";
   readonly dimensions: number;
+  /** How many of them to keep, unless a request says. Default: all. */
+  readonly defaultDimensions?: number;
   readonly normalised: boolean;
   /** Texts to put before an input, by name. */
   readonly prompts: Readonly<Record<string, string>>;

@@ -10,6 +10,8 @@ import type { ModelSpec } from "./spec.js";
 export const MODULES_FILE = "modules.json";
 export const SENTENCE_FILES = ["sentence_bert_config.json", "config_sentence_transformers.json"] as const;
 
+export const TOKENIZER_CONFIG = "tokenizer_config.json";
+
 const modulesSchema = z
   .array(z.object({ path: z.string().regex(/^(\w[\w.-]*)?$/, "not a plain folder name"), type: z.string() }))
   .max(16);
@@ -108,21 +110,21 @@ export function asEmbedder(body: Omit<ModelSpec, "output">, norm: Readout["norm"
   // A decoder is asked for its last token's row alone.
   const gathering = body.encoder ? ({ kind: "pool", modes } as const) : ({ kind: "each" } as const);
   const output: Readout = { kind: "readout", norm, gathering, projections };
-  const { max_seq_length, do_lower_case } = readCompanion(companions, SENTENCE_FILES[0], {
-    max_seq_length: z.int().min(2).nullish(),
+  const { do_lower_case } = readCompanion(companions, SENTENCE_FILES[0], {
     do_lower_case: z.boolean().default(false),
   });
-  const { prompts, default_prompt_name } = readCompanion(companions, SENTENCE_FILES[1], {
+  const { prompts, default_prompt_name, truncate_dim } = readCompanion(companions, SENTENCE_FILES[1], {
     prompts: z.record(z.string(), z.string()).nullish(),
     default_prompt_name: z.string().nullish(),
+    truncate_dim: z.int().min(1).nullish(),
   });
   return {
     ...body,
     output,
-    maxPositions: Math.min(body.maxPositions, max_seq_length ?? Infinity),
     purpose: {
       task: "embedding",
       dimensions: readoutWidth(output, body.hidden),
+      defaultDimensions: truncate_dim ?? undefined,
       normalised: modules.some(({ type }) => type === "Normalize"),
       prompts: prompts ?? {},
       defaultPrompt: default_prompt_name ?? undefined,
@@ -130,4 +132,13 @@ export function asEmbedder(body: Omit<ModelSpec, "output">, norm: Readout["norm"
       lowerCase: do_lower_case,
     },
   };
+}
+
+/** The longest input that a model is meant for. Since version 6, sentence-transformers leaves it to the tokenizer. */
+export function withStatedLength(spec: ModelSpec, companions: Companions): ModelSpec {
+  const length = z.number().min(2).nullish();
+  const { max_seq_length } = readCompanion(companions, SENTENCE_FILES[0], { max_seq_length: length });
+  const { model_max_length } = readCompanion(companions, TOKENIZER_CONFIG, { model_max_length: length });
+  const stated = Math.floor(max_seq_length ?? model_max_length ?? Infinity);
+  return { ...spec, maxPositions: Math.min(spec.maxPositions, stated) };
 }

@@ -7,7 +7,7 @@ export const MAX_PICTURE_BYTES = 32 * MIB;
 export const MAX_PICTURE_PIXELS = 128_000_000;
 export const MAX_PICTURE_EDGE = 100_000;
 /** In one request. */
-export const MAX_PICTURES = 64;
+export const MAX_PICTURES = 128;
 
 /** By a file's first bytes, read as Latin-1. Its name and its media type are often wrong. */
 const READABLE = /^(\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP)/s;

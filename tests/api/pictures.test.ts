@@ -259,7 +259,7 @@ describe("errors", () => {
   });
 
   it.each([
-    [[user(...Array(65).fill(imagePart("data:,")))], "messages[0].content[64]", "too_many_images", "64 pictures"],
+    [[user(...Array(129).fill(imagePart("data:,")))], "messages[0].content[128]", "too_many_images", "128 pictures"],
     [[{ role: "system", content: [imagePart("data:,")] }], PART, "invalid_value", "only in a user's message"],
     [[user({ type: "image_url" })], `${PART}.image_url`, "missing_required_parameter", "Missing"],
     [[user({ type: "input_audio" })], `${PART}.type`, "invalid_value", "not audio or files"],
@@ -378,7 +378,7 @@ describe("zero-shot-image-classification", () => {
       "invalid_value",
     ],
     [[base64(PORTRAIT), "a cat"], { candidate_labels: ["a"] }, "inputs[1]", "invalid_image_format"],
-    [Array(65).fill(""), { candidate_labels: ["a"] }, "inputs", "invalid_value"],
+    [Array(129).fill(""), { candidate_labels: ["a"] }, "inputs", "invalid_value"],
   ])("names the field at fault: %#", async (inputs, parameters, param, code) => {
     expect(await classify("clip", inputs, parameters)).toMatchObject({ error: { param, code } });
   });

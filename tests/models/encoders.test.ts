@@ -109,6 +109,32 @@ describe("sentence-transformers' modules", () => {
   });
 });
 
+it("takes an embedder's length from its tokenizer, where sentence-transformers 6 leaves it", async () => {
+  const changes = {
+    "sentence_bert_config.json": { max_seq_length: null },
+    "tokenizer_config.json": { model_max_length: 32 },
+    "config_sentence_transformers.json": { truncate_dim: 8 },
+  };
+  const { spec } = await open(edited(fixture("encoders", "bert_embed"), changes));
+  expect([spec.maxPositions, spec.purpose.defaultDimensions]).toEqual([32, 8]);
+});
+
+it.each([{ is_causal: false }, { use_bidirectional_attention: true }, { auto_map: { AutoModel: "own.Model" } }])(
+  "refuses a decoder that embeds with %j, which it would read the wrong way",
+  async (config) => {
+    const folder = edited(fixture("encoders", "qwen3_embed"), { "config.json": config });
+    await expect(open(folder)).rejects.toThrow(/bidirectional attention is not|code of its own/);
+  },
+);
+
+it("serves a Gemma 3 whose tower's tensors were dropped for text alone", async () => {
+  const { manifest } = await open(fixture("vision", "gemma3"));
+  const tensors = Object.entries(manifest.tensors).filter(([name]) => !name.startsWith("vision_tower"));
+  expect(capabilitiesOfModel(modelOf({ ...manifest, tensors: Object.fromEntries(tensors) }).spec)).toEqual([
+    "completion",
+  ]);
+});
+
 it.each([
   ["encoders/bert_embed", ["embedding"]],
   ["encoders/qwen3_embed", ["embedding"]],

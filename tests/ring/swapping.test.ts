@@ -280,3 +280,17 @@ describe("one model's trouble", () => {
     expect((await outcomes[1]).error.code).toBe("request_crashed_node");
   });
 });
+
+it("keeps a model in memory between two parts of one request, as between a picture's tiles and its reply", async () => {
+  const { sim, all, states } = await started(1, {}, {});
+  const [{ signal }, owner] = [new AbortController(), {}];
+  all[0].queue.submitAll([JOB], signal, owner);
+  all[0].queue.expect(owner, signal);
+  const waiting = all[1].submit(JOB);
+  await sim.clock.advance(MINUTE_MS);
+  expect([all[0].state, all[1].queue.tally.generatedTokens]).toEqual(["ready", 0]);
+  all[0].queue.submitAll([JOB], signal, owner);
+  await sim.clock.advance(MINUTE_MS);
+  expect(await waiting).toEqual({ values: expectedFor(JOB, all[1].name) });
+  expect([states(), all[0].plans.length, all[0].queue.tally.generatedTokens]).toEqual(["swapped ready", 1, 40]);
+});

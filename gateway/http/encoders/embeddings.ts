@@ -3,7 +3,7 @@ import { z } from "zod";
 import { bytesOf } from "../../../shared/floats.js";
 import type { Catalog } from "../../models/catalog.js";
 import { embed } from "../../tasks/embedding.js";
-import { refused } from "../fields.js";
+import { isEmpty, refused } from "../fields.js";
 import { LazyList, sendJson } from "../json-reply.js";
 import { list, tokenIds, tooMany } from "../lists.js";
 import { requestedModel } from "../requested-model.js";
@@ -42,6 +42,13 @@ const embeddingSchema = z.object({
   output_dtype: refused("vectors are float32", (type) => type === "float"),
   embed_dtype: refused("vectors are float32", (type) => type === "float32"),
   late_chunking: refused("each input is read alone", (late) => late === false),
+  normalize: refused("the model's own modules decide whether its vectors are normalised"),
+  normalized: refused("the model's own modules decide whether its vectors are normalised"),
+  use_activation: refused("the model's own modules decide whether its vectors are normalised"),
+  embedding_type: refused("use 'encoding_format' in its place", (type) => type === "float"),
+  prompt: refused("use 'prompt_name', or write the prompt into each text", isEmpty),
+  instruction: refused("use 'prompt_name', or write the instruction into each text", isEmpty),
+  truncation: refused("use 'truncate' in its place", (truncates) => truncates === false),
   task: refused("use 'input_type' or 'prompt_name' in its place"),
 });
 

@@ -34,6 +34,9 @@ const rerankSchema = z.object({
   texts: list(z.string(), { max: MAX_DOCUMENTS }).nullish(),
   return_text: z.boolean().nullish(),
   raw_scores: z.boolean().nullish(),
+  /** Jina's and Voyage's name for `truncate`. */
+  truncation: z.boolean().nullish(),
+  instruction: refused("write it into the query", isEmpty),
   top_k: refused("use 'top_n' in its place"),
   max_chunks_per_doc: refused("send each chunk as a document", (chunks) => chunks === 1),
   rank_fields: refused("only 'text' is read", (fields) => isEmpty(fields) || String(fields) === "text"),
@@ -66,7 +69,7 @@ export function rerankRoutes(app: FastifyInstance, catalog: Catalog): void {
         query: body.query,
         documents: documents.map(({ text }) => text),
         field: body.texts ? "texts" : "documents",
-        truncate: body.truncate ?? true,
+        truncate: body.truncate ?? body.truncation ?? true,
         maxDocumentTokens: body.max_tokens_per_doc ?? undefined,
         maxPairTokens,
       });

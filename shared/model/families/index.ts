@@ -1,12 +1,14 @@
+import { z } from "zod";
 import { STEP_LIMITS } from "../../devices.js";
 import { invalid } from "../../errors.js";
 import { quote } from "../../format.js";
 import type { Companions } from "../companions.js";
 import { gridSideOf, tileTokensOf } from "../parts/tower.js";
-import { asEmbedder, poolsSentences } from "../sentence-modules.js";
+import { asEmbedder, poolsSentences, withStatedLength } from "../sentence-modules.js";
 import { headShapeOf, type ModelSpec } from "../spec.js";
 import { bert, distilbert, roberta } from "./bert.js";
 import { clip, siglip } from "./clip.js";
+import { readConfig, refuse } from "./fields.js";
 import { gemma3, gemma3Text } from "./gemma3.js";
 import { gpt2 } from "./gpt2.js";
 import { idefics3 } from "./idefics3.js";
@@ -70,6 +72,17 @@ function checkTower({ tower, vocabulary }: ModelSpec): void {
   }
 }
 
+/** Some embedding models are a decoder's weights, read both ways. Only these fields, or code of their own, say so. */
+function checkCausal(config: object): void {
+  refuse(config, "a decoder with bidirectional attention", "use_bidirectional_attention");
+  readConfig(config, {
+    is_causal: z.literal(true, "a decoder with bidirectional attention is not supported").nullish(),
+    auto_map: z
+      .object({ AutoModel: z.never("an embedding model with code of its own is not supported").optional() })
+      .nullish(),
+  });
+}
+
 /** Throws unless the config is of a family, and in a form, that can be served. */
 export function familyOf(config: Record<string, unknown>): (typeof FAMILIES)[string] {
   const type = config.model_type;
@@ -90,6 +103,7 @@ export function specOf(config: Record<string, unknown>, companions: Companions =
   const spec = familyOf(config)(config, companions);
   checkAttention(spec);
   checkTower(spec);
-  if (spec.output.kind === "readout" || !poolsSentences(companions)) return spec;
-  return asEmbedder(spec, spec.output.norm, companions);
+  if (spec.output.kind === "readout" || !poolsSentences(companions)) return withStatedLength(spec, companions);
+  checkCausal(config);
+  return withStatedLength(asEmbedder(spec, spec.output.norm, companions), companions);
 }
