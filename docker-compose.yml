@@ -93,6 +93,12 @@ services:
     environment:
       OPENAI_API_BASE_URL: http://gateway:8080/v1
       OPENAI_API_KEY: ${RINGLET_API_KEY:-none}
+      # Unused until its admin chooses the OpenAI engine for embeddings, which would otherwise go to api.openai.com.
+      RAG_OPENAI_API_BASE_URL: http://gateway:8080/v1
+      RAG_OPENAI_API_KEY: ${RINGLET_API_KEY:-none}
+      # By default it sends a request for every chunk at once, which overflows the queue.
+      RAG_EMBEDDING_BATCH_SIZE: "32"
+      RAG_EMBEDDING_CONCURRENT_REQUESTS: "4"
       ENABLE_OLLAMA_API: "false"
       # No update checks, model downloads or telemetry.
       OFFLINE_MODE: "true"

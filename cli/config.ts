@@ -30,6 +30,7 @@ function fallbacksOf(values: Values): Fallbacks {
       stop: values.defaultStop,
       completion_stop: values.defaultCompletionStop,
       model_sampling: values.modelSampling,
+      truncate: values.defaultTruncate,
     },
   };
 }

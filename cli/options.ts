@@ -142,6 +142,7 @@ export const apiFlags = new Command()
       .argParser(appendUnescaped)
       .default<string[]>([], "none"),
   )
+  .addOption(flag("--default-truncate", "cut long inputs to embed or classify, unless the request says not to"))
   .addOption(flag("--model-sampling", "for requests that set none, sample as the model's generation_config.json says"))
   .addOption(
     flag("--max-queue <n>", "requests that may wait; more get 503")

@@ -37,6 +37,8 @@ export interface RequestDefaults {
   readonly completionStop: readonly string[];
   /** Includes what the model recommends, if `model_sampling` is on. */
   readonly sampling: SamplingDefaults;
+  /** Whether to cut a long input to embed, rerank or classify. If absent, only reranking does. */
+  readonly truncate?: boolean;
 }
 
 export interface ServedModel {
@@ -105,12 +107,13 @@ function contextOf(listing: Listing, spec: ModelSpec, { fallbacks, source }: Ser
 
 function defaultsOf(settings: Settings, fallbacks: Fallbacks, recommended: RecommendedSampling): RequestDefaults {
   const given = { ...fallbacks.defaults, ...settings.defaults };
-  const { max_tokens, stop = [], completion_stop = [], model_sampling, ...sampling } = given;
+  const { max_tokens, stop = [], completion_stop = [], model_sampling, truncate, ...sampling } = given;
   return {
     maxTokens: max_tokens,
     stop: [stop].flat(),
     completionStop: [completion_stop].flat(),
     sampling: { ...(model_sampling && recommended), ...sampling },
+    truncate,
   };
 }
 

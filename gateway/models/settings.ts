@@ -47,6 +47,8 @@ const defaultsSchema = samplingSchema.extend({
   stop: stops.optional(),
   completion_stop: stops.optional(),
   model_sampling: z.boolean().optional(),
+  /** For clients that cannot ask for it, such as Open WebUI, whose whole upload fails with one long chunk. */
+  truncate: z.boolean().optional(),
 });
 
 export const settingsSchema = z.strictObject({

@@ -4,7 +4,9 @@ import { sum } from "../../shared/sum.js";
 import { type Frame, frameTokens } from "../../shared/text/frame.js";
 import type { Beginning } from "../../shared/text/tokenizer.js";
 
-export const ASK_TO_TRUNCATE = "Shorten it, or set 'truncate' to true to read only its beginning.";
+export const ASK_TO_TRUNCATE =
+  "Shorten it, or set 'truncate' to true to read only its beginning. For a client that cannot, start the gateway with " +
+  "--default-truncate, or give the model 'defaults: {truncate: true}'.";
 /** Of a pair that are both too long, the longer keeps any odd token. To tell which, this many contexts are tokenized. */
 export const PAIR_READ_AHEAD = 16;
 

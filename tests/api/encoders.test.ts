@@ -6,7 +6,7 @@ import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { OpenAIEmbeddings } from "@langchain/openai";
 import { embedMany } from "ai";
 import fc from "fast-check";
-import { beforeAll, describe, expect, it } from "vitest";
+import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { referenceIn } from "../support/encoder-suite.js";
 import { FULL, fixture, maxDifference, readJson, scratch } from "../support/fixtures.js";
 import { gateway, node } from "../support/processes.js";
@@ -108,7 +108,9 @@ describe("embeddings", () => {
     for (const input of [text, tokens]) {
       const { error } = await embed({ input: [typeof input === "string" ? "Light" : [2, 3], input] });
       expect(error).toMatchObject({ param: "input[1]", code: "context_length_exceeded" });
-      expect(error.message).toMatch(new RegExp(`is 96 tokens.*comes to ${tokens.length}.*'truncate'`));
+      expect(error.message).toMatch(
+        new RegExp(`is 96 tokens.*comes to ${tokens.length}.*'truncate'.*--default-truncate`),
+      );
       for (const asked of [{ truncate: true }, { truncate_prompt_tokens: -1 }, { truncate_prompt_tokens: 4000 }]) {
         expectClose(await vectorOf({ input, ...asked }), embedding);
       }
@@ -181,6 +183,29 @@ describe("reranking", () => {
     const body = { query, documents: [`${documents[0]} ${PROSE}`], max_tokens_per_doc: count, truncate: false };
     const expected = { ...results.find(({ index }) => index === 0) };
     expect((await replyTo("/v2/rerank", body)).results).toEqual([expected]);
+  });
+});
+
+describe("a model's own default for truncation", () => {
+  async function load(folder, truncate) {
+    const name = `${folder}-${truncate}`;
+    const reply = await api.json("/models/load", { model: folderOf(folder), name, defaults: { truncate } });
+    expect(reply.state).toBe("ready");
+    onTestFinished(() => api.json("/models/unload", { model: name }));
+    return name;
+  }
+
+  it("cuts what is to be embedded, unless the request says not to", async () => {
+    const body = { model: await load("bert_embed", true), input: embedder.truncated.text };
+    expectClose(await vectorOf(body), embedder.truncated.embedding);
+    expect((await embed({ ...body, truncate: false })).error.code).toBe("context_length_exceeded");
+  });
+
+  it("holds for reranking and classifying too", async () => {
+    const ranking = { model: await load("bert_rerank", false), query: "Light", documents: [PROSE] };
+    expect((await api.json("/v1/rerank", ranking)).error.code).toBe("context_length_exceeded");
+    const classifying = { model: await load("distilbert_classify", true), inputs: PROSE };
+    expect((await api.post("/v1/tasks/text-classification", classifying)).status).toBe(200);
   });
 });
 

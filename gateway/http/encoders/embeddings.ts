@@ -58,12 +58,13 @@ export function embeddingRoutes(app: FastifyInstance, catalog: Catalog): void {
     const body = validate(embeddingSchema, request.body);
     const served = requestedModel(catalog, request, body.model, "embedding");
     const encoder = encoderFor(served, request);
+    const truncate = body.truncate ?? served.defaults.truncate;
     const vectors = await embed(encoder, {
       inputs: body.input,
       promptName: body.prompt_name ?? undefined,
       inputType: body.input_type ?? undefined,
       dimensions: body.dimensions ?? undefined,
-      truncateTo: truncatedLength(body.truncate_prompt_tokens ?? (body.truncate ? -1 : undefined), encoder),
+      truncateTo: truncatedLength(body.truncate_prompt_tokens ?? (truncate ? -1 : undefined), encoder),
     });
     const data = new LazyList([...vectors.entries()], ([index, vector]) => ({
       object: "embedding",

@@ -69,7 +69,7 @@ export function rerankRoutes(app: FastifyInstance, catalog: Catalog): void {
         query: body.query,
         documents: documents.map(({ text }) => text),
         field: body.texts ? "texts" : "documents",
-        truncate: body.truncate ?? body.truncation ?? true,
+        truncate: body.truncate ?? body.truncation ?? served.defaults.truncate ?? true,
         maxDocumentTokens: body.max_tokens_per_doc ?? undefined,
         maxPairTokens,
       });

@@ -29,7 +29,7 @@ export const textClassification = taskRoute({
     const results = await classifyTexts(encoderFor(served, request), items, {
       topK: top_k ?? undefined,
       scoring: function_to_apply ?? undefined,
-      truncate: truncation ?? false,
+      truncate: truncation ?? served.defaults.truncate ?? false,
     });
     // Hugging Face's clients expect a list of lists for one text too.
     return results.map((labels) => new LazyList(labels));
