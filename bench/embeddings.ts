@@ -25,8 +25,8 @@ export interface EmbeddingOptions {
 
 const WORDS = OPTICKS.split(/\s+/);
 const QUERIES = 50;
-/** The fastest that was found for llama.cpp: its slots are the inputs that one batch can hold. */
-const LLAMA_FLAGS = ["--parallel", 8, "--ctx-size", 4096, "--batch-size", 512, "--ubatch-size", 512];
+/** llama.cpp's slots are the inputs that one batch can hold. More of them, and larger batches, were no faster. */
+const LLAMA_FLAGS = ["--parallel", 8, "--ctx-size", 4096, "--batch-size", 512, "--ubatch-size", 512, "--cache-ram", 0];
 
 const replySchema = z.object({ data: z.array(z.object({ embedding: z.string() })) });
 
@@ -94,7 +94,7 @@ export async function compareEmbeddings(reference: string, options: EmbeddingOpt
   ];
   await model.close();
 
-  const [sentences, passages] = [textsOf(512, 5, 35), textsOf(96, 80, 170)];
+  const [sentences, passages] = [textsOf(256, 5, 35), textsOf(48, 80, 170)];
   const scenarios = [
     throughput("Sentences a second", [sentences]),
     throughput("Passages a second", [passages]),

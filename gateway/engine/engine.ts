@@ -22,6 +22,9 @@ import type { Sequence } from "./sequence.js";
 /** Scheduling and encoding steps gives the event loop back after this long. */
 const MAX_PUMP_MS = 20;
 
+/** An encoder's requests are small, and some clients send one for each chunk of a document, all at once. */
+const PASS_REQUESTS_PER_QUEUED = 32;
+
 export interface EngineOptions extends SchedulerOptions {
   readonly clock: Clock;
   readonly isolation: Isolation;
@@ -91,7 +94,10 @@ export class Engine extends EventEmitter<EngineEvents> {
 
   /** As `Admission.hasRoom`. */
   hasRoom(jobs: readonly Job[], maxQueued: number): boolean {
-    return (jobs.length === 0 || this.passes.requests <= maxQueued) && this.admission.hasRoom(jobs, maxQueued);
+    return (
+      (jobs.length === 0 || this.passes.requests <= PASS_REQUESTS_PER_QUEUED * maxQueued) &&
+      this.admission.hasRoom(jobs, maxQueued)
+    );
   }
 
   has(sequence: Sequence): boolean {

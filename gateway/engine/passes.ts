@@ -93,7 +93,8 @@ export class Passes {
   /** The request that has waited longest goes first, so a query waits for one step of a large batch and no more. */
   private fill(limits: StepLimits): Entry[] {
     const taken: Entry[] = [];
-    for (const [, entries] of [...this.unsent].sort(([a], [b]) => a.place - b.place)) {
+    const inLine = [...this.unsent].sort(([a], [b]) => a.place - b.place);
+    for (const [, entries] of inLine.slice(0, limits.logitRows)) {
       for (const entry of entries) {
         const alike = taken.length === 0 || isTile(entry.message.pass) === isTile(taken[0].message.pass);
         const sizes = [...taken, entry].map(({ size }) => size);

@@ -2,6 +2,7 @@
 
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import { sum } from "../../shared/sum.js";
+import { isTile } from "../../shared/wire/pass.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { measureFlops } from "../devices/speed.js";
 import { serveCalls } from "../worker-rpc.js";
@@ -40,7 +41,7 @@ const api = {
   },
   async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
     const output = await loaded().runStep(sequences, hidden);
-    collectAfter(sequences[0].pass ? Infinity : sum(sequences.map(({ tokens }) => tokens.length)));
+    collectAfter(isTile(sequences[0].pass) ? Infinity : sum(sequences.map(({ tokens }) => tokens.length)));
     return output;
   },
   runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),

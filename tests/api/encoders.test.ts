@@ -276,6 +276,8 @@ describe("bad input", () => {
     [RERANK, { query: "a" }, "documents", /Missing/],
     [RERANK, { query: "a", documents: [{ image: "a.png" }] }, "documents[0].text", /Missing/],
     [RERANK, { ...ranking, truncate: false }, "documents[1]", /128 tokens.*the query too/],
+    [RERANK, { ...ranking, truncation: false }, "documents[1]", /128 tokens.*the query too/],
+    ["/v1/embeddings", { input: "a", normalize: false }, "normalize", /own modules/],
     [RERANK, { ...ranking, rank_fields: ["title"] }, "rank_fields", /only 'text'/],
     [RERANK, { ...ranking, model: "distilbert_classify" }, "model", /\/v1\/tasks\/text-classification/],
     [CLASSIFY, { inputs: ["a", long] }, "inputs[1]", /'parameters.truncation'/],

@@ -130,6 +130,14 @@ describe("passes", () => {
     expect(steps.slice(3).flatMap((step) => step.map(({ id }) => id))).toContain(query.id);
   });
 
+  it("has room for far more waiting requests than a model that generates, but not for any number", () => {
+    const { engine, submit } = engineFor(bert);
+    for (let count = 0; count < 64; count++) submit([text(5)]);
+    expect(engine.hasRoom([text(5)], 2)).toBe(true);
+    submit([text(5)]);
+    expect([engine.hasRoom([text(5)], 2), engine.hasRoom([], 2)]).toEqual([false, true]);
+  });
+
   it("sends an input that was hit twice alone, and blames it if it is hit again", () => {
     const { steps, submit, answer, crash } = engineFor(bert);
     const [first, second] = submit([text(8), text(8)]);
