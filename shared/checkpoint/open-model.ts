@@ -20,7 +20,7 @@ export interface SourceSettings {
   readonly log?: (message: string) => void;
   /** Takes the reference as a Hugging Face id, even if a folder has that name. */
   readonly hubOnly?: boolean;
-  /** Reads a model that an earlier release pinned again, at the same commit, for the files that that release left out. */
+  /** Reads a model that sees again, at the same commit, if an earlier release pinned it without its pictures' settings. */
   readonly upgrade?: boolean;
 }
 
@@ -106,7 +106,8 @@ async function openHub(reference: string, settings: SourceSettings, signal?: Abo
   const path = join(pinsFolder(settings.cacheDir), encodeURIComponent(`${repo}@${revision}`));
   const saved = await readCacheJson(path, snapshotSchema);
   const store = new HubStore(repo, saved?.manifest.hub?.commit ?? revision, settings);
-  if (saved && (saved.manifest.companions || !settings.upgrade)) return { store, snapshot: saved };
+  const lacksPictures = saved && !saved.manifest.companions && "vision_config" in saved.manifest.config;
+  if (saved && !(lacksPictures && settings.upgrade)) return { store, snapshot: saved };
   const cancel = (): void => void store.close();
   signal?.addEventListener("abort", cancel);
   try {

@@ -2,11 +2,14 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, truncateSync, w
 import { request as forward } from "node:http";
 import { join } from "node:path";
 import { expect, it } from "vitest";
+import { readCacheJson, writeCacheJson } from "../../shared/cache-file.js";
+import { pinsFolder } from "../../shared/checkpoint/open-model.js";
+import { snapshotSchema } from "../../shared/checkpoint/snapshot.js";
 import { collect } from "../../shared/checkpoint/store.js";
 import { sum } from "../../shared/sum.js";
-import { open, referenceOf, scratch, tiny } from "../support/fixtures.js";
+import { fixture, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { COMMIT, listen, REPO, startHub } from "../support/hub.js";
-import { failure, Ringlet, serve } from "../support/processes.js";
+import { failure, Ringlet, run, serve } from "../support/processes.js";
 
 const weights = readFileSync(join(tiny("qwen3"), "model.safetensors"));
 const readWeights = (model, start, end) => collect(model.read("model.safetensors", start, end));
@@ -132,4 +135,32 @@ it("names an unknown model and an unreachable hub", async () => {
   );
   hub.close();
   expect(await failure(["serve", REPO], { env: hub.env })).toMatch(/could not download config.json.*ECONNREFUSED/);
+});
+
+it("serves text from a Gemma 3 that an earlier release pinned, until an upgrade adds its tower to the same layers", async () => {
+  const hub = await startHub(fixture("vision", "gemma3"));
+  const cacheDir = scratch();
+  const pull = async (...flags) => {
+    const env = { ...hub.env, HF_HOME: scratch(), RINGLET_CACHE_DIR: cacheDir };
+    expect((await run(["pull", REPO, ...flags], { env })).code).toBe(0);
+  };
+  const { fingerprint } = (await open(REPO, hub.env, cacheDir)).manifest;
+  const pin = join(pinsFolder(cacheDir), readdirSync(pinsFolder(cacheDir))[0]);
+  const saved = await readCacheJson(pin, snapshotSchema);
+  await writeCacheJson(pin, { ...saved, manifest: { ...saved.manifest, companions: undefined } });
+  const folder = join(cacheDir, "v1/layers", fingerprint);
+  const hasTower = () => readdirSync(folder).some((file) => file.startsWith("tower-"));
+  const writtenMs = () => statSync(join(folder, "layer-0.int8.cpu1")).mtimeMs;
+
+  await pull();
+  const before = writtenMs();
+  expect([hasTower(), (await open(REPO, hub.env, cacheDir)).spec.tower]).toEqual([false, undefined]);
+  await pull("--upgrade");
+  const { manifest, spec } = await open(REPO, hub.env, cacheDir);
+  expect([hasTower(), spec.tower !== undefined, manifest.fingerprint, writtenMs()]).toEqual([
+    true,
+    true,
+    fingerprint,
+    before,
+  ]);
 });
