@@ -86,8 +86,8 @@ it("runs a ragged step once, and moves no more as the context grows, page table 
   for (const position of [2, 120]) {
     const { down } = await step([{ position, tokens: [5], pages, sampling: GREEDY }]);
     const [feeds] = run.mock.lastCall;
-    // One hidden state and nine numbers go up. The bounds are what spares attention from reading lengths back.
-    expect([bytes(feeds, "page_table"), down]).toEqual([64 * 4 + 9 * 4, [SHORTLIST_BYTES]]);
+    // One hidden state, nine numbers and a flag go up. The bounds are what spares attention from reading lengths back.
+    expect([bytes(feeds, "page_table"), down]).toEqual([64 * 4 + 9 * 4 + 1, [SHORTLIST_BYTES]]);
     expect([...feeds.length_bounds.data]).toEqual([1, position + 1, position + 1]);
   }
 });

@@ -108,7 +108,11 @@ async function headLogits(model, quant, states) {
   await buildUnit(cache, "head", model, () => {});
   const g = new Graph();
   const w = new UnitWeights(g, CPU_PRODUCTS, unitFile(cache, "head"), layoutOf(model, "head", cache).slabs);
-  g.output("logits", "float32", head(g, w, headWeightsOf(model.spec), g.input("x", "float32", [3, hidden])));
+  g.output(
+    "logits",
+    "float32",
+    head(g, w, headWeightsOf(model.spec, model.spec.output), g.input("x", "float32", [3, hidden])),
+  );
   const session = await createSession(g, { device: CPU, threads: 1, folder: cacheFolder(cache) });
   const { logits } = await session.run({ x: new Tensor(states, [3, hidden]), logit_rows: new Tensor("int32", [2, 0]) });
   await session.release();

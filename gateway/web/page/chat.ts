@@ -15,7 +15,7 @@ import type { Condition } from "./snapshot.js";
 import { Turn } from "./turn.js";
 
 /** What the gateway takes in one request, which carries the whole conversation. */
-const MAX_PICTURES = 64;
+const MAX_PICTURES = 128;
 
 export class Chat {
   private readonly panel = byId("chat", HTMLElement);
