@@ -83,8 +83,8 @@ it("reads a config with a byte-order mark and the older rope fields", async () =
 });
 
 it("says which families work", async () => {
-  expect(await serveFails(copyOfTiny("llama", { model_type: "bert" }))).toMatch(
-    /"bert" is not supported.*llama.*qwen2.*qwen3.*gpt2/,
+  expect(await serveFails(copyOfTiny("llama", { model_type: "mamba" }))).toMatch(
+    /"mamba" is not supported.*llama.*qwen2.*qwen3.*gpt2.*bert/,
   );
 });
 
