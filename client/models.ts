@@ -27,7 +27,7 @@ export function cardFor(cards: readonly ModelCard[], capability: Capability): Mo
   );
 }
 
-export function notServed({ url }: GatewayHttp, cards: readonly ModelCard[], name: string): RingletError {
+function notServed({ url }: GatewayHttp, cards: readonly ModelCard[], name: string): RingletError {
   const message = `the gateway at ${url} serves ${cards.map(({ id }) => quote(id)).join(", ")}, not ${quote(name)}`;
   return new RingletError("not_found", message, { param: "model", code: "model_not_found" });
 }

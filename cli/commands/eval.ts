@@ -1,13 +1,12 @@
 import { Command, type CommandUnknownOpts, Option } from "@commander-js/extra-typings";
 import { DEFAULTS } from "../../local/defaults.js";
-import { codeOf, invalid } from "../../shared/errors.js";
+import { invalid } from "../../shared/errors.js";
 import { counted } from "../../shared/format.js";
 import { LOOPBACK } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { readDocuments } from "../eval/documents.js";
 import { evaluate } from "../eval/evaluate.js";
-import type { Scorer } from "../eval/scorers.js";
 import { address, flag, integer, text } from "../flags.js";
 import { securityFlags, securityOf, urlFlags, withGroups } from "../options.js";
 import { Terminal } from "../terminal.js";
@@ -48,14 +47,9 @@ export function evalCommand(): Command<[string]> {
       const { apiScorer, ringScorer } = await import("../eval/scorers.js");
       const texts = await readDocuments(file);
       const security = await securityOf(values);
-      const throughApi = (): Promise<Scorer> => apiScorer(values.url, values.apiKey, values.model);
-      // The ring port describes only a named model or the default, while the API lists them all.
-      const mayLookFurther = values.model === undefined && values.join === undefined;
       const scorer = (await usesRingPort(command, security))
-        ? await ringScorer(values.join ?? DEFAULT_RING, security, values.model).catch((error) =>
-            mayLookFurther && codeOf(error) === "wrong_task" ? throughApi() : Promise.reject(error),
-          )
-        : await throughApi();
+        ? await ringScorer(values.join ?? DEFAULT_RING, security, values.model)
+        : await apiScorer(values.url, values.apiKey, values.model);
       const result = await evaluate(texts, scorer, values.window).finally(() => scorer.close());
       const { model, documents, tokens, window, loss, perplexity } = result;
       if (values.json) return console.log(JSON.stringify(result));

@@ -162,8 +162,8 @@ export class Engine extends EventEmitter<EngineEvents> {
   /** Steps of passes and of the KV pool take turns. Beside streams, passes rest as long prompts do. */
   private schedule(): Batch {
     const { admission, passes, scheduler, pacer } = this;
-    const streaming = admission.running.some(({ state }) => state !== "prefilling");
     const ofPasses = (): Batch => {
+      const streaming = admission.running.some(({ state }) => state !== "prefilling");
       const sequences = streaming && pacer.resting ? [] : passes.take(scheduler.capacity.stepLimits);
       return { sequences, delaysStreams: streaming };
     };

@@ -1,11 +1,11 @@
 // One request's use of a model that reads its inputs whole.
 import { invalid } from "../../shared/errors.js";
-import { readoutRows } from "../../shared/model/parts/readout.js";
 import type { Purpose } from "../../shared/model/purpose.js";
-import { type ModelSpec, outputWidthOf } from "../../shared/model/spec.js";
+import type { ModelSpec } from "../../shared/model/spec.js";
 import { MAX_PASS_VALUES } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
+import { textValuesOf } from "../../shared/wire/pass.js";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import { type EncoderInput, encodeAll } from "../engine/encode.js";
 import type { JobRunner } from "../engine/job.js";
@@ -122,9 +122,7 @@ export class Encoder {
     if (ids.length > this.contextTokens) throw new Error(`an input of ${ids.length} tokens was not cut to fit`);
     // A tokenizer may have added tokens that the model lacks.
     checkTokenIds(ids, spec.vocabulary, field);
-    const { encoder, output } = spec;
-    const outputRows = encoder && output.kind === "readout" ? readoutRows(output, rows?.length || ids.length) : 1;
-    const values = outputRows * outputWidthOf(spec);
+    const values = textValuesOf(spec, rows?.length || ids.length);
     if (values <= MAX_PASS_VALUES) return values;
     const message = `A text in '${field}' would give ${values} numbers, and may give ${MAX_PASS_VALUES}. Send a shorter one.`;
     throw invalid(message, { param: field, code: "reply_too_large" });

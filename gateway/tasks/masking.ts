@@ -2,12 +2,12 @@
 import { z } from "zod";
 import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import { parsePythonJsonAs } from "../../shared/errors.js";
+import { spelledToken } from "../../shared/text/spelled-token.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
 
-const spelling = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]).nullish();
 const fileSchema = z.object({
-  mask_token: spelling,
-  pad_token: spelling,
+  mask_token: spelledToken.nullish(),
+  pad_token: spelledToken.nullish(),
   clean_up_tokenization_spaces: z.boolean().nullish(),
 });
 

@@ -4,15 +4,15 @@ import { invalid, parseAs, parsePythonJsonAs } from "../../shared/errors.js";
 import { tileTokensOf } from "../../shared/model/parts/tower.js";
 import { pictureSettingsIn } from "../../shared/model/preparation.js";
 import { PictureText } from "../../shared/pictures/placeholders.js";
+import { spelledToken } from "../../shared/text/spelled-token.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { ChatTemplate } from "./chat-template.js";
 
-const spelling = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]).nullish();
 const specialTokensSchema = z.object({
-  bos_token: spelling,
-  eos_token: spelling,
-  pad_token: spelling,
-  unk_token: spelling,
+  bos_token: spelledToken.nullish(),
+  eos_token: spelledToken.nullish(),
+  pad_token: spelledToken.nullish(),
+  unk_token: spelledToken.nullish(),
 });
 const tokenizerConfigSchema = specialTokensSchema.extend({
   add_bos_token: z.boolean().nullish(),

@@ -4,8 +4,8 @@ import { formatBytes, MIB } from "../format.js";
 import type { Size } from "./bitmap.js";
 
 export const MAX_PICTURE_BYTES = 32 * MIB;
-export const MAX_PICTURE_PIXELS = 128_000_000;
-export const MAX_PICTURE_EDGE = 100_000;
+const MAX_PICTURE_PIXELS = 128_000_000;
+const MAX_PICTURE_EDGE = 100_000;
 /** In one request. */
 export const MAX_PICTURES = 128;
 

@@ -3,7 +3,7 @@ import { sum } from "../sum.js";
 import { type BuiltTokenizer, buildTokenizer, type Located } from "./build-tokenizer.js";
 import { endOfPart, partsOf } from "./cut-between-words.js";
 import { encodeInPieces, PIECE_CHARACTERS } from "./encode-in-pieces.js";
-import type { Frame } from "./frame.js";
+import { edgesOf, type Frame } from "./frame.js";
 import { type ShieldRules, shield } from "./shield.js";
 import { type TokenTable, tokenBytes } from "./token-table.js";
 
@@ -120,9 +120,8 @@ export class Tokenizer {
     if (text.length <= PIECE_CHARACTERS) return this.encodeWhole(shortTexts, text, addSpecialTokens, signal);
     const ids = await encodeInPieces(text, (piece) => this.encodeWhole(longTexts, piece, false, signal));
     if (!addSpecialTokens) return ids;
-    const [bare, wrapped] = await Promise.all([this.encode("a", false), this.encode("a", true)]);
-    const start = wrapped.indexOf(bare[0]);
-    return wrapped.slice(0, start).concat(ids, wrapped.slice(start + bare.length));
+    const { opening, closing } = edgesOf(await this.frame(1));
+    return opening.concat(ids, closing);
   }
 
   /** The special tokens round one text, or round a pair. */

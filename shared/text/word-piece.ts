@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { invalid, parsePythonJsonAs } from "../errors.js";
 import { quote } from "../format.js";
+import { spelledToken } from "./spelled-token.js";
 
 export const VOCABULARY_FILE = "vocab.txt";
 export const ADDED_TOKENS_FILE = "added_tokens.json";
@@ -16,14 +17,13 @@ const USUAL_SPECIALS = {
   mask_token: "[MASK]",
 };
 
-const spelling = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]);
 const specialsSchema = z.object({
-  unk_token: spelling.nullish(),
-  cls_token: spelling.nullish(),
-  sep_token: spelling.nullish(),
-  pad_token: spelling.nullish(),
-  mask_token: spelling.nullish(),
-  additional_special_tokens: z.array(spelling).nullish(),
+  unk_token: spelledToken.nullish(),
+  cls_token: spelledToken.nullish(),
+  sep_token: spelledToken.nullish(),
+  pad_token: spelledToken.nullish(),
+  mask_token: spelledToken.nullish(),
+  additional_special_tokens: z.array(spelledToken).nullish(),
 });
 const flag = z.boolean().default(false);
 const addedToken = z

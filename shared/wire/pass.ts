@@ -23,14 +23,19 @@ export function isTile(pass: Pass | undefined): boolean {
   return pass?.pixels !== undefined;
 }
 
+/** The floats in a text's output, when that is made from `rows` of its tokens. A decoder gives one row. */
+export function textValuesOf(spec: ModelSpec, rows: number): number {
+  const { encoder, output } = spec;
+  return (encoder && output.kind === "readout" ? readoutRows(output, rows) : 1) * outputWidthOf(spec);
+}
+
 export function passSizeOf({ tokens, pass }: StepSequence, spec: ModelSpec): PassSize {
-  const { tower, output, hidden } = spec;
+  const { tower, hidden } = spec;
   if (tower && isTile(pass)) {
     const values = tileTokensOf(tower) * readoutWidth(tower.output, tower.hidden);
     return { rows: tileRowsOf(tower), width: tower.hidden, values };
   }
-  const outputRows = output.kind === "readout" ? readoutRows(output, pass?.rows.length || tokens.length) : 0;
-  return { rows: tokens.length, width: hidden, values: outputRows * outputWidthOf(spec) };
+  return { rows: tokens.length, width: hidden, values: textValuesOf(spec, pass?.rows.length || tokens.length) };
 }
 
 /** An input of any length that the model takes may go alone. */
