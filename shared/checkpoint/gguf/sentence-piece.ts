@@ -1,0 +1,88 @@
+// GGUF's `llama` tokenizer: SentencePiece's BPE, which has a score for each token and no merges.
+import { invalid } from "../../errors.js";
+import {
+  bySpelling,
+  framingOf,
+  MAX_MERGES,
+  markersOf,
+  type Token,
+  type TokenizerKeys,
+  type TokenizerParts,
+  tokensOf,
+  vocabOf,
+} from "./tokens.js";
+
+/** Trying every split of a token costs the square of its length. Gemma's 262,144 tokens come to a quarter of this. */
+const MAX_SPLITTING_WORK = 2 ** 26;
+/** Phi-3's other special and added tokens swallow the white space after them, which its files do not record. */
+const PHI3_KEEPS_SPACE = new Set(["<unk>", "<s>", "<|endoftext|>"]);
+
+const isSpaces = (text: string): boolean => /^▁+$/.test(text);
+
+/** The converter respells Gemma's added runs of "▁" with spaces. */
+function withSpaceMarks(tokens: readonly Token[]): Token[] {
+  const taken = new Set(tokens.map(({ text }) => text).filter(isSpaces));
+  return tokens.map((token) => {
+    const text = token.kind === "added" ? token.text.replaceAll(" ", "▁") : "";
+    return isSpaces(text) && !taken.has(text) ? { ...token, text } : token;
+  });
+}
+
+/**
+ * The tokens that merges make, first to last. SentencePiece takes added tokens before all else, and gives ties to the
+ * leftmost pair, which for runs of spaces comes to the longest run. Some files have one score for every token; there,
+ * the order of ids is the order of training.
+ */
+function inMergeOrder(tokens: Iterable<Token>, scores: readonly number[]): Token[] {
+  const all = [...tokens];
+  const runs = all.filter(({ text }) => isSpaces(text)).sort((a, b) => b.text.length - a.text.length);
+  const words = all.filter(({ text, kind }) => kind === "normal" && !isSpaces(text));
+  const scored = [...words, ...runs.filter(({ kind }) => kind === "normal")];
+  scored.sort((a, b) => (scores[b.id] ?? 0) - (scores[a.id] ?? 0));
+  return [...runs.filter(({ kind }) => kind === "added"), ...scored];
+}
+
+/** Every split of a token into two tokens is a merge. */
+function mergesOf(ordered: readonly Token[]): [string, string][] {
+  const work = ordered.reduce((total, { text }) => total + text.length ** 2, 0);
+  if (work > MAX_SPLITTING_WORK) throw invalid("the GGUF tokenizer has too many long tokens for SentencePiece");
+  const known = new Set(ordered.map(({ text }) => text));
+  const merges: [string, string][] = [];
+  for (const { text } of ordered) {
+    for (let at = text.length - 1; at > 0; at--) {
+      const left = text.slice(0, at);
+      if (known.has(left) && known.has(text.slice(at))) merges.push([left, text.slice(at)]);
+    }
+    if (merges.length > MAX_MERGES) throw invalid(`the GGUF tokenizer needs more than ${MAX_MERGES} merges`);
+  }
+  return merges;
+}
+
+export function sentencePieceParts(keys: TokenizerKeys): TokenizerParts {
+  const { unknown_token_id = 0, bos_token_id = 1, eos_token_id = 2, add_space_prefix = true } = keys;
+  const named = { ...keys, unknown_token_id, bos_token_id, eos_token_id };
+  const tokens = withSpaceMarks(tokensOf(named));
+  const spelled = bySpelling(tokens);
+  const markers = markersOf(named, tokens);
+  const replace = (from: string, content: string): object => ({ type: "Replace", pattern: { String: from }, content });
+  const [prepend, strip] = add_space_prefix
+    ? [[{ type: "Prepend", prepend: "▁" }], [{ type: "Strip", content: " ", start: 1, stop: 0 }]]
+    : [[], []];
+  return {
+    tokens: [...spelled.values()],
+    markers,
+    ...framingOf(keys, markers, { bos: true, eos: false }),
+    normalizer: { type: "Sequence", normalizers: [...prepend, replace(" ", "▁")] },
+    preTokenizer: null,
+    decoder: { type: "Sequence", decoders: [replace("▁", " "), { type: "ByteFallback" }, { type: "Fuse" }, ...strip] },
+    model: {
+      type: "BPE",
+      unk_token: markers.unknown?.text,
+      fuse_unk: true,
+      byte_fallback: true,
+      vocab: vocabOf(spelled),
+      merges: mergesOf(inMergeOrder(spelled.values(), keys.scores ?? [])),
+    },
+    stripsAfter: (text) => keys.architecture === "phi3" && !PHI3_KEEPS_SPACE.has(text),
+  };
+}
