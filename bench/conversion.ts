@@ -1,12 +1,11 @@
 // How fast a checkpoint on this disk becomes cache files.
 import { mkdtemp, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { sourceBytes } from "../node/weights/layer-cache.js";
 import { LayerFetcher } from "../node/weights/layer-fetcher.js";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";
+import { sourceBytes } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import { unitsOf } from "../shared/model/weights.js";
-import { sum } from "../shared/sum.js";
 import { open } from "./models.js";
 import { CACHE } from "./processes.js";
 import { formatFigure, formatRatio, median, printTable } from "./stats.js";
@@ -24,7 +23,7 @@ export async function measureConversion(
   const { spec, manifest } = await open(reference);
   const model = { spec, manifest };
   const units = unitsOf(spec, { start: 0, end: spec.layers });
-  const megabytes = sum(units.map((unit) => sourceBytes(model, unit))) / 1e6;
+  const megabytes = sourceBytes(model, units) / 1e6;
 
   async function rateOn(count: number): Promise<number> {
     const cacheDir = await mkdtemp(join(CACHE, "conversion-"));

@@ -1,11 +1,10 @@
 // Writes a Llama, Qwen3 or Qwen3 MoE checkpoint as GGUF, so that the peer runs the same weights.
 
 import { z } from "zod";
+import { checkpointOf } from "../shared/checkpoint/checkpoint.js";
+import { valuesIn } from "../shared/checkpoint/location.js";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
-import { collect } from "../shared/checkpoint/store.js";
 import { parseJsonAs } from "../shared/errors.js";
-import { decodeFloats, FLOAT_BYTES } from "../shared/floats.js";
-import { locate } from "../shared/model/manifest.js";
 import { headShapeOf } from "../shared/model/spec.js";
 import { type GgmlType, type GgufQuant, K_BLOCK } from "./ggml-blocks.js";
 import { field, type GgufTensor, writeGgufFile } from "./gguf-file.js";
@@ -28,9 +27,17 @@ const NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
 ];
 
 export async function readTensor(model: OpenModel, name: string): Promise<Float32Array> {
-  const { file, offset, dtype, shape } = locate(model.manifest, name);
-  const bytes = shape.reduce((total, size) => total * size, FLOAT_BYTES[dtype]);
-  return decodeFloats(await collect(model.read(file, offset, offset + bytes)), dtype);
+  const values = new Float32Array(valuesIn(model.manifest.tensors[name].shape));
+  let at = 0;
+  for await (const some of checkpointOf(model.manifest, model.read).floats(name, {
+    from: 0,
+    to: values.length,
+    columns: 1,
+  })) {
+    values.set(some, at);
+    at += some.length;
+  }
+  return values;
 }
 
 /** llama.cpp's Llama rotates neighbouring dimensions, where transformers pairs a head's two halves. */

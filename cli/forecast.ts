@@ -5,7 +5,7 @@ import { type Candidate, type Placement, place } from "../gateway/ring/placement
 import { plannedBytes } from "../gateway/ring/plan.js";
 import { obstacleTo, type Requirements, requirementsOf, type ServingOptions } from "../gateway/ring/requirements.js";
 import type { LayerRange } from "../shared/model/layers.js";
-import { QUANTS } from "../shared/model/layout.js";
+import { QUANTS, ROUNDINGS, roundingOf } from "../shared/model/layout.js";
 import { type Model, withoutTower } from "../shared/model/manifest.js";
 
 const CONTEXT_STEP_TOKENS = 256;
@@ -78,7 +78,7 @@ function curesOf(
   const fits = (change: Partial<ServingOptions>): boolean => placeOn(nodes, model, { ...options, ...change }).fits;
   const withoutPool = kvTokens === undefined ? "" : " without --kv-tokens";
   if (withoutPool && fits({ kvTokens: undefined })) return ["leave out --kv-tokens"];
-  const smallerQuants = QUANTS.slice(QUANTS.indexOf(quant) + 1);
+  const smallerQuants = ROUNDINGS.slice(ROUNDINGS.indexOf(roundingOf(quant)) + 1);
   const context = (tokens: number): string => (tokens < contextTokens ? ` --context ${tokens}` : "");
   const cures = [
     ...(longest[quant] > 0 ? [`use${context(longest[quant])}`] : []),
@@ -124,7 +124,10 @@ export function forecast(
     stages.map((stage) => ({ ...stage, kvTokens, replica: index + 1 })),
   );
   const longest = Object.fromEntries(
-    QUANTS.map((quant) => [quant, longestContext(nodes, model, { ...options, quant })]),
+    (model.manifest.quantisation ? QUANTS : ROUNDINGS).map((quant) => [
+      quant,
+      longestContext(nodes, model, { ...options, quant }),
+    ]),
   );
   const tooFew = placed.length > 0 && replicas !== "auto" && placed.length < replicas;
   const reason = `there is room for only ${placed.length} of ${replicas} replicas; add a machine, or use --replicas ${placed.length}`;

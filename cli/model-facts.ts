@@ -1,25 +1,47 @@
 // How the commands describe a model.
+import { traitsOf } from "../shared/devices.js";
 import { capabilitiesOfModel } from "../shared/model/capabilities.js";
-import type { Quant } from "../shared/model/layout.js";
+import { type Quant, settledQuant } from "../shared/model/layout.js";
 import type { Model } from "../shared/model/manifest.js";
+import { requantisedIn } from "../shared/model/requantised.js";
+import { weightsOf } from "../shared/model/weights.js";
 import type { ModelCard } from "../shared/model-view.js";
-
-/** An encoder is rounded one step less than is asked. */
-const ENCODER_STORAGE: Readonly<Record<Quant, string>> = { none: "floats", int8: "floats", int4: "int8" };
 
 /** Such as "for completion and vision", in the words of /v1/models. */
 export function purposeOf(capabilities: readonly string[]): string {
   return `for ${capabilities.join(" and ")}`;
 }
 
-/** A model that has not been opened has no known settings. */
-export function titleOf({ id, quant, max_model_len, capabilities }: ModelCard): string {
-  if (max_model_len === undefined) return id;
-  return `${id} (${quant}, context ${max_model_len} tokens${capabilities ? `, ${purposeOf(capabilities)}` : ""})`;
+/** A model that keeps its file's numbers goes by the file's name for them. */
+export function quantOf({ quant, quantisation }: Pick<ModelCard, "quant" | "quantisation">): string | undefined {
+  return quant === "auto" ? quantisation : quant;
 }
 
-export function shapeOf({ spec }: Model, quant: Quant): string {
+/** A model that has not been opened has no known settings. */
+export function titleOf(card: ModelCard): string {
+  const { id, max_model_len, capabilities } = card;
+  if (max_model_len === undefined) return id;
+  return `${id} (${quantOf(card)}, context ${max_model_len} tokens${capabilities ? `, ${purposeOf(capabilities)}` : ""})`;
+}
+
+/** A model whose output is itself the answer is rounded less than is asked. */
+function storedAs(model: Model, quant: Quant): string | undefined {
+  const { spec, manifest } = model;
+  if (!weightsOf(spec, 0).some(({ delicate }) => delicate)) {
+    return quantOf({ quant: settledQuant(model, quant), quantisation: manifest.quantisation });
+  }
+  if (quant !== "int4") return "floats";
+  return spec.encoder ? "int8" : quant;
+}
+
+export function shapeOf(model: Model, quant: Quant): string {
+  const { spec } = model;
   const tower = spec.tower ? ` and ${spec.tower.blocks.length} that read pictures` : "";
-  const stored = spec.encoder ? ENCODER_STORAGE[quant] : quant;
-  return `${spec.layers} layers${tower}, as ${stored}, ${purposeOf(capabilitiesOfModel(spec))}`;
+  return `${spec.layers} layers${tower}, as ${storedAs(model, quant)}, ${purposeOf(capabilitiesOfModel(spec))}`;
+}
+
+/** What is requantised on each kind of device among `devices`. */
+export function requantisedLines(model: Model, quant: Quant, devices: readonly string[]): string[] {
+  const kinds = new Set(devices.map((device) => traitsOf(device).kernels));
+  return [...new Set([...kinds].flatMap((kernels) => requantisedIn(model, { quant, kernels }) ?? []))];
 }

@@ -74,7 +74,11 @@ export const urlFlags = new Command()
 
 export const quantFlags = new Command()
   .optionsGroup("Model:")
-  .addOption(flag("--quant <type>", "how weights are stored").choices(QUANTS).default(DEFAULTS.quant));
+  .addOption(
+    flag("--quant <type>", "how weights are stored; auto keeps a quantised file's numbers, and rounds others to int8")
+      .choices(QUANTS)
+      .default(DEFAULTS.quant),
+  );
 
 export const contextFlags = new Command()
   .optionsGroup("Model:")

@@ -7,6 +7,7 @@ import type { Plan } from "../gateway/ring/plan.js";
 import { formatLayers } from "../shared/model/layers.js";
 import type { NodeView } from "../shared/topology-view.js";
 import { curlLine } from "./first-request.js";
+import { requantisedLines } from "./model-facts.js";
 import { type Terminal, table } from "./terminal.js";
 
 export interface ReportOptions {
@@ -70,9 +71,15 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
   catalog.on("change", announceOnceSettled);
 
   function watch(model: ServedModel): void {
+    const said = new Set<string>();
     model.deployment.on("live", (plan) => {
       verbose = true;
       terminal.say(...servingLines(gateway, model, plan));
+      const devices = plan.stages.map(({ node }) => node.device);
+      for (const line of requantisedLines(model.checkpoint, model.quant, devices)) {
+        if (!said.has(line)) terminal.say(line);
+        said.add(line);
+      }
       const shortfall = replicaShortfall(model);
       if (shortfall) terminal.warn(`${model.name}: ${shortfall}`);
     });

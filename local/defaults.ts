@@ -2,7 +2,7 @@ import envPaths from "env-paths";
 
 export const DEFAULTS = {
   model: "HuggingFaceTB/SmolLM2-135M-Instruct",
-  quant: "int8",
+  quant: "auto",
   port: 8080,
   url: "http://127.0.0.1:8080",
   ringPort: 7070,

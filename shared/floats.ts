@@ -19,6 +19,10 @@ function halfValues(): Float32Array {
   return halfTable;
 }
 
+export function halfAt(bytes: Uint8Array, at: number): number {
+  return halfValues()[bytes[at] | (bytes[at + 1] << 8)];
+}
+
 export function bytesOf(view: ArrayBufferView): Buffer {
   return Buffer.from(view.buffer, view.byteOffset, view.byteLength);
 }

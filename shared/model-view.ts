@@ -21,6 +21,8 @@ export const modelCard = z.object({
   reason: z.string().optional(),
   download: download.optional(),
   quant: z.string().optional(),
+  /** What the checkpoint itself is quantised as, such as Q4_K_M. */
+  quantisation: z.string().optional(),
   max_model_len: z.number().optional(),
   /** What it can do: completion, vision, embedding, rerank, or a task's name. */
   capabilities: z.array(z.string()).optional(),

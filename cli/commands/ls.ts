@@ -2,6 +2,7 @@ import { Command } from "@commander-js/extra-typings";
 import { readModelCards } from "../../client/models.js";
 import { formatBytes } from "../../shared/format.js";
 import type { ModelCard } from "../../shared/model-view.js";
+import { quantOf } from "../model-facts.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
 
@@ -19,11 +20,11 @@ function notesOf({ id, root, aliases, pinned, download, reason }: ModelCard, isD
 }
 
 function rowOf(card: ModelCard, index: number): string[] {
-  const { id, state, quant, max_model_len, replicas, capabilities } = card;
+  const { id, state, max_model_len, replicas, capabilities } = card;
   return [
     id,
     state,
-    quant ?? "-",
+    quantOf(card) ?? "-",
     String(max_model_len ?? "-"),
     replicas ? `${replicas.ready} of ${replicas.wanted}` : "-",
     capabilities?.join(",") ?? "-",

@@ -2,15 +2,16 @@ import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
 import { MAX_NODES } from "../../gateway/cluster/roster.js";
 import { machineBytes } from "../../node/devices/resources.js";
 import { openModel } from "../../shared/checkpoint/open-model.js";
-import { formatDevice } from "../../shared/devices.js";
+import { formatDevice, traitsOf } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
-import { chooseContext } from "../../shared/model/footprint.js";
+import { chooseContext, convertedBytes, sourceBytes } from "../../shared/model/footprint.js";
 import { formatLayers } from "../../shared/model/layers.js";
+import { settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import { device, flag, replicaCount, size } from "../flags.js";
 import { type Forecast, forecast, type Machine } from "../forecast.js";
-import { shapeOf } from "../model-facts.js";
+import { requantisedLines, shapeOf } from "../model-facts.js";
 import {
   cacheFlags,
   contextFlags,
@@ -86,10 +87,11 @@ export function planCommand(): Command<[string]> {
     .addOption(flag("--replicas <n|auto>", "copies of the model to place").argParser(replicaCount).default(1))
     .option("--json", "print the result as JSON")
     .action(async (reference, values) => {
-      const { quant, kvTokens, kvType, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
+      const { kvTokens, kvType, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
       const opened = await openModel(reference, { ...sourceSettings(values), log: notice });
       await opened.close();
       const model = values.pictures ? opened : withoutTower(opened);
+      const quant = settledQuant(model, values.quant);
       const contextTokens = chooseContext(model.spec, values.context, kvTokens, {
         context: "--context",
         kvTokens: "--kv-tokens",
@@ -100,15 +102,24 @@ export function planCommand(): Command<[string]> {
         { quant, contextTokens, kvTokens, kvType, objective: optimize },
         values.replicas,
       );
-      const { name } = model.manifest;
+      const { name, quantisation } = model.manifest;
       if (!result.fits) process.exitCode = 1;
+      const devices = memory.map(({ device }) => device);
+      const requantised = requantisedLines(model, quant, devices);
+      const weightBytes = convertedBytes(model, { quant, kernels: traitsOf(devices[0]).kernels });
+      const fileBytes = sourceBytes(model);
       const about = {
         model: name,
         capabilities: capabilitiesOfModel(model.spec),
         quant,
+        quantisation,
+        requantised,
+        download_bytes: fileBytes,
+        converted_bytes: weightBytes,
         context_tokens: contextTokens,
       };
       if (values.json) return console.log(JSON.stringify({ ...about, ...result }));
-      new Terminal().say(`${name}: ${shapeOf(model, quant)}`, ...linesOf(result, contextTokens));
+      const sizes = `Its weights are ${formatBytes(fileBytes)} to fetch, and ${formatBytes(weightBytes)} on disk once converted`;
+      new Terminal().say(`${name}: ${shapeOf(model, quant)}`, sizes, ...requantised, ...linesOf(result, contextTokens));
     });
 }

@@ -10,9 +10,11 @@ import { DEVICES } from "../../shared/devices.js";
 import { invalid } from "../../shared/errors.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
 import { checkLayers, formatLayers } from "../../shared/model/layers.js";
+import { settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { flag, layerRange } from "../flags.js";
+import { quantOf, requantisedLines } from "../model-facts.js";
 import {
   cacheFlags,
   defaultModel,
@@ -46,7 +48,8 @@ export function pullCommand(): Command<[string]> {
       await opened.close();
       const { spec, manifest } = values.pictures ? opened : withoutTower(opened);
       const layers = checkLayers(values.layers, spec.layers, "--layers");
-      const { quant, device: wanted } = values;
+      const { device: wanted } = values;
+      const quant = settledQuant(opened, values.quant);
       const model = { spec, manifest };
       const interrupted = new AbortController();
       const { signal } = interrupted;
@@ -59,6 +62,7 @@ export function pullCommand(): Command<[string]> {
       const units = unitsOf(spec, layers);
       for (const kind of new Set(devices.map((device) => device.kind))) {
         const cache: LayerCache = { model, cacheDir, quant, kernels: DEVICES[kind].kernels };
+        terminal.say(...requantisedLines(model, quant, [kind]));
         await new LayerFetcher((message) => terminal.say(message), usableCores())
           .fetch({
             cache: values.upgrade ? cache : withKeptUnits(cache, units, (message) => terminal.say(message)),
@@ -73,7 +77,9 @@ export function pullCommand(): Command<[string]> {
             // Also after a failure, so that a disk which filled has room for the next try.
             if (values.upgrade) await removeReplaced(cache, units);
           });
-        terminal.say(`Layers ${formatLayers(layers)} of ${manifest.name} are in ${cacheDir}, as ${quant} for ${kind}`);
+        terminal.say(
+          `Layers ${formatLayers(layers)} of ${manifest.name} are in ${cacheDir}, as ${quantOf({ ...manifest, quant })} for ${kind}`,
+        );
       }
     });
 }

@@ -66,6 +66,7 @@ export class Entry extends EventEmitter<EntryEvents> {
       root: served.root,
       download: download && { done_bytes: download.doneBytes, total_bytes: download.totalBytes },
       quant: served.quant,
+      quantisation: served.checkpoint.manifest.quantisation,
       max_model_len: served.text.contextTokens,
       capabilities: [...served.capabilities],
       chat: served.text.chatTemplate !== undefined && served.capabilities.includes("completion"),

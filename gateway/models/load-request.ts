@@ -1,8 +1,10 @@
 // Decides what a load request means: a model that is already known, by its name or its source, or a new one.
+
 import { isDeepStrictEqual } from "node:util";
 import { isHubId } from "../../shared/checkpoint/open-model.js";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
+import { type Quant, roundingOf, settledQuant } from "../../shared/model/layout.js";
 import type { Entry } from "./entry.js";
 import { nameOf, namesOf, resolveReference } from "./reference.js";
 import type { Fallbacks, Listing, Settings } from "./settings.js";
@@ -32,11 +34,13 @@ export function listingFor(asked: Settings, listed: readonly Listing[]): Listing
 /** Throws unless `entry` is as the request asks. What the request leaves out may be anything. */
 export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks): void {
   const { settings } = entry.listing;
+  const { served } = entry;
+  const settled = (quant: Quant): Quant => (served ? settledQuant(served.checkpoint, quant) : roundingOf(quant));
   const actual: Record<string, unknown> = {
     model: settings.model,
     aliases: settings.aliases ?? [],
-    quant: settings.quant ?? fallbacks.quant,
-    context: entry.served?.text.contextTokens ?? settings.context ?? fallbacks.context,
+    quant: settled(settings.quant ?? fallbacks.quant),
+    context: served?.text.contextTokens ?? settings.context ?? fallbacks.context,
     kv_tokens: settings.kv_tokens ?? fallbacks.kv_tokens,
     kv_type: settings.kv_type ?? fallbacks.kv_type ?? "auto",
     replicas: settings.replicas ?? fallbacks.replicas ?? 1,
@@ -44,7 +48,7 @@ export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks)
     pictures: settings.pictures ?? fallbacks.pictures ?? true,
     defaults: settings.defaults ?? {},
   };
-  const { name: _name, ...given } = asked;
+  const { name: _name, ...given } = { ...asked, quant: asked.quant && settled(asked.quant) };
   for (const [key, value] of Object.entries(given)) {
     if (value === undefined || isDeepStrictEqual(value, actual[key])) continue;
     const how = key === "model" ? "is the name of another model" : `is already listed with another value of '${key}'`;

@@ -5,7 +5,7 @@ import { RingletError } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
 import { type Capability, capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext } from "../../shared/model/footprint.js";
-import type { Quant } from "../../shared/model/layout.js";
+import { type Quant, settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import type { Clock } from "../clock.js";
@@ -128,7 +128,7 @@ async function serve(
   const { cluster, fallbacks, objective } = options;
   const { spec, manifest } = checkpoint;
   const name = nameOf(settings);
-  const quant = settings.quant ?? fallbacks.quant;
+  const quant = settledQuant(checkpoint, settings.quant ?? fallbacks.quant);
   const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
   const kvType = settings.kv_type ?? fallbacks.kv_type;
   const replicas = settings.replicas ?? fallbacks.replicas ?? 1;

@@ -119,6 +119,7 @@ export class LayerTimer {
       spec.hidden,
       spec.layers,
       served.quant,
+      served.model.manifest.quantisation,
       served.kvType,
     ]);
     return this.turn(async () => {

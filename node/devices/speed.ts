@@ -1,6 +1,6 @@
 import { Tensor } from "onnxruntime-node";
 import { encodeHalves } from "../../shared/floats.js";
-import { BLOCK } from "../../shared/model/layout.js";
+import { BLOCK } from "../../shared/model/slab-formats.js";
 import { createSession, type SessionSettings } from "../backends/session.js";
 import { Graph } from "../model/graph.js";
 

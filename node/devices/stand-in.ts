@@ -4,8 +4,9 @@ import { dirname } from "node:path";
 import { writeAt } from "../../shared/cache-file.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import { typicalLayer } from "../../shared/layer-times.js";
-import { layoutOf, type Part } from "../../shared/model/layout.js";
+import { layoutOf } from "../../shared/model/layout.js";
 import type { Model } from "../../shared/model/manifest.js";
+import type { Part } from "../../shared/model/slab-formats.js";
 import { type LayerCache, unitPath } from "../weights/layer-cache.js";
 
 /** A range that starts here needs no embedding. */
@@ -14,8 +15,16 @@ export const FIRST_STAND_IN = 1;
 /** A model with `count` copies of the typical layer from FIRST_STAND_IN on, and one more, so that no head is needed. */
 export function standInModel({ spec, manifest }: Model, count: number): Model {
   const layers = FIRST_STAND_IN + count + 1;
-  const blocks = Array.from({ length: layers }, () => spec.blocks[typicalLayer(spec)]);
-  return { spec: { ...spec, layers, blocks, tower: undefined }, manifest };
+  const typical = typicalLayer(spec);
+  const blocks = Array.from({ length: layers }, () => spec.blocks[typical]);
+  // A layer's layout follows from how its tensors are quantised.
+  const prefixOf = (layer: number): string => `${spec.checkpoint.blocksModule}.${layer}.`;
+  const own = Object.entries(manifest.tensors).filter(([name]) => name.startsWith(prefixOf(typical)));
+  const copies = blocks.flatMap((_, layer) =>
+    own.map(([name, location]) => [name.replace(prefixOf(typical), prefixOf(layer)), location]),
+  );
+  const tensors = { ...manifest.tensors, ...Object.fromEntries(copies) };
+  return { spec: { ...spec, layers, blocks, tower: undefined }, manifest: { ...manifest, tensors } };
 }
 
 /** Evenly spread between -0.5 and 0.5. */

@@ -16,6 +16,7 @@ import {
 import { checkLayers, formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import type { KvChoice, Quant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
+import { requantisedIn } from "../../shared/model/requantised.js";
 import { towerUnitsOf, unitsOf } from "../../shared/model/weights.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
 import { sum } from "../../shared/sum.js";
@@ -99,6 +100,8 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
     const { kernels, pageTokens } = DEVICES[device.kind];
     const units = unitsOf(spec, layers, towerLayers);
     const cache = withKeptUnits({ model, quant, kvType, kernels, cacheDir }, units, options.log);
+    const requantised = requantisedIn(model, cache);
+    if (requantised) options.log?.(requantised);
     const bytes = Math.min(...hello.memory.map((pool) => pool.bytes));
     const unsized = {
       cache,

@@ -1,5 +1,5 @@
-import type { Slab } from "../../shared/model/layout.js";
 import type { Experts, ExpertsWeights } from "../../shared/model/parts/experts.js";
+import type { Slab } from "../../shared/model/slab-formats.js";
 import { expertsOf } from "../../shared/model/slabs.js";
 import { ABSENT, type Graph, type Value } from "./graph.js";
 import type { Branch } from "./residual.js";
@@ -43,7 +43,10 @@ function mixerOf(g: Graph, w: UnitWeights, { active }: Experts, x: Value, diviso
     activation_beta: { float: 0 },
   };
   return ({ count, up, down }, logits) => {
-    const inputs = [x, g.reshape(logits, -1, count), ...w.partsOf(up), ABSENT, ...w.partsOf(down)];
+    const [ofUp, ofDown] = [w.partsOf(up), w.partsOf(down)];
+    const inputs = [x, g.reshape(logits, -1, count), ...ofUp.slice(0, 2), ABSENT, ...ofDown.slice(0, 2)];
+    // Zero points come after the second matrix's bias and the three inputs of a third matrix.
+    if (up.held?.shift === "zeros") inputs.push(ABSENT, ABSENT, ABSENT, ABSENT, ofUp[2], ofDown[2]);
     const options = { ...swiglu, k: Math.min(active, count), normalize_routing_weights: 1 };
     if (up.format === "float") return g.op("ms.MoE", inputs, options);
     return g.op("ms.QMoE", inputs, {

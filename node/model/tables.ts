@@ -1,11 +1,10 @@
 import { closeSync, openSync, readSync } from "node:fs";
-import { decodeFloats } from "../../shared/floats.js";
 import { layoutOf, type Table } from "../../shared/model/layout.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { type LayerCache, unitPath } from "../weights/layer-cache.js";
 
 /**
- * Looks rows up in a unit's cache file. A step needs only a few, so a table is never loaded, quantised or put on a GPU;
+ * Looks rows up in a unit's cache file. A step needs only a few, so a table is never loaded, rounded or put on a GPU;
  * the operating system keeps the rows in use.
  */
 export class Tables {
@@ -21,7 +20,7 @@ export class Tables {
   rows(name: string, ids: readonly number[]): Float32Array {
     const table = this.tables.get(name);
     if (!table) throw new Error(`there is no table of ${name}`);
-    const { rowBytes, offset, dtype } = table;
+    const { rowBytes, offset, format } = table;
     const bytes = new Uint8Array(ids.length * rowBytes);
     for (let first = 0, end = 1; first < ids.length; first = end++) {
       if (ids[first] === ids[first - 1]) {
@@ -31,7 +30,7 @@ export class Tables {
       while (ids[end] === ids[end - 1] + 1) end++;
       readSync(this.fd, bytes, first * rowBytes, (end - first) * rowBytes, offset + ids[first] * rowBytes);
     }
-    return decodeFloats(bytes, dtype);
+    return format.decode(bytes);
   }
 
   close(): void {

@@ -1,9 +1,10 @@
-import { layoutOf, type Slab } from "../../shared/model/layout.js";
+import { layoutOf } from "../../shared/model/layout.js";
+import { OFFSETS_BLOCK, type Part, type Slab } from "../../shared/model/slab-formats.js";
 import { joinSlabs } from "../../shared/model/slabs.js";
 import type { Linear, Weight } from "../../shared/model/weight-list.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { type LayerCache, unitFile } from "../weights/layer-cache.js";
-import type { Graph, Value } from "./graph.js";
+import type { Attributes, Graph, Value } from "./graph.js";
 import type { ProductKernels } from "./kernels.js";
 import { rescore } from "./rescoring.js";
 import { integerProduct, rotated, roundedRows } from "./rounding.js";
@@ -17,6 +18,9 @@ export class UnitWeights {
   static of(g: Graph, kernels: ProductKernels, cache: LayerCache, unit: Unit): UnitWeights {
     return new UnitWeights(g, kernels, unitFile(cache, unit), layoutOf(cache.model, unit, cache).slabs);
   }
+
+  /** The slabs of one matrix share the means of its input's blocks. */
+  private readonly means = new Map<string, Value>();
 
   constructor(
     private readonly g: Graph,
@@ -58,28 +62,52 @@ export class UnitWeights {
     return this.slabs.filter((slab) => slab.weight.name === name);
   }
 
-  /** A slab's values and, if it is quantised, its scales. */
+  /** A slab's values and, if it is quantised, its scales and any zeros or offsets. */
   partsOf(slab: Slab): Value[] {
-    return slab.parts.map((part) => this.g.external(`${this.file}@${part.offset}`, { file: this.file, ...part }));
+    return slab.parts.map((part) => this.external(part));
+  }
+
+  private external(part: Part): Value {
+    return this.g.external(`${this.file}@${part.offset}`, { file: this.file, ...part });
   }
 
   private product(matrix: Weight, x: Value): Value {
     const { g } = this;
     const slabs = joinSlabs(this.slabsOf(matrix), this.kernels.joinedBytes);
-    const input = slabs[0].rotated ? rotated(g, x, matrix.columns) : x;
-    const rounded = slabs.some(({ format }) => format === "rows8") ? roundedRows(g, input) : undefined;
-    const products = slabs.map((slab) =>
-      rounded && slab.format === "rows8" ? integerProduct(g, rounded, this.partsOf(slab)) : this.multiply(input, slab),
-    );
+    const turned = slabs.some((slab) => slab.rotated) ? rotated(g, x, matrix.columns) : x;
+    const rounded = slabs.some(({ format }) => format === "rows8") ? roundedRows(g, turned) : undefined;
+    const products = slabs.map((slab) => {
+      if (rounded && slab.format === "rows8") return integerProduct(g, rounded, this.partsOf(slab));
+      const input = slab.order ? g.op("Gather", [x, this.external(slab.order)], { axis: -1 }) : x;
+      return this.multiply(slab.rotated ? turned : input, slab);
+    });
     return products.length === 1 ? products[0] : g.op("Concat", products, { axis: -1 });
   }
 
   private multiply(x: Value, slab: Slab): Value {
+    const { g } = this;
+    const { format, held, rows, block, weight } = slab;
     const parts = this.partsOf(slab);
-    const inputs = [x, ...parts.slice(0, 2)];
-    if (slab.format === "float") return this.g.op(this.kernels.floatOperator, inputs, { transB: 1 });
-    const shape = { K: slab.weight.columns, N: slab.rows, bits: bitsOf(slab), block_size: slab.block };
-    const product = this.g.op("ms.MatMulNBits", inputs, { ...shape, ...this.kernels.quantisedAttributes });
-    return slab.format === "rescored" ? rescore(this.g, product, x, parts.slice(2), slab.rows) : product;
+    if (format === "float") return g.op(this.kernels.floatOperator, [x, ...parts], { transB: 1 });
+    const shape = { K: weight.columns, N: rows, bits: bitsOf(slab), block_size: block };
+    const product = this.blockwise(x, parts.slice(0, held?.shift === "zeros" ? 3 : 2), shape);
+    if (held?.shift === "offsets") return g.add(product, this.offsetsProduct(x, slab, parts.slice(2)));
+    return format === "rescored" ? rescore(g, product, x, parts.slice(2), rows) : product;
+  }
+
+  private blockwise(x: Value, parts: readonly Value[], shape: Attributes): Value {
+    return this.g.op("ms.MatMulNBits", [x, ...parts], { ...shape, ...this.kernels.quantisedAttributes });
+  }
+
+  /** What the blocks' offsets add to a product. They are stored times the block's size, so they multiply its mean. */
+  private offsetsProduct(x: Value, { rows, block, weight }: Slab, offsets: readonly Value[]): Value {
+    const { g } = this;
+    const blocks = weight.columns / block;
+    const key = `${x} ${block}`;
+    const means =
+      this.means.get(key) ?? g.op("ReduceMean", [g.reshape(x, -1, blocks, block), g.ints(-1)], { keepdims: 0 });
+    this.means.set(key, means);
+    if (offsets.length === 1) return g.op(this.kernels.floatOperator, [means, ...offsets], { transB: 1 });
+    return this.blockwise(means, offsets, { K: blocks, N: rows, bits: 8, block_size: OFFSETS_BLOCK });
   }
 }

@@ -1,19 +1,22 @@
 // Moves the square root of a norm's gain into the matrix after it. The product is unchanged, but neither the
 // activations nor the weights are then left with a few large columns that set the scale for all the others.
 
-import { collect } from "../../shared/checkpoint/store.js";
-import { decodeFloats, FLOAT_BYTES } from "../../shared/floats.js";
-import { locate } from "../../shared/model/manifest.js";
+import type { Checkpoint } from "../../shared/checkpoint/checkpoint.js";
+import type { Slab } from "../../shared/model/slab-formats.js";
 import type { Weight } from "../../shared/model/weight-list.js";
-import type { Checkpoint } from "./tensor-rows.js";
 
 /** Of the median gain. A gain near zero must not blow up the norm's bias. */
 const GAIN_FLOOR = 0.05;
 
-export async function readBalance(checkpoint: Checkpoint, tensor: string, gainOffset = 0): Promise<Float32Array> {
-  const { file, offset, dtype, shape } = locate(checkpoint.manifest, tensor);
-  const bytes = await collect(checkpoint.read(file, offset, offset + shape[0] * FLOAT_BYTES[dtype]));
-  const gains = decodeFloats(bytes, dtype).map((gain) => Math.abs(gain + gainOffset));
+/** For a unit's slabs, of which the first is the norm's. Undefined unless a matrix is to be rounded that asks for it. */
+export async function readBalance(checkpoint: Checkpoint, slabs: readonly Slab[]): Promise<Float32Array | undefined> {
+  const gain = slabs[0]?.weight.balancedBy;
+  if (!gain || slabs.some(({ format, held }) => held || format === "float")) return undefined;
+  const stated: number[] = [];
+  for await (const values of checkpoint.floats(gain.tensor, { from: 0, to: slabs[0].rows, columns: 1 })) {
+    for (const value of values) stated.push(value);
+  }
+  const gains = Float32Array.from(stated, (value) => Math.abs(value + (gain.offset ?? 0)));
   const median = gains.toSorted()[gains.length >> 1] || 1;
   return gains.map((gain) => Math.sqrt(Math.max(GAIN_FLOOR, gain / median)));
 }

@@ -1,9 +1,9 @@
 // A layer's experts are one tensor of up to gigabytes, so it is converted an expert at a time.
-import { FLOAT_BYTES } from "../../shared/floats.js";
-import type { Slab } from "../../shared/model/layout.js";
+
+import { bySpan, type Span } from "../../shared/checkpoint/location.js";
 import { locate, type Manifest } from "../../shared/model/manifest.js";
+import type { Slab } from "../../shared/model/slab-formats.js";
 import { expertsOf } from "../../shared/model/slabs.js";
-import { bySpan, type Span } from "./joined-reads.js";
 
 /** One expert's share of a slab, and the parts of the checkpoint that it is made from. */
 export interface ExpertSlab extends Slab {
@@ -11,16 +11,15 @@ export interface ExpertSlab extends Slab {
 }
 
 function eachExpert(manifest: Manifest, slab: Slab): ExpertSlab[] {
-  const { stack, sources, columns } = slab.weight;
+  const { stack, sources } = slab.weight;
   if (!stack) return [];
   const count = stack.experts;
   const each = sources.length / count;
   return Array.from({ length: count }, (_, expert) => ({
     ...expertsOf(slab, expert, expert + 1),
-    spans: sources.slice(expert * each, (expert + 1) * each).map(({ tensor, rows }) => {
-      const { file, offset, dtype } = locate(manifest, tensor);
-      return { file, start: offset, end: offset + rows * columns * FLOAT_BYTES[dtype] };
-    }),
+    spans: sources
+      .slice(expert * each, (expert + 1) * each)
+      .flatMap(({ tensor }) => locate(manifest, tensor).encoding.spans),
   }));
 }
 

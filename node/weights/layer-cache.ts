@@ -2,19 +2,17 @@ import type { FileHandle } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { cacheRoot, isIntact, writeAt, writeCacheFile } from "../../shared/cache-file.js";
+import { type Checkpoint, checkpointOf } from "../../shared/checkpoint/checkpoint.js";
 import { FolderStore } from "../../shared/checkpoint/folder.js";
-import type { ByteSource } from "../../shared/checkpoint/store.js";
-import { FLOAT_BYTES } from "../../shared/floats.js";
-import { layoutNameOf, layoutOf, type Storage, type Table } from "../../shared/model/layout.js";
+import type { ByteSource, Read } from "../../shared/checkpoint/store.js";
+import { layoutNameOf, layoutOf, type Storage, storedQuantOf, type Table } from "../../shared/model/layout.js";
 import { locate, type Model } from "../../shared/model/manifest.js";
 import { hasTiedHead } from "../../shared/model/spec.js";
 import { type Unit, weightsOf } from "../../shared/model/weights.js";
-import { sum } from "../../shared/sum.js";
 import { readBalance } from "./balance.js";
 import { EncoderPool } from "./encoder-pool.js";
 import { expertSlabs } from "./expert-slabs.js";
 import { joinReads } from "./joined-reads.js";
-import type { Checkpoint } from "./tensor-rows.js";
 import { writeSlab } from "./write-slab.js";
 
 /** Hides the latency of each request; with the slab limit it also bounds the memory that converting takes. */
@@ -35,41 +33,36 @@ export function unitFile(cache: LayerCache, unit: Unit): string {
   const { spec } = cache.model;
   // An earlier release may have cached a head of logits for the same checkpoint.
   const named = unit === "head" && spec.output.kind === "readout" ? "readout" : unit;
+  const stored = storedQuantOf(cache.model, unit, cache);
   // Such a file is the same as under none, and an earlier release may have used its int8 name for quantised weights.
-  const quant = cache.quant === "int8" && weightsOf(spec, unit).some(({ delicate }) => delicate) ? "none" : cache.quant;
-  return `${typeof named === "number" ? `layer-${named}` : named}.${quant}.${layoutNameOf(spec, unit, cache)}`;
+  const quant = stored === "int8" && weightsOf(spec, unit).some(({ delicate }) => delicate) ? "none" : stored;
+  return `${typeof named === "number" ? `layer-${named}` : named}.${quant}.${layoutNameOf(cache.model, unit, cache)}`;
 }
 
 export function unitPath(cache: LayerCache, unit: Unit): string {
   return join(cacheFolder(cache), unitFile(cache, unit));
 }
 
-/** The bytes of the checkpoint that a unit is made from. */
-export function sourceBytes({ spec, manifest }: Model, unit: Unit): number {
-  return sum(
-    weightsOf(spec, unit).flatMap(({ sources, columns }) =>
-      sources.map(({ tensor, rows }) => rows * columns * FLOAT_BYTES[locate(manifest, tensor).dtype]),
-    ),
-  );
-}
-
-async function writeTable(checkpoint: Checkpoint, table: Table, file: FileHandle): Promise<void> {
-  const source = locate(checkpoint.manifest, table.weight.sources[0].tensor);
-  let at = table.offset;
-  const end = source.offset + table.weight.rows * table.rowBytes;
-  for await (const chunk of checkpoint.read(source.file, source.offset, end)) {
+async function writeTable(checkpoint: Checkpoint, { weight, offset }: Table, file: FileHandle): Promise<void> {
+  let at = offset;
+  for await (const chunk of checkpoint.table(weight.sources[0].tensor, {
+    from: 0,
+    to: weight.rows,
+    columns: weight.columns,
+  })) {
     await writeAt(file, chunk, at);
     at += chunk.length;
   }
 }
 
-/** A tied head is made from the cached embedding when there is one, which saves downloading the table twice. */
-async function readerFor(cache: LayerCache, unit: Unit, source: ByteSource): Promise<Checkpoint["read"]> {
+/** A tied head is made from the cached embedding when that is a copy, which saves downloading the table twice. */
+async function readerFor(cache: LayerCache, unit: Unit, source: ByteSource): Promise<Read> {
   const { spec, manifest } = cache.model;
-  const fetch: Checkpoint["read"] = (file, start, end) => source.read(file, start, end);
+  const fetch: Read = (file, start, end) => source.read(file, start, end);
   if (unit !== "head" || !hasTiedHead(spec) || !(await isIntact(unitPath(cache, "embedding")))) return fetch;
   const [table] = layoutOf(cache.model, "embedding", cache).tables;
   const original = locate(manifest, table.weight.sources[0].tensor);
+  if (!original.encoding.rowFormat) return fetch;
   const local = new FolderStore(cacheFolder(cache));
   return (file, start, end) => {
     const at = start - original.offset;
@@ -93,19 +86,15 @@ export async function buildUnit(
     experts.flatMap(({ spans }) => spans),
   );
   const failure = new AbortController();
-  const checkpoint: Checkpoint = {
-    manifest: cache.model.manifest,
-    async *read(file, start, end) {
+  const checkpoint = checkpointOf(cache.model.manifest, async function* (file, start, end) {
+    failure.signal.throwIfAborted();
+    for await (const chunk of read(file, start, end)) {
       failure.signal.throwIfAborted();
-      for await (const chunk of read(file, start, end)) {
-        failure.signal.throwIfAborted();
-        onBytes(chunk.length);
-        yield chunk;
-      }
-    },
-  };
-  const gain = cache.quant === "none" ? undefined : slabs[0]?.weight.balancedBy;
-  const balance = gain ? await readBalance(checkpoint, gain.tensor, gain.offset) : undefined;
+      onBytes(chunk.length);
+      yield chunk;
+    }
+  });
+  const balance = await readBalance(checkpoint, slabs);
   await writeCacheFile(unitPath(cache, unit), bytes, async (file) => {
     const jobs = [
       ...tables.map((table) => () => writeTable(checkpoint, table, file)),

@@ -3,12 +3,13 @@ import { MessageChannel } from "node:worker_threads";
 import pLimit, { type LimitFunction } from "p-limit";
 import { isIntact, sweepAbandoned } from "../../shared/cache-file.js";
 import { MIB } from "../../shared/format.js";
+import { sourceBytes } from "../../shared/model/footprint.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { WorkerCalls } from "../worker-rpc.js";
 import { writeLabel } from "./cache-catalog.js";
 import type { ConverterApi, ConverterEvent, ConverterSetup, Route } from "./converter-worker.js";
-import { cacheFolder, type LayerCache, sourceBytes, unitPath } from "./layer-cache.js";
+import { cacheFolder, type LayerCache, unitPath } from "./layer-cache.js";
 
 const PROGRESS_EVERY_MS = 200;
 const MAX_BATCH_UNITS = 8;
@@ -29,7 +30,7 @@ function batchesOf({ model }: LayerCache, units: readonly Unit[]): Unit[][] {
   const batches: Unit[][] = [];
   for (const unit of units) {
     const last = batches.at(-1);
-    const bytes = sum([...(last ?? []), unit].map((each) => sourceBytes(model, each)));
+    const bytes = sourceBytes(model, [...(last ?? []), unit]);
     if (last && unit !== "head" && last.length < MAX_BATCH_UNITS && bytes <= MAX_BATCH_BYTES) last.push(unit);
     else batches.push([unit]);
   }
@@ -94,7 +95,7 @@ export class LayerFetcher {
 
   private async build({ cache, route, signal, pause, onProgress }: FetchRequest, units: Unit[]): Promise<void> {
     signal.throwIfAborted();
-    const totalBytes = sum(units.map((unit) => sourceBytes(cache.model, unit)));
+    const totalBytes = sum(units.map((unit) => sourceBytes(cache.model, [unit])));
     let doneBytes = 0;
     let reportedMs = -Infinity;
     const { port1: port, port2: events } = new MessageChannel();

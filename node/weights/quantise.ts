@@ -1,10 +1,10 @@
-// Encodes rows of float32 weights in the formats that shared/model/layout.ts names.
+// Encodes rows of float32 weights in the formats that shared/model/slab-formats.ts names.
 import { ACTIVATION_LEVELS, KV_LEVELS, PAIR_LEVELS, rotate, rotationFor } from "../../shared/model/integer-levels.js";
-import { BLOCK, type Format, type Slab } from "../../shared/model/layout.js";
+import { BLOCK, type Format, type SlabFormat } from "../../shared/model/slab-formats.js";
 
 /** Some whole rows of a slab, and where their encoding goes. It can be sent to another thread. */
 export interface RowBlock {
-  readonly slab: Omit<Slab, "weight" | "parts"> & { readonly columns: number };
+  readonly slab: SlabFormat & { readonly rows: number; readonly columns: number };
   readonly values: Float32Array;
   /** Counted from the slab's first. */
   readonly firstRow: number;

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { isIntact, writeAt, writeCacheFile } from "../../shared/cache-file.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
-import { COMPUTE_TYPES } from "../../shared/model/layout.js";
 import { frequenciesFor, type Rope } from "../../shared/model/rope.js";
+import { COMPUTE_TYPES } from "../../shared/model/slab-formats.js";
 import type { ExternalTensor } from "../model/graph.js";
 import { cacheFolder, type LayerCache } from "./layer-cache.js";
 

@@ -1,14 +1,16 @@
 // Converts one slab of a weight, from the checkpoint's tensors to its place in a cache file.
 import type { FileHandle } from "node:fs/promises";
 import { writeAt } from "../../shared/cache-file.js";
+import type { Checkpoint } from "../../shared/checkpoint/checkpoint.js";
+import type { Rows } from "../../shared/checkpoint/encodings/encoding.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
-import type { Slab } from "../../shared/model/layout.js";
+import type { Slab } from "../../shared/model/slab-formats.js";
 import { sum } from "../../shared/sum.js";
 import { applyBalance } from "./balance.js";
 import type { EncoderPool } from "./encoder-pool.js";
 import { interleave } from "./expert-slabs.js";
-import { floatsIn, type RowBlock } from "./quantise.js";
-import { type Checkpoint, tensorRows } from "./tensor-rows.js";
+import { keepLevels } from "./keep-levels.js";
+import { floatsIn } from "./quantise.js";
 
 /** What all the slabs of one unit are converted with. */
 export interface SlabWriter {
@@ -18,24 +20,50 @@ export interface SlabWriter {
   readonly file: FileHandle;
 }
 
-async function* blocksOf(
-  { checkpoint, balance }: SlabWriter,
-  { weight, parts: _, ...encoding }: Slab,
-  parts: readonly Uint8Array[],
-): AsyncGenerator<RowBlock> {
-  const slab = { ...encoding, columns: weight.columns };
+/** The rows that a slab takes from each of its weight's sources. */
+function sourceRowsOf({ weight, firstRow, rows }: Slab): (Rows & { readonly tensor: string })[] {
   let sourceStart = 0;
-  let firstRow = 0;
-  for (const source of weight.sources) {
-    const from = Math.max(0, slab.firstRow - sourceStart);
-    const to = Math.min(source.rows, slab.firstRow + slab.rows - sourceStart);
+  return weight.sources.flatMap((source) => {
+    const from = Math.max(0, firstRow - sourceStart);
+    const to = Math.min(source.rows, firstRow + rows - sourceStart);
     sourceStart += source.rows;
-    if (from >= to) continue;
-    for await (const values of tensorRows(checkpoint, weight, source, from, to)) {
-      if (weight.offset) for (let i = 0; i < values.length; i++) values[i] += weight.offset;
+    return from < to ? { tensor: source.tensor, from, to, columns: weight.columns } : [];
+  });
+}
+
+async function round(
+  { checkpoint, balance, encoders }: SlabWriter,
+  slab: Slab,
+  parts: readonly Uint8Array[],
+): Promise<void> {
+  const { weight, format, block, rotated, rows } = slab;
+  const { columns, transposed, offset } = weight;
+  const encoding: Promise<void>[] = [];
+  let firstRow = 0;
+  for (const source of sourceRowsOf(slab)) {
+    for await (const values of checkpoint.floats(source.tensor, source, transposed)) {
+      if (offset) for (let i = 0; i < values.length; i++) values[i] += offset;
       if (balance) applyBalance(weight, values, balance);
-      yield { slab, values, firstRow, parts };
-      firstRow += values.length / weight.columns;
+      const { done } = await encoders.start({
+        slab: { format, block, rotated, rows, columns },
+        values,
+        firstRow,
+        parts,
+      });
+      encoding.push(done);
+      firstRow += values.length / columns;
+    }
+  }
+  await Promise.all(encoding);
+}
+
+async function keep({ checkpoint, file }: SlabWriter, slab: Slab, parts: readonly Uint8Array[]): Promise<void> {
+  let firstRow = 0;
+  for (const source of sourceRowsOf(slab)) {
+    for await (const rows of checkpoint.levels(source.tensor, source)) {
+      if (slab.order && rows.order && firstRow === 0) await writeAt(file, bytesOf(rows.order), slab.order.offset);
+      keepLevels(slab, parts, firstRow, rows);
+      firstRow += rows.levels.length / source.columns;
     }
   }
 }
@@ -46,9 +74,7 @@ export function writeSlab(writer: SlabWriter, slab: Slab): Promise<void> {
   const sizes = slab.parts.map(({ type, bytes }) => (type === "float16" ? 2 * bytes : bytes));
   return encoders.withBuffer(sum(sizes), async (buffer) => {
     const parts = sizes.map((size, index) => new Uint8Array(buffer, sum(sizes.slice(0, index)), size));
-    const encoding: Promise<void>[] = [];
-    for await (const block of blocksOf(writer, slab, parts)) encoding.push((await encoders.start(block)).done);
-    await Promise.all(encoding);
+    await (slab.held ? keep : round)(writer, slab, parts);
     for (const [index, { type, offset }] of slab.parts.entries()) {
       const data = bytesOf(type === "float16" ? encodeHalves(floatsIn(parts[index])) : parts[index]);
       await writeAt(file, slab.weight.stack?.interleaved ? interleave(data, slab.rows) : data, offset);

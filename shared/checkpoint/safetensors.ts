@@ -2,7 +2,7 @@ import { z } from "zod";
 import { invalid, parseAs, parseJsonAs } from "../errors.js";
 import { FLOAT_BYTES, isFloatType } from "../floats.js";
 import { MIB, quote } from "../format.js";
-import type { TensorLocation } from "../model/manifest.js";
+import type { TensorLocation } from "./location.js";
 import type { PrefixSource } from "./store.js";
 
 const MAX_HEADER_BYTES = 32 * MIB;

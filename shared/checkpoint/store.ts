@@ -1,6 +1,9 @@
+/** Yields exactly the bytes from `start` up to `end`, or throws. */
+export type Read = (file: string, start: number, end: number) => AsyncIterable<Uint8Array>;
+
 /** Where a node gets its tensors' bytes. */
 export interface ByteSource {
-  /** Yields exactly the bytes from `start` up to `end`, or throws. */
+  /** As `Read`. */
   read(file: string, start: number, end: number): AsyncIterable<Uint8Array>;
   close(): Promise<void>;
 }

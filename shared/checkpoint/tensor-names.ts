@@ -1,7 +1,7 @@
 // Releases of transformers save one model's tensors in several ways. A manifest has only one.
 import { FLOAT_BYTES, isFloatType } from "../floats.js";
-import type { TensorLocation } from "../model/manifest.js";
 import type { ModelSpec } from "../model/spec.js";
+import type { TensorLocation } from "./location.js";
 
 const RENAMINGS: ReadonlyArray<readonly [RegExp, string]> = [
   [/^((model|language_model|transformer|bert|distilbert|roberta)\.)+/, ""],

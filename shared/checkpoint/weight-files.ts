@@ -1,7 +1,7 @@
 // Which of a model's files hold its weights.
 import { z } from "zod";
 import { invalid, parsePythonJsonAs } from "../errors.js";
-import { fileNameSchema } from "../model/manifest.js";
+import { fileNameSchema } from "./location.js";
 
 export const SINGLE_FILE = "model.safetensors";
 export const INDEX_FILE = "model.safetensors.index.json";

@@ -6,7 +6,7 @@ import { sum } from "../sum.js";
 import { kvBytesOf, kvTypeOf } from "./kv-type.js";
 import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
-import type { Model } from "./manifest.js";
+import { locate, type Model } from "./manifest.js";
 import { blockScratch, passScratch } from "./parts/block.js";
 import { tileRowsOf } from "./parts/tower.js";
 import { type ModelSpec, outputWidthOf } from "./spec.js";
@@ -52,6 +52,18 @@ export function tileWorkOf(spec: ModelSpec, layers: LayerRange): number {
   const rows = tileRowsOf(spec.tower);
   const attention = 2 * rows * spec.tower.hidden;
   return rows * sum(towerUnitsOf(spec, layers).map((unit) => workOf(spec, unit) + attention));
+}
+
+/** The bytes of the checkpoint that `units` are made from: the whole model unless they are given. */
+export function sourceBytes(
+  { spec, manifest }: Model,
+  units: readonly Unit[] = unitsOf(spec, { start: 0, end: spec.layers }),
+): number {
+  const sources = units.flatMap((unit) => weightsOf(spec, unit)).flatMap(({ sources }) => sources);
+  const spans = [...new Set(sources.map(({ tensor }) => tensor))].flatMap(
+    (tensor) => locate(manifest, tensor).encoding.spans,
+  );
+  return sum(spans.map(({ start, end }) => end - start));
 }
 
 /** On disk, after conversion: the whole model unless `units` are given. */

@@ -1,15 +1,42 @@
 // Where each weight lies in a unit's cache file. It follows from the model and the quantisation alone.
+import type { RowFormat } from "../checkpoint/encodings/encoding.js";
+import { tableFormatOf } from "../checkpoint/encodings/table-rows.js";
 import type { Kernels } from "../devices.js";
-import { FLOAT_BYTES, type FloatType } from "../floats.js";
 import { MIB } from "../format.js";
+import { expertsGridOf, GPU_EXPERT_BLOCK, type HeldGrid, heldGridOf, sameGrid } from "./file-grids.js";
 import { LEAST_ROTATION } from "./integer-levels.js";
-import { locate, type Model } from "./manifest.js";
+import { locate, type Manifest, type Model } from "./manifest.js";
+import {
+  BLOCK,
+  bytesIn,
+  type Format,
+  type Part,
+  type PartShape,
+  partShapesOf,
+  type Slab,
+  type SlabFormat,
+} from "./slab-formats.js";
 import type { ModelSpec } from "./spec.js";
 import type { Weight } from "./weight-list.js";
 import { type Unit, weightsOf } from "./weights.js";
 
-export const QUANTS = ["none", "int8", "int4"] as const;
+/** What Ringlet can round a weight to, from the largest to the smallest. */
+export const ROUNDINGS = ["none", "int8", "int4"] as const;
+export type Rounding = (typeof ROUNDINGS)[number];
+
+/** `auto` keeps a quantised checkpoint's own numbers where a kernel can hold them. */
+export const QUANTS = ["auto", ...ROUNDINGS] as const;
 export type Quant = (typeof QUANTS)[number];
+
+/** For the weights that are not kept. */
+export function roundingOf(quant: Quant): Rounding {
+  return quant === "auto" ? "int8" : quant;
+}
+
+/** What `quant` means for a model. A checkpoint of floats has no numbers to keep. */
+export function settledQuant({ manifest }: Model, quant: Quant): Quant {
+  return manifest.quantisation ? quant : roundingOf(quant);
+}
 
 export const KV_CHOICES = ["auto", "int8", "float16"] as const;
 export type KvChoice = (typeof KV_CHOICES)[number];
@@ -32,22 +59,19 @@ const LARGE_MATRIX = 2 ** 20;
 /** Wide 4-bit blocks cost accuracy, which a model with a smaller hidden size than this cannot spare. */
 const WIDE_HIDDEN = 2048;
 
-function staysInFloats({ unquantised = false, delicate = false }: Weight, quant: Quant): boolean {
+function staysInFloats({ unquantised = false, delicate = false }: Weight, quant: Rounding): boolean {
   return quant === "none" || unquantised || (delicate && quant === "int8");
 }
 
 /** Whether `cpu2` stores a weight for speed. It stores any other as `cpu1` does. */
-function gainsFromCpu2({ hidden }: ModelSpec, weight: Weight, quant: Quant): boolean {
+function gainsFromCpu2({ hidden }: ModelSpec, weight: Weight, quant: Rounding): boolean {
   const { kind, rows, columns, sensitiveFrom, stack, manyRows } = weight;
   if (kind !== "matrix" || staysInFloats(weight, quant) || !divides(weight, LEAST_ROTATION)) return false;
   if (quant === "int4" && sensitiveFrom !== 0) return hidden >= WIDE_HIDDEN;
   return !stack && (manyRows || rows * columns >= LARGE_MATRIX);
 }
 
-/** With blocks of 32, WebGPU may pick a shader for 8-bit experts that is wrong for every expert but the first. */
-export const GPU_EXPERT_BLOCK = 64;
-
-function hasWideGpuBlocks(weight: Weight, quant: Quant): boolean {
+function hasWideGpuBlocks(weight: Weight, quant: Rounding): boolean {
   return quant === "int8" && weight.stack !== undefined && divides(weight, GPU_EXPERT_BLOCK);
 }
 
@@ -55,14 +79,25 @@ function hasWideGpuBlocks(weight: Weight, quant: Quant): boolean {
  * Whether `gpu2` stores a weight differently from `gpu1`. In `gpu1` each slab's scales follow its values. In `gpu2` all
  * of a matrix's values come first, so that one operator can take its slabs together.
  */
-function gainsFromGpu2(weight: Weight, quant: Quant): boolean {
+function gainsFromGpu2(weight: Weight, quant: Rounding): boolean {
   if (weight.stack) return hasWideGpuBlocks(weight, quant);
   const isCutUp = ({ format, start, end }: Section): boolean =>
-    format !== "float" && slabCount(FORMATS[format](end - start, weight.columns, COMPUTE_TYPES.gpu, BLOCK)) > 1;
+    format !== "float" && slabCount(partShapesOf(weight, { format, block: BLOCK }, end - start, "gpu")) > 1;
   return weight.kind === "matrix" && sectionsOf(weight, quant).some(isCutUp);
 }
 
-export function layoutNameOf(spec: ModelSpec, unit: Unit, { quant, kernels, kept }: Storage): LayoutName {
+/** `auto` is `int8` wherever it finds no numbers to keep, and shares that one's files. */
+export function storedQuantOf({ spec, manifest }: Model, unit: Unit, { quant, kernels }: Storage): Quant {
+  if (quant !== "auto") return quant;
+  const keeps = manifest.quantisation && heldSectionsOf(manifest, weightsOf(spec, unit), kernels).size > 0;
+  return keeps ? "auto" : "int8";
+}
+
+export function layoutNameOf(model: Model, unit: Unit, storage: Storage): LayoutName {
+  const { spec } = model;
+  const { kernels, kept } = storage;
+  const quant = storedQuantOf(model, unit, storage);
+  if (quant === "auto") return `${kernels}2`;
   const gains = (weight: Weight): boolean =>
     kernels === "gpu" ? gainsFromGpu2(weight, quant) : gainsFromCpu2(spec, weight, quant);
   return !kept?.includes(unit) && weightsOf(spec, unit).some(gains) ? `${kernels}2` : `${kernels}1`;
@@ -73,77 +108,16 @@ export function keptModelName(fingerprint: string, quant: string): string {
   return `${fingerprint}.${quant}`;
 }
 
-/** The type that products are computed in. */
-export const COMPUTE_TYPES = { cpu: "float32", gpu: "float16" } as const;
-type ComputeType = (typeof COMPUTE_TYPES)[Kernels];
-
-/** The fewest columns that share one scale. */
-export const BLOCK = 32;
 /** The CPU's kernels spend much of their time on scales, so they share one more widely. */
 const WIDE_BLOCKS = [128, 64];
 /** Bounds the memory that converting and packing one matrix takes, and keeps it within any GPU's buffer limit. */
 const MAX_SLAB_BYTES = 64 * MIB;
 const ALIGNMENT = 64;
 
-const ELEMENT_BYTES = { float32: 4, float16: 2, uint8: 1, int8: 1 } as const;
-
-interface PartShape {
-  readonly type: keyof typeof ELEMENT_BYTES;
-  readonly dims: readonly number[];
-}
-
-function blockwise(bits: number) {
-  return (rows: number, columns: number, type: ComputeType, block: number): PartShape[] => [
-    { type: "uint8", dims: [rows, Math.ceil(columns / block), (block * bits) / 8] },
-    { type, dims: [rows, Math.ceil(columns / block)] },
-  ];
-}
-
-/** The tensors that each format stores for a matrix. */
-const FORMATS = {
-  vector: (rows: number): PartShape[] => [{ type: "float32", dims: [rows] }],
-  float: (rows: number, columns: number, type: ComputeType): PartShape[] => [{ type, dims: [rows, columns] }],
-  q8: blockwise(8),
-  q4: blockwise(4),
-  /** Column by column, as the integer product takes it, with a scale for each row. */
-  rows8: (rows: number, columns: number): PartShape[] => [
-    { type: "int8", dims: [columns, rows] },
-    { type: "float32", dims: [rows] },
-  ],
-  /** A head as `q4`, and again in bytes with a scale for each row. Of those, a token reads only its best rows. */
-  rescored: (rows: number, columns: number, type: ComputeType, block: number): PartShape[] => [
-    ...blockwise(4)(rows, columns, type, block),
-    { type: "uint8", dims: [rows, columns] },
-    { type: "float32", dims: [rows] },
-  ],
-};
-export type Format = keyof typeof FORMATS;
-
-export interface Part extends PartShape {
-  readonly offset: number;
-  readonly bytes: number;
-}
-
-interface Encoding {
-  readonly format: Format;
-  /** Columns that share one scale, in a format that has blocks. */
-  readonly block: number;
-  /** Whether the rows are rotated, so that the input must be too. All the slabs of a weight agree. */
-  readonly rotated: boolean;
-}
-
-/** Consecutive rows of a weight, converted and multiplied as one piece. */
-export interface Slab extends Encoding {
-  readonly weight: Weight;
-  readonly firstRow: number;
-  readonly rows: number;
-  readonly parts: readonly Part[];
-}
-
-/** An embedding table, kept as the checkpoint stores it. */
+/** An embedding table. */
 export interface Table {
   readonly weight: Weight;
-  readonly dtype: FloatType;
+  readonly format: RowFormat;
   readonly offset: number;
   readonly rowBytes: number;
 }
@@ -160,9 +134,10 @@ interface Section {
   readonly format: Format;
   readonly start: number;
   readonly end: number;
+  readonly held?: HeldGrid;
 }
 
-function sectionsOf(weight: Weight, quant: Quant): Section[] {
+function sectionsOf(weight: Weight, quant: Rounding): Section[] {
   const { kind, rows, sensitiveFrom = rows } = weight;
   if (kind === "vector") return [{ format: "vector", start: 0, end: rows }];
   if (staysInFloats(weight, quant)) return [{ format: "float", start: 0, end: rows }];
@@ -173,17 +148,40 @@ function sectionsOf(weight: Weight, quant: Quant): Section[] {
   ];
 }
 
-function bytesIn({ type, dims }: PartShape): number {
-  return dims.reduce((bytes: number, size) => bytes * size, ELEMENT_BYTES[type]);
+function heldSection(start: number, end: number, held: HeldGrid | undefined): Section {
+  return { format: held?.bits === 4 ? "q4" : "q8", start, end, held };
+}
+
+/** A section for each run of sources that share a grid. Those that have none are rounded to 8 bits. */
+function sectionsByGrid(manifest: Manifest, weight: Weight): Section[] {
+  const sections: Section[] = [];
+  for (const source of weight.sources) {
+    const held = heldGridOf(manifest, weight, source);
+    const last = sections.at(-1);
+    const start = last?.end ?? 0;
+    if (last && sameGrid(last.held, held)) sections[sections.length - 1] = { ...last, end: start + source.rows };
+    else sections.push(heldSection(start, start + source.rows, held));
+  }
+  return sections;
+}
+
+/** The sections of each of a unit's weights that keeps some of the file's numbers. */
+function heldSectionsOf(manifest: Manifest, weights: readonly Weight[], kernels: Kernels): Map<Weight, Section[]> {
+  const matrices = weights.filter((weight) => weight.kind === "matrix" && !staysInFloats(weight, "int8"));
+  const experts = expertsGridOf(
+    manifest,
+    matrices.filter(({ stack }) => stack),
+    kernels,
+  );
+  const entries = matrices.map((weight): [Weight, Section[]] => [
+    weight,
+    weight.stack ? [heldSection(0, weight.rows, experts)] : sectionsByGrid(manifest, weight),
+  ]);
+  return new Map(entries.filter(([, sections]) => sections.some(({ held }) => held)));
 }
 
 function slabCount(shapes: readonly PartShape[]): number {
   return Math.ceil(Math.max(...shapes.map(bytesIn)) / MAX_SLAB_BYTES);
-}
-
-/** The experts' operator takes [experts, rows, values], with a row's blocks run together. */
-function byExpert({ type, dims: [rows, ...rest] }: PartShape, experts: number): PartShape {
-  return { type, dims: [experts, rows / experts, rest.reduce((length, size) => length * size)] };
 }
 
 /** One operator takes both of the experts' matrices, each whole, with one block size and no padding. */
@@ -195,24 +193,40 @@ function widestBlock(weight: Weight): number {
   return WIDE_BLOCKS.find((columns) => divides(weight, columns)) ?? BLOCK;
 }
 
-function fastEncoding(weight: Weight, format: Format, bytesFormat: Format): Encoding {
+function fastFormat(weight: Weight, format: Format, bytesFormat: Format): SlabFormat {
   // The experts' operator has no place to rotate what passes between its two products.
   return { format: format === "q8" ? bytesFormat : format, block: widestBlock(weight), rotated: !weight.stack };
 }
 
-function plainEncoding(weight: Weight, format: Format, name: LayoutName, storage: Storage, unit: Unit): Encoding {
-  const { kernels, quant } = storage;
+function plainFormat(weight: Weight, format: Format, name: LayoutName, quant: Rounding, unit: Unit): SlabFormat {
   if (name === "gpu2" && hasWideGpuBlocks(weight, quant)) return { format, block: GPU_EXPERT_BLOCK, rotated: false };
   // The head's error reaches the logits with nothing after it to average it out.
-  const widens = kernels === "cpu" && format === "q8" && unit !== "head";
+  const widens = name.startsWith("cpu") && format === "q8" && unit !== "head";
   return { format, block: widens ? widestBlock(weight) : BLOCK, rotated: false };
 }
 
-export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage): UnitLayout {
-  const { quant, kernels } = storage;
-  const name = layoutNameOf(spec, unit, storage);
-  const type = COMPUTE_TYPES[kernels];
+function slabFormatOf(
+  spec: ModelSpec,
+  unit: Unit,
+  name: LayoutName,
+  quant: Rounding,
+  weight: Weight,
+  { format, held }: Section,
+): SlabFormat {
+  if (held) return { format, block: held.block, rotated: false, held };
+  if (name !== "cpu2" || !gainsFromCpu2(spec, weight, quant)) return plainFormat(weight, format, name, quant, unit);
   const rescored = unit === "head" && spec.output.kind === "logits" && quant === "int4" && spec.hidden >= WIDE_HIDDEN;
+  return fastFormat(weight, format, rescored ? "rescored" : "rows8");
+}
+
+export function layoutOf(model: Model, unit: Unit, storage: Storage): UnitLayout {
+  const { spec, manifest } = model;
+  const { kernels } = storage;
+  const quant = roundingOf(storage.quant);
+  const name = layoutNameOf(model, unit, storage);
+  const weights = weightsOf(spec, unit);
+  const keeping =
+    storage.quant === "auto" && manifest.quantisation ? heldSectionsOf(manifest, weights, kernels) : undefined;
   const slabs: Slab[] = [];
   const tables: Table[] = [];
   let size = 0;
@@ -221,37 +235,32 @@ export function layoutOf({ spec, manifest }: Model, unit: Unit, storage: Storage
     size += Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
     return offset;
   }
+  const place = (shape: PartShape): Part => ({ ...shape, bytes: bytesIn(shape), offset: reserve(bytesIn(shape)) });
 
-  for (const weight of weightsOf(spec, unit)) {
+  for (const weight of weights) {
     if (weight.kind === "table") {
-      const { dtype } = locate(manifest, weight.sources[0].tensor);
-      const rowBytes = weight.columns * FLOAT_BYTES[dtype];
-      tables.push({ weight, dtype, rowBytes, offset: reserve(weight.rows * rowBytes) });
+      const format = tableFormatOf(locate(manifest, weight.sources[0].tensor).encoding);
+      const rowBytes = format.bytesOf(weight.columns);
+      tables.push({ weight, format, rowBytes, offset: reserve(weight.rows * rowBytes) });
       continue;
     }
     const { stack } = weight;
-    const fast = name === "cpu2" && gainsFromCpu2(spec, weight, quant);
-    for (const section of sectionsOf(weight, stack && !divides(weight, BLOCK) ? "none" : quant)) {
-      const { start, end } = section;
-      const { format, block, rotated } = fast
-        ? fastEncoding(weight, section.format, rescored ? "rescored" : "rows8")
-        : plainEncoding(weight, section.format, name, storage, unit);
-      const shapesOf = (rows: number): PartShape[] =>
-        FORMATS[format](rows, weight.columns, type, block).map((shape) =>
-          stack ? byExpert(shape, stack.experts) : shape,
-        );
+    const sections = keeping?.get(weight) ?? sectionsOf(weight, stack && !divides(weight, BLOCK) ? "none" : quant);
+    for (const section of sections) {
+      const { start, end, held } = section;
+      const format = slabFormatOf(spec, unit, name, quant, weight, section);
+      const shapesOf = (rows: number): PartShape[] => partShapesOf(weight, format, rows, kernels);
       const count = stack ? 1 : slabCount(shapesOf(end - start));
       const slabRows = Math.ceil((end - start) / count / ALIGNMENT) * ALIGNMENT;
-      const wholes = name === "gpu2" ? shapesOf(end - start).map((shape) => reserve(bytesIn(shape))) : undefined;
+      const order = held?.orderOf ? place({ type: "int32", dims: [weight.columns] }) : undefined;
+      const wholes = name === "gpu2" ? shapesOf(end - start).map(place) : undefined;
       for (let firstRow = start; firstRow < end; firstRow += slabRows) {
         const rows = Math.min(slabRows, end - firstRow);
         const before = shapesOf(firstRow - start).map(bytesIn);
-        const parts = shapesOf(rows).map((shape, index) => ({
-          ...shape,
-          bytes: bytesIn(shape),
-          offset: wholes ? wholes[index] + before[index] : reserve(bytesIn(shape)),
-        }));
-        slabs.push({ weight, format, block, rotated, firstRow, rows, parts });
+        const parts = shapesOf(rows).map((shape, index) =>
+          wholes ? { ...shape, bytes: bytesIn(shape), offset: wholes[index].offset + before[index] } : place(shape),
+        );
+        slabs.push({ weight, ...format, firstRow, rows, parts, order });
       }
     }
   }

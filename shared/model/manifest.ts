@@ -1,23 +1,19 @@
 import { z } from "zod";
+import type { Encoding } from "../checkpoint/encodings/encoding.js";
+import { encodingOf } from "../checkpoint/encodings/index.js";
+import { fileNameSchema, locationSchema, type TensorLocation, valuesIn } from "../checkpoint/location.js";
 import { invalid } from "../errors.js";
-import { type FloatType, isFloatType } from "../floats.js";
 import { quote } from "../format.js";
 import { specOf } from "./families/index.js";
 import type { ModelSpec } from "./spec.js";
+import type { Source, Weight } from "./weight-list.js";
 import { storedShape, unitsOf, weightsOf } from "./weights.js";
 
-const count = z.int().min(0);
-
-/** One path segment or several, none of which can leave the model's folder. */
-export const fileNameSchema = z.string().regex(/^\w[\w.+-]*(\/\w[\w.+-]*)*$/, "not a plain file name");
 export const REPO_PATTERN = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
 
 /** Tables that follow from the config, which some releases of transformers and some trainers save with the weights. */
 const SAVED_BUFFERS =
   /(^|\.)(rotary_emb\w*\.\w*(inv_freq|cos_cached|sin_cached)\w*|position_ids|causal_mask|masked_bias|embed_scale|_extra_state)$/;
-
-const locationSchema = z.object({ file: fileNameSchema, dtype: z.string(), shape: z.array(count), offset: count });
-export type TensorLocation = z.infer<typeof locationSchema>;
 
 /** One exact version of a model. The gateway pins it and sends it to every node. */
 export const manifestSchema = z.object({
@@ -30,8 +26,10 @@ export const manifestSchema = z.object({
   companions: z.record(z.string(), z.unknown()).optional(),
   /** Set when a model that sees is to be served without its tower. */
   textOnly: z.boolean().optional(),
+  /** What the checkpoint is quantised as, such as Q4_K_M or AWQ. Absent when all its tensors are floats. */
+  quantisation: z.string().optional(),
   /** The size of each file that a node may read. */
-  files: z.record(fileNameSchema, count),
+  files: z.record(fileNameSchema, z.int().min(0)),
   tensors: z.record(z.string(), locationSchema),
 });
 export type Manifest = z.infer<typeof manifestSchema>;
@@ -41,20 +39,24 @@ export interface Model {
   readonly spec: ModelSpec;
 }
 
-export function locate(manifest: Manifest, tensor: string): TensorLocation & { dtype: FloatType } {
+export function locate(manifest: Manifest, tensor: string): TensorLocation & { readonly encoding: Encoding } {
   const location: TensorLocation | undefined = manifest.tensors[tensor];
   if (!location) throw invalid(`the checkpoint has no tensor ${quote(tensor)}, which its config.json calls for`);
-  const { dtype } = location;
-  if (!isFloatType(dtype)) {
-    throw invalid(
-      `tensor ${quote(tensor)} in ${location.file} is ${quote(dtype)}; only BF16, F16 and F32 are supported`,
-    );
-  }
-  return { ...location, dtype };
+  return { ...location, encoding: encodingOf(tensor, location) };
 }
 
-function valuesIn(shape: readonly number[]): number {
-  return shape.reduce((count, size) => count * size, 1);
+function checkSource(manifest: Manifest, weight: Weight, source: Source): void {
+  const { shape, file, dtype, encoding } = locate(manifest, source.tensor);
+  const expected = storedShape(weight, source);
+  const where = `tensor ${quote(source.tensor)} in ${file}`;
+  if (weight.anyShape ? valuesIn(shape) !== valuesIn(expected) : shape.join() !== expected.join()) {
+    throw invalid(
+      `${where} is [${shape}], but ${file.endsWith(".safetensors") ? "config.json" : "its header"} implies [${expected}]`,
+    );
+  }
+  if (encoding.grid && (weight.kind === "vector" || weight.anyShape)) {
+    throw invalid(`${where} is ${dtype}, but only a matrix may be quantised`);
+  }
 }
 
 /** Some fine-tunes of a model that sees keep its config and its processor, and drop the tower's tensors. */
@@ -70,11 +72,7 @@ export function modelOf(manifest: Manifest): Model {
   unused.delete("lm_head.weight");
   for (const weight of unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit))) {
     for (const source of weight.sources) {
-      const { shape, file } = locate(manifest, source.tensor);
-      const expected = storedShape(weight, source);
-      if (weight.anyShape ? valuesIn(shape) !== valuesIn(expected) : shape.join() !== expected.join()) {
-        throw invalid(`tensor ${quote(source.tensor)} in ${file} is [${shape}], but config.json implies [${expected}]`);
-      }
+      checkSource(manifest, weight, source);
       unused.delete(source.tensor);
     }
   }

@@ -1,5 +1,6 @@
 // Views of a cache file's slabs that are larger or smaller than the slabs it was converted in.
-import type { Part, Slab } from "./layout.js";
+import { sameGrid } from "./file-grids.js";
+import type { Part, Slab } from "./slab-formats.js";
 
 /** The experts from `first` up to `end` of a slab that holds all of a layer's. */
 export function expertsOf(slab: Slab, first: number, end: number): Slab {
@@ -16,7 +17,7 @@ export function expertsOf(slab: Slab, first: number, end: number): Slab {
 /** Undefined unless each part of `next` starts where the same part of `slab` ends. */
 function joined(slab: Slab, next: Slab): Slab | undefined {
   const touches = ({ offset, bytes }: Part, index: number): boolean => offset + bytes === next.parts[index].offset;
-  if (slab.format !== next.format || !slab.parts.every(touches)) return undefined;
+  if (slab.format !== next.format || !sameGrid(slab.held, next.held) || !slab.parts.every(touches)) return undefined;
   const rows = slab.rows + next.rows;
   const parts = slab.parts.map((part, index) => ({
     ...part,

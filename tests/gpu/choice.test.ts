@@ -9,7 +9,7 @@ import { parseDevice, parseDevices } from "../../shared/devices.js";
 import { decodeFloats, encodeHalves } from "../../shared/floats.js";
 import { GIB, MIB } from "../../shared/format.js";
 import { specOf } from "../../shared/model/families/index.js";
-import { layoutOf, QUANTS } from "../../shared/model/layout.js";
+import { layoutOf, ROUNDINGS } from "../../shared/model/layout.js";
 import { open, tiny } from "../support/fixtures.js";
 import { SMALL_HEADS, withSmallHeads } from "../support/pretend-hardware.js";
 import { failure, serve } from "../support/processes.js";
@@ -147,7 +147,7 @@ it("keeps every weight and every layer's pool within WebGPU's binding size", () 
     num_attention_heads: 64,
     num_key_value_heads: 8,
   });
-  const parts = QUANTS.flatMap((quant) =>
+  const parts = ROUNDINGS.flatMap((quant) =>
     [0, "head"].flatMap((unit) => layoutOf({ spec }, unit, { quant, kernels: "gpu" }).slabs),
   ).flatMap(({ parts }) => parts);
   expect(Math.max(...parts.map(({ bytes }) => bytes))).toBeLessThanOrEqual(128 * MIB);

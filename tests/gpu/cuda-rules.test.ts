@@ -7,7 +7,7 @@ import { buildEncoderGraph } from "../../node/backends/encoder-session.js";
 import { buildGpuGraph } from "../../node/backends/gpu/gpu-graph.js";
 import { DEVICES } from "../../shared/devices.js";
 import { Model } from "../../shared/generated/onnx.js";
-import { QUANTS } from "../../shared/model/layout.js";
+import { ROUNDINGS } from "../../shared/model/layout.js";
 import { copyOfTiny, FAMILIES, fixture, open, ROOT, readJson, scratch, tiny, VARIANTS } from "../support/fixtures.js";
 
 /** Recorded from the provider's own registry by tests/reference/record_cuda_kernels.py. */
@@ -62,7 +62,7 @@ it("was recorded from the release that is installed", () => {
   expect(registry.onnxruntime).toBe(readJson(`${ROOT}/package.json`).dependencies["onnxruntime-node"]);
 });
 
-describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => QUANTS.map((quant) => [family, quant])))(
+describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => ROUNDINGS.map((quant) => [family, quant])))(
   "%s, %s",
   (family, quant) => {
     it("has a CUDA kernel for every operator, with the types and attributes that it uses", async () => {

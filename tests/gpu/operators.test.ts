@@ -5,7 +5,7 @@ import { buildGpuGraph } from "../../node/backends/gpu/gpu-graph.js";
 import { GIB, MIB } from "../../shared/format.js";
 import { Model } from "../../shared/generated/onnx.js";
 import { specOf } from "../../shared/model/families/index.js";
-import { layoutNameOf, layoutOf, QUANTS } from "../../shared/model/layout.js";
+import { layoutNameOf, layoutOf, ROUNDINGS } from "../../shared/model/layout.js";
 import { scratch } from "../support/fixtures.js";
 
 const SHAPES = {
@@ -43,14 +43,14 @@ const largestTensor = ({ initializer }) =>
   );
 
 describe.each(Object.entries(SHAPES))("%s", (_, config) => {
-  it.each(QUANTS)("has at most 12 operators in a layer, at %s", async (quant) => {
+  it.each(ROUNDINGS)("has at most 12 operators in a layer, at %s", async (quant) => {
     for (const device of [CUDA, { ...LEAST_WEBGPU, maxBufferBytes: 2 * GIB }]) {
       const count = async (layers) => operatorsOf(await graphOf(config, quant, device, layers)).length;
       expect((await count(3)) - (await count(2))).toBeLessThanOrEqual(12);
     }
   });
 
-  it.each(QUANTS)("keeps every tensor within the least buffer that WebGPU allows, at %s", async (quant) => {
+  it.each(ROUNDINGS)("keeps every tensor within the least buffer that WebGPU allows, at %s", async (quant) => {
     const graph = await graphOf({ ...config, num_hidden_layers: 1 }, quant, LEAST_WEBGPU, 1);
     expect(largestTensor(graph)).toBeLessThanOrEqual(128 * MIB);
   });
@@ -73,10 +73,10 @@ it("sorts a vocabulary on WebGPU in a few rounds, each of one shader", async () 
 it("names the new layout only where the bytes differ, which never makes a file larger", () => {
   const names = Object.values(SHAPES).map((config) => {
     const model = { spec: specOf(config) };
-    return QUANTS.map((quant) => {
+    return ROUNDINGS.map((quant) => {
       const storage = { quant, kernels: "gpu" };
       const [current, earlier] = [[], [0]].map((kept) => layoutOf(model, 0, { ...storage, kept }));
-      const name = layoutNameOf(model.spec, 0, storage);
+      const name = layoutNameOf(model, 0, storage);
       expect(JSON.stringify(current) === JSON.stringify(earlier)).toBe(name === "gpu1");
       expect(current.bytes).toBeLessThanOrEqual(earlier.bytes);
       return name.at(-1);

@@ -3,7 +3,7 @@ import { afterEach, expect, it, onTestFinished, vi } from "vitest";
 import { createSession } from "../../node/backends/session.js";
 import { selfTest } from "../../node/devices/self-test.js";
 import { Graph } from "../../node/model/graph.js";
-import { QUANTS } from "../../shared/model/layout.js";
+import { ROUNDINGS } from "../../shared/model/layout.js";
 import { FAMILIES, FULL, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
 import { exactExpertsTest, paritySuite } from "../support/parity-suite.js";
@@ -28,7 +28,7 @@ const FEW_QUANTS = {
 const WIDER = { phi3: { int8: 0.2, int4: 2.2 }, qwen3_moe: { int8: 0.4, int4: 2.5 } };
 
 for (const family of [...FAMILIES, ...VARIANTS]) {
-  for (const quant of FULL ? QUANTS : (FEW_QUANTS[family] ?? QUANTS))
+  for (const quant of FULL ? ROUNDINGS : (FEW_QUANTS[family] ?? ROUNDINGS))
     paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant], FULL ? undefined : [[1]]);
 }
 

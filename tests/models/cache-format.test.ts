@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import { buildUnit, unitFile, unitPath } from "../../node/weights/layer-cache.js";
-import { QUANTS } from "../../shared/model/layout.js";
+import { ROUNDINGS } from "../../shared/model/layout.js";
 import { open, scratch, tiny } from "../support/fixtures.js";
 
 // Users' caches outlive releases. When this fails, add a layout name in shared/model/layout.ts.
@@ -10,7 +10,7 @@ it("writes the same bytes under the same file name", async () => {
   const model = await open(tiny("qwen3"));
   const digests = {};
   for (const cache of ["cpu", "gpu"].flatMap((kernels) =>
-    QUANTS.map((quant) => ({ model, quant, kernels, cacheDir: scratch() })),
+    ROUNDINGS.map((quant) => ({ model, quant, kernels, cacheDir: scratch() })),
   )) {
     for (const unit of ["embedding", 0, "head"]) {
       await buildUnit(cache, unit, model, () => {});
@@ -60,7 +60,7 @@ it("writes the same bytes for fused projections, offset gains and experts", asyn
     const model = await open(tiny(family));
     for (const kernels of ["cpu", "gpu"]) {
       const hash = createHash("sha256");
-      for (const cache of QUANTS.map((quant) => ({ model, quant, kernels, cacheDir: scratch(), kept: [0] }))) {
+      for (const cache of ROUNDINGS.map((quant) => ({ model, quant, kernels, cacheDir: scratch(), kept: [0] }))) {
         for (const unit of [0, "head"]) {
           await buildUnit(cache, unit, model, () => {});
           hash.update(readFileSync(unitPath(cache, unit)));

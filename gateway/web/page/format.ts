@@ -42,7 +42,8 @@ export function describeLayers({ start, end }: { readonly start: number; readonl
 
 /** What a model does, its quantisation and its context, as far as they are known. */
 export function factsOf(card: ModelCard): string[] {
-  const { capabilities, quant, max_model_len } = card;
+  const { capabilities, max_model_len } = card;
+  const quant = card.quant === "auto" ? card.quantisation : card.quant;
   return [
     ...(capabilities ? [describeCapabilities(card)] : []),
     ...(quant ? [quant === "none" ? "not quantised" : quant] : []),

@@ -1,5 +1,5 @@
 import { bufferBytesOf, type Device } from "../../../shared/devices.js";
-import { COMPUTE_TYPES } from "../../../shared/model/layout.js";
+import { COMPUTE_TYPES } from "../../../shared/model/slab-formats.js";
 import type { Graph, Value } from "../../model/graph.js";
 import type { ProductKernels } from "../../model/kernels.js";
 

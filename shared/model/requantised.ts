@@ -1,0 +1,40 @@
+// Tells a user which of a quantised checkpoint's numbers are rounded a second time.
+import { sum } from "../sum.js";
+import { layoutOf, roundingOf, type Storage } from "./layout.js";
+import { locate, type Model } from "./manifest.js";
+import type { Slab } from "./slab-formats.js";
+import { unitsOf } from "./weights.js";
+
+function typesIn({ manifest }: Model, { weight, firstRow, rows }: Slab): string[] {
+  let end = 0;
+  const own = weight.sources.filter((source) => {
+    end += source.rows;
+    return end > firstRow && end - source.rows < firstRow + rows;
+  });
+  return own.map(({ tensor }) => locate(manifest, tensor).dtype);
+}
+
+function valuesOf(slabs: readonly Slab[]): number {
+  return sum(slabs.map(({ rows, weight }) => rows * weight.columns));
+}
+
+/** One sentence. Undefined when the checkpoint is not quantised, or all its numbers are kept. */
+export function requantisedIn(model: Model, storage: Storage): string | undefined {
+  const { spec, manifest } = model;
+  if (!manifest.quantisation || storage.quant === "none") return undefined;
+  const matrices = unitsOf(spec, { start: 0, end: spec.layers })
+    .flatMap((unit) => layoutOf(model, unit, storage).slabs)
+    .filter(({ weight }) => weight.kind === "matrix");
+  const rounded = matrices.filter(({ format, held }) => !held && format !== "float");
+  if (rounded.length === 0) return undefined;
+  if (storage.quant !== "auto") {
+    return `Its ${manifest.quantisation} weights are requantised to ${storage.quant}, as asked; --quant auto keeps what it can`;
+  }
+  const share = Math.max(1, Math.round((100 * valuesOf(rounded)) / valuesOf(matrices)));
+  const types = [...new Set(rounded.flatMap((slab) => typesIn(model, slab)))].sort().join(", ");
+  const hasExperts = rounded.some(({ weight }) => weight.stack);
+  const what = `${share}% of its weights (${types}${hasExperts ? ", in experts" : ""})`;
+  const cure = share >= 50 ? "; --quant int4 takes half the memory, and is less exact" : "";
+  const device = storage.kernels === "cpu" ? "a CPU" : "a GPU";
+  return `On ${device}, ${what} are requantised to ${roundingOf(storage.quant)}, since no fast kernel takes them as they are${cure}`;
+}
