@@ -40,14 +40,16 @@ function gpt4o(number: string, ending: string): string {
 }
 
 const DEEPSEEK_CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+";
+/** The original lists the letters that have case, and leaves these out. */
+const DEEPSEEK_GAPS =
+  "\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c8a\u2d00-\u2d2d\ua790-\uab6f\u{10570}-\u{105bc}\u{10d50}-\u{10d85}\u{16e40}-\u{1dfff}";
 const DEEPSEEK_LLM = [
   r`[\r\n]`,
-  // Letters that have case, but for Georgian, the mathematical alphabets and Medefaidrin.
-  r`\s?[\p{Lu}\p{Ll}\p{Lt}&&[^\x{10c7}-\x{10ff}\x{2d00}-\x{2d2d}\x{a790}-\x{ab6f}\x{16e40}-\x{1dfff}]]+`,
+  r`\s?[\p{Lu}\p{Ll}\p{Lt}&&[^${DEEPSEEK_GAPS}]]+`,
   r`\s?[!-/:-~！-／：-～‘-‟\x{3000}-。]+`,
   r`\s+$`,
   DEEPSEEK_CJK,
-  DIGIT,
+  r`\p{N}+`,
 ];
 const DEEPSEEK_V3 = [
   DIGITS,

@@ -50,8 +50,8 @@ function mergesOf(ordered: readonly Token[]): [string, string][] {
   const merges: [string, string][] = [];
   for (const { text } of ordered) {
     for (let at = text.length - 1; at > 0; at--) {
-      const left = text.slice(0, at);
-      if (known.has(left) && known.has(text.slice(at))) merges.push([left, text.slice(at)]);
+      const [left, right] = [text.slice(0, at), text.slice(at)];
+      if (known.has(left) && known.has(right)) merges.push([left, right]);
     }
     if (merges.length > MAX_MERGES) throw invalid(`the GGUF tokenizer needs more than ${MAX_MERGES} merges`);
   }
@@ -59,8 +59,8 @@ function mergesOf(ordered: readonly Token[]): [string, string][] {
 }
 
 export function sentencePieceParts(keys: TokenizerKeys): TokenizerParts {
-  const { unknown_token_id = 0, bos_token_id = 1, eos_token_id = 2, add_space_prefix = true } = keys;
-  const named = { ...keys, unknown_token_id, bos_token_id, eos_token_id };
+  const { bos_token_id = 1, eos_token_id = 2, add_space_prefix = true } = keys;
+  const named = { ...keys, bos_token_id, eos_token_id };
   const tokens = withSpaceMarks(tokensOf(named));
   const spelled = bySpelling(tokens);
   const markers = markersOf(named, tokens);

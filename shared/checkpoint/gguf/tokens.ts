@@ -78,7 +78,9 @@ export interface Token {
   readonly kind: TokenKind;
 }
 
-/** By `token_type`. Type 2 is the unknown token. */
+const NORMAL_TYPE = 1;
+const UNKNOWN_TYPE = 2;
+/** By `token_type`. */
 const KINDS: readonly TokenKind[] = ["unused", "normal", "special", "special", "added", "unused", "byte"];
 /** Converters fill the vocabulary with these to the embedding's size. Older ones give them the wrong type. */
 const PADDING = /^\[PAD\d+\]$/;
@@ -98,14 +100,16 @@ const ENDS = new Set([
 ]);
 /** These end a reply only where they are special: in Qwen and Gemma, `</s>` is an HTML tag. */
 const SPECIAL_ENDS = new Set(["</s>", "<eos>", "<EOT>", "▁<EOT>", "[EOT]", "[EOS]"]);
+const MASKS = new Set(["<mask>", "[MASK]"]);
 
 /** Every token, at the index of its id. */
 export function tokensOf(keys: TokenizerKeys): Token[] {
   const declared = new Set([keys.bos_token_id, keys.eos_token_id, keys.eot_token_id, keys.eom_token_id]);
   function kindOf(text: string, id: number): TokenKind {
-    const kind = KINDS[keys.token_type?.[id] ?? 1] ?? "unused";
+    const kind = KINDS[keys.token_type?.[id] ?? NORMAL_TYPE] ?? "unused";
     if (kind !== "normal" && PADDING.test(text)) return "unused";
-    if (ENDS.has(text)) return "special";
+    // RoBERTa, which writes no replies, has GPT-2's `<|endoftext|>` as a plain token.
+    if (ENDS.has(text) && keys.pre !== "roberta-bpe") return "special";
     return kind === "normal" && declared.has(id) && /^<.+>$/.test(text) ? "special" : kind;
   }
   const tokens = keys.tokens.map((text, id) => ({ id, text, kind: kindOf(text, id) }));
@@ -159,9 +163,10 @@ export function markersOf(keys: TokenizerKeys, tokens: readonly Token[]): Marker
   return {
     bos: at(keys.bos_token_id),
     eos: at(keys.eos_token_id),
-    unknown: at(keys.unknown_token_id),
+    // The converter names these two only if tokenizer_config.json does.
+    unknown: at(keys.unknown_token_id) ?? at(keys.token_type?.indexOf(UNKNOWN_TYPE)),
+    mask: at(keys.mask_token_id) ?? tokens.find(({ text, kind }) => kind === "special" && MASKS.has(text)),
     pad: at(keys.padding_token_id),
-    mask: at(keys.mask_token_id),
     separator: at(keys.seperator_token_id),
     ends: [...new Set(ends.map(({ id }) => id))],
   };

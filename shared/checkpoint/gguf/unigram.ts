@@ -36,9 +36,9 @@ function normalizerOf({ precompiled_charsmap = [] }: TokenizerKeys): object | nu
 }
 
 export function unigramParts(keys: TokenizerKeys): TokenizerParts {
-  const { scores, unknown_token_id = 2, eos_token_id = 1, add_space_prefix, remove_extra_whitespaces } = keys;
+  const { scores, eos_token_id = 1, add_space_prefix, remove_extra_whitespaces } = keys;
   if (!scores) throw invalid("the GGUF tokenizer is Unigram, but has no scores");
-  const named = { ...keys, unknown_token_id, eos_token_id };
+  const named = { ...keys, eos_token_id };
   const tokens = tokensOf(named);
   const spelled = bySpelling(tokens);
   const markers = markersOf(named, tokens);
