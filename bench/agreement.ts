@@ -4,7 +4,7 @@ import { OPTICKS, timed } from "./load.js";
 import { type Contender, serve } from "./processes.js";
 import { printTable } from "./stats.js";
 
-const PROMPTS = OPTICKS.split("\n\n")
+export const PROMPTS = OPTICKS.split("\n\n")
   .filter((paragraph) => paragraph.length > 200)
   .slice(0, 12)
   .map((paragraph) => paragraph.slice(0, 200));

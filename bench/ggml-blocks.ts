@@ -1,10 +1,10 @@
 // llama.cpp's formats for a tensor's values.
 import { bytesOf, decodeFloats, encodeHalves } from "../shared/floats.js";
 
-export type GgufQuant = "Q8_0" | "Q4_0";
+type PlainQuant = "Q8_0" | "Q4_0";
 
 const BLOCK = 32;
-export const K_BLOCK = 256;
+const K_BLOCK = 256;
 /** The values of a Q6_K block that share one of its small scales. */
 const K_GROUP = 16;
 
@@ -13,6 +13,7 @@ export const TYPES = {
   F16: { id: 1, values: 1, bytes: 2 },
   Q4_0: { id: 2, values: BLOCK, bytes: 18 },
   Q8_0: { id: 8, values: BLOCK, bytes: 34 },
+  Q4_K: { id: 12, values: K_BLOCK, bytes: 144 },
   Q6_K: { id: 14, values: K_BLOCK, bytes: 210 },
 };
 export type GgmlType = keyof typeof TYPES;
@@ -29,7 +30,7 @@ function peakOf(values: Float32Array, from: number, count: number): number {
 }
 
 /** Each block's scale, and each value's level counted from zero. */
-export function roundAsGguf(values: Float32Array, quant: GgufQuant): { scales: Uint16Array; levels: Int8Array } {
+export function roundAsGguf(values: Float32Array, quant: PlainQuant): { scales: Uint16Array; levels: Int8Array } {
   const scales = new Float32Array(values.length / BLOCK);
   const levels = new Int8Array(values.length);
   for (let block = 0; block < scales.length; block++) {
@@ -42,7 +43,7 @@ export function roundAsGguf(values: Float32Array, quant: GgufQuant): { scales: U
   return { scales: encodeHalves(scales), levels };
 }
 
-function encodeBlocks(values: Float32Array, quant: GgufQuant): Buffer {
+function encodeBlocks(values: Float32Array, quant: PlainQuant): Buffer {
   const { scales, levels } = roundAsGguf(values, quant);
   const out = Buffer.alloc(bytesAs(quant, values.length));
   for (const [block, scale] of scales.entries()) {
@@ -73,13 +74,40 @@ function encodeQ6Block(values: Float32Array, out: Buffer): void {
   out.writeUInt16LE(half[0], 208);
 }
 
+/** A block is two float16 factors, 12 bytes of 6-bit scales and minimums, and 128 of nibbles. It searches for no scale. */
+function encodeQ4Block(values: Float32Array, out: Buffer): void {
+  const groups = Array.from({ length: K_BLOCK / BLOCK }, (_, at) => values.subarray(at * BLOCK, (at + 1) * BLOCK));
+  const depths = groups.map((group) => -group.reduce((least, value) => Math.min(least, value), 0));
+  const steps = groups.map((group, at) => (group.reduce((most, value) => Math.max(most, value)) + depths[at]) / 15);
+  const halves = encodeHalves(Float32Array.of(Math.max(...steps) / 63, Math.max(...depths) / 63));
+  const [stepUnit, depthUnit] = decodeFloats(bytesOf(halves), "F16");
+  out.set(bytesOf(halves));
+  for (const [at, group] of groups.entries()) {
+    const scale = Math.min(63, Math.round(steps[at] / stepUnit));
+    const minimum = Math.min(63, Math.round(depths[at] / depthUnit));
+    if (at < 4) [out[4 + at], out[8 + at]] = [scale, minimum];
+    else {
+      out[8 + at] = (scale & 15) | ((minimum & 15) << 4);
+      out[at] |= (scale >> 4) << 6;
+      out[4 + at] |= (minimum >> 4) << 6;
+    }
+    for (let i = 0; i < BLOCK; i++) {
+      const level = Math.max(0, Math.min(15, Math.round((group[i] + depthUnit * minimum) / (stepUnit * scale))));
+      out[16 + BLOCK * (at >> 1) + i] |= level << (4 * (at % 2));
+    }
+  }
+}
+
 export function encodeAs(type: GgmlType, values: Float32Array): Buffer {
   if (type === "F16") return bytesOf(encodeHalves(values));
   if (type === "F32") return bytesOf(values);
-  if (type !== "Q6_K") return encodeBlocks(values, type);
+  if (type === "Q8_0" || type === "Q4_0") return encodeBlocks(values, type);
   const out = Buffer.alloc(bytesAs(type, values.length));
   for (let at = 0; at < values.length; at += K_BLOCK) {
-    encodeQ6Block(values.subarray(at, at + K_BLOCK), out.subarray(bytesAs(type, at)));
+    (type === "Q6_K" ? encodeQ6Block : encodeQ4Block)(
+      values.subarray(at, at + K_BLOCK),
+      out.subarray(bytesAs(type, at)),
+    );
   }
   return out;
 }

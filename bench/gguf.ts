@@ -1,12 +1,12 @@
-// Writes a Llama, Qwen3 or Qwen3 MoE checkpoint as GGUF, so that the peer runs the same weights.
+// Writes a Llama, Qwen3 or Qwen3 MoE checkpoint as GGUF, so that Ringlet and the peer can run one file.
 
 import { z } from "zod";
 import { checkpointOf } from "../shared/checkpoint/checkpoint.js";
 import { valuesIn } from "../shared/checkpoint/location.js";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
 import { parseJsonAs } from "../shared/errors.js";
-import { headShapeOf } from "../shared/model/spec.js";
-import { type GgmlType, type GgufQuant, K_BLOCK } from "./ggml-blocks.js";
+import { hasTiedHead, headShapeOf, type ModelSpec } from "../shared/model/spec.js";
+import { type GgmlType, TYPES } from "./ggml-blocks.js";
 import { field, type GgufTensor, writeGgufFile } from "./gguf-file.js";
 
 const FAMILIES = { llama: "llama", qwen3: "qwen3", qwen3_moe: "qwen3moe" };
@@ -64,6 +64,8 @@ function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
   const [{ mixer, feedForward }] = spec.blocks;
   const tokens = Array.from({ length: spec.vocabulary }, (_, id) => `[PAD${id}]`);
   for (const [piece, id] of Object.entries(vocab)) tokens[id] = piece;
+  // llama.cpp needs a merge.
+  if (merges.length === 0) tokens[tokens.length - 1] = "ab";
   return [
     field("general.architecture", family),
     field(`${family}.context_length`, spec.maxPositions),
@@ -90,9 +92,21 @@ function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
   ];
 }
 
-/** As llama-quantize chooses it. */
-export function headTypeFor(quant: GgufQuant, hidden: number): GgmlType {
-  return quant === "Q4_0" && hidden % K_BLOCK === 0 ? "Q6_K" : "Q8_0";
+export type GgufQuant = "Q8_0" | "Q4_0" | "Q4_K_M";
+
+/** Q4_K_M gives more bits to the first and last eighth of the layers, and to every third between them. */
+function getsMoreBits(layer: number, layers: number): boolean {
+  const eighth = Math.floor(layers / 8);
+  return layer < eighth || layer >= Math.floor((7 * layers) / 8) || (layer - eighth) % 3 === 2;
+}
+
+/** As llama-quantize chooses it, for rows that 256 divides. */
+function matrixTypeOf(name: string, quant: GgufQuant, spec: ModelSpec): GgmlType {
+  if (quant === "Q8_0") return quant;
+  if (name === (hasTiedHead(spec) ? "token_embd.weight" : "output.weight")) return "Q6_K";
+  if (quant === "Q4_0") return quant;
+  const layer = /^blk\.(\d+)\.(attn_v|ffn_down)/.exec(name)?.[1];
+  return layer && getsMoreBits(Number(layer), spec.layers) ? "Q6_K" : "Q4_K";
 }
 
 function tensorsOf(model: OpenModel, quant: GgufQuant): GgufTensor[] {
@@ -106,7 +120,8 @@ function tensorsOf(model: OpenModel, quant: GgufQuant): GgufTensor[] {
   return Array.from(byName, ([name, sources]) => {
     const each = manifest.tensors[sources[0]].shape;
     const shape = name.includes("_exps") ? [sources.length, ...each] : each;
-    const matrixType = name.startsWith("blk") ? quant : headTypeFor(quant, spec.hidden);
+    const chosen = matrixTypeOf(name, quant, spec);
+    const matrixType = shape[shape.length - 1] % TYPES[chosen].values === 0 ? chosen : "Q8_0";
     const type = shape.length === 1 || name.includes("gate_inp") ? "F32" : matrixType;
     const rotated = manifest.config.model_type === "llama" && /attn_[qk]\./.test(name);
     async function* parts(): AsyncGenerator<Float32Array> {

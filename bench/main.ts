@@ -24,12 +24,13 @@ import { measureTools } from "./tools.js";
 // These load ONNX Runtime, which reads the variable as it loads.
 process.env.ORT_DISABLE_TELEMETRY = "1";
 const { measureQuality } = await import("./quality.js");
+const { compareAnswers } = await import("./same-answers.js");
 const { project } = await import("./projection.js");
 const { profile } = await import("./profile.js");
 
 const program = new Command("npm run bench --")
-  .option("--model <model>", `an id, a folder, or one of ${MODEL_NAMES.join(", ")}`, DEFAULTS.model)
-  .addOption(new Option("--quant <type>").choices(QUANTS).default(DEFAULTS.quant))
+  .option("--model <model>", `an id, a folder, a GGUF file, or one of ${MODEL_NAMES.join(", ")}`, DEFAULTS.model)
+  .addOption(new Option("--quant <type>").choices(QUANTS).default("int8" as const))
   .option("--threads <n>", "for one node, and for the peer", integer(1, 1024), 2)
   .option("--depth <tokens>", "the long prompt's length", integer(16, 2 ** 20), 1024)
   .option("--rounds <n>", "turns that each contender gets", integer(1, 1000), 5);
@@ -40,6 +41,13 @@ program
   .command("peer", { isDefault: true })
   .description("one node against llama.cpp")
   .action(async () => againstPeer(await model(), program.opts()));
+
+program
+  .command("answers")
+  .description("a GGUF file's perplexity, and its greedy text on three nodes, against llama.cpp's")
+  .argument("<file>")
+  .option("--llama-perplexity <path>", "llama.cpp's tool", "llama-perplexity")
+  .action((file, options) => compareAnswers(file, options.llamaPerplexity));
 
 program
   .command("embeddings")

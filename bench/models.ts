@@ -8,6 +8,7 @@ import { LLAMA3_8B, QWEN3_0_6B, QWEN3_30B_A3B, writeSyntheticModel } from "./syn
 /** Random weights in these shapes. */
 const SHAPES = new Map<string, Record<string, unknown>>([
   ["llama-8b-shape", LLAMA3_8B],
+  ["llama-8b-whole", { ...LLAMA3_8B, num_hidden_layers: 32, vocab_size: 128_256 }],
   ["qwen3-30b-a3b-shape", QWEN3_30B_A3B],
   ["qwen3-0.6b-shape", QWEN3_0_6B],
 ]);

@@ -1,20 +1,22 @@
-// Ringlet against llama.cpp, at equal bits and threads.
+// Ringlet against llama.cpp, on one GGUF file and with equal threads.
 import { execSync } from "node:child_process";
-import { cpSync, existsSync, renameSync } from "node:fs";
-import { join } from "node:path";
-import type { OpenModel } from "../shared/checkpoint/open-model.js";
-import { workOf } from "../shared/model/footprint.js";
+import { cpSync, existsSync, mkdirSync, renameSync } from "node:fs";
+import { basename, join } from "node:path";
+import { isGguf } from "../shared/checkpoint/gguf/files.js";
+import { formatBytes } from "../shared/format.js";
+import { sourceBytes, workOf } from "../shared/model/footprint.js";
 import { RESCORED_LOGITS } from "../shared/model/integer-levels.js";
 import { layoutOf, type Quant } from "../shared/model/layout.js";
+import { locate, type Model } from "../shared/model/manifest.js";
 import type { Slab } from "../shared/model/slab-formats.js";
-import { unitsOf } from "../shared/model/weights.js";
+import type { Weight } from "../shared/model/weight-list.js";
+import { unitsOf, weightsOf } from "../shared/model/weights.js";
 import { sum } from "../shared/sum.js";
 import { measureBandwidth } from "./bandwidth.js";
 import { compare, contextFor, DECODE, speedScenarios } from "./compare.js";
-import { bytesAs, type GgufQuant } from "./ggml-blocks.js";
-import { headTypeFor, writeGguf } from "./gguf.js";
+import { type GgufQuant, writeGguf } from "./gguf.js";
 import { open } from "./models.js";
-import { CACHE, contender, ROOT, Server, serve } from "./processes.js";
+import { CACHE, contender, ROOT, Server, serve, totalUsage } from "./processes.js";
 import { median, printTable } from "./stats.js";
 
 const STREAMS = 8;
@@ -37,18 +39,41 @@ function installPeer(): void {
   });
 }
 
-async function ggufFor(model: OpenModel, quant: GgufQuant): Promise<string> {
-  const path = join(CACHE, "bench", `${model.manifest.fingerprint}.${quant}.gguf`);
-  if (existsSync(path)) return path;
-  await writeGguf(model, quant, `${path}.partial`);
-  renameSync(`${path}.partial`, path);
+/** Ringlet converts the file when it is given a `quant`, so that one has about as many bits. */
+const FILE_TYPES: Readonly<Record<Quant, GgufQuant>> = { auto: "Q4_K_M", none: "Q8_0", int8: "Q8_0", int4: "Q4_0" };
+
+/** The file that both sides serve. */
+async function ggufFor(reference: string, quant: Quant): Promise<string> {
+  if (isGguf(reference)) return reference;
+  const model = await open(reference);
+  const path = join(CACHE, "bench", `${model.manifest.fingerprint}-${FILE_TYPES[quant]}.gguf`);
+  if (!existsSync(path)) {
+    await writeGguf(model, FILE_TYPES[quant], `${path}.partial`);
+    renameSync(`${path}.partial`, path);
+  }
+  await model.close();
   return path;
+}
+
+export function servePeer(
+  gguf: string,
+  threads: number,
+  streams: number,
+  context: number,
+): ReturnType<typeof contender> {
+  installPeer();
+  return contender("llama.cpp", new Server(join(PEER, "server.js"), [gguf, threads, streams, context]));
 }
 
 function bytesReadForOneToken({ format, rows, parts, weight: { stack } }: Slab): number {
   const sizes = parts.map(({ bytes }) => bytes);
   if (format === "rescored") return sum(sizes.slice(0, 2)) + (sum(sizes.slice(2)) * RESCORED_LOGITS) / rows;
   return sum(sizes) * (stack ? stack.active / stack.experts : 1);
+}
+
+function fileBytesReadForOneToken({ manifest }: Model, { sources, stack }: Weight): number {
+  const spans = sources.flatMap(({ tensor }) => locate(manifest, tensor).encoding.spans);
+  return sum(spans.map(({ start, end }) => end - start)) * (stack ? stack.active / stack.experts : 1);
 }
 
 export interface PeerOptions {
@@ -60,39 +85,33 @@ export interface PeerOptions {
 
 export async function againstPeer(reference: string, { quant, threads, depth, rounds }: PeerOptions): Promise<void> {
   const context = contextFor(depth);
-  installPeer();
-  const model = await open(reference);
-  const peerQuant = quant === "int4" ? "Q4_0" : "Q8_0";
-  const gguf = await ggufFor(model, peerQuant);
+  mkdirSync(join(CACHE, "bench"), { recursive: true });
+  const gguf = await ggufFor(reference, quant);
+  const model = await open(gguf);
   await model.close();
+  const flags = ["--quant", quant, "--threads", threads, "--no-drafts", "--context", context];
   const contenders = [
-    await serve(
-      `Ringlet ${quant}`,
-      reference,
-      "--quant",
-      quant,
-      "--threads",
-      threads,
-      "--no-drafts",
-      "--context",
-      context,
-      "--kv-tokens",
-      STREAMS * context,
-    ),
-    await contender(`llama.cpp ${peerQuant}`, new Server(join(PEER, "server.js"), [gguf, threads, STREAMS, context])),
+    await serve(`Ringlet ${quant}`, gguf, ...flags, "--kv-tokens", STREAMS * context),
+    await servePeer(gguf, threads, STREAMS, context),
   ];
-  console.log(`llama.cpp: ${await contenders[1].server.printed(/(CPU ?:.*)/)}`);
+  const fileBytes = sourceBytes(model);
+  console.log(
+    `${basename(gguf)}, ${formatBytes(fileBytes)}; llama.cpp: ${await contenders[1].server.printed(/(CPU ?:.*)/)}`,
+  );
   const decode = (await compare(contenders, speedScenarios(STREAMS, depth), rounds)).get(DECODE) ?? [];
+  const usages = contenders.map(({ server }) => totalUsage(server.usage()));
   await Promise.all(contenders.map(({ server }) => server.stop()));
 
   const { spec } = model;
   const units = unitsOf(spec, { start: 0, end: spec.layers }).filter((unit) => unit !== "embedding");
   const weights = sum(units.map((unit) => workOf(spec, unit)));
-  const head = workOf(spec, "head");
-  const peerBytes = bytesAs(headTypeFor(peerQuant, spec.hidden), head) + bytesAs(peerQuant, weights - head);
   const slabs = units.flatMap((unit) => layoutOf(model, unit, { quant, kernels: "cpu" }).slabs);
+  const peerBytes = sum(
+    units.flatMap((unit) => weightsOf(spec, unit)).map((weight) => fileBytesReadForOneToken(model, weight)),
+  );
   const bytes = [sum(slabs.map(bytesReadForOneToken)), peerBytes];
   const bandwidth = await measureBandwidth(threads);
+  const ofFile = (own: number): string => `${formatBytes(own)}, ${(own / fileBytes).toFixed(2)}× the file`;
   printTable(
     ["", ...contenders.map(({ name }) => name)],
     [
@@ -101,6 +120,8 @@ export async function againstPeer(reference: string, { quant, threads, depth, ro
         `Decode as a share of ${(bandwidth / 1e9).toFixed(1)} GB/s`,
         ...bytes.map((own, index) => `${Math.round((100 * own * median(decode[index])) / bandwidth)}%`),
       ],
+      ["Resident in all processes", ...usages.map(({ rssBytes }) => ofFile(rssBytes))],
+      ["Of that, not mapped from a file", ...usages.map(({ anonymousBytes }) => ofFile(anonymousBytes))],
     ],
   );
 }

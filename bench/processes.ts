@@ -16,6 +16,8 @@ const CLOCK_TICKS_PER_SECOND = 100;
 export interface Usage {
   readonly cpuSeconds: number;
   readonly rssBytes: number;
+  /** What the system cannot take back by dropping a file's pages. */
+  readonly anonymousBytes: number;
   /** The kernel's own record, so no spike can fall between two samples. Of several processes, their peaks' sum. */
   readonly peakBytes: number;
 }
@@ -27,13 +29,19 @@ function usageOf(pid: number): Usage {
   return {
     cpuSeconds: (fields[11] + fields[12]) / CLOCK_TICKS_PER_SECOND,
     rssBytes: bytes("VmRSS"),
+    anonymousBytes: bytes("RssAnon"),
     peakBytes: bytes("VmHWM"),
   };
 }
 
 export function totalUsage(parts: readonly Usage[]): Usage {
   const total = (field: keyof Usage): number => sum(parts.map((part) => part[field]));
-  return { cpuSeconds: total("cpuSeconds"), rssBytes: total("rssBytes"), peakBytes: total("peakBytes") };
+  return {
+    cpuSeconds: total("cpuSeconds"),
+    rssBytes: total("rssBytes"),
+    anonymousBytes: total("anonymousBytes"),
+    peakBytes: total("peakBytes"),
+  };
 }
 
 const running = new Set<Server>();

@@ -50,7 +50,7 @@ function roundedToQ4(model: OpenModel): OpenModel {
 }
 
 /** For each of `ids` but the last, the log-probability of every token that could follow. Context restarts each window. */
-async function* predictions(
+export async function* predictions(
   model: OpenModel,
   storage: Pick<Storage, "quant" | "kvType">,
   ids: readonly number[],

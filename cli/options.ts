@@ -10,7 +10,7 @@ import { OBJECTIVES } from "../gateway/ring/requirements.js";
 import { DEFAULTS } from "../local/defaults.js";
 import type { RingNodeOptions } from "../node/cluster/ring-node.js";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";
-import type { SourceSettings } from "../shared/checkpoint/open-model.js";
+import type { SourceSettings } from "../shared/checkpoint/opened.js";
 import { codeOf, invalid } from "../shared/errors.js";
 import { decodeText } from "../shared/format.js";
 import { KV_CHOICES, QUANTS } from "../shared/model/layout.js";
@@ -65,7 +65,8 @@ export const cacheFlags = new Command().addOption(
   flag("--cache-dir <dir>", "where converted layers are kept").argParser(text).default(DEFAULTS.cacheDir),
 );
 
-export const MODEL_HELP = "a Hugging Face id, optionally with @revision, or a folder (env: RINGLET_MODEL)";
+export const MODEL_HELP =
+  "a Hugging Face id (owner/name[:TAG][@revision]), a folder, a GGUF file or ollama:NAME (env: RINGLET_MODEL)";
 export const defaultModel = (): string => process.env.RINGLET_MODEL || DEFAULTS.model;
 
 export const urlFlags = new Command()

@@ -8,7 +8,7 @@ import { Membership } from "../node/cluster/membership.js";
 import type { Uplink } from "../node/cluster/uplink.js";
 import { type Picked, pickDevice } from "../node/devices/pick.js";
 import { Host, type NodeOptions } from "../node/host.js";
-import type { SourceSettings } from "../shared/checkpoint/open-model.js";
+import type { SourceSettings } from "../shared/checkpoint/opened.js";
 import type { Device } from "../shared/devices.js";
 import { messageOf, RingletError } from "../shared/errors.js";
 import type { KvChoice, Quant } from "../shared/model/layout.js";

@@ -10,7 +10,7 @@
 // cluster/ring-node.ts and direct/layer-server.ts each own a Host, and decide what it loads. A Host has one device.
 
 import { randomUUID } from "node:crypto";
-import type { SourceSettings } from "../shared/checkpoint/open-model.js";
+import type { SourceSettings } from "../shared/checkpoint/opened.js";
 import { formatDevice } from "../shared/devices.js";
 import { NodeServiceService } from "../shared/generated/node_service.js";
 import type { Group, Hello } from "../shared/generated/ring_service.js";

@@ -4,7 +4,7 @@ import { machineBytes, usableCores } from "../../node/devices/resources.js";
 import { listCache } from "../../node/weights/cache-catalog.js";
 import { cacheRoot, withTemporaryFile } from "../../shared/cache-file.js";
 import { HubStore } from "../../shared/checkpoint/hub.js";
-import type { SourceSettings } from "../../shared/checkpoint/open-model.js";
+import type { SourceSettings } from "../../shared/checkpoint/opened.js";
 import { DEVICES, type Device } from "../../shared/devices.js";
 import { messageOf } from "../../shared/errors.js";
 import { counted, formatBytes, GIB } from "../../shared/format.js";

@@ -14,6 +14,7 @@ const PATH_VARIABLES = [
   "HF_HUB_CACHE",
   "HF_TOKEN_PATH",
   "HUGGINGFACE_HUB_CACHE",
+  "OLLAMA_MODELS",
   "XDG_CACHE_HOME",
   "NODE_EXTRA_CA_CERTS",
 ];
@@ -100,10 +101,10 @@ function variablesOf(command: CommandUnknownOpts): Map<string, string> {
 /** `command` is left holding the parsed values. `stateDir` is for one that takes --state-dir and was given none. */
 export function readInvocation(command: CommandUnknownOpts, typed: readonly string[], stateDir: string): Invocation {
   const given = parseOnly(command, typed);
-  if (command.args.some(hasCredentials)) throw invalid("a model is a Hugging Face id or a folder, not a URL");
+  if (command.args.some(hasCredentials)) throw invalid("a model is a Hugging Face id, a folder or a file, not a URL");
   const models = command.args.map((model) => resolveReference(model, "."));
   const missing = models.find((model) => isAbsolute(model) && !existsSync(model));
-  if (missing) throw invalid(`there is no folder ${missing}`);
+  if (missing) throw invalid(`there is no folder or file ${missing}`);
   const variables = variablesOf(command);
   const flags: string[] = [];
   for (const flag of given) {

@@ -1,7 +1,7 @@
 // Decides what a load request means: a model that is already known, by its name or its source, or a new one.
 
 import { isDeepStrictEqual } from "node:util";
-import { isHubId } from "../../shared/checkpoint/open-model.js";
+import { isHubId } from "../../shared/checkpoint/open-hub.js";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import { type Quant, roundingOf, settledQuant } from "../../shared/model/layout.js";
@@ -16,7 +16,7 @@ export function locate(asked: Settings, known: readonly Listing[], mayNameFolder
   if (mayNameFolder) return { ...asked, model: resolveReference(asked.model, process.cwd()) };
   // Decided from the text alone, so that the answer says nothing about this machine's files.
   if (isHubId(asked.model)) return asked;
-  const message = `${quote(asked.model)} is not a Hugging Face id such as owner/name, and only a caller on the gateway's own machine may name a folder`;
+  const message = `${quote(asked.model)} is not a Hugging Face id such as owner/name, and only a caller on the gateway's own machine may name a folder, a file or a model of Ollama's`;
   throw new RingletError("forbidden", message, { param: "model", code: "folder_not_allowed" });
 }
 

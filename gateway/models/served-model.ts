@@ -1,6 +1,7 @@
 // One model that has been opened: its text, its queue and its place on the cluster.
 import { isAbsolute } from "node:path";
-import { type OpenModel, openModel, type SourceSettings } from "../../shared/checkpoint/open-model.js";
+import { type OpenModel, openModel } from "../../shared/checkpoint/open-model.js";
+import type { SourceSettings } from "../../shared/checkpoint/opened.js";
 import { RingletError } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
 import { type Capability, capabilitiesOfModel } from "../../shared/model/capabilities.js";

@@ -3,7 +3,7 @@ import { type Chat, type ChatMessage, picturesIn, type Tool } from "./chat.js";
 import { THINK_END, THINK_START } from "./reasoning.js";
 import { Jinja } from "./template/jinja.js";
 import { type ParsedTemplate, renderMessages, type TemplateModel } from "./template/messages.js";
-import { takesOnlyParts } from "./template/parts.js";
+import { takesOnlyParts, writesPictures } from "./template/parts.js";
 import { repaired } from "./template/repairs.js";
 import { formatOf, GENERIC, type ToolFormat } from "./tools/formats.js";
 import { withGenericTools } from "./tools/generic.js";
@@ -121,7 +121,12 @@ export class ChatTemplate {
 
   private parse(source: string): ParsedTemplate {
     const jinja = new Jinja(source);
-    return { jinja, takesOnlyParts: takesOnlyParts(jinja, this.model.specialTokens) };
+    const { specialTokens, pictureMarker } = this.model;
+    return {
+      jinja,
+      takesOnlyParts: takesOnlyParts(jinja, specialTokens),
+      writesPictures: pictureMarker !== undefined && writesPictures(jinja, specialTokens, pictureMarker),
+    };
   }
 
   private renderWhole(source: string, chat: Chat): Written {

@@ -21,20 +21,36 @@ export async function* readRange(
 }
 
 export class FolderStore implements ModelStore {
-  constructor(protected readonly folder: string) {}
+  /** `aliases` gives the path in the folder of a file that goes by another name. */
+  constructor(
+    protected readonly folder: string,
+    private readonly aliases?: ReadonlyMap<string, string>,
+  ) {}
+
+  private pathOf(file: string): string {
+    return join(this.folder, this.aliases?.get(file) ?? file);
+  }
 
   async fileBytes(file: string): Promise<number | undefined> {
     return (await this.stats(file))?.size;
   }
 
   protected stats(file: string): Promise<Stats | undefined> {
-    return stat(join(this.folder, file)).catch((error) =>
-      codeOf(error) === "ENOENT" ? undefined : Promise.reject(error),
-    );
+    return stat(this.pathOf(file)).catch((error) => (codeOf(error) === "ENOENT" ? undefined : Promise.reject(error)));
   }
 
   list(): Promise<string[]> {
     return readdir(this.folder);
+  }
+
+  /** With those one folder down, where a repository keeps the parts of a large GGUF file. */
+  async listNested(): Promise<string[]> {
+    const names: string[] = [];
+    for (const name of await this.list()) {
+      const inner = await readdir(join(this.folder, name)).catch(() => undefined);
+      for (const path of inner?.map((file) => `${name}/${file}`) ?? [name]) names.push(path);
+    }
+    return names;
   }
 
   async prefix(file: string, maxBytes: number): Promise<Prefix | undefined> {
@@ -44,7 +60,7 @@ export class FolderStore implements ModelStore {
   }
 
   async *read(file: string, start: number, end: number): AsyncGenerator<Uint8Array> {
-    const handle = await open(join(this.folder, file));
+    const handle = await open(this.pathOf(file));
     try {
       yield* readRange(handle, file, start, end);
     } finally {

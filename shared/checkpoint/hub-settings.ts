@@ -1,7 +1,10 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 
-/** How to reach Hugging Face, from the variables that its own clients read. */
+/** Where Ollama's installers for Linux keep models when it runs as a service. */
+const OLLAMA_SERVICE_STORES = ["/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"];
+
+/** How to reach Hugging Face and Ollama's models, from the variables that their own clients read. */
 export interface HubSettings {
   readonly endpoint: string;
   readonly token: string | undefined;
@@ -10,6 +13,8 @@ export interface HubSettings {
   readonly offline: boolean;
   /** Hugging Face's cache, which Ringlet reads and never writes. */
   readonly cacheDir: string;
+  /** Ringlet reads these too, and never writes them. */
+  readonly ollamaStores: readonly string[];
   readonly proxy: { readonly httpProxy: string; readonly httpsProxy: string; readonly noProxy: string };
 }
 
@@ -26,6 +31,9 @@ export function hubSettings(env: NodeJS.ProcessEnv): HubSettings {
     tokenFile: env.HF_TOKEN_PATH || join(home, "token"),
     offline: /^(1|true|yes|on)$/i.test(env.HF_HUB_OFFLINE ?? ""),
     cacheDir: env.HF_HUB_CACHE || env.HUGGINGFACE_HUB_CACHE || join(home, "hub"),
+    ollamaStores: env.OLLAMA_MODELS
+      ? [env.OLLAMA_MODELS]
+      : [join(homedir(), ".ollama", "models"), ...OLLAMA_SERVICE_STORES],
     proxy: { httpProxy: proxy("http_proxy"), httpsProxy: proxy("https_proxy"), noProxy: variable("no_proxy") },
   };
 }

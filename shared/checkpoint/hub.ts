@@ -68,7 +68,15 @@ export class HubStore implements ModelStore {
   /** Those in the Hugging Face cache, if it has any weights: one shard's name tells the others'. */
   async list(): Promise<string[]> {
     const cached = (await this.snapshot?.list().catch(() => undefined)) ?? [];
-    if (cached.some((name) => name.endsWith(".safetensors"))) return cached;
+    return cached.some((name) => name.endsWith(".safetensors")) ? cached : this.listOnHub();
+  }
+
+  /** Those in the Hugging Face cache. */
+  async listCached(): Promise<string[]> {
+    return (await this.snapshot?.listNested().catch(() => undefined)) ?? [];
+  }
+
+  async listOnHub(): Promise<string[]> {
     for (const retries = new Retries("the list of files"); ; ) {
       try {
         return await this.client.list(this.revision);

@@ -28,8 +28,9 @@ export class PinnedFolder extends FolderStore {
   constructor(
     folder: string,
     private readonly earlier: Readonly<Record<string, Stamp | undefined>> = {},
+    aliases?: ReadonlyMap<string, string>,
   ) {
-    super(folder);
+    super(folder, aliases);
   }
 
   /** Changes with any file read so far but the processor's. Users' caches are named by it, so its form must stay. */

@@ -34,7 +34,8 @@ export const PROCESSOR_FILES: readonly string[] = [...PICTURE_FILES, PROCESSOR_T
 export const snapshotSchema = z.object({ manifest: manifestSchema, texts: z.record(z.string(), z.string()) });
 export type Snapshot = z.infer<typeof snapshotSchema>;
 
-type Contents = Pick<Manifest, "config" | "companions" | "files" | "tensors"> & Pick<Snapshot, "texts">;
+export type Contents = Pick<Manifest, "config" | "companions" | "quantisation" | "files" | "tensors"> &
+  Pick<Snapshot, "texts">;
 
 async function readText(store: PrefixSource, file: string): Promise<string | undefined> {
   const prefix = await store.prefix(file, MAX_TEXT_BYTES);
@@ -48,7 +49,7 @@ async function readHeaders(store: FileSource): Promise<Map<string, SafetensorsHe
   const index = await readText(store, INDEX_FILE);
   const files = index ? filesInIndex(index) : filesWithoutIndex(await store.list());
   if (files.length === 0) {
-    throw invalid(`it has no ${SINGLE_FILE}, and no shards of one; GGUF and PyTorch files are not supported`);
+    throw invalid(`it has no ${SINGLE_FILE}, no shards of one, and no GGUF file; PyTorch files are not supported`);
   }
   const headers = new Map<string, SafetensorsHeader>();
   for (const file of files) {

@@ -9,6 +9,7 @@ import { DEVICES } from "../../shared/devices.js";
 import { Model } from "../../shared/generated/onnx.js";
 import { ROUNDINGS } from "../../shared/model/layout.js";
 import { copyOfTiny, FAMILIES, fixture, open, ROOT, readJson, scratch, tiny, VARIANTS } from "../support/fixtures.js";
+import { KEPT } from "../support/gguf.js";
 
 /** Recorded from the provider's own registry by tests/reference/record_cuda_kernels.py. */
 const registry = readJson(fixture("cuda-kernels.json"));
@@ -108,6 +109,10 @@ describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => ROUNDINGS.map((quan
     });
   },
 );
+
+it.each(KEPT)("has a CUDA kernel for every operator that keeps the numbers of %s", async (name) => {
+  checkKernels(await graphOf(await open(tiny(name)), "auto"));
+});
 
 const READERS = ["encoders", "vision"].flatMap((kind) =>
   readdirSync(fixture(kind)).flatMap((name) => (name === "pictures" ? [] : `${kind}/${name}`)),

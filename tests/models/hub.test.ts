@@ -3,7 +3,7 @@ import { request as forward } from "node:http";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { readCacheJson, writeCacheJson } from "../../shared/cache-file.js";
-import { pinsFolder } from "../../shared/checkpoint/open-model.js";
+import { pinsFolder } from "../../shared/checkpoint/open-hub.js";
 import { snapshotSchema } from "../../shared/checkpoint/snapshot.js";
 import { collect } from "../../shared/checkpoint/store.js";
 import { sum } from "../../shared/sum.js";

@@ -60,8 +60,8 @@ export function editTensor(folder, name, change) {
   writeFileSync(path, bytes);
 }
 
-export const open = (reference, env = {}, cacheDir = scratch()) =>
-  openModel(reference, { cacheDir, hub: hubSettings({ HF_HOME: scratch(), ...env }) });
+export const open = (reference, env = {}, cacheDir = scratch(), log = undefined) =>
+  openModel(reference, { cacheDir, log, hub: hubSettings({ HF_HOME: scratch(), ...env }) });
 
 export function maxDifference(a, b) {
   if (a.length !== b.length || a.length === 0) throw new Error(`lengths ${a.length} and ${b.length}`);

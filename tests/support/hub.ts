@@ -21,7 +21,9 @@ export async function startHub(folder, { ranges = true, intercept = (..._) => fa
   const requests = [];
   const server = await listen((request, response) => {
     if (request.url.startsWith(`/api/models/${REPO}/revision/`))
-      return response.end(JSON.stringify({ siblings: readdirSync(folder).map((rfilename) => ({ rfilename })) }));
+      return response.end(
+        JSON.stringify({ siblings: readdirSync(folder, { recursive: true }).map((rfilename) => ({ rfilename })) }),
+      );
     const [, revision, file] = /\/acme\/tiny\/resolve\/([^/]+)\/([^?]+)/.exec(request.url) ?? [];
     if (!["main", "v1", COMMIT].includes(revision) || !existsSync(join(folder, file)))
       return response.writeHead(404).end();

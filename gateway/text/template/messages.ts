@@ -4,7 +4,7 @@ import { type Chat, picturesIn, piecesOf } from "../chat.js";
 import { idForTemplate, type ToolFormat } from "../tools/formats.js";
 import { isObject, JSON_STRING, jsonValueOf } from "../tools/json-calls.js";
 import type { Jinja } from "./jinja.js";
-import { partsOf } from "./parts.js";
+import { type Part, partsOf } from "./parts.js";
 import type { Turn } from "./repairs.js";
 
 /** Plain data but for `shield`, so that another process can have one. */
@@ -21,6 +21,8 @@ export interface ParsedTemplate {
   readonly jinja: Jinja;
   /** Otherwise, only a content with pictures is given as a list of parts. */
   readonly takesOnlyParts: boolean;
+  /** Otherwise, each picture's marker is put into the content's text. */
+  readonly writesPictures: boolean;
 }
 
 const MAX_DEPTH = 64;
@@ -29,6 +31,7 @@ const MAX_DEPTH = 64;
 const MARK = randomBytes(8).toString("hex");
 const MARKED_NUMBER = new RegExp(`["']?${MARK}N([^N]+)N["']?`, "g");
 const MARKED_CALL = new RegExp(`${MARK}C(\\d+)C`);
+const MARKED_PICTURE = `${MARK}P`;
 const STRING_OR_NUMBER = new RegExp(`${JSON_STRING.source}|-?\\d[\\d.eE+-]*`, "gs");
 
 /** Templates expect an object, and write it out themselves. A number that JavaScript would respell goes as a mark. */
@@ -50,6 +53,12 @@ function shielded(record: object, { tokenizer }: TemplateModel): Record<string, 
     return isObject(value) ? shieldRecord(value, depth + 1) : value;
   }
   return shieldRecord(record, 0);
+}
+
+function contentFor(template: ParsedTemplate, pieces: readonly (string | number)[]): string | Part[] {
+  if (pieces.length > 1 && template.writesPictures) return partsOf(pieces);
+  const text = pieces.map((piece) => (typeof piece === "number" ? MARKED_PICTURE : piece)).join("");
+  return template.takesOnlyParts ? partsOf([text]) : text;
 }
 
 function messageFor(turn: Turn, index: number, format: ToolFormat, content: unknown): object {
@@ -93,21 +102,16 @@ function checkPictures(rendered: string, { pictureMarker }: TemplateModel, chat:
 export function renderMessages(template: ParsedTemplate, model: TemplateModel, format: ToolFormat, chat: Chat): string {
   const { tools = [], thinking = false, variables, continueLast } = chat;
   const turns: readonly Turn[] = chat.messages;
-  const messages = turns.map((turn, index) => {
-    const pieces = piecesOf(turn.content, chat.pictureMark);
-    return messageFor(
-      turn,
-      index,
-      format,
-      template.takesOnlyParts || pieces.length > 1 ? partsOf(pieces) : turn.content,
-    );
-  });
-  const rendered = template.jinja.render({
+  const messages = turns.map((turn, index) =>
+    messageFor(turn, index, format, contentFor(template, piecesOf(turn.content, chat.pictureMark))),
+  );
+  const marked = template.jinja.render({
     enable_thinking: thinking,
     ...shielded({ ...variables, messages, tools: tools.length > 0 ? tools : null }, model),
     ...model.specialTokens,
     add_generation_prompt: !continueLast,
   });
+  const rendered = marked.replaceAll(MARKED_PICTURE, () => model.pictureMarker ?? "");
   checkPictures(rendered, model, chat);
   const textOf = (turn: number): string => model.tokenizer.shield(turns[turn].beforeCalls ?? "");
   return withTextBeforeCalls(rendered.replace(MARKED_NUMBER, "$1"), format, textOf);

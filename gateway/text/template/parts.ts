@@ -11,6 +11,15 @@ export function partsOf(pieces: readonly (string | number)[]): Part[] {
   });
 }
 
+/** A GGUF file may have the template of its text model, or one that writes a token which the file lacks. */
+export function writesPictures(template: Jinja, variables: object, marker: string): boolean {
+  try {
+    return template.render({ ...variables, messages: [{ role: "user", content: partsOf([0, "a"]) }] }).includes(marker);
+  } catch {
+    return false;
+  }
+}
+
 /** SmolVLM's and LLaVA's templates show nothing of a content that is a string. */
 export function takesOnlyParts(template: Jinja, variables: object): boolean {
   const text = "zq0qz";

@@ -1,0 +1,148 @@
+// A GGUF model in the form that a safetensors one has: a config, tokenizer files, and tensors by transformers' names.
+import { invalid, messageOf, RingletError } from "../../errors.js";
+import { decodeFloats, isFloatType } from "../../floats.js";
+import { quote } from "../../format.js";
+import { specOf } from "../../model/families/index.js";
+import { modelOf } from "../../model/manifest.js";
+import { encodingOf } from "../encodings/index.js";
+import { type TensorLocation, valuesIn } from "../location.js";
+import type { Contents } from "../snapshot.js";
+import { collect, type PrefixSource, type Read } from "../store.js";
+import { architectureOf, type GgufModel, poolingOf, ROPE_TENSORS } from "./architectures.js";
+import type { GgufFiles } from "./files.js";
+import { type GgufHeader, readGgufHeader } from "./header.js";
+import { withoutOllamaChanges } from "./ollama-gemma.js";
+import { seeingModelOf } from "./projectors.js";
+import { modelEntries, towerEntries } from "./tensors.js";
+import { textsOf } from "./tokenizer.js";
+import { FILE_TYPES, UnsupportedType } from "./types.js";
+
+const MAX_ROPE_FACTORS = 4096;
+const MAX_PROJECTORS = 4;
+
+type Store = PrefixSource & { readonly read: Read };
+type Sizes = Contents["files"];
+type Header = Pick<GgufHeader, "metadata" | "tensors">;
+type Weights = Pick<Contents, "config" | "companions" | "tensors">;
+
+async function headerOf(store: Store, file: string): Promise<GgufHeader> {
+  const header = await readGgufHeader(store, file);
+  if (!header) throw invalid(`${file} is missing`);
+  return header;
+}
+
+/** The first part's keys, and every part's tensors. */
+async function readParts(store: Store, parts: readonly string[]): Promise<Header & { readonly files: Sizes }> {
+  const tensors = new Map<string, TensorLocation>();
+  const files: Sizes = {};
+  let metadata: Header["metadata"] = {};
+  for (const [index, file] of parts.entries()) {
+    const header = await headerOf(store, file);
+    const { "split.no": number = 0, "split.count": count } = header.metadata;
+    if (number !== index || (count || 1) !== parts.length) {
+      const stated = `${file} says that it is part ${quote(Number(number) + 1)} of ${quote(count || 1)}`;
+      throw invalid(`${stated}; the parts must keep their names, which end as -00001-of-00002.gguf does`);
+    }
+    if (index === 0) {
+      metadata = header.metadata;
+      // An unsupported architecture is the error to report, before anything more is downloaded.
+      architectureOf(metadata);
+    }
+    files[file] = header.fileBytes;
+    for (const [name, location] of header.tensors) {
+      const other = tensors.get(name);
+      if (other) throw invalid(`${other.file} and ${file} both hold ${quote(name)}`);
+      tensors.set(name, location);
+    }
+  }
+  return { metadata, tensors, files };
+}
+
+/** Moves the tensors that scale rope to `ropeFactors`. */
+async function withRopeFactors(store: Store, header: Header): Promise<GgufModel> {
+  const tensors = new Map(header.tensors);
+  const ropeFactors: Record<string, number[]> = {};
+  for (const name of ROPE_TENSORS) {
+    const location = tensors.get(name);
+    if (!location) continue;
+    const { dtype, shape } = location;
+    if (!isFloatType(dtype) || valuesIn(shape) > MAX_ROPE_FACTORS) {
+      throw invalid(`tensor ${quote(name)} is ${dtype} [${shape}], not a short list of floats`);
+    }
+    const [{ file, start, end }] = encodingOf(name, location).spans;
+    ropeFactors[name] = [...decodeFloats(await collect(store.read(file, start, end)), dtype)];
+    tensors.delete(name);
+  }
+  return { metadata: header.metadata, tensors, ropeFactors };
+}
+
+/** As JSON would carry it to a node. */
+function plain<Value>(value: Value): Value {
+  return JSON.parse(JSON.stringify(value));
+}
+
+function weightsOf(model: GgufModel, projector?: Header): Weights {
+  const { name, config: configOf, interleavesHeads } = architectureOf(model.metadata);
+  const text = plain(configOf(model, name));
+  const seeing = projector && seeingModelOf(text, model.metadata, projector);
+  const { config, companions } = plain(seeing ?? { config: text, companions: poolingOf(model, name) });
+  const spec = specOf(config, companions);
+  const tower = seeing && spec.tower && towerEntries(spec.tower, projector.tensors, seeing.projections);
+  return { config, companions, tensors: plain({ ...modelEntries(spec, model.tensors, interleavesHeads), ...tower }) };
+}
+
+/** The mixture that the header names, or else the type that holds the most weights. */
+function quantisationOf({ metadata }: Header, { tensors }: Weights): string | undefined {
+  const totals = new Map<string, number>();
+  for (const { dtype, shape } of Object.values(tensors)) {
+    if (!isFloatType(dtype)) totals.set(dtype, (totals.get(dtype) ?? 0) + valuesIn(shape));
+  }
+  const [commonest] = [...totals].sort(([, a], [, b]) => b - a).map(([dtype]) => dtype);
+  return commonest && (FILE_TYPES[Number(metadata["general.file_type"])] ?? commonest);
+}
+
+/** With the first of `projectors` that suits the model. One that does not is no reason to refuse its text. */
+async function withProjector(
+  store: Store,
+  model: GgufModel,
+  projectors: readonly string[],
+  log?: (message: string) => void,
+): Promise<(Weights & { readonly files: Sizes }) | undefined> {
+  for (const file of projectors.slice(0, MAX_PROJECTORS)) {
+    try {
+      const header = await headerOf(store, file);
+      const seeing = { ...weightsOf(model, header), files: { [file]: header.fileBytes } };
+      modelOf({ name: file, fingerprint: "", ...seeing });
+      return seeing;
+    } catch (error) {
+      if (!(error instanceof RingletError && error.kind === "invalid")) throw error;
+      log?.(`${file} is not used, so it gives the model no pictures: ${messageOf(error)}`);
+    }
+  }
+  return undefined;
+}
+
+export async function readGgufContents(
+  store: Store,
+  { parts, projectors, workingTags }: GgufFiles,
+  log?: (message: string) => void,
+): Promise<Contents> {
+  const { files, ...header } = await readParts(store, parts).catch((error) => {
+    if (!(error instanceof UnsupportedType)) throw error;
+    const tags = workingTags.length > 0 ? workingTags : ["Q2_K", "Q3_K_M", "Q4_K_M"];
+    throw invalid(`${error.message}; ${tags.length > 1 ? "these tags" : "this tag"} would work: ${tags.join(", ")}`);
+  });
+  const own = withoutOllamaChanges(header);
+  const model = await withRopeFactors(store, own.model);
+  const alone = weightsOf(model, own.projector);
+  modelOf({ name: parts[0], fingerprint: "", files, ...alone });
+  const seeing = own.projector ? undefined : await withProjector(store, model, projectors, log);
+  const weights = seeing ?? alone;
+  const texts = textsOf(model.metadata);
+  return {
+    ...weights,
+    quantisation: quantisationOf(header, weights),
+    files: { ...files, ...seeing?.files, "tokenizer.json": Buffer.byteLength(texts["tokenizer.json"]) },
+    texts,
+  };
+}
