@@ -114,7 +114,7 @@ export interface ConnectOptions {
 }
 
 export interface LoadOptions {
-  /** Default: int8. */
+  /** Default: auto, which keeps a quantised file's numbers and rounds any other to int8. */
   readonly quant?: "auto" | "none" | "int8" | "int4";
   /** How a CPU holds KV. Default: auto. */
   readonly kvType?: "auto" | "int8" | "float16";

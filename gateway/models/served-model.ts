@@ -1,4 +1,5 @@
 // One model that has been opened: its text, its queue and its place on the cluster.
+import { textsInOwnProcess } from "./gguf-texts.js";
 import { isAbsolute } from "node:path";
 import { type OpenModel, openModel } from "../../shared/checkpoint/open-model.js";
 import type { SourceSettings } from "../../shared/checkpoint/opened.js";
@@ -208,7 +209,7 @@ export async function openServedModel(
   signal: AbortSignal,
 ): Promise<ServedModel> {
   const { model, pictures = options.fallbacks.pictures ?? true } = listing.settings;
-  const source = { ...options.source, hubOnly: !isAbsolute(model) };
+  const source = { ...options.source, hubOnly: !isAbsolute(model), ggufTexts: textsInOwnProcess };
   const checkpoint = await openModel(model, source, signal).catch((error) => {
     throw located(error, listing, "model");
   });

@@ -37,16 +37,16 @@ async function namesIn(store: HubStore, tag?: string): Promise<string[]> {
   return [...new Set([...listed, ...cached])].filter((name) => fileNameSchema.safeParse(name).success);
 }
 
-async function readTagged(store: HubStore, tag: string, { log }: SourceSettings): Promise<Contents | undefined> {
+async function readTagged(store: HubStore, tag: string, settings: SourceSettings): Promise<Contents | undefined> {
   const names = await namesIn(store, tag);
-  if (modelsAmong(names).length > 0) return readGgufContents(store, filesInRepository(names, tag), log);
+  if (modelsAmong(names).length > 0) return readGgufContents(store, filesInRepository(names, tag), settings);
   // A repository that refuses access lists nothing, and says why only when it is asked for a file.
   if (names.length === 0 && !(await store.prefix("config.json", 1))) return undefined;
   throw invalid("it has no GGUF files for a tag to choose among; leave the tag out");
 }
 
 /** A repository of GGUF files may have a config.json too, which need not be complete. */
-async function readUntagged(store: HubStore, view: CachedView, { log }: SourceSettings): Promise<Contents | undefined> {
+async function readUntagged(store: HubStore, view: CachedView, settings: SourceSettings): Promise<Contents | undefined> {
   let refusal: RingletError | undefined;
   try {
     // What the Hugging Face cache lacks is worth waiting for only if the model cannot open without it.
@@ -61,7 +61,7 @@ async function readUntagged(store: HubStore, view: CachedView, { log }: SourceSe
   const listing = refusal?.kind === "unavailable" ? store.listCached() : namesIn(store);
   const names = await listing.catch((error) => Promise.reject(refusal ?? error));
   if (modelsAmong(names).length > 0 && !names.some((name) => name.endsWith(".safetensors"))) {
-    return readGgufContents(store, filesInRepository(names, undefined), log);
+    return readGgufContents(store, filesInRepository(names, undefined), settings);
   }
   if (refusal) throw refusal;
   return undefined;

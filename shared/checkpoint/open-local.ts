@@ -43,12 +43,12 @@ function plainName(path: string): string {
   return basename(path).replace(/^\W|[^\w.+-]/g, "_");
 }
 
-function openGguf(name: string, folder: string, files: GgufFiles, { cacheDir, log }: SourceSettings): Promise<Opened> {
+function openGguf(name: string, folder: string, files: GgufFiles, settings: SourceSettings): Promise<Opened> {
   const { parts, projectors } = files;
   const aliases = new Map([...projectors.toReversed(), ...parts].map((path) => [plainName(path), path]));
   const aliased = { ...files, parts: parts.map(plainName), projectors: [...new Set(projectors.map(plainName))] };
   const path = join(folder, parts[0]);
-  return pin({ name, folder, path, aliases, read: (store) => readGgufContents(store, aliased, log) }, cacheDir);
+  return pin({ name, folder, path, aliases, read: (store) => readGgufContents(store, aliased, settings) }, settings.cacheDir);
 }
 
 async function readSafetensors(store: PinnedFolder): Promise<Contents> {

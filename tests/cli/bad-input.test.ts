@@ -56,7 +56,7 @@ it.each([
   ],
   ["a quantised checkpoint", () => copyOfTiny("llama", { quantization_config: {} }), /already quantised/],
   ["a folder that is not a model", () => scratch(), /no config.json/],
-  ["a path that does not exist", () => "./no/such/folder", /no such folder/],
+  ["a path that does not exist", () => "./no/such/folder", /no such folder or file/],
 ])("names %s", async (_, make, message) => {
   await expect(open(make())).rejects.toThrow(message);
 });

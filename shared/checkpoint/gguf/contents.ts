@@ -6,6 +6,7 @@ import { specOf } from "../../model/families/index.js";
 import { modelOf } from "../../model/manifest.js";
 import { encodingOf } from "../encodings/index.js";
 import { type TensorLocation, valuesIn } from "../location.js";
+import type { SourceSettings } from "../opened.js";
 import type { Contents } from "../snapshot.js";
 import { collect, type PrefixSource, type Read } from "../store.js";
 import { architectureOf, type GgufModel, poolingOf, ROPE_TENSORS } from "./architectures.js";
@@ -125,7 +126,7 @@ async function withProjector(
 export async function readGgufContents(
   store: Store,
   { parts, projectors, workingTags }: GgufFiles,
-  log?: (message: string) => void,
+  { log, ggufTexts }: Pick<SourceSettings, "log" | "ggufTexts"> = {},
 ): Promise<Contents> {
   const { files, ...header } = await readParts(store, parts).catch((error) => {
     if (!(error instanceof UnsupportedType)) throw error;
@@ -138,7 +139,7 @@ export async function readGgufContents(
   modelOf({ name: parts[0], fingerprint: "", files, ...alone });
   const seeing = own.projector ? undefined : await withProjector(store, model, projectors, log);
   const weights = seeing ?? alone;
-  const texts = textsOf(model.metadata);
+  const texts = await (ggufTexts ?? textsOf)(model.metadata);
   return {
     ...weights,
     quantisation: quantisationOf(header, weights),
