@@ -12,8 +12,8 @@ import { type Unit, weightsOf } from "../../shared/model/weights.js";
 import { readBalance } from "./balance.js";
 import { EncoderPool } from "./encoder-pool.js";
 import { expertSlabs } from "./expert-slabs.js";
-import { joinReads } from "./joined-reads.js";
-import { writeSlab } from "./write-slab.js";
+import { joinReads, keyOf } from "./joined-reads.js";
+import { sourceRowsOf, writeSlab } from "./write-slab.js";
 
 /** Hides the latency of each request; with the slab limit it also bounds the memory that converting takes. */
 const SLABS_AT_ONCE = 3;
@@ -81,16 +81,21 @@ export async function buildUnit(
 ): Promise<void> {
   const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache);
   const experts = expertSlabs(cache.model.manifest, slabs);
-  const read = joinReads(
-    await readerFor(cache, unit, source),
-    experts.flatMap(({ spans }) => spans),
-  );
+  const others = slabs.filter(({ weight }) => !weight.stack);
+  const shared = others
+    .flatMap(sourceRowsOf)
+    .flatMap(({ tensor }) => locate(cache.model.manifest, tensor).encoding.shared ?? []);
+  const read = joinReads(await readerFor(cache, unit, source), [...shared, ...experts.flatMap(({ spans }) => spans)]);
+  const counted = new Set<string>();
   const failure = new AbortController();
   const checkpoint = checkpointOf(cache.model.manifest, async function* (file, start, end) {
     failure.signal.throwIfAborted();
+    const key = keyOf({ file, start, end });
+    const isNew = !counted.has(key);
+    counted.add(key);
     for await (const chunk of read(file, start, end)) {
       failure.signal.throwIfAborted();
-      onBytes(chunk.length);
+      if (isNew) onBytes(chunk.length);
       yield chunk;
     }
   });
@@ -98,9 +103,7 @@ export async function buildUnit(
   await writeCacheFile(unitPath(cache, unit), bytes, async (file) => {
     const jobs = [
       ...tables.map((table) => () => writeTable(checkpoint, table, file)),
-      ...[...slabs.filter(({ weight }) => !weight.stack), ...experts].map(
-        (slab) => () => writeSlab({ checkpoint, balance, encoders, file }, slab),
-      ),
+      ...[...others, ...experts].map((slab) => () => writeSlab({ checkpoint, balance, encoders, file }, slab)),
     ];
     // Every job ends before the file is closed, and the first error stops the others.
     await pLimit(SLABS_AT_ONCE).map(jobs, (job) => job().catch((error) => failure.abort(error)));

@@ -21,7 +21,7 @@ export interface SlabWriter {
 }
 
 /** The rows that a slab takes from each of its weight's sources. */
-function sourceRowsOf({ weight, firstRow, rows }: Slab): (Rows & { readonly tensor: string })[] {
+export function sourceRowsOf({ weight, firstRow, rows }: Slab): (Rows & { readonly tensor: string })[] {
   let sourceStart = 0;
   return weight.sources.flatMap((source) => {
     const from = Math.max(0, firstRow - sourceStart);

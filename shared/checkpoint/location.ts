@@ -6,6 +6,31 @@ const count = z.int().min(0);
 /** One path segment or several, none of which can leave the model's folder. */
 export const fileNameSchema = z.string().regex(/^\w[\w.+-]*(\/\w[\w.+-]*)*$/, "not a plain file name");
 
+/** Another tensor of the files, which a packed one needs. Its shape follows from that one's. */
+const pieceSchema = z.object({ file: fileNameSchema, dtype: z.string(), offset: count, bytes: count });
+export type Piece = z.infer<typeof pieceSchema>;
+
+/** How a quantised matrix in safetensors gets from its levels to its values. */
+const packingSchema = z.object({
+  bits: z.int().min(1).max(8),
+  /** The rows and columns that share a scale. Those at the matrix's far edges may be cut short. */
+  tile: z.tuple([z.int().min(1), z.int().min(1)]),
+  scales: pieceSchema,
+  zeros: pieceSchema.optional(),
+  offsets: pieceSchema.optional(),
+  /** The group of each column: `g_idx`. */
+  groups: pieceSchema.optional(),
+  /** Set when `zeros` differ. Otherwise they must all be the middle level. */
+  asymmetric: z.boolean().optional(),
+  /** Set when `groups` may be in any order. */
+  reordered: z.boolean().optional(),
+  /** Set when `zeros` are stored less 1, as GPTQ's first version has them. */
+  zerosLessOne: z.boolean().optional(),
+  /** Set when it is to be read as rows of another length than its own. */
+  flat: z.boolean().optional(),
+});
+export type Packing = z.infer<typeof packingSchema>;
+
 export const locationSchema = z.object({
   file: fileNameSchema,
   /** The name of its encoding. */
@@ -19,6 +44,10 @@ export const locationSchema = z.object({
   interleaved: count.optional(),
   /** Set when this has been added to every value. */
   added: z.number().optional(),
+  /** Set when the second axis of `shape`, a convolution's input channels, is stored last. */
+  channelsLast: z.boolean().optional(),
+  /** Set when `offset` is that of its levels, and the rest of it is in other tensors. */
+  packing: packingSchema.optional(),
 });
 export type TensorLocation = z.infer<typeof locationSchema>;
 

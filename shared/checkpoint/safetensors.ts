@@ -1,13 +1,21 @@
 import { z } from "zod";
 import { invalid, parseAs, parseJsonAs } from "../errors.js";
-import { FLOAT_BYTES, isFloatType } from "../floats.js";
+import { FLOAT_BYTES } from "../floats.js";
 import { MIB, quote } from "../format.js";
-import type { TensorLocation } from "./location.js";
+import { type TensorLocation, valuesIn } from "./location.js";
 import type { PrefixSource } from "./store.js";
 
 const MAX_HEADER_BYTES = 32 * MIB;
 /** Enough for most headers, so that one request finds the length and the header. */
 const FIRST_READ_BYTES = 64 * 1024;
+
+const ELEMENT_BYTES = new Map(Object.entries({ ...FLOAT_BYTES, I32: 4, U32: 4, I8: 1, F8_E4M3: 1, F8_E5M2: 1 }));
+
+/** Undefined for a type that is never read. */
+export function bytesOfTensor({ dtype, shape }: Pick<TensorLocation, "dtype" | "shape">): number | undefined {
+  const each = ELEMENT_BYTES.get(dtype);
+  return each && each * valuesIn(shape);
+}
 
 const offset = z.int().min(0);
 const entrySchema = z.object({
@@ -42,7 +50,7 @@ export async function readHeader(store: PrefixSource, file: string): Promise<Saf
     const where = `tensor ${quote(name)} in ${file}`;
     const { dtype, shape, data_offsets } = parseAs(entrySchema, entry, where);
     const [start, end] = data_offsets;
-    if (isFloatType(dtype) && end - start !== shape.reduce((bytes, size) => bytes * size, FLOAT_BYTES[dtype])) {
+    if (end - start !== (bytesOfTensor({ dtype, shape }) ?? end - start)) {
       throw invalid(`${where} is malformed: ${end - start} bytes cannot hold ${dtype} [${shape}]`);
     }
     if (dataStart + end > fileBytes) {

@@ -14,6 +14,9 @@ import {
   TOKENIZER_CONFIG,
 } from "../model/sentence-modules.js";
 import { ADDED_TOKENS_FILE, VOCABULARY_FILE, wordPieceTokenizer } from "../text/word-piece.js";
+import { foldPieces } from "./packed/fold.js";
+import type { Scheme } from "./packed/scheme.js";
+import { SCHEME_FILES, schemeIn, schemeOf } from "./packed/settings.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
 import type { FileSource, PrefixSource } from "./store.js";
 import { entriesFor } from "./tensor-names.js";
@@ -111,6 +114,17 @@ async function addDenseModules(store: PrefixSource, contents: Contents): Promise
   }
 }
 
+/** Older GPTQ and AWQ checkpoints say nothing of it in config.json. */
+async function readSchemeFile(store: PrefixSource, { tensors }: Contents): Promise<Scheme | undefined> {
+  const packed = Object.keys(tensors).find((name) => name.endsWith(".qweight"));
+  if (!packed) return undefined;
+  for (const [file, method] of SCHEME_FILES) {
+    const settings = await readJson(store, file, z.looseObject({}));
+    if (settings) return schemeOf({ quant_method: method, ...settings }, file);
+  }
+  throw invalid(`it has ${quote(packed)}, but no quantization_config in config.json, and no ${SCHEME_FILES[0][0]}`);
+}
+
 async function tokenizerFromVocabulary(store: PrefixSource, texts: Contents["texts"]): Promise<string> {
   const vocabulary = await readText(store, VOCABULARY_FILE);
   if (vocabulary === undefined) throw invalid(`it has no tokenizer.json, and no ${VOCABULARY_FILE}`);
@@ -124,6 +138,7 @@ export async function readContents(store: FileSource): Promise<Contents | undefi
   if (config === undefined) return undefined;
   // An unsupported family is the error to report, before anything more is downloaded.
   familyOf(config);
+  const stated = schemeIn(config);
   const companions = await readCompanions(store, "vision_config" in config);
   const spec = specOf(config, companions);
 
@@ -133,9 +148,11 @@ export async function readContents(store: FileSource): Promise<Contents | undefi
   for (const [file, header] of await readHeaders(store)) {
     contents.files[file] = header.fileBytes;
     for (const [name, location] of header.tensors) {
-      Object.assign(contents.tensors, Object.fromEntries(entriesFor(spec, name, location)));
+      Object.assign(contents.tensors, Object.fromEntries(entriesFor(spec, name, location, stated)));
     }
   }
+  const scheme = stated ?? (await readSchemeFile(store, contents));
+  if (scheme) Object.assign(contents, foldPieces(spec, scheme, contents.tensors));
   await addDenseModules(store, contents);
   const given = await readText(store, "tokenizer.json");
   if (given === undefined && !spec.encoder) throw invalid("it has no tokenizer.json");

@@ -54,7 +54,11 @@ it.each([
     () => copyOfTiny("llama", { rope_parameters: { rope_type: "spiral" } }),
     /rope type "spiral" is not supported/,
   ],
-  ["a quantised checkpoint", () => copyOfTiny("llama", { quantization_config: {} }), /already quantised/],
+  [
+    "an unknown quantisation",
+    () => copyOfTiny("llama", { quantization_config: { quant_method: "hqq" } }),
+    /quantised with "hqq"/,
+  ],
   ["a folder that is not a model", () => scratch(), /no config.json/],
   ["a path that does not exist", () => "./no/such/folder", /no such folder or file/],
 ])("names %s", async (_, make, message) => {

@@ -10,6 +10,7 @@ import { Model } from "../../shared/generated/onnx.js";
 import { ROUNDINGS } from "../../shared/model/layout.js";
 import { copyOfTiny, FAMILIES, fixture, open, ROOT, readJson, scratch, tiny, VARIANTS } from "../support/fixtures.js";
 import { KEPT } from "../support/gguf.js";
+import { PACKED, packedModel } from "../support/packed.js";
 
 /** Recorded from the provider's own registry by tests/reference/record_cuda_kernels.py. */
 const registry = readJson(fixture("cuda-kernels.json"));
@@ -112,6 +113,16 @@ describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => ROUNDINGS.map((quan
 
 it.each(KEPT)("has a CUDA kernel for every operator that keeps the numbers of %s", async (name) => {
   checkKernels(await graphOf(await open(tiny(name)), "auto"));
+});
+
+it.each(PACKED)("has a CUDA kernel for every operator that holds the numbers of %s", async (name) => {
+  const graph = await graphOf(await open(packedModel(name)), "auto");
+  checkKernels(graph);
+  // With zero points that are floats, or with g_idx, it would dequantise a whole matrix for each token.
+  for (const { input } of graph.node.filter(({ opType }) => opType === "MatMulNBits")) {
+    const zeros = graph.initializer.filter((tensor) => input.slice(3).includes(tensor.name));
+    expect(zeros.map(({ dataType }) => TYPE_NAMES[dataType])).toEqual(input.length > 3 ? ["uint8"] : []);
+  }
 });
 
 const READERS = ["encoders", "vision"].flatMap((kind) =>

@@ -18,6 +18,8 @@ export interface RowFormat {
 interface Stored {
   /** All of the tensor's bytes. */
   readonly spans: readonly Span[];
+  /** Those of its spans that are read whole each time, whichever rows are asked for. */
+  readonly shared?: readonly Span[];
   /** Set when it is one span of such rows, in order. */
   readonly rowFormat?: RowFormat;
 }

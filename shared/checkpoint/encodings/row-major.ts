@@ -7,10 +7,10 @@ import type { FloatEncoding, GridEncoding, RowFormat, Rows } from "./encoding.js
 import { type BlockType, unpackBlocks } from "./ggml-blocks.js";
 import { dequantise } from "./levels.js";
 
-const VALUES_AT_ONCE = MIB / 2;
+export const VALUES_AT_ONCE = MIB / 2;
 
 /** Regroups chunks into runs of `size` bytes; the last may be shorter. Each run reuses one buffer. */
-async function* inRuns(chunks: AsyncIterable<Uint8Array>, size: number): AsyncGenerator<Uint8Array> {
+export async function* inRuns(chunks: AsyncIterable<Uint8Array>, size: number): AsyncGenerator<Uint8Array> {
   const run = new Uint8Array(size);
   let filled = 0;
   for await (const chunk of chunks) {

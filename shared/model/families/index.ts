@@ -91,11 +91,6 @@ export function familyOf(config: Record<string, unknown>): (typeof FAMILIES)[str
       `model type ${quote(type)} is not supported; these families are: ${Object.keys(FAMILIES).join(", ")}`,
     );
   }
-  if (config.quantization_config || config.quantization) {
-    throw invalid(
-      "this checkpoint is already quantised; use the bf16, f16 or f32 original, which Ringlet can quantise to int8 or int4",
-    );
-  }
   return FAMILIES[type];
 }
 
