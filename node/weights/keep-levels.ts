@@ -1,19 +1,36 @@
 // Writes a quantised checkpoint's own levels and scales in the form that the kernels take.
+import { wordsIn } from "../../shared/checkpoint/encodings/bit-fields.js";
 import type { Levels } from "../../shared/checkpoint/encodings/levels.js";
 import { OFFSETS_BLOCK, type Slab } from "../../shared/model/slab-formats.js";
 import { floatsIn } from "./quantise.js";
 
-/** Whole rows of values of 4 or 8 bits. A row of an odd number of 4-bit values is padded to whole bytes. */
-function pack(values: ArrayLike<number>, add: number, columns: number, bits: number, to: Uint8Array): void {
+/** Adds `add` to each level, and stores it in 4 or 8 bits. It takes four at a time, since this is most of the work. */
+function packLevels(levels: Uint8Array, add: number, bits: number, { buffer, byteOffset }: Uint8Array): void {
+  const fours = wordsIn(levels);
+  const addToEach = Math.imul(add, 0x01010101);
   if (bits === 8) {
-    for (let i = 0; i < values.length; i++) to[i] = values[i] + add;
+    const to = new Int32Array(buffer, byteOffset, fours.length);
+    for (let i = 0; i < fours.length; i++) to[i] = fours[i] + addToEach;
+    return;
+  }
+  const to = new Uint16Array(buffer, byteOffset, fours.length);
+  for (let i = 0; i < fours.length; i++) {
+    const moved = fours[i] + addToEach;
+    const pairs = moved | (moved >> 4);
+    to[i] = (pairs & 0xff) | ((pairs >> 8) & 0xff00);
+  }
+}
+
+/** Whole rows of `columns` zero points. A row of an odd number of 4-bit ones is padded to whole bytes. */
+function packZeros(zeros: Float32Array, columns: number, bits: number, to: Uint8Array): void {
+  if (bits === 8) {
+    to.set(zeros);
     return;
   }
   let at = 0;
-  for (let start = 0; start < values.length; start += columns) {
-    const pairsEnd = start + columns - (columns % 2);
-    for (let i = start; i < pairsEnd; i += 2) to[at++] = (values[i] + add) | ((values[i + 1] + add) << 4);
-    if (columns % 2 === 1) to[at++] = values[pairsEnd] + add;
+  for (let start = 0; start < zeros.length; start += columns) {
+    for (let i = 0; i < columns; i += 2)
+      to[at++] = zeros[start + i] | (i + 1 < columns ? zeros[start + i + 1] << 4 : 0);
   }
 }
 
@@ -51,13 +68,13 @@ export function keepLevels(slab: Slab, parts: readonly Uint8Array[], firstRow: n
   const shifts = repeatEach(rows.shifts, grid.block / block);
   floatsIn(scalesPart).set(scales);
   if (grid.zero === "per-block") {
-    pack(rows.levels, 0, weight.columns, held.bits, levelsPart);
-    pack(shifts, 0, blocks, held.bits, shiftParts[0]);
+    packLevels(rows.levels, 0, held.bits, levelsPart);
+    packZeros(shifts, blocks, held.bits, shiftParts[0]);
     return;
   }
   // Levels centred on zero make the least of the error in a rounded input.
   const centre = grid.offsets ? 2 ** (grid.bits - 1) : grid.zero;
-  pack(rows.levels, 2 ** (held.bits - 1) - centre, weight.columns, held.bits, levelsPart);
+  packLevels(rows.levels, 2 ** (held.bits - 1) - centre, held.bits, levelsPart);
   if (!grid.offsets) return;
   // An offset multiplies the sum of its block's inputs. The graph takes their mean, which cannot overflow float16.
   const moved = centre - grid.zero;
