@@ -1,5 +1,5 @@
 // One model that has been opened: its text, its queue and its place on the cluster.
-import { textsInOwnProcess } from "./gguf-texts.js";
+
 import { isAbsolute } from "node:path";
 import { type OpenModel, openModel } from "../../shared/checkpoint/open-model.js";
 import type { SourceSettings } from "../../shared/checkpoint/opened.js";
@@ -23,6 +23,7 @@ import { Prompts } from "../text/prompts.js";
 import { type RecommendedSampling, recommendedSampling } from "../text/recommended-sampling.js";
 import type { RenderPool } from "../text/render-pool.js";
 import { type TextModel, textModelOf } from "../text/text-model.js";
+import { textsInOwnProcess } from "./gguf-texts.js";
 import { JobQueue } from "./queue.js";
 import { nameOf } from "./reference.js";
 import type { Fallbacks, Listing, SamplingDefaults, Settings } from "./settings.js";

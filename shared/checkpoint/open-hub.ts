@@ -46,7 +46,11 @@ async function readTagged(store: HubStore, tag: string, settings: SourceSettings
 }
 
 /** A repository of GGUF files may have a config.json too, which need not be complete. */
-async function readUntagged(store: HubStore, view: CachedView, settings: SourceSettings): Promise<Contents | undefined> {
+async function readUntagged(
+  store: HubStore,
+  view: CachedView,
+  settings: SourceSettings,
+): Promise<Contents | undefined> {
   let refusal: RingletError | undefined;
   try {
     // What the Hugging Face cache lacks is worth waiting for only if the model cannot open without it.

@@ -48,7 +48,10 @@ function openGguf(name: string, folder: string, files: GgufFiles, settings: Sour
   const aliases = new Map([...projectors.toReversed(), ...parts].map((path) => [plainName(path), path]));
   const aliased = { ...files, parts: parts.map(plainName), projectors: [...new Set(projectors.map(plainName))] };
   const path = join(folder, parts[0]);
-  return pin({ name, folder, path, aliases, read: (store) => readGgufContents(store, aliased, settings) }, settings.cacheDir);
+  return pin(
+    { name, folder, path, aliases, read: (store) => readGgufContents(store, aliased, settings) },
+    settings.cacheDir,
+  );
 }
 
 async function readSafetensors(store: PinnedFolder): Promise<Contents> {
