@@ -76,8 +76,14 @@ export function firstPlan(
 /** Told of each failure to load the default model, says whether another device of that node has yet to try. */
 function standIns({ cluster, catalog }: Gateway): (name: string) => boolean {
   const failed = new Set<string>();
+  // A device that failed is tried again within seconds, while its stand-in may still be loading. So a second failure
+  // ends nothing, unless the model did not fit without it.
+  const needed = new Set<string>();
+  catalog.default.deployment.on("unfit", () => {
+    for (const name of failed) needed.add(name);
+  });
   return (name) => {
-    if (failed.has(name)) return false;
+    if (needed.has(name)) return false;
     failed.add(name);
     const member = cluster.members.find(({ id }) => id === name);
     const siblings = member ? cluster.groupOf(member) : [];

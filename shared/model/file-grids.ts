@@ -41,11 +41,12 @@ export function sameGrid(a: HeldGrid | undefined, b: HeldGrid | undefined): bool
 
 /** One operator takes all of a layer's experts, so they must share a grid. It has no place for offsets or an order. */
 export function expertsGridOf(manifest: Manifest, stacks: readonly Weight[], kernels: Kernels): HeldGrid | undefined {
-  const grids = stacks.flatMap((weight) => weight.sources.map((source) => heldGridOf(manifest, weight, source)));
-  const [grid] = grids;
-  if (!grid || !grids.every((other) => sameGrid(grid, other))) return undefined;
-  if (grid.shift === "offsets" || grid.orderOf || grid.block < LEAST_EXPERT_BLOCK) return undefined;
+  const grid = stacks.length > 0 ? heldGridOf(manifest, stacks[0], stacks[0].sources[0]) : undefined;
+  if (!grid || grid.shift === "offsets" || grid.orderOf || grid.block < LEAST_EXPERT_BLOCK) return undefined;
   // WebGPU also fails on experts with zero points, for one token.
   const suitsGpu = !grid.shift && (grid.bits === 4 || grid.block >= GPU_EXPERT_BLOCK);
-  return kernels === "cpu" || suitsGpu ? grid : undefined;
+  if (kernels === "gpu" && !suitsGpu) return undefined;
+  const sharesIt = (weight: Weight): boolean =>
+    weight.sources.every((source) => sameGrid(grid, heldGridOf(manifest, weight, source)));
+  return stacks.every(sharesIt) ? grid : undefined;
 }

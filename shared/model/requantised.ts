@@ -1,6 +1,7 @@
 // Tells a user which of a quantised checkpoint's numbers are rounded a second time.
+import { isFloatType } from "../floats.js";
 import { sum } from "../sum.js";
-import { layoutOf, roundingOf, type Storage } from "./layout.js";
+import { layoutOf, type Storage } from "./layout.js";
 import { locate, type Model } from "./manifest.js";
 import type { Slab } from "./slab-formats.js";
 import { unitsOf } from "./weights.js";
@@ -31,10 +32,11 @@ export function requantisedIn(model: Model, storage: Storage): string | undefine
     return `Its ${manifest.quantisation} weights are requantised to ${storage.quant}, as asked; --quant auto keeps what it can`;
   }
   const share = Math.max(1, Math.round((100 * valuesOf(rounded)) / valuesOf(matrices)));
-  const types = [...new Set(rounded.flatMap((slab) => typesIn(model, slab)))].sort().join(", ");
+  const types = [...new Set(rounded.flatMap((slab) => typesIn(model, slab)))].sort();
   const hasExperts = rounded.some(({ weight }) => weight.stack);
-  const what = `${share}% of its weights (${types}${hasExperts ? ", in experts" : ""})`;
+  const what = `${share}% of its weights (${types.join(", ")}${hasExperts ? ", in experts" : ""})`;
+  if (types.every(isFloatType)) return `${what} are floats in the file, and are rounded to int8`;
   const cure = share >= 50 ? "; --quant int4 takes half the memory, and is less exact" : "";
   const device = storage.kernels === "cpu" ? "a CPU" : "a GPU";
-  return `On ${device}, ${what} are requantised to ${roundingOf(storage.quant)}, since no fast kernel takes them as they are${cure}`;
+  return `On ${device}, ${what} are requantised to int8, since no fast kernel takes them as they are${cure}`;
 }

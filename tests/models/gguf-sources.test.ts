@@ -171,7 +171,7 @@ describe("on the hub", () => {
     const api = await gateway(reference, ["--min-nodes", 3], envOf(3));
     for (const index of [0, 1, 2]) node(api.ring, `n${index}`, ["--no-prefetch"], envOf(index));
     await api.ready(3);
-    await api.process.printed(/1% of its weights \(F16\) are requantised to int8/);
+    await api.process.printed(/1% of its weights \(F16\) are floats in the file, and are rounded to int8/);
     for (const { id, layers } of (await api.topology()).nodes) {
       const fetched = sum(hubs[Number(id.slice(1))].requests.map(({ start, end }) => end - start));
       expect(fetched, id).toBe(sourceBytes(model, unitsOf(model.spec, layers)));
