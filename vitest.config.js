@@ -1,7 +1,9 @@
+import { randomUUID } from "node:crypto";
 import { defineConfig } from "vitest/config";
 
 // ONNX Runtime reads this once, before it loads; the test processes inherit it.
 process.env.ORT_DISABLE_TELEMETRY = "1";
+process.env.VITEST_RUN_ID = randomUUID();
 // LangChain would otherwise send traces wherever the user has set it up to.
 for (const name of ["LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING", "LANGCHAIN_TRACING_V2"])
   delete process.env[name];

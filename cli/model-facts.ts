@@ -27,7 +27,7 @@ export function titleOf(card: ModelCard): string {
 /** A model whose output is itself the answer is rounded less than is asked. */
 function storedAs(model: Model, quant: Quant): string | undefined {
   const { spec, manifest } = model;
-  if (!weightsOf(spec, 0).some(({ delicate }) => delicate)) {
+  if (settledQuant(model, quant) === "auto" || !weightsOf(spec, 0).some(({ delicate }) => delicate)) {
     return quantOf({ quant: settledQuant(model, quant), quantisation: manifest.quantisation });
   }
   if (quant !== "int4") return "floats";

@@ -5,10 +5,12 @@ import { openModel } from "../../shared/checkpoint/open-model.js";
 import { formatDevice, traitsOf } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
-import { chooseContext, convertedBytes, sourceBytes } from "../../shared/model/footprint.js";
+import { chooseContext, convertedBytes, loadedBytes, sourceBytes } from "../../shared/model/footprint.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import { settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
+import { unitsOf } from "../../shared/model/weights.js";
+import { sum } from "../../shared/sum.js";
 import { device, flag, replicaCount, size } from "../flags.js";
 import { type Forecast, forecast, type Machine } from "../forecast.js";
 import { requantisedLines, shapeOf } from "../model-facts.js";
@@ -106,7 +108,11 @@ export function planCommand(): Command<[string]> {
       if (!result.fits) process.exitCode = 1;
       const devices = memory.map(({ device }) => device);
       const requantised = requantisedLines(model, quant, devices);
-      const weightBytes = convertedBytes(model, { quant, kernels: traitsOf(devices[0]).kernels });
+      const storage = { quant, kernels: traitsOf(devices[0]).kernels };
+      const weightBytes = convertedBytes(model, storage);
+      const heldBytes = sum(
+        unitsOf(model.spec, { start: 0, end: model.spec.layers }).map((unit) => loadedBytes(model, unit, storage)),
+      );
       const fileBytes = sourceBytes(model);
       const about = {
         model: name,
@@ -116,10 +122,11 @@ export function planCommand(): Command<[string]> {
         requantised,
         download_bytes: fileBytes,
         converted_bytes: weightBytes,
+        loaded_bytes: heldBytes,
         context_tokens: contextTokens,
       };
       if (values.json) return console.log(JSON.stringify({ ...about, ...result }));
-      const sizes = `Its weights are ${formatBytes(fileBytes)} to fetch, and ${formatBytes(weightBytes)} on disk once converted`;
+      const sizes = `Its weights are ${formatBytes(fileBytes)} to fetch, ${formatBytes(weightBytes)} once converted, and ${formatBytes(heldBytes)} in memory on ${devices[0]}`;
       new Terminal().say(`${name}: ${shapeOf(model, quant)}`, sizes, ...requantised, ...linesOf(result, contextTokens));
     });
 }

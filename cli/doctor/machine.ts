@@ -31,7 +31,7 @@ export function checkSystem(): Finding {
 export async function checkHub({ manifest }: Model, source: SourceSettings, inRing: boolean): Promise<Finding> {
   const topic = "hub";
   const { name, hub, tensors } = manifest;
-  if (!hub) return { verdict: "ok", topic, text: "not needed, as the model is a folder" };
+  if (!hub) return { verdict: "ok", topic, text: "not needed, as the model is on a disk" };
   if (source.hub.offline) return { verdict: "note", topic, text: "not tried, as HF_HUB_OFFLINE is set" };
   const store = new HubStore(hub.repo, hub.commit, source);
   try {

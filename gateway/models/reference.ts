@@ -1,6 +1,8 @@
-// Tells folders from Hugging Face ids, once. From then on a folder is an absolute path, and anything else is an id.
+// Tells paths from other names, once. From then on a folder or a file is an absolute path, and nothing else is.
+
 import { existsSync } from "node:fs";
 import { basename, isAbsolute, resolve } from "node:path";
+import { withoutPart } from "../../shared/checkpoint/gguf/files.js";
 import type { Settings } from "./settings.js";
 
 /** A folder that is written as one, such as ./model, stays a folder even while it is missing. */
@@ -11,7 +13,7 @@ export function resolveReference(reference: string, baseFolder: string): string 
 
 /** The name that requests use. It is known before the model is opened, so a model that fails to open has one too. */
 export function nameOf({ name, model }: Settings): string {
-  return name ?? (isAbsolute(model) ? basename(model) || model : model.replace(/(?<=.)@.*/, ""));
+  return name ?? (isAbsolute(model) ? withoutPart(basename(model)) || model : model.replace(/(?<=.)@.*/, ""));
 }
 
 export function namesOf(settings: Settings): string[] {

@@ -10,6 +10,13 @@ export const OLLAMA_PREFIX = "ollama:";
 const DEFAULT_PATH = ["registry.ollama.ai", "library"];
 const NAME = /^(?<path>\w[\w.-]*(\/\w[\w.-]*){0,2})(:(?<tag>\w[\w.-]*))?$/;
 const MAX_LISTED = 40;
+const SAMPLING_KEYS = {
+  temperature: "temp",
+  top_k: "top_k",
+  top_p: "top_p",
+  min_p: "min_p",
+  repeat_penalty: "penalty_repeat",
+};
 
 const layerSchema = z.object({
   mediaType: z.string(),
@@ -21,6 +28,8 @@ export interface OllamaModel {
   /** The folder that holds the files. */
   readonly blobs: string;
   readonly files: GgufFiles;
+  /** In Go's template language, which Ringlet does not read. */
+  readonly hasTemplate: boolean;
 }
 
 function ifMissing<Value>(value: Value): (error: unknown) => Value {
@@ -48,7 +57,14 @@ function shortName(path: readonly string[], tag: string): string {
   return `${full.slice(stated).join("/")}:${tag}`;
 }
 
-async function filesIn(path: string, log?: (message: string) => void): Promise<GgufFiles> {
+/** A Modelfile's sampling, which becomes what the model recommends. */
+async function samplingIn(path: string): Promise<GgufFiles["keys"]> {
+  const parameters = parseJsonAs(z.looseObject({}), await readFile(path, "utf8"), "Ollama's parameters");
+  const stated = Object.entries(SAMPLING_KEYS).filter(([name]) => name in parameters);
+  return Object.fromEntries(stated.map(([name, key]) => [`general.sampling.${key}`, parameters[name]]));
+}
+
+async function modelAt(path: string, blobs: string, log?: (message: string) => void): Promise<OllamaModel> {
   const { layers } = parseJsonAs(manifestSchema, await readFile(path, "utf8"), "Ollama's manifest");
   const blobsOf = (kind: string): string[] =>
     (layers ?? [])
@@ -58,7 +74,10 @@ async function filesIn(path: string, log?: (message: string) => void): Promise<G
   if (parts.length === 0) throw invalid("Ollama has no GGUF file of it on this machine");
   if (blobsOf("adapter").length > 0) throw invalid("it has an adapter, which is not supported");
   if (blobsOf("system").length > 0) log?.("The system prompt in its Modelfile is not used; send it with each request");
-  return { parts, projectors: blobsOf("projector"), workingTags: [] };
+  const [parameters] = blobsOf("params");
+  const keys = parameters ? await samplingIn(join(blobs, parameters)) : undefined;
+  const files = { parts, projectors: blobsOf("projector"), workingTags: [], keys };
+  return { blobs, files, hasTemplate: blobsOf("template").length > 0 };
 }
 
 /** `reference` is NAME[:TAG], after the prefix. `stores` are searched in turn. */
@@ -74,7 +93,7 @@ export async function findInOllama(
   for (const store of stores) {
     const models = await modelsIn(store);
     const found = models.find(({ name }) => name.toLowerCase() === wanted);
-    if (found) return { blobs: join(store, "blobs"), files: await filesIn(found.path, log) };
+    if (found) return modelAt(found.path, join(store, "blobs"), log);
     names.push(...models.map(({ name }) => name));
   }
   const message =

@@ -5,7 +5,7 @@ import { cacheRoot, readCacheJson, writeCacheJson } from "../cache-file.js";
 import { codeOf, invalid, RingletError } from "../errors.js";
 import { modelOf, REPO_PATTERN } from "../model/manifest.js";
 import { readGgufContents } from "./gguf/contents.js";
-import { filesInRepository, hasTag, modelsAmong } from "./gguf/files.js";
+import { filesInRepository, hasTag, isGguf, modelsAmong } from "./gguf/files.js";
 import { HubStore } from "./hub.js";
 import { fileNameSchema } from "./location.js";
 import { OLLAMA_PREFIX } from "./ollama.js";
@@ -19,9 +19,10 @@ export function pinsFolder(cacheDir: string): string {
   return join(cacheRoot(cacheDir), "models");
 }
 
-/** The tag chooses among a repository's GGUF files. */
+/** The tag chooses among a repository's GGUF files. Model cards put the hub's host first, for Ollama. */
 function parseHubId(reference: string): { repo: string; tag?: string; revision: string } | undefined {
-  const [, repo, tag, revision = "main"] = /^([^@:]*)(?::(\w[\w.+-]*))?(?:@(\w[\w./-]*))?$/.exec(reference) ?? [];
+  const id = reference.replace(/^(hf|huggingface)\.co\//, "");
+  const [, repo, tag, revision = "main"] = /^([^@:]*)(?::(\w[\w.+-]*))?(?:@(\w[\w./-]*))?$/.exec(id) ?? [];
   const isId = repo && REPO_PATTERN.test(repo) && !reference.includes("..") && !reference.startsWith(OLLAMA_PREFIX);
   return isId ? { repo, tag, revision } : undefined;
 }
@@ -76,6 +77,9 @@ export async function openHub(reference: string, settings: SourceSettings, signa
   const id = parseHubId(reference);
   if (!id) throw invalid("there is no such folder or file, and it is not a Hugging Face id such as owner/name");
   const { repo, tag, revision } = id;
+  if (tag && !repo.includes("/"))
+    throw invalid(`it has no owner; for a model that Ollama has pulled, write ${OLLAMA_PREFIX}${reference}`);
+  if (!tag && isGguf(repo)) throw invalid("there is no such file; for a repository of that name, add a tag");
   const name = tag ? `${repo}:${tag}` : repo;
   const path = join(pinsFolder(settings.cacheDir), encodeURIComponent(`${name}@${revision}`));
   const saved = await readCacheJson(path, snapshotSchema);

@@ -6,7 +6,7 @@ import { cacheRoot, readCacheJson, writeCacheJson } from "../cache-file.js";
 import { invalid } from "../errors.js";
 import { FolderStore } from "./folder.js";
 import { readGgufContents } from "./gguf/contents.js";
-import { filesInFolder, filesOf, type GgufFiles } from "./gguf/files.js";
+import { filesInFolder, filesOf, type GgufFiles, withoutPart } from "./gguf/files.js";
 import { findInOllama, OLLAMA_PREFIX } from "./ollama.js";
 import { fingerprintOf, type Opened, type SourceSettings } from "./opened.js";
 import { folderRecordSchema, PinnedFolder } from "./pinned-folder.js";
@@ -77,14 +77,20 @@ export async function openFile(path: string, settings: SourceSettings): Promise<
     throw invalid("it is a file; give the folder that holds config.json and the safetensors");
   const folder = await realpath(dirname(resolve(path)));
   const name = basename(path);
-  return openGguf(name, folder, filesOf(name, await new FolderStore(folder).list()), settings);
+  return openGguf(withoutPart(name), folder, filesOf(name, await new FolderStore(folder).list()), settings);
 }
 
 export async function openInOllama(reference: string, settings: SourceSettings): Promise<Opened> {
-  const { blobs, files } = await findInOllama(
+  const { blobs, files, hasTemplate } = await findInOllama(
     reference.slice(OLLAMA_PREFIX.length),
     settings.hub.ollamaStores,
     settings.log,
   );
-  return openGguf(reference, await realpath(blobs), files, settings);
+  const opened = await openGguf(reference, await realpath(blobs), files, settings);
+  if (hasTemplate && !opened.snapshot.texts["tokenizer_config.json"].includes('"chat_template"')) {
+    settings.log?.(
+      `${reference} has a chat template only in Ollama's own language; to chat, give --chat-template a Jinja one`,
+    );
+  }
+  return opened;
 }

@@ -39,6 +39,9 @@ export function sameGrid(a: HeldGrid | undefined, b: HeldGrid | undefined): bool
   return a?.bits === b?.bits && a?.block === b?.block && a?.shift === b?.shift && a?.orderOf === b?.orderOf;
 }
 
+/** Whether a layer's hundreds of experts share a grid, by its first tensor. Planning asks many times. */
+const uniformLayers = new WeakMap<Manifest, Map<string, boolean>>();
+
 /** One operator takes all of a layer's experts, so they must share a grid. It has no place for offsets or an order. */
 export function expertsGridOf(manifest: Manifest, stacks: readonly Weight[], kernels: Kernels): HeldGrid | undefined {
   const grid = stacks.length > 0 ? heldGridOf(manifest, stacks[0], stacks[0].sources[0]) : undefined;
@@ -48,5 +51,9 @@ export function expertsGridOf(manifest: Manifest, stacks: readonly Weight[], ker
   if (kernels === "gpu" && !suitsGpu) return undefined;
   const sharesIt = (weight: Weight): boolean =>
     weight.sources.every((source) => sameGrid(grid, heldGridOf(manifest, weight, source)));
-  return stacks.every(sharesIt) ? grid : undefined;
+  const known = uniformLayers.get(manifest) ?? new Map<string, boolean>();
+  const { tensor } = stacks[0].sources[0];
+  const uniform = known.get(tensor) ?? stacks.every(sharesIt);
+  uniformLayers.set(manifest, known.set(tensor, uniform));
+  return uniform ? grid : undefined;
 }

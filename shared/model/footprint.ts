@@ -75,12 +75,15 @@ export function convertedBytes(
   return sum(units.map((unit) => layoutOf(model, unit, storage).bytes));
 }
 
-/** The CPU's kernels pack a copy of the scales and a sum for each, and keep the original scales mapped. */
+/**
+ * The CPU's kernels pack a copy of the scales and a sum for each, and keep the original scales mapped. Those are never
+ * read again, so the system can drop them. They are left out for a file's own narrow blocks, where they would add a sixth.
+ */
 export function loadedBytes(model: Model, unit: Unit, storage: Storage): number {
   // A GPU's cache may have the unit as `gpu1`, which is never the smaller.
   if (storage.kernels === "gpu") return layoutOf(model, unit, { ...storage, kept: [unit] }).bytes;
   const { bytes, slabs } = layoutOf(model, unit, storage);
-  return bytes + 2 * sum(slabs.map(({ parts }) => parts[1]?.bytes ?? 0));
+  return bytes + sum(slabs.map(({ parts, held }) => (held ? 1 : 2) * (parts[1]?.bytes ?? 0)));
 }
 
 /** For more than a few tokens, CUDA turns a quantised matrix into float16 before it multiplies. */

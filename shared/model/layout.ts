@@ -167,7 +167,7 @@ function sectionsByGrid(manifest: Manifest, weight: Weight): Section[] {
 
 /** The sections of each of a unit's weights that keeps some of the file's numbers. */
 function heldSectionsOf(manifest: Manifest, weights: readonly Weight[], kernels: Kernels): Map<Weight, Section[]> {
-  const matrices = weights.filter((weight) => weight.kind === "matrix" && !staysInFloats(weight, "int8"));
+  const matrices = weights.filter((weight) => weight.kind === "matrix" && !weight.unquantised);
   const experts = expertsGridOf(
     manifest,
     matrices.filter(({ stack }) => stack),

@@ -40,7 +40,7 @@ describe("on this machine", () => {
     const models = [];
     for (const path of [part(1), part(2), "."]) models.push((await open(join(folder, path), {}, cacheDir)).manifest);
     expect(new Set(models.map(({ fingerprint }) => fingerprint)).size).toBe(1);
-    expect(models[1]).toMatchObject({ name: part(2), quantisation: "Q4_K_M" });
+    expect(models[1]).toMatchObject({ name: "tiny-Q4_K_M.gguf", quantisation: "Q4_K_M" });
     expect((await open(join(folder, "tiny-Q8_0.gguf"))).manifest.fingerprint).not.toBe(models[0].fingerprint);
     expect(await filesIn(open(folderOf(inFolder("Q4_K_M", SPLIT))))).toEqual(Object.keys(SPLIT));
   });
@@ -99,19 +99,28 @@ describe("a repository's names", () => {
     expect([parts[0], projectors[0]]).toEqual([file, "mmproj-F16.gguf"]);
   });
 
+  it("tell a model that was made with an importance matrix from the matrix", () => {
+    expect(filesInRepository(["a-imatrix.gguf", "a-MTP-Q4_0-imatrix.gguf"], undefined).parts).toEqual([
+      "a-MTP-Q4_0-imatrix.gguf",
+    ]);
+  });
+
   it("default to Q8_0, and then to a type that works", () => {
     expect(filesInRepository(["m-IQ1_S.gguf", "m-Q5_0.gguf", "m-Q8_0.gguf"], undefined).parts).toEqual(["m-Q8_0.gguf"]);
     expect(filesInRepository(["m-IQ1_S.gguf", "m-Q5_0.gguf"], undefined).parts).toEqual(["m-Q5_0.gguf"]);
   });
 
-  it("pair a projector with one of several models only by its name", () => {
+  it("pair a projector with one of several models by its name, or if it has none", () => {
     const mixed = [
       "gemma-3-4b-it-Q4_K_M.gguf",
       "llama-8b-Q4_0.gguf",
       "mmproj-gemma-3-4b-it-f16.gguf",
       "mmproj-model-f16.gguf",
     ];
-    expect(mixed.slice(0, 2).map((model) => filesOf(model, mixed).projectors)).toEqual([[mixed[2]], []]);
+    expect(mixed.slice(0, 2).map((model) => filesOf(model, mixed).projectors)).toEqual([
+      [mixed[2], mixed[3]],
+      [mixed[3]],
+    ]);
   });
 });
 
@@ -133,7 +142,7 @@ describe("on the hub", () => {
     expect(await filesIn(open(REPO, hub.env, cacheDir))).toEqual(Object.keys(inFolder("Q4_K_M", SPLIT)));
     const { manifest } = await open(`${REPO}:q4_0`, hub.env, cacheDir);
     expect(manifest).toMatchObject({ name: `${REPO}:q4_0`, quantisation: "Q4_0", hub: { commit: COMMIT } });
-    expect(await filesIn(open(`${REPO}:Q4_0@v1`, hub.env))).toEqual(["tiny-Q4_0.gguf"]);
+    expect(await filesIn(open(`hf.co/${REPO}:Q4_0@v1`, hub.env))).toEqual(["tiny-Q4_0.gguf"]);
     expect((await open(`${REPO}:q4_0`, { HF_HUB_OFFLINE: "1" }, cacheDir)).manifest).toEqual(manifest);
   });
 
@@ -143,6 +152,8 @@ describe("on the hub", () => {
     await expect(open(`${REPO}:IQ2_XS`, env)).rejects.toThrow(
       /"blk.1.attn_q.weight" in tiny-IQ2_XS.gguf is IQ2_XS, which is not supported; these tags would work: Q4_K_M, Q4_0$/,
     );
+    await expect(open("qwen3:30b", env)).rejects.toThrow(/write ollama:qwen3:30b/);
+    await expect(open("models/mistyped.gguf", env)).rejects.toThrow(/there is no such file/);
     await expect(open("acme/other:Q4_0", env)).rejects.toThrow(/not found on the hub/);
     await expect(open(`${REPO}:Q4_0`, (await startHub(tiny("qwen3"))).env)).rejects.toThrow(
       /no GGUF files.*leave the tag out/,
@@ -211,6 +222,9 @@ describe("in Ollama's store", () => {
   const env = { OLLAMA_MODELS: store };
   const text = fixture("opticks.txt");
   pull(store, "registry.ollama.ai/library/tiny/latest", { model: SMALL, license: text, system: text });
+  const params = join(scratch(), "params");
+  writeFileSync(params, '{"temperature": 0.7, "top_k": 20, "stop": ["x"]}');
+  pull(store, "registry.ollama.ai/library/tiny/base", { model: ggufOf("gguf_gpt2"), template: text, params });
   pull(store, "registry.ollama.ai/library/tiny/lora", { model: SMALL, adapter: text });
   pull(store, "registry.ollama.ai/someone/llava/7b", {
     model: fixture("gguf/llava/tiny-F16.gguf"),
@@ -227,8 +241,18 @@ describe("in Ollama's store", () => {
     expect((await open("ollama:hf.co/acme/tiny:q5_1", env)).manifest.quantisation).toBe("Q5_1");
   });
 
+  it("recommends its Modelfile's sampling, and says when its only template is Ollama's", async () => {
+    const said = [];
+    const { texts } = await open("ollama:tiny:base", env, scratch(), (line) => said.push(line));
+    expect(JSON.parse(texts["generation_config.json"])).toMatchObject({ temperature: 0.7, top_k: 20 });
+    expect(said).toEqual([expect.stringMatching(/only in Ollama's own language.*--chat-template/)]);
+  });
+
   it.each([
-    ["ollama:tiny:8b", /has not pulled it; it has hf.co\/acme\/tiny:Q5_1, tiny:latest, tiny:lora, someone\/llava:7b$/],
+    [
+      "ollama:tiny:8b",
+      /has not pulled it; it has hf.co\/acme\/tiny:Q5_1, tiny:base, tiny:latest, tiny:lora, someone\/llava:7b$/,
+    ],
     ["ollama:tiny:lora", /an adapter/],
     ["ollama:../../etc", /not a name such as/],
   ])("refuses %s", async (reference, message) => {

@@ -1,7 +1,9 @@
 // GGUF files on the CPU, against Python's gguf and against transformers on the dequantised weights.
+
 import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
+import { encodeAs } from "../../bench/ggml-blocks.js";
 import { Prompts } from "../../gateway/text/prompts.js";
 import { textModelOf } from "../../gateway/text/text-model.js";
 import { buildUnit, unitFile, unitPath } from "../../node/weights/layer-cache.js";
@@ -136,6 +138,13 @@ it.each(["gguf_qwen3", "gguf_gemma3"])("writes %s's chats with the file's templa
   }
 });
 
+it("scales rope as llama.cpp does, by an older key and whatever yarn_attn_factor says", async () => {
+  const ropeOf = async (name, keys) => (await open(await changedGguf(ggufOf(name), keys))).spec.blocks[0].mixer.rope;
+  expect((await ropeOf("gguf_mistral", { "llama.rope.scale_linear": 4 })).frequencies[0]).toBe(0.25);
+  const { amplitude } = await ropeOf("gguf_qwen2", { "qwen2.rope.scaling.yarn_attn_factor": 0.878 });
+  expect(amplitude).toBeCloseTo(1 + 0.1 * Math.log(4));
+});
+
 describe("a projector beside the model", () => {
   const original = (name) => fixture("vision", name);
 
@@ -182,6 +191,10 @@ describe("a projector beside the model", () => {
         ...Object.fromEntries(unstated.map((key) => [`gemma3.${key}`, undefined])),
         ...Object.fromEntries(visionKeys.map(([key, value]) => [key.replace("clip", "gemma3"), value])),
         "tokenizer.chat_template": undefined,
+        "tokenizer.ggml.add_space_prefix": undefined,
+        "tokenizer.ggml.token_type": text.metadata["tokenizer.ggml.token_type"].map((type, id) =>
+          id >= 500 ? 1 : type,
+        ),
       },
       tensors: [...text.tensors, ...tower.tensors.map((tensor) => ({ ...tensor, name: ollamaName(tensor.name) }))],
     });
@@ -190,6 +203,8 @@ describe("a projector beside the model", () => {
     const messages = ["system", "user", "assistant", "user"].map((role) => ({ role, content: `From the ${role}.` }));
     const idsOf = async (path) => (await new Prompts(textModelOf(await open(path), 512)).chat({ messages }, 1)).ids;
     expect(await idsOf(path)).toEqual(await idsOf(folder));
+    const { tokenizer } = textModelOf(await open(path), 512);
+    expect(await tokenizer.encode("<start_of_image><image_soft_token><end_of_image>", false)).toEqual([500, 502, 501]);
   });
 
   it("gives LLaVA transformers' logits, though the file has no token for a picture", async () => {
@@ -232,6 +247,17 @@ describe("a model that embeds", () => {
       expect(shards.spec.purpose).toMatchObject({ task: "embedding", normalised: true });
       await checkTexts(shards, pooling.find(({ name }) => name === mode).cases, 0.002);
     }
+  });
+
+  it("keeps a quantised file's numbers, where one of floats stays in floats", async () => {
+    const quantise = (tensor) =>
+      tensor.dtype === "F16"
+        ? { ...tensor, dtype: "Q8_0", bytes: encodeAs("Q8_0", decodeFloats(tensor.bytes, "F16")) }
+        : tensor;
+    const path = await changedGguf(fixture("gguf", "bert_embed.gguf"), { "bert.pooling_type": 1 }, quantise);
+    expect(unitFile({ model: await open(path), ...CPU }, 0)).toBe("layer-0.auto.cpu2");
+    const { pooling } = referenceIn(fixture("encoders", "bert_embed"));
+    await checkTexts(await shardsOf(path, { quant: "auto" }), pooling.find(({ name }) => name === "mean").cases, 0.05);
   });
 
   it("is a decoder that pools its last token", async () => {

@@ -170,7 +170,7 @@ describe("settings", () => {
       ["</s>", 4],
       ["<|fim_pad|>", 3],
     ];
-    const metadata = bpeWith(more, { eos_token_id: 3n, eot_token_id: 4, eom_token_id: 5 });
+    const metadata = bpeWith(more, { eos_token_id: 3, eot_token_id: 4, eom_token_id: 5 });
     expect(endsOf(metadata)).toEqual([3, 4, 5, 6]);
     expect(tokenizerOf(metadata).isSpecial(6)).toBe(true);
   });
@@ -208,7 +208,7 @@ describe("settings", () => {
   });
 
   test("recommended sampling", () => {
-    const sampling = { temp: Math.fround(0.6), top_k: 20n, top_p: "most", min_p: 0, penalty_repeat: Math.fround(1.05) };
+    const sampling = { temp: Math.fround(0.6), top_k: 20, top_p: "most", min_p: 0, penalty_repeat: Math.fround(1.05) };
     const keys = Object.entries(sampling).map(([key, value]) => [`general.sampling.${key}`, value]);
     const config = textsOf({ ...keyed(BPE), ...Object.fromEntries(keys) })["generation_config.json"];
     expect(recommendedSampling(config)).toEqual({ temperature: 0.6, top_k: 20, min_p: 0, repetition_penalty: 1.05 });
@@ -231,7 +231,7 @@ describe("a bad header", () => {
     [{ token_type: [1] }, "3 tokens, but 1 entries in token_type"],
     [{ merges: undefined }, "has no merges"],
     [{ merges: ["ab"] }, 'merge "ab" is not two tokens'],
-    [{ eos_token_id: "2" }, "eos_token_id: expected an integer"],
+    [{ eos_token_id: "2" }, "eos_token_id: Invalid input"],
     [{ model: "llama", scores: [0, Number.NaN, 0] }, "scores: expected a list"],
     [{ model: "llama", tokens: many(4000, (at) => "a".repeat(at + 1)) }, "too many long tokens"],
     [{ model: "bert" }, "lacks one of [CLS]"],

@@ -36,7 +36,6 @@ function ropeScalingOf({ metadata, ropeFactors }: GgufModel, name: string): Conf
     factor: z.number().min(0).optional(),
     original_context_length: size.optional(),
     attn_factor: positiveFloat.optional(),
-    yarn_attn_factor: positiveFloat.optional(),
     yarn_beta_fast: positiveFloat.optional(),
     yarn_beta_slow: positiveFloat.optional(),
   });
@@ -45,13 +44,15 @@ function ropeScalingOf({ metadata, ropeFactors }: GgufModel, name: string): Conf
     const factors = { short_factor: short ?? always, long_factor: long ?? always };
     return { rope_type: "longrope", ...factors, attention_factor: k.attn_factor ?? 1 };
   }
-  if (!k.factor || k.type === "none") return undefined;
-  if (k.type !== "yarn") return { rope_type: "linear", factor: k.factor };
+  const { scale_linear } = readKeys(metadata, `${name}.rope`, { scale_linear: z.number().min(0).optional() });
+  const factor = k.factor || scale_linear;
+  if (!factor || k.type === "none") return undefined;
+  if (k.type !== "yarn") return { rope_type: "linear", factor };
+  // llama.cpp ignores `yarn_attn_factor`, which may hold a field that transformers ignores too.
   return {
     rope_type: "yarn",
-    factor: k.factor,
+    factor,
     original_max_position_embeddings: k.original_context_length,
-    attention_factor: k.yarn_attn_factor,
     beta_fast: k.yarn_beta_fast,
     beta_slow: k.yarn_beta_slow,
   };

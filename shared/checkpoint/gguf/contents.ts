@@ -13,7 +13,7 @@ import { architectureOf, type GgufModel, poolingOf, ROPE_TENSORS } from "./archi
 import type { GgufFiles } from "./files.js";
 import { type GgufHeader, readGgufHeader } from "./header.js";
 import { withoutOllamaChanges } from "./ollama-gemma.js";
-import { seeingModelOf } from "./projectors.js";
+import { seeingModelOf, withSpecialMarkers } from "./projectors.js";
 import { modelEntries, towerEntries } from "./tensors.js";
 import { textsOf } from "./tokenizer.js";
 import { FILE_TYPES, UnsupportedType } from "./types.js";
@@ -24,7 +24,7 @@ const MAX_PROJECTORS = 4;
 type Store = PrefixSource & { readonly read: Read };
 type Sizes = Contents["files"];
 type Header = Pick<GgufHeader, "metadata" | "tensors">;
-type Weights = Pick<Contents, "config" | "companions" | "tensors">;
+type Weights = Pick<Contents, "config" | "companions" | "tensors"> & { readonly markers?: readonly number[] };
 
 async function headerOf(store: Store, file: string): Promise<GgufHeader> {
   const header = await readGgufHeader(store, file);
@@ -89,7 +89,12 @@ function weightsOf(model: GgufModel, projector?: Header): Weights {
   const { config, companions } = plain(seeing ?? { config: text, companions: poolingOf(model, name) });
   const spec = specOf(config, companions);
   const tower = seeing && spec.tower && towerEntries(spec.tower, projector.tensors, seeing.projections);
-  return { config, companions, tensors: plain({ ...modelEntries(spec, model.tensors, interleavesHeads), ...tower }) };
+  return {
+    config,
+    companions,
+    markers: seeing?.markers,
+    tensors: plain({ ...modelEntries(spec, model.tensors, interleavesHeads), ...tower }),
+  };
 }
 
 /** The mixture that the header names, or else the type that holds the most weights. */
@@ -114,6 +119,7 @@ async function withProjector(
       const header = await headerOf(store, file);
       const seeing = { ...weightsOf(model, header), files: { [file]: header.fileBytes } };
       modelOf({ name: file, fingerprint: "", ...seeing });
+      log?.(`${file} gives the model its pictures`);
       return seeing;
     } catch (error) {
       if (!(error instanceof RingletError && error.kind === "invalid")) throw error;
@@ -125,7 +131,7 @@ async function withProjector(
 
 export async function readGgufContents(
   store: Store,
-  { parts, projectors, workingTags }: GgufFiles,
+  { parts, projectors, workingTags, keys }: GgufFiles,
   { log, ggufTexts }: Pick<SourceSettings, "log" | "ggufTexts"> = {},
 ): Promise<Contents> {
   const { files, ...header } = await readParts(store, parts).catch((error) => {
@@ -138,8 +144,8 @@ export async function readGgufContents(
   const alone = weightsOf(model, own.projector);
   modelOf({ name: parts[0], fingerprint: "", files, ...alone });
   const seeing = own.projector ? undefined : await withProjector(store, model, projectors, log);
-  const weights = seeing ?? alone;
-  const texts = await (ggufTexts ?? textsOf)(model.metadata);
+  const { markers = [], ...weights } = seeing ?? alone;
+  const texts = await (ggufTexts ?? textsOf)({ ...withSpecialMarkers(model.metadata, markers), ...keys });
   return {
     ...weights,
     quantisation: quantisationOf(header, weights),

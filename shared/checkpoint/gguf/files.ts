@@ -11,8 +11,7 @@ const DEFAULT_TAGS = ["Q4_K_M", "Q8_0"];
 const PART = /-(\d{5})-of-(\d{5})(?=\.gguf$)/i;
 const TAG = /(?<![a-z\d])(UD-)?([IT]?Q\d(_[a-z\d]+)*|B?FP?16|FP?32|[MN][XV]FP4(_MOE)?)(?![a-z\d])/gi;
 const PROJECTOR = /mmproj/i;
-/** Importance matrices, and draft heads. */
-const NOT_A_MODEL = /^imatrix|imatrix\.gguf$|(^|[-_.])(mtp|eagle3|dflash|dspark)-/i;
+const DRAFT_HEAD = /(mtp|eagle3|dflash|dspark)-/;
 
 export interface GgufFiles {
   /** In order. The first has the metadata. */
@@ -21,6 +20,8 @@ export interface GgufFiles {
   readonly projectors: readonly string[];
   /** Those of the same model that are known to work, for the message when this one does not. */
   readonly workingTags: readonly string[];
+  /** Settings that are kept outside the files, as a header's keys. */
+  readonly keys?: Readonly<Record<string, unknown>>;
 }
 
 export function isGguf(name: string): boolean {
@@ -56,10 +57,24 @@ export function partsOf(name: string): string[] {
   return Array.from({ length: Number(count) }, (_, index) => name.replace(PART, numbered(index)));
 }
 
+/** A model that was quantised with one may say so in its name too. */
+function isImportanceMatrix(name: string): boolean {
+  return /imatrix/i.test(name) && !name.match(TAG);
+}
+
+/** What a model is called, whichever of its parts was named. */
+export function withoutPart(name: string): string {
+  return name.replace(PART, "");
+}
+
 /** Each model's first part. macOS leaves a hidden twin beside a file on another system's disk. */
 export function modelsAmong(names: readonly string[]): string[] {
   const isModel = (name: string): boolean =>
-    isGguf(name) && !name.startsWith(".") && !PROJECTOR.test(name) && !NOT_A_MODEL.test(name);
+    isGguf(name) &&
+    !name.startsWith(".") &&
+    !PROJECTOR.test(name) &&
+    !DRAFT_HEAD.test(name) &&
+    !isImportanceMatrix(name);
   const models = names.filter((path) => isModel(posix.basename(path)));
   return [...new Set(models.map((path) => path.replace(PART, "-00001-of-$2")))].sort();
 }
@@ -87,16 +102,16 @@ function usual(models: readonly string[]): string {
   return tags.map((tag) => withTag(models, tag)).find(Boolean) ?? models[0];
 }
 
-/** A folder may hold many models, and then a projector must have this one's name. Sixteen bits are the usual size. */
+/** A folder may hold many models, and then a projector must have this one's name, or none. Sixteen bits are the usual size. */
 function projectorsFor(model: string, names: readonly string[]): string[] {
   const alone = modelsAmong(names).every((other) => stemOf(other) === stemOf(model));
   const folders = [posix.dirname(model), "."];
   const rank = (path: string): number =>
-    2 * folders.indexOf(posix.dirname(path)) + (/^FP?16$/.test(tagOf(path)) ? 0 : 1);
+    (stemOf(path) === "" ? 4 : 0) + 2 * folders.indexOf(posix.dirname(path)) + (/^FP?16$/.test(tagOf(path)) ? 0 : 1);
   return names
     .filter((path) => isGguf(path) && PROJECTOR.test(posix.basename(path)) && !posix.basename(path).startsWith("."))
     .filter((path) => folders.includes(posix.dirname(path)))
-    .filter((path) => alone || (stemOf(path) !== "" && stemOf(model).includes(stemOf(path))))
+    .filter((path) => alone || stemOf(model).includes(stemOf(path)))
     .sort((a, b) => rank(a) - rank(b) || a.localeCompare(b));
 }
 

@@ -49,6 +49,7 @@ export function withoutOllamaChanges(header: Header): { readonly model: Header; 
     "gemma3.rope.freq_base_swa": metadata["gemma3.rope.local.freq_base"],
     // Every size that sees has its global layers stretched.
     "gemma3.rope.scaling.factor": sees ? 8 : undefined,
+    "tokenizer.ggml.add_space_prefix": false,
     "tokenizer.chat_template": TEMPLATE,
   };
   const text = new Map([...tensors].filter(([name]) => !/^(v|mm)\./.test(name)));

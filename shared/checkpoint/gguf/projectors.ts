@@ -14,7 +14,11 @@ export interface SeeingModel {
   readonly companions: Companions;
   /** The file's names for the matrices after the tower. */
   readonly projections: readonly string[];
+  /** The tokens that stand for a picture, or frame one. */
+  readonly markers: readonly number[];
 }
+
+const SPECIAL_TYPE = 3;
 
 const channels = z.array(z.number()).length(3);
 const visionSchema = z.object({
@@ -39,7 +43,7 @@ interface Given {
   idOf(...tokens: string[]): number;
 }
 
-type Projector = (given: Given) => Omit<SeeingModel, "companions"> & { readonly processor?: Config };
+type Projector = (given: Given) => Omit<SeeingModel, "companions" | "markers"> & { readonly processor?: Config };
 
 const gemma3: Projector = ({ text, vision, keys, idOf }) => ({
   config: {
@@ -112,10 +116,12 @@ export function seeingModelOf(text: Config, metadata: Metadata, projector: Given
     layer_norm_eps: keys["attention.layer_norm_epsilon"],
   };
   const tokens = metadata["tokenizer.ggml.tokens"];
+  const markers: number[] = [];
   function idOf(...wanted: string[]): number {
     const ids = wanted.map((token) => (Array.isArray(tokens) ? tokens.indexOf(token) : -1));
     const id = ids.find((id) => id >= 0 && id < Number(text.vocab_size));
     if (id === undefined) throw invalid(`the model has no token ${wanted[0]}`);
+    markers.push(id);
     return id;
   }
   const { config, processor, projections } = describe({ text, vision, keys, projector, idOf });
@@ -123,5 +129,16 @@ export function seeingModelOf(text: Config, metadata: Metadata, projector: Given
     config: { ...config, tie_word_embeddings: text.tie_word_embeddings },
     companions: { [PICTURE_FILES[0]]: { image_mean: keys.image_mean, image_std: keys.image_std, ...processor } },
     projections,
+    markers,
+  };
+}
+
+/** Some files have a picture's markers as ordinary tokens, which a prompt would spell out in pieces. */
+export function withSpecialMarkers(metadata: Metadata, markers: readonly number[]): Metadata {
+  const types = metadata["tokenizer.ggml.token_type"];
+  if (!Array.isArray(types)) return metadata;
+  return {
+    ...metadata,
+    "tokenizer.ggml.token_type": types.map((type, id) => (markers.includes(id) ? SPECIAL_TYPE : type)),
   };
 }

@@ -10,7 +10,7 @@ import { encodingOf } from "../encodings/index.js";
 import type { TensorLocation } from "../location.js";
 
 /** A trillion weights in experts come to 70,000. */
-const MAX_ENTRIES = 2 ** 18;
+const MAX_ENTRIES = 2 ** 17;
 
 type Entries = Record<string, TensorLocation>;
 type Changes = Pick<TensorLocation, "flipped" | "interleaved">;

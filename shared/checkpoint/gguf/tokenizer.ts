@@ -17,8 +17,8 @@ const KINDS = new Map<string, (keys: TokenizerKeys) => TokenizerParts>([
 
 /** Undoes float32's rounding, which turns 0.6 into 0.6000000238. A bad recommendation is dropped. */
 const setting = z
-  .union([z.number(), z.bigint()])
-  .transform((value) => Number(Number(value).toPrecision(6)))
+  .number()
+  .transform((value) => Number(value.toPrecision(6)))
   .optional()
   .catch(undefined);
 

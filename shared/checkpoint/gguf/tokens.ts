@@ -19,7 +19,7 @@ function listOf<Item>(what: string, most: number, isItem: (item: unknown) => boo
 
 const isText = (item: unknown): boolean => typeof item === "string" && item.length <= MAX_TOKEN_CHARACTERS;
 const TEXTS = `strings, none longer than ${MAX_TOKEN_CHARACTERS} characters`;
-const integer = z.union([z.int(), z.bigint().transform(Number)], "expected an integer").optional();
+const integer = z.int().optional();
 const flag = z.boolean().optional();
 
 /** Under `tokenizer.ggml`. */
