@@ -40,7 +40,13 @@ function installPeer(): void {
 }
 
 /** Ringlet converts the file when it is given a `quant`, so that one has about as many bits. */
-const FILE_TYPES: Readonly<Record<Quant, GgufQuant>> = { auto: "Q4_K_M", none: "Q8_0", int8: "Q8_0", int4: "Q4_0" };
+const FILE_TYPES: Readonly<Record<Quant, GgufQuant>> = {
+  auto: "Q4_K_M",
+  mixed: "Q4_K_M",
+  none: "Q8_0",
+  int8: "Q8_0",
+  int4: "Q4_0",
+};
 
 /** The file that both sides serve. */
 async function ggufFor(reference: string, quant: Quant): Promise<string> {

@@ -44,7 +44,7 @@ export async function compareAnswers(file: string, llamaPerplexity: string): Pro
   const tokenizer = new Tokenizer(model.texts["tokenizer.json"] ?? "");
   const theirs = peerPerplexity(file, llamaPerplexity);
   const rows = [["llama.cpp", theirs.toFixed(3), ""]];
-  for (const quant of ["auto", "none", "int4"] as const) {
+  for (const quant of ["auto", "mixed", "none", "int4"] as const) {
     const ours = await perplexityOf(model, tokenizer, quant);
     rows.push([`Ringlet, --quant ${quant}`, ours.toFixed(3), `${(100 * (ours / theirs - 1)).toFixed(2)}%`]);
   }

@@ -5,7 +5,7 @@ import { type Candidate, type Placement, place } from "../gateway/ring/placement
 import { plannedBytes } from "../gateway/ring/plan.js";
 import { obstacleTo, type Requirements, requirementsOf, type ServingOptions } from "../gateway/ring/requirements.js";
 import type { LayerRange } from "../shared/model/layers.js";
-import { QUANTS, ROUNDINGS, roundingOf } from "../shared/model/layout.js";
+import { QUANTS, type Quant, ROUNDINGS } from "../shared/model/layout.js";
 import { type Model, withoutTower } from "../shared/model/manifest.js";
 
 const CONTEXT_STEP_TOKENS = 256;
@@ -41,6 +41,14 @@ export interface Forecast {
   /** The longest context that fits with each quantisation; 0 if none does. */
   readonly max_context: Readonly<Record<string, number>>;
 }
+
+const SMALLER_QUANTS: Readonly<Record<Quant, readonly Quant[]>> = {
+  none: ["auto", "mixed", "int8", "int4"],
+  int8: ["auto", "mixed", "int4"],
+  auto: ["mixed", "int4"],
+  mixed: ["int4"],
+  int4: [],
+};
 
 type Node = Candidate & Machine;
 
@@ -78,7 +86,7 @@ function curesOf(
   const fits = (change: Partial<ServingOptions>): boolean => placeOn(nodes, model, { ...options, ...change }).fits;
   const withoutPool = kvTokens === undefined ? "" : " without --kv-tokens";
   if (withoutPool && fits({ kvTokens: undefined })) return ["leave out --kv-tokens"];
-  const smallerQuants = ROUNDINGS.slice(ROUNDINGS.indexOf(roundingOf(quant)) + 1);
+  const smallerQuants = SMALLER_QUANTS[quant].filter((each) => each in longest);
   const context = (tokens: number): string => (tokens < contextTokens ? ` --context ${tokens}` : "");
   const cures = [
     ...(longest[quant] > 0 ? [`use${context(longest[quant])}`] : []),

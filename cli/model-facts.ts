@@ -1,7 +1,7 @@
 // How the commands describe a model.
 import { traitsOf } from "../shared/devices.js";
 import { capabilitiesOfModel } from "../shared/model/capabilities.js";
-import { type Quant, settledQuant } from "../shared/model/layout.js";
+import { type Quant, roundingOf, settledQuant } from "../shared/model/layout.js";
 import type { Model } from "../shared/model/manifest.js";
 import { requantisedIn } from "../shared/model/requantised.js";
 import { weightsOf } from "../shared/model/weights.js";
@@ -27,7 +27,7 @@ export function titleOf(card: ModelCard): string {
 /** A model whose output is itself the answer is rounded less than is asked. */
 function storedAs(model: Model, quant: Quant): string | undefined {
   const { spec, manifest } = model;
-  if (settledQuant(model, quant) === "auto" || !weightsOf(spec, 0).some(({ delicate }) => delicate)) {
+  if (settledQuant(model, quant) !== roundingOf(quant) || !weightsOf(spec, 0).some(({ delicate }) => delicate)) {
     return quantOf({ quant: settledQuant(model, quant), quantisation: manifest.quantisation });
   }
   if (quant !== "int4") return "floats";

@@ -115,7 +115,7 @@ export interface ConnectOptions {
 
 export interface LoadOptions {
   /** Default: auto, which keeps a quantised file's numbers and rounds any other to int8. */
-  readonly quant?: "auto" | "none" | "int8" | "int4";
+  readonly quant?: "auto" | "mixed" | "none" | "int8" | "int4";
   /** How a CPU holds KV. Default: auto. */
   readonly kvType?: "auto" | "int8" | "float16";
   /** Default: auto. */

@@ -17,20 +17,23 @@ import {
   type SlabFormat,
 } from "./slab-formats.js";
 import type { ModelSpec } from "./spec.js";
-import type { Weight } from "./weight-list.js";
+import type { Source, Weight } from "./weight-list.js";
 import { type Unit, weightsOf } from "./weights.js";
 
 /** What Ringlet can round a weight to, from the largest to the smallest. */
 export const ROUNDINGS = ["none", "int8", "int4"] as const;
 export type Rounding = (typeof ROUNDINGS)[number];
 
-/** `auto` keeps a quantised checkpoint's own numbers where a kernel can hold them. */
-export const QUANTS = ["auto", ...ROUNDINGS] as const;
+/**
+ * The first two keep a quantised checkpoint's own numbers where a kernel can hold them. `mixed` does so only at 4 bits,
+ * since the CPU multiplies wider ones faster, and holds them in less, once they are rounded to int8.
+ */
+export const QUANTS = ["auto", "mixed", ...ROUNDINGS] as const;
 export type Quant = (typeof QUANTS)[number];
 
 /** For the weights that are not kept. */
 export function roundingOf(quant: Quant): Rounding {
-  return quant === "auto" ? "int8" : quant;
+  return quant === "auto" || quant === "mixed" ? "int8" : quant;
 }
 
 /** What `quant` means for a model. A checkpoint of floats has no numbers to keep. */
@@ -86,18 +89,16 @@ function gainsFromGpu2(weight: Weight, quant: Rounding): boolean {
   return weight.kind === "matrix" && sectionsOf(weight, quant).some(isCutUp);
 }
 
-/** `auto` is `int8` wherever it finds no numbers to keep, and shares that one's files. */
-export function storedQuantOf({ spec, manifest }: Model, unit: Unit, { quant, kernels }: Storage): Quant {
-  if (quant !== "auto") return quant;
-  const keeps = manifest.quantisation && heldSectionsOf(manifest, weightsOf(spec, unit), kernels).size > 0;
-  return keeps ? "auto" : "int8";
+/** A unit with no numbers to keep shares the files of `int8`. */
+export function storedQuantOf({ spec, manifest }: Model, unit: Unit, storage: Storage): Quant {
+  return heldSectionsOf(manifest, weightsOf(spec, unit), storage).size > 0 ? storage.quant : roundingOf(storage.quant);
 }
 
 export function layoutNameOf(model: Model, unit: Unit, storage: Storage): LayoutName {
   const { spec } = model;
   const { kernels, kept } = storage;
-  const quant = storedQuantOf(model, unit, storage);
-  if (quant === "auto") return `${kernels}2`;
+  const quant = roundingOf(storage.quant);
+  if (storedQuantOf(model, unit, storage) !== quant) return `${kernels}2`;
   const gains = (weight: Weight): boolean =>
     kernels === "gpu" ? gainsFromGpu2(weight, quant) : gainsFromCpu2(spec, weight, quant);
   return !kept?.includes(unit) && weightsOf(spec, unit).some(gains) ? `${kernels}2` : `${kernels}1`;
@@ -153,10 +154,10 @@ function heldSection(start: number, end: number, held: HeldGrid | undefined): Se
 }
 
 /** A section for each run of sources that share a grid. Those that have none are rounded to 8 bits. */
-function sectionsByGrid(manifest: Manifest, weight: Weight): Section[] {
+function sectionsByGrid(weight: Weight, gridOf: (source: Source) => HeldGrid | undefined): Section[] {
   const sections: Section[] = [];
   for (const source of weight.sources) {
-    const held = heldGridOf(manifest, weight, source);
+    const held = gridOf(source);
     const last = sections.at(-1);
     const start = last?.end ?? 0;
     if (last && sameGrid(last.held, held)) sections[sections.length - 1] = { ...last, end: start + source.rows };
@@ -166,16 +167,22 @@ function sectionsByGrid(manifest: Manifest, weight: Weight): Section[] {
 }
 
 /** The sections of each of a unit's weights that keeps some of the file's numbers. */
-function heldSectionsOf(manifest: Manifest, weights: readonly Weight[], kernels: Kernels): Map<Weight, Section[]> {
+function heldSectionsOf(
+  manifest: Manifest,
+  weights: readonly Weight[],
+  { quant, kernels }: Storage,
+): Map<Weight, Section[]> {
+  if (!manifest.quantisation || quant === roundingOf(quant)) return new Map();
+  const wanted = (grid: HeldGrid | undefined): HeldGrid | undefined =>
+    quant === "auto" || grid?.bits === 4 ? grid : undefined;
   const matrices = weights.filter((weight) => weight.kind === "matrix" && !weight.unquantised);
-  const experts = expertsGridOf(
-    manifest,
-    matrices.filter(({ stack }) => stack),
-    kernels,
-  );
+  const stacks = matrices.filter(({ stack }) => stack);
+  const experts = wanted(expertsGridOf(manifest, stacks, kernels));
   const entries = matrices.map((weight): [Weight, Section[]] => [
     weight,
-    weight.stack ? [heldSection(0, weight.rows, experts)] : sectionsByGrid(manifest, weight),
+    weight.stack
+      ? [heldSection(0, weight.rows, experts)]
+      : sectionsByGrid(weight, (source) => wanted(heldGridOf(manifest, weight, source))),
   ]);
   return new Map(entries.filter(([, sections]) => sections.some(({ held }) => held)));
 }
@@ -225,8 +232,7 @@ export function layoutOf(model: Model, unit: Unit, storage: Storage): UnitLayout
   const quant = roundingOf(storage.quant);
   const name = layoutNameOf(model, unit, storage);
   const weights = weightsOf(spec, unit);
-  const keeping =
-    storage.quant === "auto" && manifest.quantisation ? heldSectionsOf(manifest, weights, kernels) : undefined;
+  const keeping = heldSectionsOf(manifest, weights, storage);
   const slabs: Slab[] = [];
   const tables: Table[] = [];
   let size = 0;
@@ -245,7 +251,7 @@ export function layoutOf(model: Model, unit: Unit, storage: Storage): UnitLayout
       continue;
     }
     const { stack } = weight;
-    const sections = keeping?.get(weight) ?? sectionsOf(weight, stack && !divides(weight, BLOCK) ? "none" : quant);
+    const sections = keeping.get(weight) ?? sectionsOf(weight, stack && !divides(weight, BLOCK) ? "none" : quant);
     for (const section of sections) {
       const { start, end, held } = section;
       const format = slabFormatOf(spec, unit, name, quant, weight, section);

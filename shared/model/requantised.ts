@@ -28,7 +28,7 @@ export function requantisedIn(model: Model, storage: Storage): string | undefine
     .filter(({ weight }) => weight.kind === "matrix");
   const rounded = matrices.filter(({ format, held }) => !held && format !== "float");
   if (rounded.length === 0) return undefined;
-  if (storage.quant !== "auto") {
+  if (storage.quant === "int8" || storage.quant === "int4") {
     return `Its ${manifest.quantisation} weights are requantised to ${storage.quant}, as asked; --quant auto keeps what it can`;
   }
   const share = Math.max(1, Math.round((100 * valuesOf(rounded)) / valuesOf(matrices)));
@@ -36,6 +36,7 @@ export function requantisedIn(model: Model, storage: Storage): string | undefine
   const hasExperts = rounded.some(({ weight }) => weight.stack);
   const what = `${share}% of its weights (${types.join(", ")}${hasExperts ? ", in experts" : ""})`;
   if (types.every(isFloatType)) return `${what} are floats in the file, and are rounded to int8`;
+  if (storage.quant === "mixed") return `${what} are requantised to int8, as --quant mixed keeps only those of 4 bits`;
   const cure = share >= 50 ? "; --quant int4 takes half the memory, and is less exact" : "";
   const device = storage.kernels === "cpu" ? "a CPU" : "a GPU";
   return `On ${device}, ${what} are requantised to int8, since no fast kernel takes them as they are${cure}`;

@@ -4,6 +4,7 @@ import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { encodeAs } from "../../bench/ggml-blocks.js";
+import { LLAMA3_8B } from "../../bench/synthetic-model.js";
 import { Prompts } from "../../gateway/text/prompts.js";
 import { textModelOf } from "../../gateway/text/text-model.js";
 import { buildUnit, unitFile, unitPath } from "../../node/weights/layer-cache.js";
@@ -13,9 +14,14 @@ import { FolderStore } from "../../shared/checkpoint/folder.js";
 import { readGgufHeader } from "../../shared/checkpoint/gguf/header.js";
 import { decodeFloats } from "../../shared/floats.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
+import { specOf } from "../../shared/model/families/index.js";
+import { loadedBytes, sourceBytes } from "../../shared/model/footprint.js";
 import { layoutOf } from "../../shared/model/layout.js";
+import { modelOf } from "../../shared/model/manifest.js";
 import { requantisedIn } from "../../shared/model/requantised.js";
+import { storedShape, unitsOf, weightsOf } from "../../shared/model/weights.js";
 import { firstPages } from "../../shared/page-ledger.js";
+import { sum } from "../../shared/sum.js";
 import { checkPictures, checkTexts, edited, errorOf, logitsAfter, referenceIn } from "../support/encoder-suite.js";
 import { fixture, maxDifference, open, readJson, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { changedGguf, ggufOf, KEPT, readGguf, writeGguf } from "../support/gguf.js";
@@ -56,7 +62,7 @@ it.each(["F16", "BF16", ...BLOCK_TYPES.keys()])("reads %s value for value as Pyt
 for (const name of [...KEPT, "gguf_qwen3_moe_offsets"]) paritySuite(name, { quant: "none" }, EXACT, [[1, 3]]);
 // What is left is the rounding of activations, and of the KV.
 for (const name of KEPT) paritySuite(name, { quant: "auto" }, 0.2, [[1, 3]]);
-paritySuite("gguf_llama", { quant: "int8" }, 0.3, [[2]]);
+for (const quant of ["mixed", "int8"]) paritySuite("gguf_llama", { quant }, 0.3, [[2]]);
 
 describe("the file's numbers", () => {
   it.each(KEPT.filter((name) => name !== "gguf_llama"))("are all kept in %s", async (name) => {
@@ -110,6 +116,28 @@ describe("the file's numbers", () => {
     const { prompt } = referenceOf("gguf_qwen3_moe_offsets");
     const logitsAt = async (quant) => (await shardsOf(path, { quant })).logits(prompt, 0, [1, 2, 3]);
     expect(maxDifference(await logitsAt("auto"), await logitsAt("none"))).toBeLessThan(0.2);
+  });
+
+  it("take 1.5 times a Q4_K_M file of 8B weights in memory, and under 1.4 times with only the 4-bit ones kept", () => {
+    const config = { ...LLAMA3_8B, num_hidden_layers: 32, vocab_size: 128_256 };
+    const spec = specOf(config);
+    const units = unitsOf(spec, { start: 0, end: spec.layers });
+    const entries = units
+      .flatMap((unit) => weightsOf(spec, unit))
+      .flatMap((weight) =>
+        weight.sources.map((source) => {
+          const hasMoreBits = /^lm_head|[02468]\.\w+\.(v|down)_proj/.test(source.tensor);
+          const dtype = weight.kind === "vector" ? "F32" : hasMoreBits ? "Q6_K" : "Q4_K";
+          return [source.tensor, { file: "m.gguf", dtype, shape: storedShape(weight, source), offset: 0 }];
+        }),
+      );
+    const model = modelOf({ config, quantisation: "Q4_K_M", tensors: Object.fromEntries(entries) });
+    const ratioAt = (storage) => sum(units.map((unit) => loadedBytes(model, unit, storage))) / sourceBytes(model);
+    expect(sourceBytes(model) / 1e9).toBeCloseTo(4.91, 2);
+    expect(ratioAt(CPU)).toBeLessThan(1.5);
+    expect(ratioAt({ ...CPU, quant: "mixed" })).toBeLessThan(1.4);
+    expect(ratioAt({ ...CPU, kernels: "gpu" })).toBeLessThan(1.2);
+    expect(requantisedIn(model, { ...CPU, quant: "mixed" })).toMatch(/^20% of its weights \(Q6_K\) are requantised/);
   });
 
   it("go by a name of their own in the cache, and a checkpoint of floats keeps its int8 files", async () => {
