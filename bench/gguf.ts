@@ -11,6 +11,8 @@ import { field, type GgufTensor, writeGgufFile } from "./gguf-file.js";
 
 const FAMILIES = { llama: "llama", qwen3: "qwen3", qwen3_moe: "qwen3moe" };
 
+const FILE_TYPE_NUMBERS: Readonly<Record<GgufQuant, number>> = { Q4_0: 2, Q8_0: 7, Q4_K_M: 15 };
+
 const NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
   ["embed_tokens", "token_embd"],
   ["lm_head", "output"],
@@ -58,7 +60,7 @@ const tokenizerSchema = z.object({
   }),
 });
 
-function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
+function metadata({ spec, manifest, texts }: OpenModel, quant: GgufQuant): Buffer[] {
   const family = FAMILIES[z.enum(["llama", "qwen3", "qwen3_moe"]).parse(manifest.config.model_type)];
   const { vocab, merges } = parseJsonAs(tokenizerSchema, texts["tokenizer.json"] ?? "", "tokenizer.json").model;
   const [{ mixer, feedForward }] = spec.blocks;
@@ -68,6 +70,7 @@ function metadata({ spec, manifest, texts }: OpenModel): Buffer[] {
   if (merges.length === 0) tokens[tokens.length - 1] = "ab";
   return [
     field("general.architecture", family),
+    field("general.file_type", FILE_TYPE_NUMBERS[quant]),
     field(`${family}.context_length`, spec.maxPositions),
     field(`${family}.embedding_length`, spec.hidden),
     field(`${family}.block_count`, spec.layers),
@@ -135,5 +138,5 @@ function tensorsOf(model: OpenModel, quant: GgufQuant): GgufTensor[] {
 }
 
 export function writeGguf(model: OpenModel, quant: GgufQuant, path: string): Promise<void> {
-  return writeGgufFile(metadata(model), tensorsOf(model, quant), path);
+  return writeGgufFile(metadata(model, quant), tensorsOf(model, quant), path);
 }
