@@ -172,7 +172,7 @@ function heldSectionsOf(
   weights: readonly Weight[],
   { quant, kernels }: Storage,
 ): Map<Weight, Section[]> {
-  if (!manifest.quantisation || quant === roundingOf(quant)) return new Map();
+  if (quant === roundingOf(quant) || !manifest.quantisation) return new Map();
   const wanted = (grid: HeldGrid | undefined): HeldGrid | undefined =>
     quant === "auto" || grid?.bits === 4 ? grid : undefined;
   const matrices = weights.filter((weight) => weight.kind === "matrix" && !weight.unquantised);
