@@ -262,7 +262,7 @@ describe("the commands", () => {
       run(["plan", SEER, "--no-pictures", "--memory", "1M", "--json"]),
     ]);
     expect(clip.output).toMatch(
-      /^clip: 3 layers and \d that read pictures, as floats, for zero-shot-image-classification\n.* and no KV:/,
+      /^clip: 3 layers and \d that read pictures, as floats, for zero-shot-image-classification\nIts weights are .*\n.* and no KV:/,
     );
     const { capabilities, missing_bytes } = JSON.parse(blind.output);
     const seer = await open(SEER);
