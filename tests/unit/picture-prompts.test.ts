@@ -28,9 +28,16 @@ it("gives a template strings, unless a message has pictures or it takes only par
   expect(prompt(PARTS, messages).text).toBe("[a][b<image><image>c]");
 });
 
+it.each(["{% for p in m.content %}{{ p.text }}{% endfor %}", "{{ m.content }}"])(
+  "puts the marker into the text for a template that writes none: %s",
+  (body) => {
+    const messages = [{ role: "user", content: `b${SECOND}${FIRST}c` }];
+    expect(prompt(body, messages)).toMatchObject({ text: "[b<image><image>c]", pictures: [1, 0] });
+  },
+);
+
 it.each([
-  ["drops", "{% for p in m.content %}{{ p.text }}{% endfor %}", "writes <image> 0 times"],
-  ["does not know", "{{ m.content }}", "writes <image> 0 times"],
+  ["drops", "{{ m.role }}", "writes <image> 0 times"],
   ["repeats", PARTS + PARTS, "writes <image> 2 times"],
 ])("refuses a picture that the template %s", (_, body, message) => {
   expect(() => prompt(body, [{ role: "user", content: `${FIRST}a` }])).toThrow(message);
