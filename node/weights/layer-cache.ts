@@ -7,13 +7,14 @@ import { FolderStore } from "../../shared/checkpoint/folder.js";
 import type { ByteSource, Read } from "../../shared/checkpoint/store.js";
 import { layoutNameOf, layoutOf, type Storage, storedQuantOf, type Table } from "../../shared/model/layout.js";
 import { locate, type Model } from "../../shared/model/manifest.js";
+import { sourceRowsOf } from "../../shared/model/slabs.js";
 import { hasTiedHead } from "../../shared/model/spec.js";
 import { type Unit, weightsOf } from "../../shared/model/weights.js";
 import { readBalance } from "./balance.js";
 import { EncoderPool } from "./encoder-pool.js";
 import { expertSlabs } from "./expert-slabs.js";
 import { joinReads, keyOf } from "./joined-reads.js";
-import { sourceRowsOf, writeSlab } from "./write-slab.js";
+import { writeSlab } from "./write-slab.js";
 
 /** Hides the latency of each request; with the slab limit it also bounds the memory that converting takes. */
 const SLABS_AT_ONCE = 3;

@@ -2,9 +2,9 @@
 import type { FileHandle } from "node:fs/promises";
 import { writeAt } from "../../shared/cache-file.js";
 import type { Checkpoint } from "../../shared/checkpoint/checkpoint.js";
-import type { Rows } from "../../shared/checkpoint/encodings/encoding.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import type { Slab } from "../../shared/model/slab-formats.js";
+import { sourceRowsOf } from "../../shared/model/slabs.js";
 import { sum } from "../../shared/sum.js";
 import { applyBalance } from "./balance.js";
 import type { EncoderPool } from "./encoder-pool.js";
@@ -18,17 +18,6 @@ export interface SlabWriter {
   readonly balance?: Float32Array;
   readonly encoders: EncoderPool;
   readonly file: FileHandle;
-}
-
-/** The rows that a slab takes from each of its weight's sources. */
-export function sourceRowsOf({ weight, firstRow, rows }: Slab): (Rows & { readonly tensor: string })[] {
-  let sourceStart = 0;
-  return weight.sources.flatMap((source) => {
-    const from = Math.max(0, firstRow - sourceStart);
-    const to = Math.min(source.rows, firstRow + rows - sourceStart);
-    sourceStart += source.rows;
-    return from < to ? { tensor: source.tensor, from, to, columns: weight.columns } : [];
-  });
 }
 
 async function round(

@@ -3,7 +3,7 @@ import { invalid, parseAs, parseJsonAs } from "../errors.js";
 import { FLOAT_BYTES } from "../floats.js";
 import { MIB, quote } from "../format.js";
 import { type TensorLocation, valuesIn } from "./location.js";
-import type { PrefixSource } from "./store.js";
+import { type PrefixSource, refuseLfsPointer } from "./store.js";
 
 const MAX_HEADER_BYTES = 32 * MIB;
 /** Enough for most headers, so that one request finds the length and the header. */
@@ -34,9 +34,7 @@ export async function readHeader(store: PrefixSource, file: string): Promise<Saf
   const first = await store.prefix(file, FIRST_READ_BYTES);
   if (!first) return undefined;
   const { fileBytes } = first;
-  if (first.data.toString("latin1", 0, 23) === "version https://git-lfs") {
-    throw invalid(`${file} is a Git LFS pointer, not a safetensors file; run "git lfs pull" in its folder`);
-  }
+  refuseLfsPointer(file, first.data, "safetensors");
   if (fileBytes < 8) throw invalid(`${file} is truncated: it has ${fileBytes} bytes, too few for a safetensors header`);
   const dataStart = 8 + Number(first.data.readBigUInt64LE());
   if (dataStart > MAX_HEADER_BYTES) throw invalid(`${file} is malformed: it does not begin with a safetensors header`);

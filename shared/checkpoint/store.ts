@@ -1,3 +1,5 @@
+import { invalid } from "../errors.js";
+
 /** Yields exactly the bytes from `start` up to `end`, or throws. */
 export type Read = (file: string, start: number, end: number) => AsyncIterable<Uint8Array>;
 
@@ -30,4 +32,10 @@ export async function collect(chunks: AsyncIterable<Uint8Array>): Promise<Buffer
   const parts: Uint8Array[] = [];
   for await (const chunk of chunks) parts.push(chunk);
   return Buffer.concat(parts);
+}
+
+/** `kind` is what the file should have been. */
+export function refuseLfsPointer(file: string, start: Buffer, kind: string): void {
+  if (start.toString("latin1", 0, 23) !== "version https://git-lfs") return;
+  throw invalid(`${file} is a Git LFS pointer, not a ${kind} file; run "git lfs pull" in its folder`);
 }

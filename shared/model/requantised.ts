@@ -1,19 +1,12 @@
 // Tells a user which of a quantised checkpoint's numbers are rounded a second time.
+
 import { isFloatType } from "../floats.js";
 import { sum } from "../sum.js";
 import { layoutOf, type Storage } from "./layout.js";
 import { locate, type Model } from "./manifest.js";
 import type { Slab } from "./slab-formats.js";
+import { sourceRowsOf } from "./slabs.js";
 import { unitsOf } from "./weights.js";
-
-function typesIn({ manifest }: Model, { weight, firstRow, rows }: Slab): string[] {
-  let end = 0;
-  const own = weight.sources.filter((source) => {
-    end += source.rows;
-    return end > firstRow && end - source.rows < firstRow + rows;
-  });
-  return own.map(({ tensor }) => locate(manifest, tensor).dtype);
-}
 
 function valuesOf(slabs: readonly Slab[]): number {
   return sum(slabs.map(({ rows, weight }) => rows * weight.columns));
@@ -32,7 +25,7 @@ export function requantisedIn(model: Model, storage: Storage): string | undefine
     return `Its ${manifest.quantisation} weights are requantised to ${storage.quant}, as asked; --quant auto keeps what it can`;
   }
   const share = Math.max(1, Math.round((100 * valuesOf(rounded)) / valuesOf(matrices)));
-  const types = [...new Set(rounded.flatMap((slab) => typesIn(model, slab)))].sort();
+  const types = [...new Set(rounded.flatMap(sourceRowsOf).map(({ tensor }) => locate(manifest, tensor).dtype))].sort();
   const hasExperts = rounded.some(({ weight }) => weight.stack);
   const what = `${share}% of its weights (${types.join(", ")}${hasExperts ? ", in experts" : ""})`;
   if (types.every(isFloatType)) return `${what} are floats in the file, and are rounded to int8`;

@@ -1,6 +1,18 @@
-// Views of a cache file's slabs that are larger or smaller than the slabs it was converted in.
+// Other views of a cache file's slabs: by source, by expert, and joined.
+import type { Rows } from "../checkpoint/encodings/encoding.js";
 import { sameGrid } from "./file-grids.js";
 import type { Part, Slab } from "./slab-formats.js";
+
+/** The rows that a slab takes from each of its weight's sources. */
+export function sourceRowsOf({ weight, firstRow, rows }: Slab): (Rows & { readonly tensor: string })[] {
+  let sourceStart = 0;
+  return weight.sources.flatMap((source) => {
+    const from = Math.max(0, firstRow - sourceStart);
+    const to = Math.min(source.rows, firstRow + rows - sourceStart);
+    sourceStart += source.rows;
+    return from < to ? { tensor: source.tensor, from, to, columns: weight.columns } : [];
+  });
+}
 
 /** The experts from `first` up to `end` of a slab that holds all of a layer's. */
 export function expertsOf(slab: Slab, first: number, end: number): Slab {

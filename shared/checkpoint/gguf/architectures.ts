@@ -58,28 +58,37 @@ function ropeScalingOf({ metadata, ropeFactors }: GgufModel, name: string): Conf
   };
 }
 
-const sizeKeys = {
-  block_count: layerCount,
-  context_length: size,
-  embedding_length: size,
-  feed_forward_length: size,
-  "attention.head_count": size,
-};
-
-const sizesSchema = z.object(sizeKeys).transform((k) => ({
-  num_hidden_layers: k.block_count,
-  max_position_embeddings: k.context_length,
-  hidden_size: k.embedding_length,
-  intermediate_size: k.feed_forward_length,
-  num_attention_heads: k["attention.head_count"],
-}));
-type Sizes = z.infer<typeof sizesSchema> & { readonly vocab_size: number; readonly tie_word_embeddings: boolean };
+type Sizes = Readonly<
+  Record<
+    | "num_hidden_layers"
+    | "max_position_embeddings"
+    | "hidden_size"
+    | "intermediate_size"
+    | "num_attention_heads"
+    | "vocab_size",
+    number
+  >
+> & { readonly tie_word_embeddings: boolean };
 
 function sizesOf({ metadata, tensors }: GgufModel, name: string): Sizes {
-  const sizes = sizesSchema.parse(readKeys(metadata, name, sizeKeys));
+  const k = readKeys(metadata, name, {
+    block_count: layerCount,
+    context_length: size,
+    embedding_length: size,
+    feed_forward_length: size,
+    "attention.head_count": size,
+  });
   const embedding = tensors.get("token_embd.weight");
   if (!embedding) throw invalid('it has no tensor "token_embd.weight"');
-  return { ...sizes, vocab_size: embedding.shape[0], tie_word_embeddings: !tensors.has("output.weight") };
+  return {
+    num_hidden_layers: k.block_count,
+    max_position_embeddings: k.context_length,
+    hidden_size: k.embedding_length,
+    intermediate_size: k.feed_forward_length,
+    num_attention_heads: k["attention.head_count"],
+    vocab_size: embedding.shape[0],
+    tie_word_embeddings: !tensors.has("output.weight"),
+  };
 }
 
 type Decoder = Sizes & Config & { readonly head_dim: number; readonly partial_rotary_factor: number };

@@ -7,7 +7,7 @@ import { formatBytes, MIB, quote } from "../../format.js";
 import { BLOCK_TYPES } from "../encodings/ggml-blocks.js";
 import { encodingOf } from "../encodings/index.js";
 import type { TensorLocation } from "../location.js";
-import type { PrefixSource } from "../store.js";
+import { type PrefixSource, refuseLfsPointer } from "../store.js";
 import { Cursor, NeedsBytes } from "./cursor.js";
 import { isSupported, TENSOR_TYPES, UnsupportedType } from "./types.js";
 
@@ -29,9 +29,7 @@ export interface GgufHeader {
 }
 
 function checkStart(file: string, data: Buffer): void {
-  if (data.toString("latin1", 0, 23) === "version https://git-lfs") {
-    throw invalid(`${file} is a Git LFS pointer, not a GGUF file; run "git lfs pull" in its folder`);
-  }
+  refuseLfsPointer(file, data, "GGUF");
   if (!"GGUF".startsWith(data.toString("latin1", 0, 4))) throw invalid(`${file} does not begin as a GGUF file does`);
 }
 

@@ -1,6 +1,7 @@
 // A GGUF header's tokens, in the form that every kind of tokenizer starts from.
 import { z } from "zod";
-import { invalid, parseAs } from "../../errors.js";
+import { invalid } from "../../errors.js";
+import { readKeys } from "./keys.js";
 
 // The largest real vocabularies have 262,144 tokens, 2 million characters and half a million merges.
 const MAX_TOKENS = 2 ** 20;
@@ -52,8 +53,7 @@ const keysSchema = z.object({
 export type TokenizerKeys = z.infer<typeof keysSchema> & { readonly architecture: unknown };
 
 export function tokenizerKeysOf(metadata: Readonly<Record<string, unknown>>): TokenizerKeys {
-  const own = Object.keys(keysSchema.shape).map((key) => [key, metadata[`tokenizer.ggml.${key}`]]);
-  const keys = parseAs(keysSchema, Object.fromEntries(own), "the GGUF tokenizer");
+  const keys = readKeys(metadata, "tokenizer.ggml", keysSchema.shape, "the GGUF tokenizer");
   const count = keys.tokens.length;
   if (count === 0) throw invalid("the GGUF tokenizer has no tokens");
   for (const key of ["token_type", "scores"] as const) {
