@@ -36,6 +36,7 @@ function metadata({ spec, texts }: OpenModel): Buffer[] {
   const tokens: string[] = [];
   for (const [piece, id] of Object.entries(vocab)) tokens[id] = respelled(piece);
   const [{ mixer, feedForward }] = spec.blocks;
+  if (mixer.kind !== "attention" || feedForward.kind !== "dense") throw new Error("it is not a BERT");
   return [
     field("general.architecture", "bert"),
     field("bert.context_length", spec.input.positions?.count ?? 0),

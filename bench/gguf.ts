@@ -64,6 +64,8 @@ function metadata({ spec, manifest, texts }: OpenModel, quant: GgufQuant): Buffe
   const family = FAMILIES[z.enum(["llama", "qwen3", "qwen3_moe"]).parse(manifest.config.model_type)];
   const { vocab, merges } = parseJsonAs(tokenizerSchema, texts["tokenizer.json"] ?? "", "tokenizer.json").model;
   const [{ mixer, feedForward }] = spec.blocks;
+  if (mixer.kind !== "attention" || feedForward.kind === "paired")
+    throw new Error("its blocks cannot be written as GGUF");
   const tokens = Array.from({ length: spec.vocabulary }, (_, id) => `[PAD${id}]`);
   for (const [piece, id] of Object.entries(vocab)) tokens[id] = piece;
   // llama.cpp needs a merge.

@@ -5,6 +5,7 @@ import { watchDownloads } from "../gateway/models/downloads.js";
 import { replicaShortfall, type ServedModel } from "../gateway/models/served-model.js";
 import type { Plan } from "../gateway/ring/plan.js";
 import { formatLayers } from "../shared/model/layers.js";
+import { isRecurrent } from "../shared/model/tail.js";
 import type { NodeView } from "../shared/topology-view.js";
 import { curlLine } from "./first-request.js";
 import { requantisedLines } from "./model-facts.js";
@@ -76,7 +77,10 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
       verbose = true;
       terminal.say(...servingLines(gateway, model, plan));
       const devices = plan.stages.map(({ node }) => node.device);
-      for (const line of requantisedLines(model.checkpoint, model.quant, devices)) {
+      const drafts = isRecurrent(model.checkpoint.spec)
+        ? ["Drafts are off, since its recurrent layers cannot take one back"]
+        : [];
+      for (const line of [...requantisedLines(model.checkpoint, model.quant, devices), ...drafts]) {
         if (!said.has(line)) terminal.say(line);
         said.add(line);
       }

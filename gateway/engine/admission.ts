@@ -2,7 +2,8 @@
 // choices or prompts each has.
 import { pagesFor } from "../../shared/page-ledger.js";
 import { sum } from "../../shared/sum.js";
-import { PagePool } from "./cache/page-pool.js";
+import { Caches } from "./cache/caches.js";
+import type { PagePool } from "./cache/page-pool.js";
 import type { Job } from "./job.js";
 import type { Request, Sequence } from "./sequence.js";
 import { MAX_RUNNING } from "./step-budget.js";
@@ -40,9 +41,13 @@ export class Admission {
   /** Oldest first. */
   readonly running: Sequence[] = [];
   readonly waiting = new Set<Sequence>();
-  private pool = new PagePool(0, 1, 0);
+  caches = new Caches(0, 1, 0);
 
   constructor(readonly line: Line) {}
+
+  private get pool(): PagePool {
+    return this.caches.main;
+  }
 
   get load(): Load {
     const { capacity, free, cached } = this.pool;
@@ -84,23 +89,15 @@ export class Admission {
   /** Its pages can be reused at once: nodes run steps in order, so any step still using them comes first. */
   remove(sequence: Sequence): void {
     if (this.waiting.delete(sequence)) return;
-    this.pool.release(sequence.pages);
+    this.caches.release(sequence);
     this.running.splice(this.running.indexOf(sequence), 1);
     sequence.request.running--;
   }
 
   /** A new epoch's pool is empty, so every sequence starts again from its tokens. */
-  reset(pool: PagePool): void {
+  reset(caches: Caches): void {
     for (const sequence of [...this.running]) this.preempt(sequence);
-    this.pool = pool;
-  }
-
-  /** Offers the cache what a sequence has computed, and takes from it what others have. Scores are never cached. */
-  share(sequence: Sequence): void {
-    const { pages, tokens, computed, scoring } = sequence;
-    if (scoring) return;
-    sequence.skipTo(this.pool.adopt(pages, tokens));
-    this.pool.publish(pages, tokens, computed);
+    this.caches = caches;
   }
 
   cachedTokensOf(tokens: Tokens): number {
@@ -114,7 +111,7 @@ export class Admission {
 
   /** Gives the sequence pages for `tokens` in all, if they can be had without preempting. */
   reserve(sequence: Sequence, tokens: number = sequence.tokens.length): boolean {
-    return this.pool.grow(sequence.pages, this.pagesFor(tokens));
+    return this.caches.reserve(sequence, tokens);
   }
 
   /** Starts the sequence whoever has to make way. */
@@ -147,14 +144,11 @@ export class Admission {
   }
 
   private tryStart(sequence: Sequence): boolean {
-    if (this.running.length >= MAX_RUNNING) return false;
+    if (this.isFullFor(sequence)) return false;
     const { pages, tokens, scoring } = sequence;
     // Pages that it shares with running sequences cost nothing.
-    if (!scoring) {
-      const sibling = this.running.find((other) => other.tokens.prompt === tokens.prompt);
-      if (sibling) this.pool.fork(pages, sibling.pages, this.sharedPromptPages(sequence));
-      this.pool.adopt(pages, tokens);
-    }
+    const sibling = this.running.find((other) => other.tokens.prompt === tokens.prompt);
+    const branch = scoring ? undefined : this.caches.adopt(sequence, sibling);
     // A page is left for each running sequence, or admitting one would soon preempt it.
     if (this.pagesFor(tokens.length) - pages.length + this.running.length > this.pool.free) {
       this.pool.release(pages);
@@ -162,14 +156,20 @@ export class Admission {
     }
     this.reserve(sequence);
     this.start(sequence);
+    if (branch) this.caches.noteBranch(sequence, branch);
     return true;
   }
 
   /** When every slot is in use, a request takes one from another that has at least two more. */
   private takeSlotFor(sequence: Sequence): boolean {
-    if (this.running.length < MAX_RUNNING || this.mostRunning() < sequence.request.running + 2) return false;
-    this.preemptOne();
+    if (!this.isFullFor(sequence)) return false;
+    while (this.isFullFor(sequence) && this.mostRunning() >= sequence.request.running + 2) this.preemptOne();
     return this.tryStart(sequence);
+  }
+
+  /** Whether it has to wait, however many pages the main pool has free. */
+  private isFullFor(sequence: Sequence): boolean {
+    return this.running.length >= MAX_RUNNING || !this.caches.hasTailFor(sequence);
   }
 
   /** A request with nothing running takes pages from those that run several sequences, if that is enough. */
@@ -177,7 +177,8 @@ export class Admission {
     const oneEach = this.running.filter(
       ({ request }, index) => this.running.findIndex((other) => other.request === request) === index,
     );
-    if (sequence.request.running > 0 || !this.fitsBeside(sequence, oneEach)) return false;
+    if (sequence.request.running > 0 || !this.caches.hasTailFor(sequence) || !this.fitsBeside(sequence, oneEach))
+      return false;
     while (this.pagesFor(sequence.tokens.length) + this.running.length > this.pool.free) this.preemptOne();
     return this.tryStart(sequence);
   }
@@ -209,7 +210,7 @@ export class Admission {
     request.running++;
     sequence.place = request.place;
     if (request.jobs > 1) this.line.sendToBack(request);
-    this.share(sequence);
+    this.caches.share(sequence);
   }
 
   /** The youngest sequence of the request that runs the most gives up its pages, and is recomputed later. */

@@ -232,7 +232,7 @@ export class Engine extends EventEmitter<EngineEvents> {
       }
       if (result.tokens.length > 0) this.emit("tokens", sequence);
       const complete = sequence.accept(sent[index], result);
-      if (!sent[index].pass) this.admission.share(sequence);
+      if (!sent[index].pass) this.admission.caches.share(sequence);
       if (complete) this.emit("ended", sequence);
       else this.goOn(sequence, result.tokens);
     }

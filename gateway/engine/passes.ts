@@ -57,7 +57,17 @@ export class Passes {
     if (task.type !== "encode" || !spec || !(spec.encoder || task.pixels)) return false;
     const { typeIds = [], rows = [], pixels } = task;
     const pass = { typeIds: [...typeIds], rows: [...rows], pixels: pixels && bytesOf(pixels) };
-    const message = { id, generation, position: 0, tokens: [...prompt], pages: [], targets: [], failure: "", pass };
+    const message = {
+      id,
+      generation,
+      position: 0,
+      tokens: [...prompt],
+      pages: [],
+      tail: [],
+      targets: [],
+      failure: "",
+      pass,
+    };
     const entry = { sequence, message, size: passSizeOf(message, spec) };
     this.entries.set(sequence, entry);
     this.unsent.set(request, (this.unsent.get(request) ?? new Set<Entry>()).add(entry));

@@ -1,11 +1,12 @@
 // Decides what goes into each step. It is synchronous and does no I/O.
 import type { StepSequence } from "../../shared/generated/node_service.js";
+import type { Tail } from "../../shared/model/tail.js";
 import type { StepLimits } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { causalTokensAt, mutualTokensAt } from "../../shared/wire/media.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import type { Admission } from "./admission.js";
-import { PagePool } from "./cache/page-pool.js";
+import { Caches } from "./cache/caches.js";
 import type { Sequence } from "./sequence.js";
 import { StepBudget } from "./step-budget.js";
 
@@ -43,6 +44,7 @@ export interface SchedulerOptions {
   readonly drafts: boolean;
   /** How much of the pool may be kept for prefixes that no request is using. */
   readonly maxCachedTokens: number;
+  readonly tail?: Tail;
 }
 
 export interface Batch {
@@ -66,7 +68,13 @@ export class Scheduler {
   reset(capacity: Capacity): void {
     const { pages, pageTokens } = capacity;
     this.capacity = capacity;
-    this.admission.reset(new PagePool(pages, pageTokens, this.options.maxCachedTokens / pageTokens));
+    const { maxCachedTokens, tail } = this.options;
+    this.admission.reset(new Caches(pages, pageTokens, maxCachedTokens / pageTokens, tail));
+  }
+
+  /** A wrong guess is taken back, which a recurrent state cannot be. */
+  private get drafts(): boolean {
+    return this.options.drafts && this.options.tail?.kind !== "state";
   }
 
   /** With `restLongPrompts`, they are left out for as long as any stream is running. */
@@ -84,15 +92,16 @@ export class Scheduler {
    */
   scheduleAhead(inFlight: Batch): Batch {
     const { running, waiting } = this.admission;
-    const drafts = this.options.drafts && running.length <= MAX_DRAFTING;
+    const drafts = this.drafts && running.length <= MAX_DRAFTING;
     const goesOn = (sequence: Sequence): boolean =>
       inFlight.sequences.some(({ id, generation }) => id === sequence.id && generation === sequence.generation) &&
       sequence.canRunAhead &&
       !(drafts && sequence.guess(1).length > 0) &&
       this.admission.reserve(sequence, sequence.dispatched + 1);
     const settled = waiting.size === 0 && running.every(goesOn);
-    const sequences = settled ? running.map((sequence) => sequence.dispatchAhead(this.capacity.pageTokens)) : [];
-    return { sequences, delaysStreams: false };
+    const ahead = (sequence: Sequence): StepSequence =>
+      this.withTail(sequence, sequence.dispatchAhead(this.capacity.pageTokens));
+    return { sequences: settled ? running.map(ahead) : [], delaysStreams: false };
   }
 
   /** A sequence that was in flight during repeated crashes is replayed alone, to tell whether it is the cause. */
@@ -121,7 +130,7 @@ export class Scheduler {
     const quiet = unread.length + waiting.size === 0 && streams.length <= MAX_DRAFTING;
     const share = Math.min(this.decodeShare(streams, unread), this.capacity.stepLimits.logitRows);
     const decoding = streams.filter(({ state }) => state === "decoding");
-    const decodes = this.decode(decoding, share, quiet && this.options.drafts);
+    const decodes = this.decode(decoding, share, quiet && this.drafts);
     const chunkTokens = streams.length > 0 ? this.capacity.chunkTokens : this.idleChunkTokens(prompts);
     const chunks = this.prefill(inTurn, chunkTokens, this.capacity.stepLimits.logitRows - decodes.length);
     if (chunks.length > 0) this.promptTurn++;
@@ -185,16 +194,18 @@ export class Scheduler {
 
   private guess(sequence: Sequence): number[] {
     const { dispatched, unsent } = sequence;
-    const guesses = sequence.guess(DRAFT_WINDOW - unsent);
+    const guesses = sequence.guess(this.admission.caches.limit(sequence, DRAFT_WINDOW) - unsent);
     return this.admission.reserve(sequence, dispatched + unsent + guesses.length) ? guesses : [];
   }
 
   /** A tile whose tokens all see each other cannot be cut to the size of a chunk, so it has a step to itself. */
   private mutualTile(sequence: Sequence | undefined): StepSequence[] | undefined {
     if (!sequence?.job.media) return undefined;
-    this.admission.share(sequence);
+    this.admission.caches.share(sequence);
     const tokens = mutualTokensAt(sequence.job.media, sequence.dispatched);
-    return tokens > 0 ? [this.dispatch(sequence, tokens)] : undefined;
+    return tokens > 0 && this.admission.caches.limit(sequence, tokens) === tokens
+      ? [this.dispatch(sequence, tokens)]
+      : undefined;
   }
 
   private prefill(prompts: readonly Sequence[], chunkTokens: number, logitRows: number): StepSequence[] {
@@ -204,10 +215,11 @@ export class Scheduler {
     let rows = logitRows;
     for (const sequence of prompts) {
       if (tokens === 0 || rows === 0) break;
-      this.admission.share(sequence);
+      this.admission.caches.share(sequence);
       if (this.admission.running.some((other) => this.isComputingFor(other, sequence))) continue;
       const wanted = Math.min(sequence.unsent, tokens, sequence.scoring ? rows : Infinity);
-      const count = Math.min(wanted, causalTokensAt(sequence.tokens.prompt.media, sequence.dispatched));
+      const causal = Math.min(wanted, causalTokensAt(sequence.tokens.prompt.media, sequence.dispatched));
+      const count = this.admission.caches.limit(sequence, causal);
       if (count === 0 || !budget.take(sequence.bytesFor(count, this.capacity.pageTokens))) continue;
       const chunk = this.dispatch(sequence, count);
       chunks.push(chunk);
@@ -235,6 +247,10 @@ export class Scheduler {
 
   private dispatch(sequence: Sequence, count: number, guesses?: readonly number[]): StepSequence {
     sequence.lastTurn = this.turn;
-    return sequence.dispatch(count, this.capacity.pageTokens, guesses);
+    return this.withTail(sequence, sequence.dispatch(count, this.capacity.pageTokens, guesses));
+  }
+
+  private withTail(sequence: Sequence, chunk: StepSequence): StepSequence {
+    return { ...chunk, tail: this.admission.caches.tailFor(sequence, chunk.position, sequence.dispatched) };
   }
 }

@@ -158,6 +158,7 @@ export class Sequence {
       position,
       tokens,
       pages: this.pages.slice(0, pagesFor(end, pageTokens)),
+      tail: [],
       targets: this.targets.slice(Math.max(position, this.scored), end),
       sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
       topLogprobs: this.job.topLogprobs,

@@ -10,6 +10,7 @@ import { chooseContext } from "../../shared/model/footprint.js";
 import { type Quant, settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
+import { tailOf } from "../../shared/model/tail.js";
 import type { Clock } from "../clock.js";
 import type { Cluster } from "../cluster/cluster.js";
 import type { Deployment } from "../cluster/deployment.js";
@@ -167,6 +168,7 @@ async function serve(
     maxQueued: options.maxQueued,
     recoveryTimeoutMs: options.recoveryTimeoutMs,
     maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,
+    tail: tailOf(spec, contextTokens),
     vocabulary: spec.vocabulary,
     spec,
   });

@@ -1,9 +1,9 @@
 // What the CPU's and the GPU's attention both need to know of a layer.
-import type { LayerRange } from "../../shared/model/layers.js";
 import type { HeadShape } from "../../shared/model/parts/attention.js";
+import { tailOf } from "../../shared/model/tail.js";
 import type { Graph, Value } from "../model/graph.js";
-import type { LayerCache } from "../weights/layer-cache.js";
 import { ensureRopeTable, type RopeTable } from "../weights/rope-table.js";
+import type { RunnerSettings } from "./backend.js";
 
 /** A layer's attention, for the context that it is loaded with. */
 export interface AttentionSettings extends HeadShape {
@@ -13,31 +13,47 @@ export interface AttentionSettings extends HeadShape {
   readonly rope?: RopeTable;
   /** Whether the tokens of some chunks see each other, as a picture's do in some models. */
   readonly looksAhead?: boolean;
+  /** Set when the keys may stand for the values. */
+  readonly keysAreValues?: boolean;
+  /** Set when its pool is that of the windows. */
+  readonly keepsWindowOnly?: boolean;
+  /** In its pool. */
+  readonly pages: number;
 }
 
-/** By a layer's number in the whole model. Writes the rope tables that are not yet in the cache. */
-export async function attentionSettingsOf(
-  cache: LayerCache,
-  { start, end }: LayerRange,
-  contextTokens: number,
-): Promise<(layer: number) => AttentionSettings> {
-  const mixers = cache.model.spec.blocks.map(({ mixer }) => mixer);
+/** For the layers that attend, by their numbers in the whole model. Writes the rope tables that the cache lacks. */
+export async function attentionSettingsOf(settings: RunnerSettings): Promise<Map<number, AttentionSettings>> {
+  const { cache, layers, contextTokens, pages, tailPages = pages } = settings;
+  const { spec } = cache.model;
+  const windowsHavePool = tailOf(spec, contextTokens)?.kind === "window";
   const tables = new Map<string, RopeTable>();
-  for (const { rope } of mixers.slice(start, end)) {
+  const byLayer = new Map<number, AttentionSettings>();
+  for (let layer = layers.start; layer < layers.end; layer++) {
+    const { mixer } = spec.blocks[layer];
+    if (mixer.kind === "delta") continue;
+    const { kind, heads, kvHeads, headDim, scale, window = Infinity, rope } = mixer;
     if (rope && !tables.has(rope.name)) tables.set(rope.name, await ensureRopeTable(cache, rope, contextTokens));
-  }
-  return (layer) => {
-    const { heads, kvHeads, headDim, scale, window = Infinity, rope } = mixers[layer];
-    return {
+    const keepsWindowOnly = windowsHavePool && window < contextTokens;
+    byLayer.set(layer, {
       heads,
       kvHeads,
       headDim,
       scale,
       window: window < contextTokens ? window : undefined,
       rope: rope && tables.get(rope.name),
-      looksAhead: cache.model.spec.tower?.placeholders?.mutual,
-    };
-  };
+      looksAhead: spec.tower?.placeholders?.mutual,
+      keysAreValues: kind === "latent",
+      keepsWindowOnly,
+      pages: keepsWindowOnly ? tailPages : pages,
+    });
+  }
+  return byLayer;
+}
+
+export function ofLayer<T>(byLayer: ReadonlyMap<number, T>, layer: number): T {
+  const own = byLayer.get(layer);
+  if (!own) throw new Error(`layer ${layer} does not attend`);
+  return own;
 }
 
 export function ropeValues(g: Graph, { cos, sin }: RopeTable): Value[] {

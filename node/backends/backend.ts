@@ -12,6 +12,8 @@ export interface RunnerSettings {
   readonly sampledVocabulary: number;
   /** The whole pool, the zero page included. */
   readonly pages: number;
+  /** The same for the pool of windows or states. Default: `pages`. */
+  readonly tailPages?: number;
   readonly pageTokens: number;
   readonly device: Device;
   readonly threads: number;
@@ -24,6 +26,10 @@ export interface Chunk {
   readonly position: number;
   readonly tokens: number;
   readonly pages: readonly number[];
+  /** The table of the layers whose windows have a pool of their own. Default: `pages`. */
+  readonly windowPages?: readonly number[];
+  /** The slots that a recurrent state is read from and written to. Default: the number of its first page. */
+  readonly state?: { readonly from: number; readonly to: number };
   /** [tokens, hidden]. */
   readonly hidden: Float32Array;
   /** Whether its tokens all see each other, later ones included. */

@@ -40,11 +40,11 @@ async function gpuKernels(g: Graph, settings: RunnerSettings, part: EncoderPart)
   const { cache, device } = settings;
   const { pageTokens, stepLimits } = DEVICES[device.kind];
   const pages = 1 + stepLimits.logitRows + pagesFor(Math.max(stepLimits.passRows, part.mostRows), pageTokens);
-  const pool = await ensureEmptyPool({ cache, pages, pageTokens }, part.heads);
+  const emptyPool = await ensureEmptyPool({ cache, pages, pageTokens }, part.heads);
   const { heads, kvHeads, headDim } = part.heads;
   return {
     products: gpuProducts(g, device),
-    attention: new PagedAttention(g, pool, () => ({ heads, kvHeads, headDim }), part),
+    attention: new PagedAttention(g, () => ({ heads, kvHeads, headDim, pages, emptyPool }), part),
     feeds(lengths) {
       let page = ZERO_PAGE;
       const pagesOf = (tokens: number): number[] => Array.from({ length: pagesFor(tokens, pageTokens) }, () => ++page);

@@ -10,6 +10,7 @@ import {
 } from "../../shared/generated/ring_service.js";
 import { describeTimes } from "../../shared/layer-times.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
+import { directTailPagesFor, tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
@@ -87,7 +88,12 @@ export class HostedModel {
       await host.fetcher.fetch({ cache, route: uplink.routeTo(cache.model.manifest), units, signal, onProgress });
       signal.throwIfAborted();
       // The zero page, the ring's pages, and then those of direct calls.
-      const pool = { pages: 1 + pages + pagesFor(DIRECT_CALL_TOKENS, pageTokens), pageTokens };
+      const tail = tailOf(wanted.model.spec, contextTokens);
+      const pool = {
+        pages: 1 + pages + pagesFor(DIRECT_CALL_TOKENS, pageTokens),
+        tailPages: 1 + tailPagesFor(tail, pages, pageTokens) + directTailPagesFor(tail, pageTokens),
+        pageTokens,
+      };
       const compute = { device: host.choice.device, threads: host.threads };
       const settings = { cache, layers, contextTokens, sampledVocabulary, ...pool, ...compute };
       this.prepared = { assignment, settings };
@@ -209,7 +215,7 @@ export class HostedModel {
     this.host.direct.offer({
       loaded,
       modelIds: [this.introduction.servedName, manifest.name],
-      firstPage: 1 + pages,
+      ringPages: pages,
       tokenizer: async () => (this.tokenizer ??= new Tokenizer(await this.uplink.readTokenizer(manifest))),
       encodeTile: (pixels) => this.uplink.encodeTile(this.introduction.servedName, pixels),
       onSpoiled: (reason) => {

@@ -10,6 +10,7 @@ import { StepSequence } from "../../shared/generated/node_service.js";
 import type { LayerTimes } from "../../shared/generated/ring_service.js";
 import { typicalLayer } from "../../shared/layer-times.js";
 import { footprintOf, rangeBytes } from "../../shared/model/footprint.js";
+import { streamWidthOf } from "../../shared/model/spec.js";
 import { firstPages, pagesFor } from "../../shared/page-ledger.js";
 import { sum } from "../../shared/sum.js";
 import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
@@ -57,7 +58,7 @@ async function bestMs(loaded: LoadedLayers, position: number, count: number): Pr
   const sequence = StepSequence.create({ ...place, tokens: Array(count).fill(0) });
   const timesMs: number[] = [];
   while (timesMs.length < MAX_RUNS && sum(timesMs.slice(1)) < ENOUGH_MS) {
-    timesMs.push((await loaded.runStep([sequence], noise(count * cache.model.spec.hidden))).ms);
+    timesMs.push((await loaded.runStep([sequence], noise(count * streamWidthOf(cache.model.spec)))).ms);
   }
   return Math.min(...timesMs);
 }

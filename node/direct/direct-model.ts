@@ -6,13 +6,14 @@ import { invalid, RingletError } from "../../shared/errors.js";
 import { formatBytes, MIB, quote } from "../../shared/format.js";
 import type { Pictures, Shard, Tensor } from "../../shared/generated/node_service.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
-import { PageLedger, pagesFor } from "../../shared/page-ledger.js";
+import { streamWidthOf } from "../../shared/model/spec.js";
 import type { PictureReader } from "../../shared/pictures/reader.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
 import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
 import { causalTokensAt, mediaOf, mutualTokensAt, type TileSpan } from "../../shared/wire/media.js";
 import { checkTokenIds, floatTensor, readFloats, readInts } from "../../shared/wire/tensor.js";
 import type { LoadedLayers } from "../stage/loaded-layers.js";
+import { DirectPages, type OwnPages } from "./direct-pages.js";
 import { type EncodeTile, markedSpans, withMarks, withPictures } from "./direct-pictures.js";
 
 const MAX_WAITING_CALLS = 64;
@@ -24,16 +25,15 @@ export interface DirectTarget {
   readonly loaded: LoadedLayers;
   /** Any is accepted as `model_id`. The first is the served name. */
   readonly modelIds: readonly string[];
-  /** Direct calls own the pool's pages from this one up. */
-  readonly firstPage: number;
+  /** Direct calls own the pages after this many. */
+  readonly ringPages: number;
   readonly tokenizer: () => Promise<Tokenizer>;
   readonly encodeTile: EncodeTile;
   /** A run failed in a way that may have spoiled the loaded layers. The next call waits for this. */
   readonly onSpoiled: (reason: string) => void | Promise<void>;
 }
 
-interface DirectSequence {
-  readonly pages: number[];
+interface DirectSequence extends OwnPages {
   position: number;
   usedAtMs: number;
 }
@@ -59,7 +59,7 @@ export function checkGenerates({ purpose }: ModelSpec): void {
 }
 
 export class DirectModel {
-  private held: (DirectTarget & { readonly ledger: PageLedger }) | undefined;
+  private held: (DirectTarget & { readonly ledger: DirectPages }) | undefined;
   private readonly sequences = new Map<string, DirectSequence>();
   /** Why each ended sequence ended, so that continuing it is an error and not a silent fresh start. */
   private readonly lost = new Map<string, string>();
@@ -81,7 +81,7 @@ export class DirectModel {
 
   /** Sequences survive when the layers stay loaded. */
   offer(target: DirectTarget): void {
-    const { loaded, firstPage } = target;
+    const { loaded, ringPages } = target;
     this.modelIds = target.modelIds;
     if (loaded === this.held?.loaded) {
       // A new epoch brings new callbacks for the same layers.
@@ -90,7 +90,7 @@ export class DirectModel {
     }
     this.withdraw();
     if (loaded.unloaded.aborted) return;
-    this.held = { ...target, ledger: new PageLedger(loaded.settings.pages - firstPage, firstPage) };
+    this.held = { ...target, ledger: new DirectPages(loaded.settings, ringPages) };
     loaded.unloaded.addEventListener("abort", () => loaded === this.held?.loaded && this.withdraw());
   }
 
@@ -114,8 +114,8 @@ export class DirectModel {
     return this.inTurn(shard, (target) => {
       const { spec } = target.loaded.settings.cache.model;
       if (target.loaded.settings.layers.start > 0) {
-        const states = readFloats(tensor, "the tensor", [1, "tokens", spec.hidden]);
-        const spans = tensor ? markedSpans(tensor, states.length / spec.hidden, spec) : [];
+        const states = readFloats(tensor, "the tensor", [1, "tokens", streamWidthOf(spec)]);
+        const spans = tensor ? markedSpans(tensor, states.length / streamWidthOf(spec), spec) : [];
         return this.run(target, requestId, states, async () => spans);
       }
       const ids = readInts(tensor, "the tensor", [1, "tokens"]);
@@ -166,8 +166,9 @@ export class DirectModel {
     input: number[] | Float32Array,
     tiles = async (): Promise<TileSpan[]> => [],
   ): Promise<Tensor> {
-    const { cache, layers, pageTokens, device } = target.loaded.settings;
-    const { hidden, vocabulary } = cache.model.spec;
+    const { cache, layers, device } = target.loaded.settings;
+    const { vocabulary } = cache.model.spec;
+    const hidden = streamWidthOf(cache.model.spec);
     const last = layers.end === cache.model.spec.layers;
     const width = input instanceof Float32Array ? hidden : 1;
     const tokens = input.length / width;
@@ -187,15 +188,16 @@ export class DirectModel {
         const position = sequence.position + done;
         const { stepTokens } = DEVICES[device.kind].stepLimits;
         const count = mutualTokensAt(spans, done) || Math.min(tokens - done, stepTokens, causalTokensAt(spans, done));
-        const pages = sequence.pages.slice(0, pagesFor(position + count, pageTokens));
         const part = input.slice(done * width, (done + count) * width);
-        this.checkStillHeld(target);
-        const chunk = { position, pages, input: part, media: mediaOf(spans, done, done + count) };
+        const place = this.checkStillHeld(target).placeOf(sequence, position, position + count);
+        const chunk = { position, ...place, input: part, media: mediaOf(spans, done, done + count) };
         output.set(await target.loaded.runDirect(chunk, count), last ? 0 : done * hidden);
         done += count;
       }
     } catch (error) {
       if (sequence.position === 0) this.drop(keyOf(id));
+      // A window or a state may have moved on, and cannot go back.
+      else if (this.held?.ledger.tail) this.drop(keyOf(id), "was lost in a call that failed");
       if (error instanceof RingletError && error.kind === "failed") await target.onSpoiled(error.message);
       throw error;
     }
@@ -204,14 +206,14 @@ export class DirectModel {
     return last ? floatTensor(output, [1, 1, vocabulary]) : withMarks(floatTensor(output, [1, tokens, hidden]), spans);
   }
 
-  private checkStillHeld(target: DirectTarget): PageLedger {
+  private checkStillHeld(target: DirectTarget): DirectPages {
     if (target !== this.held) throw new RingletError("precondition", "the node's layers changed during the call");
     return this.held.ledger;
   }
 
   /** Finds or starts the sequence, with pages for `tokens` more. */
   private extend(target: DirectTarget, id: string, tokens: number): DirectSequence {
-    const { contextTokens, pageTokens } = target.loaded.settings;
+    const { contextTokens } = target.loaded.settings;
     const ledger = this.checkStillHeld(target);
     for (const [key, { usedAtMs }] of this.sequences) {
       if (performance.now() - usedAtMs > this.idleTimeoutMs)
@@ -221,16 +223,10 @@ export class DirectModel {
     const loss = this.lost.get(key);
     if (loss)
       throw new RingletError("precondition", `sequence ${quote(id)} ${loss}; use a new request_id or ResetShard`);
-    const sequence = this.sequences.get(key) ?? { pages: [], position: 0, usedAtMs: performance.now() };
+    const sequence = this.sequences.get(key) ?? { pages: [], tail: [], position: 0, usedAtMs: performance.now() };
     const end = sequence.position + tokens;
     if (end > contextTokens) throw invalid(`the sequence would have ${end} tokens; the context is ${contextTokens}`);
-    if (!ledger.grow(sequence.pages, pagesFor(end, pageTokens))) {
-      const budget = ledger.capacity * pageTokens;
-      throw new RingletError(
-        "exhausted",
-        `direct calls may hold ${budget} tokens on this node; free them with ResetShard`,
-      );
-    }
+    ledger.grow(sequence, end);
     this.sequences.set(key, sequence);
     return sequence;
   }
@@ -238,7 +234,7 @@ export class DirectModel {
   private drop(key: string, loss?: string): void {
     const sequence = this.sequences.get(key);
     if (!sequence) return;
-    this.held?.ledger.release(sequence.pages);
+    this.held?.ledger.release(sequence);
     this.sequences.delete(key);
     if (loss) this.lost.set(key, loss);
     const [oldest] = this.lost.keys();

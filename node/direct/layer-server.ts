@@ -17,8 +17,9 @@ import { checkLayers, formatLayers, type LayerRange } from "../../shared/model/l
 import type { KvChoice, Quant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import { requantisedIn } from "../../shared/model/requantised.js";
+import { tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import { towerUnitsOf, unitsOf } from "../../shared/model/weights.js";
-import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
+import { pagesFor } from "../../shared/page-ledger.js";
 import { sum } from "../../shared/sum.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Address } from "../../shared/wire/address.js";
@@ -113,7 +114,9 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
       device,
       threads,
     };
-    const settings = { ...unsized, pages: 1 + pagesFor(poolTokens(unsized, bytes, options.kvTokens), pageTokens) };
+    const pages = pagesFor(poolTokens(unsized, bytes, options.kvTokens), pageTokens);
+    const tailPages = tailPagesFor(tailOf(spec, contextTokens), pages, pageTokens);
+    const settings = { ...unsized, pages: 1 + pages, tailPages: 1 + tailPages };
     const route = { reference: options.model, hub };
     await host.fetcher.fetch({ cache, route, units, signal, onProgress });
 
@@ -124,7 +127,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
       host.direct.offer({
         loaded,
         modelIds,
-        firstPage: ZERO_PAGE + 1,
+        ringPages: 0,
         tokenizer: async () => (tokenizer ??= new Tokenizer(opened.texts["tokenizer.json"] ?? "")),
         encodeTile: (pixels) => encodeLocally(loaded, pixels),
         async onSpoiled(reason) {

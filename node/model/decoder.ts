@@ -1,8 +1,10 @@
 // A range of a model's layers as a graph.
 import type { LayerRange } from "../../shared/model/layers.js";
+import { streamWidthOf } from "../../shared/model/spec.js";
 import { blockWeightsOf, headWeightsOf, readoutWeightsOf, type Unit } from "../../shared/model/weights.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import { block } from "./block.js";
+import { Carried } from "./carried.js";
 import type { Graph, Value } from "./graph.js";
 import { head } from "./head.js";
 import type { AttentionKernel, ProductKernels } from "./kernels.js";
@@ -22,11 +24,12 @@ export function buildDecoder(
   const { spec } = cache.model;
   const cached = (unit: Unit): UnitWeights => UnitWeights.of(g, products, cache, unit);
 
-  const x = new Stream(g, g.input("hidden", "float32", [...attention.tokenAxes, spec.hidden]));
+  const carried = new Carried(g, spec, g.input("hidden", "float32", [...attention.tokenAxes, streamWidthOf(spec)]));
+  const x = new Stream(g, carried.hidden);
   for (let layer = range.start; layer < range.end; layer++) {
-    block(g, cached(layer), blockWeightsOf(spec, layer), { kernel: attention, layer }, x);
+    block(g, cached(layer), blockWeightsOf(spec, layer), { number: layer, kernel: attention, carried }, x);
   }
-  if (range.end < spec.layers) return x.total();
+  if (range.end < spec.layers) return carried.after(x.total());
   const { output, hidden } = spec;
   if (output.kind === "logits") return head(g, cached("head"), headWeightsOf(spec, output), x.total());
   return readout(g, cached("head"), readoutWeightsOf(output, hidden), x.total(), hidden);

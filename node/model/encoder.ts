@@ -13,6 +13,7 @@ import {
 } from "../../shared/model/weights.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import { block } from "./block.js";
+import { Carried } from "./carried.js";
 import type { Graph, Value } from "./graph.js";
 import type { AttentionKernel, ProductKernels } from "./kernels.js";
 import { norm } from "./norm.js";
@@ -39,8 +40,9 @@ export function buildTextEncoder(g: Graph, cache: LayerCache, range: LayerRange,
     g,
     range.start === 0 ? norm(g, cached("embedding"), inputWeightsOf(spec).norm, input) : input,
   );
+  const carried = new Carried(g, spec, input);
   for (let layer = range.start; layer < range.end; layer++) {
-    block(g, cached(layer), blockWeightsOf(spec, layer), { kernel: kernels.attention, layer }, x);
+    block(g, cached(layer), blockWeightsOf(spec, layer), { number: layer, kernel: kernels.attention, carried }, x);
   }
   if (range.end < spec.layers || output.kind !== "readout") return x.total();
   return readout(g, cached("head"), readoutWeightsOf(output, hidden), x.total(), hidden);
@@ -73,10 +75,17 @@ export function buildTower(
     ? embedPatches(g, cached("tower-input"), tower)
     : g.input("hidden", "float32", ["tokens", hidden]);
   const x = new Float32Residual(g, asTokens(g, kernels, input, hidden));
+  const carried = new Carried(g, tower, input);
   for (const unit of units) {
     const layer = towerBlockIn(unit);
     if (layer !== undefined)
-      block(g, cached(unit), towerBlockWeightsOf(tower, layer), { kernel: kernels.attention, layer }, x);
+      block(
+        g,
+        cached(unit),
+        towerBlockWeightsOf(tower, layer),
+        { number: layer, kernel: kernels.attention, carried },
+        x,
+      );
   }
   if (!units.includes("tower-output")) return x.total();
   return readout(g, cached("tower-output"), readoutWeightsOf(tower.output, hidden), x.total(), hidden);

@@ -62,10 +62,12 @@ export class Graph {
     this.graph.output.push(valueInfo(name, type));
   }
 
+  /** It belongs to the branch that is being built, since a matrix from an outer graph is not packed for its kernel. */
   external(name: string, { file, offset, bytes, type, dims }: ExternalTensor): Value {
     const place = { location: file, offset, length: bytes };
     const externalData = Object.entries(place).map(([key, value]) => ({ key, value: String(value) }));
-    return this.initializer({ name, dims: [...dims], dataType: ELEMENT_TYPES[type], dataLocation: 1, externalData });
+    const fields = { name, dims: [...dims], dataType: ELEMENT_TYPES[type], dataLocation: 1, externalData };
+    return this.initializer(fields, this.current);
   }
 
   constant(name: string, type: ElementType, dims: readonly number[], data: ArrayBufferView): Value {
@@ -79,6 +81,10 @@ export class Graph {
 
   float(value: number): Value {
     return this.constant(`float(${value})`, "float32", [1], Float32Array.of(value));
+  }
+
+  filled(length: number, value: number): Value {
+    return this.constant(`filled(${length},${value})`, "float32", [length], new Float32Array(length).fill(value));
   }
 
   scalar(type: keyof typeof SCALAR_ARRAYS, value: number): Value {
@@ -153,6 +159,25 @@ export class Graph {
     return this.ops("Split", [x, this.ints(...sizes)], wanted, { axis: -1 });
   }
 
+  /** Along the last axis. */
+  concat(...parts: Value[]): Value {
+    return parts.length === 1 ? parts[0] : this.op("Concat", parts, { axis: -1 });
+  }
+
+  transpose(x: Value, ...perm: number[]): Value {
+    return this.op("Transpose", [x], { perm });
+  }
+
+  /** Over the last axis, which stays with a size of 1. */
+  sum(x: Value): Value {
+    return this.op("ReduceSum", [x, this.ints(-1)]);
+  }
+
+  /** The `count` largest values on the last axis, and their indices. */
+  top(x: Value, count: number): Value[] {
+    return this.ops("TopK", [x, this.ints(count)], [true, true]);
+  }
+
   encode(): Uint8Array {
     const opsetImport = [
       { domain: "", version: this.opset },
@@ -170,8 +195,8 @@ export class Graph {
     return inner;
   }
 
-  private initializer(initializer: onnx.Initializer): Value {
-    if (!this.declared.has(initializer.name)) this.graph.initializer.push(initializer);
+  private initializer(initializer: onnx.Initializer, owner = this.graph): Value {
+    if (!this.declared.has(initializer.name)) owner.initializer.push(initializer);
     this.declared.add(initializer.name);
     return initializer.name;
   }

@@ -5,7 +5,7 @@ import type { UnitWeights } from "./unit-weights.js";
 
 /** Rounding a row by its peak can lose a NaN, and give logits that look sound. A row that is all NaN keeps it. */
 function spreadNaN(g: Graph, rows: Value): Value {
-  return g.add(rows, g.mul(g.op("ReduceSum", [rows, g.ints(-1)]), g.float(0)));
+  return g.add(rows, g.mul(g.sum(rows), g.float(0)));
 }
 
 /** Logits in float32, for the tokens that the input "logit_rows" lists. */
@@ -15,5 +15,8 @@ export function head(g: Graph, w: UnitWeights, weights: HeadWeights, x: Value): 
   const rows = g.op("Gather", [tokens, g.input("logit_rows", "int32", ["rows"])]);
   const normed = norm(g, w, weights.norm, rows);
   const [{ rotated }] = w.slabsOf(weights.projection.matrix);
-  return widen(w.linear(weights.projection, narrow(rotated ? spreadNaN(g, normed) : normed)));
+  const { divisor = 1, cap } = weights.spec;
+  const product = widen(w.linear(weights.projection, narrow(rotated ? spreadNaN(g, normed) : normed)));
+  const logits = divisor === 1 ? product : g.op("Div", [product, g.float(divisor)]);
+  return cap ? g.mul(g.op("Tanh", [g.op("Div", [logits, g.float(cap)])]), g.float(cap)) : logits;
 }

@@ -33,6 +33,8 @@ export interface Projections {
   /** What they have been divided by, as the output will be. It is always 1 on the CPU. */
   readonly shrink: number;
   readonly norms?: HeadNorms;
+  /** For each head, a logit that joins the denominator of its softmax. It is float32. */
+  readonly sinks?: Value;
 }
 
 /** How a device lays tokens out and attends over its KV pool. */

@@ -27,13 +27,16 @@ export class Float32Residual implements Residual {
     private stream: Value,
   ) {}
 
-  add(w: UnitWeights, { before, after, summed }: BranchWeights<unknown>, run: (branch: Branch) => Value): void {
+  add(w: UnitWeights, weights: BranchWeights<unknown>, run: (branch: Branch) => Value): void {
     const { g } = this;
+    const { before, after, summed, factor = 1, streamFactor } = weights;
     const { narrow, widen } = w.kernels;
     const input = (): Value => narrow(norm(g, w, before, this.stream));
     // Nothing in training bounds a branch that ends in a norm, so such a branch is finished in float32.
     const output = run({ input, shrink: 1, wide: after !== undefined });
-    this.stream = norm(g, w, summed, g.add(this.stream, after ? norm(g, w, after, output) : widen(output)));
+    const added = after ? norm(g, w, after, output) : widen(output);
+    const sum = norm(g, w, summed, g.add(this.stream, factor === 1 ? added : g.mul(added, g.float(factor))));
+    this.stream = streamFactor ? g.mul(sum, w.vector(streamFactor)) : sum;
   }
 
   total(): Value {

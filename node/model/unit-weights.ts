@@ -1,6 +1,6 @@
 import { layoutOf } from "../../shared/model/layout.js";
 import { OFFSETS_BLOCK, type Part, type Slab } from "../../shared/model/slab-formats.js";
-import { joinSlabs } from "../../shared/model/slabs.js";
+import { joinSlabs, loneExpertOf } from "../../shared/model/slabs.js";
 import type { Linear, Weight } from "../../shared/model/weight-list.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { type LayerCache, unitFile } from "../weights/layer-cache.js";
@@ -58,6 +58,11 @@ export class UnitWeights {
     return this.g.op(this.kernels.floatOperator, [x, values], { transB: 1, alpha: { float: factor } });
   }
 
+  /** x·matrixᵀ, for one expert of a stack that is run singly. */
+  expertProduct(stack: Weight, expert: number, x: Value): Value {
+    return this.multiply(x, loneExpertOf(this.slabsOf(stack)[0], expert));
+  }
+
   slabsOf({ name }: Weight): Slab[] {
     return this.slabs.filter((slab) => slab.weight.name === name);
   }
@@ -81,7 +86,7 @@ export class UnitWeights {
       const input = slab.order ? g.op("Gather", [x, this.external(slab.order)], { axis: -1 }) : x;
       return this.multiply(slab.rotated ? turned : input, slab);
     });
-    return products.length === 1 ? products[0] : g.op("Concat", products, { axis: -1 });
+    return g.concat(...products);
   }
 
   private multiply(x: Value, slab: Slab): Value {

@@ -1,8 +1,11 @@
 import { invalid } from "../../shared/errors.js";
 import { allFinite } from "../../shared/floats.js";
 import type { Media, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
+import { streamWidthOf } from "../../shared/model/spec.js";
+import { type Tail, tailOf } from "../../shared/model/tail.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
+import { tailPlaceOf } from "../../shared/wire/tail.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backends/backend.js";
 import { CpuBackend } from "../backends/cpu/cpu-backend.js";
 import { GpuBackend } from "../backends/gpu/gpu-backend.js";
@@ -15,6 +18,8 @@ import { notFinite, type StepOutput } from "./step-output.js";
 export interface DirectChunk {
   readonly position: number;
   readonly pages: readonly number[];
+  /** As in a step. */
+  readonly tail?: readonly number[];
   readonly input: readonly number[] | Float32Array;
   readonly media?: Media;
 }
@@ -23,16 +28,17 @@ const MAX_UNDECIDED = 1024;
 const BACKENDS = { cpu: CpuBackend, gpu: GpuBackend };
 
 /** Just the tokens of a chunk that have logits. */
-function logitTokensOf({ position, tokens, pages, hidden, logitRows }: Chunk): Chunk {
+function logitTokensOf({ position, tokens, pages, windowPages, hidden, logitRows }: Chunk): Chunk {
   const skipped = tokens - logitRows;
   const own = hidden.subarray((skipped * hidden.length) / tokens);
-  return { position: position + skipped, tokens: logitRows, pages, hidden: own, logitRows };
+  return { position: position + skipped, tokens: logitRows, pages, windowPages, hidden: own, logitRows };
 }
 
 /** Runs a range of layers, inside a worker. The first range embeds tokens, and the last turns logits into results. */
 export class LayerRunner {
   private readonly embedding: Embedding | undefined;
   private readonly results: Results | undefined;
+  private readonly tail: Tail | undefined;
   /** Sequences whose shortlists did not decide their last step. They are likely to need whole rows again. */
   private readonly undecided = new Set<number>();
 
@@ -56,6 +62,7 @@ export class LayerRunner {
     const { cache, layers, sampledVocabulary } = settings;
     this.embedding = decoder && layers.start === 0 ? new Embedding(cache) : undefined;
     const { spec } = cache.model;
+    this.tail = tailOf(spec, settings.contextTokens);
     this.results = layers.end === spec.layers ? new Results(spec.vocabulary, sampledVocabulary) : undefined;
   }
 
@@ -67,17 +74,19 @@ export class LayerRunner {
   /** `hidden` is [tokens of all sequences, hidden], and absent on the first stage. */
   async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
     if (sequences[0].pass) return this.passes.run(sequences, hidden);
-    const width = this.settings.cache.model.spec.hidden;
+    const width = streamWidthOf(this.settings.cache.model.spec);
     const states = hidden ?? new Float32Array(sum(sequences.map(({ tokens }) => tokens.length)) * width);
     let end = 0;
     const chunks = sequences.map((sequence): Chunk => {
       const { position, pages, tokens, media } = sequence;
       end += tokens.length * width;
-      const shortlist = shortlistFor(sequence, this.undecided.has(sequence.id));
+      // A recurrent layer cannot run a token again, so whole rows always come with its shortlists.
+      const shortlist = shortlistFor(sequence, this.tail?.kind === "state" || this.undecided.has(sequence.id));
+      const place = { position, pages, ...tailPlaceOf(this.tail, sequence.tail, position, this.settings.pageTokens) };
       const own = states.subarray(end - tokens.length * width, end);
       if (this.embedding) own.set(this.embedding.embed(tokens, position, { media }));
       const logitRows = logitRowsIn(sequence);
-      return { position, pages, tokens: tokens.length, hidden: own, mutual: media?.mutual, logitRows, shortlist };
+      return { ...place, tokens: tokens.length, hidden: own, mutual: media?.mutual, logitRows, shortlist };
     });
     const ran = await this.backend.forward(chunks.filter((_, index) => !sequences[index].failure));
     const outputs = sequences.map(({ failure }) => (failure ? undefined : ran.shift()));
@@ -111,14 +120,13 @@ export class LayerRunner {
   }
 
   /** Hidden states for every token or, on the last stage, logits for the last. */
-  async runDirect({ position, pages, input, media }: DirectChunk): Promise<Float32Array> {
+  async runDirect({ position, pages, tail = [], input, media }: DirectChunk): Promise<Float32Array> {
     const hidden = input instanceof Float32Array ? input : this.embedding?.embed(input, position, { media });
     if (!hidden) throw invalid("only the shard that starts at layer 0 takes token ids");
     if (!allFinite(hidden)) throw invalid("the hidden states are not finite");
-    const tokens = hidden.length / this.settings.cache.model.spec.hidden;
-    const [output] = await this.backend.forward([
-      { position, pages, tokens, hidden, mutual: media?.mutual, logitRows: 1 },
-    ]);
+    const tokens = hidden.length / streamWidthOf(this.settings.cache.model.spec);
+    const place = { position, pages, ...tailPlaceOf(this.tail, tail, position, this.settings.pageTokens) };
+    const [output] = await this.backend.forward([{ ...place, tokens, hidden, mutual: media?.mutual, logitRows: 1 }]);
     if (!output?.values) throw invalid(notFinite(this.settings.layers));
     return output.values;
   }

@@ -1,6 +1,8 @@
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
 import type { Step, StepResult, Tensor } from "../../shared/generated/node_service.js";
+import { streamWidthOf } from "../../shared/model/spec.js";
+import { tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import { checkMedia, checkPasses, passStatesShape, withoutInputs } from "../../shared/wire/pass.js";
 import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
@@ -34,8 +36,11 @@ export class Stage {
   ) {
     const { cache, device, pageTokens, contextTokens } = loaded.settings;
     const { stepLimits } = DEVICES[device.kind];
-    const { vocabulary } = cache.model.spec;
-    this.bounds = { pages: options.pages, pageTokens, contextTokens, vocabulary, stepLimits };
+    const { spec } = cache.model;
+    const { pages } = options;
+    const tail = tailOf(spec, contextTokens);
+    const tailPages = tailPagesFor(tail, pages, pageTokens);
+    this.bounds = { pages, pageTokens, tail, tailPages, contextTokens, vocabulary: spec.vocabulary, stepLimits };
   }
 
   /** Throws for a malformed frame, which changes nothing. Once the epoch has ended, steps are dropped. */
@@ -51,7 +56,7 @@ export class Stage {
       for (const sequence of step.sequences) checkMedia(sequence, spec, first);
     }
     if (first && tensor?.tensorData.length) throw invalid("the first node takes a step's tokens, not hidden states");
-    const shape = hasPasses ? passStatesShape(step.sequences, spec) : [tokensIn(step), spec.hidden];
+    const shape = hasPasses ? passStatesShape(step.sequences, spec) : [tokensIn(step), streamWidthOf(spec)];
     const hidden = first ? undefined : readFloats(tensor, "the step's hidden states", shape);
     try {
       if (step.number !== this.nextNumber) throw new Error(`step ${step.number} came in place of ${this.nextNumber}`);

@@ -2,7 +2,7 @@
 import { messageOf } from "../../shared/errors.js";
 import { MIB } from "../../shared/format.js";
 import { footprintOf, rangeBytes, rangeWork, tileWorkOf } from "../../shared/model/footprint.js";
-import { headShapeOf } from "../../shared/model/spec.js";
+import { attentionsIn } from "../../shared/model/parts/block.js";
 import { sum } from "../../shared/sum.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { isDeviceLost } from "../devices/faults.js";
@@ -39,8 +39,8 @@ export class Watchdog {
   limitsFor({ cache, layers, towerLayers = layers, contextTokens }: RunnerSettings, flops: number): TimeLimits {
     const footprint = footprintOf(cache.model, cache, contextTokens);
     const weightWork = rangeWork(footprint, layers);
-    const { heads, headDim } = headShapeOf(cache.model.spec);
-    const attentionWork = 2 * heads * headDim * (layers.end - layers.start);
+    const attentions = attentionsIn(cache.model.spec.blocks.slice(layers.start, layers.end));
+    const attentionWork = sum(attentions.map(({ heads, headDim }) => 2 * heads * headDim));
     const tileWork = tileWorkOf(cache.model.spec, towerLayers);
     const multiplyAdds = ({ position, tokens, tile }: Extent): number =>
       tile ? tileWork : (tokens + MEMORY_BOUND_TOKENS) * (weightWork + attentionWork * (position + tokens));

@@ -9,6 +9,7 @@ import { cacheFolder, type LayerCache } from "./layer-cache.js";
 export interface RopeTable {
   readonly cos: ExternalTensor;
   readonly sin: ExternalTensor;
+  readonly interleaved?: boolean;
 }
 
 /** The file's name has the number of positions, and so also says which of LongRoPE's frequencies it holds. */
@@ -32,5 +33,5 @@ export async function ensureRopeTable(cache: LayerCache, rope: Rope, positions: 
     );
   }
   const half = { file, bytes, type, dims: [positions, pairs] } as const;
-  return { cos: { ...half, offset: 0 }, sin: { ...half, offset: bytes } };
+  return { cos: { ...half, offset: 0 }, sin: { ...half, offset: bytes }, interleaved: rope.interleaved };
 }

@@ -42,6 +42,8 @@ export const locationSchema = z.object({
   flipped: z.boolean().optional(),
   /** Set when each run of this many rows is stored with its two halves in alternation. */
   interleaved: count.optional(),
+  /** Set when its rows are every other one of a tensor that has twice as many, from this one on. */
+  alternate: z.literal([0, 1]).optional(),
   /** Set when this has been added to every value. */
   added: z.number().optional(),
   /** Set when the second axis of `shape`, a convolution's input channels, is stored last. */

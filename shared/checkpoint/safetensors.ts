@@ -9,7 +9,7 @@ const MAX_HEADER_BYTES = 32 * MIB;
 /** Enough for most headers, so that one request finds the length and the header. */
 const FIRST_READ_BYTES = 64 * 1024;
 
-const ELEMENT_BYTES = new Map(Object.entries({ ...FLOAT_BYTES, I32: 4, U32: 4, I8: 1, F8_E4M3: 1, F8_E5M2: 1 }));
+const ELEMENT_BYTES = new Map(Object.entries({ ...FLOAT_BYTES, I32: 4, U32: 4, I8: 1, U8: 1, F8_E4M3: 1, F8_E5M2: 1 }));
 
 /** Undefined for a type that is never read. */
 export function bytesOfTensor({ dtype, shape }: Pick<TensorLocation, "dtype" | "shape">): number | undefined {

@@ -19,7 +19,7 @@ import type { Scheme } from "./packed/scheme.js";
 import { SCHEME_FILES, schemeIn, schemeOf } from "./packed/settings.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
 import type { FileSource, PrefixSource } from "./store.js";
-import { entriesFor } from "./tensor-names.js";
+import { entriesFor, markAddedGains } from "./tensor-names.js";
 import { filesInIndex, filesWithoutIndex, INDEX_FILE, SINGLE_FILE } from "./weight-files.js";
 
 const MAX_TEXT_BYTES = 64 * MIB;
@@ -151,6 +151,7 @@ export async function readContents(store: FileSource): Promise<Contents | undefi
       Object.assign(contents.tensors, Object.fromEntries(entriesFor(spec, name, location, stated)));
     }
   }
+  markAddedGains(spec, contents.tensors);
   const scheme = stated ?? (await readSchemeFile(store, contents));
   if (scheme) Object.assign(contents, foldPieces(spec, scheme, contents.tensors));
   await addDenseModules(store, contents);

@@ -233,7 +233,14 @@ export interface StepSequence {
     | Media
     | undefined;
   /** Set when a decoder that embeds is to give the vector of the last token. */
-  pooled?: boolean | undefined;
+  pooled?:
+    | boolean
+    | undefined;
+  /**
+   * Where windows have a pool of their own: its pages, from the first that tokens[0] sees.
+   * For recurrent layers: the slot that the state is read from, and then the one that it is written to.
+   */
+  tail: number[];
 }
 
 /** One input of an encoder, read whole. */
@@ -2572,6 +2579,7 @@ function createBaseStepSequence(): StepSequence {
     pass: undefined,
     media: undefined,
     pooled: undefined,
+    tail: [],
   };
 }
 
@@ -2627,6 +2635,13 @@ export const StepSequence: MessageFns<StepSequence> = {
     }
     if (message.pooled !== undefined) {
       writer.uint32(104).bool(message.pooled);
+    }
+    if (message.tail.length !== 0) {
+      writer.uint32(114).fork();
+      for (const v of message.tail) {
+        writer.uint32(v);
+      }
+      writer.join();
     }
     return writer;
   },
@@ -2778,6 +2793,24 @@ export const StepSequence: MessageFns<StepSequence> = {
             message.pooled = reader.bool();
             continue;
           }
+          case 14: {
+            if (tag === 112) {
+              message.tail.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 114) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.tail.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2810,6 +2843,7 @@ export const StepSequence: MessageFns<StepSequence> = {
     message.pass = (object.pass !== undefined && object.pass !== null) ? Pass.fromPartial(object.pass) : undefined;
     message.media = (object.media !== undefined && object.media !== null) ? Media.fromPartial(object.media) : undefined;
     message.pooled = object.pooled ?? undefined;
+    message.tail = object.tail?.map((e) => e) || [];
     return message;
   },
 };

@@ -2,25 +2,31 @@
 
 import { DEVICES, type Device } from "../devices.js";
 import type { Model } from "./manifest.js";
-import type { Attention } from "./parts/attention.js";
-import type { Dense } from "./parts/dense.js";
-import type { Experts } from "./parts/experts.js";
+import type { Attending } from "./parts/attention.js";
+import { attentionsIn, type Block, expertsIn } from "./parts/block.js";
+import { runSingly } from "./parts/experts.js";
 import { tileTokensOf } from "./parts/tower.js";
 import type { ModelSpec } from "./spec.js";
 
 /** The tile of CUDA's kernel for quantised experts. */
 const EXPERT_TILE = 64;
+/** The widest heads that each kind of GPU is known to attend with. */
+const WIDEST_HEADS = { cpu: Infinity, webgpu: 576, cuda: 256 };
 
-function attentionObstacle({ headDim, rope }: Attention): string | undefined {
-  if (headDim % 8 !== 0 || headDim < 16 || headDim > 256) return `the GPU kernels cannot run heads of size ${headDim}`;
+function attentionObstacle({ headDim, rope }: Attending, { kind }: Device): string | undefined {
+  if (headDim % 8 !== 0 || headDim < 16 || headDim > WIDEST_HEADS[kind]) {
+    return `the GPU kernels cannot run heads of size ${headDim}`;
+  }
   const rotated = 2 * (rope?.frequencies.length ?? 0);
   return rotated % 16 === 0 ? undefined : `the GPU kernels cannot rotate ${rotated} of a head's dimensions`;
 }
 
-function expertsObstacle(feedForward: Dense | Experts, hidden: number, device: Device): string | undefined {
-  const { kind, intermediate } = feedForward;
-  if (kind === "dense") return undefined;
+function expertsObstacle(block: Block, hidden: number, device: Device): string | undefined {
+  const experts = expertsIn(block);
+  if (!experts) return undefined;
+  if (runSingly(experts)) return "the GPU kernels cannot run the GELU experts that enable_moe_block turns on";
   if (device.lacksExperts) return "this GPU failed its self-test of experts";
+  const { intermediate } = experts;
   if (hidden % EXPERT_TILE === 0 && intermediate % EXPERT_TILE === 0) return undefined;
   return `the GPU kernels cannot run experts of ${hidden} × ${intermediate}, which are not multiples of ${EXPERT_TILE}`;
 }
@@ -37,7 +43,7 @@ function mutualObstacle(
   { tower, blocks, maxPositions }: ModelSpec,
   { maxChunkTokens = Infinity }: Device,
 ): string | undefined {
-  const windowed = blocks.some(({ mixer }) => (mixer.window ?? Infinity) < maxPositions);
+  const windowed = attentionsIn(blocks).some(({ window = Infinity }) => window < maxPositions);
   if (!windowed || !tower?.placeholders?.mutual || tileTokensOf(tower) <= maxChunkTokens) return undefined;
   return "this GPU failed its self-test of sliding windows, which this model needs unless it is served with --no-pictures";
 }
@@ -45,9 +51,11 @@ function mutualObstacle(
 /** Why the device cannot run the model; undefined when it can. */
 export function deviceObstacle({ spec }: Model, device: Device): string | undefined {
   if (DEVICES[device.kind].kernels === "cpu") return undefined;
-  const obstacles = [...spec.blocks, ...(spec.tower?.blocks ?? [])].map(
-    ({ mixer, feedForward }) => attentionObstacle(mixer) ?? expertsObstacle(feedForward, spec.hidden, device),
-  );
+  const blocks = [...spec.blocks, ...(spec.tower?.blocks ?? [])];
+  const obstacles = [
+    ...attentionsIn(blocks).map((mixer) => attentionObstacle(mixer, device)),
+    ...blocks.map((block) => expertsObstacle(block, spec.hidden, device)),
+  ];
   return (
     encoderObstacle(spec, device) ??
     mutualObstacle(spec, device) ??

@@ -39,21 +39,34 @@ export function sameGrid(a: HeldGrid | undefined, b: HeldGrid | undefined): bool
   return a?.bits === b?.bits && a?.block === b?.block && a?.shift === b?.shift && a?.orderOf === b?.orderOf;
 }
 
-/** Whether a layer's hundreds of experts share a grid, by its first tensor. Planning asks many times. */
-const uniformLayers = new WeakMap<Manifest, Map<string, boolean>>();
+/** Whether a stack's hundreds of experts share a grid, by its first tensor. Planning asks many times. */
+const stackGrids = new WeakMap<Manifest, Map<string, HeldGrid | undefined>>();
 
-/** One operator takes all of a layer's experts, so they must share a grid. It has no place for offsets or an order. */
-export function expertsGridOf(manifest: Manifest, stacks: readonly Weight[], kernels: Kernels): HeldGrid | undefined {
-  const grid = stacks.length > 0 ? heldGridOf(manifest, stacks[0], stacks[0].sources[0]) : undefined;
-  if (!grid || grid.shift === "offsets" || grid.orderOf || grid.block < LEAST_EXPERT_BLOCK) return undefined;
+/** The grid that all the experts of one stack have. A stack has no place for an order of columns. */
+function stackGridOf(manifest: Manifest, weight: Weight): HeldGrid | undefined {
+  const known = stackGrids.get(manifest) ?? new Map<string, HeldGrid | undefined>();
+  stackGrids.set(manifest, known);
+  const [first] = weight.sources;
+  if (!known.has(first.tensor)) {
+    const grid = heldGridOf(manifest, weight, first);
+    const uniform = grid && weight.sources.every((source) => sameGrid(grid, heldGridOf(manifest, weight, source)));
+    known.set(first.tensor, uniform && !grid.orderOf ? grid : undefined);
+  }
+  return known.get(first.tensor);
+}
+
+/** Where one operator takes all of a layer's `stacks`, they must share a grid, and one with no offsets. */
+export function expertsGridOf(
+  manifest: Manifest,
+  weight: Weight,
+  stacks: readonly Weight[],
+  kernels: Kernels,
+): HeldGrid | undefined {
+  const grid = stackGridOf(manifest, weight);
+  if (weight.stack?.singly) return grid;
+  if (!grid || grid.shift === "offsets" || grid.block < LEAST_EXPERT_BLOCK) return undefined;
   // WebGPU also fails on experts with zero points, for one token.
   const suitsGpu = !grid.shift && (grid.bits === 4 || grid.block >= GPU_EXPERT_BLOCK);
   if (kernels === "gpu" && !suitsGpu) return undefined;
-  const sharesIt = (weight: Weight): boolean =>
-    weight.sources.every((source) => sameGrid(grid, heldGridOf(manifest, weight, source)));
-  const known = uniformLayers.get(manifest) ?? new Map<string, boolean>();
-  const { tensor } = stacks[0].sources[0];
-  const uniform = known.get(tensor) ?? stacks.every(sharesIt);
-  uniformLayers.set(manifest, known.set(tensor, uniform));
-  return uniform ? grid : undefined;
+  return stacks.every((other) => sameGrid(grid, stackGridOf(manifest, other))) ? grid : undefined;
 }

@@ -3,13 +3,13 @@ import { bufferBytesOf, DEVICES, type Device, STEP_LIMITS } from "../devices.js"
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
 import { sum } from "../sum.js";
-import { kvBytesOf, kvTypeOf } from "./kv-type.js";
+import { cacheCostsOf } from "./cache-cost.js";
 import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
 import { locate, type Model } from "./manifest.js";
-import { blockScratch, passScratch } from "./parts/block.js";
+import { attentionsIn, blockScratch, passScratch } from "./parts/block.js";
 import { tileRowsOf } from "./parts/tower.js";
-import { type ModelSpec, outputWidthOf } from "./spec.js";
+import { type ModelSpec, outputWidthOf, streamWidthOf } from "./spec.js";
 import type { Weight } from "./weight-list.js";
 import { towerUnitsOf, type Unit, unitsOf, weightsOf } from "./weights.js";
 
@@ -19,6 +19,8 @@ const PROCESS_BYTES = 160 * MIB;
 const HEAD_SHARE = 0.5;
 /** CUDA dequantises a matrix of over twice this many rows in pieces of this many. */
 const DEQUANTISED_ROWS = 32_768;
+/** What ONNX Runtime keeps for one product of an expert that is run singly, and the branches that lead to it. */
+const SINGLE_PRODUCT_BYTES = 128 * 1024;
 const DEFAULT_CONTEXT_TOKENS = 8192;
 const MAX_POOL_CONTEXTS = 16;
 
@@ -63,7 +65,8 @@ export function sourceBytes(
   const spans = [...new Set(sources.map(({ tensor }) => tensor))].flatMap(
     (tensor) => locate(manifest, tensor).encoding.spans,
   );
-  return sum(spans.map(({ start, end }) => end - start));
+  // Two tensors whose rows alternate have the same bytes.
+  return sum([...new Map(spans.map(({ file, start, end }) => [`${start} ${file}`, end - start])).values()]);
 }
 
 /** On disk, after conversion: the whole model unless `units` are given. */
@@ -83,7 +86,9 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
   // A GPU's cache may have the unit as `gpu1`, which is never the smaller.
   if (storage.kernels === "gpu") return layoutOf(model, unit, { ...storage, kept: [unit] }).bytes;
   const { bytes, slabs } = layoutOf(model, unit, storage);
-  return bytes + sum(slabs.map(({ parts, held }) => (held ? 1 : 2) * (parts[1]?.bytes ?? 0)));
+  const products = 2 * Math.max(0, ...slabs.map(({ weight: { stack } }) => (stack?.singly ? stack.experts : 0)));
+  const scales = sum(slabs.map(({ parts, held }) => (held ? 1 : 2) * (parts[1]?.bytes ?? 0)));
+  return bytes + scales + products * SINGLE_PRODUCT_BYTES;
 }
 
 /** For more than a few tokens, CUDA turns a quantised matrix into float16 before it multiplies. */
@@ -97,7 +102,6 @@ function dequantisedBytes(spec: ModelSpec, { quant, kernels }: Storage): number 
 
 export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
   const { spec } = model;
-  const kvType = kvTypeOf(spec, storage);
   const limits = STEP_LIMITS[storage.kernels];
   // Blocks run one at a time, so the largest sets the scratch.
   const { kernels } = storage;
@@ -109,13 +113,14 @@ export function footprintOf(model: Model, storage: Storage, contextTokens: numbe
   );
   // A tower has a session, and so scratch, of its own.
   const towerFloats = tower ? passScratch(tower.blocks[0], tower.hidden, kernels, tileRowsOf(tower)) : 0;
-  const scratchFloats = Math.max(...textFloats) + towerFloats;
+  const carriedFloats = 4 * limits.stepTokens * (streamWidthOf(spec) - spec.hidden);
+  const scratchFloats = Math.max(...textFloats) + towerFloats + carriedFloats;
   const unitsAt = (layer: number): Unit[] => [layer, ...towerUnitsOf(spec, { start: layer, end: layer + 1 })];
   return {
     layers: spec.layers,
-    blocks: spec.blocks.map(({ mixer }, layer) => ({
-      bytes: sum(unitsAt(layer).map((unit) => loadedBytes(model, unit, storage))),
-      kvBytes: encoder ? 0 : kvBytesOf(mixer, kvType),
+    blocks: cacheCostsOf(spec, storage, contextTokens).map(({ fixedBytes, tokenBytes }, layer) => ({
+      bytes: fixedBytes + sum(unitsAt(layer).map((unit) => loadedBytes(model, unit, storage))),
+      kvBytes: tokenBytes,
       work: workOf(spec, layer),
     })),
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
@@ -178,7 +183,7 @@ export function chooseContext(
   labels: ContextLabels,
 ): number {
   // A longer context would put short prompts on LongRoPE's long frequencies too, so that is left to the user.
-  const unstretched = Math.min(...spec.blocks.map(({ mixer }) => mixer.rope?.long?.abovePositions ?? Infinity));
+  const unstretched = Math.min(...attentionsIn(spec.blocks).map(({ rope }) => rope?.long?.abovePositions ?? Infinity));
   if (asked === undefined)
     return Math.min(spec.maxPositions, DEFAULT_CONTEXT_TOKENS, unstretched, kvTokens ?? Infinity);
   if (asked > spec.maxPositions)

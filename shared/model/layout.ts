@@ -177,11 +177,10 @@ function heldSectionsOf(
     quant === "auto" || grid?.bits === 4 ? grid : undefined;
   const matrices = weights.filter((weight) => weight.kind === "matrix" && !weight.unquantised);
   const stacks = matrices.filter(({ stack }) => stack);
-  const experts = wanted(expertsGridOf(manifest, stacks, kernels));
   const entries = matrices.map((weight): [Weight, Section[]] => [
     weight,
     weight.stack
-      ? [heldSection(0, weight.rows, experts)]
+      ? [heldSection(0, weight.rows, wanted(expertsGridOf(manifest, weight, stacks, kernels)))]
       : sectionsByGrid(weight, (source) => wanted(heldGridOf(manifest, weight, source))),
   ]);
   return new Map(entries.filter(([, sections]) => sections.some(({ held }) => held)));

@@ -9,6 +9,8 @@ export interface Rope {
   readonly frequencies: readonly number[];
   /** Multiplies the sines and cosines. */
   readonly amplitude: number;
+  /** Set when a pair is two neighbours, and not one dimension from each half. */
+  readonly interleaved?: boolean;
   /** The context that the scaling stretches the model to, where it says. */
   readonly positions?: number;
   /** LongRoPE's frequencies for a context longer than the original one. */
@@ -63,6 +65,10 @@ const llama3: Scaling = ({ frequencies, originalPositions }, settings) => {
   return { frequencies: scaled, amplitude: 1 };
 };
 
+function yarnGain(factor: number, mscale: number): number {
+  return 1 + 0.1 * mscale * Math.log(Math.max(1, factor));
+}
+
 const yarn: Scaling = ({ frequencies, theta, originalPositions, maxPositions }, settings) => {
   const optional = z.number().min(0).nullish();
   const s = read(settings, {
@@ -75,7 +81,7 @@ const yarn: Scaling = ({ frequencies, theta, originalPositions, maxPositions }, 
     truncate: z.boolean().default(true),
   });
   const factor = s.factor ?? maxPositions / originalPositions;
-  const gain = (mscale: number): number => 1 + 0.1 * mscale * Math.log(Math.max(1, factor));
+  const gain = (mscale: number): number => yarnGain(factor, mscale);
   const pairThatTurns = (turns: number): number =>
     (frequencies.length * Math.log(originalPositions / (2 * Math.PI * turns))) / Math.log(theta);
   const [fast, slow] = [pairThatTurns(s.beta_fast || 32), pairThatTurns(s.beta_slow || 1)];
@@ -108,12 +114,23 @@ const longrope: Scaling = ({ frequencies, originalPositions, maxPositions }, set
   };
 };
 
+/** The pairs span the whole head, and only the first of them turn. */
+const proportional: Scaling = ({ frequencies }, settings) => {
+  const s = read(settings, { factor: positive.default(1), partial_rotary_factor: positive.max(1).default(1) });
+  const turning = Math.floor(s.partial_rotary_factor * frequencies.length);
+  return {
+    frequencies: frequencies.map((frequency, pair) => (pair < turning ? frequency / s.factor : 0)),
+    amplitude: 1,
+  };
+};
+
 const SCALINGS: Record<string, Scaling> = {
   default: ({ frequencies }) => ({ frequencies, amplitude: 1 }),
   linear,
   llama3,
   yarn,
   longrope,
+  proportional,
 };
 
 /** `dimensions` is how many of a head's are rotated. */
@@ -130,6 +147,23 @@ export function ropeOf(config: object, dimensions: number, maxPositions: number,
   const originalPositions =
     c.original_max_position_embeddings ?? stated.original_max_position_embeddings ?? maxPositions;
   return { name, ...SCALINGS[type]({ frequencies, theta, originalPositions, maxPositions }, settings) };
+}
+
+/** The part of each head that rope turns, which a config gives beside its rope's settings or among them. */
+export function rotatedShareOf(config: object, otherwise: number): number {
+  const share = { partial_rotary_factor: positive.max(1).nullish() };
+  const c = parseAs(configSchema.extend(share), config, "config.json");
+  const own = read(c.rope_scaling ?? c.rope_parameters ?? {}, share);
+  return own.partial_rotary_factor ?? c.partial_rotary_factor ?? otherwise;
+}
+
+/** What DeepSeek multiplies attention's scores by, once its rope is scaled. */
+export function scoreGainOf(config: object): number {
+  const c = parseAs(configSchema, config, "config.json");
+  const settings = c.rope_scaling ?? c.rope_parameters ?? {};
+  if ((settings.rope_type ?? settings.type ?? "default") === "default") return 1;
+  const s = read(settings, { factor: positive.default(1), mscale_all_dim: z.number().min(0).nullish() });
+  return yarnGain(s.factor, s.mscale_all_dim ?? 0) ** 2;
 }
 
 /** Cached keys are already rotated, so one set of frequencies must serve the whole context. */

@@ -1,7 +1,7 @@
 // Other views of a cache file's slabs: by source, by expert, and joined.
 import type { Rows } from "../checkpoint/encodings/encoding.js";
 import { sameGrid } from "./file-grids.js";
-import type { Part, Slab } from "./slab-formats.js";
+import { type Part, partShapesOf, type Slab } from "./slab-formats.js";
 
 /** The rows that a slab takes from each of its weight's sources. */
 export function sourceRowsOf({ weight, firstRow, rows }: Slab): (Rows & { readonly tensor: string })[] {
@@ -24,6 +24,13 @@ export function expertsOf(slab: Slab, first: number, end: number): Slab {
     bytes: ((end - first) * bytes) / count,
   }));
   return { ...slab, firstRow: (first * slab.rows) / count, rows: ((end - first) * slab.rows) / count, parts };
+}
+
+/** One expert of such a slab, in the shapes of a lone matrix on the CPU. */
+export function loneExpertOf(slab: Slab, expert: number): Slab {
+  const own = expertsOf(slab, expert, expert + 1);
+  const shapes = partShapesOf({ ...slab.weight, stack: undefined }, slab, own.rows, "cpu");
+  return { ...own, parts: own.parts.map((part, index) => ({ ...part, ...shapes[index] })) };
 }
 
 /** Undefined unless each part of `next` starts where the same part of `slab` ends. */

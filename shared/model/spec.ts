@@ -1,5 +1,6 @@
+import { sum } from "../sum.js";
 import type { HeadShape } from "./parts/attention.js";
-import type { Block } from "./parts/block.js";
+import { attentionsIn, type Block } from "./parts/block.js";
 import type { LmHead } from "./parts/head.js";
 import type { Input } from "./parts/input.js";
 import { type Readout, readoutWidth } from "./parts/readout.js";
@@ -20,6 +21,8 @@ export interface ModelSpec {
   readonly encoder?: { readonly causal: boolean };
   /** Set on a model that takes pictures. */
   readonly tower?: Tower;
+  /** What passes from layer to layer beside a token's hidden states, in order: each part's name and width. */
+  readonly carried?: Readonly<Record<string, number>>;
   /** The number of blocks. */
   readonly layers: number;
   readonly hidden: number;
@@ -41,9 +44,14 @@ export interface CheckpointStyle {
   readonly ignored?: RegExp;
 }
 
-/** The backends lay out every block's KV pool alike, so `specOf` lets no block's heads differ from the first's. */
+/** The heads of the first block that attends. An encoder's or a tower's are all alike. */
 export function headShapeOf({ blocks }: Pick<ModelSpec, "blocks">): HeadShape {
-  return blocks[0].mixer;
+  return attentionsIn(blocks)[0];
+}
+
+/** The values that one token takes from a node to the next. */
+export function streamWidthOf({ hidden, carried = {} }: ModelSpec): number {
+  return hidden + sum(Object.values(carried));
 }
 
 /** The values in a row of the last layer's output. */

@@ -51,6 +51,8 @@ export interface Stack {
   readonly widths: readonly number[];
   /** Whether the two halves of each expert's rows are kept row by row in alternation. */
   readonly interleaved: boolean;
+  /** Whether each expert is a product of its own, which takes any format that a lone matrix does. */
+  readonly singly: boolean;
 }
 
 /** x·matrixᵀ + bias. */
@@ -69,14 +71,18 @@ interface LinearShape {
 
 /** Collects one unit's weights. They lie in its cache file in the order in which they are declared. */
 export class WeightList {
-  readonly weights: Weight[] = [];
-
   /** `prefix` goes before every tensor's name, `transposed` applies to what `linear` declares, and `always` to all. */
   constructor(
     private readonly prefix: string,
     private readonly transposed: boolean,
     private readonly always?: Conversion,
+    readonly weights: Weight[] = [],
   ) {}
+
+  /** The same list, for tensors that the checkpoint keeps outside the unit's own module. */
+  unprefixed(): WeightList {
+    return new WeightList("", this.transposed, this.always, this.weights);
+  }
 
   add(
     name: string,
@@ -96,6 +102,15 @@ export class WeightList {
     };
     this.weights.push(weight);
     return weight;
+  }
+
+  vector(name: string, tensor: string, rows: number, conversion?: Conversion): Weight {
+    return this.add(name, "vector", [{ tensor, rows }], 1, conversion);
+  }
+
+  /** One module, with no bias. */
+  plain(name: string, module: string, rows: number, columns: number, conversion?: Conversion): Linear {
+    return this.linear(name, { modules: [module], rows: [rows], columns, biased: false }, conversion);
   }
 
   linear(name: string, { modules, rows, columns, biased }: LinearShape, conversion?: Conversion): Linear {

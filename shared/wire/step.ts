@@ -3,12 +3,12 @@ import type { Sampling, SequenceResult, Step, StepSequence } from "../generated/
 import { pagesFor, ZERO_PAGE } from "../page-ledger.js";
 import { MAX_TOP_LOGPROBS, type StepLimits } from "../step-limits.js";
 import { sum } from "../sum.js";
+import { checkTail, type TailBounds } from "./tail.js";
 import { checkTokenIds } from "./tensor.js";
 
-export interface StepBounds {
+export interface StepBounds extends TailBounds {
   /** The ring's pages are 1 to this. */
   readonly pages: number;
-  readonly pageTokens: number;
   readonly contextTokens: number;
   readonly vocabulary: number;
   readonly stepLimits: StepLimits;
@@ -51,6 +51,7 @@ function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
   if (pages.length !== needed) throw invalid(`${end} tokens take ${needed} pages, but the table has ${pages.length}`);
   const stray = pages.find((page) => page === ZERO_PAGE || page > bounds.pages);
   if (stray !== undefined) throw invalid(`page ${stray} is outside the pool's pages, 1 to ${bounds.pages}`);
+  checkTail(sequence.tail, position, end, bounds);
   checkTokenIds([...tokens, ...targets], bounds.vocabulary, "the step");
   if ((sequence.topLogprobs ?? 0) > MAX_TOP_LOGPROBS) throw invalid(`top_logprobs may be ${MAX_TOP_LOGPROBS} at most`);
   if (sampling) checkSampling(sampling, bounds);

@@ -8,7 +8,18 @@ import { buildGpuGraph } from "../../node/backends/gpu/gpu-graph.js";
 import { DEVICES } from "../../shared/devices.js";
 import { Model } from "../../shared/generated/onnx.js";
 import { ROUNDINGS } from "../../shared/model/layout.js";
-import { copyOfTiny, FAMILIES, fixture, open, ROOT, readJson, scratch, tiny, VARIANTS } from "../support/fixtures.js";
+import {
+  copyOfTiny,
+  FAMILIES,
+  fixture,
+  NEWER_FAMILIES,
+  open,
+  ROOT,
+  readJson,
+  scratch,
+  tiny,
+  VARIANTS,
+} from "../support/fixtures.js";
 import { KEPT } from "../support/gguf.js";
 import { PACKED, packedModel } from "../support/packed.js";
 
@@ -108,6 +119,13 @@ describe.each([...FAMILIES, ...VARIANTS].flatMap((family) => ROUNDINGS.map((quan
         ]);
       }
     });
+  },
+);
+
+it.each(NEWER_FAMILIES.filter((name) => name !== "gemma4_moe"))(
+  "has a CUDA kernel for every operator of %s",
+  async (name) => {
+    for (const quant of ["none", "int4"]) checkKernels(await graphOf(await open(tiny(name)), quant));
   },
 );
 

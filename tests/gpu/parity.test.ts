@@ -4,7 +4,16 @@ import { createSession } from "../../node/backends/session.js";
 import { selfTest } from "../../node/devices/self-test.js";
 import { Graph } from "../../node/model/graph.js";
 import { ROUNDINGS } from "../../shared/model/layout.js";
-import { FAMILIES, FULL, logitsOf, maxDifference, referenceOf, tiny, VARIANTS } from "../support/fixtures.js";
+import {
+  FAMILIES,
+  FULL,
+  logitsOf,
+  maxDifference,
+  NEWER_FAMILIES,
+  referenceOf,
+  tiny,
+  VARIANTS,
+} from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
 import { exactExpertsTest, paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
@@ -30,6 +39,13 @@ const WIDER = { phi3: { int8: 0.2, int4: 2.2 }, qwen3_moe: { int8: 0.4, int4: 2.
 for (const family of [...FAMILIES, ...VARIANTS]) {
   for (const quant of FULL ? ROUNDINGS : (FEW_QUANTS[family] ?? ROUNDINGS))
     paritySuite(family, { quant, device: GPU }, WIDER[family]?.[quant] ?? TOLERANCES[quant], FULL ? undefined : [[1]]);
+}
+
+// Gemma 4's experts run only on the CPU.
+for (const family of NEWER_FAMILIES.filter((name) => name !== "gemma4_moe")) {
+  const tolerances = { none: 0.05, int8: 0.5, int4: 3.2 };
+  for (const quant of FULL ? ROUNDINGS : ["none"])
+    paritySuite(family, { quant, device: GPU }, tolerances[quant], FULL ? undefined : [[1]]);
 }
 
 for (const quant of ["int8", "int4"]) exactExpertsTest({ quant, device: GPU }, 0.05);

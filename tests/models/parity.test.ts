@@ -3,16 +3,18 @@ import {
   copyOfTiny,
   editTensor,
   FAMILIES,
+  FULL,
   fixture,
   GREEDY,
   logitsOf,
   maxDifference,
+  NEWER_FAMILIES,
   readJson,
   referenceOf,
   tiny,
   VARIANTS,
 } from "../support/fixtures.js";
-import { exactExpertsTest, paritySuite } from "../support/parity-suite.js";
+import { EVERY_EXPERT, exactExpertsTest, paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
 // Random weights have no structure for rounding errors to cancel in, so the quantised bounds are wide.
@@ -25,6 +27,13 @@ for (const family of [...FAMILIES, ...VARIANTS]) {
     paritySuite(family, { quant }, tolerance, VARIANTS.includes(family) ? [[1, 3]] : undefined);
 }
 
+for (const family of NEWER_FAMILIES) {
+  paritySuite(family, { quant: "none" }, TOLERANCES.none, FULL ? undefined : [[1, 3]]);
+  paritySuite(family, { quant: "int8" }, 0.4, FULL ? undefined : [[]]);
+  if (FULL) paritySuite(family, { quant: "int4" }, 3.2);
+}
+
+for (const family of Object.keys(EVERY_EXPERT)) exactExpertsTest({ quant: "int4" }, 0.3, `of ${family} `, family);
 for (const quant of ["int8", "int4"]) exactExpertsTest({ quant }, TOLERANCES.int8);
 
 it.each(readJson(fixture("variants.json")))("gives transformers' logits for $name", async (variant) => {

@@ -1,6 +1,6 @@
 """Builds the tiny test models and records what transformers computes for them.
 
-    pip install torch transformers
+    pip install torch transformers accelerate
     python tests/reference/record_tiny.py [NAME ...]
 """
 
@@ -14,6 +14,7 @@ from typing import Callable
 
 import jinja2
 import torch
+import tiny_families
 import transformers as hf
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -143,6 +144,9 @@ class Recipe:
     adjust: Callable = lambda model, prompt: None
     # Fields that replace those that transformers saves, to match the published checkpoints.
     published: dict = field(default_factory=dict)
+    # Rewrites the saved folder.
+    repack: Callable = lambda folder: None
+    model_class: type = hf.AutoModelForCausalLM
 
 
 SHAPE = dict(
@@ -207,6 +211,9 @@ MODELS = {
     ),
 }
 
+for name, (config_class, arguments, rest) in tiny_families.recipes(VOCABULARY).items():
+    MODELS[name] = Recipe(config_class, arguments, gemma_piece if name.startswith("gemma") else lambda: byte_level(THINKING), **rest)
+
 
 def randomise(model):
     """Norm weights away from 1 and biases away from 0, so that dropping either changes the logits."""
@@ -217,7 +224,7 @@ def randomise(model):
             parameter.normal_(0, 0.2)
         else:
             parameter.uniform_(0.6, 1.4)
-            if model.config.model_type.startswith("gemma"):
+            if model.config.model_type.startswith("gemma3"):
                 parameter.sub_(1)
 
 
@@ -247,7 +254,7 @@ def record(name):
     torch.manual_seed(7)
     tokenizer = recipe.make_tokenizer()
     ids = dict(bos_token_id=tokenizer.bos_token_id, eos_token_id=tokenizer.eos_token_id, pad_token_id=None)
-    model = hf.AutoModelForCausalLM.from_config(recipe.config_class(vocab_size=VOCABULARY, **ids, **copy.deepcopy(recipe.arguments)))
+    model = recipe.model_class.from_config(recipe.config_class(vocab_size=VOCABULARY, **ids, **copy.deepcopy(recipe.arguments)))
     randomise(model)
     prompt = tokenizer(TEXT[:400])["input_ids"][:PROMPT_TOKENS]
     recipe.adjust(model, prompt)
@@ -255,9 +262,10 @@ def record(name):
     if recipe.published:
         config = json.loads((folder / "config.json").read_text())
         (folder / "config.json").write_text(json.dumps(config | recipe.published, indent=2) + "\n")
+    recipe.repack(folder)
     tokenizer.save_pretrained(folder)
 
-    model = hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+    model = recipe.model_class.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").float().eval()
     output = model(torch.tensor([prompt]), labels=torch.tensor([prompt]))
     tokens = list(prompt)
     for _ in range(40):

@@ -14,6 +14,21 @@ export const FAMILIES = ["llama", "qwen2", "qwen3", "gpt2", "mistral", "phi3", "
  * on every other layer, with unnormalised weights; and Qwen2 with YaRN and a window on its last layers.
  */
 export const VARIANTS = ["gemma3", "qwen3_moe_fused", "yarn"];
+/** The families with experts of their own kind, latent attention or recurrent layers, and Granite and SmolLM3. */
+export const NEWER_FAMILIES = [
+  ...[
+    "qwen3_5",
+    "qwen3_5_moe",
+    "gpt_oss",
+    "gpt_oss_bf16",
+    "gemma4",
+    "gemma4_moe",
+    "gemma4_e",
+    "glm4_moe",
+    "minimax_m2",
+  ],
+  ...["deepseek_v3", "glm4_moe_lite", "mixtral", "granite", "smollm3"],
+];
 export const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
 export const GPT2 = "openai-community/gpt2";
 /** Kept between runs, so that the real models are downloaded once. */
@@ -50,12 +65,19 @@ export function copyOfTiny(family, config = {}) {
   return folder;
 }
 
+/** The header's entries of a one-file model, by their names in the file. */
+export function tensorsIn(folder) {
+  const bytes = readFileSync(join(folder, "model.safetensors"));
+  const { __metadata__, ...tensors } = JSON.parse(bytes.toString("utf8", 8, 8 + Number(bytes.readBigUInt64LE())));
+  return tensors;
+}
+
 /** Calls `change` with a tensor's bytes in a one-file model, and saves what it did to them. */
 export function editTensor(folder, name, change) {
   const path = join(folder, "model.safetensors");
   const bytes = readFileSync(path);
   const dataStart = 8 + Number(bytes.readBigUInt64LE());
-  const [start, end] = JSON.parse(bytes.toString("utf8", 8, dataStart))[name].data_offsets;
+  const [start, end] = tensorsIn(folder)[name].data_offsets;
   change(bytes.subarray(dataStart + start, dataStart + end));
   writeFileSync(path, bytes);
 }

@@ -1,6 +1,16 @@
 // What every device must compute, checked against logits recorded from transformers.
 import { describe, expect, it, onTestFinished } from "vitest";
-import { copyOfTiny, editTensor, GREEDY, logitsOf, maxDifference, open, referenceOf, tiny } from "./fixtures.js";
+import {
+  copyOfTiny,
+  editTensor,
+  GREEDY,
+  logitsOf,
+  maxDifference,
+  open,
+  referenceOf,
+  tensorsIn,
+  tiny,
+} from "./fixtures.js";
 import { loadShards } from "./shards.js";
 
 function logSoftmax(row, id) {
@@ -81,20 +91,30 @@ export function paritySuite(family, options, tolerance, splits = [[], [2], [1, 3
   });
 }
 
+/** What makes a token of these models take every expert, so that no near tie can be broken differently. */
+export const EVERY_EXPERT = {
+  gpt_oss_bf16: { num_experts_per_tok: 4 },
+  gemma4_moe: { top_k_experts: 5 },
+  qwen3_5_moe: { num_experts_per_tok: 4 },
+  deepseek_v3: { num_experts_per_tok: 8, topk_group: 4 },
+};
+
 /** Rounding hides faults in quantised experts, so this gives them weights that 4 and 8 bits hold exactly. */
-export function exactExpertsTest(options, tolerance, how = "") {
+export function exactExpertsTest(options, tolerance, how = "", family = "qwen3_moe") {
   it(`computes ${options.quant} experts ${how}as it does float ones, when no weight is rounded`, async () => {
-    // With every expert picked, no near tie can be broken differently.
-    const folder = copyOfTiny("qwen3_moe", { num_experts_per_tok: 8 });
-    for (const [name, { shape }] of Object.entries((await open(folder)).manifest.tensors)) {
-      if (shape.length === 1 && name !== "norm.weight") continue;
-      editTensor(folder, name.startsWith("lm_head") ? name : `model.${name}`, (bytes) => {
+    const folder = copyOfTiny(family, EVERY_EXPERT[family] ?? { num_experts_per_tok: 8 });
+    const { gainOffset } = (await open(folder)).spec.output.norm;
+    for (const [name, { shape }] of Object.entries(tensorsIn(folder))) {
+      const isLastNorm = name === "model.norm.weight";
+      if ((shape.length === 1 && !isLastNorm) || name.includes("conv1d")) continue;
+      editTensor(folder, name, (bytes) => {
         // In bfloat16, ±0.125 by each weight's sign; and 1 for the last norm, whose gain is folded into the head.
+        const one = gainOffset ? 0 : 0x3f80;
         for (let at = 0; at < bytes.length; at += 2)
-          bytes.writeUInt16LE(shape.length === 1 ? 0x3f80 : (bytes.readUInt16LE(at) & 0x8000) | 0x3e00, at);
+          bytes.writeUInt16LE(isLastNorm ? one : (bytes.readUInt16LE(at) & 0x8000) | 0x3e00, at);
       });
     }
-    const { prompt } = referenceOf("qwen3_moe");
+    const { prompt } = referenceOf(family);
     const [exact, quantised] = [await loadShards(folder), await loadShards(folder, options)];
     onTestFinished(() => Promise.all([exact.close(), quantised.close()]));
     for (const [position, end] of [

@@ -6,6 +6,7 @@ import { Isolation } from "../../gateway/engine/isolation.js";
 import { JobQueue } from "../../gateway/models/queue.js";
 import { Outage } from "../../gateway/ring/outage.js";
 import { DEVICES } from "../../shared/devices.js";
+import { tailPagesFor } from "../../shared/model/tail.js";
 import { sum } from "../../shared/sum.js";
 import { checkStep } from "../../shared/wire/step.js";
 import { GREEDY } from "./fixtures.js";
@@ -47,11 +48,19 @@ export class TimedRing extends EventEmitter {
   private freeAtMs;
   private epoch = 0;
 
-  constructor({ nodes = 1, kvTokens = 65_536, maxQueued = 256, drafts = false } = {}) {
+  constructor({ nodes = 1, kvTokens = 65_536, maxQueued = 256, drafts = false, tail = undefined } = {}) {
     super();
     const stages = Array(nodes).fill({ node: { device: "cpu" } });
     this.plan = { pages: kvTokens / PAGE_TOKENS, pageTokens: PAGE_TOKENS, stages, stepLimits: DEVICES.cpu.stepLimits };
-    const options = { vocabulary: VOCABULARY, maxQueued, drafts, maxCachedTokens: kvTokens, recoveryTimeoutMs: 60_000 };
+    Object.assign(this.plan, { tail, tailPages: tailPagesFor(tail, this.plan.pages, PAGE_TOKENS) });
+    const options = {
+      tail,
+      vocabulary: VOCABULARY,
+      maxQueued,
+      drafts,
+      maxCachedTokens: kvTokens,
+      recoveryTimeoutMs: 60_000,
+    };
     const deployment = Object.assign(new EventEmitter(), {
       rings: [this],
       status: { state: "recovering", reason: "" },
@@ -111,7 +120,7 @@ export class TimedRing extends EventEmitter {
     clock.at(atMs, () => epoch === this.epoch && this.deliver(results));
   }
 
-  private answer({ id, generation, position, sampling }) {
+  answer({ id, generation, position, sampling }) {
     const rows = sampling ? 1 + sampling.extraRows : 0;
     const tokens = Array.from({ length: rows }, (_, row) => (id * 1009 + position + row) % VOCABULARY);
     return { id, generation, tokens, scores: [], failure: "" };

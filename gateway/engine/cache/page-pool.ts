@@ -26,6 +26,7 @@ export class PagePool {
     readonly capacity: number,
     readonly pageTokens: number,
     private readonly maxIdlePages: number,
+    private readonly onEvicted?: (page: number) => void,
   ) {
     this.ledger = new PageLedger(capacity);
   }
@@ -50,14 +51,21 @@ export class PagePool {
     return this.lookUp(tokens, 0, undefined).length * this.pageTokens;
   }
 
+  /** The cache's pages for the first of `tokens`, of which `table` may already share some. */
+  prefixOf(table: readonly number[], tokens: TokenList): number[] {
+    const shared = this.sharedPages(table);
+    const found = this.lookUp(tokens, shared, this.entries.get(table[shared - 1]));
+    return table.slice(0, shared).concat(found.map(({ page }) => page));
+  }
+
   /**
-   * Puts into `table` every page that the cache has for `tokens`, in place of the table's own. Returns how many tokens
+   * Puts into `table` every page that the cache has for `tokens`, up to `most`, in place of the table's own. Returns how many tokens
    * its shared pages now cover.
    */
-  adopt(table: number[], tokens: TokenList): number {
+  adopt(table: number[], tokens: TokenList, most = Infinity): number {
     const shared = this.sharedPages(table);
     const last = this.entries.get(table[shared - 1]);
-    const found = this.lookUp(tokens, shared, last);
+    const found = this.lookUp(tokens, shared, last, most);
     this.ledger.release(table.slice(shared, shared + found.length));
     for (const [offset, { page }] of found.entries()) table[shared + offset] = page;
     this.moveHold(last, found.at(-1) ?? last);
@@ -104,9 +112,9 @@ export class PagePool {
   }
 
   /** The cached pages for `tokens` from page `start` on, which follows `parent`. */
-  private lookUp(tokens: TokenList, start: number, parent: Entry | undefined): Entry[] {
+  private lookUp(tokens: TokenList, start: number, parent: Entry | undefined, end = Infinity): Entry[] {
     const found: Entry[] = [];
-    for (let index = start; index < this.cacheablePages(tokens); index++) {
+    for (let index = start; index < Math.min(end, this.cacheablePages(tokens)); index++) {
       const entry = ((found.at(-1) ?? parent)?.children ?? this.roots).get(this.keyOf(tokens, index));
       if (!entry) break;
       found.push(entry);
@@ -119,7 +127,7 @@ export class PagePool {
     this.letGo(from);
   }
 
-  private sharedPages(table: readonly number[]): number {
+  sharedPages(table: readonly number[]): number {
     return table.findLastIndex((page) => this.entries.has(page)) + 1;
   }
 
@@ -139,6 +147,7 @@ export class PagePool {
       this.entries.delete(entry.page);
       (entry.parent?.children ?? this.roots).delete(entry.key);
       this.ledger.release([entry.page]);
+      this.onEvicted?.(entry.page);
     }
   }
 }

@@ -21,10 +21,11 @@ const DITHER = Float32Array.from(
   (_, slot) => ((slot + 0.5) / BLOCK_TOKENS - 0.5) / (HIGH_LEVELS * BASE),
 );
 
-export function integerKv(g: Graph, headDim: number): KvArithmetic {
+/** The input called `rowsInput` says how many rows each of Q, K and V has in a step. */
+export function integerKv(g: Graph, headDim: number, rowsInput: string): KvArithmetic {
   const rotation = rotationMatrix(g, headDim);
   const one = g.scalar("float32", 1);
-  const sideways = (x: Value): Value => g.op("Transpose", [x], { perm: [0, 1, 3, 2] });
+  const sideways = (x: Value): Value => g.transpose(x, 0, 1, 3, 2);
   const asRow = (scales: Value): Value => g.reshape(scales, 0, 1, 1, -1);
 
   /** weights × values, for weights from 0 to 1. */
@@ -58,7 +59,7 @@ export function integerKv(g: Graph, headDim: number): KvArithmetic {
 
     encode(rows) {
       const { shares, peaks } = byPeak(g, g.op("MatMul", [g.op("Concat", rows, { axis: 0 }), rotation]));
-      const apart = (x: Value): Value[] => g.ops("Split", [x, g.input("qkv_rows", "int64", [3])], [true, true, true]);
+      const apart = (x: Value): Value[] => g.ops("Split", [x, g.input(rowsInput, "int64", [3])], [true, true, true]);
       const [q, k, v] = apart(shares);
       const [queryPeaks, keyPeaks, valuePeaks] = apart(peaks);
       return {

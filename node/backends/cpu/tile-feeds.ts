@@ -9,17 +9,13 @@ import { BLOCK_TOKENS, type Tile } from "./tiles.js";
 /** A tile's shape as [lanes, 1, -1], the lengths of a lane's six lists, and its slots. */
 export const HEADER = [3, 6, 1];
 
-/** Layers with a window see less of the past, so they have tiles of their own. */
-export function inputName(name: string, window: number | undefined): string {
-  return window ? `${name}_${window}` : name;
-}
-
+/** `prefix` starts the name of each. */
 export function tileFeeds(
   tiles: readonly Tile[],
   chunks: readonly Chunk[],
   pool: KvPool,
   { heads, kvHeads }: HeadShape,
-  window: number | undefined,
+  prefix: string,
 ): Record<string, Tensor> {
   const group = heads / kvHeads;
   let stepTokens = 0;
@@ -60,10 +56,10 @@ export function tileFeeds(
   }
   const longs = (values: readonly number[], dims: number[]): Tensor => new Tensor("int64", values, dims);
   return {
-    [inputName("tile_count", window)]: longs([tiles.length], []),
-    [inputName("tile_headers", window)]: longs(headers, [tiles.length, sum(HEADER)]),
-    [inputName("tile_sizes", window)]: longs(sizes, [tiles.length]),
-    [inputName("tile_indices", window)]: new Tensor(new Int32Array(indices), [indices.length]),
-    [inputName("tile_order", window)]: new Tensor(order, [order.length]),
+    [`${prefix}tile_count`]: longs([tiles.length], []),
+    [`${prefix}tile_headers`]: longs(headers, [tiles.length, sum(HEADER)]),
+    [`${prefix}tile_sizes`]: longs(sizes, [tiles.length]),
+    [`${prefix}tile_indices`]: new Tensor(new Int32Array(indices), [indices.length]),
+    [`${prefix}tile_order`]: new Tensor(order, [order.length]),
   };
 }

@@ -1,7 +1,7 @@
 // The operators that read one tile's part of the inputs which tile-feeds.ts makes.
 import { sum } from "../../../shared/sum.js";
 import { ABSENT, type Graph, type Value } from "../../model/graph.js";
-import { HEADER, inputName } from "./tile-feeds.js";
+import { HEADER } from "./tile-feeds.js";
 
 /** Beyond any score, and a power of two, so that its multiples are exact. */
 const FAR = 2 ** 80;
@@ -20,7 +20,7 @@ export interface TileValues {
   readonly mask: Value;
 }
 
-/** The tiles of all the layers that have one window. */
+/** The tiles of one group of layers. */
 export class TileInputs {
   private readonly count: Value;
   private readonly headers: Value;
@@ -30,13 +30,14 @@ export class TileInputs {
 
   constructor(
     private readonly g: Graph,
+    private readonly prefix: string,
     private readonly window: number | undefined,
     /** Whether a chunk may be mutual. */
     private readonly looksAhead: boolean,
   ) {
     const sizes = this.input("tile_sizes", "int64", "tiles");
-    this.count = g.input(inputName("tile_count", window), "int64", []);
-    this.headers = g.input(inputName("tile_headers", window), "int64", [inputName("tiles", window), sum(HEADER)]);
+    this.count = g.input(`${prefix}tile_count`, "int64", []);
+    this.headers = g.input(`${prefix}tile_headers`, "int64", [`${prefix}tiles`, sum(HEADER)]);
     this.indices = g.op("SplitToSequence", [this.input("tile_indices", "int32", "indices"), sizes]);
     this.first = this.tileAt(g.scalar("int32", 0));
     this.firstIsAll = g.op("Equal", [this.count, g.ints(1)]);
@@ -80,6 +81,6 @@ export class TileInputs {
   }
 
   private input(name: string, type: "int32" | "int64", axis: string): Value {
-    return this.g.input(inputName(name, this.window), type, [inputName(axis, this.window)]);
+    return this.g.input(this.prefix + name, type, [this.prefix + axis]);
   }
 }

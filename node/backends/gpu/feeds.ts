@@ -4,7 +4,7 @@ import { ZERO_PAGE } from "../../../shared/page-ledger.js";
 import { sum } from "../../../shared/sum.js";
 import type { Chunk } from "../backend.js";
 import { logitRowsOf, stackHidden } from "../tensors.js";
-import { piecesOf } from "./runs.js";
+import { type Piece, piecesOf } from "./runs.js";
 
 /** Not every GPU kernel takes an empty tensor, so row 0 stands in for no rows. */
 function ints(values: readonly number[]): Tensor {
@@ -12,17 +12,21 @@ function ints(values: readonly number[]): Tensor {
 }
 
 /** Where each sequence's tokens and pages are. */
-export function pageFeeds(pieces: readonly Pick<Chunk, "position" | "tokens" | "pages">[]): Record<string, Tensor> {
+export function pageFeeds(pieces: readonly Piece[]): Record<string, Tensor> {
   const counts = pieces.map(({ tokens }) => tokens);
   // A power of two, because cuDNN's attention plans anew for every shape.
   const width = 2 ** Math.ceil(Math.log2(Math.max(...pieces.map(({ pages }) => pages.length))));
-  const table = new Int32Array(pieces.length * width).fill(ZERO_PAGE);
-  for (const [row, { pages }] of pieces.entries()) table.set(pages, row * width);
+  function tableOf(pagesOf: (piece: Piece) => readonly number[]): Tensor {
+    const table = new Int32Array(pieces.length * width).fill(ZERO_PAGE);
+    for (const [row, piece] of pieces.entries()) table.set(pagesOf(piece), row * width);
+    return new Tensor(table, [pieces.length, width]);
+  }
   const longestContext = Math.max(...pieces.map(({ position, tokens }) => position + tokens));
   return {
     token_starts: ints([0, ...counts.map((_, index) => sum(counts.slice(0, index + 1)))]),
     past_tokens: ints(pieces.map(({ position }) => position)),
-    page_table: new Tensor(table, [pieces.length, width]),
+    page_table: tableOf(({ pages }) => pages),
+    window_table: tableOf(({ pages, windowPages = pages }) => windowPages),
     // The last is a lower bound. Without it CUDA does not share a long context among its processors.
     length_bounds: ints([Math.max(...counts), longestContext, longestContext]),
   };

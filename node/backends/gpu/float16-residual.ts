@@ -1,4 +1,5 @@
-import type { Block, BranchWeights } from "../../../shared/model/parts/block.js";
+import { kernelNormsHeads } from "../../../shared/model/parts/attention.js";
+import type { Block, BranchNorms, BranchWeights, FeedForward } from "../../../shared/model/parts/block.js";
 import type { Graph, Value } from "../../model/graph.js";
 import type { Branch, Residual } from "../../model/residual.js";
 import type { UnitWeights } from "../../model/unit-weights.js";
@@ -11,9 +12,16 @@ import type { UnitWeights } from "../../model/unit-weights.js";
 const SHRINK = 16;
 
 /** Only RMS norms fuse with the addition, and only SiLU gating can shrink its output with no operator more. */
-export function suitsFloat16Residual({ norms, feedForward }: Block): boolean {
-  const gatesWithSilu = feedForward.kind === "experts" || (feedForward.gated && feedForward.activation === "silu");
-  return gatesWithSilu && Object.values(norms).every(({ before, after }) => before?.kind === "rms" && !after);
+export function suitsFloat16Residual({ norms, mixer, feedForward }: Block): boolean {
+  const isPlain = ({ before, ...rest }: BranchNorms): boolean =>
+    before?.kind === "rms" && !Object.values(rest).some(Boolean);
+  const attendsPlainly = mixer.kind === "attention" && kernelNormsHeads(mixer) && !mixer.gated;
+  return attendsPlainly && gatesWithSilu(feedForward) && Object.values(norms).every(isPlain);
+}
+
+function gatesWithSilu(spec: FeedForward): boolean {
+  if (spec.kind === "paired" || spec.activation !== "silu") return false;
+  return spec.kind === "dense" ? spec.gated : !spec.clamped && !spec.biased;
 }
 
 /** The stream in float16. It needs no casts, and one operator adds a branch's output and norms the sum for the next. */

@@ -1,11 +1,12 @@
 import type { InferenceSession } from "onnxruntime-node";
 import { RingletError } from "../../../shared/errors.js";
 import { allFinite } from "../../../shared/floats.js";
-import { type ModelSpec, outputWidthOf } from "../../../shared/model/spec.js";
+import { type ModelSpec, outputWidthOf, streamWidthOf } from "../../../shared/model/spec.js";
 import { firstPages } from "../../../shared/page-ledger.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
 import { createSession } from "../session.js";
+import { StateSlots } from "../state-slots.js";
 import { floatsOf, joinFloats } from "../tensors.js";
 import { headFeeds, layerFeeds, wantsWholeRows } from "./feeds.js";
 import { buildGpuGraph } from "./gpu-graph.js";
@@ -34,6 +35,7 @@ export class GpuBackend implements Backend {
   private readonly spec: ModelSpec;
   private readonly last: boolean;
   private readonly rules: RunRules;
+  private readonly states: StateSlots;
   private spoiled = false;
 
   static async load(settings: RunnerSettings): Promise<GpuBackend> {
@@ -56,6 +58,7 @@ export class GpuBackend implements Backend {
     private readonly session: InferenceSession,
   ) {
     this.spec = settings.cache.model.spec;
+    this.states = new StateSlots(settings);
     this.last = settings.layers.end === this.spec.layers;
     this.rules = runRulesOf(this.spec.blocks.slice(settings.layers.start, settings.layers.end), settings.device);
   }
@@ -63,7 +66,7 @@ export class GpuBackend implements Backend {
   /** The pool cannot be cleaned from here, so output that is not finite is an error, and the layers must be reloaded. */
   async forward(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
     const outputs = chunks.map((): ChunkOutput[] => []);
-    for (const run of planRuns(chunks, this.rules)) {
+    for (const run of planRuns(chunks, this.rules).flatMap((slices) => this.states.runsOf(slices))) {
       if (this.spoiled) throw notFinite();
       const ran = await this.run(run);
       for (const [index, output] of ran.entries()) outputs[run[index].chunk].push(output);
@@ -81,15 +84,14 @@ export class GpuBackend implements Backend {
     const room = Math.min(contextTokens, (this.settings.pages - 1) * pageTokens);
     for (const tokens of WARM_UP_TOKENS.filter((count) => count <= room)) {
       const pages = firstPages(tokens, pageTokens);
-      const hidden = new Float32Array(tokens * this.spec.hidden).fill(0.01);
+      const hidden = new Float32Array(tokens * streamWidthOf(this.spec)).fill(0.01);
       await this.forward([{ position: 0, tokens, pages, hidden, logitRows: 1 }]);
     }
   }
 
   private async run(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
     if (this.last && this.spec.output.kind === "logits") return this.runToLogits(chunks);
-    const feeds = { ...layerFeeds(chunks, this.rules.pieceTokens), ...(this.last && headFeeds(chunks)) };
-    const values = this.checked(floatsOf((await this.session.run(feeds)).output));
+    const values = this.checked(floatsOf((await this.runGraph(chunks, ["output"])).output));
     let end = 0;
     return chunks.map(({ hidden, logitRows }) => {
       const length = this.last ? logitRows * outputWidthOf(this.spec) : hidden.length;
@@ -99,9 +101,8 @@ export class GpuBackend implements Backend {
   }
 
   private async runToLogits(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
-    const feeds = { ...layerFeeds(chunks, this.rules.pieceTokens), ...headFeeds(chunks) };
     const anyWhole = chunks.some((chunk) => chunk.logitRows > 0 && wantsWholeRows(chunk));
-    const result = await this.session.run(feeds, anyWhole ? ["shortlists", "output"] : ["shortlists"]);
+    const result = await this.runGraph(chunks, anyWhole ? ["shortlists", "output"] : ["shortlists"]);
     const shortlists = readShortlists(this.checked(floatsOf(result.shortlists)), result.shortlists.dims[0]);
     const logits = anyWhole ? this.checked(floatsOf(result.output)) : undefined;
     let end = 0;
@@ -110,6 +111,17 @@ export class GpuBackend implements Backend {
       end += length;
       return { values: logits?.subarray(end - length, end), shortlists: shortlists.splice(0, chunk.logitRows) };
     });
+  }
+
+  private async runGraph(chunks: readonly Chunk[], outputs: string[]): Promise<InferenceSession.ReturnType> {
+    const { states } = this;
+    const feeds = { ...layerFeeds(chunks, this.rules.pieceTokens), ...states.feeds(chunks) };
+    const results = await this.session.run({ ...feeds, ...(this.last && headFeeds(chunks)) }, [
+      ...outputs,
+      ...states.outputs,
+    ]);
+    states.store(chunks, results);
+    return results;
   }
 
   private checked(values: Float32Array): Float32Array {

@@ -7,15 +7,14 @@ import { deviceRefusal } from "../../../shared/model/device-support.js";
 import { GPU_EXPERT_BLOCK } from "../../../shared/model/file-grids.js";
 import { layoutOf } from "../../../shared/model/layout.js";
 import type { HeadShape } from "../../../shared/model/parts/attention.js";
-import { headShapeOf } from "../../../shared/model/spec.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { type ExternalTensor, Graph } from "../../model/graph.js";
 import { Float32Residual } from "../../model/residual.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
-import { attentionSettingsOf } from "../attention-settings.js";
+import { attentionSettingsOf, ofLayer } from "../attention-settings.js";
 import type { RunnerSettings } from "../backend.js";
 import { Float16Residual, suitsFloat16Residual } from "./float16-residual.js";
-import { PagedAttention } from "./paged-attention.js";
+import { PagedAttention, type PagedSettings } from "./paged-attention.js";
 import { gpuProducts } from "./products.js";
 import { shortlists } from "./shortlist.js";
 
@@ -24,7 +23,7 @@ const SORT_WIDTHS: Partial<Record<DeviceKind, number>> = { webgpu: 2048 };
 
 export async function ensureEmptyPool(
   { cache, pages, pageTokens }: Pick<RunnerSettings, "cache" | "pages" | "pageTokens">,
-  { kvHeads, headDim }: HeadShape = headShapeOf(cache.model.spec),
+  { kvHeads, headDim }: HeadShape,
 ): Promise<ExternalTensor> {
   const dims = [pages, pageTokens, kvHeads, headDim];
   const bytes = dims.reduce((total, size) => total * size, 2);
@@ -53,14 +52,18 @@ export function checkRunnable({ cache, device }: RunnerSettings): void {
 
 export async function buildGpuGraph(settings: RunnerSettings): Promise<Graph> {
   checkRunnable(settings);
-  const { cache, layers, contextTokens, sampledVocabulary, device } = settings;
+  const { cache, layers, sampledVocabulary, device } = settings;
   const { spec } = cache.model;
   const g = new Graph();
-  const attention = new PagedAttention(
-    g,
-    await ensureEmptyPool(settings),
-    await attentionSettingsOf(cache, layers, contextTokens),
-  );
+  const byLayer = new Map<number, PagedSettings>();
+  const pools = new Map<string, ExternalTensor>();
+  for (const [layer, own] of await attentionSettingsOf(settings)) {
+    const shape = [own.pages, own.kvHeads, own.headDim].join();
+    const emptyPool = pools.get(shape) ?? (await ensureEmptyPool({ ...settings, pages: own.pages }, own));
+    pools.set(shape, emptyPool);
+    byLayer.set(layer, { ...own, emptyPool });
+  }
+  const attention = new PagedAttention(g, (layer) => ofLayer(byLayer, layer));
   const fused = !device.float32Residual && spec.blocks.every(suitsFloat16Residual);
   const Stream = fused ? Float16Residual : Float32Residual;
   const output = buildDecoder(g, cache, layers, gpuProducts(g, device), attention, Stream);

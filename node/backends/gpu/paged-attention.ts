@@ -2,6 +2,11 @@ import { ABSENT, type ExternalTensor, type Graph, type Value } from "../../model
 import type { AttentionKernel, Projections } from "../../model/kernels.js";
 import { type AttentionSettings, ropeValues } from "../attention-settings.js";
 
+export interface PagedSettings extends AttentionSettings {
+  /** [pages, pageTokens, kvHeads, headDim]. */
+  readonly emptyPool: ExternalTensor;
+}
+
 /**
  * Attention on a GPU, for a ragged batch. The pools are initializers that the operator updates in place, so KV
  * never leaves the device. They are read from a file of zeros: pools made by identical ConstantOfShape nodes
@@ -12,14 +17,12 @@ export class PagedAttention implements AttentionKernel {
 
   constructor(
     private readonly g: Graph,
-    /** [pages, pageTokens, kvHeads, headDim]. */
-    private readonly emptyPool: ExternalTensor,
-    private readonly settingsOf: (layer: number) => AttentionSettings,
+    private readonly settingsOf: (layer: number) => PagedSettings,
     /** An encoder needs no layer's KV afterwards, so all of its layers use one pool. */
     private readonly encoder?: { readonly causal: boolean },
   ) {}
 
-  attend(layer: number, { qkv, shrink, norms }: Projections): Value {
+  attend(layer: number, { qkv, shrink, norms, sinks }: Projections): Value {
     const { g, encoder } = this;
     const {
       heads,
@@ -28,6 +31,8 @@ export class PagedAttention implements AttentionKernel {
       rope,
       window,
       looksAhead,
+      keepsWindowOnly,
+      emptyPool,
       scale = 1 / Math.sqrt(headDim),
     } = this.settingsOf(layer);
     const pool = encoder ? 0 : layer;
@@ -35,13 +40,14 @@ export class PagedAttention implements AttentionKernel {
     const inputs = [
       qkv,
       ...unused,
-      g.external(`keys_${pool}`, this.emptyPool),
-      g.external(`values_${pool}`, this.emptyPool),
+      g.external(`keys_${pool}`, emptyPool),
+      g.external(`values_${pool}`, emptyPool),
       g.input("token_starts", "int32", ["batch_and_end"]),
       g.input("past_tokens", "int32", ["batch"]),
-      g.input("page_table", "int32", ["batch", "table"]),
+      g.input(keepsWindowOnly ? "window_table" : "page_table", "int32", ["batch", "table"]),
       ...(rope ? ropeValues(g, rope) : unused),
-      ...unused,
+      ABSENT,
+      sinks ? g.cast(sinks, "float16") : ABSENT,
       ...(norms ? [g.cast(norms.queryGain, "float16"), g.cast(norms.keyGain, "float16")] : unused),
       ...unused,
       // The longest chunk and context. Without them every layer would wait to read the lengths back.
@@ -51,6 +57,7 @@ export class PagedAttention implements AttentionKernel {
       num_heads: heads,
       kv_num_heads: kvHeads,
       do_rotary: rope ? 1 : 0,
+      ...(rope?.interleaved && { rotary_interleaved: 1 }),
       // Their norms bring Q and K back to full size. Without those, the scale must.
       scale: { float: norms ? scale : scale * shrink ** 2 },
       ...(norms && { qk_norm_epsilon: { float: norms.epsilon / shrink ** 2 } }),

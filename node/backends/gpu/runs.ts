@@ -1,7 +1,7 @@
 // Cuts a step into runs of the graph. Most steps are one run. It is pure.
 import { bufferBytesOf, type Device } from "../../../shared/devices.js";
 import { GPU_RUN_SCRATCH_BYTES } from "../../../shared/model/parts/attention.js";
-import type { Block } from "../../../shared/model/parts/block.js";
+import { attentionsIn, type Block, expertsIn } from "../../../shared/model/parts/block.js";
 import { sum } from "../../../shared/sum.js";
 import type { Chunk } from "../backend.js";
 
@@ -29,25 +29,27 @@ export interface RunRules {
 }
 
 export function runRulesOf(blocks: readonly Block[], device: Device): RunRules {
-  const { heads, kvHeads, headDim } = blocks[0].mixer;
+  const attentions = attentionsIn(blocks);
+  const queryWidth = Math.max(0, ...attentions.map(({ heads, headDim }) => heads * headDim));
+  const keyWidth = Math.max(0, ...attentions.map(({ kvHeads, headDim }) => kvHeads * headDim));
   const maxScratchBytes = Math.min(GPU_RUN_SCRATCH_BYTES, bufferBytesOf(device));
   if (device.kind === "cuda") {
     // Where it has no flash attention, it copies out the context of every head for a chunk.
     const scratchBytes = ({ sequences, tokens, context }: Padded): number =>
-      tokens > 1 ? 4 * heads * headDim * sequences * context : 0;
+      tokens > 1 ? 4 * queryWidth * sequences * context : 0;
     return { scratchBytes, maxScratchBytes, decodesSingly: false };
   }
-  const windowed = blocks.some(({ mixer }) => mixer.window !== undefined);
+  const windowed = attentions.some(({ window }) => window !== undefined);
   return {
     scratchBytes({ sequences, tokens, context }) {
-      const tiles = tokens < LONG_CHUNK_TOKENS ? tokens * heads * Math.ceil(context / TILE_TOKENS) : 0;
+      const tiles = tokens < LONG_CHUNK_TOKENS ? tokens * queryWidth * Math.ceil(context / TILE_TOKENS) : 0;
       // Its shaders for a sliding window cannot read pages, and so work on copies.
-      const copies = windowed ? kvHeads * context + heads * tokens : 0;
-      return 4 * headDim * sequences * (tiles + copies);
+      const copies = windowed ? keyWidth * context + queryWidth * tokens : 0;
+      return 4 * sequences * (tiles + copies);
     },
     maxScratchBytes,
     pieceTokens: windowed ? device.maxChunkTokens : undefined,
-    decodesSingly: blocks.some(({ feedForward }) => feedForward.kind === "experts"),
+    decodesSingly: blocks.some(expertsIn),
   };
 }
 
@@ -57,14 +59,14 @@ export interface Slice extends Chunk {
   readonly chunk: number;
 }
 
+export type Piece = Pick<Chunk, "position" | "tokens" | "pages" | "windowPages">;
+
 /** The operator stores a run's KV before it attends, so the pieces of one chunk can be sequences of the same run. */
-export function piecesOf(
-  { position, tokens, pages, mutual }: Chunk,
-  most = tokens,
-): Pick<Chunk, "position" | "tokens" | "pages">[] {
-  if (mutual) return [{ position, tokens, pages }];
+export function piecesOf({ position, tokens, pages, windowPages, mutual }: Chunk, most = tokens): Piece[] {
+  if (mutual) return [{ position, tokens, pages, windowPages }];
   return Array.from({ length: Math.ceil(tokens / most) }, (_, piece) => ({
     pages,
+    windowPages,
     position: position + piece * most,
     tokens: Math.min(most, tokens - piece * most),
   }));
@@ -91,6 +93,7 @@ function sliceTokens(chunk: Chunk, rules: RunRules): number {
 
 function slicesOf(whole: Slice, most: number): Slice[] {
   const end = whole.position + whole.tokens;
+  const { state } = whole;
   const width = whole.hidden.length / whole.tokens;
   return piecesOf(whole, most).map(({ position, tokens }) => {
     const first = position - whole.position;
@@ -99,6 +102,7 @@ function slicesOf(whole: Slice, most: number): Slice[] {
       ...whole,
       position,
       tokens,
+      state: state && first > 0 ? { from: state.to, to: state.to } : state,
       hidden: whole.hidden.subarray(first * width, (first + tokens) * width),
       logitRows: Math.max(0, Math.min(tokens, whole.logitRows - later)),
     };

@@ -53,7 +53,10 @@ const IQ4_LEVELS = Uint8Array.from(
   (value) => value + 128,
 );
 /** E2M1's values, doubled so that they are whole. */
-const FP4_LEVELS = Uint8Array.from([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], (value) => value + 16);
+export const FP4_LEVELS = Uint8Array.from(
+  [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12],
+  (value) => value + 16,
+);
 
 /** The start of a Q4_K or Q5_K block: two factors, and twelve bytes with six bits for each scale and each minimum. */
 function sixBitScales(bytes: Uint8Array, at: number, { scales, shifts }: Levels, scale: number): void {
@@ -149,9 +152,17 @@ const iq4_xs: Unpack = (bytes, at, { levels, scales }, first, scale) => {
   }
 };
 
+export const FP4_GRID: Grid = { bits: 5, block: 32, zero: 16 };
+
+/** The exponent's bias is 127, and one more undoes the doubling. */
+const FP4_SCALES = Float64Array.from({ length: 256 }, (_, exponent) => 2 ** (exponent - 128));
+
+export function fp4Scale(exponent: number): number {
+  return FP4_SCALES[exponent];
+}
+
 const mxfp4: Unpack = (bytes, at, { levels, scales }, first, scale) => {
-  // The exponent's bias is 127, and one more undoes the doubling.
-  scales[scale] = 2 ** (bytes[at] - 128);
+  scales[scale] = fp4Scale(bytes[at]);
   lookedUpNibbles(FP4_LEVELS, bytes, at + 1, levels, first);
 };
 
@@ -168,7 +179,7 @@ export const BLOCK_TYPES: ReadonlyMap<string, BlockType> = new Map([
   ["Q6_K", { values: 256, bytes: 210, unpack: q6_k, grid: { bits: 6, block: 16, zero: 32 } }],
   ["IQ4_NL", { values: 32, bytes: 18, unpack: iq4_nl, grid: { bits: 8, block: 32, zero: 128 } }],
   ["IQ4_XS", { values: 256, bytes: 136, unpack: iq4_xs, grid: { bits: 8, block: 32, zero: 128 } }],
-  ["MXFP4", { values: 32, bytes: 17, unpack: mxfp4, grid: { bits: 5, block: 32, zero: 16 } }],
+  ["MXFP4", { values: 32, bytes: 17, unpack: mxfp4, grid: FP4_GRID }],
 ]);
 
 export function unpackBlocks(bytes: Uint8Array, type: BlockType): Levels {

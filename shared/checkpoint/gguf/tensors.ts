@@ -88,6 +88,7 @@ function renameBlock(
   to: string,
   changes: Changes,
 ): void {
+  if (mixer.kind !== "attention" || feedForward.kind === "paired") throw invalid("its blocks are not supported");
   const linear = (role: string, module: string, interleaved?: number): void =>
     renamer.linear(from + role, to + module, { flipped: changes.flipped, interleaved });
   const normsByRole = {
@@ -133,7 +134,7 @@ export function modelEntries(
   for (const [layer, block] of spec.blocks.entries()) {
     const changes = {
       flipped: checkpoint.transposed || undefined,
-      interleaved: interleavesHeads ? block.mixer.headDim : undefined,
+      interleaved: interleavesHeads && block.mixer.kind === "attention" ? block.mixer.headDim : undefined,
     };
     renameBlock(renamer, block, `blk.${layer}.`, `${checkpoint.blocksModule}.${layer}.`, changes);
   }

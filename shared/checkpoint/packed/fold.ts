@@ -33,7 +33,9 @@ function entryFor(scheme: Scheme, weight: Weight, source: Source, left: Tensors)
   const shape = shapeOf(weight, source, stored);
   const flipped = (weight.transposed && turns !== undefined) || undefined;
   const [rows, columns] = flipped ? shape.toReversed() : shape;
-  const folded = fold(new Module(source.tensor.replace(/\.weight$/, ""), { rows, columns }, left), scheme);
+  const module = new Module(source.tensor.replace(/\.weight$/, ""), { rows, columns }, left);
+  const alternate = module.find("weight_blocks")?.alternate;
+  const folded = fold(module, scheme);
   if (!folded) {
     return stored && flipped && turns === "all" ? { ...stored, shape: stored.shape.toReversed(), flipped } : undefined;
   }
@@ -42,7 +44,7 @@ function entryFor(scheme: Scheme, weight: Weight, source: Source, left: Tensors)
     throw invalid(`tensor ${quote(source.tensor)} in ${levels.file} is ${dtype}, but only a matrix may be quantised`);
   }
   const flat = weight.anyShape || undefined;
-  return { file: levels.file, dtype, shape, offset: levels.offset, flipped, packing: { ...packing, flat } };
+  return { file: levels.file, dtype, shape, offset: levels.offset, flipped, alternate, packing: { ...packing, flat } };
 }
 
 /** Leaves one tensor, `NAME.weight`, of each module, for `modelOf` to ignore or to refuse. */
@@ -63,7 +65,7 @@ function labelOf({ format }: Scheme, entries: Tensors): string | undefined {
   const values = new Map<string, number>();
   for (const { dtype, shape, packing } of entries.values()) {
     if (!packing) continue;
-    const label = isFp8Type(dtype) ? "FP8" : `${format} ${packing.bits}-bit`;
+    const label = isFp8Type(dtype) ? "FP8" : format === "MXFP4" ? format : `${format} ${packing.bits}-bit`;
     values.set(label, (values.get(label) ?? 0) + valuesIn(shape));
   }
   return [...values].sort(([, a], [, b]) => b - a)[0]?.[0];

@@ -1,6 +1,8 @@
 // The tensors that each format has for a matrix, as one entry of a manifest.
 import { wordsFor } from "../encodings/bit-fields.js";
 import { isFp8Type } from "../encodings/fp8.js";
+import { FP4_GRID } from "../encodings/ggml-blocks.js";
+import { MXFP4_PAIRS } from "../encodings/mxfp4.js";
 import type { Packing, Piece } from "../location.js";
 import { FLOATS, type Module } from "./module.js";
 import type { Scheme } from "./scheme.js";
@@ -116,6 +118,15 @@ const compressedTensors: Fold = (module, scheme) => {
   return { dtype: isPacked ? "PACKED_INT" : "I8", levels, packing };
 };
 
+const mxfp4: Fold = (module) => {
+  if (!module.find("weight_blocks")) return undefined;
+  const { rows, columns } = module.size;
+  const { block } = FP4_GRID;
+  const levels = module.take("weight_blocks", ["U8"], [rows, columns / block, block / 2]);
+  const scales = module.take("weight_scales", ["U8"], [rows, columns / block]);
+  return { dtype: MXFP4_PAIRS, levels, packing: { bits: 4, tile: [1, block], scales } };
+};
+
 interface Format {
   readonly fold: Fold;
   /** Whether it turns GPT-2's matrices, which transformers has as [inputs, outputs], to be like all others. */
@@ -127,5 +138,6 @@ export const FORMATS: Record<Scheme["format"], Format> = {
   GPTQ: { fold: gptq, turns: "quantised" },
   MLX: { fold: mlx, turns: "all" },
   FP8: { fold: fp8 },
+  MXFP4: { fold: mxfp4 },
   "compressed-tensors": { fold: compressedTensors },
 };

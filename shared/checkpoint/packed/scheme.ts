@@ -2,7 +2,7 @@ import { invalid, type RingletError } from "../../errors.js";
 
 /** What a quantised checkpoint's config says that its tensors' shapes do not. */
 export interface Scheme {
-  readonly format: "AWQ" | "GPTQ" | "compressed-tensors" | "FP8" | "MLX";
+  readonly format: "AWQ" | "GPTQ" | "compressed-tensors" | "FP8" | "MLX" | "MXFP4";
   /** The rows and columns that share a scale, in any of its modules. They settle a last tile that is cut short. */
   readonly tiles: readonly (readonly [number, number])[];
   /** Whether all of its modules are symmetric, or none. Undefined when they differ, or it does not say. */

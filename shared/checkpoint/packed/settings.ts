@@ -135,6 +135,7 @@ const READERS = new Map<unknown, Reader>([
   ["fbgemm_fp8", fp8],
   ["modelopt", modelOpt],
   ["mlx", mlx],
+  ["mxfp4", () => ({ format: "MXFP4", tiles: [] })],
 ]);
 
 function impliedMethod(settings: Settings): string | undefined {

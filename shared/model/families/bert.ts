@@ -64,6 +64,7 @@ function bodyOf(config: object, modules: BodyModules, paddingId?: number): Body 
   const norm = (module: string): Norm => ({ kind: "layer", epsilon: c.layer_norm_eps, module });
   const block: Block = {
     mixer: {
+      kind: "attention",
       heads: c.num_attention_heads,
       kvHeads: c.num_attention_heads,
       headDim: headDimOf(c.hidden_size, c.num_attention_heads),

@@ -10,6 +10,8 @@ export const size = z
   .max(2 ** 24);
 export const layerCount = z.int().min(1).max(1024);
 
+export const extraLayerCount = z.int().min(0).max(16).default(1);
+
 export const activation = z
   .enum(["silu", "swish", "gelu_new", "gelu_pytorch_tanh"])
   .transform((name): Activation => (name.startsWith("gelu") ? "gelu_tanh" : "silu"));
@@ -29,6 +31,16 @@ export function headDimOf(hidden: number, heads: number): number {
 
 export function readConfig<Shape extends z.ZodRawShape>(config: unknown, shape: Shape): z.infer<z.ZodObject<Shape>> {
   return parseAs(z.object(shape), config, "config.json");
+}
+
+/** The config of a model that sees has its text model's inside, and may say for both whether the head is tied. */
+export function textConfigOf(config: object): object {
+  const c = readConfig(config, {
+    text_config: z.looseObject({}).nullish(),
+    tie_word_embeddings: z.boolean().nullish(),
+  });
+  if (!c.text_config) return config;
+  return { ...c.text_config, ...(c.tie_word_embeddings && { tie_word_embeddings: true }) };
 }
 
 /** Refuses a config that turns on any of `fields`. */

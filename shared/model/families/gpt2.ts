@@ -21,6 +21,7 @@ export function gpt2(config: object): GeneratorSpec {
   const norm = (module: string): Norm => ({ kind: "layer", epsilon: c.layer_norm_epsilon, module });
   const block: Block = {
     mixer: {
+      kind: "attention",
       heads: c.n_head,
       kvHeads: c.n_head,
       headDim: Math.floor(c.n_embd / c.n_head),

@@ -3,21 +3,31 @@ import { STEP_LIMITS } from "../../devices.js";
 import { invalid } from "../../errors.js";
 import { quote } from "../../format.js";
 import type { Companions } from "../companions.js";
+import { attentionsIn } from "../parts/block.js";
 import { gridSideOf, tileTokensOf } from "../parts/tower.js";
 import { asEmbedder, poolsSentences, withStatedLength } from "../sentence-modules.js";
-import { headShapeOf, type ModelSpec } from "../spec.js";
+import type { ModelSpec } from "../spec.js";
 import { bert, distilbert, roberta } from "./bert.js";
 import { clip, siglip } from "./clip.js";
+import { deepseekV3, glm4MoeLite, kimiK25 } from "./deepseek-v3.js";
 import { readConfig, refuse } from "./fields.js";
 import { gemma3, gemma3Text } from "./gemma3.js";
+import { gemma4 } from "./gemma4.js";
+import { glm4Moe } from "./glm4-moe.js";
+import { gptOss } from "./gpt-oss.js";
 import { gpt2 } from "./gpt2.js";
+import { granite } from "./granite.js";
 import { idefics3 } from "./idefics3.js";
 import { llama } from "./llama.js";
 import { llava } from "./llava.js";
+import { minimaxM2 } from "./minimax-m2.js";
 import { mistral } from "./mistral.js";
+import { mixtral } from "./mixtral.js";
 import { phi3 } from "./phi3.js";
 import { qwen2, qwen3 } from "./qwen.js";
+import { qwen35, qwen35Moe } from "./qwen3-5.js";
 import { qwen3Moe } from "./qwen3-moe.js";
+import { smollm3 } from "./smollm3.js";
 
 /** By config.json's `model_type`. */
 const FAMILIES: Record<string, (config: object, companions: Companions) => ModelSpec> = {
@@ -26,6 +36,22 @@ const FAMILIES: Record<string, (config: object, companions: Companions) => Model
   qwen2,
   qwen3,
   qwen3_moe: qwen3Moe,
+  qwen3_5: qwen35,
+  qwen3_5_text: qwen35,
+  qwen3_5_moe: qwen35Moe,
+  qwen3_5_moe_text: qwen35Moe,
+  gpt_oss: gptOss,
+  gemma4,
+  gemma4_text: gemma4,
+  glm4_moe: glm4Moe,
+  glm4_moe_lite: glm4MoeLite,
+  minimax_m2: minimaxM2,
+  deepseek_v3: (config) => deepseekV3(config),
+  kimi_k2: (config) => deepseekV3(config),
+  kimi_k25: kimiK25,
+  mixtral,
+  granite,
+  smollm3,
   phi3,
   gemma3,
   gemma3_text: gemma3Text,
@@ -41,18 +67,10 @@ const FAMILIES: Record<string, (config: object, companions: Companions) => Model
   siglip,
 };
 
-/** The backends keep one shape of KV pool for a model, and feed its graph the bounds of one window. */
-function checkAttention(spec: ModelSpec): void {
-  const { heads, kvHeads, headDim } = headShapeOf(spec);
-  if (heads % kvHeads !== 0) {
+function checkAttention({ blocks }: ModelSpec): void {
+  for (const { heads, kvHeads } of attentionsIn(blocks)) {
+    if (heads % kvHeads === 0) continue;
     throw invalid(`config.json is malformed: ${heads} heads cannot share ${kvHeads} key-value heads`);
-  }
-  const mixers = spec.blocks.map(({ mixer }) => mixer);
-  if (mixers.some((mixer) => mixer.heads !== heads || mixer.kvHeads !== kvHeads || mixer.headDim !== headDim)) {
-    throw invalid("layers whose heads differ in number or size are not supported");
-  }
-  if (new Set(mixers.flatMap(({ window }) => window ?? [])).size > 1) {
-    throw invalid("layers whose sliding windows differ in size are not supported");
   }
 }
 

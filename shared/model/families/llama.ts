@@ -39,6 +39,7 @@ export function llama(config: object, rotatedShare = 1): GeneratorSpec {
   const norm = (module: string): Norm => ({ kind: "rms", epsilon: c.rms_norm_eps, module });
   const block: Block = {
     mixer: {
+      kind: "attention",
       heads: c.num_attention_heads,
       kvHeads: c.num_key_value_heads ?? c.num_attention_heads,
       headDim,

@@ -1,7 +1,7 @@
 // The encoders of CLIP and SigLIP, for text and for pictures. Chat models that see use the latter as they are.
 import { z } from "zod";
 import type { Companions } from "../companions.js";
-import type { Block } from "../parts/block.js";
+import type { PlainBlock } from "../parts/block.js";
 import type { Dense } from "../parts/dense.js";
 import type { Norm } from "../parts/norm.js";
 import type { Tower } from "../parts/tower.js";
@@ -18,7 +18,7 @@ export const VIT_DEFAULTS = {
 export const subConfig = z.looseObject({}).nullish();
 
 export interface Stack {
-  readonly blocks: readonly Block[];
+  readonly blocks: readonly PlainBlock[];
   readonly hidden: number;
   /** The MLP of a block, in another module. */
   dense(module: string): Dense;
@@ -44,8 +44,9 @@ export function stackOf(config: object): Stack {
     downModule: `${module}.fc2`,
     bias: true,
   });
-  const block: Block = {
+  const block: PlainBlock = {
     mixer: {
+      kind: "attention",
       heads: c.num_attention_heads,
       kvHeads: c.num_attention_heads,
       headDim: headDimOf(c.hidden_size, c.num_attention_heads),

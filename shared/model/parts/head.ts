@@ -7,21 +7,28 @@ export interface LmHead {
   readonly norm: Norm;
   /** The input's `tokensModule`, when the two are tied. */
   readonly module: string;
+  /** Divides the logits. */
+  readonly divisor?: number;
+  /** Set when the logits become cap × tanh(logits ÷ cap). */
+  readonly cap?: number;
 }
 
 export interface HeadWeights {
+  readonly spec: LmHead;
   readonly norm: NormWeights;
   readonly projection: Linear;
 }
 
 export function declareHead(
   list: WeightList,
-  { norm, module }: LmHead,
+  spec: LmHead,
   { hidden, vocabulary }: Readonly<Record<"hidden" | "vocabulary", number>>,
 ): HeadWeights {
+  const { norm, module } = spec;
   const balancedBy = { tensor: `${norm.module}.weight`, offset: norm.gainOffset };
   const shape = { modules: [module], rows: [vocabulary], columns: hidden, biased: false };
   return {
+    spec,
     norm: declareNorm(list, "norm", norm, hidden, { balancedBy }),
     projection: list.linear("lm_head", shape, { balancedBy, sensitiveFrom: 0 }),
   };

@@ -1,4 +1,5 @@
 import type { WeightList } from "../weight-list.js";
+import { LAYER_INPUTS } from "./layer-input.js";
 import { declareNorm, type Norm, type NormWeights } from "./norm.js";
 
 interface LearnedRows {
@@ -17,6 +18,8 @@ export interface Input {
   readonly scale?: number;
   /** Applied to the sum. */
   readonly norm?: Norm;
+  /** Set when a token has a vector for each layer too. `width` is that of them all. */
+  readonly layerInputs?: { readonly module: string; readonly width: number; readonly scale: number };
 }
 
 /** The tables are looked up by their names, outside the graph. */
@@ -26,12 +29,15 @@ export interface InputWeights {
 
 export function declareInput(
   list: WeightList,
-  { tokensModule, positions, types, norm }: Input,
+  { tokensModule, positions, types, norm, layerInputs }: Input,
   { hidden, vocabulary }: Readonly<Record<"hidden" | "vocabulary", number>>,
 ): InputWeights {
   const tables = { tokens: { module: tokensModule, count: vocabulary }, positions, types };
   for (const [name, table] of Object.entries(tables)) {
     if (table) list.add(name, "table", [{ tensor: `${table.module}.weight`, rows: table.count }], hidden);
+  }
+  if (layerInputs) {
+    list.add(LAYER_INPUTS, "table", [{ tensor: `${layerInputs.module}.weight`, rows: vocabulary }], layerInputs.width);
   }
   return { norm: norm && declareNorm(list, "norm", norm, hidden) };
 }

@@ -25,10 +25,7 @@ export function declareNorm(
   const { kind, module, gainOffset } = spec;
   return {
     spec,
-    gain: list.add(name, "vector", [{ tensor: `${module}.weight`, rows }], 1, { ...conversion, offset: gainOffset }),
-    bias:
-      kind === "layer"
-        ? list.add(`${name}.bias`, "vector", [{ tensor: `${module}.bias`, rows }], 1, conversion)
-        : undefined,
+    gain: list.vector(name, `${module}.weight`, rows, { ...conversion, offset: gainOffset }),
+    bias: kind === "layer" ? list.vector(`${name}.bias`, `${module}.bias`, rows, conversion) : undefined,
   };
 }

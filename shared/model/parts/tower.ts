@@ -1,6 +1,6 @@
 import type { Preparation } from "../preparation.js";
 import type { Linear, Weight, WeightList } from "../weight-list.js";
-import type { Block } from "./block.js";
+import type { PlainBlock } from "./block.js";
 import { declareNorm, type Norm, type NormWeights } from "./norm.js";
 import { type Readout, readoutRows } from "./readout.js";
 
@@ -37,7 +37,7 @@ export interface Placeholders {
 export interface Tower {
   readonly preparation: Preparation;
   readonly input: Patches;
-  readonly blocks: readonly Block[];
+  readonly blocks: readonly PlainBlock[];
   readonly blocksModule: string;
   readonly hidden: number;
   readonly output: Readout;

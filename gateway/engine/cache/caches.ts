@@ -1,0 +1,93 @@
+// The ring's pools as one: what a sequence holds in them, and where it can resume.
+import { type Tail, tailPagesFor } from "../../../shared/model/tail.js";
+import { pagesFor } from "../../../shared/page-ledger.js";
+import type { Sequence } from "../sequence.js";
+import { PagePool } from "./page-pool.js";
+import { StateCache } from "./state-cache.js";
+import type { TailCache } from "./tail-cache.js";
+import { WindowCache } from "./window-cache.js";
+
+export class Caches {
+  readonly main: PagePool;
+  private readonly tails: TailCache | undefined;
+
+  constructor(pages: number, pageTokens: number, maxIdlePages: number, tail?: Tail) {
+    const tailPages = tailPagesFor(tail, pages, pageTokens);
+    if (tail?.kind === "state") this.tails = new StateCache(tailPages, pageTokens);
+    else if (tail) this.tails = new WindowCache(tail, tailPages, pageTokens);
+    this.main = new PagePool(pages, pageTokens, maxIdlePages, (page) => this.tails?.forget(page));
+  }
+
+  hasTailFor(sequence: Sequence): boolean {
+    return this.tails?.hasRoom(sequence) ?? true;
+  }
+
+  /**
+   * Gives a sequence that is about to start the cached pages that it can skip. It has the same prompt as `sibling`.
+   * Returns how many pages the main pool has for it, if it cannot skip them all.
+   */
+  adopt(sequence: Sequence, sibling?: Sequence): number | undefined {
+    const { main, tails } = this;
+    const { pages, tokens, job } = sequence;
+    if (!tails) {
+      // Copying a sibling's table saves looking its tokens up.
+      if (sibling) main.fork(pages, sibling.pages, Math.floor((job.prompt.length - 1) / main.pageTokens));
+      main.adopt(pages, tokens);
+      return undefined;
+    }
+    const prefix = main.prefixOf(pages, tokens);
+    main.adopt(pages, tokens, tails.resumable(prefix));
+    return prefix.length > pages.length ? prefix.length : undefined;
+  }
+
+  noteBranch(sequence: Sequence, pages: number): void {
+    this.tails?.noteBranch(sequence, pages);
+  }
+
+  /** Gives the sequence room for `tokens` in all, if that can be had without preempting. Otherwise it changes nothing. */
+  reserve(sequence: Sequence, tokens: number): boolean {
+    const { main, tails } = this;
+    const length = pagesFor(tokens, main.pageTokens);
+    if (length - sequence.pages.length > main.free || tails?.reserve(sequence, tokens) === false) return false;
+    return main.grow(sequence.pages, length);
+  }
+
+  /** Offers the cache what a sequence has computed, and takes from it what others have. Scores are never cached. */
+  share(sequence: Sequence): void {
+    const { main, tails } = this;
+    const { pages, tokens, scoring } = sequence;
+    if (!scoring) {
+      if (tails) this.skipWithTail(tails, sequence);
+      else sequence.skipTo(main.adopt(pages, tokens));
+      main.publish(pages, tokens, sequence.computed);
+    }
+    tails?.settle(sequence, main.sharedPages(pages));
+  }
+
+  /** How many of `tokens` the sequence's next chunk should have. */
+  limit(sequence: Sequence, tokens: number): number {
+    return this.tails?.limit(sequence, tokens) ?? tokens;
+  }
+
+  tailFor(sequence: Sequence, position: number, end: number): number[] {
+    return this.tails?.place(sequence, position, end) ?? [];
+  }
+
+  release(sequence: Sequence): void {
+    this.tails?.release(sequence);
+    this.main.release(sequence.pages);
+  }
+
+  /** Cached pages that it cannot skip are computed again in pages of its own, which it then gives up for them. */
+  private skipWithTail(tails: TailCache, sequence: Sequence): void {
+    const { main } = this;
+    const { pages, tokens } = sequence;
+    const prefix = main.prefixOf(pages, tokens);
+    const resumable = prefix.length * main.pageTokens > sequence.dispatched ? tails.resumable(prefix) : 0;
+    if (resumable * main.pageTokens > sequence.dispatched) {
+      tails.resume(sequence, prefix.slice(0, resumable));
+      sequence.skipTo(resumable * main.pageTokens);
+    }
+    main.adopt(pages, tokens, Math.floor(sequence.computed / main.pageTokens));
+  }
+}

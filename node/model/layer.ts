@@ -1,0 +1,21 @@
+import type { Carried } from "./carried.js";
+import type { Graph, Value } from "./graph.js";
+import type { AttentionKernel } from "./kernels.js";
+
+/** What a block works with, beside its weights and the stream. */
+export interface Layer {
+  /** In the whole model. Its KV or state goes by this. */
+  readonly number: number;
+  readonly kernel: AttentionKernel;
+  readonly carried: Carried;
+}
+
+/** Cuts the last axis of a value that has a row for each token into `dims`. */
+export function reshapeTokens(g: Graph, { kernel }: Layer, x: Value, ...dims: number[]): Value {
+  return g.reshape(x, ...kernel.tokenAxes.map(() => 0), ...dims);
+}
+
+/** From any shape to the device's, with a row of `width` for each token. */
+export function stackTokens(g: Graph, { kernel }: Layer, x: Value, width: number): Value {
+  return g.reshape(x, ...kernel.tokenAxes.slice(1).map(() => 1), -1, width);
+}
