@@ -1,6 +1,6 @@
 // The request fields that chat completions and Responses share.
 import { z } from "zod";
-import type { Tool } from "../text/chat.js";
+import { type Chat, EFFORTS, type Tool } from "../text/chat.js";
 import { jsonObject } from "./lists.js";
 
 export const MAX_MESSAGES = 16_384;
@@ -8,11 +8,11 @@ export const MAX_TOOLS = 512;
 /** Parts of one message, or its tool calls. */
 export const MAX_PARTS = 4096;
 
-export const effort = z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]).nullish();
+export const effort = z.enum(EFFORTS).nullish();
 
-/** Undefined when the client did not say, which leaves it to the model's template. */
-export function thinkingOf(level: z.infer<typeof effort>): boolean | undefined {
-  return level ? level !== "none" : undefined;
+/** Empty when the client did not say, which leaves it to the model's template. */
+export function thinkingOf(level: z.infer<typeof effort>): Pick<Chat, "thinking" | "effort"> {
+  return level ? { thinking: level !== "none", effort: level } : {};
 }
 
 export const toolName = z.string().regex(/^[A-Za-z0-9_-]{1,64}$/, "A name has 1 to 64 letters, digits, _ or -");

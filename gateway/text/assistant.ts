@@ -6,13 +6,13 @@ import type { PictureSource } from "../pictures/sources.js";
 import type { Call, Chat, ChatMessage, Tool } from "./chat.js";
 import { type Format, promptShowing } from "./format-prompt.js";
 import type { GrammarSpec } from "./grammar/compile.js";
-import { checkEndTokens, constrained, type Gbnf } from "./grammar/constraint.js";
+import { checkEndTokens, constrained, type Gbnf, type Thought } from "./grammar/constraint.js";
 import { PAID, retried, retryOf } from "./grammar/retry.js";
 import type { Shape } from "./grammar/schema.js";
 import { mediaOf } from "./media.js";
 import { type ReplyEvent, type ReplyRequest, type ReplySettings, startReplies } from "./reply.js";
 import type { TextGenerator } from "./text-generator.js";
-import { callGrammar, type ToolFormat } from "./tools/formats.js";
+import { callGrammar, type ToolFormat } from "./tools/format.js";
 import { type TurnEvent, turnParser } from "./turn-parser.js";
 
 export type ToolChoice = "none" | "auto" | "required" | { readonly name: string };
@@ -173,14 +173,14 @@ async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal
   // The turn may yet be refused, and then nothing waits for this.
   media?.catch(() => {});
 
-  const callOpenings = param === "tools" ? undefined : calls?.choices.map(({ before }) => before);
   const { continueLast } = chat;
-  const { markers, parse } = turnParser(prompts.template, {
+  const { reasoningFormat } = prompts.template;
+  const { markers, exactMarkers, parse } = turnParser(prompts.template, tokenizer, {
     tools,
-    thinking,
-    continueLast,
+    place: thinking ? "thought" : continueLast ? "answer" : "turn",
+    constrained: param !== undefined,
     parallelCalls,
-    callOpenings,
+    callOpenings: param === "tools" ? undefined : calls?.choices.map(({ before }) => (calls.opening ?? "") + before),
   });
   const replies: ReplyRequest = {
     ...request,
@@ -189,7 +189,8 @@ async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal
     startsText: !continueLast,
     stop: [...request.stop, ...text.chatStops],
     extraEndTokens: endTokens,
-    markers,
+    markers: Object.keys(markers),
+    exactMarkers,
   };
   if (!param) {
     const free = startReplies(generator, replies, signal);
@@ -199,18 +200,20 @@ async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal
     };
   }
 
-  const specials = markers.map((marker) => [marker, tokenizer.idOf(marker) ?? -1] as const);
   const rules = {
     calls,
     answer: format?.shape,
     gbnf,
-    markers: Object.fromEntries(specials.filter(([, id]) => tokenizer.isSpecial(id))),
+    answerOpening: reasoningFormat?.answerOpening,
+    markers,
     dropsFirstSpace: tokenizer.prefixesSpace && !thinking,
     endTokens,
   };
   const grammar = await grammars.open(rules, param, signal);
+  const thought: Thought | undefined =
+    thinking && reasoningFormat ? { end: reasoningFormat.end, exactMarkers } : undefined;
   const start = (asked: ReplyRequest): AsyncIterable<ReplyEvent>[] => {
-    const ruled = { ...constrained(grammar, text, asked.choices, thinking), stop: request.grammar?.stop ?? [] };
+    const ruled = { ...constrained(grammar, text, asked.choices, thought), stop: request.grammar?.stop ?? [] };
     return startReplies(generator, { ...asked, ...ruled }, signal);
   };
   return {

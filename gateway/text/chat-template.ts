@@ -1,18 +1,22 @@
 import { invalid, messageOf } from "../../shared/errors.js";
-import { type Chat, type ChatMessage, picturesIn, type Tool } from "./chat.js";
-import { THINK_END, THINK_START } from "./reasoning.js";
+import { type Chat, type ChatMessage, picturesIn } from "./chat.js";
+import { endingFor, endsInThought } from "./reasoning/ending.js";
+import type { ReasoningFormat } from "./reasoning/format.js";
+import { reasoningFormatOf } from "./reasoning/formats.js";
+import { callShapeOf } from "./template/calls.js";
 import { Jinja } from "./template/jinja.js";
 import { type ParsedTemplate, renderMessages, type TemplateModel } from "./template/messages.js";
 import { takesOnlyParts, writesPictures } from "./template/parts.js";
 import { repaired } from "./template/repairs.js";
-import { formatOf, GENERIC, type ToolFormat } from "./tools/formats.js";
-import { withGenericTools } from "./tools/generic.js";
-import { isObject } from "./tools/json-calls.js";
+import type { ToolFormat } from "./tools/format.js";
+import { GENERIC } from "./tools/formats/generic.js";
+import { toolFormatOf } from "./tools/formats.js";
+import { presentationsOf } from "./tools/presentations.js";
 import { inCallOrder } from "./tools/results.js";
 
 export interface Rendered {
   readonly text: string;
-  /** The text ends inside a think block. */
+  /** The text ends inside a thought. */
   readonly thinking: boolean;
   /** The index of the picture that each marker in the text is for. Absent when the chat has none. */
   readonly pictures?: readonly number[];
@@ -23,50 +27,27 @@ type Written = Omit<Rendered, "thinking">;
 /** Marks where a continued message ends, whatever the template does to its text. */
 const CONTINUE_MARK = "\uFDD2continue\uFDD2";
 
-/** The same tool, for a template such as Hermes 3's, which needs a description and parameters and no list of types. */
-function plainer(tool: Tool): Tool {
-  const { description = "", parameters = { type: "object" } } = tool.function;
-  const properties = Object.entries(isObject(parameters.properties) ? parameters.properties : {}).map(
-    ([name, schema]) =>
-      isObject(schema) && Array.isArray(schema.type)
-        ? [name, { anyOf: schema.type.map((type) => ({ type })), ...schema, type: undefined }]
-        : [name, schema],
-  );
-  return {
-    ...tool,
-    function: {
-      ...tool.function,
-      description,
-      parameters: { ...parameters, properties: Object.fromEntries(properties) },
-    },
-  };
-}
-
 export class ChatTemplate {
-  /** Whether replies may begin with a think block. */
-  readonly reasons: boolean;
+  /** Undefined when replies have no reasoning. */
+  readonly reasoningFormat: ReasoningFormat | undefined;
   readonly toolFormat: ToolFormat;
   private readonly parsed = new Map<string, ParsedTemplate>();
 
   constructor(private readonly model: TemplateModel) {
-    this.reasons = [THINK_START, THINK_END].some((tag) => model.chatTemplate?.includes(tag));
-    this.toolFormat = formatOf(model.toolTemplate ?? "");
+    this.reasoningFormat = reasoningFormatOf(model.chatTemplate ?? "");
+    this.toolFormat = toolFormatOf(model.toolTemplate ?? "", model.markerTokens);
   }
 
   /**
-   * Everything that the client wrote is shielded from being read as special tokens. Under a grammar, a reply cannot open
-   * a think block by itself.
+   * Everything that the client wrote is shielded from being read as special tokens. `constrained`: the reply will follow
+   * a grammar.
    */
   prompt(chat: Chat, constrained: boolean): Rendered {
     const written = chat.continueLast ? this.renderContinued(chat) : this.render(chat);
-    let { text } = written;
-    const endsWith = (tag: string): boolean => this.reasons && text.trimEnd().endsWith(tag);
-    // Some templates open a block whatever they are told. Their models think unless the client turns that off.
-    const wanted = Boolean(chat.variables?.enable_thinking ?? chat.thinking ?? endsWith(THINK_START));
-    if (!wanted && endsWith(THINK_START) && !chat.continueLast) text += `\n${THINK_END}\n\n`;
-    if (wanted && constrained && this.reasons && !endsWith(THINK_START) && !endsWith(THINK_END))
-      text += `${THINK_START}\n`;
-    return { ...written, text, thinking: endsWith(THINK_START) };
+    const format = this.reasoningFormat;
+    if (!format) return { ...written, thinking: false };
+    const text = written.text + endingFor(written.text, format, chat, constrained);
+    return { ...written, text, thinking: endsInThought(text, format) };
   }
 
   /** The tag that closes an assistant's message, such as `<|im_end|>`. */
@@ -77,7 +58,9 @@ export class ChatTemplate {
     ] as const;
     try {
       const after = this.render({ messages, continueLast: false }).text.split(CONTINUE_MARK)[1];
-      return /^\s*(<[^\s<>]+>|\[[^\s[\]]+\])/.exec(after)?.[1];
+      const tag = /^\s*(<[^\s<>]+>|\[[^\s[\]]+\])/.exec(after)?.[1];
+      // In Harmony it closes the reasoning too, so it cannot end a reply.
+      return tag === this.reasoningFormat?.end ? undefined : tag;
     } catch {
       // Completions work without a template, and a chat request reports what is wrong with it.
       return undefined;
@@ -106,12 +89,11 @@ export class ChatTemplate {
       (message): ChatMessage =>
         message.role === "developer" && !knowsDeveloper ? { ...message, role: "system" } : message,
     );
-    const native = [() => ({ messages, tools }), () => ({ messages, tools: tools.map(plainer) })];
-    const generic = () => ({ messages: withGenericTools(messages, tools, this.toolFormat), tools: [] });
+    const isNative = toolFormatOf(source, this.model.markerTokens) !== GENERIC;
     let failure: unknown;
-    for (const attempt of formatOf(source) === GENERIC ? [generic] : [...native, generic]) {
+    for (const presentation of presentationsOf({ messages, tools }, this.toolFormat, isNative ? source : undefined)) {
       try {
-        return this.renderWhole(source, { ...chat, ...attempt() });
+        return this.renderWhole(source, { ...chat, ...presentation });
       } catch (error) {
         failure = error;
       }
@@ -126,13 +108,16 @@ export class ChatTemplate {
       jinja,
       takesOnlyParts: takesOnlyParts(jinja, specialTokens),
       writesPictures: pictureMarker !== undefined && writesPictures(jinja, specialTokens, pictureMarker),
+      callShape: callShapeOf(jinja, specialTokens),
+      // DeepSeek's and Granite's templates have the shorter name.
+      thinkingSwitch: source.includes("enable_thinking") ? "enable_thinking" : "thinking",
     };
   }
 
   private renderWhole(source: string, chat: Chat): Written {
     const template = this.parsed.get(source) ?? this.parse(source);
     this.parsed.set(source, template);
-    const render = (chat: Chat): string => renderMessages(template, this.model, this.toolFormat, chat);
+    const render = (chat: Chat): string => renderMessages(template, this.model, this, chat);
     const arranged = { ...chat, messages: repaired(chat, this.toolFormat, render) };
     const text = render(arranged);
     if (chat.continueLast && !text.includes(CONTINUE_MARK)) throw new Error("it cannot continue a message");

@@ -28,6 +28,9 @@ export interface Tool {
   };
 }
 
+export const EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+export type Effort = (typeof EFFORTS)[number];
+
 export interface Chat {
   readonly messages: readonly ChatMessage[];
   readonly tools?: readonly Tool[];
@@ -35,6 +38,8 @@ export interface Chat {
   readonly continueLast: boolean;
   /** Absent when the client did not say. */
   readonly thinking?: boolean;
+  /** How long to think, for a template that has levels. */
+  readonly effort?: Effort;
   readonly variables?: Readonly<Record<string, unknown>>;
   /** Set when there are pictures, to a text that no client knows. */
   readonly pictureMark?: string;

@@ -32,6 +32,7 @@ export class TrailingSpace {
 export class Reader {
   private unread = "";
   private ended = false;
+  private consumed: string | undefined;
 
   push(text: string): void {
     this.unread += text;
@@ -47,6 +48,17 @@ export class Reader {
     return this.unread.startsWith(marker);
   }
 
+  /** The first of `markers` that comes next. */
+  *seesAny(markers: readonly string[]): Reading<string | undefined> {
+    for (const marker of markers) if (yield* this.sees(marker)) return marker;
+    return undefined;
+  }
+
+  *isAtEnd(): Reading<boolean> {
+    while (!this.ended && this.unread === "") yield;
+    return this.unread === "";
+  }
+
   /** Consumes `marker` if it comes next. */
   *skip(marker: string): Reading<boolean> {
     const seen = yield* this.sees(marker);
@@ -54,9 +66,15 @@ export class Reader {
     return seen;
   }
 
-  /** The same, but the text may also end partway through `marker`. */
+  /** Consumes the first of `markers` that comes next. */
+  *skipAny(markers: readonly string[]): Reading<string | undefined> {
+    const marker = yield* this.seesAny(markers);
+    return marker && this.cut(marker.length);
+  }
+
+  /** As `skip`, but the text may also end partway through `marker`. */
   *skipClosing(marker: string): Reading<void> {
-    if (!(yield* this.skip(marker)) && marker.startsWith(this.unread)) this.unread = "";
+    if (!(yield* this.skip(marker)) && marker.startsWith(this.unread)) this.cut(this.unread.length);
   }
 
   /** Consumes the text before the first character that `stop` matches. */
@@ -76,8 +94,7 @@ export class Reader {
 
   /** Empty at the end of the text. */
   *character(): Reading<string> {
-    while (!this.ended && this.unread === "") yield;
-    return this.cut(1);
+    return (yield* this.isAtEnd()) ? "" : this.cut(1);
   }
 
   /** Passes text to `sink` as it comes, up to the first of `markers`, which it returns and leaves unread. */
@@ -96,9 +113,34 @@ export class Reader {
     }
   }
 
+  /**
+   * Consumes a text that has no escapes, its `close` and any whitespace. A `close` is part of the text unless one of
+   * `followers` comes next. Undefined if the text is never closed.
+   */
+  *enclosed(close: string, followers: readonly string[]): Reading<string | undefined> {
+    let text = "";
+    while (yield* this.until([close], (part) => (text += part))) {
+      this.cut(close.length);
+      const gap = yield* this.space();
+      if (yield* this.seesAny(followers)) return text;
+      text += close + gap;
+    }
+    return undefined;
+  }
+
+  /** Runs `reading`, and also gives the text that it consumed. */
+  *recorded<Result>(reading: Reading<Result>): Reading<{ result: Result; text: string }> {
+    this.consumed = "";
+    const result = yield* reading;
+    const text = this.consumed;
+    this.consumed = undefined;
+    return { result, text };
+  }
+
   private cut(length: number): string {
     const text = this.unread.slice(0, length);
     this.unread = this.unread.slice(length);
+    if (this.consumed !== undefined) this.consumed += text;
     return text;
   }
 }

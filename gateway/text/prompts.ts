@@ -30,7 +30,7 @@ const SHORT_CHAT = { parts: 32, characters: 16_384 };
 
 export interface ChatPrompt {
   readonly ids: readonly number[];
-  /** It ends inside a think block. */
+  /** It ends inside a thought. */
   readonly thinking: boolean;
   /** In the prompt's order, which need not be the request's. */
   readonly pictures: readonly Picture[];
@@ -46,8 +46,8 @@ export class Prompts {
     private readonly model: TextModel,
     private readonly renderPool: RenderPool,
   ) {
-    const { chatTemplate, toolTemplate, specialTokens, tokenizer, pictureText } = model;
-    const plain = { chatTemplate, toolTemplate, specialTokens, pictureMarker: pictureText?.marker };
+    const { chatTemplate, toolTemplate, specialTokens, markerTokens, tokenizer, pictureText } = model;
+    const plain = { chatTemplate, toolTemplate, specialTokens, markerTokens, pictureMarker: pictureText?.marker };
     this.template = new ChatTemplate({ ...plain, tokenizer });
     this.source = { ...plain, shieldRules: tokenizer.shieldRules };
   }

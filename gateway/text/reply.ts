@@ -6,6 +6,7 @@ import type { Constraint, Job, JobEvent, MediaSpan, SamplingSettings, Scored } f
 import { Detokenizer } from "./detokenizer.js";
 import type { Allowance } from "./memory-budget.js";
 import { sizeReplies } from "./reply-size.js";
+import { SpelledMarkers } from "./spelled-markers.js";
 import { compileStops, StopWords } from "./stop-words.js";
 import type { TextGenerator } from "./text-generator.js";
 import type { TextModel } from "./text-model.js";
@@ -41,6 +42,8 @@ export interface ReplyRequest extends ReplySettings {
   readonly extraEndTokens?: readonly number[];
   /** Special tokens to spell out, for a parser further on. */
   readonly markers?: readonly string[];
+  /** Those of them that the parser must not find where ordinary tokens spell them. */
+  readonly exactMarkers?: readonly string[];
 }
 
 export interface Finish {
@@ -134,6 +137,7 @@ async function* spell(
 ): AsyncGenerator<ReplyEvent> {
   const detokenizer = new Detokenizer(tokenizer, request.startsText);
   const markers = request.markers?.map((marker) => tokenizer.idOf(marker)) ?? [];
+  const spelled = new SpelledMarkers(request.exactMarkers ?? []);
   const endTokens = job.task.type === "generate" ? job.task.endTokens : [];
   const scores: Scored[] = [];
   let tokens = 0;
@@ -149,7 +153,9 @@ async function* spell(
     const hidden = (tokenizer.isSpecial(id) && !markers.includes(id)) || endTokens.includes(id);
     const piece = hidden ? "" : detokenizer.push(id);
     let text =
-      hidden && finish !== "stop" ? stops.push(Buffer.from(tokenizer.bytesOf(id)).toString(), true) : stops.push(piece);
+      hidden && finish !== "stop"
+        ? stops.push(Buffer.from(tokenizer.bytesOf(id)).toString(), true)
+        : stops.push(spelled.push(piece, markers.includes(id) && tokenizer.isSpecial(id)));
     if (finish && !stops.stopped) text += stops.push(detokenizer.flush()) + stops.flush();
     yield { type: "text", text, token: scored && { ...scored, offset, ends: finish === "stop" } };
     offset += piece.length;

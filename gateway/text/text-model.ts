@@ -7,6 +7,7 @@ import { PictureText } from "../../shared/pictures/placeholders.js";
 import { spelledToken } from "../../shared/text/spelled-token.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { ChatTemplate } from "./chat-template.js";
+import { markerTokensOf } from "./tools/formats.js";
 
 const specialTokensSchema = z.object({
   bos_token: spelledToken.nullish(),
@@ -39,7 +40,7 @@ export interface TextModel {
   readonly specialTokens: SpecialTokens;
   /** Any of these ends a reply. */
   readonly endTokens: readonly number[];
-  /** Any of these ends a chat reply: `endTokens`, and the token with which the template closes an assistant's turn. */
+  /** Any of these ends a chat reply: `endTokens`, the template's end of an assistant's turn, and its tool format's. */
   readonly chatEndTokens: readonly number[];
   /** The template's end of turn, when the tokenizer has no token for it and so the model spells it out. */
   readonly chatStops: readonly string[];
@@ -50,6 +51,8 @@ export interface TextModel {
   readonly chatTemplate: string | undefined;
   /** The template for chats with tools, which some models keep apart. */
   readonly toolTemplate: string | undefined;
+  /** The markers of tool formats that the tokenizer has as single tokens. */
+  readonly markerTokens: readonly string[];
   /** Whether a rendered chat gets the tokenizer's BOS, as it does from transformers' processors. LLaVA relies on that. */
   readonly chatAddsSpecials: boolean;
   /** Absent unless the model takes pictures in its prompts. */
@@ -95,7 +98,10 @@ export function textModelOf(
   const chatTemplate = ownTemplate ?? texts["chat_template.jinja"] ?? processorTemplate ?? listed("default");
   if (tokenizer.size === 0) throw invalid("tokenizer.json has no tokens");
   const toolTemplate = ownTemplate ?? listed("tool_use") ?? chatTemplate;
-  const turnEnd = new ChatTemplate({ chatTemplate, toolTemplate, specialTokens, tokenizer }).turnEnd();
+  const markerTokens = markerTokensOf(tokenizer);
+  const template = new ChatTemplate({ chatTemplate, toolTemplate, specialTokens, markerTokens, tokenizer });
+  const turnEnd = template.turnEnd();
+  const chatEnds = [turnEnd, ...(template.toolFormat.endTokens ?? [])].map(idOf);
   const addsBos = CLASSES_WITHOUT_BOS_FLAG.test(tokenizer_class ?? "") ? undefined : (add_bos_token ?? undefined);
   const { tower } = spec;
   const bos = [idOf(specialTokens.bos_token)].filter(known);
@@ -105,12 +111,13 @@ export function textModelOf(
     vocabulary: spec.vocabulary,
     specialTokens,
     endTokens: [...new Set(ends.filter(known))],
-    chatEndTokens: [...new Set([...ends, idOf(turnEnd)].filter(known))],
+    chatEndTokens: [...new Set([...ends, ...chatEnds].filter(known))],
     chatStops: turnEnd && idOf(turnEnd) === undefined ? [turnEnd] : [],
     textPrefix: addsBos === undefined ? undefined : addsBos ? bos : [],
     separatorToken: separators.find(known),
     chatTemplate,
     toolTemplate,
+    markerTokens,
     chatAddsSpecials: hasProcessor && ownTemplate === undefined,
     pictureText: tower?.placeholders && new PictureText(tower.placeholders, tileTokensOf(tower), tokenizer),
   };

@@ -1,8 +1,11 @@
 // Splits an assistant's reply into reasoning, text and tool calls.
+import type { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Call, Tool } from "./chat.js";
-import type { ChatTemplate } from "./chat-template.js";
-import { ReasoningParser, type Split, THINK_END, THINK_START } from "./reasoning.js";
+import type { Beginning } from "./reasoning/format.js";
+import { ReasoningParser, type Split } from "./reasoning/parser.js";
 import type { Finish, ReplyEvent, Spelled } from "./reply.js";
+import { withoutSpellingMarks } from "./spelled-markers.js";
+import type { Formats } from "./template/messages.js";
 import { type Piece, ToolParser } from "./tools/parser.js";
 
 /** `token` marks each generated token, and has its log-probability when that was asked for. */
@@ -15,34 +18,55 @@ export type TurnEvent =
 export interface TurnOptions {
   /** The tools that the model was offered. */
   readonly tools: readonly Tool[];
-  /** The prompt ends inside a think block. */
-  readonly thinking: boolean;
-  readonly continueLast: boolean;
+  /** Where the prompt leaves off. */
+  readonly place: Beginning["place"];
+  /** The reply follows a grammar. */
+  readonly constrained: boolean;
   readonly parallelCalls: boolean;
   /** Under a grammar of calls or an answer: the content is calls if it starts with one of these, and otherwise all text. */
   readonly callOpenings?: readonly string[];
 }
 
 export interface TurnParser {
-  /** Special tokens that must be spelled out for `parse` to see them. */
-  readonly markers: readonly string[];
+  /** The ids, by spelling, of the special tokens that must be spelled out for `parse` to see them. */
+  readonly markers: Readonly<Record<string, number>>;
+  /** Those of them that are markers only as tokens, and text when ordinary tokens spell them. */
+  readonly exactMarkers: readonly string[];
   parse(events: AsyncIterable<ReplyEvent>): AsyncIterable<TurnEvent>;
 }
 
 export function turnParser(
-  { toolFormat, reasons }: ChatTemplate,
-  { tools, thinking, continueLast, parallelCalls, callOpenings }: TurnOptions,
+  { toolFormat, reasoningFormat }: Formats,
+  tokenizer: Tokenizer,
+  { tools, place, constrained, parallelCalls, callOpenings }: TurnOptions,
 ): TurnParser {
+  const readsCalls = tools.length > 0 || reasoningFormat?.holdsCalls;
+  const specials = [...(reasoningFormat?.markers ?? []), ...(readsCalls ? toolFormat.markers : [])]
+    .map((marker) => [marker, tokenizer.idOf(marker) ?? -1] as const)
+    .filter(([, id]) => tokenizer.isSpecial(id));
+  const markers = Object.fromEntries(specials);
+  const exactMarkers = toolFormat.tokensOnly ? Object.keys(markers) : [];
+  // A grammar begins only at the thought's own end.
+  const callStart = readsCalls && !constrained ? toolFormat.startInThought : undefined;
   return {
-    markers: [...(reasons ? [THINK_START, THINK_END] : []), ...(tools.length > 0 ? toolFormat.markers : [])],
+    markers,
+    exactMarkers,
     parse(events) {
       const parsers = {
-        reasoning: thinking || (reasons && !continueLast) ? new ReasoningParser(thinking) : undefined,
-        tools: tools.length > 0 ? new ToolParser(toolFormat, tools, callOpenings) : undefined,
+        reasoning: reasoningFormat && new ReasoningParser(reasoningFormat, { place, constrained, callStart }),
+        tools: readsCalls ? new ToolParser(toolFormat, tools, callOpenings) : undefined,
       };
-      return parseTurn(events, parsers, parallelCalls ? Infinity : 1);
+      const parsed = parseTurn(events, parsers, parallelCalls ? Infinity : 1);
+      return exactMarkers.length > 0 ? unmarked(parsed) : parsed;
     },
   };
+}
+
+async function* unmarked(events: AsyncIterable<TurnEvent>): AsyncGenerator<TurnEvent> {
+  for await (const event of events) {
+    if (event.type === "call") yield { ...event, arguments: withoutSpellingMarks(event.arguments) };
+    else yield "text" in event ? { ...event, text: withoutSpellingMarks(event.text) } : event;
+  }
 }
 
 async function* parseTurn(

@@ -196,6 +196,23 @@ it.each([
   expect([forced.content, parsed]).toEqual([null, [["count", { count: 3 }]]]);
 });
 
+it("tells gpt-oss the effort in both dialects, reads past <|end|> and ends at <|call|>", async () => {
+  const thought = ["<|channel|>analysis<|message|>Look.", ["<|end|>"]];
+  const header = [["<|start|>"], "assistant to=functions.lookup", ["<|constrain|>"], "json<|message|>"];
+  const own = await serveScript([...thought, ...header, '{"key": "a"}', ["<|call|>"], "More"], "published/gpt-oss");
+  expect((await own.chat(chat)).choices[0]).toMatchObject({
+    finish_reason: "tool_calls",
+    message: { content: null, reasoning_content: "Look.", tool_calls: [{ function: expected[0] }] },
+  });
+
+  const tokensAt = async (extra) => (await own.chat({ ...chat, ...extra, max_tokens: 1 })).usage.prompt_tokens;
+  const low = await tokensAt({ chat_template_kwargs: { reasoning_effort: "low" } });
+  expect(await tokensAt({})).not.toBe(low);
+  expect(await tokensAt({ reasoning_effort: "minimal" })).toBe(low);
+  const { output, usage } = await own.openai.responses.create({ ...responses, reasoning: { effort: "low" } });
+  expect([output.map(({ type }) => type), usage.input_tokens]).toEqual([["reasoning", "function_call"], low]);
+});
+
 it("lets a model whose template opens a think block think, unless the client turns that off", async () => {
   const own = await serveScript(["Hmm.</thi", "nk>Yes."], "r1");
   const reply = async (extra) =>

@@ -188,6 +188,10 @@ describe("settings", () => {
     ).toEqual([4, 5]);
   });
 
+  test.each(["<turn|>", "<|tool_response>", "[e~["])("%s ends a reply, though it is only an added token", (text) => {
+    expect(endsOf(bpeWith([[text, 4]]))).toEqual([3]);
+  });
+
   test("markers, BOS and templates", async () => {
     const more: [string, number][] = [
       ["<s>", 3],

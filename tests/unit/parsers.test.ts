@@ -1,7 +1,22 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { ReasoningParser } from "../../gateway/text/reasoning.js";
-import { HERMES, LLAMA3, MISTRAL, QWEN_XML } from "../../gateway/text/tools/formats.js";
+import { GEMMA_THOUGHTS } from "../../gateway/text/reasoning/formats/gemma.js";
+import { GRANITE_PHRASES, GRANITE_TAGS } from "../../gateway/text/reasoning/formats/granite.js";
+import { callHeader, HARMONY_CHANNELS } from "../../gateway/text/reasoning/formats/harmony.js";
+import { THINK } from "../../gateway/text/reasoning/formats/think.js";
+import { ReasoningParser } from "../../gateway/text/reasoning/parser.js";
+import { DEEPSEEK_V3, DEEPSEEK_V3_1 } from "../../gateway/text/tools/formats/deepseek.js";
+import { DSML } from "../../gateway/text/tools/formats/dsml.js";
+import { GEMMA } from "../../gateway/text/tools/formats/gemma.js";
+import { GLM } from "../../gateway/text/tools/formats/glm.js";
+import { GRANITE } from "../../gateway/text/tools/formats/granite.js";
+import { HARMONY } from "../../gateway/text/tools/formats/harmony.js";
+import { HERMES } from "../../gateway/text/tools/formats/hermes.js";
+import { KIMI } from "../../gateway/text/tools/formats/kimi.js";
+import { LLAMA3 } from "../../gateway/text/tools/formats/llama3.js";
+import { MINIMAX } from "../../gateway/text/tools/formats/minimax.js";
+import { MISTRAL } from "../../gateway/text/tools/formats/mistral.js";
+import { QWEN_XML } from "../../gateway/text/tools/formats/qwen-xml.js";
 import { ToolParser } from "../../gateway/text/tools/parser.js";
 
 /** Checks every cut into two and three pieces, a cut at every character, and random cuts. */
@@ -15,11 +30,13 @@ function forEveryCut(text, parse, expected) {
   expect([...results].map((result) => JSON.parse(result))).toEqual([expected]);
 }
 
-const reasoningOf = (opened) => (pieces) => {
-  const parser = new ReasoningParser(opened);
-  const splits = [...pieces.map((piece) => parser.push(piece)), parser.flush()];
-  return ["reasoning", "content"].map((kind) => splits.map((split) => split[kind]).join(""));
-};
+const reasoningOf =
+  (opened, format = THINK) =>
+  (pieces) => {
+    const parser = new ReasoningParser(format, { place: opened ? "thought" : "turn" });
+    const splits = [...pieces.map((piece) => parser.push(piece)), parser.flush()];
+    return ["reasoning", "content"].map((kind) => splits.map((split) => split[kind]).join(""));
+  };
 
 const properties = {
   s: { type: "string" },
@@ -36,6 +53,12 @@ const tools = [
 ];
 const parameter = (key, value) => `<parameter=${key}>\n${value}\n</parameter>\n`;
 const xml = (name, ...parameters) => `<tool_call>\n<function=${name}>\n${parameters.join("")}</function>\n</tool_call>`;
+
+const minimax = (inside) => `<minimax:tool_call>\n<invoke name="f">${inside}</invoke>`;
+const dsml = (key, isString, value) =>
+  `<｜DSML｜invoke name="f"><｜DSML｜parameter name="${key}" string="${isString}">${value}</｜DSML｜parameter></｜DSML｜invoke>`;
+const kimi = (id, json) => `<|tool_call_begin|>${id}<|tool_call_argument_begin|>${json}`;
+const message = (header, text) => `<|start|>assistant<|channel|>${header}<|message|>${text}`;
 
 const callsOf = (format, openings) => (pieces) => {
   const parser = new ToolParser(format, tools, openings);
@@ -55,6 +78,43 @@ it.each([
   [true, "\nok\n</think>{}", ["ok", "{}"]],
 ])("reasoning (opened: %s) %j parses alike however it is cut", (opened, text, expected) => {
   forEveryCut(text, reasoningOf(opened), expected);
+});
+
+describe.each([
+  [
+    "Harmony",
+    HARMONY_CHANNELS,
+    [
+      [`<|channel|>analysis<|message|>a <|b<|end|>${message("final", " c\n")}`, ["a <|b", " c\n"]],
+      [`<|channel|>commentary<|message|>a<|end|>${message("final <|constrain|>json", "{}")}`, ["", "a\n\n{}"]],
+      ["<|channel|>analysis<|message|>a<|channel|>analysis<|message|>b<|end|><|start|>assis", ["a\n\nb", ""]],
+      ["<|channel|>commentary to=assistant<|channel|>final<|message|>a", ["", "a"]],
+      ["<|channel|>analysis to=python code<|message|>1+1", ["", `${callHeader("python")}1+1`]],
+      ["tomorrow", ["", "tomorrow"]],
+    ],
+  ],
+  [
+    "Gemma 4",
+    GEMMA_THOUGHTS,
+    [
+      ["<|channel>thought\na <b\n<channel|>Yes <|c", ["a <b", "Yes <|c"]],
+      ["<|channel><|channel>thought\na<channel|>b<|channel>thought\n<channel|><channel|>", ["a", "b"]],
+      [" thought", ["", " thought"]],
+    ],
+  ],
+  [
+    "Granite 3.3",
+    GRANITE_TAGS,
+    [
+      ["<think>a</think>\n<response>\nb </response> c\n</response>\n", ["a", "b </response> c"]],
+      ["<think>a</think>b</response>", ["a", "b</response>"]],
+    ],
+  ],
+  ["Granite 3.2", GRANITE_PHRASES, [["Here is my thought process:\na\n\nHere is my response:\nHere", ["a", "Here"]]]],
+])("%s reasoning", (_, format, cases) => {
+  it.each(cases)("%j parses alike however it is cut", (text, expected) =>
+    forEveryCut(text, reasoningOf(false, format), expected),
+  );
 });
 
 describe.each([
@@ -121,18 +181,82 @@ describe.each([
       [xml("other"), ["<function=other>\n</function>"]],
     ],
   ],
+  [
+    "GLM",
+    GLM,
+    [
+      ["<tool_call>g</tool_call><tool_call>g\n</tool_call>", ["", "g{}", "g{}"]],
+      [
+        "<tool_call>f<arg_key>s</arg_key><arg_value>1</arg_value> </arg_value></tool_call>",
+        ["", 'f{"s": "1</arg_value> "}'],
+      ],
+      ["<tool_call>f<arg_key>n</arg_key><arg_value>1</arg_value>", ["f<arg_key>n</arg_key><arg_value>1</arg_value>"]],
+      ["<tool_call>g", ["g"]],
+    ],
+  ],
+  [
+    "MiniMax",
+    MINIMAX,
+    [
+      [minimax('<parameter name="s">\n</invoke></parameter>'), ["", 'f{"s": "\\n</invoke>"}']],
+      [`${minimax("")}\n<invoke name="g">`, ['<invoke name="g">', "f{}"]],
+      ['Write <invoke name="x"> here', ['Write <invoke name="x"> here']],
+    ],
+  ],
+  [
+    "DSML",
+    DSML,
+    [
+      [dsml("n", true, "1"), ["", 'f{"n": "1"}']],
+      [dsml("s", false, "1.0"), ["", 'f{"s": 1.0}']],
+    ],
+  ],
+  ["DeepSeek-V3", DEEPSEEK_V3, [["<｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{}\n``", ["", "f{}"]]]],
+  ["DeepSeek-V3.1", DEEPSEEK_V3_1, [['<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"a', ['f{"a']]]],
+  [
+    "Kimi",
+    KIMI,
+    [
+      [`${kimi(" functions.f:12 ", " {} ")}<|tool_call_end|>`, ["", "f{}"]],
+      [`${kimi("g:0", "{}")}<|tool_call_end|>${kimi("f:1", "{")}`, ["f:1{", "g{}"]],
+    ],
+  ],
+  [
+    "Gemma 4",
+    GEMMA,
+    [
+      [
+        '<|tool_call>call:f{a-b:<|"|>,"<|"|>,c:[{d:1.0},None,[]]}<tool_call|>',
+        ["", 'f{"a-b": ",\\"", "c": [{"d": 1.0}, null, []]}'],
+      ],
+      ['<|tool_call>call:f{ <|"|>a:<|"|>: 12345678901234567890 }', ["", 'f{"a:": 12345678901234567890}']],
+      ["<|tool_call>call:f{a:word}<tool_call|>", ["call:f{a:word}"]],
+      ['<|tool_call>call:f{a:<|"|>b', ["call:f{a:b"]],
+    ],
+  ],
+  [
+    "Granite 3",
+    GRANITE,
+    [
+      ['<|tool_call|>[{"name": "f", "arguments": {}}, {"name": "g"}]', ["", "f{}", "g{}"]],
+      ['[{"name": "f", "arguments": {}}]', ["", "f{}"]],
+    ],
+  ],
+  ["Harmony", HARMONY, [[`${callHeader("browser.open")}{}`, ["browser.open json{}"]]]],
 ])("%s calls", (_, format, cases) => {
   it.each(cases)("%j parses alike however it is cut", (text, expected) => forEveryCut(text, callsOf(format), expected));
 
+  const { opening = "", before: header, after, separator = "", closing = "" } = format.forced;
+  const openings = ["f", "g"].map((name) => opening + header(name));
+
   it("read back a forced call", () => {
-    const { before, after, separator } = format.forced;
-    const text = ["f", "g"].map((name) => `${before(name)}{"a": 1.0}${after}`).join(separator);
-    expect(callsOf(format, ["f", "g"].map(before))([...text])).toEqual(["", 'f{"a": 1.0}', 'g{"a": 1.0}']);
+    const text = opening + ["f", "g"].map((name) => `${header(name)}{"a": 1.0}${after}`).join(separator) + closing;
+    expect(callsOf(format, openings)([...text])).toEqual(["", 'f{"a": 1.0}', 'g{"a": 1.0}']);
   });
 
   it("leave an answer alone when a grammar has said how calls begin", () => {
     const answer = JSON.stringify({ name: "g", note: format.start });
-    forEveryCut(answer, callsOf(format, [format.forced.before("g")]), [answer]);
+    forEveryCut(answer, callsOf(format, openings), [answer]);
   });
 
   it("parse alike by the character and whole, for any mixture of markup", () => {
@@ -140,8 +264,8 @@ describe.each([
       format.start,
       format.end ?? ";",
       ...format.markers,
-      format.forced.before("f"),
-      format.forced.after,
+      header("f"),
+      after || ",",
       '{"name": "f"}',
       "{",
       "}",
@@ -199,6 +323,8 @@ describe.each(['a "b" <c> ', "    \n    "])("200,000 tokens of %j", (token) => {
   it("are one parameter, one text or one thought", () => {
     const pieces = ["<function=f><parameter=s>x", ...tokens, "x</parameter></function>"];
     expect(callsOf(QWEN_XML)(pieces)).toEqual(["", `f{"s": ${JSON.stringify(value)}}`]);
+    const tagged = ["<tool_call>f<arg_key>s</arg_key><arg_value>x", ...tokens, "x</arg_value></tool_call>"];
+    expect(callsOf(GLM)(tagged)).toEqual(["", `f{"s": ${JSON.stringify(value)}}`]);
     expect(callsOf(HERMES)(["x", ...tokens, "x"])).toEqual([value]);
     expect(reasoningOf(true)(["x", ...tokens, "x"])).toEqual([value, ""]);
   });

@@ -17,7 +17,7 @@ const PARTS = "{% for p in m.content %}{{ '<image>' if p.type == 'image' else p.
 function prompt(body, messages) {
   const source = `{% for m in messages %}[${body}]{% endfor %}`;
   const model = { chatTemplate: source, toolTemplate: source, specialTokens: {}, pictureMarker: "<image>" };
-  const template = new ChatTemplate({ ...model, tokenizer: { shield: (text) => text } });
+  const template = new ChatTemplate({ ...model, markerTokens: [], tokenizer: { shield: (text) => text } });
   return template.prompt({ messages, pictureMark, continueLast: false }, false);
 }
 

@@ -1,5 +1,6 @@
 import { expect, it } from "vitest";
-import { callGrammar, HERMES } from "../../gateway/text/tools/formats.js";
+import { callGrammar } from "../../gateway/text/tools/format.js";
+import { HERMES } from "../../gateway/text/tools/formats/hermes.js";
 import { FULL, seeded } from "../support/fixtures.js";
 import { CORPUS, compiled, judgeOf, shapeOf, walk } from "../support/grammar.js";
 

@@ -1,14 +1,18 @@
 // Conversations of every shape, on templates with every family's rules.
 import { readFileSync } from "node:fs";
+import { gunzipSync } from "node:zlib";
 import fc from "fast-check";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { ChatTemplate } from "../../gateway/text/chat-template.js";
 import { textModelOf } from "../../gateway/text/text-model.js";
 import { conversations, TOOLS, textsOf } from "../support/conversations.js";
-import { FULL, fixture, open, readJson, tiny } from "../support/fixtures.js";
+import { FULL, fixture, open, tiny } from "../support/fixtures.js";
+import { REPLY_FAMILIES } from "../support/reply-families.js";
+import { textModelWith } from "../support/scripted-turns.js";
 
 const folder = process.env.RINGLET_TEST_TEMPLATES ?? fixture("templates");
-const reference = readJson(`${folder}/reference.json`);
+const reference = JSON.parse(gunzipSync(readFileSync(`${folder}/reference.json.gz`)).toString());
+vi.setSystemTime(new Date(reference.today));
 const model = textModelOf(await open(tiny("qwen3")), 4096);
 
 function templateAt(path) {
@@ -17,6 +21,7 @@ function templateAt(path) {
     ...model,
     chatTemplate: source,
     toolTemplate: source,
+    markerTokens: REPLY_FAMILIES["deepseek-r1"].markup,
     specialTokens: { ...model.specialTokens, bos_token: "" },
   });
 }
@@ -36,14 +41,18 @@ describe.each(Object.entries(reference.ids))("%s", (file, recorded) => {
   const template = templateAt(`${folder}/${file}`);
 
   it.each(Object.entries(recorded))("gives transformers' ids for an ordinary chat: %s", async (name, ids) => {
-    const { messages: given, tools } = reference.chats[name];
-    const messages = given.map(({ role, content, tool_calls, tool_call_id }) => ({
+    const { messages: given, tools, thinking } = reference.chats[name];
+    const messages = given.map(({ role, content, reasoning_content, tool_calls, tool_call_id }) => ({
       role,
       content,
+      reasoning: reasoning_content,
       callId: tool_call_id,
       calls: tool_calls?.map((each) => ({ id: each.id, ...each.function })),
     }));
-    const { text } = template.prompt({ messages, tools, continueLast: false }, false);
+    const { text } = template.prompt(
+      { messages, tools, thinking, effort: thinking && "high", continueLast: false },
+      false,
+    );
     expect(text).toBe(Buffer.concat(ids.map((id) => model.tokenizer.bytesOf(id))).toString());
     expect(await model.tokenizer.encode(text, false)).toEqual(ids);
   });
@@ -119,6 +128,100 @@ it("pairs each of Llama 3.1's calls with its own result", () => {
     'ipython"Y"',
     "assistant",
   ]);
+});
+
+describe("where a published template cannot show a chat as it stands", () => {
+  const published = (name, messages, rest) => render(`published/${name}`, messages, { tools, ...rest });
+  const asked = [user("A"), { ...calling("Wait.", call("x"), call("y")), reasoning: "Hm." }];
+  const round = [...asked, result("y", "Y"), result("x", "X")];
+  const lastTurns = (name, from) => published(name, round).split(from).at(-1);
+
+  it("gives gpt-oss its reasoning, its preamble, and one call at a time", () => {
+    const exchange = (city) =>
+      `<|start|>assistant to=functions.weather<|channel|>commentary json<|message|>{"city": "${city}"}<|call|>` +
+      `<|start|>functions.weather to=assistant<|channel|>commentary<|message|>"${city.toUpperCase()}"<|end|>`;
+    expect(lastTurns("gpt-oss", "<|message|>A<|end|>")).toBe(
+      "<|start|>assistant<|channel|>analysis<|message|>Hm.<|end|>" +
+        `<|start|>assistant<|channel|>commentary<|message|>Wait.<|end|>${exchange("x")}${exchange("y")}<|start|>assistant`,
+    );
+  });
+
+  it.each(["gemma-4", "gemma-4-early"])("keeps %s's turn open after text, calls and results", (name) => {
+    expect(lastTurns(name, "<|turn>model\n").replaceAll('<|"|>', "'")).toBe(
+      "<|channel>thought\nHm.\n<channel|>Wait.<|tool_call>call:weather{city:'x'}<tool_call|>" +
+        "<|tool_call>call:weather{city:'y'}<tool_call|><|tool_response>response:weather{value:'X'}<tool_response|>" +
+        "<|tool_response>response:weather{value:'Y'}<tool_response|>",
+    );
+  });
+
+  it("describes a tool itself when an early Gemma 4 would leave a parameter out", () => {
+    const parameters = { type: "object", properties: { type: { type: "string", description: "Its kind" } } };
+    const typed = { tools: [{ type: "function", function: { name: "make", parameters } }] };
+    expect(published("gemma-4-early", [user("A")], typed)).toContain('"description":"Its kind"');
+    expect(published("gemma-4", [user("A")], typed)).toContain('type:{description:<|"|>Its kind');
+  });
+
+  it("numbers Kimi's calls and results through the conversation", () => {
+    const ids = published("kimi-k2-thinking", [...round, ...round]).match(/(?<=functions\.weather:)\d/g);
+    expect(ids.join("")).toBe("01012323");
+  });
+
+  it("lists the tools for DeepSeek-V3, and gives it a turn of calls with no content", () => {
+    const text = published("deepseek-v3", [user("A"), calling("Wait.", call("x")), result("x", "X")]);
+    expect(text).toContain(JSON.stringify(tools));
+    expect(text.split("<｜User｜>A")[1]).toBe(
+      "<｜Assistant｜>Wait.\n<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>weather\n" +
+        '```json\n{"city": "x"}\n```<｜tool▁call▁end｜>' +
+        "<｜tool▁outputs▁begin｜><｜tool▁output▁begin｜>X<｜tool▁output▁end｜><｜tool▁outputs▁end｜>",
+    );
+  });
+
+  it("writes Granite 3's calls with its own token, which a client cannot write", async () => {
+    const text = textModelWith("granite-3.3", ["<|end_of_text|>", "<|tool_call|>"], []);
+    const marker = "<|tool_call|>";
+    const messages = [user("A"), calling(marker, { id: "x", name: marker, arguments: `{"a": "${marker}"}` })];
+    const shielded = text.tokenizer.shield(marker);
+    expect(new ChatTemplate(text).prompt({ messages }).text).toContain(
+      `${shielded}\n\n${marker}[{"name": "${shielded}", "arguments": {"a": "${shielded}"}}]<|end_of_text|>`,
+    );
+  });
+
+  it.each(["gpt-oss", "gemma-4", "minimax-m2"])("keeps %s's own tools when a result has lost its call", (name) => {
+    const text = published(name, [result("x", "Sunny"), user("A")]);
+    expect([text.includes("Sunny"), text.includes("calls alone")]).toEqual([true, false]);
+  });
+});
+
+it.each([
+  ["qwen3.5", "<think>\n\n</think>\n\n", "<think>\n", false],
+  ["gpt-oss", "assistant<|channel|>analysis<|message|><|end|>", "assistant<|channel|>analysis<|message|>", true],
+  ["gemma-4", "model\n<|channel>thought\n<channel|>", "model\n<|channel>thought\n", false],
+  ["glm-4.5", "<|assistant|>\n<think></think>", "<|assistant|>\n<think>", false],
+  ["glm-4.7", "<|assistant|></think>", "<|assistant|><think>", false],
+  ["minimax-m2", "ai\n<think>\n\n</think>\n\n", "ai\n<think>\n", true],
+  ["deepseek-v3.1", "<｜Assistant｜></think>", "<｜Assistant｜><think>", false],
+  ["kimi-k2-thinking", "<|im_middle|><think></think>", "<|im_middle|><think>", true],
+  ["smollm3", "assistant\n<think>\n\n</think>\n", "assistant\n<think>\n", false],
+])("ends %s's prompt for a grammar with thinking off, on, and not asked for", (name, off, on, thinksUnasked) => {
+  const template = own(`published/${name}`);
+  const cases = [
+    [{ thinking: false }, false],
+    [{ thinking: true }, true],
+    [{ thinking: false, variables: { enable_thinking: true } }, true],
+    [{ variables: { thinking: true } }, true],
+    [{}, thinksUnasked],
+  ];
+  for (const [rest, wanted] of cases) {
+    const { text, thinking } = template.prompt({ messages: [user("A")], ...rest }, true);
+    const ending = wanted ? on : off;
+    expect([text.slice(-ending.length), thinking]).toEqual([ending, wanted]);
+  }
+});
+
+it("gives Qwen3.8 only the efforts that its template takes", () => {
+  const promptAt = (rest) => render("published/qwen3.8", [user("A")], { thinking: true, ...rest });
+  expect(promptAt({ effort: "minimal" })).toBe(promptAt({ variables: { reasoning_effort: "low" } }));
+  expect(promptAt({ effort: "minimal" })).not.toBe(promptAt({ effort: "max" }));
 });
 
 it("shields the text that it puts before a call", () => {

@@ -142,7 +142,7 @@ export function turnOf(
       pictureMark: attachments.mark,
       tools: body.tools?.map((tool) => toolOf(tool.function)),
       continueLast: last?.role === "assistant" && last.prefix === true,
-      thinking: thinkingOf(body.reasoning_effort ?? body.reasoning?.effort),
+      ...thinkingOf(body.reasoning_effort ?? body.reasoning?.effort),
       variables: body.chat_template_kwargs ?? undefined,
     },
   };

@@ -134,7 +134,7 @@ export function turnOf(
       pictureMark: attachments.mark,
       tools: body.tools?.flatMap((each) => ("name" in each ? toolOf(each) : [])),
       continueLast: false,
-      thinking: thinkingOf(body.reasoning?.effort),
+      ...thinkingOf(body.reasoning?.effort),
       variables: body.chat_template_kwargs ?? undefined,
     },
   };

@@ -12,9 +12,13 @@ import { specialBytes } from "./vocabulary.js";
 
 /** One or more of the choices in a row, each a JSON value between two fixed strings. */
 export interface GrammarSpec {
+  /** Before the first. */
+  readonly opening?: string;
   readonly choices: readonly { readonly before: string; readonly shape: Shape; readonly after: string }[];
   /** Absent: only one. */
   readonly separator?: string;
+  /** After the last. */
+  readonly closing?: string;
 }
 
 /** A reply may be any one of the calls, the answer and the text that are given. */
@@ -22,7 +26,9 @@ export interface Rules {
   readonly calls?: GrammarSpec;
   readonly answer?: Shape;
   readonly gbnf?: string;
-  /** By spelling, the special tokens that stand in the calls' fixed strings. */
+  /** Comes before the answer or the text. */
+  readonly answerOpening?: string;
+  /** By spelling, the special tokens that stand in the fixed strings. */
   readonly markers?: Readonly<Record<string, number>>;
   /** A space at the start of a reply will be taken off, so it does not count. */
   readonly dropsFirstSpace?: boolean;
@@ -96,10 +102,12 @@ function bytesOf(text: string, markers: Rules["markers"] = {}): Uint8Array {
   return Buffer.concat(pieces.flatMap((piece) => [specialBytes(markers[spelling]), piece]).slice(1));
 }
 
-function callsOf({ choices, separator }: GrammarSpec, markers: Rules["markers"], slots: Slots): Compiled {
+function callsOf(spec: GrammarSpec, markers: Rules["markers"], slots: Slots): Compiled {
+  const { opening = "", choices, separator, closing = "" } = spec;
   const values = choices.map(({ shape }) => shapedValue(shape, slots));
-  const rest = separator === undefined ? END : lazy(() => either([END, literal(bytesOf(separator, markers), start)]));
-  const start: Matcher = lazy(() =>
+  const last = literal(bytesOf(closing, markers), END);
+  const rest = separator === undefined ? last : lazy(() => either([last, literal(bytesOf(separator, markers), call)]));
+  const call: Matcher = lazy(() =>
     literals(
       choices.map(({ before, after }, index) => ({
         bytes: bytesOf(before, markers),
@@ -107,7 +115,7 @@ function callsOf({ choices, separator }: GrammarSpec, markers: Rules["markers"],
       })),
     ),
   );
-  return { start, risk: values.find(({ risk }) => risk)?.risk };
+  return { start: literal(bytesOf(opening, markers), call), risk: values.find(({ risk }) => risk)?.risk };
 }
 
 function textOf(gbnf: string): Matcher | undefined {
@@ -120,11 +128,12 @@ function textOf(gbnf: string): Matcher | undefined {
 }
 
 /** Throws a refusal that names the tool, the path and the cure. */
-export function compile({ calls, answer, gbnf, markers, dropsFirstSpace }: Rules): Compiled {
+export function compile({ calls, answer, gbnf, answerOpening = "", markers, dropsFirstSpace }: Rules): Compiled {
   const slots = new Slots();
   const called = calls && callsOf(calls, markers, slots);
   const value = answer && shapedValue(answer, slots);
-  const reply = either([called?.start, value?.before(END), gbnf === undefined ? undefined : textOf(gbnf)]) ?? END;
+  const answered = either([value?.before(END), gbnf === undefined ? undefined : textOf(gbnf)]);
+  const reply = either([called?.start, answered && literal(bytesOf(answerOpening, markers), answered)]) ?? END;
   const spaced: Matcher = { done: reply.done, step: (byte) => (byte === 0x20 ? reply : reply.step(byte)) };
   return { start: dropsFirstSpace ? spaced : reply, answer: value?.schema, risk: called?.risk ?? value?.risk };
 }

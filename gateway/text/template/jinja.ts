@@ -17,13 +17,34 @@ const FILTER_GUARDS = new Map([
   ["items", "VALUE | default({})"],
 ]);
 
+/** Methods of one argument. The library's strips ignore theirs, and its lists cannot change, as some of Kimi's must. */
+const METHODS = new Map([
+  ["strip", "python_strip(VALUE, ARGUMENT, 'strip')"],
+  ["lstrip", "python_strip(VALUE, ARGUMENT, 'lstrip')"],
+  ["rstrip", "python_strip(VALUE, ARGUMENT, 'rstrip')"],
+  ["append", "python_extend(VALUE, [ARGUMENT])"],
+  ["pop", "[VALUE[ARGUMENT], python_remove(VALUE, ARGUMENT)][0]"],
+]);
+
+const ESCAPES = new Map([
+  ["\n", "\\n"],
+  ["\r", "\\r"],
+  ["\t", "\\t"],
+  ["\\", "\\\\"],
+]);
+
+function pythonString(text: string): string {
+  const escaped = text.replace(/[\n\r\t\\]/g, (character) => ESCAPES.get(character) ?? character);
+  return text.includes("'") && !text.includes('"') ? `"${escaped}"` : `'${escaped.replaceAll("'", "\\'")}'`;
+}
+
 function pythonRepr(value: unknown): string {
   if (value === null) return "None";
   if (typeof value === "boolean") return value ? "True" : "False";
-  if (typeof value === "string") return `'${value}'`;
+  if (typeof value === "string") return pythonString(value);
   if (Array.isArray(value)) return `[${value.map(pythonRepr).join(", ")}]`;
   if (typeof value !== "object") return String(value);
-  const members = Object.entries(value).map(([key, item]) => `'${key}': ${pythonRepr(item)}`);
+  const members = Object.entries(value).map(([key, item]) => `${pythonString(key)}: ${pythonRepr(item)}`);
   return `{${members.join(", ")}}`;
 }
 
@@ -36,6 +57,20 @@ const HELPERS = {
   python_without(items: string, others: string): unknown[] {
     const unwanted = new Set<unknown>(JSON.parse(others));
     return JSON.parse(items).filter((item: unknown) => !unwanted.has(item));
+  },
+  python_upper_all: (items: string): string[] => JSON.parse(items).map((item: unknown) => String(item).toUpperCase()),
+  python_strip(text: string, characters: string, method: string): string {
+    let [start, end] = [0, text.length];
+    while (method !== "rstrip" && start < end && characters.includes(text[start])) start++;
+    while (method !== "lstrip" && start < end && characters.includes(text[end - 1])) end--;
+    return text.slice(start, end);
+  },
+  /** These two change the library's own array. */
+  python_extend(list: unknown[], items: unknown[]): void {
+    list.push(...items);
+  },
+  python_remove(list: unknown[], index: number): void {
+    list.splice(index, 1);
   },
   /** Any other key finds nothing. */
   python_key: (key: unknown): unknown => (typeof key === "string" || typeof key === "number" ? key : "\0"),
@@ -75,11 +110,21 @@ function guardFilter(node: Node, { value, callee, args }: Node): void {
       node,
       expression("python_without(VALUE | tojson, OTHERS | tojson)", { VALUE: node.operand, OTHERS: others }),
     );
+  // Nor does it map a filter over a list, as Gemma 4's does for a list of types.
+  else if (isNode(callee) && callee.value === "map" && test?.value === "upper")
+    Object.assign(node, expression("python_upper_all(VALUE | tojson)", { VALUE: node.operand }));
   else wrap(node, "operand", FILTER_GUARDS.get(String(isNode(callee) ? callee.value : value)));
 }
 
+function guardMethod(node: Node, { object, property }: Node): void {
+  const source = isNode(property) ? METHODS.get(String(property.value)) : undefined;
+  if (source && Array.isArray(node.args) && node.args.length === 1)
+    Object.assign(node, expression(source, { VALUE: object, ARGUMENT: node.args[0] }));
+}
+
 function guard(node: Node): void {
-  const { type, filter, test, iterable, property } = node;
+  const { type, filter, test, iterable, property, callee } = node;
+  if (type === "CallExpression" && isNode(callee)) guardMethod(node, callee);
   if (type === "FilterExpression" && isNode(filter)) guardFilter(node, filter);
   if (type === "TestExpression" && isNode(test) && test.value === "iterable")
     wrap(node, "operand", "VALUE | default([])");

@@ -1,9 +1,13 @@
 // Hands a chat to a template, in the shape that transformers does.
 import { randomBytes } from "node:crypto";
 import { type Chat, picturesIn, piecesOf } from "../chat.js";
-import { idForTemplate, type ToolFormat } from "../tools/formats.js";
-import { isObject, JSON_STRING, jsonValueOf } from "../tools/json-calls.js";
+import { asksForThinking } from "../reasoning/ending.js";
+import type { ReasoningFormat } from "../reasoning/format.js";
+import type { ToolFormat } from "../tools/format.js";
+import { isObject } from "../tools/json-calls.js";
+import { type CallShape, ExactNumbers, withTemplateIds } from "./calls.js";
 import type { Jinja } from "./jinja.js";
+import { restoreMarkup } from "./markup.js";
 import { type Part, partsOf } from "./parts.js";
 import type { Turn } from "./repairs.js";
 
@@ -13,6 +17,8 @@ export interface TemplateModel {
   readonly toolTemplate: string | undefined;
   readonly specialTokens: Readonly<Record<string, string | undefined>>;
   readonly tokenizer: { shield(text: string): string };
+  /** The markers of tool formats that the tokenizer has as single tokens. */
+  readonly markerTokens: readonly string[];
   /** What the template writes for a picture, if the model sees. */
   readonly pictureMarker?: string;
 }
@@ -23,23 +29,22 @@ export interface ParsedTemplate {
   readonly takesOnlyParts: boolean;
   /** Otherwise, each picture's marker is put into the content's text. */
   readonly writesPictures: boolean;
+  readonly callShape: CallShape;
+  /** The variable that turns thinking on. */
+  readonly thinkingSwitch: string;
+}
+
+export interface Formats {
+  readonly toolFormat: ToolFormat;
+  readonly reasoningFormat: ReasoningFormat | undefined;
 }
 
 const MAX_DEPTH = 64;
 
 /** Marks are letters and digits, which no filter escapes, and a client cannot guess them. */
 const MARK = randomBytes(8).toString("hex");
-const MARKED_NUMBER = new RegExp(`["']?${MARK}N([^N]+)N["']?`, "g");
 const MARKED_CALL = new RegExp(`${MARK}C(\\d+)C`);
 const MARKED_PICTURE = `${MARK}P`;
-const STRING_OR_NUMBER = new RegExp(`${JSON_STRING.source}|-?\\d[\\d.eE+-]*`, "gs");
-
-/** Templates expect an object, and write it out themselves. A number that JavaScript would respell goes as a mark. */
-function argumentsForTemplate(json: string): unknown {
-  if (!isObject(jsonValueOf(json))) return json || {};
-  const survives = (token: string): boolean => token.startsWith('"') || String(Number(token)) === token;
-  return JSON.parse(json.replace(STRING_OR_NUMBER, (token) => (survives(token) ? token : `"${MARK}N${token}N"`)));
-}
 
 function shielded(record: object, { tokenizer }: TemplateModel): Record<string, unknown> {
   function shieldRecord(record: object, depth: number): Record<string, unknown> {
@@ -61,33 +66,46 @@ function contentFor(template: ParsedTemplate, pieces: readonly (string | number)
   return template.takesOnlyParts ? partsOf([text]) : text;
 }
 
-function messageFor(turn: Turn, index: number, format: ToolFormat, content: unknown): object {
-  return {
+function messagesFor(template: ParsedTemplate, formats: Formats, chat: Chat, numbers: ExactNumbers): object[] {
+  const { argumentsAsText, nullContent } = template.callShape;
+  return withTemplateIds(chat.messages, formats.toolFormat).map((turn, index) => ({
     role: turn.role,
-    content,
+    content:
+      nullContent && turn.calls && turn.content === ""
+        ? null
+        : contentFor(template, piecesOf(turn.content, chat.pictureMark)),
     name: turn.name,
-    reasoning_content: turn.reasoning,
-    tool_call_id: turn.role === "tool" ? idForTemplate(format, turn.callId ?? "") : undefined,
+    [formats.reasoningFormat?.field ?? "reasoning_content"]: turn.reasoning,
+    tool_call_id: turn.role === "tool" ? (turn.callId ?? "") : undefined,
     tool_calls: turn.calls?.map((call, position) => ({
-      id: idForTemplate(format, call.id),
+      id: call.id,
       type: "function",
       function: {
         name: position === 0 && turn.beforeCalls ? `${MARK}C${index}C${call.name}` : call.name,
-        arguments: argumentsForTemplate(call.arguments),
+        arguments: argumentsAsText ? call.arguments : numbers.parse(call.arguments),
       },
     })),
-  };
+  }));
 }
 
 /** Puts each marked turn's text where the model wrote it: before the markup that leads up to its first call's name. */
 function withTextBeforeCalls(rendered: string, format: ToolFormat, textOf: (turn: number) => string): string {
+  const { anchor, write } = format.preamble ?? { anchor: format.start, write: (text: string) => `${text}\n` };
   const parts = rendered.split(MARKED_CALL);
+  const placed = new Set<number>();
   let text = "";
   for (let index = 0; index + 1 < parts.length; index += 2) {
     const part = parts[index];
-    const opening = part.lastIndexOf(format.start);
+    const turn = Number(parts[index + 1]);
+    // A template may write the name again, in the call's result.
+    if (placed.has(turn)) {
+      text += part;
+      continue;
+    }
+    placed.add(turn);
+    const opening = part.lastIndexOf(anchor);
     if (opening < 0) throw new Error("it has no place for the text beside a call");
-    text += `${part.slice(0, opening)}${textOf(Number(parts[index + 1]))}\n${part.slice(opening)}`;
+    text += part.slice(0, opening) + write(textOf(turn)) + part.slice(opening);
   }
   return text + parts.at(-1);
 }
@@ -99,20 +117,25 @@ function checkPictures(rendered: string, { pictureMarker }: TemplateModel, chat:
   if (shown !== given) throw new Error(`it writes ${pictureMarker} ${shown} times, and the pictures number ${given}`);
 }
 
-export function renderMessages(template: ParsedTemplate, model: TemplateModel, format: ToolFormat, chat: Chat): string {
-  const { tools = [], thinking = false, variables, continueLast } = chat;
-  const turns: readonly Turn[] = chat.messages;
-  const messages = turns.map((turn, index) =>
-    messageFor(turn, index, format, contentFor(template, piecesOf(turn.content, chat.pictureMark))),
-  );
+export function renderMessages(template: ParsedTemplate, model: TemplateModel, formats: Formats, chat: Chat): string {
+  const { toolFormat, reasoningFormat } = formats;
+  const { tools = [], effort, variables, continueLast } = chat;
+  const numbers = new ExactNumbers();
+  const given = {
+    [template.thinkingSwitch]: asksForThinking(chat) ?? false,
+    reasoning_effort: effort && reasoningFormat?.efforts?.[effort],
+    ...variables,
+    messages: messagesFor(template, formats, chat, numbers),
+    ...(tools.length > 0 ? { tools, ...toolFormat.variables?.(tools) } : { tools: null }),
+  };
   const marked = template.jinja.render({
-    enable_thinking: thinking,
-    ...shielded({ ...variables, messages, tools: tools.length > 0 ? tools : null }, model),
+    ...shielded(given, model),
     ...model.specialTokens,
     add_generation_prompt: !continueLast,
   });
   const rendered = marked.replaceAll(MARKED_PICTURE, () => model.pictureMarker ?? "");
   checkPictures(rendered, model, chat);
+  const turns: readonly Turn[] = chat.messages;
   const textOf = (turn: number): string => model.tokenizer.shield(turns[turn].beforeCalls ?? "");
-  return withTextBeforeCalls(rendered.replace(MARKED_NUMBER, "$1"), format, textOf);
+  return restoreMarkup(withTextBeforeCalls(numbers.restore(rendered), toolFormat, textOf), toolFormat.markers);
 }

@@ -1,7 +1,7 @@
 // OpenAI accepts conversations that a template may refuse, or drop text from without a word. To learn which, the template
 // renders the conversation's outline, in which every text is a short mark. Only the repairs that it needs are made.
-import { type Chat, type ChatMessage, markFor, piecesOf } from "../chat.js";
-import { LLAMA3, type ToolFormat } from "../tools/formats.js";
+import { type Chat, type ChatMessage, markFor, piecesOf, type Tool } from "../chat.js";
+import type { ToolFormat } from "../tools/format.js";
 import { isObject, jsonValueOf } from "../tools/json-calls.js";
 
 export interface Turn extends ChatMessage {
@@ -14,6 +14,8 @@ type Repair = (turns: readonly Turn[]) => readonly Turn[];
 /** Mistral's templates want an assistant's turn between a result and the user's next message, and refuse an empty one. */
 const ACKNOWLEDGEMENT = "OK.";
 const MARKS = /zq\d+qz/g;
+/** Gemma 4's template takes a parameter with one of these names for a keyword of the schema, and leaves it out. */
+const KEYWORDS = ["description", "type", "properties", "required", "nullable"];
 
 export function isSystem({ role }: ChatMessage): boolean {
   return role === "system" || role === "developer";
@@ -39,6 +41,15 @@ const mergeOpeningSystem: Repair = (turns) => {
 const laterSystemAsUser: Repair = (turns) => {
   const count = countOpeningSystem(turns);
   return turns.map((turn, index) => (index >= count && isSystem(turn) ? { ...turn, role: "user" } : turn));
+};
+
+/** A client that trims a long conversation may cut a call off from its result. */
+const strayResultsAsUser: Repair = (turns) => {
+  let followsCalls = false;
+  return turns.map((turn) => {
+    if (turn.role !== "tool") followsCalls = turn.calls !== undefined;
+    return turn.role === "tool" && !followsCalls ? { role: "user", content: turn.content } : turn;
+  });
 };
 
 const dropEmptyAssistant: Repair = (turns) =>
@@ -92,9 +103,12 @@ const oneCallEachTurn: Repair = (turns) => {
 };
 
 const textBeforeCalls: Repair = (turns) =>
-  turns.map((turn) => (turn.calls && turn.content.trim() ? { ...turn, content: "", beforeCalls: turn.content } : turn));
+  turns.map((turn) =>
+    turn.calls && turn.content
+      ? { ...turn, content: "", beforeCalls: turn.content.trim() ? turn.content : undefined }
+      : turn,
+  );
 
-/** A Llama 3 call has no marker, so one that followed text would teach the model to write calls that cannot be found. */
 const textInOwnTurn: Repair = (turns) =>
   turns.flatMap((turn) =>
     turn.calls && turn.content.trim()
@@ -118,15 +132,20 @@ const argumentsAsObjects: Repair = (turns) =>
 const repairsFor = (format: ToolFormat): Repair[] => [
   mergeOpeningSystem,
   laterSystemAsUser,
+  strayResultsAsUser,
   dropEmptyAssistant,
   openWithUser,
   systemIntoUser,
   mergeNeighbours,
   acknowledgeResults,
   oneCallEachTurn,
-  format === LLAMA3 ? textInOwnTurn : textBeforeCalls,
+  format.textBesideCalls === "inOwnTurn" ? textInOwnTurn : textBeforeCalls,
   argumentsAsObjects,
 ];
+
+function hasParameter({ function: { parameters } }: Tool, name: string): boolean {
+  return isObject(parameters?.properties) && Object.hasOwn(parameters.properties, name);
+}
 
 /** Earlier reasoning gets no mark, since templates drop it on purpose. */
 function outlineOf(chat: Chat): { outline: Chat; marks: string[] } {
@@ -145,7 +164,9 @@ function outlineOf(chat: Chat): { outline: Chat; marks: string[] } {
     })),
   }));
   const tools = chat.tools?.slice(0, 1).map((tool) => {
-    const parameters = { type: "object", properties: {} };
+    const names = KEYWORDS.filter((name) => chat.tools?.some((each) => hasParameter(each, name)));
+    const properties = Object.fromEntries(names.map((name) => [name, { type: "string", description: mark(name) }]));
+    const parameters = { type: "object", properties };
     return { ...tool, function: { name: mark(tool.function.name), description: "", parameters } };
   });
   return { outline: { ...chat, messages, tools }, marks };
@@ -154,8 +175,9 @@ function outlineOf(chat: Chat): { outline: Chat; marks: string[] } {
 /** The chat's messages, arranged so that `render` shows all their text. Throws if no arrangement does. */
 export function repaired(chat: Chat, format: ToolFormat, render: (chat: Chat) => string): readonly Turn[] {
   const { outline, marks } = outlineOf(chat);
+  const always = format.textBesideCalls === "alwaysBefore" ? [textBeforeCalls] : [];
   const apply = (repairs: readonly Repair[], turns: readonly Turn[]): readonly Turn[] =>
-    repairs.reduce((result, repair) => repair(result), turns);
+    [...repairs, ...always].reduce((result, repair) => repair(result), turns);
   const problems = new Map<string, unknown>();
   function problemWith(repairs: readonly Repair[]): unknown {
     const messages = apply(repairs, outline.messages);
@@ -171,7 +193,7 @@ export function repaired(chat: Chat, format: ToolFormat, render: (chat: Chat) =>
     return problems.get(key);
   }
 
-  if (!problemWith([])) return chat.messages;
+  if (!problemWith([])) return apply([], chat.messages);
   let needed = repairsFor(format);
   if (problemWith(needed)) throw problemWith(needed);
   // The later a repair, the more it changes, so it is the first to be done without.

@@ -3,12 +3,6 @@
 import type { Call } from "../chat.js";
 import type { Reader, Reading } from "../markers.js";
 
-/** What a model wrote where calls belong. Without `calls` it did not parse, and is shown as text. */
-export interface Written {
-  readonly text: string;
-  readonly calls?: readonly Call[];
-}
-
 export const JSON_STRING = /"[^"\\]*(?:\\.[^"\\]*)*"/s;
 const JSON_TOKEN = new RegExp(`${JSON_STRING.source}|[{}[\\],:]`, "gs");
 
@@ -61,42 +55,47 @@ export function* seesJson(input: Reader): Reading<boolean> {
   return (yield* input.sees("{")) || (yield* input.sees("["));
 }
 
+/** Reads a string, with its quotes, as far as it goes. */
+export function* readJsonString(input: Reader): Reading<string> {
+  let text = yield* input.character();
+  for (;;) {
+    text += yield* input.before(/["\\]/);
+    const character = yield* input.character();
+    text += character;
+    if (character !== "\\") return text;
+    text += yield* input.character();
+  }
+}
+
 /** Reads an object or array to its end, or to a tag outside its strings, which means that it was never closed. */
-export function* readJson(input: Reader): Reading<string> {
+function* readJson(input: Reader): Reading<string> {
   let text = "";
   let depth = 0;
-  let inString = false;
   do {
-    text += yield* input.before(inString ? /["\\]/ : /["{}[\]<]/);
-    if (yield* input.sees("<")) break;
-    const character = yield* input.character();
-    if (character === "") break;
-    text += character;
-    if (character === "\\") text += yield* input.character();
-    else if (character === '"') inString = !inString;
-    else depth += "{[".includes(character) ? 1 : -1;
+    text += yield* input.before(/["{}[\]<]/);
+    if (yield* input.sees('"')) {
+      text += yield* readJsonString(input);
+      continue;
+    }
+    const bracket = yield* input.skipAny(["{", "[", "}", "]"]);
+    if (!bracket) break;
+    text += bracket;
+    depth += "{[".includes(bracket) ? 1 : -1;
   } while (depth > 0);
   return text;
 }
 
 /** Reads `{"name": …, "arguments": …}`, or a list of those. */
-export function* readJsonCalls(input: Reader): Reading<Written> {
-  const text = (yield* seesJson(input)) ? yield* readJson(input) : "";
-  return { text, calls: callsIn(text) };
+export function* readJsonCalls(input: Reader): Reading<Call[] | undefined> {
+  return (yield* seesJson(input)) ? callsIn(yield* readJson(input)) : undefined;
 }
 
 export function readName(input: Reader): Reading<string> {
   return input.before(/[^\w-]/);
 }
 
-/** Reads Mistral's `name[ARGS]{…}` or `name[CALL_ID]id[ARGS]{…}`, or the JSON of its older models. */
-export function* readMistralCalls(input: Reader): Reading<Written> {
-  if (yield* seesJson(input)) return yield* readJsonCalls(input);
-  const name = yield* readName(input);
-  const gap = yield* input.space();
-  if (yield* input.skip("[CALL_ID]")) yield* input.before(/[^\w\s-]/);
-  if (!(yield* input.skip("[ARGS]"))) return { text: name + gap };
+/** Reads whitespace and then an object. Empty if there is no object. */
+export function* readArguments(input: Reader): Reading<string> {
   yield* input.space();
-  const json = (yield* input.sees("{")) ? yield* readJson(input) : "";
-  return { text: name + json, calls: [{ name, arguments: json }] };
+  return (yield* input.sees("{")) ? yield* readJson(input) : "";
 }

@@ -1,6 +1,6 @@
 import type { Call, Tool } from "../chat.js";
 import { Reader, type Reading, TrailingSpace } from "../markers.js";
-import type { ToolFormat } from "./formats.js";
+import type { ToolFormat } from "./format.js";
 import { isObject, jsonValueOf, seesJson } from "./json-calls.js";
 
 /** Text, or a whole call. A call is held until it is complete, since one that does not parse must come out as text. */
@@ -64,8 +64,7 @@ export class ToolParser {
   }
 
   private *seesAnswer(): Reading<boolean> {
-    for (const opening of this.openings ?? []) if (yield* this.input.sees(opening.trimStart())) return false;
-    return this.openings !== undefined;
+    return this.openings !== undefined && !(yield* this.input.seesAny(this.openings));
   }
 
   /** Reads calls in a row. Returns false if it came to one that does not parse. */
@@ -73,9 +72,9 @@ export class ToolParser {
     const { input, format, tools } = this;
     yield* input.space();
     do {
-      const { text, calls = [] } = yield* format.read(input, tools);
+      const { text, result: calls = [] } = yield* input.recorded(format.read(input, tools));
       if (calls.length === 0 || !calls.every((call) => this.isValid(call))) {
-        this.show(text);
+        this.show(this.withoutMarkers(text));
         return false;
       }
       this.space.take();
@@ -84,6 +83,13 @@ export class ToolParser {
       yield* input.before(/[^\s;,]/);
     } while (!(yield* input.sees(format.start)) && (yield* seesJson(input)));
     return true;
+  }
+
+  /** A `start` or `end` inside a call is part of a value. */
+  private withoutMarkers(call: string): string {
+    const { markers, shownMarkers = [], start, end } = this.format;
+    const hidden = markers.filter((marker) => ![start, end, ...shownMarkers].includes(marker));
+    return hidden.reduce((text, marker) => text.replaceAll(marker, ""), call);
   }
 
   private isValid(call: Call): boolean {

@@ -96,6 +96,9 @@ const ENDS = new Set([
   "<|call|>",
   "<end_of_turn>",
   "<end_of_utterance>",
+  "<turn|>",
+  "<|tool_response>",
+  "[e~[",
   "<｜end▁of▁sentence｜>",
 ]);
 /** These end a reply only where they are special: in Qwen and Gemma, `</s>` is an HTML tag. */
