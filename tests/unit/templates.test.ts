@@ -218,6 +218,11 @@ it.each([
   }
 });
 
+it("turns DeepSeek-R1's thinking off after a result too, where its template opens no thought", () => {
+  const messages = [user("A"), calling("", call("x")), result("x", "X")];
+  expect(render("published/deepseek-r1", messages, { thinking: false })).toMatch(/end｜><think>\n\n<\/think>\n\n$/);
+});
+
 it("gives Qwen3.8 only the efforts that its template takes", () => {
   const promptAt = (rest) => render("published/qwen3.8", [user("A")], { thinking: true, ...rest });
   expect(promptAt({ effort: "minimal" })).toBe(promptAt({ variables: { reasoning_effort: "low" } }));

@@ -30,6 +30,13 @@ export const THINK_ON_NEW_LINE: ReasoningFormat = {
   opening: `\n${START}`,
 };
 
+/** DeepSeek-R1. Only some revisions of its template open the thought. */
+export const THINK_AS_R1: ReasoningFormat = {
+  ...THINK,
+  isUsedBy: (has) => has(END) && has("<｜tool▁outputs▁begin｜>") && !has("thinking"),
+  thinksUnasked: true,
+};
+
 /** Kimi K2 Thinking, whose template gives every earlier turn a thought, and has no variable to turn them off. */
 export const THINK_UNASKED: ReasoningFormat = {
   ...THINK,
