@@ -22,6 +22,7 @@ properties = dict(
     days=dict(enum=[1, 2.5, None]),
     unit=dict(anyOf=[dict(type="string"), dict(type="null")], default=None),
     hours=dict(type="array", items=dict(type="integer")),
+    items=dict(type="string"),
     extra=dict(type="object", additionalProperties=False),
 )
 parameters = dict(type="object", properties=properties, required=[])

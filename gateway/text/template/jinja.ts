@@ -117,9 +117,12 @@ function guardFilter(node: Node, { value, callee, args }: Node): void {
 }
 
 function guardMethod(node: Node, { object, property }: Node): void {
-  const source = isNode(property) ? METHODS.get(String(property.value)) : undefined;
-  if (source && Array.isArray(node.args) && node.args.length === 1)
-    Object.assign(node, expression(source, { VALUE: object, ARGUMENT: node.args[0] }));
+  const name = isNode(property) ? String(property.value) : "";
+  const args = Array.isArray(node.args) ? node.args : [];
+  const source = METHODS.get(name);
+  // The library would take a parameter named `items` for the method.
+  if (name === "items") Object.assign(node, expression("VALUE | items", { VALUE: object }));
+  else if (source && args.length === 1) Object.assign(node, expression(source, { VALUE: object, ARGUMENT: args[0] }));
 }
 
 function guard(node: Node): void {
