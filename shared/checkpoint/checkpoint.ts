@@ -35,7 +35,7 @@ export function checkpointOf(manifest: Manifest, read: Read): Checkpoint {
   }
 
   async function* storedFloats(tensor: string, rows: Rows): AsyncGenerator<Float32Array> {
-    const { encoding, added } = locate(manifest, tensor);
+    const { encoding, added, negatedExp } = locate(manifest, tensor);
     if (encoding.grid) {
       let values = new Float32Array(0);
       for await (const some of levels(tensor, rows)) {
@@ -45,6 +45,7 @@ export function checkpointOf(manifest: Manifest, read: Read): Checkpoint {
       return;
     }
     for await (const values of encoding.floats(read, rows)) {
+      if (negatedExp) for (let i = 0; i < values.length; i++) values[i] = Math.log(-values[i]);
       checkFinite(tensor, values);
       if (added) for (let i = 0; i < values.length; i++) values[i] -= added;
       yield values;

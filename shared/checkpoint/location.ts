@@ -46,6 +46,8 @@ export const locationSchema = z.object({
   alternate: z.literal([0, 1]).optional(),
   /** Set when this has been added to every value. */
   added: z.number().optional(),
+  /** Set when each value x is stored as −exp(x). */
+  negatedExp: z.boolean().optional(),
   /** Set when the second axis of `shape`, a convolution's input channels, is stored last. */
   channelsLast: z.boolean().optional(),
   /** Set when `offset` is that of its levels, and the rest of it is in other tensors. */

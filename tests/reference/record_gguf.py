@@ -23,6 +23,7 @@ import numpy as np
 import torch
 import transformers as hf
 from conversion import base, gemma, phi
+from safetensors.torch import load_file, save_file
 from tiny_parts import FIXTURES, empty_folder
 
 Type = gguf.GGMLQuantizationType
@@ -42,6 +43,8 @@ def gemma_vocabulary(self):
 
 
 gemma.Gemma3Model.set_vocab = gemma_vocabulary
+# These have no `[gMASK]` for it to look up.
+base.TextModel._set_vocab_glm = base.TextModel._set_vocab_gpt2
 
 
 def run_script(script, *arguments):
@@ -161,6 +164,84 @@ def record_decoder(name, scratch):
     (folder / "reference.json").write_text(json.dumps(reference, ensure_ascii=False) + "\n")
 
 
+# By tiny model, config fields: those that published configs have, or in place of those that GGUF cannot hold.
+NEWER = {
+    "qwen3_5": {},
+    "qwen3_5_moe": dict(full_attention_interval=2),
+    "gpt_oss": {},
+    "gemma4": {},
+    "gemma4_moe": {},
+    "gemma4_e": {},
+    "glm4_moe": {},
+    "minimax_m2": dict(scoring_func="sigmoid"),
+    "deepseek_v3": dict(scoring_func="sigmoid"),
+    "glm4_moe_lite": dict(rope_interleave=True, first_k_dense_replace=1),
+    "mixtral": {},
+    "granite": {},
+    "smollm3": {},
+}
+NEWER_FLAGS = {"qwen3_5_moe": ["--no-mtp", "--fuse-gate-up-exps"]}
+
+
+def rounded(values, kind):
+    return torch.from_numpy(gguf.dequantize(gguf.quantize(values.float().contiguous().numpy(), kind), kind))
+
+
+def round_weights(folder, expert_type):
+    """To the numbers that the file's blocks will hold, so that transformers needs no reader for the file."""
+    config = json.loads((folder / "config.json").read_text())
+    tensors = load_file(folder / "model.safetensors")
+    for name, values in tensors.items():
+        if name.endswith("kv_b_proj.weight"):
+            # The blocks of its keys run down the columns.
+            heads = values.unflatten(0, (config["num_attention_heads"], -1))
+            keys, rest = heads.split([config["qk_nope_head_dim"], config["v_head_dim"]], 1)
+            tensors[name] = torch.cat([rounded(keys.mT, Type.Q8_0).mT, rounded(rest, Type.Q8_0)], 1).flatten(0, 1)
+        elif values.is_floating_point() and values.dim() > 1 and values.shape[-1] % 32 == 0:
+            tensors[name] = rounded(values, expert_type if "experts." in name else Type.Q8_0)
+    save_file(tensors, folder / "model.safetensors", dict(format="pt"))
+
+
+def drop_padding(folder, tokens):
+    """Gemma's converter cuts one table of embeddings to about the tokenizer's size. Published ones have no padding."""
+    tensors = load_file(folder / "model.safetensors")
+    tensors = {name: values[:tokens].clone() if "embed_tokens" in name else values for name, values in tensors.items()}
+    save_file(tensors, folder / "model.safetensors", dict(format="pt"))
+    config = json.loads((folder / "config.json").read_text())
+    config.get("text_config", config).update(vocab_size=tokens, vocab_size_per_layer_input=tokens)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def add_unused_tensors(name, folder):
+    """Published checkpoints have these, and transformers does not save them."""
+    tensors = load_file(folder / "model.safetensors")
+    copy = lambda old, new: {key.replace(old, new): value.clone() for key, value in tensors.items() if old in key}
+    if name == "qwen3_5":
+        tensors |= copy("model.language_model.layers.3.", "mtp.layers.0.") | {"mtp.fc.weight": torch.ones(64, 128)}
+        tensors |= {f"mtp.{norm}.weight": torch.ones(64) for norm in ["norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"]}
+    if name == "gemma4_e":
+        for module in ["k_proj", "v_proj", "k_norm"]:
+            tensors |= copy(f"layers.0.self_attn.{module}", f"layers.2.self_attn.{module}")
+    save_file(tensors, folder / "model.safetensors", dict(format="pt"))
+
+
+def record_newer(name, scratch):
+    source = copy_of(FIXTURES / "models" / name, scratch, **NEWER[name])
+    expert_type = Type.Q4_1 if name == "gemma4_moe" else Type.Q8_0
+    round_weights(source, expert_type)
+    if name.startswith("gemma"):
+        drop_padding(source, 505)
+    folder = empty_folder(FIXTURES / "models" / f"gguf_{name}")
+    prompt = json.loads((source / "reference.json").read_text())["prompt"]
+    model = hf.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32, attn_implementation="eager").float().eval()
+    model(torch.tensor([prompt])).logits[0].numpy().astype("<f4").tofile(folder / "logits.f32")
+    (folder / "reference.json").write_text(json.dumps(dict(transformers=hf.__version__, prompt=prompt)) + "\n")
+
+    add_unused_tensors(name, source)
+    gemma.Gemma4Model.tensor_force_quant = lambda self, _, role, *rest: role.endswith("_exps.weight") and expert_type
+    convert(source, folder / "tiny-Q8_0.gguf", "q8_0", "--model-name", "tiny", *NEWER_FLAGS.get(name, []))
+
+
 def convert_llava_tower(source, folder, scratch):
     """LLaVA 1.5's towers come from the earlier scripts, which take a CLIP and a file of the projector's tensors."""
     model = hf.LlavaForConditionalGeneration.from_pretrained(source, dtype=torch.float32)
@@ -212,6 +293,7 @@ def record_encoder(name, scratch):
 JOBS = {
     "blocks": lambda name, scratch: record_blocks(),
     **dict.fromkeys(DECODERS, record_decoder),
+    **dict.fromkeys(NEWER, record_newer),
     **{f"seeing_{name}": lambda _, scratch, name=name: record_seeing(name, scratch) for name in ["idefics3", "gemma3", "llava"]},
     **dict.fromkeys(["bert_embed", "qwen3_embed"], record_encoder),
 }

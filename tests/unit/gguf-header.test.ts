@@ -94,7 +94,7 @@ it.each([
   [{ "general.type": "adapter" }, undefined, /holds "adapter", not a model/],
   [{ "llama.block_count": 2 ** 31 }, undefined, /llama is malformed: block_count/],
   [{ "llama.feed_forward_length": 64 }, undefined, /is \[96,64\], but its header implies \[64,64\]/],
-  [{ "llama.expert_count": 8 }, undefined, /Mixtral's experts are not supported/],
+  [{ "llama.expert_count": 8 }, undefined, /llama is malformed: expert_used_count/],
 ])("refuses a model with %j: %#", async (keys, change, message) => {
   await expect(open(await changedGguf(SMALL, keys, change))).rejects.toThrow(message);
 });

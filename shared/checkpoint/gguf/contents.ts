@@ -9,13 +9,18 @@ import { type TensorLocation, valuesIn } from "../location.js";
 import type { SourceSettings } from "../opened.js";
 import type { Contents } from "../snapshot.js";
 import { collect, type PrefixSource, type Read } from "../store.js";
-import { architectureOf, type GgufModel, poolingOf, ROPE_TENSORS } from "./architectures.js";
+import { architectureOf } from "./architectures/index.js";
 import type { GgufFiles } from "./files.js";
 import { type GgufHeader, readGgufHeader } from "./header.js";
+import { type GgufModel, type Header, ROPE_TENSORS, withoutExtraLayers } from "./model.js";
+import { modelRoles } from "./model-roles.js";
 import { withoutOllamaChanges } from "./ollama-gemma.js";
+import { withoutOllamaNames } from "./ollama-gpt-oss.js";
+import { poolingOf } from "./pooling.js";
 import { seeingModelOf, withSpecialMarkers } from "./projectors.js";
-import { modelEntries, towerEntries } from "./tensors.js";
+import { listTensors } from "./tensors.js";
 import { textsOf } from "./tokenizer.js";
+import { towerRoles } from "./tower-roles.js";
 import { FILE_TYPES, UnsupportedType } from "./types.js";
 
 const MAX_ROPE_FACTORS = 4096;
@@ -23,7 +28,6 @@ const MAX_PROJECTORS = 4;
 
 type Store = PrefixSource & { readonly read: Read };
 type Sizes = Contents["files"];
-type Header = Pick<GgufHeader, "metadata" | "tensors">;
 type Weights = Pick<Contents, "config" | "companions" | "tensors"> & { readonly markers?: readonly number[] };
 
 async function headerOf(store: Store, file: string): Promise<GgufHeader> {
@@ -47,7 +51,7 @@ async function readParts(store: Store, parts: readonly string[]): Promise<Header
     if (index === 0) {
       metadata = header.metadata;
       // An unsupported architecture is the error to report, before anything more is downloaded.
-      architectureOf(metadata);
+      architectureOf(withoutOllamaNames(header).metadata);
     }
     files[file] = header.fileBytes;
     for (const [name, location] of header.tensors) {
@@ -82,18 +86,26 @@ function plain<Value>(value: Value): Value {
   return JSON.parse(JSON.stringify(value));
 }
 
-function weightsOf(model: GgufModel, projector?: Header): Weights {
-  const { name, config: configOf, interleavesHeads } = architectureOf(model.metadata);
+function weightsOf(whole: GgufModel, projector?: Header): Weights {
+  const { name, config: configOf, ...layout } = architectureOf(whole.metadata);
+  const model = withoutExtraLayers(whole, name);
   const text = plain(configOf(model, name));
   const seeing = projector && seeingModelOf(text, model.metadata, projector);
   const { config, companions } = plain(seeing ?? { config: text, companions: poolingOf(model, name) });
   const spec = specOf(config, companions);
-  const tower = seeing && spec.tower && towerEntries(spec.tower, projector.tensors, seeing.projections);
+  const roles = modelRoles(spec, layout, (tensor) => model.tensors.has(tensor));
+  const { entries, stray } = listTensors(roles, model.tensors);
+  if (stray) throw invalid(`it has a tensor ${quote(stray)} that this architecture does not use`);
+  // A projector may hold more than the tower needs.
+  const tower =
+    seeing &&
+    spec.tower &&
+    listTensors(towerRoles(spec.tower, projector.tensors, seeing.projections), projector.tensors);
   return {
     config,
     companions,
     markers: seeing?.markers,
-    tensors: plain({ ...modelEntries(spec, model.tensors, interleavesHeads), ...tower }),
+    tensors: plain({ ...entries, ...tower?.entries }),
   };
 }
 
@@ -139,7 +151,7 @@ export async function readGgufContents(
     const tags = workingTags.length > 0 ? workingTags : ["Q2_K", "Q3_K_M", "Q4_K_M"];
     throw invalid(`${error.message}; ${tags.length > 1 ? "these tags" : "this tag"} would work: ${tags.join(", ")}`);
   });
-  const own = withoutOllamaChanges(header);
+  const own = withoutOllamaChanges(withoutOllamaNames(header));
   const model = await withRopeFactors(store, own.model);
   const alone = weightsOf(model, own.projector);
   modelOf({ name: parts[0], fingerprint: "", files, ...alone });

@@ -1,8 +1,6 @@
 // Ollama converts Gemma 3 in a way of its own. This rewrites such a header as llama.cpp's converter would have it.
 import type { TensorLocation } from "../location.js";
-import type { GgufHeader } from "./header.js";
-
-type Header = Pick<GgufHeader, "metadata" | "tensors">;
+import type { Header } from "./model.js";
 
 const TOWER_NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
   [/_embedding\./, "_embd."],

@@ -5,9 +5,9 @@ import { quote } from "../../format.js";
 import type { Companions } from "../../model/companions.js";
 import { layerCount, size } from "../../model/families/fields.js";
 import { PICTURE_FILES } from "../../model/preparation.js";
-import type { Config } from "./architectures.js";
 import type { GgufHeader, Metadata } from "./header.js";
 import { positiveFloat, readKeys } from "./keys.js";
+import type { Config } from "./model.js";
 
 export interface SeeingModel {
   readonly config: Config;
@@ -97,7 +97,12 @@ const PROJECTORS: ReadonlyMap<string, readonly [Projector, ...string[]]> = new M
 
 /** `metadata` is the text model's. Throws if the projector is of another kind, or for another model. */
 export function seeingModelOf(text: Config, metadata: Metadata, projector: Given["projector"]): SeeingModel {
-  const { projector_type: type } = readKeys(projector.metadata, "clip", { projector_type: z.string().default("mlp") });
+  const k = readKeys(projector.metadata, "clip", {
+    projector_type: z.string().optional(),
+    // A file that has a tower for sound too, as Gemma 4's does, names each apart.
+    "vision.projector_type": z.string().optional(),
+  });
+  const type = k.projector_type ?? k["vision.projector_type"] ?? "mlp";
   const known = PROJECTORS.get(type);
   if (!known)
     throw invalid(`its type ${quote(type)} is not supported; these are: ${[...PROJECTORS.keys()].join(", ")}`);

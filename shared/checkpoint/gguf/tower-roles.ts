@@ -1,0 +1,35 @@
+import type { Tower } from "../../model/parts/tower.js";
+import type { Header } from "./model.js";
+import { linear, norm, type Role, single, within } from "./roles.js";
+
+/** Earlier converters gave the two matrices of a tower's MLP each other's names. */
+function mlpRolesOf({ hidden }: Tower, tensors: Header["tensors"]): string[] {
+  const swapped = (tensors.get("v.blk.0.ffn_down.weight")?.shape[0] ?? hidden) !== hidden;
+  return swapped ? ["ffn_down", "ffn_up"] : ["ffn_up", "ffn_down"];
+}
+
+/** `projections` are the roles of the matrices after the tower. */
+export function towerRoles(tower: Tower, tensors: Header["tensors"], projections: readonly string[]): Role[] {
+  const { input, output } = tower;
+  const linears = ["attn_q", "attn_k", "attn_v", "attn_out", ...mlpRolesOf(tower, tensors)];
+  const blocks = tower.blocks.flatMap(({ mixer, feedForward, norms }, index) => {
+    const modules = [...mixer.qkvModules, mixer.outModule, ...feedForward.upModules, feedForward.downModule];
+    return within(`v.blk.${index}.`, `${tower.blocksModule}.${index}.`, [
+      ...modules.flatMap((module, at) => linear(linears[at], module)),
+      ...norm("ln1", norms.mixer.before),
+      ...norm("ln2", norms.feedForward.before),
+    ]);
+  });
+  return [
+    ...linear("v.patch_embd", input.module),
+    ...linear("v.position_embd", input.positionsModule),
+    ...single("v.class_embd", input.classTensor),
+    ...norm("v.pre_ln", input.norm),
+    ...blocks,
+    ...norm("v.post_ln", output.norm),
+    ...norm("mm.soft_emb_norm", output.gatheredNorm),
+    ...output.projections.flatMap(({ module, tensors: named }, index) =>
+      named?.weight ? single(`${projections[index]}.weight`, named.weight) : linear(projections[index], module),
+    ),
+  ];
+}

@@ -1,0 +1,178 @@
+// The families with experts, latent attention or recurrent layers, from the files that llama.cpp's converter makes.
+import { cpSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { checkpointOf } from "../../shared/checkpoint/checkpoint.js";
+import { bytesOf } from "../../shared/floats.js";
+import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
+import { requantisedIn } from "../../shared/model/requantised.js";
+import { logitsOf, maxDifference, NEWER_FAMILIES, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
+import { changedGguf, ggufOf, readGguf, writeGguf } from "../support/gguf.js";
+import { paritySuite } from "../support/parity-suite.js";
+import { loadShards } from "../support/shards.js";
+
+const EXACT = 1e-4;
+const CPU = { quant: "auto", kernels: "cpu" };
+// A header has no key for that one's limit on gate and up.
+const NAMES = NEWER_FAMILIES.filter((family) => family !== "gpt_oss_bf16").map((family) => `gguf_${family}`);
+
+async function errorOf(path, name, quant = "none") {
+  const shards = await loadShards(path, { quant });
+  onTestFinished(() => shards.close());
+  return maxDifference(await shards.logits(referenceOf(name).prompt, 0, [1, 2, 3]), logitsOf(name).at(-1));
+}
+
+const without = (prefix, ...keys) => Object.fromEntries(keys.map((key) => [`${prefix}.${key}`, undefined]));
+
+for (const name of NAMES) paritySuite(name, { quant: "none" }, EXACT, [[1, 3]]);
+
+it.each(NAMES)("keeps %s's numbers, and is near transformers' logits with them", async (name) => {
+  expect(requantisedIn(await open(tiny(name)), CPU)).toBeUndefined();
+  expect(await errorOf(tiny(name), name, "auto")).toBeLessThan(0.2);
+});
+
+it.each([
+  ["gguf_gpt_oss", "layers.0.mlp.experts.3.up_proj.weight", "MXFP4"],
+  ["gguf_gemma4_moe", "layers.0.experts.4.up_proj.weight", "Q4_1"],
+  ["gguf_deepseek_v3", "layers.0.self_attn.k_b_proj.3.weight", "Q8_0"],
+])("%s has %s as %s", async (name, tensor, dtype) => {
+  expect((await open(tiny(name))).manifest.tensors[tensor].dtype).toBe(dtype);
+});
+
+describe("other converters' files", () => {
+  it("have DeepSeek's expansion whole", async () => {
+    const name = "gguf_deepseek_v3";
+    const { manifest, read, spec } = await open(tiny(name));
+    const { metadata, tensors } = await readGguf(ggufOf(name));
+    const whole = [];
+    for (const [layer, { mixer }] of spec.blocks.entries()) {
+      const pieces = [];
+      for (const module of mixer.expansionModules) {
+        const tensor = `layers.${layer}.${module}.weight`;
+        const [to, columns] = manifest.tensors[tensor].shape;
+        for await (const values of checkpointOf(manifest, read).floats(tensor, { from: 0, to, columns })) {
+          pieces.push(bytesOf(values.slice()));
+        }
+      }
+      whole.push({
+        name: `blk.${layer}.attn_kv_b.weight`,
+        dtype: "F32",
+        shape: [224, 32],
+        bytes: Buffer.concat(pieces),
+      });
+    }
+    const path = writeGguf({
+      metadata: {
+        ...metadata,
+        ...without("deepseek2.attention", "key_length_mla", "value_length_mla"),
+        "deepseek2.attention.head_count_kv": 4,
+        "deepseek2.attention.key_length": 48,
+        "deepseek2.attention.value_length": 24,
+      },
+      tensors: [...tensors.filter(({ name }) => !/attn_[kv]_b/.test(name)), ...whole],
+    });
+    expect(await errorOf(path, name)).toBeLessThan(EXACT);
+  });
+
+  it("have a tensor for each of Mixtral's experts", async () => {
+    function unstack(tensor) {
+      if (!tensor.name.includes("_exps")) return tensor;
+      const [count, ...shape] = tensor.shape;
+      const each = tensor.bytes.length / count;
+      return Array.from({ length: count }, (_, expert) => ({
+        ...tensor,
+        name: tensor.name.replace("_exps", `.${expert}`),
+        shape,
+        bytes: tensor.bytes.subarray(expert * each, (expert + 1) * each),
+      }));
+    }
+    expect(await errorOf(await changedGguf(ggufOf("gguf_mixtral"), {}, unstack), "gguf_mixtral")).toBeLessThan(EXACT);
+  });
+
+  it("have Ollama's names for gpt-oss", async () => {
+    const { metadata, tensors } = await readGguf(ggufOf("gguf_gpt_oss"));
+    const unstated = without("gpt-oss", "rope.scaling.type", "expert_feed_forward_length");
+    const keys = Object.entries({ ...metadata, ...unstated }).map(([key, is]) => [
+      key.replace("gpt-oss", "gptoss"),
+      is,
+    ]);
+    const ollamaName = (name) =>
+      name.replace("attn_output", "attn_out").replace("sinks.weight", "sinks").replace("post_attention", "ffn");
+    const path = writeGguf({
+      metadata: { ...Object.fromEntries(keys), "general.architecture": "gptoss", "tokenizer.ggml.pre": "default" },
+      tensors: tensors.map((tensor) => ({ ...tensor, name: ollamaName(tensor.name) })),
+    });
+    expect(await errorOf(path, "gguf_gpt_oss")).toBeLessThan(EXACT);
+    expect((await open(path)).texts["tokenizer.json"]).toContain("{Lu}");
+  });
+
+  it.each([
+    [
+      "gguf_qwen3_5_moe",
+      {
+        ...without("qwen35moe", "full_attention_interval"),
+        "qwen35moe.attention.recurrent_layers": [true, false, true, false],
+      },
+    ],
+    ["gguf_granite", { "granite.attention.head_count_kv": [2, 2, 2, 2] }],
+    ["gguf_deepseek_v3", without("deepseek2", "expert_gating_func")],
+  ])("give %s the same blocks with %j", async (name, keys) => {
+    expect((await open(await changedGguf(ggufOf(name), keys))).spec.blocks).toEqual(
+      (await open(tiny(name))).spec.blocks,
+    );
+  });
+});
+
+it.each([
+  ["gguf_deepseek_v3", "deepseek2.expert_gating_func", 1],
+  ["gguf_deepseek_v3", "deepseek2.attention.temperature_scale", 0.1],
+  ["gguf_glm4_moe", "glm4moe.expert_gating_func", 1],
+  ["gguf_minimax_m2", "minimax-m2.expert_gating_func", 1],
+  ["gguf_gpt_oss", "gpt-oss.attention.sliding_window_pattern", 4],
+  ["gguf_gpt_oss", "gpt-oss.rope.freq_base_swa", 100],
+  ["gguf_granite", "granite.rope.scaling.finetuned", false],
+  ["gguf_granite", "granite.expert_count", 4],
+  ["gguf_granite", "granite.attention.head_count_kv", [2, 1, 2, 2]],
+  ["gguf_gemma4", "gemma4.rope.dimension_count_swa", 8],
+  ["gguf_gemma4", "gemma4.rope.scaling.type", "linear"],
+  ["gguf_gemma4", "gemma4.attention.sliding_window_pattern", [true, false, true, true]],
+  ["gguf_gemma4_e", "gemma4.feed_forward_length", [64, 128, 128, 128]],
+])("refuses %s by name when %s is %j", async (name, key, value) => {
+  const path = await changedGguf(ggufOf(name), { [key]: value });
+  await expect(open(path)).rejects.toThrow(key.slice(key.indexOf(".") + 1));
+});
+
+it("refuses DeepSeek-V2's softmax scores, which its files leave unsaid", async () => {
+  const keys = without("deepseek2", "expert_gating_func");
+  const path = await changedGguf(ggufOf("gguf_deepseek_v3"), keys, (tensor) =>
+    tensor.name.includes("exp_probs_b") ? [] : tensor,
+  );
+  await expect(open(path)).rejects.toThrow(/expert_gating_func.*only sigmoid/);
+});
+
+it.each([
+  ["gguf_gemma4", "rope_freqs.weight", /"rope_freqs.weight" must hold 16 factors/],
+  ["gguf_qwen3_5", "blk.0.ssm_a", /A_log" in model.gguf holds values that are not finite/],
+])("refuses %s when %s has values that no converter writes", async (name, spoilt, message) => {
+  const twos = (tensor) => bytesOf(new Float32Array(tensor.shape[0]).fill(2));
+  const path = await changedGguf(ggufOf(name), {}, (tensor) =>
+    tensor.name === spoilt ? { ...tensor, bytes: twos(tensor) } : tensor,
+  );
+  await expect(loadShards(path)).rejects.toThrow(message);
+});
+
+it.each([
+  ["gguf_qwen3_5", "clip.projector_type", "qwen3vl_merger"],
+  ["gguf_gemma4", "clip.vision.projector_type", "gemma4v"],
+])("serves %s's text, and says why its projector is passed over", async (name, key, type) => {
+  const folder = scratch();
+  cpSync(ggufOf(name), join(folder, "model.gguf"));
+  writeGguf(
+    { metadata: { "general.architecture": "clip", [key]: type }, tensors: [] },
+    join(folder, "mmproj-F16.gguf"),
+  );
+  const said = [];
+  const model = await open(folder, {}, scratch(), (line) => said.push(line));
+  expect(capabilitiesOfModel(model.spec)).toEqual(["completion"]);
+  expect(said).toEqual([expect.stringContaining(`its type "${type}" is not supported`)]);
+});
