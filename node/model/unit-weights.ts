@@ -60,7 +60,10 @@ export class UnitWeights {
 
   /** x·matrixᵀ, for one expert of a stack that is run singly. */
   expertProduct(stack: Weight, expert: number, x: Value): Value {
-    return this.multiply(x, loneExpertOf(this.slabsOf(stack)[0], expert));
+    const product = this.multiply(x, loneExpertOf(this.slabsOf(stack)[0], expert));
+    // Each expert is in a branch of its own, whose values the others cannot use.
+    this.means.clear();
+    return product;
   }
 
   slabsOf({ name }: Weight): Slab[] {
