@@ -15,6 +15,7 @@ export const TYPES = {
   Q8_0: { id: 8, values: BLOCK, bytes: 34 },
   Q4_K: { id: 12, values: K_BLOCK, bytes: 144 },
   Q6_K: { id: 14, values: K_BLOCK, bytes: 210 },
+  MXFP4: { id: 39, values: BLOCK, bytes: 17 },
 };
 export type GgmlType = keyof typeof TYPES;
 
@@ -98,9 +99,32 @@ function encodeQ4Block(values: Float32Array, out: Buffer): void {
   }
 }
 
+/** By four times a magnitude, rounded down: the code of the nearest of 0, 0.5, 1, 1.5, 2, 3, 4 and 6. */
+const FP4_CODES = Uint8Array.from(
+  { length: 32 },
+  (_, quarters) => [1, 3, 5, 7, 10, 14, 20].filter((midpoint) => quarters >= midpoint).length,
+);
+
+/** A block is an exponent, biased by 127, that puts its peak from 4 up to 8, and 16 bytes of signs and codes. */
+function encodeFp4Blocks(values: Float32Array): Buffer {
+  const out = Buffer.alloc(bytesAs("MXFP4", values.length));
+  for (let first = 0, at = 0; first < values.length; first += BLOCK, at += TYPES.MXFP4.bytes) {
+    const exponent = Math.max(-127, Math.floor(Math.log2(Math.abs(peakOf(values, first, BLOCK)))) - 2);
+    const toQuarters = 4 / 2 ** exponent;
+    out[at] = exponent + 127;
+    for (let i = 0; i < BLOCK; i++) {
+      const value = values[first + i];
+      const code = FP4_CODES[Math.floor(Math.abs(value) * toQuarters)] | (Number(value < 0) << 3);
+      out[at + 1 + (i & 15)] |= code << (4 * (i >> 4));
+    }
+  }
+  return out;
+}
+
 export function encodeAs(type: GgmlType, values: Float32Array): Buffer {
   if (type === "F16") return bytesOf(encodeHalves(values));
   if (type === "F32") return bytesOf(values);
+  if (type === "MXFP4") return encodeFp4Blocks(values);
   if (type === "Q8_0" || type === "Q4_0") return encodeBlocks(values, type);
   const out = Buffer.alloc(bytesAs(type, values.length));
   for (let at = 0; at < values.length; at += K_BLOCK) {

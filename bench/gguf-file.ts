@@ -11,11 +11,16 @@ const u64 = (value: number): Buffer => bytesOf(BigUint64Array.of(BigInt(value)))
 const text = (value: string): Buffer => Buffer.concat([u64(Buffer.byteLength(value)), Buffer.from(value)]);
 const padding = (bytes: number): Buffer => Buffer.alloc((ALIGNMENT - (bytes % ALIGNMENT)) % ALIGNMENT);
 
-export function field(key: string, value: boolean | number | { float: number } | string | string[]): Buffer {
+export type FieldValue = boolean | number | { float: number } | { integers: number[] } | string | string[];
+
+export function field(key: string, value: FieldValue): Buffer {
   if (typeof value === "boolean") return Buffer.concat([text(key), u32(7), Uint8Array.of(Number(value))]);
   if (typeof value === "number") return Buffer.concat([text(key), u32(4), u32(value)]);
   if (typeof value === "string") return Buffer.concat([text(key), u32(8), text(value)]);
-  if (!Array.isArray(value)) return Buffer.concat([text(key), u32(6), bytesOf(Float32Array.of(value.float))]);
+  if ("integers" in value) {
+    return Buffer.concat([text(key), u32(9), u32(5), u64(value.integers.length), ...value.integers.map(u32)]);
+  }
+  if ("float" in value) return Buffer.concat([text(key), u32(6), bytesOf(Float32Array.of(value.float))]);
   return Buffer.concat([text(key), u32(9), u32(8), u64(value.length), Buffer.concat(value.map(text))]);
 }
 

@@ -3,7 +3,15 @@ import { join } from "node:path";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";
 import { type OpenModel, openModel } from "../shared/checkpoint/open-model.js";
 import { CACHE } from "./processes.js";
-import { LLAMA3_8B, QWEN3_0_6B, QWEN3_30B_A3B, writeSyntheticModel } from "./synthetic-model.js";
+import {
+  GPT_OSS_20B,
+  LLAMA3_8B,
+  QWEN3_0_6B,
+  QWEN3_30B_A3B,
+  QWEN35_9B,
+  QWEN35_35B_A3B,
+  writeSyntheticModel,
+} from "./synthetic-model.js";
 
 /** Random weights in these shapes. */
 const SHAPES = new Map<string, Record<string, unknown>>([
@@ -11,6 +19,9 @@ const SHAPES = new Map<string, Record<string, unknown>>([
   ["llama-8b-whole", { ...LLAMA3_8B, num_hidden_layers: 32, vocab_size: 128_256 }],
   ["qwen3-30b-a3b-shape", QWEN3_30B_A3B],
   ["qwen3-0.6b-shape", QWEN3_0_6B],
+  ["qwen3.5-9b-shape", QWEN35_9B],
+  ["qwen3.5-35b-a3b-shape", QWEN35_35B_A3B],
+  ["gpt-oss-20b-shape", GPT_OSS_20B],
 ]);
 
 const REAL_MODELS = new Map([

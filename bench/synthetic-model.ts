@@ -70,6 +70,56 @@ export const QWEN3_30B_A3B = {
   rope_theta: 1_000_000,
 };
 
+/** Three gated delta layers and one that attends, as in each four of the real models. */
+const QWEN35 = {
+  ...SHORTENED,
+  num_attention_heads: 16,
+  head_dim: 256,
+  linear_num_key_heads: 16,
+  linear_num_value_heads: 32,
+  linear_key_head_dim: 128,
+  linear_value_head_dim: 128,
+  // GGUF's order, which is as good as any for random weights.
+  linear_tiled_heads: true,
+  rms_norm_eps: 1e-6,
+  rope_theta: 10_000_000,
+};
+
+export const QWEN35_9B = {
+  ...QWEN35,
+  model_type: "qwen3_5_text",
+  hidden_size: 4096,
+  intermediate_size: 12288,
+  num_key_value_heads: 4,
+};
+
+export const QWEN35_35B_A3B = {
+  ...QWEN35,
+  model_type: "qwen3_5_moe_text",
+  hidden_size: 2048,
+  num_experts: 256,
+  num_experts_per_tok: 8,
+  moe_intermediate_size: 512,
+  shared_expert_intermediate_size: 512,
+  num_key_value_heads: 2,
+};
+
+export const GPT_OSS_20B = {
+  ...SHORTENED,
+  model_type: "gpt_oss",
+  hidden_size: 2880,
+  intermediate_size: 2880,
+  num_local_experts: 32,
+  num_experts_per_tok: 4,
+  num_attention_heads: 64,
+  num_key_value_heads: 8,
+  head_dim: 64,
+  sliding_window: 128,
+  rms_norm_eps: 1e-5,
+  rope_theta: 150_000,
+  rope_parameters: { rope_type: "yarn", factor: 32, truncate: false, original_max_position_embeddings: 4096 },
+};
+
 const BF16_BYTES = 2;
 const BF16_ONE = 0x3f80;
 /** With the norms at one, this keeps every layer's output of the order of its input. */
