@@ -64,7 +64,7 @@ export async function encodeTileFor(
   try {
     const { queue, checkpoint } = catalog.use(model, ended.signal);
     const { tower } = checkpoint.spec;
-    if (!tower || pixels.length !== tileBytesOf(tower))
+    if (!tower || tower.preparation.fit.kind === "own" || pixels.length !== tileBytesOf(tower))
       throw invalid(`${quote(model)} takes no tile of ${pixels.length} bytes`);
     return (await encodeAll(queue, [{ pixels }], signal))[0];
   } finally {

@@ -1,5 +1,6 @@
 // What can be asked of a model, and what comes back.
 import type { Sampling, Score } from "../../shared/generated/node_service.js";
+import type { Size } from "../../shared/model/parts/tower.js";
 import type { TileSpan } from "../../shared/wire/media.js";
 
 export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows" | "allowed">;
@@ -36,8 +37,10 @@ export interface EncodeTask {
   readonly typeIds?: readonly number[];
   /** The tokens that the output is made from. Default: all. A decoder always gives its last. */
   readonly rows?: readonly number[];
-  /** A tile's [side, side, 3] bytes, in place of a prompt. */
+  /** A tile's [height, width, 3] bytes, in place of a prompt. */
   readonly pixels?: Uint8Array;
+  /** Set when the tile is not the tower's square. */
+  readonly size?: Size;
 }
 
 export interface MediaSpan extends TileSpan {

@@ -56,14 +56,13 @@ export class Passes {
     const { task, prompt } = job;
     if (task.type !== "encode" || !spec || !(spec.encoder || task.pixels)) return false;
     const { typeIds = [], rows = [], pixels } = task;
-    const pass = { typeIds: [...typeIds], rows: [...rows], pixels: pixels && bytesOf(pixels) };
+    const pass = { typeIds: [...typeIds], rows: [...rows], pixels: pixels && bytesOf(pixels), size: task.size };
     const message = {
       id,
       generation,
       position: 0,
       tokens: [...prompt],
       pages: [],
-      tail: [],
       targets: [],
       failure: "",
       pass,

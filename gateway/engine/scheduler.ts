@@ -251,6 +251,7 @@ export class Scheduler {
   }
 
   private withTail(sequence: Sequence, chunk: StepSequence): StepSequence {
-    return { ...chunk, tail: this.admission.caches.tailFor(sequence, chunk.position, sequence.dispatched) };
+    const values = this.admission.caches.tailFor(sequence, chunk.position, sequence.dispatched);
+    return values ? { ...chunk, tail: { values } } : chunk;
   }
 }

@@ -1,7 +1,7 @@
 import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import type { Sampling, Score, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
 import { pagesFor } from "../../shared/page-ledger.js";
-import { mediaOf } from "../../shared/wire/media.js";
+import { mediaOf, ropePositionsOf } from "../../shared/wire/media.js";
 import { AsyncQueue } from "./async-queue.js";
 import { CrashRecord } from "./crash-record.js";
 import { Drafter } from "./drafter.js";
@@ -158,11 +158,11 @@ export class Sequence {
       position,
       tokens,
       pages: this.pages.slice(0, pagesFor(end, pageTokens)),
-      tail: [],
       targets: this.targets.slice(Math.max(position, this.scored), end),
       sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
       topLogprobs: this.job.topLogprobs,
       media: mediaOf(this.tokens.prompt.media, position, end),
+      ropePositions: ropePositionsOf(this.tokens.prompt.media, position, end),
       pooled: (this.job.task.type === "encode" && end >= this.tokens.length) || undefined,
       failure: "",
     };
@@ -180,7 +180,14 @@ export class Sequence {
   dispatchAhead(pageTokens: number): StepSequence {
     const step = this.dispatch(0, pageTokens);
     this.dispatched++;
-    return { ...step, ahead: true, tokens: [0], pages: this.pages.slice(0, pagesFor(this.dispatched, pageTokens)) };
+    const ropePositions = ropePositionsOf(this.tokens.prompt.media, step.position, this.dispatched);
+    return {
+      ...step,
+      ropePositions,
+      ahead: true,
+      tokens: [0],
+      pages: this.pages.slice(0, pagesFor(this.dispatched, pageTokens)),
+    };
   }
 
   /** Passes on the result of `sent`. Returns whether the job is complete. */

@@ -118,8 +118,8 @@ export class PictureEncoder {
     const grid = known?.grid ?? (await reader.gridOf(bytes, preparation, asker.signal));
 
     const begin = async (): Promise<Encoding> => {
-      const featureBytes = tileTokensOf(tower) * hidden * Float32Array.BYTES_PER_ELEMENT;
-      if (!known) asker.allowance.take(tileCountOf(grid) * (featureBytes + tileBytesOf(tower)));
+      const featureBytes = tileTokensOf(tower, grid.size) * hidden * Float32Array.BYTES_PER_ELEMENT;
+      if (!known) asker.allowance.take(tileCountOf(grid) * (featureBytes + tileBytesOf(tower, grid.size)));
       this.tally.pictures++;
       const encoded = known ?? cache.get(name, key);
       if (encoded) return { features: Promise.resolve(encoded.features) };
@@ -162,7 +162,7 @@ export class PictureEncoder {
     const { reader, cache } = this.services;
     const { tiles, grid } = await reader.tilesOf(bytes, preparation, until);
     this.tally.decoded++;
-    const inputs = tiles.map((pixels) => ({ pixels }));
+    const inputs = tiles.map((pixels) => ({ pixels, size: grid.size }));
     const outputs = encodeAll(this.queue, inputs, until, owner);
     // If the queue refused the tiles, `outputs` has failed already, and the client can still be given a status.
     await Promise.race([outputs, Promise.resolve()]);

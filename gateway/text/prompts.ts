@@ -108,8 +108,7 @@ export class Prompts {
     const pictures = order.map((index) => given[index]);
     const grids = pictures.map(({ grid }) => grid);
     const ids = await encode(pictureText.expand(text, grids));
-    const tile = { tokens: pictureText.tileTokens, mutual: pictureText.placeholders.mutual };
-    return { ids, thinking, pictures, tiles: pictureText.tileStarts(ids, grids).map((start) => ({ ...tile, start })) };
+    return { ids, thinking, pictures, tiles: pictureText.tilesIn(ids, grids) };
   }
 
   private async render(chat: Chat, constrained: boolean, signal?: AbortSignal): Promise<Rendered> {

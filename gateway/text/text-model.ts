@@ -1,7 +1,6 @@
 import { z } from "zod";
 import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import { invalid, parseAs, parsePythonJsonAs } from "../../shared/errors.js";
-import { tileTokensOf } from "../../shared/model/parts/tower.js";
 import { pictureSettingsIn } from "../../shared/model/preparation.js";
 import { PictureText } from "../../shared/pictures/placeholders.js";
 import { spelledToken } from "../../shared/text/spelled-token.js";
@@ -119,6 +118,6 @@ export function textModelOf(
     toolTemplate,
     markerTokens,
     chatAddsSpecials: hasProcessor && ownTemplate === undefined,
-    pictureText: tower?.placeholders && new PictureText(tower.placeholders, tileTokensOf(tower), tokenizer),
+    pictureText: tower?.placeholders && new PictureText(tower.placeholders, tower, tokenizer),
   };
 }

@@ -1,5 +1,8 @@
 // What the CPU's and the GPU's attention both need to know of a layer.
 import type { HeadShape } from "../../shared/model/parts/attention.js";
+import { attentionsIn } from "../../shared/model/parts/block.js";
+import type { Rope } from "../../shared/model/rope.js";
+import type { ModelSpec } from "../../shared/model/spec.js";
 import { tailOf } from "../../shared/model/tail.js";
 import type { Graph, Value } from "../model/graph.js";
 import { ensureRopeTable, type RopeTable } from "../weights/rope-table.js";
@@ -11,6 +14,8 @@ export interface AttentionSettings extends HeadShape {
   /** Absent when the window covers the whole context. */
   readonly window?: number;
   readonly rope?: RopeTable;
+  /** In its place, a rope whose angles are inputs. */
+  readonly fedRope?: Rope;
   /** Whether the tokens of some chunks see each other, as a picture's do in some models. */
   readonly looksAhead?: boolean;
   /** Set when the keys may stand for the values. */
@@ -21,17 +26,24 @@ export interface AttentionSettings extends HeadShape {
   readonly pages: number;
 }
 
+/** Set when the model takes pictures whose tokens have several positions. */
+export function fedRopeOf({ tower, blocks }: ModelSpec): Rope | undefined {
+  return tower && attentionsIn(blocks).find(({ rope }) => rope?.axes)?.rope;
+}
+
 /** For the layers that attend, by their numbers in the whole model. Writes the rope tables that the cache lacks. */
 export async function attentionSettingsOf(settings: RunnerSettings): Promise<Map<number, AttentionSettings>> {
   const { cache, layers, contextTokens, pages, tailPages = pages } = settings;
   const { spec } = cache.model;
   const windowsHavePool = tailOf(spec, contextTokens)?.kind === "window";
+  const fedRope = fedRopeOf(spec);
   const tables = new Map<string, RopeTable>();
   const byLayer = new Map<number, AttentionSettings>();
   for (let layer = layers.start; layer < layers.end; layer++) {
     const { mixer } = spec.blocks[layer];
     if (mixer.kind === "delta") continue;
-    const { kind, heads, kvHeads, headDim, scale, window = Infinity, rope } = mixer;
+    const { kind, heads, kvHeads, headDim, scale, window = Infinity } = mixer;
+    const rope = fedRope ? undefined : mixer.rope;
     if (rope && !tables.has(rope.name)) tables.set(rope.name, await ensureRopeTable(cache, rope, contextTokens));
     const keepsWindowOnly = windowsHavePool && window < contextTokens;
     byLayer.set(layer, {
@@ -41,6 +53,7 @@ export async function attentionSettingsOf(settings: RunnerSettings): Promise<Map
       scale,
       window: window < contextTokens ? window : undefined,
       rope: rope && tables.get(rope.name),
+      fedRope,
       looksAhead: spec.tower?.placeholders?.mutual,
       keysAreValues: kind === "latent",
       keepsWindowOnly,

@@ -30,6 +30,8 @@ export interface Chunk {
   readonly windowPages?: readonly number[];
   /** The slots that a recurrent state is read from and written to. Default: the number of its first page. */
   readonly state?: { readonly from: number; readonly to: number };
+  /** A step's `ropePositions`. */
+  readonly coordinates?: readonly number[];
   /** [tokens, hidden]. */
   readonly hidden: Float32Array;
   /** Whether its tokens all see each other, later ones included. */

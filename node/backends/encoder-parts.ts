@@ -28,6 +28,7 @@ export function towerPartOf({ cache, layers, towerLayers = layers }: RunnerSetti
   return {
     heads: headShapeOf(tower),
     causal: false,
+    fedRope: tower.blocks[0].mixer.rope,
     mostRows: tileRowsOf(tower),
     gathering: units.includes("tower-output") ? tower.output.gathering : undefined,
     build: (g, kernels) => buildTower(g, cache, tower, units, kernels),

@@ -3,6 +3,7 @@ import { type InferenceSession, Tensor } from "onnxruntime-node";
 import { DEVICES } from "../../shared/devices.js";
 import type { HeadShape } from "../../shared/model/parts/attention.js";
 import type { Gathering } from "../../shared/model/parts/readout.js";
+import type { Rope } from "../../shared/model/rope.js";
 import { pagesFor, ZERO_PAGE } from "../../shared/page-ledger.js";
 import { sum } from "../../shared/sum.js";
 import type { EncoderKernels } from "../model/encoder.js";
@@ -23,6 +24,7 @@ import { floatsOf } from "./tensors.js";
 export interface EncoderPart {
   readonly heads: HeadShape;
   readonly causal: boolean;
+  readonly fedRope?: Rope;
   /** Of its longest input. */
   readonly mostRows: number;
   /** Set when it ends in a readout. */
@@ -44,7 +46,11 @@ async function gpuKernels(g: Graph, settings: RunnerSettings, part: EncoderPart)
   const { heads, kvHeads, headDim } = part.heads;
   return {
     products: gpuProducts(g, device),
-    attention: new PagedAttention(g, () => ({ heads, kvHeads, headDim, pages, emptyPool }), part),
+    attention: new PagedAttention(
+      g,
+      () => ({ heads, kvHeads, headDim, pages, emptyPool, fedRope: part.fedRope }),
+      part,
+    ),
     feeds(lengths) {
       let page = ZERO_PAGE;
       const pagesOf = (tokens: number): number[] => Array.from({ length: pagesFor(tokens, pageTokens) }, () => ++page);
@@ -63,7 +69,7 @@ export async function buildEncoderGraph(
       ? await gpuKernels(g, settings, part)
       : {
           products: CPU_PRODUCTS,
-          attention: new WholeAttention(g, part.heads, part.causal),
+          attention: new WholeAttention(g, part.heads, part.causal, part.fedRope),
           feeds: wholeAttentionFeeds,
         };
   g.output("output", "float32", part.build(g, kernels));
@@ -84,11 +90,16 @@ export class EncoderSession {
   ) {}
 
   /** `states` has the inputs' rows end to end, and so has the result. */
-  async run(inputs: readonly PassInput[], states: Float32Array): Promise<Float32Array> {
+  async run(
+    inputs: readonly PassInput[],
+    states: Float32Array,
+    moreFeeds?: Record<string, Tensor>,
+  ): Promise<Float32Array> {
     const lengths = inputs.map(({ tokens }) => tokens);
     const { output } = await this.session.run({
       hidden: new Tensor(states, [sum(lengths), states.length / sum(lengths)]),
       ...this.kernels.feeds(lengths),
+      ...moreFeeds,
       ...(this.gathering && readoutFeeds(this.gathering, inputs)),
     });
     return floatsOf(output);

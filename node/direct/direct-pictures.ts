@@ -31,22 +31,23 @@ export async function withPictures(
   reader: PictureReader,
 ): Promise<PicturePrompt> {
   if (!tower?.placeholders) throw new RingletError("precondition", "this model takes no pictures");
+  if (tower.preparation.fit.kind === "own") {
+    throw new RingletError("precondition", "this model takes pictures only through its gateway's HTTP API");
+  }
   if (files.length > MAX_PICTURES) throw invalid(`a prompt may have ${MAX_PICTURES} pictures, not ${files.length}`);
   const preparation = lowDetail ? asOneTile(tower.preparation) : tower.preparation;
-  const { mutual } = tower.placeholders;
-  const tokens = tileTokensOf(tower);
-  const writer = new PictureText(tower.placeholders, tokens, tokenizer);
+  const writer = new PictureText(tower.placeholders, tower, tokenizer);
   const grids = await Promise.all(files.map((file) => reader.gridOf(file, preparation)));
   return {
     text: writer.expand(prompt, grids),
     async spansIn(ids, encodeTile) {
-      const starts = writer.tileStarts(ids, grids);
+      const spans = writer.tilesIn(ids, grids);
       const features: Float32Array[] = [];
       for (const file of files) {
         const { tiles } = await reader.tilesOf(file, preparation);
         features.push(...(await Promise.all(tiles.map(encodeTile))));
       }
-      return starts.map((start, index) => ({ start, tokens, mutual, features: features[index] }));
+      return spans.map((span, index) => ({ ...span, features: features[index] }));
     },
   };
 }

@@ -48,12 +48,24 @@ export function buildTextEncoder(g: Graph, cache: LayerCache, range: LayerRange,
   return readout(g, cached("head"), readoutWeightsOf(output, hidden), x.total(), hidden);
 }
 
+/** For each patch, a blend of the four rows of `table` that lie around it. */
+function stretched(g: Graph, table: Value): Value {
+  return [0, 1, 2, 3]
+    .map((corner) => {
+      const rows = g.op("Gather", [table, g.input(`corner_${corner}`, "int32", ["tokens"])]);
+      return g.mul(rows, g.input(`corner_share_${corner}`, "float32", ["tokens", 1]));
+    })
+    .reduce((total, part) => g.add(total, part));
+}
+
 /** "hidden" has a row of pixels for each patch, after a row of zeros in the place of any class row. */
 function embedPatches(g: Graph, w: UnitWeights, tower: Tower): Value {
   const { projection, positions, classRow, norm: after } = patchWeightsOf(tower);
   const { hidden } = tower;
   const rows = tileRowsOf(tower);
   const projected = project(g, w, projection, g.input("hidden", "float32", ["tokens", projection.matrix.columns]));
+  if (tower.input.positionsSide)
+    return norm(g, w, after, g.add(projected, stretched(g, g.reshape(w.vector(positions), -1, hidden))));
   let learned = g.reshape(w.vector(positions), rows, hidden);
   if (classRow) {
     const isFirst = g.constant("is_first", "float32", [rows, 1], new Float32Array(rows).fill(1, 0, 1));

@@ -79,14 +79,27 @@ export class LayerRunner {
     let end = 0;
     const chunks = sequences.map((sequence): Chunk => {
       const { position, pages, tokens, media } = sequence;
+      const coordinates = sequence.ropePositions?.values;
       end += tokens.length * width;
       // A recurrent layer cannot run a token again, so whole rows always come with its shortlists.
       const shortlist = shortlistFor(sequence, this.tail?.kind === "state" || this.undecided.has(sequence.id));
-      const place = { position, pages, ...tailPlaceOf(this.tail, sequence.tail, position, this.settings.pageTokens) };
+      const place = {
+        position,
+        pages,
+        ...tailPlaceOf(this.tail, sequence.tail?.values, position, this.settings.pageTokens),
+      };
       const own = states.subarray(end - tokens.length * width, end);
       if (this.embedding) own.set(this.embedding.embed(tokens, position, { media }));
       const logitRows = logitRowsIn(sequence);
-      return { ...place, tokens: tokens.length, hidden: own, mutual: media?.mutual, logitRows, shortlist };
+      return {
+        ...place,
+        coordinates,
+        tokens: tokens.length,
+        hidden: own,
+        mutual: media?.mutual,
+        logitRows,
+        shortlist,
+      };
     });
     const ran = await this.backend.forward(chunks.filter((_, index) => !sequences[index].failure));
     const outputs = sequences.map(({ failure }) => (failure ? undefined : ran.shift()));
@@ -120,7 +133,7 @@ export class LayerRunner {
   }
 
   /** Hidden states for every token or, on the last stage, logits for the last. */
-  async runDirect({ position, pages, tail = [], input, media }: DirectChunk): Promise<Float32Array> {
+  async runDirect({ position, pages, tail, input, media }: DirectChunk): Promise<Float32Array> {
     const hidden = input instanceof Float32Array ? input : this.embedding?.embed(input, position, { media });
     if (!hidden) throw invalid("only the shard that starts at layer 0 takes token ids");
     if (!allFinite(hidden)) throw invalid("the hidden states are not finite");

@@ -1,12 +1,14 @@
 // Runs a range's share of the steps whose inputs are read whole: an encoder's texts, and pictures' tiles.
 import { allFinite, bytesOf } from "../../shared/floats.js";
 import { StepSequence } from "../../shared/generated/node_service.js";
+import { patchGridOf } from "../../shared/model/parts/tower.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import { isTile, passSizeOf } from "../../shared/wire/pass.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { textPartOf, towerPartOf } from "../backends/encoder-parts.js";
 import { EncoderSession } from "../backends/encoder-session.js";
 import { joinFloats } from "../backends/tensors.js";
+import { towerFeeds } from "../backends/tower-feeds.js";
 import { Embedding } from "../model/embedding.js";
 import { outputRowsOf, patchesOf } from "../model/patches.js";
 import { Tables } from "../model/tables.js";
@@ -29,7 +31,6 @@ export class PassRunner {
   private readonly spec: ModelSpec;
   private readonly embedding: Embedding | undefined;
   private readonly scalars: Float32Array;
-  private readonly tileRows: readonly number[];
   private text: EncoderSession | undefined;
   private tower: EncoderSession | undefined;
 
@@ -52,7 +53,6 @@ export class PassRunner {
     this.spec = cache.model.spec;
     this.embedding = this.spec.encoder && layers.start === 0 ? new Embedding(cache) : undefined;
     this.scalars = layers.end === this.spec.layers ? readScalars(cache) : new Float32Array();
-    this.tileRows = this.spec.tower ? outputRowsOf(this.spec.tower) : [];
   }
 
   /** `hidden` is absent on the first stage. No input reads another's rows, so one that fails leaves the rest sound. */
@@ -62,7 +62,15 @@ export class PassRunner {
     const sizes = sequences.map((sequence) => passSizeOf(sequence, spec));
     const inputs = sequences.map((sequence, index) => ({ tokens: sizes[index].rows, rows: this.rowsOf(sequence) }));
     const states = hidden ?? joinFloats(sequences.map((sequence) => this.embed(sequence)));
-    const output = (await (tiles ? this.tower : this.text)?.run(inputs, states)) ?? states;
+    const { tower } = spec;
+    const places =
+      tiles && tower
+        ? towerFeeds(
+            tower,
+            sequences.map(({ pass }) => patchGridOf(tower, pass?.size)),
+          )
+        : {};
+    const output = (await (tiles ? this.tower : this.text)?.run(inputs, states, places)) ?? states;
 
     const isLast = ((tiles && settings.towerLayers) || settings.layers).end === spec.layers;
     let end = 0;
@@ -96,13 +104,14 @@ export class PassRunner {
   }
 
   private rowsOf({ tokens, pass }: StepSequence): readonly number[] {
-    if (isTile(pass)) return this.tileRows;
+    const { tower } = this.spec;
+    if (tower && isTile(pass)) return outputRowsOf(tower, pass?.size);
     return pass?.rows.length ? pass.rows : [...tokens.keys()];
   }
 
   private embed({ tokens, pass }: StepSequence): Float32Array {
     const { tower } = this.spec;
-    if (tower && pass?.pixels) return patchesOf(tower, pass.pixels);
+    if (tower && pass?.pixels) return patchesOf(tower, pass.pixels, pass.size);
     if (!this.embedding) throw new Error("only the first stage takes tokens");
     return this.embedding.embed(tokens, 0, pass);
   }

@@ -240,7 +240,15 @@ export interface StepSequence {
    * Where windows have a pool of their own: its pages, from the first that tokens[0] sees.
    * For recurrent layers: the slot that the state is read from, and then the one that it is written to.
    */
-  tail: number[];
+  tail?:
+    | Numbers
+    | undefined;
+  /** With M-RoPE, a time, a line and a column for each token. Absent: all three are its position. */
+  ropePositions?: Numbers | undefined;
+}
+
+export interface Numbers {
+  values: number[];
 }
 
 /** One input of an encoder, read whole. */
@@ -249,8 +257,17 @@ export interface Pass {
   typeIds: number[];
   /** The tokens that the output is made from. Empty: all. */
   rows: number[];
-  /** Set for a tile of a picture, which has no tokens: [side, side, 3] bytes. The first node empties it. */
-  pixels?: Buffer | undefined;
+  /** Set for a tile of a picture, which has no tokens: [height, width, 3] bytes. The first node empties it. */
+  pixels?:
+    | Buffer
+    | undefined;
+  /** Set when the tile is not the tower's square. */
+  size?: TileSize | undefined;
+}
+
+export interface TileSize {
+  width: number;
+  height: number;
 }
 
 export interface Media {
@@ -2579,7 +2596,8 @@ function createBaseStepSequence(): StepSequence {
     pass: undefined,
     media: undefined,
     pooled: undefined,
-    tail: [],
+    tail: undefined,
+    ropePositions: undefined,
   };
 }
 
@@ -2636,12 +2654,11 @@ export const StepSequence: MessageFns<StepSequence> = {
     if (message.pooled !== undefined) {
       writer.uint32(104).bool(message.pooled);
     }
-    if (message.tail.length !== 0) {
-      writer.uint32(114).fork();
-      for (const v of message.tail) {
-        writer.uint32(v);
-      }
-      writer.join();
+    if (message.tail !== undefined) {
+      Numbers.encode(message.tail, writer.uint32(114).fork()).join();
+    }
+    if (message.ropePositions !== undefined) {
+      Numbers.encode(message.ropePositions, writer.uint32(122).fork()).join();
     }
     return writer;
   },
@@ -2794,22 +2811,20 @@ export const StepSequence: MessageFns<StepSequence> = {
             continue;
           }
           case 14: {
-            if (tag === 112) {
-              message.tail.push(reader.uint32());
-
-              continue;
+            if (tag !== 114) {
+              break;
             }
 
-            if (tag === 114) {
-              const end2 = reader.uint32() + reader.pos;
-              while (reader.pos < end2) {
-                message.tail.push(reader.uint32());
-              }
-
-              continue;
+            message.tail = Numbers.decode(reader, reader.uint32());
+            continue;
+          }
+          case 15: {
+            if (tag !== 122) {
+              break;
             }
 
-            break;
+            message.ropePositions = Numbers.decode(reader, reader.uint32());
+            continue;
           }
         }
         if ((tag & 7) === 4 || tag === 0) {
@@ -2843,13 +2858,85 @@ export const StepSequence: MessageFns<StepSequence> = {
     message.pass = (object.pass !== undefined && object.pass !== null) ? Pass.fromPartial(object.pass) : undefined;
     message.media = (object.media !== undefined && object.media !== null) ? Media.fromPartial(object.media) : undefined;
     message.pooled = object.pooled ?? undefined;
-    message.tail = object.tail?.map((e) => e) || [];
+    message.tail = (object.tail !== undefined && object.tail !== null) ? Numbers.fromPartial(object.tail) : undefined;
+    message.ropePositions = (object.ropePositions !== undefined && object.ropePositions !== null)
+      ? Numbers.fromPartial(object.ropePositions)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseNumbers(): Numbers {
+  return { values: [] };
+}
+
+export const Numbers: MessageFns<Numbers> = {
+  encode(message: Numbers, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.values.length !== 0) {
+      writer.uint32(10).fork();
+      for (const v of message.values) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Numbers {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseNumbers();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag === 8) {
+              message.values.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 10) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.values.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Numbers>): Numbers {
+    return Numbers.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Numbers>): Numbers {
+    const message = createBaseNumbers();
+    message.values = object.values?.map((e) => e) || [];
     return message;
   },
 };
 
 function createBasePass(): Pass {
-  return { typeIds: [], rows: [], pixels: undefined };
+  return { typeIds: [], rows: [], pixels: undefined, size: undefined };
 }
 
 export const Pass: MessageFns<Pass> = {
@@ -2870,6 +2957,9 @@ export const Pass: MessageFns<Pass> = {
     }
     if (message.pixels !== undefined) {
       writer.uint32(26).bytes(message.pixels);
+    }
+    if (message.size !== undefined) {
+      TileSize.encode(message.size, writer.uint32(34).fork()).join();
     }
     return writer;
   },
@@ -2931,6 +3021,14 @@ export const Pass: MessageFns<Pass> = {
             message.pixels = Buffer.from(reader.bytes());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.size = TileSize.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2951,6 +3049,74 @@ export const Pass: MessageFns<Pass> = {
     message.typeIds = object.typeIds?.map((e) => e) || [];
     message.rows = object.rows?.map((e) => e) || [];
     message.pixels = object.pixels ?? undefined;
+    message.size = (object.size !== undefined && object.size !== null) ? TileSize.fromPartial(object.size) : undefined;
+    return message;
+  },
+};
+
+function createBaseTileSize(): TileSize {
+  return { width: 0, height: 0 };
+}
+
+export const TileSize: MessageFns<TileSize> = {
+  encode(message: TileSize, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.width !== 0) {
+      writer.uint32(8).uint32(message.width);
+    }
+    if (message.height !== 0) {
+      writer.uint32(16).uint32(message.height);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TileSize {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTileSize();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.width = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.height = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TileSize>): TileSize {
+    return TileSize.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TileSize>): TileSize {
+    const message = createBaseTileSize();
+    message.width = object.width ?? 0;
+    message.height = object.height ?? 0;
     return message;
   },
 };

@@ -17,7 +17,8 @@ function attentionObstacle({ headDim, rope }: Attending, { kind }: Device): stri
   if (headDim % 8 !== 0 || headDim < 16 || headDim > WIDEST_HEADS[kind]) {
     return `the GPU kernels cannot run heads of size ${headDim}`;
   }
-  const rotated = 2 * (rope?.frequencies.length ?? 0);
+  // With several positions for a token, heads are rotated before the kernel.
+  const rotated = rope && !rope.axes ? 2 * rope.frequencies.length : 0;
   return rotated % 16 === 0 ? undefined : `the GPU kernels cannot rotate ${rotated} of a head's dimensions`;
 }
 

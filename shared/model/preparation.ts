@@ -1,6 +1,7 @@
 // How a picture becomes the tiles that a tower reads, from the model's image processor's settings.
 import { z } from "zod";
 import { invalid, parseAs } from "../errors.js";
+import { MAX_PASS_VALUES } from "../step-limits.js";
 import { type Companions, readCompanion } from "./companions.js";
 
 export const PICTURE_FILES = ["preprocessor_config.json", "processor_config.json"] as const;
@@ -13,10 +14,12 @@ export type Fit =
   /** One tile, from the middle of the picture once its shorter edge has this length. */
   | { readonly kind: "crop"; readonly shortestEdge: number }
   /** Idefics3's: scaled to `longestEdge` and, if it `splits`, cut into tiles. The whole picture is the last tile. */
-  | { readonly kind: "tiles"; readonly longestEdge: number; readonly splits: boolean };
+  | { readonly kind: "tiles"; readonly longestEdge: number; readonly splits: boolean }
+  /** Qwen's: one tile in the picture's own shape, whose edges are multiples of `unit`. */
+  | { readonly kind: "own"; readonly unit: number; readonly leastPixels: number; readonly mostPixels: number };
 
 export interface Preparation {
-  /** A tile's, in pixels. */
+  /** A tile's, in pixels. One in a picture's own shape has at most this square's area. */
   readonly side: number;
   readonly fit: Fit;
   readonly filter: Filter;
@@ -58,6 +61,17 @@ function fitOf(settings: z.infer<typeof settingsSchema>, side: number, tiled: bo
   return { kind: "crop", shortestEdge: shortest_edge };
 }
 
+function coloursOf(
+  { resample, do_normalize, image_mean, image_std }: z.infer<typeof settingsSchema>,
+  usualFilter: Filter,
+): Omit<Preparation, "side" | "fit"> {
+  return {
+    filter: resample ? FILTERS[resample] : usualFilter,
+    mean: do_normalize === false ? [0, 0, 0] : (image_mean ?? [0.5, 0.5, 0.5]),
+    deviation: do_normalize === false ? [1, 1, 1] : (image_std ?? [0.5, 0.5, 0.5]),
+  };
+}
+
 /** `usual` is what the family's processor does where its settings are silent. */
 export function preparationOf(
   companions: Companions,
@@ -67,18 +81,40 @@ export function preparationOf(
   const stated = pictureSettingsIn(companions);
   if (!stated) throw invalid(`it has no ${PICTURE_FILES[0]}, which says how to prepare a picture`);
   const settings = parseAs(settingsSchema, stated, PICTURE_FILES[0]);
-  const { resample, do_normalize, image_mean, image_std } = settings;
+  return { side, fit: fitOf(settings, side, usual.tiled ?? false), ...coloursOf(settings, usual.filter) };
+}
+
+/** Time in the tower grows with the square of a picture's area, so there is a limit below the processors' own. */
+const MOST_OWN_TOKENS = 1600;
+const LOW_DETAIL_TOKENS = 256;
+
+/** For a tower that reads a picture in its own shape. `unit` pixels square make a token, of `hidden` values. */
+export function ownShapeOf(companions: Companions, unit: number, hidden: number): Preparation {
+  const pixels = z.int().min(1).nullish();
+  const schema = settingsSchema.extend({
+    size: z.object({ shortest_edge: pixels, longest_edge: pixels }).nullish(),
+    min_pixels: pixels,
+    max_pixels: pixels,
+  });
+  const { size, min_pixels, max_pixels, ...settings } = parseAs(
+    schema,
+    pictureSettingsIn(companions),
+    PICTURE_FILES[0],
+  );
+  const mostTokens = Math.min(MOST_OWN_TOKENS, Math.floor(Math.sqrt(MAX_PASS_VALUES / hidden)) ** 2);
+  const mostPixels = Math.min(max_pixels ?? size?.longest_edge ?? Infinity, mostTokens * unit ** 2);
   return {
-    side,
-    fit: fitOf(settings, side, usual.tiled ?? false),
-    filter: resample ? FILTERS[resample] : usual.filter,
-    mean: do_normalize === false ? [0, 0, 0] : (image_mean ?? [0.5, 0.5, 0.5]),
-    deviation: do_normalize === false ? [1, 1, 1] : (image_std ?? [0.5, 0.5, 0.5]),
+    side: unit * Math.ceil(Math.sqrt(mostPixels) / unit),
+    fit: { kind: "own", unit, leastPixels: min_pixels ?? size?.shortest_edge ?? 0, mostPixels },
+    ...coloursOf(settings, "bicubic"),
   };
 }
 
 /** For a picture at low detail. A preparation that never cuts one up is returned as it is. */
 export function asOneTile(preparation: Preparation): Preparation {
   const { fit } = preparation;
+  if (fit.kind === "own") {
+    return { ...preparation, fit: { ...fit, mostPixels: Math.min(fit.mostPixels, LOW_DETAIL_TOKENS * fit.unit ** 2) } };
+  }
   return fit.kind === "tiles" && fit.splits ? { ...preparation, fit: { ...fit, splits: false } } : preparation;
 }

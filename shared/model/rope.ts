@@ -11,6 +11,8 @@ export interface Rope {
   readonly amplitude: number;
   /** Set when a pair is two neighbours, and not one dimension from each half. */
   readonly interleaved?: boolean;
+  /** Set when a token has several positions, as one of a picture does: which of them turns each pair. */
+  readonly axes?: readonly number[];
   /** The context that the scaling stretches the model to, where it says. */
   readonly positions?: number;
   /** LongRoPE's frequencies for a context longer than the original one. */

@@ -1,9 +1,6 @@
-import { CHANNELS } from "../model/parts/tower.js";
+import { CHANNELS, type Size } from "../model/parts/tower.js";
 
-export interface Size {
-  readonly width: number;
-  readonly height: number;
-}
+export type { Size };
 
 export interface Region extends Size {
   readonly left: number;

@@ -1,9 +1,10 @@
 // The text that stands for a picture in a prompt, as transformers' processors write it.
 import { invalid } from "../errors.js";
 import { counted } from "../format.js";
-import type { Placeholders } from "../model/parts/tower.js";
+import { type Placeholders, type Tower, tileTokensOf } from "../model/parts/tower.js";
 import { sum } from "../sum.js";
 import type { Tokenizer } from "../text/tokenizer.js";
+import type { TileSpan } from "../wire/media.js";
 import { type Grid, tileCountOf } from "./tiles.js";
 
 const AROUND_TILE = "<fake_token_around_image>";
@@ -22,10 +23,9 @@ export class PictureText {
   /** What a template writes for a picture, such as `<image>`. */
   readonly marker: string;
 
-  /** `tileTokens` is `tileTokensOf(tower)`. */
   constructor(
-    readonly placeholders: Placeholders,
-    readonly tileTokens: number,
+    private readonly placeholders: Placeholders,
+    private readonly tower: Tower,
     private readonly tokenizer: Pick<Tokenizer, "bytesOf">,
   ) {
     const { markup, token } = placeholders;
@@ -40,20 +40,34 @@ export class PictureText {
     return opening + rest.map((after, index) => this.textOf(grids[index]) + after).join("");
   }
 
-  /** Where each tile's `tileTokens` placeholders begin, among the ids of an expanded text. */
-  tileStarts(ids: readonly number[], grids: readonly Grid[]): number[] {
+  /** Where each tile's placeholders are, among the ids of an expanded text. */
+  tilesIn(ids: readonly number[], grids: readonly Grid[]): Omit<TileSpan, "features">[] {
+    const { fit } = this.tower.preparation;
+    const tiles = grids.flatMap((grid) => {
+      const columns = grid.size && fit.kind === "own" ? grid.size.width / fit.unit : undefined;
+      const tile = {
+        tokens: tileTokensOf(this.tower, grid.size),
+        mutual: this.placeholders.mutual,
+        ...(columns && { columns }),
+      };
+      return Array.from({ length: tileCountOf(grid) }, () => tile);
+    });
     const positions = ids.flatMap((id, position) => (id === this.placeholders.token ? position : []));
-    const expected = this.tileTokens * sum(grids.map(tileCountOf));
+    const expected = sum(tiles.map(({ tokens }) => tokens));
     if (positions.length !== expected) {
       const token = this.spelling(this.placeholders.token);
       throw invalid(`The prompt has ${positions.length} of the token ${token}, and its pictures need ${expected}.`);
     }
-    return positions.filter((_, index) => index % this.tileTokens === 0);
+    let end = 0;
+    return tiles.map((tile) => {
+      end += tile.tokens;
+      return { ...tile, start: positions[end - tile.tokens] };
+    });
   }
 
   private textOf(grid: Grid): string {
     const { markup, token } = this.placeholders;
-    const tile = this.spelling(token).repeat(this.tileTokens);
+    const tile = this.spelling(token).repeat(tileTokensOf(this.tower, grid.size));
     if (markup.kind === "framed") return `\n\n${this.marker}${tile}${this.spelling(markup.end)}\n\n`;
     return markup.kind === "grid" ? gridText(grid, tile) : tile;
   }

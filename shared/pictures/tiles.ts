@@ -1,5 +1,6 @@
-// Cuts a picture into the square tiles that a tower reads, with the roundings of transformers' image processors.
-import type { Preparation } from "../model/preparation.js";
+// Cuts a picture into the tiles that a tower reads, with the roundings of transformers' image processors.
+import { invalid } from "../errors.js";
+import type { Fit, Preparation } from "../model/preparation.js";
 import { type Bitmap, crop, type Size } from "./bitmap.js";
 import { resample } from "./resample.js";
 
@@ -7,10 +8,12 @@ import { resample } from "./resample.js";
 export interface Grid {
   readonly rows: number;
   readonly columns: number;
+  /** Of the whole picture's tile, where that is not the tower's square. */
+  readonly size?: Size;
 }
 
 export interface Tiled {
-  /** Each is [side, side, 3] bytes: the grid's, row by row, and then the whole picture. */
+  /** Each is [height, width, 3] bytes: the grid's, row by row, and then the whole picture. */
   readonly tiles: readonly Uint8Array[];
   readonly grid: Grid;
 }
@@ -31,8 +34,33 @@ function scaledSize(size: Size, longestEdge: number): Size {
   return longestEdge > MAX_SCALED_EDGE ? withLongerEdge(scaled, MAX_SCALED_EDGE, (edge) => edge) : scaled;
 }
 
+/** As Python rounds. */
+function halfToEven(value: number): number {
+  return value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value);
+}
+
+function ownSizeOf({ width, height }: Size, { unit, leastPixels, mostPixels }: Extract<Fit, { kind: "own" }>): Size {
+  const sized = (units: (edge: number) => number): Size => ({
+    width: unit * units(width),
+    height: unit * units(height),
+  });
+  const nearest = sized((edge) => halfToEven(edge / unit));
+  if (nearest.width * nearest.height > mostPixels) {
+    const shrink = Math.sqrt((width * height) / mostPixels);
+    return sized((edge) => Math.max(1, Math.floor(edge / shrink / unit)));
+  }
+  if (nearest.width * nearest.height >= Math.max(1, leastPixels)) return nearest;
+  const grow = Math.sqrt(Math.max(1, leastPixels) / (width * height));
+  return sized((edge) => Math.ceil((edge * grow) / unit));
+}
+
 /** Needs only a picture's size, so its tokens can be counted before it is decoded. */
 export function gridOf(size: Size, { fit, side }: Preparation): Grid {
+  if (fit.kind === "own") {
+    const own = ownSizeOf(size, fit);
+    if (own.width * own.height <= side ** 2) return { ...NO_GRID, size: own };
+    throw invalid(`a picture of ${size.width} × ${size.height} is too narrow for this model; crop it`);
+  }
   if (fit.kind !== "tiles" || !fit.splits) return NO_GRID;
   const scaled = scaledSize(size, fit.longestEdge);
   const roundUp = (edge: number): number => Math.max(1, Math.ceil(edge / side)) * side;
@@ -55,6 +83,7 @@ export function cutIntoTiles(bitmap: Bitmap, preparation: Preparation): Tiled {
   const { fit, side, filter } = preparation;
   const square = { width: side, height: side };
   const grid = gridOf(bitmap, preparation);
+  if (grid.size) return { tiles: [resample(bitmap, grid.size, filter).pixels], grid };
   if (fit.kind === "crop") return { tiles: [middleOf(bitmap, fit.shortestEdge, preparation).pixels], grid };
   const scaled = fit.kind === "tiles" ? resample(bitmap, scaledSize(bitmap, fit.longestEdge), filter) : bitmap;
   if (grid.rows === 0) return { tiles: [resample(scaled, square, filter).pixels], grid };

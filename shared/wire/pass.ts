@@ -2,7 +2,7 @@
 import { invalid } from "../errors.js";
 import type { Pass, StepSequence } from "../generated/node_service.js";
 import { readoutRows, readoutWidth } from "../model/parts/readout.js";
-import { tileBytesOf, tileRowsOf, tileTokensOf } from "../model/parts/tower.js";
+import { type Size, type Tower, tileBytesOf, tileRowsOf, tileTokensOf } from "../model/parts/tower.js";
 import { type ModelSpec, outputWidthOf } from "../model/spec.js";
 import { MAX_PASS_VALUES, type StepLimits } from "../step-limits.js";
 import { sum } from "../sum.js";
@@ -32,8 +32,8 @@ export function textValuesOf(spec: ModelSpec, rows: number): number {
 export function passSizeOf({ tokens, pass }: StepSequence, spec: ModelSpec): PassSize {
   const { tower, hidden } = spec;
   if (tower && isTile(pass)) {
-    const values = tileTokensOf(tower) * readoutWidth(tower.output, tower.hidden);
-    return { rows: tileRowsOf(tower), width: tower.hidden, values };
+    const values = tileTokensOf(tower, pass?.size) * readoutWidth(tower.output, tower.hidden);
+    return { rows: tileRowsOf(tower, pass?.size), width: tower.hidden, values };
   }
   return { rows: tokens.length, width: hidden, values: textValuesOf(spec, pass?.rows.length || tokens.length) };
 }
@@ -66,6 +66,17 @@ function checkText(tokens: readonly number[], { typeIds, rows }: Pass, spec: Mod
   }
 }
 
+function checkTile({ pixels, size }: Pass, tower: Tower, onFirstNode: boolean): void {
+  const { fit, side } = tower.preparation;
+  const suits = ({ width, height }: Size): boolean =>
+    fit.kind === "own" &&
+    width * height <= side ** 2 &&
+    [width, height].every((edge) => edge > 0 && edge % fit.unit === 0);
+  if (size && !suits(size)) throw invalid(`this model takes no tile of ${size.width} × ${size.height}`);
+  const bytes = tileBytesOf(tower, size);
+  if (onFirstNode && pixels?.length !== bytes) throw invalid(`a tile has ${bytes} bytes, not ${pixels?.length}`);
+}
+
 /** Refuses a step of passes that would read outside a table, or take unbounded memory. */
 export function checkPasses(
   sequences: readonly StepSequence[],
@@ -78,9 +89,7 @@ export function checkPasses(
       throw invalid("this step must have only passes, of one kind");
     if (!pass.pixels) checkText(tokens, pass, spec, contextTokens);
     else if (!spec.tower) throw invalid("this model takes no pictures");
-    else if (onFirstNode && pass.pixels.length !== tileBytesOf(spec.tower)) {
-      throw invalid(`a tile has ${tileBytesOf(spec.tower)} bytes, not ${pass.pixels.length}`);
-    }
+    else checkTile(pass, spec.tower, onFirstNode);
   }
   const sizes = sequences.map((sequence) => passSizeOf(sequence, spec));
   if (sizes.length === 0 || !fitOneStep(sizes, stepLimits))

@@ -3,6 +3,7 @@ import type { Sampling, SequenceResult, Step, StepSequence } from "../generated/
 import { pagesFor, ZERO_PAGE } from "../page-ledger.js";
 import { MAX_TOP_LOGPROBS, type StepLimits } from "../step-limits.js";
 import { sum } from "../sum.js";
+import { ROPE_AXES } from "./media.js";
 import { checkTail, type TailBounds } from "./tail.js";
 import { checkTokenIds } from "./tensor.js";
 
@@ -51,7 +52,10 @@ function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
   if (pages.length !== needed) throw invalid(`${end} tokens take ${needed} pages, but the table has ${pages.length}`);
   const stray = pages.find((page) => page === ZERO_PAGE || page > bounds.pages);
   if (stray !== undefined) throw invalid(`page ${stray} is outside the pool's pages, 1 to ${bounds.pages}`);
-  checkTail(sequence.tail, position, end, bounds);
+  if (sequence.ropePositions && sequence.ropePositions.values.length !== ROPE_AXES * tokens.length) {
+    throw invalid(`a sequence has ${ROPE_AXES} rope positions for each token, or none`);
+  }
+  checkTail(sequence.tail?.values ?? [], position, end, bounds);
   checkTokenIds([...tokens, ...targets], bounds.vocabulary, "the step");
   if ((sequence.topLogprobs ?? 0) > MAX_TOP_LOGPROBS) throw invalid(`top_logprobs may be ${MAX_TOP_LOGPROBS} at most`);
   if (sampling) checkSampling(sampling, bounds);

@@ -30,11 +30,11 @@ export function checkTail(list: readonly number[], position: number, end: number
 
 export function tailPlaceOf(
   tail: Tail | undefined,
-  list: readonly number[],
+  list: readonly number[] | undefined,
   position: number,
   pageTokens: number,
 ): TailPlace {
-  if (!tail || list.length === 0) return {};
+  if (!tail || !list) return {};
   if (tail.kind === "state") return { state: { from: list[0], to: list[1] } };
   return {
     windowPages: Array(firstWindowPage(tail, position, pageTokens))

@@ -18,6 +18,7 @@ import {
 } from "../support/encoder-suite.js";
 import { FULL, fixture, readJson, seeded } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
+import { checkOwnShapes } from "../support/own-shape.js";
 import { loadShards } from "../support/shards.js";
 
 const device = await needsGpu();
@@ -101,3 +102,5 @@ it("lets a long picture's tokens see each other, as the CPU does", async () => {
   const ids = Array.from({ length: 143 }, () => 10 + Math.floor(400 * random()));
   expect(errorOf(await logitsOn(device), await logitsOn(CPU))).toBeLessThan(CLOSE);
 });
+
+it("scores Qwen3.5's reply to two pictures as transformers does", () => checkOwnShapes({ device }, 0.05));

@@ -15,7 +15,7 @@ import {
   VARIANTS,
 } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
-import { exactExpertsTest, paritySuite } from "../support/parity-suite.js";
+import { exactExpertsTest, paritySuite, tailPoolTest } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
 const GPU = await needsGpu();
@@ -47,6 +47,8 @@ for (const family of NEWER_FAMILIES.filter((name) => name !== "gemma4_moe")) {
   for (const quant of FULL ? ROUNDINGS : ["none"])
     paritySuite(family, { quant, device: GPU }, tolerances[quant], FULL ? undefined : [[1]]);
 }
+
+tailPoolTest("gemma3_text", { device: GPU }, TOLERANCES.none);
 
 for (const quant of ["int8", "int4"]) exactExpertsTest({ quant, device: GPU }, 0.05);
 

@@ -160,7 +160,7 @@ it("gathers only a window's blocks, however long the context is", async () => {
   const run = vi.spyOn(InferenceSession.prototype, "run");
   onTestFinished(() => run.mockRestore());
   expect(maxDifference(await shards.logits(tokens.slice(199), 199, pages), whole)).toBeLessThan(1e-4);
-  const headers = Object.entries(run.mock.lastCall[0]).filter(([name]) => name.startsWith("tile_headers"));
+  const headers = Object.entries(run.mock.lastCall[0]).filter(([name]) => name.endsWith("tile_headers"));
   const slots = headers.map(([, { data }]) => Number(data.at(-1)));
   expect(slots.sort((a, b) => a - b)).toEqual([BLOCK_TOKENS, 13 * BLOCK_TOKENS]);
 });

@@ -14,7 +14,7 @@ import {
   tiny,
   VARIANTS,
 } from "../support/fixtures.js";
-import { EVERY_EXPERT, exactExpertsTest, paritySuite } from "../support/parity-suite.js";
+import { EVERY_EXPERT, exactExpertsTest, paritySuite, tailPoolTest } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
 // Random weights have no structure for rounding errors to cancel in, so the quantised bounds are wide.
@@ -34,6 +34,8 @@ for (const family of NEWER_FAMILIES) {
 }
 
 for (const family of Object.keys(EVERY_EXPERT)) exactExpertsTest({ quant: "int4" }, 0.3, `of ${family} `, family);
+for (const family of ["gemma3_text", "qwen3_5"]) tailPoolTest(family, {}, TOLERANCES.none);
+
 for (const quant of ["int8", "int4"]) exactExpertsTest({ quant }, TOLERANCES.int8);
 
 it.each(readJson(fixture("variants.json")))("gives transformers' logits for $name", async (variant) => {

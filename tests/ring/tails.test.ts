@@ -34,7 +34,7 @@ class CheckedRing extends TimedRing {
 
   answer({ id, generation, position, tokens, pages, tail, sampling, ahead }) {
     const { main, tails, options } = this;
-    const { windowPages, state } = tailPlaceOf(options.tail, tail, position, PAGE);
+    const { windowPages, state } = tailPlaceOf(options.tail, tail.values, position, PAGE);
     let hash = position > 0 ? main.get(cellOf(pages, position - 1)) : 0;
     if (state && position > 0 && tails.get(state.from) !== hash) throw new Error(`${id} reads a wrong state`);
     // On one node a step may be sent before its token is known.

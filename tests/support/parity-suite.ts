@@ -1,5 +1,7 @@
 // What every device must compute, checked against logits recorded from transformers.
 import { describe, expect, it, onTestFinished } from "vitest";
+import { DirectPages } from "../../node/direct/direct-pages.js";
+import { CPU } from "../../shared/devices.js";
 import {
   copyOfTiny,
   editTensor,
@@ -125,5 +127,32 @@ export function exactExpertsTest(options, tolerance, how = "", family = "qwen3_m
       const error = maxDifference(await logits(quantised), await logits(exact));
       expect(error).toBeLessThan(tolerance);
     }
+  });
+}
+
+/** Long enough for a window's pages to be reused, as direct calls take them in rotation. */
+export function tailPoolTest(family, options, tolerance) {
+  it(`gives the same logits for ${family} from a small pool of tails as from whole tables`, async () => {
+    const sizes = { contextTokens: 2048, pageTokens: 32, pages: 33 };
+    const shards = await loadShards(tiny(family), { ...options, ...sizes, tailPages: 24 });
+    const plain = await loadShards(tiny(family), { ...sizes, contextTokens: 1024 });
+    onTestFinished(() => Promise.all([shards.close(), plain.close()]));
+    const pools = new DirectPages({ ...sizes, tailPages: 24, cache: { model: shards }, device: CPU }, 0);
+    const [other, own] = [0, 1].map(() => ({ pages: [], tail: [] }));
+    pools.grow(other, 40);
+    pools.grow(own, 500);
+    const text = Array.from({ length: 501 }, (_, index) => (index * index) % 500);
+    let position = 0;
+    for (const end of [200, 400, 499, 500]) {
+      const { pages, tail } = pools.placeOf(own, position, end);
+      const chunk = { position, pages, tokens: text.slice(position, end), targets: [text[end]] };
+      const [[actual], [expected]] = [
+        await shards.step([{ ...chunk, tail: { values: tail } }]),
+        await plain.step([chunk]),
+      ];
+      expect(maxDifference(actual.targetLogprobs, expected.targetLogprobs)).toBeLessThan(tolerance);
+      position = end;
+    }
+    expect(own.tail.length).toBeLessThan(own.pages.length);
   });
 }

@@ -43,7 +43,7 @@ export async function loadShards(folder, { quant = "none", kvType = "auto", cuts
     },
     async step(parts) {
       let sequences = parts.map((part, id) => ({
-        ...{ id, generation: 0, tail: [], targets: [], failure: "", ...part },
+        ...{ id, generation: 0, targets: [], failure: "", ...part },
         pages: tableFor(part.pages, part.position + part.tokens.length),
       }));
       let output = {};

@@ -69,8 +69,8 @@ export class Caches {
     return this.tails?.limit(sequence, tokens) ?? tokens;
   }
 
-  tailFor(sequence: Sequence, position: number, end: number): number[] {
-    return this.tails?.place(sequence, position, end) ?? [];
+  tailFor(sequence: Sequence, position: number, end: number): number[] | undefined {
+    return this.tails?.place(sequence, position, end);
   }
 
   release(sequence: Sequence): void {

@@ -1,12 +1,14 @@
 import { type InferenceSession, Tensor } from "onnxruntime-node";
 import { allFinite } from "../../../shared/floats.js";
 import { kvTypeOf } from "../../../shared/model/kv-type.js";
+import type { Rope } from "../../../shared/model/rope.js";
 import { outputWidthOf, streamWidthOf } from "../../../shared/model/spec.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { Graph } from "../../model/graph.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
-import { attentionSettingsOf } from "../attention-settings.js";
+import { attentionSettingsOf, fedRopeOf } from "../attention-settings.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
+import { chunkRotationFeeds } from "../rotation.js";
 import { createSession } from "../session.js";
 import { StateSlots } from "../state-slots.js";
 import { floatsOf, logitRowsOf, stackHidden } from "../tensors.js";
@@ -26,6 +28,7 @@ function rowsAreFinite(logits: Float32Array, vocabulary: number): boolean {
 /** Where its layers allow, it runs a whole step at once, so that prompt chunks and decodes read the weights together. */
 export class CpuBackend implements Backend {
   private readonly states: StateSlots;
+  private readonly fedRope: Rope | undefined;
 
   static async load(settings: RunnerSettings): Promise<CpuBackend> {
     const { cache, layers, pageTokens } = settings;
@@ -44,6 +47,7 @@ export class CpuBackend implements Backend {
     private readonly session: InferenceSession,
     private readonly groups: readonly KvGroup[],
   ) {
+    this.fedRope = fedRopeOf(settings.cache.model.spec);
     this.states = new StateSlots(settings);
   }
 
@@ -84,6 +88,7 @@ export class CpuBackend implements Backend {
     const tokens = positions.length;
     const feeds = {
       ...this.states.feeds(chunks),
+      ...chunkRotationFeeds(this.fedRope, chunks),
       hidden: new Tensor(stackHidden(chunks), [1, tokens, streamWidthOf(spec)]),
       positions: new Tensor("int64", positions, [1, tokens]),
       // The head's rotation cannot take an empty tensor.

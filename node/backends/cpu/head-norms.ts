@@ -6,8 +6,8 @@ import type { AttentionSettings } from "../attention-settings.js";
  * A factor for each channel, which Q gains and K loses, so that a large gain in one of their norms is shared with the
  * other and the scores stay the same. Two channels that rope mixes get one factor.
  */
-function keyBalance(g: Graph, { headDim, rope }: AttentionSettings, { queryGain, keyGain }: HeadNorms): Value {
-  const pairs = rope?.cos.dims[1] ?? 0;
+function keyBalance(g: Graph, { headDim, rope, fedRope }: AttentionSettings, { queryGain, keyGain }: HeadNorms): Value {
+  const pairs = rope?.cos.dims[1] ?? fedRope?.frequencies.length ?? 0;
   const partners = Array.from({ length: headDim }, (_, at) => (at < 2 * pairs ? (at + pairs) % (2 * pairs) : at));
   function energy(gain: Value): Value {
     const squares = g.add(g.mul(gain, gain), g.float(1e-12));

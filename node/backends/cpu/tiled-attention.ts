@@ -1,6 +1,7 @@
 import type { Graph, Value } from "../../model/graph.js";
 import type { AttentionKernel, Projections } from "../../model/kernels.js";
 import { type AttentionSettings, ofLayer, ropeValues } from "../attention-settings.js";
+import { rotate } from "../rotation.js";
 import { normedHeads } from "./head-norms.js";
 import type { KvGroup } from "./kv-group.js";
 import type { TileValues } from "./tile-inputs.js";
@@ -67,8 +68,9 @@ export class TiledAttention implements AttentionKernel {
     });
   }
 
-  private rope(x: Value, heads: number, { rope }: AttentionSettings): Value {
+  private rope(x: Value, heads: number, { headDim, rope, fedRope }: AttentionSettings): Value {
     const { g } = this;
+    if (fedRope) return rotate(g, x, heads, headDim, fedRope);
     if (!rope) return x;
     const positions = g.input("positions", "int64", this.tokenAxes);
     return g.op("ms.RotaryEmbedding", [x, positions, ...ropeValues(g, rope)], {

@@ -1,7 +1,9 @@
 import { Tensor } from "onnxruntime-node";
 import type { HeadShape } from "../../../shared/model/parts/attention.js";
+import type { Rope } from "../../../shared/model/rope.js";
 import type { Graph, Value } from "../../model/graph.js";
 import type { AttentionKernel, Projections } from "../../model/kernels.js";
+import { rotate } from "../rotation.js";
 
 /**
  * An encoder's attention on the CPU, for inputs that lie end to end. It loops over the runs of inputs that are equally
@@ -14,12 +16,14 @@ export class WholeAttention implements AttentionKernel {
     private readonly g: Graph,
     private readonly shape: HeadShape,
     private readonly causal: boolean,
+    private readonly fedRope?: Rope,
   ) {}
 
-  attend(_layer: number, { qkv }: Projections): Value {
+  attend(_layer: number, projections: Projections): Value {
     const { g } = this;
     const { heads, headDim } = this.shape;
     const width = heads * headDim;
+    const qkv = this.rotated(projections.qkv);
     const runs = g.input("runs", "int64", ["runs", 5]);
     const attended = g.repeat(g.input("run_count", "int64", []), (index) => {
       const [start, end, shape] = g.split(g.op("Gather", [runs, index]), 1, 1, 3);
@@ -28,6 +32,15 @@ export class WholeAttention implements AttentionKernel {
       return g.reshape(g.op("ms.MultiHeadAttention", g.split(own, width, width, width), attributes), -1, width);
     });
     return g.reshape(attended, 1, -1, width);
+  }
+
+  private rotated(qkv: Value): Value {
+    const { g, fedRope } = this;
+    if (!fedRope) return qkv;
+    const { heads, headDim } = this.shape;
+    const width = heads * headDim;
+    const [queriesAndKeys, values] = g.split(qkv, 2 * width, width);
+    return g.concat(g.reshape(rotate(g, queriesAndKeys, 2 * heads, headDim, fedRope), 1, -1, 2 * width), values);
   }
 }
 

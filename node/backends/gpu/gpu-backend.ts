@@ -1,10 +1,13 @@
 import type { InferenceSession } from "onnxruntime-node";
 import { RingletError } from "../../../shared/errors.js";
 import { allFinite } from "../../../shared/floats.js";
+import type { Rope } from "../../../shared/model/rope.js";
 import { type ModelSpec, outputWidthOf, streamWidthOf } from "../../../shared/model/spec.js";
 import { firstPages } from "../../../shared/page-ledger.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
+import { fedRopeOf } from "../attention-settings.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
+import { chunkRotationFeeds } from "../rotation.js";
 import { createSession } from "../session.js";
 import { StateSlots } from "../state-slots.js";
 import { floatsOf, joinFloats } from "../tensors.js";
@@ -36,6 +39,7 @@ export class GpuBackend implements Backend {
   private readonly last: boolean;
   private readonly rules: RunRules;
   private readonly states: StateSlots;
+  private readonly fedRope: Rope | undefined;
   private spoiled = false;
 
   static async load(settings: RunnerSettings): Promise<GpuBackend> {
@@ -58,6 +62,7 @@ export class GpuBackend implements Backend {
     private readonly session: InferenceSession,
   ) {
     this.spec = settings.cache.model.spec;
+    this.fedRope = fedRopeOf(this.spec);
     this.states = new StateSlots(settings);
     this.last = settings.layers.end === this.spec.layers;
     this.rules = runRulesOf(this.spec.blocks.slice(settings.layers.start, settings.layers.end), settings.device);
@@ -115,7 +120,11 @@ export class GpuBackend implements Backend {
 
   private async runGraph(chunks: readonly Chunk[], outputs: string[]): Promise<InferenceSession.ReturnType> {
     const { states } = this;
-    const feeds = { ...layerFeeds(chunks, this.rules.pieceTokens), ...states.feeds(chunks) };
+    const feeds = {
+      ...layerFeeds(chunks, this.rules.pieceTokens),
+      ...states.feeds(chunks),
+      ...chunkRotationFeeds(this.fedRope, chunks),
+    };
     const results = await this.session.run({ ...feeds, ...(this.last && headFeeds(chunks)) }, [
       ...outputs,
       ...states.outputs,

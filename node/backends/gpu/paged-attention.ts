@@ -1,6 +1,7 @@
 import { ABSENT, type ExternalTensor, type Graph, type Value } from "../../model/graph.js";
 import type { AttentionKernel, Projections } from "../../model/kernels.js";
 import { type AttentionSettings, ropeValues } from "../attention-settings.js";
+import { rotate } from "../rotation.js";
 
 export interface PagedSettings extends AttentionSettings {
   /** [pages, pageTokens, kvHeads, headDim]. */
@@ -22,8 +23,9 @@ export class PagedAttention implements AttentionKernel {
     private readonly encoder?: { readonly causal: boolean },
   ) {}
 
-  attend(layer: number, { qkv, shrink, norms, sinks }: Projections): Value {
+  attend(layer: number, projections: Projections): Value {
     const { g, encoder } = this;
+    const { qkv, shrink, norms, sinks } = this.rotatedIfFed(this.settingsOf(layer), projections);
     const {
       heads,
       kvHeads,
@@ -67,5 +69,22 @@ export class PagedAttention implements AttentionKernel {
     const mutual = (): Value => g.op("ms.PagedAttention", inputs, { ...attributes, is_causal: 0 });
     if (looksAhead) return g.choose(g.input("mutual", "bool", []), mutual, causal, "float16");
     return encoder?.causal === false ? mutual() : causal();
+  }
+
+  /** The norms come before rope, so they leave the kernel with it. */
+  private rotatedIfFed({ heads, kvHeads, headDim, fedRope }: PagedSettings, projections: Projections): Projections {
+    const { g } = this;
+    if (!fedRope) return projections;
+    const { qkv, norms, ...rest } = projections;
+    const [q, k, v] = g.split(qkv, heads * headDim, kvHeads * headDim, kvHeads * headDim);
+    const prepared = (x: Value, count: number, gain: Value | undefined): Value => {
+      const wide = g.reshape(g.cast(x, "float32"), -1, count, headDim);
+      const normed =
+        norms && gain
+          ? g.op("SimplifiedLayerNormalization", [wide, gain], { axis: -1, epsilon: { float: norms.epsilon } })
+          : wide;
+      return g.cast(g.reshape(rotate(g, normed, count, headDim, fedRope), -1, count * headDim), "float16");
+    };
+    return { ...rest, qkv: g.concat(prepared(q, heads, norms?.queryGain), prepared(k, kvHeads, norms?.keyGain), v) };
   }
 }

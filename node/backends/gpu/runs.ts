@@ -3,6 +3,7 @@ import { bufferBytesOf, type Device } from "../../../shared/devices.js";
 import { GPU_RUN_SCRATCH_BYTES } from "../../../shared/model/parts/attention.js";
 import { attentionsIn, type Block, expertsIn } from "../../../shared/model/parts/block.js";
 import { sum } from "../../../shared/sum.js";
+import { ROPE_AXES } from "../../../shared/wire/media.js";
 import type { Chunk } from "../backend.js";
 
 /** Below this many tokens WebGPU attends to each tile of the context apart, and keeps every tile's result. */
@@ -103,6 +104,7 @@ function slicesOf(whole: Slice, most: number): Slice[] {
       position,
       tokens,
       state: state && first > 0 ? { from: state.to, to: state.to } : state,
+      coordinates: whole.coordinates?.slice(ROPE_AXES * first, ROPE_AXES * (first + tokens)),
       hidden: whole.hidden.subarray(first * width, (first + tokens) * width),
       logitRows: Math.max(0, Math.min(tokens, whole.logitRows - later)),
     };

@@ -1,13 +1,17 @@
 import { z } from "zod";
 import { invalid } from "../../errors.js";
+import type { Companions } from "../companions.js";
+import { attentionsIn } from "../parts/block.js";
 import type { DeltaNet } from "../parts/delta-net.js";
 import type { Experts } from "../parts/experts.js";
 import type { Norm } from "../parts/norm.js";
+import { pictureSettingsIn } from "../preparation.js";
 import { rotatedShareOf } from "../rope.js";
 import type { GeneratorSpec } from "../spec.js";
 import { amendBlocks, ignoring } from "./amend.js";
 import { readConfig, size, textConfigOf } from "./fields.js";
 import { llama } from "./llama.js";
+import { qwenTowerOf, withPictureAxes } from "./qwen-vision.js";
 import { expertCount, expertsOf, gatedMlp } from "./routed.js";
 
 const DEFAULTS = { num_key_value_heads: 4, head_dim: 256, max_position_embeddings: 32_768 };
@@ -53,9 +57,8 @@ function deltaNetOf(config: object, epsilon: number): DeltaNet {
   };
 }
 
-/** For text, M-RoPE's three positions are equal, which makes it plain rope. */
-export function qwen35(stated: object): GeneratorSpec {
-  const config = { ...DEFAULTS, ...textConfigOf(stated) };
+function textModel(stated: object): GeneratorSpec {
+  const config = { ...DEFAULTS, ...stated };
   const spec = llama(config, rotatedShareOf(config, 0.25));
   const c = readConfig(config, {
     layer_types: z.array(layerType).length(spec.layers).nullish(),
@@ -64,6 +67,7 @@ export function qwen35(stated: object): GeneratorSpec {
   });
   const attends = (layer: number): boolean =>
     c.layer_types ? c.layer_types[layer] === "full_attention" : (layer + 1) % c.full_attention_interval === 0;
+  if (!spec.blocks.some((_, layer) => attends(layer))) throw invalid("config.json's layer_types has no full attention");
   const norm = (module: string): Norm => ({ ...spec.output.norm, gainOffset: 1, module });
   const deltaNet = deltaNetOf(config, spec.output.norm.epsilon);
   return {
@@ -76,7 +80,19 @@ export function qwen35(stated: object): GeneratorSpec {
   };
 }
 
-export function qwen35Moe(stated: object): GeneratorSpec {
+/** A checkpoint that has no image processor is served for text alone, where M-RoPE is plain rope. */
+function withTower(text: GeneratorSpec, config: object, companions: Companions): GeneratorSpec {
+  if (!("vision_config" in config) || !pictureSettingsIn(companions)) return text;
+  const [{ rope }] = attentionsIn(text.blocks);
+  const attention = { rope: rope && withPictureAxes(rope, textConfigOf(config)) };
+  return { ...amendBlocks(text, () => ({ attention })), tower: qwenTowerOf(config, companions, text.hidden) };
+}
+
+export function qwen35(config: object, companions: Companions): GeneratorSpec {
+  return withTower(textModel(textConfigOf(config)), config, companions);
+}
+
+export function qwen35Moe(stated: object, companions: Companions): GeneratorSpec {
   const config = { ...MOE_DEFAULTS, ...textConfigOf(stated) };
   const c = readConfig(config, {
     num_experts: expertCount.default(256),
@@ -88,5 +104,9 @@ export function qwen35Moe(stated: object): GeneratorSpec {
     shared: gatedMlp("mlp.shared_expert", c.shared_expert_intermediate_size),
     sharedGateModule: "mlp.shared_expert_gate",
   };
-  return amendBlocks(qwen35(config), () => ({ feedForward }));
+  return withTower(
+    amendBlocks(textModel(config), () => ({ feedForward })),
+    stated,
+    companions,
+  );
 }

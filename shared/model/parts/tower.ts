@@ -6,13 +6,22 @@ import { type Readout, readoutRows } from "./readout.js";
 
 export const CHANNELS = 3;
 
+export interface Size {
+  readonly width: number;
+  readonly height: number;
+}
+
 /** From a tile's pixels to the first hidden states. */
 export interface Patches {
   /** A patch's, in pixels. */
   readonly side: number;
   readonly module: string;
   readonly bias: boolean;
+  /** Set when the convolution spans this many frames of a video, all of which a picture stands for. */
+  readonly frames?: number;
   readonly positionsModule: string;
+  /** Set when the learned positions are a square with this edge, which is stretched over each tile. */
+  readonly positionsSide?: number;
   /** A learned row that goes before the patches. */
   readonly classTensor?: string;
   readonly norm?: Norm;
@@ -33,7 +42,7 @@ export interface Placeholders {
   readonly mutual: boolean;
 }
 
-/** An encoder of pictures. It reads square tiles, of which a picture has one or more. */
+/** An encoder of pictures. It reads tiles, of which a picture has one or more. They are square unless a size is given. */
 export interface Tower {
   readonly preparation: Preparation;
   readonly input: Patches;
@@ -59,33 +68,49 @@ export function gridSideOf({ preparation, input }: Pick<Tower, "preparation" | "
   return Math.floor(preparation.side / input.side);
 }
 
+/** A tile's patches, across and down. */
+export function patchGridOf(tower: Tower, size?: Size): Size {
+  const { side } = tower.input;
+  return size
+    ? { width: size.width / side, height: size.height / side }
+    : { width: gridSideOf(tower), height: gridSideOf(tower) };
+}
+
 /** The rows of hidden states that one tile has. */
-export function tileRowsOf(tower: Tower): number {
-  return gridSideOf(tower) ** 2 + (tower.input.classTensor ? 1 : 0);
+export function tileRowsOf(tower: Tower, size?: Size): number {
+  const { width, height } = patchGridOf(tower, size);
+  return width * height + (tower.input.classTensor ? 1 : 0);
 }
 
 /** The rows of output that one tile gives: in a prompt, its tokens. */
-export function tileTokensOf(tower: Tower): number {
-  return readoutRows(tower.output, tileRowsOf(tower) - (tower.dropsClass ? 1 : 0));
+export function tileTokensOf(tower: Tower, size?: Size): number {
+  return readoutRows(tower.output, tileRowsOf(tower, size) - (tower.dropsClass ? 1 : 0));
 }
 
-export function tileBytesOf({ preparation }: Tower): number {
-  return CHANNELS * preparation.side ** 2;
+export function tileBytesOf({ preparation }: Tower, size?: Size): number {
+  return CHANNELS * (size ? size.width * size.height : preparation.side ** 2);
 }
 
 export function declarePatches(list: WeightList, tower: Tower): PatchWeights {
   const { hidden } = tower;
-  const { side, module, bias, positionsModule, classTensor, norm } = tower.input;
+  const { side, frames = 1, module, bias, positionsModule, positionsSide, classTensor, norm } = tower.input;
   const vector = (name: string, tensor: string, rows: number): Weight =>
     list.add(name, "vector", [{ tensor, rows }], 1, { anyShape: true });
   const kernel = [{ tensor: `${module}.weight`, rows: hidden }];
   return {
     projection: {
       // A convolution whose stride is its size is a product with each patch.
-      matrix: list.add("patches", "matrix", kernel, CHANNELS * side ** 2, { anyShape: true, unquantised: true }),
+      matrix: list.add("patches", "matrix", kernel, CHANNELS * frames * side ** 2, {
+        anyShape: true,
+        unquantised: true,
+      }),
       bias: bias ? vector("patches.bias", `${module}.bias`, hidden) : undefined,
     },
-    positions: vector("positions", `${positionsModule}.weight`, tileRowsOf(tower) * hidden),
+    positions: vector(
+      "positions",
+      `${positionsModule}.weight`,
+      (positionsSide ? positionsSide ** 2 : tileRowsOf(tower)) * hidden,
+    ),
     classRow: classTensor ? vector("class", classTensor, hidden) : undefined,
     norm: norm && declareNorm(list, "norm", norm, hidden),
   };
