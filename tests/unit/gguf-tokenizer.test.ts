@@ -35,6 +35,10 @@ const MODELS: [string, RegExp?][] = [
   ["phi3"],
   // It finds runs of spaces where the original finds runs of "▁", and takes `</s>` for text.
   ["gemma", /▁▁|<\/s>/],
+  ["gemma4"],
+  ["granite4"],
+  // It does not compose characters.
+  ["qwen35", /[\p{M}\u1100-\u11ff]/u],
   // It keeps accents that are characters of their own, and treats Hangul, long words and some controls differently.
   ["minilm", /[\p{M}\p{Script=Hangul}\v\f\x85]|\w{100}/u],
   // It has the wrong unknown token, composes Hangul, and does not take U+0085 for a space.
@@ -45,6 +49,8 @@ const MODELS: [string, RegExp?][] = [
 /** llama.cpp's camelCase patterns know only ASCII's case and take no marks, and build 9222's symbols lack "~". */
 function splitsRoughly(patterns, text) {
   if (patterns.join().includes("{S}")) return text.includes("~");
+  // Its code for Kimi's pattern does not split camelCase at all.
+  if (patterns.join().includes("{Han}") && /[a-z][A-Z]/.test(text)) return true;
   return patterns.join().includes("{Lo}") && /\p{M}|(?![A-Z])\p{Lu}|[^\P{Ll}a-z][A-Z]/u.test(text);
 }
 
@@ -73,13 +79,16 @@ describe.each(MODELS)("%s's vocabulary", (name, departs) => {
     if (metadata["general.architecture"] === "bert") expect(framed.map(([, type]) => type)).toEqual(pair.types);
   });
 
-  test.runIf(["smollm3", "qwen2", "llama2", "gemma"].includes(name))("spells shielded texts back", async () => {
-    for (const { text } of cases.filter(({ text }) => text && isComposed(text) && !text.includes("▁"))) {
-      const ids = await tokenizer.encode(tokenizer.shield(text), false);
-      expect(ids.filter((id) => tokenizer.isSpecial(id))).toEqual([]);
-      expect(spelled(tokenizer, ids)).toBe(tokenizer.prefixesSpace ? ` ${text}` : text);
-    }
-  });
+  test.runIf(["smollm3", "qwen2", "llama2", "gemma", "gemma4"].includes(name))(
+    "spells shielded texts back",
+    async () => {
+      for (const { text } of cases.filter(({ text }) => text && isComposed(text) && !text.includes("▁"))) {
+        const ids = await tokenizer.encode(tokenizer.shield(text), false);
+        expect(ids.filter((id) => tokenizer.isSpecial(id))).toEqual([]);
+        expect(spelled(tokenizer, ids)).toBe(tokenizer.prefixesSpace ? ` ${text}` : text);
+      }
+    },
+  );
 });
 
 test("every pre-tokenizer splits as llama.cpp's does", async () => {
@@ -128,6 +137,15 @@ describe("tokens", () => {
     );
     expect(await tokenizer.encode("ab[PAD3]<x><y>", false)).toEqual([2, 6, 8]);
     expect(spelled(tokenizer, [3, 4, 5])).toBe("");
+  });
+
+  test("Gemma 4's markers are special, and its first token is added, whatever the file says", async () => {
+    const { metadata } = recordOf("gemma4");
+    const tokenizer = tokenizerOf({ ...metadata, ...keyed({ add_bos_token: false }) });
+    const markers = ['<|"|>', "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>"];
+    expect(await piecesOf(tokenizer, markers.join(""))).toEqual(["<bos>", ...markers]);
+    const ids = await tokenizer.encode(markers.join(""), false);
+    expect(ids.filter((id) => !tokenizer.isSpecial(id))).toEqual([]);
   });
 
   test("merges make no special token, and need not have their tokens", async () => {

@@ -34,10 +34,16 @@ function gpt4(number: string): string {
 }
 
 /** Splits camelCase too. */
-function gpt4o(number: string, ending: string): string {
-  const words = `${LEAD}${UPPER}*${LOWER}+${ending}|${LEAD}${UPPER}+${LOWER}*${ending}`;
-  return r`${words}|${number}| ?[^\s\p{L}\p{N}]+[\r\n/]*|${SPACES}`;
+function casedWords(upper: string, lower: string, ending: string): string {
+  return `${LEAD}${upper}*${lower}+${ending}|${LEAD}${upper}+${lower}*${ending}`;
 }
+
+function gpt4o(number: string, ending: string): string {
+  return r`${casedWords(UPPER, LOWER, ending)}|${number}| ?[^\s\p{L}\p{N}]+[\r\n/]*|${SPACES}`;
+}
+
+const KIMI_WORDS = casedWords(r`[${UPPER}&&[^\p{Han}]]`, r`[${LOWER}&&[^\p{Han}]]`, `${CONTRACTION}?`);
+const KIMI_K2 = r`\p{Han}+|${KIMI_WORDS}|${DIGITS}| ?[^\s\p{L}\p{N}]+[\r\n]*|${SPACES}`;
 
 const DEEPSEEK_CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+";
 /** The original lists the letters that have case, and leaves these out. */
@@ -85,7 +91,8 @@ const TABLE: readonly (readonly [names: readonly string[], PreTokenizer])[] = [
   [["seed-coder"], { patterns: [SEED_CODER] }],
   [["tekken"], { patterns: [gpt4o(DIGIT, "")], ignoresMerges: true, addsBos: true }],
   [["gpt-4o", "llama4"], { patterns: [gpt4o(DIGITS, `${CONTRACTION}?`)], ignoresMerges: true }],
-  [["kanana2"], { patterns: [gpt4o(DIGITS, `${CONTRACTION}?`)] }],
+  [["kanana2", "minimax-m2"], { patterns: [gpt4o(DIGITS, `${CONTRACTION}?`)] }],
+  [["kimi-k2"], { patterns: [KIMI_K2], ignoresMerges: true }],
   [["deepseek-llm"], { patterns: DEEPSEEK_LLM }],
   [["deepseek-coder"], { patterns: [r`[\r\n]`, r`\s?\p{L}+`, r`\s?\p{P}+`, DEEPSEEK_CJK, DIGIT] }],
   [["deepseek-v3", "hunyuan-dense"], { patterns: DEEPSEEK_V3 }],

@@ -1,5 +1,6 @@
-// GGUF's `llama` tokenizer: SentencePiece's BPE, which has a score for each token and no merges.
+// SentencePiece's BPE. GGUF's `llama` tokenizer has a score for each token and no merges, and its `gemma4` has merges.
 import { invalid } from "../../errors.js";
+import { statedMerges } from "./merges.js";
 import {
   bySpelling,
   framingOf,
@@ -16,6 +17,16 @@ import {
 const MAX_SPLITTING_WORK = 2 ** 26;
 /** Phi-3's other special and added tokens swallow the white space after them, which its files do not record. */
 const PHI3_KEEPS_SPACE = new Set(["<unk>", "<s>", "<|endoftext|>"]);
+/** Special in Gemma 4's own tokenizer. The converter marks them as added, so that llama.cpp prints them. */
+const GEMMA4_MARKERS = new Set([
+  '<|"|>',
+  "<|channel>",
+  "<channel|>",
+  "<|tool_call>",
+  "<tool_call|>",
+  "<|tool_response>",
+  "<tool_response|>",
+]);
 
 const isSpaces = (text: string): boolean => /^▁+$/.test(text);
 
@@ -58,12 +69,10 @@ function mergesOf(ordered: readonly Token[]): [string, string][] {
   return merges;
 }
 
-export function sentencePieceParts(keys: TokenizerKeys): TokenizerParts {
-  const { bos_token_id = 1, eos_token_id = 2, add_space_prefix = true } = keys;
-  const named = { ...keys, bos_token_id, eos_token_id };
-  const tokens = withSpaceMarks(tokensOf(named));
+function partsOf(keys: TokenizerKeys, tokens: readonly Token[], merges?: readonly string[]): TokenizerParts {
+  const { add_space_prefix = true } = keys;
   const spelled = bySpelling(tokens);
-  const markers = markersOf(named, tokens);
+  const markers = markersOf(keys, tokens);
   const replace = (from: string, content: string): object => ({ type: "Replace", pattern: { String: from }, content });
   const [prepend, strip] = add_space_prefix
     ? [[{ type: "Prepend", prepend: "▁" }], [{ type: "Strip", content: " ", start: 1, stop: 0 }]]
@@ -81,8 +90,23 @@ export function sentencePieceParts(keys: TokenizerKeys): TokenizerParts {
       fuse_unk: true,
       byte_fallback: true,
       vocab: vocabOf(spelled),
-      merges: mergesOf(inMergeOrder(spelled.values(), keys.scores ?? [])),
+      merges: merges ? statedMerges(merges, spelled) : mergesOf(inMergeOrder(spelled.values(), keys.scores ?? [])),
     },
     stripsAfter: (text) => keys.architecture === "phi3" && !PHI3_KEEPS_SPACE.has(text),
   };
+}
+
+export function sentencePieceParts(keys: TokenizerKeys): TokenizerParts {
+  const { bos_token_id = 1, eos_token_id = 2 } = keys;
+  const named = { ...keys, bos_token_id, eos_token_id };
+  return partsOf(named, withSpaceMarks(tokensOf(named)));
+}
+
+export function gemma4Parts(keys: TokenizerKeys): TokenizerParts {
+  if (!keys.merges) throw invalid("the GGUF tokenizer is Gemma 4's, but has no merges");
+  const tokens = tokensOf(keys).map(
+    (token): Token => (GEMMA4_MARKERS.has(token.text) ? { ...token, kind: "special" } : token),
+  );
+  // The model needs its first token, though some files say not to add it.
+  return partsOf({ ...keys, add_bos_token: true, add_space_prefix: false }, tokens, keys.merges);
 }

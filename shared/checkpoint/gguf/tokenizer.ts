@@ -3,7 +3,7 @@ import { z } from "zod";
 import { invalid, parseAs } from "../../errors.js";
 import { quote } from "../../format.js";
 import { byteLevelParts } from "./byte-level.js";
-import { sentencePieceParts } from "./sentence-piece.js";
+import { gemma4Parts, sentencePieceParts } from "./sentence-piece.js";
 import { type Markers, type Token, type TokenizerKeys, type TokenizerParts, tokenizerKeysOf } from "./tokens.js";
 import { unigramParts } from "./unigram.js";
 import { wordPieceParts } from "./word-piece.js";
@@ -11,6 +11,7 @@ import { wordPieceParts } from "./word-piece.js";
 const KINDS = new Map<string, (keys: TokenizerKeys) => TokenizerParts>([
   ["gpt2", byteLevelParts],
   ["llama", sentencePieceParts],
+  ["gemma4", gemma4Parts],
   ["bert", wordPieceParts],
   ["t5", unigramParts],
 ]);
