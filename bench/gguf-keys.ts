@@ -26,31 +26,32 @@ export function architectureNameOf({ manifest }: OpenModel): string {
 
 function attentionKeys({ blocks }: ModelSpec): Keys {
   const [{ heads, kvHeads, headDim, window, rope }] = attentionsIn(blocks);
-  const frequencies = rope?.frequencies ?? [];
   return {
     "attention.head_count": heads,
     "attention.head_count_kv": kvHeads,
     "attention.key_length": headDim,
     "attention.value_length": headDim,
     ...(window && { "attention.sliding_window": window }),
-    "rope.dimension_count": 2 * frequencies.length,
-    // No scaling slows the second pair.
-    "rope.freq_base": { float: frequencies[1] ** -frequencies.length },
+    "rope.dimension_count": 2 * (rope?.frequencies.length ?? 0),
   };
 }
 
 const ropeSchema = z
   .object({
     rope_type: z.string().optional(),
+    rope_theta: z.number().optional(),
     factor: z.number().default(1),
     original_max_position_embeddings: z.int().default(0),
   })
   .nullish();
 
-function yarnKeys({ manifest: { config } }: OpenModel): Keys {
+/** Any scaling but YaRN is left out, which changes no timing. */
+function ropeKeys({ manifest: { config } }: OpenModel): Keys {
   const rope = parseAs(ropeSchema, config.rope_scaling ?? config.rope_parameters, "config.json's rope scaling");
-  if (rope?.rope_type !== "yarn") return {};
+  const base = { "rope.freq_base": { float: rope?.rope_theta ?? Number(config.rope_theta ?? 10_000) } };
+  if (rope?.rope_type !== "yarn") return base;
   return {
+    ...base,
     "rope.scaling.type": "yarn",
     "rope.scaling.factor": { float: rope.factor },
     "rope.scaling.original_context_length": rope.original_max_position_embeddings,
@@ -116,7 +117,7 @@ export function fieldsOf(model: OpenModel, fileType: number): Buffer[] {
       block_count: spec.layers,
       "attention.layer_norm_rms_epsilon": { float: spec.output.norm?.epsilon ?? 0 },
       ...attentionKeys(spec),
-      ...yarnKeys(model),
+      ...ropeKeys(model),
       ...feedForwardKeys(spec),
       ...deltaNetKeys(spec),
     }),
