@@ -3,18 +3,17 @@ import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { checkpointOf } from "../../shared/checkpoint/checkpoint.js";
+import { deepseek2 } from "../../shared/checkpoint/gguf/architectures/deepseek2.js";
 import { bytesOf } from "../../shared/floats.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { requantisedIn } from "../../shared/model/requantised.js";
-import { logitsOf, maxDifference, NEWER_FAMILIES, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
-import { changedGguf, ggufOf, readGguf, writeGguf } from "../support/gguf.js";
+import { logitsOf, maxDifference, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
+import { changedGguf, ggufOf, NEWER_GGUFS, readGguf, writeGguf } from "../support/gguf.js";
 import { paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
 const EXACT = 1e-4;
 const CPU = { quant: "auto", kernels: "cpu" };
-// A header has no key for that one's limit on gate and up.
-const NAMES = NEWER_FAMILIES.filter((family) => family !== "gpt_oss_bf16").map((family) => `gguf_${family}`);
 
 async function errorOf(path, name, quant = "none") {
   const shards = await loadShards(path, { quant });
@@ -24,9 +23,9 @@ async function errorOf(path, name, quant = "none") {
 
 const without = (prefix, ...keys) => Object.fromEntries(keys.map((key) => [`${prefix}.${key}`, undefined]));
 
-for (const name of NAMES) paritySuite(name, { quant: "none" }, EXACT, [[1, 3]]);
+for (const name of NEWER_GGUFS) paritySuite(name, { quant: "none" }, EXACT, [[1, 3]]);
 
-it.each(NAMES)("keeps %s's numbers, and is near transformers' logits with them", async (name) => {
+it.each(NEWER_GGUFS)("keeps %s's numbers, and is near transformers' logits with them", async (name) => {
   expect(requantisedIn(await open(tiny(name)), CPU)).toBeUndefined();
   expect(await errorOf(tiny(name), name, "auto")).toBeLessThan(0.2);
 });
@@ -72,6 +71,21 @@ describe("other converters' files", () => {
       tensors: [...tensors.filter(({ name }) => !/attn_[kv]_b/.test(name)), ...whole],
     });
     expect(await errorOf(path, name)).toBeLessThan(EXACT);
+  });
+
+  it("leave out DeepSeek-V3's groups of experts, which Kimi K2 does not have", async () => {
+    const { metadata, tensors } = await readGguf(ggufOf("gguf_deepseek_v3"));
+    const unstated = without("deepseek2", "expert_group_count", "expert_group_used_count");
+    function configWith(experts) {
+      const sizes = { "deepseek2.block_count": 61, "deepseek2.expert_count": experts };
+      const named = new Map(tensors.map((tensor) => [tensor.name, tensor]));
+      return deepseek2(
+        { metadata: { ...metadata, ...unstated, ...sizes }, tensors: named, ropeFactors: {} },
+        "deepseek2",
+      );
+    }
+    expect(configWith(256)).toMatchObject({ n_group: 8, topk_group: 4 });
+    expect(configWith(384)).toMatchObject({ n_group: 1, topk_group: 1 });
   });
 
   it("have a tensor for each of Mixtral's experts", async () => {

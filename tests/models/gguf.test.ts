@@ -128,7 +128,7 @@ describe("the file's numbers", () => {
         weight.sources.map((source) => {
           const hasMoreBits = /^lm_head|[02468]\.\w+\.(v|down)_proj/.test(source.tensor);
           const dtype = weight.kind === "vector" ? "F32" : hasMoreBits ? "Q6_K" : "Q4_K";
-          return [source.tensor, { file: "m.gguf", dtype, shape: storedShape(weight, source), offset: 0 }];
+          return [source.tensor, { file: source.tensor, dtype, shape: storedShape(weight, source), offset: 0 }];
         }),
       );
     const model = modelOf({ config, quantisation: "Q4_K_M", tensors: Object.fromEntries(entries) });

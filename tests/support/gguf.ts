@@ -6,10 +6,15 @@ import { FolderStore } from "../../shared/checkpoint/folder.js";
 import { readGgufHeader } from "../../shared/checkpoint/gguf/header.js";
 import { TENSOR_TYPES } from "../../shared/checkpoint/gguf/types.js";
 import { bytesOf } from "../../shared/floats.js";
-import { scratch, tiny } from "./fixtures.js";
+import { NEWER_FAMILIES, scratch, tiny } from "./fixtures.js";
 
 /** Each has the numbers of all its matrices kept. Between them they have every block type. */
 export const KEPT = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "phi3", "gemma3", "qwen3_moe"].map(
+  (family) => `gguf_${family}`,
+);
+
+/** These keep their numbers too. A header has no key for the limit that `gpt_oss_bf16` puts on gate and up. */
+export const NEWER_GGUFS = NEWER_FAMILIES.filter((family) => family !== "gpt_oss_bf16").map(
   (family) => `gguf_${family}`,
 );
 
