@@ -16,12 +16,12 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 OPSETS = {"": 21, "com.microsoft": 1}
-OPERATORS = """Abs Add ArgMax Cast Clip Concat CumSum Div Equal Exp Expand FastGelu Floor Gather GatherElements
-Gelu Gemm Greater GreaterOrEqual Identity If LayerNormalization Less Log LogSoftmax MatMul MatMulNBits MatMulNBitsMlp
-MatMulNBitsQkv Max Min MoE Mod Mul Neg Pad PagedAttention QMoE QuickGelu Reciprocal ReduceLogSumExp ReduceMax
-ReduceMean ReduceMin ReduceSum Relu Reshape ScatterElements ScatterND Sigmoid SimplifiedLayerNormalization Sin
-SkipLayerNormalization SkipSimplifiedLayerNormalization Slice Softmax Split Sqrt Sub Sum Tanh TopK Transpose
-Where""".split()
+OPERATORS = """Abs Add ArgMax Cast CausalConvWithState Clip Concat CumSum Div Equal Exp Expand FastGelu Floor Gather
+GatherElements Gelu Gemm Greater GreaterOrEqual Identity If LayerNormalization Less LinearAttention Log LogSoftmax
+MatMul MatMulNBits MatMulNBitsMlp MatMulNBitsQkv Max Min MoE Mod Mul Neg Pad PagedAttention QMoE QuickGelu Reciprocal
+ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape ScatterElements ScatterND Sigmoid
+SimplifiedLayerNormalization Sin SkipLayerNormalization SkipSimplifiedLayerNormalization Slice Softmax Split Sqrt Sub
+Sum Tanh TopK Transpose Where""".split()
 
 onnxruntime.preload_dlls()
 operators = {}
