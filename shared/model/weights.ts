@@ -74,8 +74,7 @@ function declareTowerUnit(list: WeightList, tower: Tower, unit: TowerUnit): void
   else declareReadout(list, tower.output, tower.hidden);
 }
 
-/** In the order of the unit's cache file. */
-export function weightsOf(spec: ModelSpec, unit: Unit): readonly Weight[] {
+function declareUnit(spec: ModelSpec, unit: Unit): readonly Weight[] {
   const { output, tower, hidden } = spec;
   const list = listFor(spec, unit);
   if (typeof unit === "number") declareBlock(list, spec.blocks[unit], hidden);
@@ -84,6 +83,17 @@ export function weightsOf(spec: ModelSpec, unit: Unit): readonly Weight[] {
   else if (output.kind === "logits") declareHead(list, output, spec);
   else declareReadout(list, output, hidden);
   return list.weights;
+}
+
+/** A layer with hundreds of experts names over a thousand tensors, and planning asks for them many times. */
+const declared = new WeakMap<ModelSpec, Map<Unit, readonly Weight[]>>();
+
+/** In the order of the unit's cache file. */
+export function weightsOf(spec: ModelSpec, unit: Unit): readonly Weight[] {
+  const units = declared.get(spec) ?? new Map<Unit, readonly Weight[]>();
+  const weights = units.get(unit) ?? declareUnit(spec, unit);
+  declared.set(spec, units.set(unit, weights));
+  return weights;
 }
 
 // The rest give a unit's weights by their roles, as its maths takes them.
