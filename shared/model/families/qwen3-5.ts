@@ -24,6 +24,7 @@ function deltaNetOf(config: object, epsilon: number): DeltaNet {
     linear_value_head_dim: size.default(128),
     linear_conv_kernel_dim: size.min(2).default(4),
     hidden_act: z.enum(["silu", "swish"], "linear attention supports only silu").optional(),
+    output_gate_type: z.enum(["silu", "swish"], "linear attention supports only a silu gate").nullish(),
     // Ringlet's own field, for a checkpoint whose value heads are in that order.
     linear_tiled_heads: z.boolean().default(false),
   });
@@ -82,6 +83,8 @@ export function qwen35Moe(stated: object): GeneratorSpec {
     num_experts: expertCount.default(256),
     moe_intermediate_size: size.default(512),
     shared_expert_intermediate_size: size.default(512),
+    norm_topk_prob: z.literal(true, "experts' weights that are not normalised are not supported").optional(),
+    mlp_only_layers: z.array(z.int()).max(0, "dense layers among those with experts are not supported").nullish(),
   });
   const feedForward: Experts = {
     ...expertsOf(config, c.num_experts, c.moe_intermediate_size),
