@@ -1,5 +1,7 @@
 // Reading configs, and planning for checkpoints too large to keep here.
 
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { place } from "../../gateway/ring/placement.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
@@ -21,8 +23,26 @@ import { hasTiedHead } from "../../shared/model/spec.js";
 import { storedShape, unitsOf, weightsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
-import { copyOfTiny, open, scratch, tiny } from "../support/fixtures.js";
+import {
+  copyOfTiny,
+  logitsOf,
+  maxDifference,
+  open,
+  referenceOf,
+  scratch,
+  tensorsIn,
+  tiny,
+} from "../support/fixtures.js";
 import { REPO, startHub } from "../support/hub.js";
+import { loadShards } from "../support/shards.js";
+
+const GRANITE_4 = {
+  model_type: "granitemoehybrid",
+  layer_types: Array(4).fill("attention"),
+  num_local_experts: 0,
+  position_embedding_type: "rope",
+  shared_intermediate_size: 64,
+};
 
 it.each([
   ["gemma3_text", { final_logit_softcapping: 30 }, /sets final_logit_softcapping to 30, but softcapping is not/],
@@ -34,8 +54,53 @@ it.each([
   ["qwen3_moe", { num_experts_per_tok: 9 }, /num_experts_per_tok is 9, of 8 experts/],
   ["qwen3_moe", { hidden_act: "gelu_new" }, /hidden_act: experts support only silu/],
   ["qwen3_moe_fused", { moe_intermediate_size: 32 }, /experts.0.gate_proj.weight.* is \[64,64\], but config.json/],
+  ["qwen3_5_moe", { output_gate_type: "sigmoid" }, /output_gate_type: linear attention supports only a silu/],
+  ["qwen3_5_moe", { attn_output_gate: false }, /attn_output_gate: attention without its gate/],
+  ["qwen3_5_moe", { norm_topk_prob: false }, /norm_topk_prob: /],
+  ["qwen3_5_moe", { mlp_only_layers: [1] }, /mlp_only_layers: dense layers among/],
+  ["qwen3_5_moe", { model_type: "qwen3_next" }, /model type "qwen3_next" is not supported/],
+  ["qwen3_5_moe", { quantization_config: { quant_method: "modelopt", quant_algo: "NVFP4" } }, /ModelOpt's "NVFP4"/],
+  ["gpt_oss", { quantization: { bits: 4, group_size: 32, mode: "mxfp4" } }, /MLX's "mxfp4" mode/],
+  ["gemma4_e", { use_bidirectional_attention: "all" }, /use_bidirectional_attention: bidirectional attention is not/],
+  ["gemma4_e", { hidden_activation: "silu" }, /hidden_activation: /],
+  ["gemma4", { tie_word_embeddings: false }, /no tensor "lm_head.weight"/],
+  ["glm4_moe", { scoring_func: "softmax" }, /scoring_func: only sigmoid/],
+  ["minimax_m2", { attn_type_list: [0, 0, 0, 1] }, /attn_type_list.0: only softmax attention/],
+  ["minimax_m2", { use_qk_norm: false }, /use_qk_norm: /],
+  ["minimax_m2", { use_routing_bias: false }, /use_routing_bias: /],
+  ["minimax_m2", { qk_norm_type: "per_head" }, /qk_norm_type: /],
+  ["minimax_m2", { sliding_window: 8 }, /sets sliding_window to 8/],
+  ["minimax_m2", { shared_intermediate_size: 64 }, /sets shared_intermediate_size to 64/],
+  ["deepseek_v3", { index_topk: 2048 }, /sets index_topk to 2048, but sparse attention is not/],
+  ["deepseek_v3", { topk_method: "group_limited_greedy" }, /topk_method: only noaux_tc/],
+  ["deepseek_v3", { moe_layer_freq: 2 }, /moe_layer_freq: /],
+  ["deepseek_v3", { attention_bias: true }, /sets attention_bias to true/],
+  ["granite", { ...GRANITE_4, layer_types: ["mamba", "attention"] }, /layer_types.0: Mamba layers are not/],
+  ["granite", { ...GRANITE_4, layer_types: null }, /layer_types: Mamba layers are not/],
+  ["granite", { ...GRANITE_4, num_local_experts: 64 }, /num_local_experts: Granite's experts are not/],
+  ["granite", { ...GRANITE_4, position_embedding_type: "nope" }, /position_embedding_type: attention without rope/],
 ])("refuses %s with %j", async (family, config, message) => {
   await expect(open(copyOfTiny(family, config))).rejects.toThrow(message);
+});
+
+it("runs a dense Granite 4 as the Granite 3 whose gate and up it has in one tensor", async () => {
+  const folder = copyOfTiny("granite", { ...GRANITE_4, intermediate_size: 1 });
+  const tensors = Object.entries(tensorsIn(folder)).flatMap(([name, tensor]) => {
+    if (name.includes("up_proj")) return [];
+    if (!name.includes("gate_proj")) return [[name.replace("mlp.down_proj", "shared_mlp.output_linear"), tensor]];
+    // In the file, each up follows its gate.
+    const [start, end] = tensor.data_offsets;
+    const fused = { ...tensor, shape: [128, 64], data_offsets: [start, 2 * end - start] };
+    return [[name.replace("mlp.gate_proj", "shared_mlp.input_linear"), fused]];
+  });
+  const path = join(folder, "model.safetensors");
+  const bytes = readFileSync(path);
+  bytes.write(JSON.stringify(Object.fromEntries(tensors)).padEnd(Number(bytes.readBigUInt64LE())), 8);
+  writeFileSync(path, bytes);
+  const shards = await loadShards(folder);
+  const logits = await shards.logits(referenceOf("granite").prompt, 0, [1, 2, 3]);
+  await shards.close();
+  expect(maxDifference(logits, logitsOf("granite").at(-1))).toBeLessThan(1e-4);
 });
 
 it("allows YaRN's stretched context, and keeps to LongRoPE's original one unless asked", async () => {

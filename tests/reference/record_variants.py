@@ -20,6 +20,12 @@ def yarn(**settings):
     return dict(rope_parameters=None, rope_theta=1000.0, rope_scaling=dict(type="yarn", factor=4.0) | settings)
 
 
+def unified_gemma4():
+    text = json.loads((FIXTURES / "models" / "gemma4" / "config.json").read_text())["text_config"]
+    del text["hidden_size_per_layer_input"]
+    return dict(model_type="gemma4_unified", text_config=text | dict(model_type="gemma4_unified_text"))
+
+
 # name: tiny model, changed fields (None removes one), tokens of the prompt, which are also the context served
 VARIANTS = {
     "YaRN from max_position_embeddings": ("qwen3", yarn(), 45),
@@ -41,6 +47,7 @@ VARIANTS = {
         dict(layer_types=None, rope_parameters=None, sliding_window_pattern=3, rope_theta=2000.0, rope_local_base_freq=100.0),
         45,
     ),
+    "Gemma 4 as a unified model": ("gemma4", unified_gemma4(), 45),
 }
 
 

@@ -40,6 +40,7 @@ const GLM_FLASH_DEFAULTS = {
 
 function latentAttentionOf(config: object): LatentAttention {
   refuse(config, "a bias in latent attention", "attention_bias");
+  refuse(config, "sparse attention", "index_topk");
   const c = readConfig(config, {
     num_attention_heads: size.max(1024),
     max_position_embeddings: size,

@@ -40,7 +40,8 @@ export function textConfigOf(config: object): object {
     tie_word_embeddings: z.boolean().nullish(),
   });
   if (!c.text_config) return config;
-  return { ...c.text_config, ...(c.tie_word_embeddings && { tie_word_embeddings: true }) };
+  const tied = c.tie_word_embeddings ?? c.text_config.tie_word_embeddings;
+  return { ...c.text_config, ...(tied !== undefined && { tie_word_embeddings: tied }) };
 }
 
 /** Refuses a config that turns on any of `fields`. */

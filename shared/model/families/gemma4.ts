@@ -25,7 +25,9 @@ const DEFAULTS = {
   },
 };
 
-const TOWERS = ["vision_tower", "audio_tower", "embed_vision", "embed_audio"];
+const UNIFIED_DEFAULTS = { max_position_embeddings: 262_144, sliding_window: 1024, hidden_size_per_layer_input: 0 };
+
+const TOWERS = ["vision_tower", "vision_embedder", "audio_tower", "embed_vision", "embed_audio"];
 
 const heads = z.strictObject({ head_dim: size.optional(), num_key_value_heads: size.optional() });
 const FIELDS = {
@@ -154,4 +156,9 @@ export function gemma4(stated: object): GeneratorSpec {
     input: { ...spec.input, scale: Math.sqrt(spec.hidden), layerInputs },
     output: { ...spec.output, cap: c.final_logit_softcapping ?? undefined },
   };
+}
+
+/** The 12B, which takes pictures and sound without towers. Its text model is the other dense sizes'. */
+export function gemma4Unified(stated: object): GeneratorSpec {
+  return gemma4({ ...UNIFIED_DEFAULTS, ...textConfigOf(stated) });
 }

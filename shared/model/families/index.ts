@@ -12,11 +12,11 @@ import { clip, siglip } from "./clip.js";
 import { deepseekV3, glm4MoeLite, kimiK25 } from "./deepseek-v3.js";
 import { readConfig, refuse } from "./fields.js";
 import { gemma3, gemma3Text } from "./gemma3.js";
-import { gemma4 } from "./gemma4.js";
+import { gemma4, gemma4Unified } from "./gemma4.js";
 import { glm4Moe } from "./glm4-moe.js";
 import { gptOss } from "./gpt-oss.js";
 import { gpt2 } from "./gpt2.js";
-import { granite } from "./granite.js";
+import { denseGranite4, granite } from "./granite.js";
 import { idefics3 } from "./idefics3.js";
 import { llama } from "./llama.js";
 import { llava } from "./llava.js";
@@ -43,6 +43,8 @@ const FAMILIES: Record<string, (config: object, companions: Companions) => Model
   gpt_oss: gptOss,
   gemma4,
   gemma4_text: gemma4,
+  gemma4_unified: gemma4Unified,
+  gemma4_unified_text: gemma4Unified,
   glm4_moe: glm4Moe,
   glm4_moe_lite: glm4MoeLite,
   minimax_m2: minimaxM2,
@@ -51,6 +53,7 @@ const FAMILIES: Record<string, (config: object, companions: Companions) => Model
   kimi_k25: kimiK25,
   mixtral,
   granite,
+  granitemoehybrid: denseGranite4,
   smollm3,
   phi3,
   gemma3,

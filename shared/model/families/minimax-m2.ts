@@ -18,12 +18,16 @@ const DEFAULTS = {
 export function minimaxM2(stated: object): GeneratorSpec {
   const config = { ...DEFAULTS, ...stated };
   refuse(config, "a shared expert", "shared_intermediate_size");
+  refuse(config, "a window", "sliding_window");
   const c = readConfig(config, {
     num_local_experts: expertCount.default(256),
     intermediate_size: size,
     head_dim: size,
     rotary_dim: size.nullish(),
     scoring_func: sigmoidScoring,
+    attn_type_list: z.array(z.literal(1, "only softmax attention is supported")).nullish(),
+    use_routing_bias: z.literal(true, "routing without a bias is not supported").optional(),
+    use_qk_norm: z.literal(true, "attention without norms on Q and K is not supported").optional(),
     qk_norm_type: z.literal("per_layer", "only norms across all heads are supported").optional(),
   });
   const spec = llama(config, rotatedShareOf(config, (c.rotary_dim ?? c.head_dim) / c.head_dim));
