@@ -13,8 +13,8 @@ import { FULL } from "../support/fixtures.js";
 import { openPublished, PUBLISHED } from "../support/published.js";
 
 const CONTEXT_TOKENS = 32_768;
-/** From this size up, a model may have 100,000 tensors, which take seconds to read. */
-const HUGE_BILLIONS = 200;
+/** From this size up, a model has tens of thousands of matrices, which take seconds to read. */
+const HUGE_BILLIONS = 100;
 
 function parametersOf(spec) {
   const weights = unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit));
@@ -31,7 +31,9 @@ function withFewExperts(published) {
   };
   const { config, tensors } = published;
   const shorten = (line) =>
-    line.replace(/(?<=experts\.)\{0-\d+\}/, "{0-15}").replace(/(?<=(\.gate\.weight|correction_bias) \w+ )\d+/, "16");
+    line
+      .replace(/(?<=experts\.)\{0-\d+\}/, "{0-15}")
+      .replace(/(?<=(\.gate\.weight|correction_bias|router\.\w+|experts\.\w+) \w+ )\d+/, "16");
   return {
     ...published,
     config: config.text_config ? { ...config, text_config: fewer(config.text_config) } : fewer(config),
@@ -53,8 +55,11 @@ describe.each(PUBLISHED)("$name", (published) => {
   });
 
   it("has every tensor that is needed, and no other that is not known to be unused", async () => {
-    const { manifest } = await openPublished(FULL || billions < HUGE_BILLIONS ? published : withFewExperts(published));
+    const { manifest, spec } = await openPublished(
+      FULL || billions < HUGE_BILLIONS ? published : withFewExperts(published),
+    );
     expect(manifest.quantisation !== undefined).toBe(JSON.stringify(config).includes("quantization_config"));
+    expect(spec.tower !== undefined).toBe("preprocessor" in published);
   });
 
   it.runIf(FULL && billions >= HUGE_BILLIONS)("has a manifest that fits one message, and is planned", async () => {

@@ -7,7 +7,8 @@ parameters its makers give for the text model. transformers builds the model on 
 it would save them. What it does not build, the layers for further tokens and the quantised forms, is added here.
 
 `files` has the totals of the real files' headers, where those could be downloaded or someone has posted them on GitHub.
-The tensors must add up to exactly those.
+The tensors must add up to exactly those. `preprocessor` is preprocessor_config.json, as public repositories quote it,
+for the models whose pictures are served.
 """
 
 import itertools
@@ -130,11 +131,11 @@ def ranges_of(numbers):
     return "{" + ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs) + "}"
 
 
-def abridged(tensors):
-    """Lines such as `layers.{0-2,4}.experts.{0-7}.w1.weight BF16 64,32`. One tensor stands for each tower."""
+def abridged(tensors, sees):
+    """Lines such as `layers.{0-2,4}.experts.{0-7}.w1.weight BF16 64,32`. One tensor stands for each unused tower."""
     groups, towers = defaultdict(list), set()
     for name, (dtype, shape) in sorted(tensors.items()):
-        if tower := re.match(rf".*?({TOWER.pattern})\w*", name):
+        if not sees and (tower := re.match(rf".*?({TOWER.pattern})\w*", name)):
             if tower[0] in towers:
                 continue
             towers.add(tower[0])
@@ -153,7 +154,7 @@ def record(entry):
     tensors = tensors_of(entry["config"], model)
     check_totals(entry["name"], tensors, entry.get("files", {}))
     parameters = sum(tensor.numel() for name, tensor in own_state(model).items() if not TOWER.search(name))
-    return dict(parameters=parameters, tensors=abridged(tensors))
+    return dict(parameters=parameters, tensors=abridged(tensors, "preprocessor" in entry))
 
 
 records = {entry["name"]: record(entry) for entry in json.loads((FOLDER / "configs.json").read_text())}

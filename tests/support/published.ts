@@ -59,6 +59,7 @@ export async function openPublished(published) {
     ["config.json", textFile(published.config)],
     ["tokenizer.json", textFile({})],
   ]);
+  if (published.preprocessor) files.set("preprocessor_config.json", textFile(published.preprocessor));
   const shards = {};
   for (let start = 0; start < tensors.length; start += SHARD_TENSORS) {
     const [file, own] = [SHARD_NAME(start / SHARD_TENSORS), tensors.slice(start, start + SHARD_TENSORS)];
