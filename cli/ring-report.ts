@@ -78,7 +78,7 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
       terminal.say(...servingLines(gateway, model, plan));
       const devices = plan.stages.map(({ node }) => node.device);
       const drafts = isRecurrent(model.checkpoint.spec)
-        ? ["Drafts are off, since its recurrent layers cannot take one back"]
+        ? [`Drafts are off for ${model.name}, whose recurrent layers cannot take one back`]
         : [];
       for (const line of [...requantisedLines(model.checkpoint, model.quant, devices), ...drafts]) {
         if (!said.has(line)) terminal.say(line);

@@ -65,9 +65,12 @@ export class Admission {
     let slots = MAX_RUNNING - this.running.length;
     // While the ring is down, the next pool's size is not known.
     let pages = this.pool.capacity > 0 ? this.pool.free - this.running.length : Infinity;
+    let { tailRoom } = this.caches;
     const starts = (job: Job, generated: number): boolean => {
       const needed = 1 + this.pagesFor(generated + (job.follows ? 1 : job.prompt.length));
-      if (slots === 0 || needed > pages) return false;
+      const tailCost = this.caches.tailCostOf(job, generated + job.prompt.length);
+      if (slots === 0 || needed > pages || tailCost > tailRoom) return false;
+      tailRoom -= tailCost;
       slots--;
       pages -= needed;
       return true;
@@ -101,7 +104,7 @@ export class Admission {
   }
 
   cachedTokensOf(tokens: Tokens): number {
-    return this.pool.cachedTokensOf(tokens);
+    return this.caches.cachedTokensOf(tokens);
   }
 
   /** Finds a page for a sequence's newest token, if need be by preempting, which may fall on the sequence itself. */
@@ -134,13 +137,15 @@ export class Admission {
     }
   }
 
-  /** Choices of a prompt that is being read wait to share its pages. */
+  /** Choices of a prompt that is being read wait to share its pages, as others do for a snapshot. */
   private candidates(): Sequence[] {
     const reading = this.running.filter(
       (sequence) => sequence.scoring || sequence.computed < this.sharedPromptPages(sequence) * this.pool.pageTokens,
     );
     const prompts = new Set(reading.map(({ tokens }) => tokens.prompt));
-    return [...this.waiting].filter(({ tokens }) => !prompts.has(tokens.prompt));
+    return [...this.waiting].filter(
+      (sequence) => !prompts.has(sequence.tokens.prompt) && !this.caches.waitsFor(sequence, this.running),
+    );
   }
 
   private tryStart(sequence: Sequence): boolean {

@@ -14,6 +14,14 @@ export class Prompt {
     this.distinctTokens ??= [...new Set(this.tokens)];
     return this.distinctTokens;
   }
+
+  /** How many tokens the two start with alike, up to the first picture of either. */
+  tokensInCommon(other: Prompt): number {
+    const most = Math.min(...[this, other].map(({ media, tokens }) => media[0]?.start ?? tokens.length));
+    let count = 0;
+    while (count < most && this.tokens[count] === other.tokens[count]) count++;
+    return count;
+  }
 }
 
 /** A shared prompt followed by one sequence's own reply, read as one list. */

@@ -7,15 +7,15 @@ import type { Storage } from "./layout.js";
 import type { Mixer } from "./parts/block.js";
 import { stateShapesOf } from "./parts/delta-net.js";
 import type { ModelSpec } from "./spec.js";
-import { DIRECT_STATE_SLOTS, LEAST_STATE_SLOTS, TOKENS_PER_STATE_SLOT, tailOf } from "./tail.js";
+import { DIRECT_STATE_SLOTS, LEAST_STATE_SLOTS, tailOf } from "./tail.js";
 
 export interface CacheCost {
   readonly fixedBytes: number;
   readonly tokenBytes: number;
 }
 
-/** A run's new states exist beside the old ones until it ends. */
-const STATE_COPIES = 2;
+/** A running sequence's state is in memory four times during a step, and a snapshot once. Half of the slots are for each. */
+const STATE_COPIES = 2.5;
 
 export function cacheCostsOf(spec: ModelSpec, storage: Storage, contextTokens: number): CacheCost[] {
   const type = kvTypeOf(spec, storage);
@@ -27,7 +27,7 @@ export function cacheCostsOf(spec: ModelSpec, storage: Storage, contextTokens: n
       const slotBytes = STATE_COPIES * 4 * sum(Object.values(stateShapesOf(mixer)).map(valuesIn));
       return {
         fixedBytes: (LEAST_STATE_SLOTS + DIRECT_STATE_SLOTS) * slotBytes,
-        tokenBytes: Math.ceil(slotBytes / TOKENS_PER_STATE_SLOT),
+        tokenBytes: tail?.kind === "state" ? Math.ceil(slotBytes / tail.slotTokens) : 0,
       };
     }
     const whole = kvBytesOf(mixer, type, storage.kernels);

@@ -13,12 +13,12 @@ const EXPERT_TILE = 64;
 /** The widest heads that each kind of GPU is known to attend with. */
 const WIDEST_HEADS = { cpu: Infinity, webgpu: 576, cuda: 256 };
 
-function attentionObstacle({ headDim, rope }: Attending, { kind }: Device): string | undefined {
+function attentionObstacle({ headDim, rope }: Attending, { kind }: Device, sees: boolean): string | undefined {
   if (headDim % 8 !== 0 || headDim < 16 || headDim > WIDEST_HEADS[kind]) {
     return `the GPU kernels cannot run heads of size ${headDim}`;
   }
   // With several positions for a token, heads are rotated before the kernel.
-  const rotated = rope && !rope.axes ? 2 * rope.frequencies.length : 0;
+  const rotated = rope && !(sees && rope.axes) ? 2 * rope.frequencies.length : 0;
   return rotated % 16 === 0 ? undefined : `the GPU kernels cannot rotate ${rotated} of a head's dimensions`;
 }
 
@@ -54,7 +54,7 @@ export function deviceObstacle({ spec }: Model, device: Device): string | undefi
   if (DEVICES[device.kind].kernels === "cpu") return undefined;
   const blocks = [...spec.blocks, ...(spec.tower?.blocks ?? [])];
   const obstacles = [
-    ...attentionsIn(blocks).map((mixer) => attentionObstacle(mixer, device)),
+    ...attentionsIn(blocks).map((mixer) => attentionObstacle(mixer, device, spec.tower !== undefined)),
     ...blocks.map((block) => expertsObstacle(block, spec.hidden, device)),
   ];
   return (

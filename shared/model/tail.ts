@@ -12,7 +12,13 @@ export interface WindowTail {
 }
 
 /** A state's pool is counted in slots, each of which holds one sequence's state for every recurrent layer. */
-export type Tail = WindowTail | { readonly kind: "state" };
+export interface StateTail {
+  readonly kind: "state";
+  /** There is one slot more for this many tokens in the main pool. */
+  readonly slotTokens: number;
+}
+
+export type Tail = WindowTail | StateTail;
 
 /** The most of one sequence's tokens that are in flight, and so hold pages beyond its window. */
 export const WINDOW_LEAD_TOKENS = 1024;
@@ -20,8 +26,7 @@ export const WINDOW_LEAD_TOKENS = 1024;
 const SPARE_WINDOW_SHARE = 0.1;
 
 export const LEAST_STATE_SLOTS = 4;
-/** There is one slot more for this many tokens in the main pool. */
-export const TOKENS_PER_STATE_SLOT = 4096;
+const MOST_SLOT_TOKENS = 4096;
 export const DIRECT_STATE_SLOTS = 1;
 
 export function isRecurrent({ blocks }: ModelSpec): boolean {
@@ -30,7 +35,7 @@ export function isRecurrent({ blocks }: ModelSpec): boolean {
 
 /** Undefined when all layers use the main pool, as those do whose window is most of the context. */
 export function tailOf(spec: ModelSpec, contextTokens: number): Tail | undefined {
-  if (isRecurrent(spec)) return { kind: "state" };
+  if (isRecurrent(spec)) return { kind: "state", slotTokens: Math.min(MOST_SLOT_TOKENS, contextTokens / 2) };
   const tokens = Math.max(0, ...attentionsIn(spec.blocks).map(({ window = 0 }) => window));
   const share = (tokens + WINDOW_LEAD_TOKENS) / contextTokens + SPARE_WINDOW_SHARE;
   return tokens > 0 && share < 1 ? { kind: "window", tokens, share } : undefined;
@@ -44,8 +49,13 @@ export function windowPagesFor({ tokens }: WindowTail, leadTokens: number, pageT
 /** The pages or slots that go with a main pool of `pages`. */
 export function tailPagesFor(tail: Tail | undefined, pages: number, pageTokens: number): number {
   if (!tail) return 0;
-  if (tail.kind === "state") return LEAST_STATE_SLOTS + Math.floor((pages * pageTokens) / TOKENS_PER_STATE_SLOT);
+  if (tail.kind === "state") return LEAST_STATE_SLOTS + Math.floor((pages * pageTokens) / tail.slotTokens);
   return Math.max(Math.ceil(pages * tail.share), windowPagesFor(tail, WINDOW_LEAD_TOKENS, pageTokens));
+}
+
+/** How many sequences may run on a pool of states. The other slots are for snapshots. */
+export function runningSlotsOf(slots: number): number {
+  return Math.floor(slots / 2);
 }
 
 /** Those that a node in a ring adds for direct calls. */

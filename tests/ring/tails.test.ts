@@ -7,7 +7,7 @@ import { choicesOf, jobOf, promptOf, TimedRing } from "../support/timed-ring.js"
 
 const PAGE = 16;
 const WINDOW = { kind: "window", tokens: 100, share: 0.25 };
-const STATE = { kind: "state" };
+const STATE = { kind: "state", slotTokens: 2048 };
 
 const mix = (hash, token) => (Math.imul(hash ^ (hash >>> 15) ^ token, 0x2c1b3c6d) + 0x9e37) >>> 0;
 const cellOf = (table, position) => table[Math.floor(position / PAGE)] * PAGE + (position % PAGE);
@@ -138,6 +138,33 @@ describe.each([WINDOW, STATE])("a pool for each $kind", (tail) => {
       cached.push((await ring.reply([...promptOf(3200), ...promptOf(2500, chat)], 20)).cachedTokens);
     }
     expect(cached.slice(2)).toEqual([3200, 3200, 3200]);
+  });
+
+  it("keeps a long chat's tail through many short requests", async () => {
+    const ring = new CheckedRing({ tail, kvTokens: 65_536 });
+    const chat = promptOf(20_000);
+    const { tokens } = await ring.reply(chat, 20);
+    for (let other = 1; other <= 60; other++) await ring.reply(promptOf(200, other), 200);
+    expect((await ring.reply([...chat, ...tokens, 7], 5)).cachedTokens).toBeGreaterThan(19_950);
+  });
+
+  it("reads a system prompt once for requests that arrive together, more than can run", async () => {
+    const ring = new CheckedRing({ tail, kvTokens: 32_768 });
+    const prompts = Array.from({ length: 20 }, (_, chat) => [...promptOf(1600), ...promptOf(40, 1 + chat)]);
+    const replies = prompts.flatMap((prompt) => ring.ask(jobOf(prompt, 60)));
+    await ring.until(() => replies.every(({ tokens }) => tokens.length === 60));
+    expect(replies.map(({ tokens }) => tokens)).toEqual(prompts.map((prompt) => replyTo(prompt, 60)));
+    expect(replies.map(({ cachedTokens }) => cachedTokens)).toEqual([0, ...Array(19).fill(1600)]);
+  });
+
+  it("counts those that wait for it against the queue's limit", async () => {
+    const ring = new CheckedRing({ tail, kvTokens: 32_768, maxQueued: 2 });
+    const fill = () => {
+      for (let chat = 0; chat < 64; chat++) ring.ask(jobOf(promptOf(300, chat), 100));
+    };
+    expect(fill).toThrow();
+    await ring.clock.advance(20);
+    expect(ring.queue.load.waiting).toBeLessThanOrEqual(2);
   });
 
   it("lets a request in beside another's many choices", async () => {

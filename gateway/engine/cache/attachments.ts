@@ -4,45 +4,73 @@ interface Use {
   users: number;
   /** The main pool's page that it is cached with. */
   owner?: number;
-  /** Whether a later request is likely to resume from it. */
-  valued: boolean;
+  /** The page with the least is evicted first. It is 0 until the page is rated. */
+  worth: number;
+  /** How many sequences have resumed with it. */
+  hits: number;
 }
 
-/** The pages of a second pool, each of which may be cached with one of the main pool's. */
+/** A place that several sequences have resumed at, such as a system prompt's end, is worth as much again for each. */
+const MOST_COUNTED_HITS = 4;
+
+/** Where in a sequence later requests may resume, in pages. */
+export interface Places {
+  /** Where its own next turn will start. */
+  readonly likely: readonly number[];
+  readonly possible: readonly number[];
+}
+
+/**
+ * The pages of a second pool, each of which may be cached with one of the main pool's. Eviction is GreedyDual: a page is
+ * worth the work that it saves, plus a floor that rises with each eviction, so that one which is never used again goes in the end.
+ */
 export class Attachments {
   private readonly ledger: PageLedger;
   private readonly uses = new Map<number, Use>();
   private readonly byOwner = new Map<number, number>();
-  /** Cached pages that no sequence uses, least recently used first. The spare ones are evicted before the valued. */
-  private readonly spare = new Set<number>();
-  private readonly valued = new Set<number>();
+  /** Cached pages that no sequence uses. */
+  private readonly idle = new Map<number, Use>();
+  private floor = 0;
 
-  constructor(readonly capacity: number) {
+  /** A sequence needs the `span` pages before a place to resume there. */
+  constructor(
+    readonly capacity: number,
+    private readonly span: number,
+  ) {
     this.ledger = new PageLedger(capacity);
+  }
+
+  get free(): number {
+    return this.ledger.free + this.idle.size;
   }
 
   has(owner: number): boolean {
     return this.byOwner.has(owner);
   }
 
+  /** The longest start of `prefix`, which lists main pages, at which a sequence can resume. */
+  resumable(prefix: readonly number[]): number {
+    let end = prefix.length;
+    for (let index = end - 1; index >= Math.max(0, end - this.span); index--) if (!this.has(prefix[index])) end = index;
+    return end;
+  }
+
   /** A page for one user. There must be one free. */
   take(): number {
-    if (this.ledger.free === 0) this.detach(this.spare.values().next().value ?? this.valued.values().next().value);
+    if (this.ledger.free === 0) this.evictOne();
     const taken: number[] = [];
     if (!this.ledger.grow(taken, 1)) throw new Error("the pool of windows or states has no page left");
-    this.uses.set(taken[0], { users: 1, valued: false });
+    this.uses.set(taken[0], { users: 1, worth: 0, hits: 0 });
     return taken[0];
   }
 
-  /** The page that is cached with `owner`, for one more user. Having been of use makes it valued. */
+  /** The page that is cached with `owner`, for one more user. */
   hold(owner: number): number {
-    const page = this.byOwner.get(owner);
-    if (page === undefined) throw new Error(`nothing is cached with page ${owner}`);
+    const page = this.pageOf(owner);
     const use = this.useOf(page);
     use.users++;
-    use.valued = true;
-    this.spare.delete(page);
-    this.valued.delete(page);
+    use.hits++;
+    this.idle.delete(page);
     return page;
   }
 
@@ -54,31 +82,62 @@ export class Attachments {
     this.byOwner.set(owner, page);
   }
 
-  letGo(page: number, valued: boolean): void {
+  /**
+   * Rates all that is cached along a sequence's main pages. A likely place saves all the work up to it. Any other, which
+   * includes the first in each run of cached pages, saves only the work since the one before.
+   */
+  rate(prefix: readonly number[], { likely, possible }: Places): void {
+    const savings = new Array<number>(prefix.length).fill(0);
+    for (let end = 1, run = 0, before = 0; end <= prefix.length; end++) {
+      run = this.has(prefix[end - 1]) ? run + 1 : 0;
+      const span = Math.min(end, this.span);
+      const isLikely = likely.includes(end);
+      if (run < span || !(isLikely || possible.includes(end) || run === this.span)) continue;
+      const hits = possible.includes(end) ? this.useOf(this.pageOf(prefix[end - 1])).hits : 0;
+      const each = (hits > 1 ? end * Math.min(hits, MOST_COUNTED_HITS) : isLikely ? end : end - before) / span;
+      for (let index = end - span; index < end; index++) savings[index] = Math.max(savings[index], each);
+      before = end;
+    }
+    for (const [index, owner] of prefix.entries()) {
+      const page = this.byOwner.get(owner);
+      if (page !== undefined) this.useOf(page).worth = savings[index] > 0 ? this.floor + savings[index] : 0;
+    }
+  }
+
+  letGo(page: number): void {
     const use = this.useOf(page);
-    use.valued ||= valued;
     if (--use.users > 0) return;
     if (use.owner === undefined) this.discard(page);
-    else (use.valued ? this.valued : this.spare).add(page);
+    else this.idle.set(page, use);
   }
 
   forget(owner: number): void {
-    this.detach(this.byOwner.get(owner));
-  }
-
-  private detach(page: number | undefined): void {
+    const page = this.byOwner.get(owner);
     if (page === undefined) return;
     const use = this.useOf(page);
-    if (use.owner !== undefined) this.byOwner.delete(use.owner);
+    this.byOwner.delete(owner);
     use.owner = undefined;
     if (use.users === 0) this.discard(page);
   }
 
+  private evictOne(): void {
+    let least: Use | undefined;
+    for (const use of this.idle.values()) if (!least || use.worth < least.worth) least = use;
+    if (least?.owner === undefined) return;
+    this.floor = Math.max(this.floor, least.worth);
+    this.forget(least.owner);
+  }
+
   private discard(page: number): void {
-    this.spare.delete(page);
-    this.valued.delete(page);
+    this.idle.delete(page);
     this.uses.delete(page);
     this.ledger.release([page]);
+  }
+
+  private pageOf(owner: number): number {
+    const page = this.byOwner.get(owner);
+    if (page === undefined) throw new Error(`nothing is cached with page ${owner}`);
+    return page;
   }
 
   private useOf(page: number): Use {

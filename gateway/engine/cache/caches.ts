@@ -1,7 +1,9 @@
 // The ring's pools as one: what a sequence holds in them, and where it can resume.
 import { type Tail, tailPagesFor } from "../../../shared/model/tail.js";
 import { pagesFor } from "../../../shared/page-ledger.js";
+import type { Job } from "../job.js";
 import type { Sequence } from "../sequence.js";
+import type { Tokens } from "../tokens.js";
 import { PagePool } from "./page-pool.js";
 import { StateCache } from "./state-cache.js";
 import type { TailCache } from "./tail-cache.js";
@@ -15,11 +17,31 @@ export class Caches {
     const tailPages = tailPagesFor(tail, pages, pageTokens);
     if (tail?.kind === "state") this.tails = new StateCache(tailPages, pageTokens);
     else if (tail) this.tails = new WindowCache(tail, tailPages, pageTokens);
-    this.main = new PagePool(pages, pageTokens, maxIdlePages, (page) => this.tails?.forget(page));
+    this.main = new PagePool(pages, pageTokens, maxIdlePages, (page) => this.tails?.pool.forget(page));
   }
 
-  hasTailFor(sequence: Sequence): boolean {
-    return this.tails?.hasRoom(sequence) ?? true;
+  /** As in `TailCache`. */
+  get tailRoom(): number {
+    return this.tails?.room ?? Infinity;
+  }
+
+  tailCostOf(job: Job, tokens: number): number {
+    return this.tails?.costOf(job, tokens) ?? 0;
+  }
+
+  hasTailFor({ job, tokens }: Sequence): boolean {
+    return this.tailCostOf(job, tokens.length) <= this.tailRoom;
+  }
+
+  waitsFor(sequence: Sequence, running: readonly Sequence[]): boolean {
+    const { tails } = this;
+    return tails !== undefined && running.some((reader) => tails.waitsFor(sequence, reader));
+  }
+
+  /** How many of the first tokens a sequence could skip. */
+  cachedTokensOf(tokens: Tokens): number {
+    const { main, tails } = this;
+    return tails ? main.pageTokens * tails.pool.resumable(main.prefixOf([], tokens)) : main.cachedTokensOf(tokens);
   }
 
   /**
@@ -36,7 +58,7 @@ export class Caches {
       return undefined;
     }
     const prefix = main.prefixOf(pages, tokens);
-    main.adopt(pages, tokens, tails.resumable(prefix));
+    main.adopt(pages, tokens, tails.pool.resumable(prefix));
     return prefix.length > pages.length ? prefix.length : undefined;
   }
 
@@ -74,7 +96,7 @@ export class Caches {
   }
 
   release(sequence: Sequence): void {
-    this.tails?.release(sequence);
+    this.tails?.release(sequence, this.main.sharedPages(sequence.pages));
     this.main.release(sequence.pages);
   }
 
@@ -83,9 +105,8 @@ export class Caches {
     const { main } = this;
     const { pages, tokens } = sequence;
     const prefix = main.prefixOf(pages, tokens);
-    const resumable = prefix.length * main.pageTokens > sequence.dispatched ? tails.resumable(prefix) : 0;
-    if (resumable * main.pageTokens > sequence.dispatched) {
-      tails.resume(sequence, prefix.slice(0, resumable));
+    const resumable = prefix.length * main.pageTokens > sequence.dispatched ? tails.pool.resumable(prefix) : 0;
+    if (resumable * main.pageTokens > sequence.dispatched && tails.resume(sequence, prefix.slice(0, resumable))) {
       sequence.skipTo(resumable * main.pageTokens);
     }
     main.adopt(pages, tokens, Math.floor(sequence.computed / main.pageTokens));

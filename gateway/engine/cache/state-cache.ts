@@ -1,3 +1,4 @@
+import { runningSlotsOf } from "../../../shared/model/tail.js";
 import type { Sequence } from "../sequence.js";
 import { Attachments } from "./attachments.js";
 import { lastingPagesOf, type TailCache } from "./tail-cache.js";
@@ -18,10 +19,14 @@ interface Holding {
   borrowed: boolean;
   /** Snapshots whose chunks are in flight. */
   readonly pending: Snapshot[];
-  /** Where later requests are likely to resume, in pages. */
+  /** Where snapshots are wanted, in pages. The first is near the end of its prompt. */
   readonly marks: number[];
-  /** The main page that the newest snapshot of its reply is cached with. The next one replaces it. */
-  latestOwner?: number;
+  /** The pages that it skipped. */
+  resumed?: number;
+  /** The pages before the newest snapshot of its reply, which the next one replaces. */
+  latest?: number;
+  /** For each waiting sequence that it has been compared with, the tokens that it computes for that one. */
+  readonly followers: WeakMap<Sequence, number>;
 }
 
 /**
@@ -29,40 +34,58 @@ interface Holding {
  * a copy: the sequence leaves its slot to the cache, and goes on in another.
  */
 export class StateCache implements TailCache {
-  private readonly pool: Attachments;
+  readonly pool: Attachments;
   private readonly holdings = new Map<Sequence, Holding>();
 
   constructor(
     capacity: number,
     private readonly pageTokens: number,
   ) {
-    this.pool = new Attachments(capacity);
+    this.pool = new Attachments(capacity, 1);
   }
 
-  resumable(prefix: readonly number[]): number {
-    return 1 + prefix.findLastIndex((page) => this.pool.has(page));
+  get room(): number {
+    return Math.min(runningSlotsOf(this.pool.capacity) - this.holdings.size, this.unclaimed);
   }
 
-  hasRoom(): boolean {
-    return this.unclaimed > 0;
+  costOf(): number {
+    return 1;
   }
 
   reserve(sequence: Sequence): boolean {
     if (this.holdings.has(sequence)) return true;
-    if (!this.hasRoom()) return false;
-    this.holdings.set(sequence, { borrowed: false, pending: [], marks: [lastingPagesOf(sequence, this.pageTokens)] });
+    if (this.room < 1) return false;
+    const marks = [lastingPagesOf(sequence, this.pageTokens)];
+    this.holdings.set(sequence, { borrowed: false, pending: [], marks, followers: new WeakMap() });
     return true;
   }
 
-  resume(sequence: Sequence, prefix: readonly number[]): void {
+  resume(sequence: Sequence, prefix: readonly number[]): boolean {
     const own = this.holdingOf(sequence);
     const slot = this.pool.hold(prefix[prefix.length - 1]);
     this.letGoAll(own);
-    Object.assign(own, { slot, borrowed: true });
+    Object.assign(own, { slot, borrowed: true, resumed: prefix.length });
+    return true;
+  }
+
+  /** The first time that it sees the two, it has the reader take a snapshot where they part. */
+  waitsFor(sequence: Sequence, reader: Sequence): boolean {
+    if (reader.computed >= reader.job.prompt.length || reader.scoring || sequence.scoring) return false;
+    const { followers, marks } = this.holdingOf(reader);
+    if (!followers.has(sequence)) {
+      const common = Math.floor(reader.tokens.prompt.tokensInCommon(sequence.tokens.prompt) / this.pageTokens);
+      const pages = Math.min(common, marks[0]);
+      this.noteBranch(reader, pages);
+      // A snapshot is cached once the reader has gone on from it.
+      followers.set(sequence, marks.includes(pages) && pages > 0 ? pages * this.pageTokens + 1 : 0);
+    }
+    return reader.computed < (followers.get(sequence) ?? 0);
   }
 
   noteBranch(sequence: Sequence, pages: number): void {
-    if (pages - sequence.dispatched / this.pageTokens >= LEAST_BRANCH_PAGES) this.holdingOf(sequence).marks.push(pages);
+    const { marks } = this.holdingOf(sequence);
+    if (pages - sequence.dispatched / this.pageTokens >= LEAST_BRANCH_PAGES && !marks.includes(pages))
+      marks.push(pages);
   }
 
   /** A chunk ends where a snapshot is wanted. */
@@ -76,12 +99,14 @@ export class StateCache implements TailCache {
     const from = own.slot;
     const pages = position / this.pageTokens;
     if (from !== undefined && !own.borrowed) {
-      const wanted = own.marks.includes(pages) || (Number.isInteger(pages) && position >= sequence.job.prompt.length);
-      if (!wanted || sequence.scoring || this.unclaimed === 0) return [from, from];
+      const inReply = Number.isInteger(pages) && position >= sequence.job.prompt.length;
+      // A reply's snapshot never takes the last slot, which may hold what waiting sequences start from.
+      const wanted = own.marks.includes(pages) ? this.unclaimed > 0 : inReply && this.unclaimed > 1;
+      if (!wanted || sequence.scoring) return [from, from];
       own.pending.push({ slot: from, pages });
     }
-    // Steps run in order, so a snapshot need not be held once its reader is sent. With no other slot, it is overwritten.
-    if (from !== undefined && own.borrowed) this.pool.letGo(from, true);
+    // Steps run in order, so a snapshot need not be held once its reader is sent.
+    if (from !== undefined && own.borrowed) this.pool.letGo(from);
     const to = this.pool.take();
     Object.assign(own, { slot: to, borrowed: false });
     return [from ?? to, to];
@@ -91,23 +116,21 @@ export class StateCache implements TailCache {
     const own = this.holdingOf(sequence);
     while (own.pending.length > 0 && own.pending[0].pages * this.pageTokens <= sequence.computed) {
       const [{ slot, pages }] = own.pending.splice(0, 1);
-      const owner = sequence.pages[pages - 1];
-      if (pages <= sharedPages && !this.pool.has(owner)) {
-        this.pool.attach(owner, slot);
-        if (!own.marks.includes(pages)) this.replaceLatest(own, owner);
+      if (pages <= sharedPages && !this.pool.has(sequence.pages[pages - 1])) {
+        this.pool.attach(sequence.pages[pages - 1], slot);
+        if (own.marks.includes(pages)) this.rate(sequence, own, pages);
+        else this.replaceLatest(sequence, own, pages);
       }
-      this.pool.letGo(slot, true);
+      this.pool.letGo(slot);
     }
   }
 
-  release(sequence: Sequence): void {
+  release(sequence: Sequence, sharedPages: number): void {
     const own = this.holdings.get(sequence);
-    if (own) this.letGoAll(own);
+    if (!own) return;
+    this.rate(sequence, own, sharedPages);
+    this.letGoAll(own);
     this.holdings.delete(sequence);
-  }
-
-  forget(page: number): void {
-    this.pool.forget(page);
   }
 
   /** Each running sequence is sure of one slot, and a snapshot takes only what is beyond those. */
@@ -117,14 +140,19 @@ export class StateCache implements TailCache {
     return this.pool.capacity - claimed;
   }
 
-  private replaceLatest(own: Holding, owner: number): void {
-    if (own.latestOwner !== undefined) this.pool.forget(own.latestOwner);
-    own.latestOwner = owner;
+  /** A reply's snapshot saves only the reply, while the one before it lasts. */
+  private rate(sequence: Sequence, { marks, latest = 0, resumed = 0 }: Holding, pages: number): void {
+    this.pool.rate(sequence.pages.slice(0, pages), { likely: [marks[0]], possible: [...marks, latest, resumed] });
+  }
+
+  private replaceLatest(sequence: Sequence, own: Holding, pages: number): void {
+    if (own.latest) this.pool.forget(sequence.pages[own.latest - 1]);
+    own.latest = pages;
   }
 
   private letGoAll(own: Holding): void {
-    for (const { slot } of own.pending.splice(0)) this.pool.letGo(slot, false);
-    if (own.slot !== undefined) this.pool.letGo(own.slot, false);
+    for (const { slot } of own.pending.splice(0)) this.pool.letGo(slot);
+    if (own.slot !== undefined) this.pool.letGo(own.slot);
   }
 
   private holdingOf(sequence: Sequence): Holding {

@@ -1,17 +1,23 @@
+import type { Job } from "../job.js";
 import type { Sequence } from "../sequence.js";
+import type { Attachments } from "./attachments.js";
 
 /**
  * The pool of the layers that keep only a sequence's tail. Its pages are cached as attachments to the main pool's, and
  * a sequence can skip a prefix only if both pools have what it needs there. Positions are in tokens.
  */
 export interface TailCache {
-  /** The longest start of a cached prefix, given by its main pages, at which a sequence could resume. In pages. */
-  resumable(prefix: readonly number[]): number;
-  hasRoom(sequence: Sequence): boolean;
+  readonly pool: Attachments;
+  /** What is left for sequences that have yet to start, in the unit of `costOf`. */
+  readonly room: number;
+  /** Of starting a job that has `tokens` so far. */
+  costOf(job: Job, tokens: number): number;
   /** Makes sure that the sequence can go on to `tokens` in all. When it cannot, this changes nothing. */
   reserve(sequence: Sequence, tokens: number): boolean;
-  /** The sequence is about to skip to the end of `prefix`. */
-  resume(sequence: Sequence, prefix: readonly number[]): void;
+  /** Lets the sequence skip to the end of `prefix`, which lists main pages, if there is room. One that is starting has it. */
+  resume(sequence: Sequence, prefix: readonly number[]): boolean;
+  /** Whether a waiting sequence should let `reader` compute the start that their prompts share. */
+  waitsFor(sequence: Sequence, reader: Sequence): boolean;
   /** Another sequence's tokens part from this one's after this many pages, so a third is likely to resume there. */
   noteBranch(sequence: Sequence, pages: number): void;
   /** How many of `tokens` its next chunk should have. */
@@ -20,9 +26,7 @@ export interface TailCache {
   place(sequence: Sequence, position: number, end: number): number[];
   /** Caches what it has computed within its first `sharedPages`, and lets go of what it has passed. */
   settle(sequence: Sequence, sharedPages: number): void;
-  release(sequence: Sequence): void;
-  /** The main pool has evicted this page. */
-  forget(page: number): void;
+  release(sequence: Sequence, sharedPages: number): void;
 }
 
 /** A chat template may rewrite this many of a prompt's last tokens, such as an opened thought, in the next turn. */
