@@ -50,6 +50,8 @@ export const locationSchema = z.object({
   negatedExp: z.boolean().optional(),
   /** Set when the second axis of `shape`, a convolution's input channels, is stored last. */
   channelsLast: z.boolean().optional(),
+  /** Set when it is a convolution over two frames, and `offset` has only the first: where the second lies. */
+  secondFrame: count.optional(),
   /** Set when `offset` is that of its levels, and the rest of it is in other tensors. */
   packing: packingSchema.optional(),
 });

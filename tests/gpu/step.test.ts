@@ -20,8 +20,8 @@ afterEach(() => vi.restoreAllMocks());
 const { prompt } = referenceOf("qwen3");
 const SHORTLIST_BYTES = 256 * 8 + 4;
 const ROW_BYTES = 520 * 4;
-const bytes = (tensors, except = "") =>
-  sum(Object.entries(tensors).map(([name, { data }]) => (name === except ? 0 : data.byteLength)));
+const bytes = (tensors, except = /^$/) =>
+  sum(Object.entries(tensors).map(([name, { data }]) => (except.test(name) ? 0 : data.byteLength)));
 
 /** `step` also gives the bytes that each of its runs brought down. */
 async function load(options = {}) {
@@ -87,7 +87,7 @@ it("runs a ragged step once, and moves no more as the context grows, page table 
     const { down } = await step([{ position, tokens: [5], pages, sampling: GREEDY }]);
     const [feeds] = run.mock.lastCall;
     // One hidden state, nine numbers and a flag go up. The bounds are what spares attention from reading lengths back.
-    expect([bytes(feeds, "page_table"), down]).toEqual([64 * 4 + 9 * 4 + 1, [SHORTLIST_BYTES]]);
+    expect([bytes(feeds, /_table$/), down]).toEqual([64 * 4 + 9 * 4 + 1, [SHORTLIST_BYTES]]);
     expect([...feeds.length_bounds.data]).toEqual([1, position + 1, position + 1]);
   }
 });

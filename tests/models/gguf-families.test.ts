@@ -7,8 +7,9 @@ import { deepseek2 } from "../../shared/checkpoint/gguf/architectures/deepseek2.
 import { bytesOf } from "../../shared/floats.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { requantisedIn } from "../../shared/model/requantised.js";
-import { logitsOf, maxDifference, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
+import { fixture, logitsOf, maxDifference, open, referenceOf, scratch, tiny } from "../support/fixtures.js";
 import { changedGguf, ggufOf, NEWER_GGUFS, readGguf, writeGguf } from "../support/gguf.js";
+import { checkOwnShapes } from "../support/own-shape.js";
 import { paritySuite } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
@@ -175,8 +176,11 @@ it.each([
   await expect(loadShards(path)).rejects.toThrow(message);
 });
 
+it("scores Qwen3.5's reply to two pictures as transformers does, with its projector", () =>
+  checkOwnShapes({}, 2e-4, fixture("gguf/qwen3_5")));
+
 it.each([
-  ["gguf_qwen3_5", "clip.projector_type", "qwen3vl_merger"],
+  ["gguf_qwen3_5", "clip.projector_type", "qwen2.5vl_merger"],
   ["gguf_gemma4", "clip.vision.projector_type", "gemma4v"],
 ])("serves %s's text, and says why its projector is passed over", async (name, key, type) => {
   const folder = scratch();

@@ -275,11 +275,16 @@ def record_seeing(name, scratch):
     source = copy_of(FIXTURES / "vision" / name, scratch)
     folder = empty_folder(FIXTURES / "gguf" / name)
     kind = "f16" if name == "llava" else "bf16"
+    if name == "qwen3_5":
+        # The published configs have this field, and the converter reads no other.
+        config = json.loads((source / "config.json").read_text())
+        config["text_config"]["full_attention_interval"] = 2
+        (source / "config.json").write_text(json.dumps(config))
     if name == "llava":
         convert_llava_tower(source, folder, scratch)
     else:
         convert(source, folder / "mmproj-tiny-BF16.gguf", kind, "--mmproj", "--model-name", "tiny")
-    convert(source, folder / f"tiny-{kind.upper()}.gguf", kind, "--model-name", "tiny")
+    convert(source, folder / f"tiny-{kind.upper()}.gguf", kind, "--model-name", "tiny", *(["--no-mtp"] if name == "qwen3_5" else []))
 
 
 def record_encoder(name, scratch):
@@ -294,7 +299,7 @@ JOBS = {
     "blocks": lambda name, scratch: record_blocks(),
     **dict.fromkeys(DECODERS, record_decoder),
     **dict.fromkeys(NEWER, record_newer),
-    **{f"seeing_{name}": lambda _, scratch, name=name: record_seeing(name, scratch) for name in ["idefics3", "gemma3", "llava"]},
+    **{f"seeing_{name}": lambda _, scratch, name=name: record_seeing(name, scratch) for name in ["idefics3", "gemma3", "llava", "qwen3_5"]},
     **dict.fromkeys(["bert_embed", "qwen3_embed"], record_encoder),
 }
 (FIXTURES / "gguf").mkdir(exist_ok=True)

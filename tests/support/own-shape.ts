@@ -6,16 +6,17 @@ import { decode } from "../../shared/pictures/decode.js";
 import { PictureText } from "../../shared/pictures/placeholders.js";
 import { cutIntoTiles } from "../../shared/pictures/tiles.js";
 import { mediaOf, ropePositionsOf } from "../../shared/wire/media.js";
-import { maxDifference } from "./fixtures.js";
+import { maxDifference, open } from "./fixtures.js";
 import { pictureFile, seeing, visionReference } from "./pictures.js";
 import { loadShards } from "./shards.js";
 
 /** The chat has two pictures of different shapes, and chunks end inside both. */
-export async function checkOwnShapes(options, tolerance) {
+export async function checkOwnShapes(options, tolerance, folder = seeing("qwen3_5")) {
   const pageTokens = 32;
-  const shards = await loadShards(seeing("qwen3_5"), { ...options, cuts: [2], contextTokens: 512, pageTokens });
+  const shards = await loadShards(folder, { ...options, cuts: [2], contextTokens: 512, pageTokens });
   onTestFinished(() => shards.close());
-  const { tower } = shards.spec;
+  // A GGUF file leaves the limits on a picture's area out.
+  const { tower } = (await open(seeing("qwen3_5"))).spec;
   const { messages, ids, greedy, logprobs } = visionReference("qwen3_5").chats[1];
   const files = messages[0].content.flatMap((part) => part.image_url?.url ?? []);
   const tiled = await Promise.all(

@@ -9,12 +9,19 @@ import { BLOCK_TYPES } from "./ggml-blocks.js";
 import { MXFP4_PAIRS, mxfp4Encoding } from "./mxfp4.js";
 import { packedEncoding } from "./packed.js";
 import { isPackedType } from "./packed-layouts.js";
-import { flattened, withChannelsFirst } from "./reshaped.js";
+import { flattened, withChannelsFirst, withFramesJoined } from "./reshaped.js";
 import { blockEncoding, floatEncoding } from "./row-major.js";
 
 export function encodingOf(tensor: string, location: TensorLocation): Encoding {
   const { dtype, file, packing, channelsLast } = location;
   if (location.alternate !== undefined) return alternating(encodingOf(tensor, wholeOf(location)), location);
+  if (isFloatType(dtype) && location.secondFrame !== undefined) {
+    const shape = location.shape.toSpliced(2, 1);
+    const frames = [location.offset, location.secondFrame].map((offset) =>
+      floatEncoding({ ...location, shape, offset }, dtype),
+    );
+    return withFramesJoined(frames, shape);
+  }
   if (isFloatType(dtype)) {
     const encoding = floatEncoding(location, dtype);
     return channelsLast ? withChannelsFirst(encoding, location.shape) : encoding;

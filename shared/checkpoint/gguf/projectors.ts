@@ -36,6 +36,8 @@ const visionSchema = z.object({
 
 interface Given {
   readonly text: Config;
+  /** The text model's. */
+  readonly metadata: Metadata;
   readonly vision: Config;
   readonly keys: z.infer<typeof visionSchema>;
   readonly projector: Pick<GgufHeader, "metadata" | "tensors">;
@@ -88,10 +90,41 @@ const llava: Projector = ({ text, vision, keys, projector: { metadata, tensors }
   };
 };
 
+/** The file leaves out how small a picture may be. Qwen3.5's processor enlarges one to this. */
+const QWEN_LEAST_TOKENS = 64;
+
+const qwen35: Projector = ({ text, metadata, vision, keys, projector, idOf }) => {
+  const { spatial_merge_size } = readKeys(projector.metadata, "clip.vision", {
+    spatial_merge_size: size.default(2),
+    is_deepstack_layers: z.array(z.literal(false, "a tower with several outputs is not supported")).optional(),
+  });
+  const { dimension_sections } = readKeys(metadata, `${metadata["general.architecture"]}.rope`, {
+    dimension_sections: z.array(z.int()).min(3).max(4),
+  });
+  const rope_scaling = Object.assign({ mrope_section: dimension_sections.slice(0, 3) }, text.rope_scaling);
+  return {
+    config: {
+      model_type: text.model_type,
+      text_config: { ...text, rope_scaling },
+      vision_config: {
+        ...vision,
+        depth: keys.block_count,
+        num_heads: keys["attention.head_count"],
+        num_position_embeddings: (keys.image_size / keys.patch_size) ** 2,
+        spatial_merge_size,
+      },
+      image_token_id: idOf("<|image_pad|>"),
+    },
+    processor: { size: { shortest_edge: QWEN_LEAST_TOKENS * (spatial_merge_size * keys.patch_size) ** 2 } },
+    projections: ["mm.0", "mm.2"],
+  };
+};
+
 /** By `clip.projector_type`, with the text models that each goes with. */
 const PROJECTORS: ReadonlyMap<string, readonly [Projector, ...string[]]> = new Map([
   ["gemma3", [gemma3, "gemma3_text"]],
   ["idefics3", [idefics3, "llama"]],
+  ["qwen3vl_merger", [qwen35, "qwen3_5_text", "qwen3_5_moe_text"]],
   ["mlp", [llava, "llama", "qwen2", "qwen3"]],
 ]);
 
@@ -129,7 +162,7 @@ export function seeingModelOf(text: Config, metadata: Metadata, projector: Given
     markers.push(id);
     return id;
   }
-  const { config, processor, projections } = describe({ text, vision, keys, projector, idOf });
+  const { config, processor, projections } = describe({ text, metadata, vision, keys, projector, idOf });
   return {
     config: { ...config, tie_word_embeddings: text.tie_word_embeddings },
     companions: { [PICTURE_FILES[0]]: { image_mean: keys.image_mean, image_std: keys.image_std, ...processor } },

@@ -2,7 +2,7 @@
 import type { Norm } from "../../model/parts/norm.js";
 import type { TensorLocation } from "../location.js";
 
-export type Changes = Pick<TensorLocation, "flipped" | "interleaved" | "added" | "negatedExp">;
+export type Changes = Pick<TensorLocation, "flipped" | "interleaved" | "added" | "negatedExp" | "secondFrame">;
 
 export interface Role {
   /** In the file. */

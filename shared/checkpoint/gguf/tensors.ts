@@ -43,7 +43,8 @@ export function listTensors(roles: Iterable<Role>, tensors: Header["tensors"]): 
     if (count > MAX_ENTRIES) throw invalid(`it has more than ${MAX_ENTRIES} tensors, counting each expert's`);
     for (const [index, piece] of piecesOf(role, location).entries()) {
       const shape = role.changes?.flipped ? piece.shape.toReversed() : piece.shape;
-      entries[role.tensors[index]] = { ...piece, ...role.changes, shape };
+      const framed = role.changes?.secondFrame === undefined ? shape : shape.toSpliced(2, 0, 2);
+      entries[role.tensors[index]] = { ...piece, ...role.changes, shape: framed };
     }
   }
   const [stray] = left;

@@ -1,3 +1,4 @@
+import { invalid } from "../../errors.js";
 import type { Tower } from "../../model/parts/tower.js";
 import type { Header } from "./model.js";
 import { linear, norm, type Role, single, within } from "./roles.js";
@@ -8,10 +9,20 @@ function mlpRolesOf({ hidden }: Tower, tensors: Header["tensors"]): string[] {
   return swapped ? ["ffn_down", "ffn_up"] : ["ffn_up", "ffn_down"];
 }
 
+/** The converter cuts a convolution over two frames into one for each. */
+function secondFrameOf(tensors: Header["tensors"]): number {
+  const [first, second] = ["v.patch_embd.weight", "v.patch_embd.weight.1"].map((name) => tensors.get(name));
+  if (!second || second.dtype !== first?.dtype || second.shape.length !== 4 || `${second.shape}` !== `${first.shape}`) {
+    throw invalid('it has no tensor "v.patch_embd.weight.1" like "v.patch_embd.weight"');
+  }
+  return second.offset;
+}
+
 /** `projections` are the roles of the matrices after the tower. */
 export function towerRoles(tower: Tower, tensors: Header["tensors"], projections: readonly string[]): Role[] {
   const { input, output } = tower;
-  const linears = ["attn_q", "attn_k", "attn_v", "attn_out", ...mlpRolesOf(tower, tensors)];
+  const qkv = tower.blocks[0].mixer.qkvModules.length === 1 ? ["attn_qkv"] : ["attn_q", "attn_k", "attn_v"];
+  const linears = [...qkv, "attn_out", ...mlpRolesOf(tower, tensors)];
   const blocks = tower.blocks.flatMap(({ mixer, feedForward, norms }, index) => {
     const modules = [...mixer.qkvModules, mixer.outModule, ...feedForward.upModules, feedForward.downModule];
     return within(`v.blk.${index}.`, `${tower.blocksModule}.${index}.`, [
@@ -21,7 +32,7 @@ export function towerRoles(tower: Tower, tensors: Header["tensors"], projections
     ]);
   });
   return [
-    ...linear("v.patch_embd", input.module),
+    ...linear("v.patch_embd", input.module, input.frames ? { secondFrame: secondFrameOf(tensors) } : {}),
     ...linear("v.position_embd", input.positionsModule),
     ...single("v.class_embd", input.classTensor),
     ...norm("v.pre_ln", input.norm),
