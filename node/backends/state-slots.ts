@@ -16,11 +16,24 @@ function slotsOf({ state, pages }: Chunk): NonNullable<Chunk["state"]> {
   return state ?? { from: pages[0], to: pages[0] };
 }
 
+/**
+ * Gives a state's memory back now. Left to the garbage collector, each step's would lie in fresh pages, which takes twice
+ * as long. Node.js 20 has no way to.
+ */
+function free(state: State | undefined): void {
+  for (const { buffer } of state ?? []) {
+    if ("transfer" in buffer && typeof buffer.transfer === "function") buffer.transfer(0);
+  }
+}
+
 export class StateSlots {
   private readonly parts: readonly { readonly name: string; readonly dims: readonly number[] }[];
   private readonly slots = new Map<number, State>();
   /** The last run's states, still end to end, since the next run is often of the same sequences. */
   private latest: { readonly slots: readonly number[]; readonly joined: State } | undefined;
+
+  /** What the run in progress was given, unless a slot owns it. */
+  private fed: State | undefined;
 
   constructor({ cache, layers }: RunnerSettings) {
     this.parts = cache.model.spec.blocks.slice(layers.start, layers.end).flatMap(({ mixer }, index) => {
@@ -47,7 +60,9 @@ export class StateSlots {
 
   feeds(run: readonly Chunk[]): Record<string, Tensor> {
     if (this.parts.length === 0) return {};
-    const joined = this.continued(run) ?? this.gather(run);
+    const continued = this.continued(run);
+    const joined = continued ?? this.gather(run);
+    this.fed = continued ?? (run.length > 1 ? joined : undefined);
     const states = this.parts.map(({ name, dims }, part) => [name, new Tensor(joined[part], [run.length, ...dims])]);
     return { sequence_shape: new Tensor("int64", [run.length, run[0].tokens, -1], [3]), ...Object.fromEntries(states) };
   }
@@ -55,7 +70,11 @@ export class StateSlots {
   store(run: readonly Chunk[], results: Readonly<Record<string, Tensor>>): void {
     if (this.parts.length === 0) return;
     const slots = run.map((chunk) => slotsOf(chunk).to);
-    for (const slot of slots) this.slots.delete(slot);
+    free(this.fed);
+    for (const slot of slots) {
+      free(this.slots.get(slot));
+      this.slots.delete(slot);
+    }
     this.latest = { slots, joined: this.outputs.map((name) => floatsOf(results[name])) };
   }
 
@@ -87,6 +106,7 @@ export class StateSlots {
         all.slice((index * all.length) / slots.length, ((index + 1) * all.length) / slots.length);
       this.slots.set(slot, slots.length === 1 ? joined : joined.map(own));
     }
+    if (slots.length > 1) free(joined);
     this.latest = undefined;
   }
 }
