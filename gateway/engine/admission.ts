@@ -140,7 +140,8 @@ export class Admission {
   /** Choices of a prompt that is being read wait to share its pages, as others do for a snapshot. */
   private candidates(): Sequence[] {
     const reading = this.running.filter(
-      (sequence) => sequence.scoring || sequence.computed < this.sharedPromptPages(sequence) * this.pool.pageTokens,
+      (sequence) =>
+        sequence.scoring || sequence.computed < this.caches.sharedPromptPages(sequence) * this.pool.pageTokens,
     );
     const prompts = new Set(reading.map(({ tokens }) => tokens.prompt));
     return [...this.waiting].filter(
@@ -238,10 +239,5 @@ export class Admission {
 
   private pagesFor(tokens: number): number {
     return pagesFor(tokens, this.pool.pageTokens);
-  }
-
-  /** The prompt's last token is always computed, since its logits are not kept. */
-  private sharedPromptPages({ job }: Sequence): number {
-    return Math.floor((job.prompt.length - 1) / this.pool.pageTokens);
   }
 }

@@ -1,6 +1,6 @@
 // Rope for tokens that have several positions. The kernels look angles up by one, so these come as inputs.
 import { Tensor } from "onnxruntime-node";
-import type { Rope } from "../../shared/model/rope.js";
+import { angleAt, type Rope } from "../../shared/model/rope.js";
 import { ROPE_AXES } from "../../shared/wire/media.js";
 import type { Graph, Value } from "../model/graph.js";
 import type { Chunk } from "./backend.js";
@@ -22,8 +22,7 @@ export function rotationFeeds(rope: Rope, positions: readonly number[], count: n
   const [cos, sin] = [0, 1].map(() => new Float32Array(dims[0] * dims[2]));
   for (let token = 0, at = 0; token < dims[0]; token++) {
     for (let pair = 0; pair < frequencies.length; pair++, at++) {
-      // transformers rounds the angle to float32, and models are trained that way.
-      const angle = Math.fround(positions[token * count + axes[pair]] * Math.fround(frequencies[pair]));
+      const angle = angleAt(positions[token * count + axes[pair]], frequencies[pair]);
       cos[at] = amplitude * Math.cos(angle);
       sin[at] = amplitude * Math.sin(angle);
     }

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { isIntact, writeAt, writeCacheFile } from "../../shared/cache-file.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
-import { frequenciesFor, type Rope } from "../../shared/model/rope.js";
+import { angleAt, frequenciesFor, type Rope } from "../../shared/model/rope.js";
 import { COMPUTE_TYPES } from "../../shared/model/slab-formats.js";
 import type { ExternalTensor } from "../model/graph.js";
 import { cacheFolder, type LayerCache } from "./layer-cache.js";
@@ -23,8 +23,7 @@ export async function ensureRopeTable(cache: LayerCache, rope: Rope, positions: 
   if (!(await isIntact(path))) {
     const table = new Float32Array(2 * positions * pairs);
     for (let cell = 0; cell < positions * pairs; cell++) {
-      // transformers rounds the angle to float32, and models are trained that way.
-      const angle = Math.fround(Math.floor(cell / pairs) * Math.fround(frequencies[cell % pairs]));
+      const angle = angleAt(Math.floor(cell / pairs), frequencies[cell % pairs]);
       table[cell] = rope.amplitude * Math.cos(angle);
       table[positions * pairs + cell] = rope.amplitude * Math.sin(angle);
     }

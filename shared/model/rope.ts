@@ -168,6 +168,11 @@ export function scoreGainOf(config: object): number {
   return yarnGain(s.factor, s.mscale_all_dim ?? 0) ** 2;
 }
 
+/** transformers rounds the angle to float32, and models are trained that way. */
+export function angleAt(position: number, frequency: number): number {
+  return Math.fround(position * Math.fround(frequency));
+}
+
 /** Cached keys are already rotated, so one set of frequencies must serve the whole context. */
 export function frequenciesFor({ frequencies, long }: Rope, contextTokens: number): readonly number[] {
   return long && contextTokens > long.abovePositions ? long.frequencies : frequencies;

@@ -50,16 +50,21 @@ export class Caches {
    */
   adopt(sequence: Sequence, sibling?: Sequence): number | undefined {
     const { main, tails } = this;
-    const { pages, tokens, job } = sequence;
+    const { pages, tokens } = sequence;
     if (!tails) {
       // Copying a sibling's table saves looking its tokens up.
-      if (sibling) main.fork(pages, sibling.pages, Math.floor((job.prompt.length - 1) / main.pageTokens));
+      if (sibling) main.fork(pages, sibling.pages, this.sharedPromptPages(sequence));
       main.adopt(pages, tokens);
       return undefined;
     }
     const prefix = main.prefixOf(pages, tokens);
     main.adopt(pages, tokens, tails.pool.resumable(prefix));
     return prefix.length > pages.length ? prefix.length : undefined;
+  }
+
+  /** The prompt's last token is always computed, since its logits are not kept. */
+  sharedPromptPages({ job }: Sequence): number {
+    return Math.floor((job.prompt.length - 1) / this.main.pageTokens);
   }
 
   noteBranch(sequence: Sequence, pages: number): void {

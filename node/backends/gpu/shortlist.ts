@@ -7,7 +7,7 @@ const PADDING = -1e30;
 
 /** The best `count` of each row of `width` logits, and their ids as floats, by sorts of at most `sortWidth`. */
 function tournament(g: Graph, logits: Value, width: number, count: number, sortWidth: number): [Value, Value] {
-  const best = (x: Value): Value[] => g.ops("TopK", [x, g.ints(count)], [true, true]);
+  const best = (x: Value): Value[] => g.top(x, count);
   // A power of two, so that the winners of one round divide evenly in the next.
   const groupsFor = (entrants: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, entrants / sortWidth)));
 

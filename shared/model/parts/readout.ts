@@ -91,7 +91,7 @@ function declareProjection(list: WeightList, name: string, spec: Projection, col
   const unquantised = rows * columns < LEAST_QUANTISED;
   return {
     matrix: list.add(name, "matrix", [{ tensor: weight, rows }], columns, { transposed, unquantised }),
-    bias: spec.bias ? list.add(`${name}.bias`, "vector", [{ tensor: bias, rows }], 1) : undefined,
+    bias: spec.bias ? list.vector(`${name}.bias`, bias, rows) : undefined,
   };
 }
 
@@ -100,7 +100,7 @@ function declareProbe(list: WeightList, spec: Probe, hidden: number): ProbeWeigh
   const tensors = { weight: `${module}.in_proj_weight`, bias: `${module}.in_proj_bias` };
   return {
     spec,
-    query: list.add("probe", "vector", [{ tensor: `${spec.module}.probe`, rows: hidden }], 1, { anyShape: true }),
+    query: list.vector("probe", `${spec.module}.probe`, hidden, { anyShape: true }),
     qkv: declareProjection(list, "qkv", { module, rows: 3 * hidden, bias: true, tensors }, hidden),
     out: declareProjection(list, "out", { module: `${module}.out_proj`, rows: hidden, bias: true }, hidden),
     norm: declareNorm(list, "probe_norm", spec.norm, hidden),

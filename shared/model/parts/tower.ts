@@ -95,7 +95,7 @@ export function declarePatches(list: WeightList, tower: Tower): PatchWeights {
   const { hidden } = tower;
   const { side, frames = 1, module, bias, positionsModule, positionsSide, classTensor, norm } = tower.input;
   const vector = (name: string, tensor: string, rows: number): Weight =>
-    list.add(name, "vector", [{ tensor, rows }], 1, { anyShape: true });
+    list.vector(name, tensor, rows, { anyShape: true });
   const kernel = [{ tensor: `${module}.weight`, rows: hidden }];
   return {
     projection: {
