@@ -55,8 +55,8 @@ async function readUntagged(
   let refusal: RingletError | undefined;
   try {
     // What the Hugging Face cache lacks is worth waiting for only if the model cannot open without it.
-    const contents = await readContents(view).catch((error) =>
-      view.rateLimited ? readContents(store) : Promise.reject(error),
+    const contents = await readContents(view, settings.ggufTexts).catch((error) =>
+      view.rateLimited ? readContents(store, settings.ggufTexts) : Promise.reject(error),
     );
     if (contents) return contents;
   } catch (error) {

@@ -54,8 +54,8 @@ function openGguf(name: string, folder: string, files: GgufFiles, settings: Sour
   );
 }
 
-async function readSafetensors(store: PinnedFolder): Promise<Contents> {
-  const contents = await readContents(store);
+async function readSafetensors(store: PinnedFolder, settings: SourceSettings): Promise<Contents> {
+  const contents = await readContents(store, settings.ggufTexts);
   if (!contents) throw invalid("the folder has no config.json, and no GGUF file");
   return contents;
 }
@@ -68,7 +68,7 @@ export async function openFolder(path: string, settings: SourceSettings): Promis
   const hasSafetensors = names.includes("config.json") && names.some((file) => file.includes(".safetensors"));
   const files = hasSafetensors ? undefined : (filesInFolder(names) ?? filesInFolder(await store.listNested()));
   if (files) return openGguf(name, folder, files, settings);
-  return pin({ name, folder, path: folder, read: readSafetensors }, settings.cacheDir);
+  return pin({ name, folder, path: folder, read: (pinned) => readSafetensors(pinned, settings) }, settings.cacheDir);
 }
 
 /** The file itself may be a link, as in the Hugging Face cache, and its other parts are beside the link. */

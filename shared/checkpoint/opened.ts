@@ -1,6 +1,6 @@
 // What every way to open a model takes and gives.
 import { createHash } from "node:crypto";
-import type { Metadata } from "./gguf/header.js";
+import type { MakeTexts } from "./gguf/tokenizer.js";
 import type { HubSettings } from "./hub-settings.js";
 import type { Snapshot } from "./snapshot.js";
 import type { ByteSource } from "./store.js";
@@ -10,8 +10,8 @@ export interface SourceSettings {
   readonly hub: HubSettings;
   /** Hears why a download is waiting, and of a file that is passed over. */
   readonly log?: (message: string) => void;
-  /** Makes the tokenizer files from a GGUF header. Default: on this thread. */
-  readonly ggufTexts?: (metadata: Metadata) => Promise<Record<string, string>>;
+  /** Makes the tokenizer files from a GGUF header, or from such keys for tiktoken's ranks. Default: on this thread. */
+  readonly ggufTexts?: MakeTexts;
   /** Never takes the reference as a path, even if a folder has that name. */
   readonly hubOnly?: boolean;
   /** Reads a model that sees again, at the same commit, if an earlier release pinned it without its pictures' settings. */

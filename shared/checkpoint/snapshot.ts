@@ -13,13 +13,16 @@ import {
   sentenceModulesIn,
   TOKENIZER_CONFIG,
 } from "../model/sentence-modules.js";
+import type { ModelSpec } from "../model/spec.js";
 import { ADDED_TOKENS_FILE, VOCABULARY_FILE, wordPieceTokenizer } from "../text/word-piece.js";
+import { type MakeTexts, textsOf } from "./gguf/tokenizer.js";
 import { foldPieces } from "./packed/fold.js";
 import type { Scheme } from "./packed/scheme.js";
 import { SCHEME_FILES, schemeIn, schemeOf } from "./packed/settings.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
 import type { FileSource, PrefixSource } from "./store.js";
 import { entriesFor, markAddedGains } from "./tensor-names.js";
+import { RANKS_FILE, tiktokenKeys } from "./tiktoken.js";
 import { filesInIndex, filesWithoutIndex, INDEX_FILE, SINGLE_FILE } from "./weight-files.js";
 
 const MAX_TEXT_BYTES = 64 * MIB;
@@ -132,8 +135,20 @@ async function tokenizerFromVocabulary(store: PrefixSource, texts: Contents["tex
   return wordPieceTokenizer({ ...texts, [VOCABULARY_FILE]: vocabulary, [ADDED_TOKENS_FILE]: added });
 }
 
+async function tokenizerFromRanks(
+  store: PrefixSource,
+  texts: Contents["texts"],
+  { vocabulary }: ModelSpec,
+  makeTexts: MakeTexts = async (keys) => textsOf(keys),
+): Promise<string> {
+  const ranks = await readText(store, RANKS_FILE);
+  if (ranks === undefined) throw invalid("it has no tokenizer.json");
+  const made = await makeTexts(await tiktokenKeys(ranks, texts[TOKENIZER_CONFIG] ?? "{}", vocabulary));
+  return made["tokenizer.json"];
+}
+
 /** Undefined when the store has no config.json, and so is not a model. */
-export async function readContents(store: FileSource): Promise<Contents | undefined> {
+export async function readContents(store: FileSource, makeTexts?: MakeTexts): Promise<Contents | undefined> {
   const config = await readJson(store, "config.json", z.looseObject({}));
   if (config === undefined) return undefined;
   // An unsupported family is the error to report, before anything more is downloaded.
@@ -156,13 +171,14 @@ export async function readContents(store: FileSource): Promise<Contents | undefi
   if (scheme) Object.assign(contents, foldPieces(spec, scheme, contents.tensors));
   await addDenseModules(store, contents);
   const given = await readText(store, "tokenizer.json");
-  if (given === undefined && !spec.encoder) throw invalid("it has no tokenizer.json");
   const texts: Contents["texts"] = {};
   for (const file of spec.tower?.placeholders ? [...OPTIONAL_TEXTS, PROCESSOR_TEMPLATE] : OPTIONAL_TEXTS) {
     const text = await readText(store, file);
     if (text !== undefined) texts[file] = text;
   }
-  const tokenizer = given ?? (await tokenizerFromVocabulary(store, texts));
+  const tokenizer =
+    given ??
+    (await (spec.encoder ? tokenizerFromVocabulary(store, texts) : tokenizerFromRanks(store, texts, spec, makeTexts)));
   contents.texts = { "tokenizer.json": tokenizer, ...texts };
   contents.files["tokenizer.json"] = Buffer.byteLength(tokenizer);
   return contents;

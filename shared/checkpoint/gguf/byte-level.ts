@@ -1,6 +1,6 @@
 // GGUF's `gpt2` tokenizer: byte-level BPE.
 import { invalid } from "../../errors.js";
-import { statedMerges } from "./merges.js";
+import { impliedMerges, statedMerges } from "./merges.js";
 import { preTokenizerNamed } from "./pre-tokenizers.js";
 import {
   bySpelling,
@@ -16,7 +16,7 @@ const BYTE_LEVEL = { type: "ByteLevel", add_prefix_space: false, trim_offsets: f
 
 export function byteLevelParts(keys: TokenizerKeys): TokenizerParts {
   const { patterns, composes, ignoresMerges = false, addsBos = false, addsEos = false } = preTokenizerNamed(keys.pre);
-  if (!keys.merges) throw invalid("the GGUF tokenizer is byte-level BPE, but has no merges");
+  if (!keys.merges && !keys.merges_by_rank) throw invalid("the GGUF tokenizer is byte-level BPE, but has no merges");
   const tokens = tokensOf(keys);
   const spelled = bySpelling(tokens);
   const markers = markersOf(keys, tokens);
@@ -32,7 +32,9 @@ export function byteLevelParts(keys: TokenizerKeys): TokenizerParts {
       type: "BPE",
       ignore_merges: ignoresMerges,
       vocab: vocabOf(spelled),
-      merges: statedMerges(keys.merges, spelled),
+      merges: keys.merges
+        ? statedMerges(keys.merges, spelled)
+        : impliedMerges(tokens.filter(({ kind }) => kind === "normal")),
     },
   };
 }

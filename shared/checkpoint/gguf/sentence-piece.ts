@@ -1,10 +1,9 @@
 // SentencePiece's BPE. GGUF's `llama` tokenizer has a score for each token and no merges, and its `gemma4` has merges.
 import { invalid } from "../../errors.js";
-import { statedMerges } from "./merges.js";
+import { impliedMerges, statedMerges } from "./merges.js";
 import {
   bySpelling,
   framingOf,
-  MAX_MERGES,
   markersOf,
   type Token,
   type TokenizerKeys,
@@ -13,8 +12,6 @@ import {
   vocabOf,
 } from "./tokens.js";
 
-/** Trying every split of a token costs the square of its length. Gemma's 262,144 tokens come to a quarter of this. */
-const MAX_SPLITTING_WORK = 2 ** 26;
 /** Phi-3's other special and added tokens swallow the white space after them, which its files do not record. */
 const PHI3_KEEPS_SPACE = new Set(["<unk>", "<s>", "<|endoftext|>"]);
 /** Special in Gemma 4's own tokenizer. The converter marks them as added, so that llama.cpp prints them. */
@@ -53,22 +50,6 @@ function inMergeOrder(tokens: Iterable<Token>, scores: readonly number[]): Token
   return [...runs.filter(({ kind }) => kind === "added"), ...scored];
 }
 
-/** Every split of a token into two tokens is a merge. */
-function mergesOf(ordered: readonly Token[]): [string, string][] {
-  const work = ordered.reduce((total, { text }) => total + text.length ** 2, 0);
-  if (work > MAX_SPLITTING_WORK) throw invalid("the GGUF tokenizer has too many long tokens for SentencePiece");
-  const known = new Set(ordered.map(({ text }) => text));
-  const merges: [string, string][] = [];
-  for (const { text } of ordered) {
-    for (let at = text.length - 1; at > 0; at--) {
-      const [left, right] = [text.slice(0, at), text.slice(at)];
-      if (known.has(left) && known.has(right)) merges.push([left, right]);
-    }
-    if (merges.length > MAX_MERGES) throw invalid(`the GGUF tokenizer needs more than ${MAX_MERGES} merges`);
-  }
-  return merges;
-}
-
 function partsOf(keys: TokenizerKeys, tokens: readonly Token[], merges?: readonly string[]): TokenizerParts {
   const { add_space_prefix = true } = keys;
   const spelled = bySpelling(tokens);
@@ -90,7 +71,7 @@ function partsOf(keys: TokenizerKeys, tokens: readonly Token[], merges?: readonl
       fuse_unk: true,
       byte_fallback: true,
       vocab: vocabOf(spelled),
-      merges: merges ? statedMerges(merges, spelled) : mergesOf(inMergeOrder(spelled.values(), keys.scores ?? [])),
+      merges: merges ? statedMerges(merges, spelled) : impliedMerges(inMergeOrder(spelled.values(), keys.scores ?? [])),
     },
     stripsAfter: (text) => keys.architecture === "phi3" && !PHI3_KEEPS_SPACE.has(text),
   };

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { invalid, parseAs } from "../../errors.js";
 import { quote } from "../../format.js";
 import { byteLevelParts } from "./byte-level.js";
+import type { Metadata } from "./header.js";
 import { gemma4Parts, sentencePieceParts } from "./sentence-piece.js";
 import { type Markers, type Token, type TokenizerKeys, type TokenizerParts, tokenizerKeysOf } from "./tokens.js";
 import { unigramParts } from "./unigram.js";
@@ -102,8 +103,11 @@ function generationConfig({ bos, ends }: Markers, settings: Settings): object {
   };
 }
 
+/** Runs `textsOf` where it will stall nothing. */
+export type MakeTexts = (metadata: Metadata) => Promise<Record<string, string>>;
+
 /** The contents of tokenizer.json, tokenizer_config.json and generation_config.json, from a header's keys. */
-export function textsOf(metadata: Readonly<Record<string, unknown>>): Record<string, string> {
+export function textsOf(metadata: Metadata): Record<string, string> {
   if (metadata["tokenizer.ggml.model"] === undefined) throw invalid("the GGUF file has no tokenizer");
   const settings = parseAs(settingsSchema, metadata, "the GGUF header");
   const kind = settings["tokenizer.ggml.model"];

@@ -4,7 +4,7 @@ import { invalid } from "../../errors.js";
 import { readKeys } from "./keys.js";
 
 // The largest real vocabularies have 262,144 tokens, 2 million characters and half a million merges.
-const MAX_TOKENS = 2 ** 20;
+export const MAX_TOKENS = 2 ** 20;
 const MAX_CHARACTERS = 2 ** 24;
 const MAX_TOKEN_CHARACTERS = 4096;
 const MAX_ADDED_TOKENS = 2 ** 17;
@@ -30,6 +30,8 @@ const keysSchema = z.object({
   token_type: listOf<number>("integers", MAX_TOKENS, Number.isInteger).optional(),
   scores: listOf<number>("finite numbers", MAX_TOKENS, Number.isFinite).optional(),
   merges: listOf<string>(TEXTS, MAX_MERGES, isText).optional(),
+  // Ringlet's own key, for tiktoken's ranks: any two tokens merge into the token that they spell, lowest id first.
+  merges_by_rank: flag,
   precompiled_charsmap: listOf<number>("bytes", 2 ** 22, Number.isInteger).optional(),
   bos_token_id: integer,
   eos_token_id: integer,
@@ -104,6 +106,11 @@ const ENDS = new Set([
 /** These end a reply only where they are special: in Qwen and Gemma, `</s>` is an HTML tag. */
 const SPECIAL_ENDS = new Set(["</s>", "<eos>", "<EOT>", "▁<EOT>", "[EOT]", "[EOS]"]);
 const MASKS = new Set(["<mask>", "[MASK]"]);
+
+/** Its `token_type`. */
+export function typeOfKind(kind: TokenKind): number {
+  return KINDS.lastIndexOf(kind);
+}
 
 /** Every token, at the index of its id. */
 export function tokensOf(keys: TokenizerKeys): Token[] {
