@@ -21,7 +21,7 @@ import type { Scheme } from "./packed/scheme.js";
 import { SCHEME_FILES, schemeIn, schemeOf } from "./packed/settings.js";
 import { readHeader, type SafetensorsHeader } from "./safetensors.js";
 import type { FileSource, PrefixSource } from "./store.js";
-import { entriesFor, markAddedGains } from "./tensor-names.js";
+import { configFor, entriesFor, markAddedGains } from "./tensor-names.js";
 import { RANKS_FILE, tiktokenKeys } from "./tiktoken.js";
 import { filesInIndex, filesWithoutIndex, INDEX_FILE, SINGLE_FILE } from "./weight-files.js";
 
@@ -167,8 +167,9 @@ export async function readContents(store: FileSource, makeTexts?: MakeTexts): Pr
     }
   }
   markAddedGains(spec, contents.tensors);
+  contents.config = configFor(config, contents.tensors);
   const scheme = stated ?? (await readSchemeFile(store, contents));
-  if (scheme) Object.assign(contents, foldPieces(spec, scheme, contents.tensors));
+  if (scheme) Object.assign(contents, foldPieces(specOf(contents.config, companions), scheme, contents.tensors));
   await addDenseModules(store, contents);
   const given = await readText(store, "tokenizer.json");
   const texts: Contents["texts"] = {};

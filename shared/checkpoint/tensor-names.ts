@@ -1,6 +1,9 @@
 // Releases of transformers, and MLX, save one model's tensors in several ways. A manifest has only one.
 import { invalid } from "../errors.js";
+import { isFloatType } from "../floats.js";
 import { quote } from "../format.js";
+import { isObject } from "../is-object.js";
+import type { Manifest } from "../model/manifest.js";
 import { expertsIn } from "../model/parts/block.js";
 import type { Experts } from "../model/parts/experts.js";
 import type { ModelSpec } from "../model/spec.js";
@@ -15,6 +18,7 @@ const RENAMINGS: ReadonlyArray<readonly [RegExp, string]> = [
   [/^((model|language_model|transformer|bert|distilbert|roberta)\.)+/, ""],
   [/^vision_tower\.(?!vision_model\.)/, "vision_tower.vision_model."],
   [/\.block_sparse_moe\./, ".mlp."],
+  [/\.experts\.switch_glu\./, ".experts."],
   [/(\.experts\.\d+)\.w1\./, "$1.gate_proj."],
   [/(\.experts\.\d+)\.w2\./, "$1.down_proj."],
   [/(\.experts\.\d+)\.w3\./, "$1.up_proj."],
@@ -24,6 +28,11 @@ const RENAMINGS: ReadonlyArray<readonly [RegExp, string]> = [
 
 /** The experts' module, one of their matrices, and which piece of it this is: `_scale_inv` or `.scales`, say. */
 const STACKED = /^(.*\.(?:experts|switch_mlp))\.(gate_up|gate|up|down)_proj(?:_(\w+)|\.(\w+))?$/;
+
+/** MLX's halves of latent attention's expansion, each a stack of heads: the keys', which it transposes, or the values'. */
+const BY_HEAD = /^(.*\.self_attn)\.(embed_q|unembed_out)\.(\w+)$/;
+/** What gpt-oss has beside its matrices of floats, or in their place as MXFP4. */
+const PIECES_IN_TURN = ["bias", "weight_blocks", "weight_scales"];
 
 function membersOf({ modules }: Experts, matrix: string): string[] {
   if (matrix === "gate_up") return [modules.gate, modules.up];
@@ -53,13 +62,20 @@ function unstackInTurn(owner: string, members: readonly string[], piece: string,
 
 /** A tensor whose first axis is the experts, as one for each expert and module. Undefined for any other tensor. */
 function unstack({ blocks }: ModelSpec, name: string, location: TensorLocation, scheme?: Scheme): Entry[] | undefined {
-  const [, stack, matrix, ending, piece = pieceFor(ending)] = STACKED.exec(name) ?? [];
+  const [, stack, matrix, ending, modulePiece] = STACKED.exec(name) ?? [];
   const experts = stack && blocks.map(expertsIn).find(Boolean);
   const [count, allRows = 1, ...rest] = location.shape;
   if (!experts || count !== experts.count) return undefined;
   const owner = stack.replace(/switch_mlp$/, "experts");
   const members = membersOf(experts, matrix);
-  if (experts.fusedInTurn && owner === stack) return unstackInTurn(owner, members, piece, location);
+  const piece = modulePiece ?? pieceFor(ending);
+  // MLX makes a module of each of the three matrices, and stores those as any other model's.
+  if (experts.fusedInTurn && (matrix === "gate_up" || !modulePiece)) {
+    if (piece === "weight" ? isFloatType(location.dtype) : PIECES_IN_TURN.includes(piece)) {
+      return unstackInTurn(owner, members, piece, location);
+    }
+    throw invalid(`tensor ${quote(name)} is ${location.dtype}, but this model's fused experts must be floats or MXFP4`);
+  }
   // Gate and up may share one row of scales.
   const shares = allRows === 1 ? 1 : members.length;
   if (shares > 1 && piece.includes("scale") && scheme?.tiles.some(([rows]) => experts.intermediate % rows !== 0)) {
@@ -79,24 +95,53 @@ function unstack({ blocks }: ModelSpec, name: string, location: TensorLocation, 
   ).flat();
 }
 
-function renamed({ checkpoint }: ModelSpec, stored: string): string {
+/** A tensor whose first axis is the heads, as one for each head. Undefined for any other tensor. */
+function unstackHeads({ blocks }: ModelSpec, name: string, location: TensorLocation): Entry[] | undefined {
+  const [, owner, half, piece] = BY_HEAD.exec(name) ?? [];
+  const [count, ...stored] = location.shape;
+  if (!owner || !blocks.some(({ mixer }) => mixer.kind === "latent" && mixer.heads === count)) return undefined;
+  const module = half === "embed_q" ? "k_b_proj" : "v_b_proj";
+  const flipped = (half === "embed_q" && piece === "weight") || undefined;
+  const shape = flipped ? stored.toReversed() : stored;
+  const bytes = bytesOfTensor({ dtype: location.dtype, shape }) ?? 0;
+  return Array.from({ length: count }, (_, head) => [
+    `${owner}.${module}.${head}.${piece}`,
+    { ...location, shape, offset: location.offset + head * bytes, flipped },
+  ]);
+}
+
+/** Only the tensors' names tell that each head's expansion is apart, and a spec follows from the config alone. */
+export function configFor(config: Manifest["config"], tensors: Manifest["tensors"]): Manifest["config"] {
+  if (!Object.hasOwn(tensors, "layers.0.self_attn.k_b_proj.0.weight")) return config;
+  const own = { expansion_by_head: true };
+  const { text_config } = config;
+  return isObject(text_config) ? { ...config, text_config: { ...text_config, ...own } } : { ...config, ...own };
+}
+
+function renamed({ checkpoint, tower }: ModelSpec, stored: string): string {
+  // MLX calls every model's tower this.
+  if (tower?.blocksModule.startsWith("visual.") && stored.startsWith("vision_tower.")) {
+    return stored.replace("vision_tower.", "visual.");
+  }
   const name = RENAMINGS.reduce((changed, [pattern, to]) => changed.replace(pattern, to), stored);
   // MLX calls every model's decoder this.
   const isDecoder = stored.startsWith("language_model.") && /^(layers|embed_tokens|norm)\./.test(name);
   return isDecoder && checkpoint.blocksModule.startsWith("text_model.") ? `text_model.${name}` : name;
 }
 
-/** MLX keeps a convolution as [out, height, width, in]. */
+/** MLX keeps a convolution as [out, height, width, in], with any frames before the height. */
 function withChannelOrder({ tower }: ModelSpec, name: string, location: TensorLocation): TensorLocation {
-  const [outputs, height, width, channels] = location.shape;
+  const [outputs, ...kernel] = location.shape;
+  const [height, width, channels] = kernel.slice(-3);
   const isLast = tower && name === `${tower.input.module}.weight` && height === width && channels < width;
-  return isLast ? { ...location, shape: [outputs, channels, height, width], channelsLast: true } : location;
+  return isLast ? { ...location, shape: [outputs, channels, ...kernel.slice(0, -1)], channelsLast: true } : location;
 }
 
 /** The manifest's entries for one tensor of a checkpoint. */
 export function entriesFor(spec: ModelSpec, stored: string, location: TensorLocation, scheme?: Scheme): Entry[] {
   const name = renamed(spec, stored);
-  return unstack(spec, name, location, scheme) ?? [[name, withChannelOrder(spec, name, location)]];
+  const unstacked = unstack(spec, name, location, scheme) ?? unstackHeads(spec, name, location);
+  return unstacked ?? [[name, withChannelOrder(spec, name, location)]];
 }
 
 /** MLX adds Qwen3.5's 1 to the gains of its norms. Only the shape that it gives a convolution tells. */

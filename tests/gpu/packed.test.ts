@@ -7,7 +7,9 @@ const GPU = await needsGpu();
 
 /** A software driver takes seconds over each new shader. These have zero points, an order of columns, offsets and experts. */
 const FEW = ["gptq-act-order", "gptq-moe", "mlx-gpt2"];
+/** Gemma 4's experts run only on the CPU. */
+const ALL = PACKED.filter((name) => name !== "mlx-gemma4");
 
-it.each(FULL ? PACKED : FEW)("gives transformers' logits for %s from the file's numbers", async (name) => {
+it.each(FULL ? ALL : FEW)("gives transformers' logits for %s from the file's numbers", async (name) => {
   expect(await logitsError(name, { quant: "auto", device: GPU })).toBeLessThan(0.03);
 });

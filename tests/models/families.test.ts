@@ -60,7 +60,7 @@ it.each([
   ["qwen3_5_moe", { mlp_only_layers: [1] }, /mlp_only_layers: dense layers among/],
   ["qwen3_5_moe", { model_type: "qwen3_next" }, /model type "qwen3_next" is not supported/],
   ["qwen3_5_moe", { quantization_config: { quant_method: "modelopt", quant_algo: "NVFP4" } }, /ModelOpt's "NVFP4"/],
-  ["gpt_oss", { quantization: { bits: 4, group_size: 32, mode: "mxfp4" } }, /MLX's "mxfp4" mode/],
+  ["gpt_oss", { quantization: { bits: 4, group_size: 32, mode: "nvfp4" } }, /MLX's "nvfp4" mode/],
   ["gemma4_e", { use_bidirectional_attention: "all" }, /use_bidirectional_attention: bidirectional attention is not/],
   ["gemma4_e", { hidden_activation: "silu" }, /hidden_activation: /],
   ["gemma4", { tie_word_embeddings: false }, /no tensor "lm_head.weight"/],

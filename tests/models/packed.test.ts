@@ -1,6 +1,6 @@
 // Quantised safetensors, against each format's own library and transformers.
 import { createHash } from "node:crypto";
-import { rmSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { joinReads } from "../../node/weights/joined-reads.js";
@@ -15,31 +15,42 @@ import { manifestSchema } from "../../shared/model/manifest.js";
 import { requantisedIn } from "../../shared/model/requantised.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { encodePicture, errorOf } from "../support/encoder-suite.js";
-import { copyOfTiny, editTensor, open, scratch, tiny } from "../support/fixtures.js";
+import { copyOfTiny, editTensor, open, readJson, scratch, tiny } from "../support/fixtures.js";
 import { REPO, startHub } from "../support/hub.js";
 import { editHeader, logitsError, PACKED, packedModel, packedReference } from "../support/packed.js";
+import { seeing } from "../support/pictures.js";
 import { loadShards } from "../support/shards.js";
 
 /** Each fixture's label, and the grids that the CPU holds of its layers: bits, block, and what else they have. */
 const EXPECTED = {
   "auto-round": ["GPTQ 4-bit", "4/64 zeros", "8/64 zeros"],
   awq: ["AWQ 4-bit", "4/32 zeros"],
+  "awq-glm": ["AWQ 4-bit", "4/32 zeros", "4/32 zeros experts"],
   "awq-moe": ["AWQ 4-bit", "4/64 zeros", "4/64 zeros experts"],
   "compressed-fp8": ["FP8", "rounded"],
   "compressed-int8": ["compressed-tensors 8-bit", "8/128", "8/128 zeros", "8/64"],
+  "compressed-kimi": ["compressed-tensors 4-bit", "4/32 experts", "rounded"],
   "compressed-moe": ["compressed-tensors 4-bit", "4/32", "4/32 experts", "8/64 zeros experts"],
   "compressed-packed": [
     "compressed-tensors 4-bit",
     ...["4/128", "4/32 zeros", "4/64 zeros order", "8/128 zeros", "rounded"],
   ],
+  "fp8-deepseek": ["FP8", "rounded", "rounded experts"],
   "fp8-fused": ["FP8", "rounded", "rounded experts"],
+  "fp8-minimax": ["FP8", "rounded", "rounded experts"],
+  "fp8-qwen3_5": ["FP8", "rounded", "rounded experts"],
   "gptq-act-order": ["GPTQ 4-bit", "4/16 zeros order", "4/32 zeros order", "4/64 zeros order", "8/32 zeros order"],
   "gptq-gpt2": ["GPTQ 4-bit", "4/128", "4/64"],
   "gptq-llava": ["GPTQ 4-bit", "4/32"],
   "gptq-moe": ["GPTQ 4-bit", "4/32", "4/32 experts"],
   mlx: ["MLX 4-bit", "4/32 offsets", "8/128 offsets", "8/64 offsets", "rounded"],
+  "mlx-gemma4": ["MLX 4-bit", "4/32 offsets", "4/32 offsets experts"],
+  "mlx-glm-flash": ["MLX 4-bit", "4/32 offsets", "rounded", "rounded experts"],
+  "mlx-gpt-oss": ["MXFP4", "8/32 experts", "8/64 offsets", "rounded experts"],
   "mlx-gpt2": ["MLX 4-bit", "4/32 offsets", "rounded"],
   "mlx-moe": ["MLX 4-bit", "4/32 offsets", "rounded experts"],
+  "mlx-qwen3_5": ["MLX 4-bit", "4/32 offsets", "rounded experts"],
+  "mlx-qwen3_5-vision": ["MLX 4-bit", "4/32 offsets"],
   "mlx-smolvlm": ["MLX 4-bit", "4/32 offsets"],
 };
 
@@ -76,7 +87,7 @@ describe.each(PACKED)("%s", (name) => {
       const all = await valuesOf(model, tensor);
       expect(createHash("sha256").update(all).digest("hex").slice(0, 12), tensor).toBe(digest);
       const [rows] = model.manifest.tensors[tensor].shape;
-      const [from, to] = [Math.ceil(rows / 3), rows - 1];
+      const [from, to] = rows > 2 ? [Math.ceil(rows / 3), rows - 1] : [0, 1];
       const some = all.subarray((from * all.length) / rows, (to * all.length) / rows);
       expect((await valuesOf(model, tensor, from, to)).equals(some), tensor).toBe(true);
     }
@@ -114,6 +125,20 @@ it("runs a quantised tower as it runs that tower's floats", async () => {
     features.push((await encodePicture(shards, folder, "landscape.png"))[0]);
   }
   expect(errorOf(...features)).toBeLessThan(0.05);
+});
+
+it("sees with the tower of MLX's Qwen3.5, whose convolution has its channels last", async () => {
+  const [converted, original] = await Promise.all([open(packedModel("mlx-qwen3_5-vision")), open(seeing("qwen3_5"))]);
+  expect(converted.spec.tower).toEqual(original.spec.tower);
+  const kernel = "visual.patch_embed.proj.weight";
+  expect((await valuesOf(converted, kernel)).equals(await valuesOf(original, kernel))).toBe(true);
+});
+
+it("finds the heads' expansions of an MLX model whose config is nested, as Kimi K2.5's is", async () => {
+  const folder = packedModel("mlx-glm-flash");
+  const { quantization, quantization_config, ...text_config } = readJson(join(folder, "config.json"));
+  writeFileSync(join(folder, "config.json"), JSON.stringify({ model_type: "kimi_k25", text_config, quantization }));
+  expect((await open(folder)).manifest.tensors).toEqual((await open(packedModel("mlx-glm-flash"))).manifest.tensors);
 });
 
 it("says which experts are requantised", async () => {
@@ -221,7 +246,7 @@ describe("refusing", () => {
     [compressed({ config_groups: { a: { weights: { type: "float", num_bits: 4 } } } }), `4-bit "float" type`],
     [compressed({ sparsity_config: { format: "sparse-24-bitmask" } }), `"sparse-24-bitmask" sparsity`],
     [compressed({ transform_config: { config_groups: {} } }), "compressed-tensors' transforms"],
-    [{ bits: 4, group_size: 32, mode: "mxfp4" }, `MLX's "mxfp4" mode`],
+    [{ bits: 4, group_size: 32, mode: "mxfp8" }, `MLX's "mxfp8" mode`],
     [{ bits: 4, group_size: 32, "model.layers.0.mlp.up_proj": { mode: "nvfp4" } }, `MLX's "nvfp4" mode`],
   ])("names %j, and what would work", async (quantization_config, what) => {
     await expect(open(copyOfTiny("qwen3", { quantization_config }))).rejects.toThrow(
@@ -258,6 +283,16 @@ describe("refusing", () => {
     const folder = packedModel("gptq-gpt2");
     rmSync(join(folder, "quantize_config.json"));
     await expect(open(folder)).rejects.toThrow(/no quantization_config in config.json, and no quantize_config.json/);
+  });
+
+  it("does not take gpt-oss's fused experts in FP8 for a plain matrix", async () => {
+    const folder = copyOfTiny("gpt_oss_bf16", { quantization_config: { quant_method: "fp8" } });
+    editHeader(folder, (header) => {
+      const experts = header["model.layers.0.mlp.experts.down_proj"];
+      const [start, end] = experts.data_offsets;
+      Object.assign(experts, { dtype: "F8_E4M3", data_offsets: [start, (start + end) / 2] });
+    });
+    await expect(open(folder)).rejects.toThrow("is F8_E4M3, but this model's fused experts must be floats or MXFP4");
   });
 
   it("does not split a tile between gate and up", async () => {

@@ -107,9 +107,9 @@ def repacked(tensors, args, order):
     return pack_to_int32(levels[:, order.argsort()], args.num_bits)
 
 
-def fp8_tiles(height, width):
+def fp8_tiles(height, width, scale_dtype=torch.float32):
     """transformers refuses tiles that do not divide a matrix, and compressed-tensors has the same ones by another name."""
-    blocks = compressed(type="float", strategy="block", block_structure=[height, width], scale_dtype=torch.float32)
+    blocks = compressed(type="float", strategy="block", block_structure=[height, width], scale_dtype=scale_dtype)
 
     def pack(weight):
         tensors, values = blocks(weight)

@@ -6,6 +6,7 @@ import type { ModelSpec } from "../../model/spec.js";
 import type { Source, Weight } from "../../model/weight-list.js";
 import { storedShape, unitsOf, weightsOf } from "../../model/weights.js";
 import { isFp8Type } from "../encodings/fp8.js";
+import { MXFP4_PAIRS } from "../encodings/mxfp4.js";
 import { type TensorLocation, valuesIn } from "../location.js";
 import { FORMATS } from "./formats.js";
 import { Module } from "./module.js";
@@ -31,13 +32,14 @@ function entryFor(scheme: Scheme, weight: Weight, source: Source, left: Tensors)
   const { fold, turns } = FORMATS[scheme.format];
   const stored = left.get(source.tensor);
   const shape = shapeOf(weight, source, stored);
-  const flipped = (weight.transposed && turns !== undefined) || undefined;
+  const isTurned = weight.transposed && turns !== undefined;
+  const flipped = isTurned || stored?.flipped;
   const [rows, columns] = flipped ? shape.toReversed() : shape;
   const module = new Module(source.tensor.replace(/\.weight$/, ""), { rows, columns }, left);
   const alternate = module.find("weight_blocks")?.alternate;
   const folded = fold(module, scheme);
   if (!folded) {
-    return stored && flipped && turns === "all" ? { ...stored, shape: stored.shape.toReversed(), flipped } : undefined;
+    return stored && isTurned && turns === "all" ? { ...stored, shape: stored.shape.toReversed(), flipped } : undefined;
   }
   const { dtype, levels, packing } = folded;
   if (weight.kind === "vector" && isFp8Type(dtype)) {
@@ -65,7 +67,7 @@ function labelOf({ format }: Scheme, entries: Tensors): string | undefined {
   const values = new Map<string, number>();
   for (const { dtype, shape, packing } of entries.values()) {
     if (!packing) continue;
-    const label = isFp8Type(dtype) ? "FP8" : format === "MXFP4" ? format : `${format} ${packing.bits}-bit`;
+    const label = isFp8Type(dtype) ? "FP8" : dtype === MXFP4_PAIRS ? "MXFP4" : `${format} ${packing.bits}-bit`;
     values.set(label, (values.get(label) ?? 0) + valuesIn(shape));
   }
   return [...values].sort(([, a], [, b]) => b - a)[0]?.[0];

@@ -74,9 +74,19 @@ function tilesIn({ size }: Module, [height, width]: Packing["tile"]): [number, n
   return [Math.ceil(size.rows / height), Math.ceil(size.columns / width)];
 }
 
-const mlx: Fold = (module, scheme) => {
-  if (!module.find("scales")) return undefined;
+function fp4Pairs(module: Module, levels: Piece, exponents: string): Folded {
   const { rows, columns } = module.size;
+  const { block } = FP4_GRID;
+  const scales = module.take(exponents, ["U8"], [rows, columns / block]);
+  return { dtype: MXFP4_PAIRS, levels, packing: { bits: 4, tile: [1, block], scales } };
+}
+
+const mlx: Fold = (module, scheme) => {
+  const scales = module.find("scales");
+  if (!scales) return undefined;
+  const { rows, columns } = module.size;
+  // Of the modes that are accepted, only mxfp4 has bytes for scales.
+  if (scales.dtype === "U8") return fp4Pairs(module, module.take("weight", WORDS, [rows, columns / 8]), "scales");
   const bits = module.bitsOf("weight", 1, [2, 3, 4, 5, 6, 8]);
   const levels = module.take("weight", WORDS, [rows, wordsFor(columns, bits)]);
   const scaled = scalesOf(module, scheme, "scales");
@@ -122,9 +132,7 @@ const mxfp4: Fold = (module) => {
   if (!module.find("weight_blocks")) return undefined;
   const { rows, columns } = module.size;
   const { block } = FP4_GRID;
-  const levels = module.take("weight_blocks", ["U8"], [rows, columns / block, block / 2]);
-  const scales = module.take("weight_scales", ["U8"], [rows, columns / block]);
-  return { dtype: MXFP4_PAIRS, levels, packing: { bits: 4, tile: [1, block], scales } };
+  return fp4Pairs(module, module.take("weight_blocks", ["U8"], [rows, columns / block, block / 2]), "weight_scales");
 };
 
 interface Format {

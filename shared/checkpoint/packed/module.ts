@@ -18,8 +18,10 @@ export class Module {
     private readonly tensors: Map<string, TensorLocation>,
   ) {}
 
+  /** With the shape that it has in its file. */
   find(tensor: string): TensorLocation | undefined {
-    return this.tensors.get(`${this.name}.${tensor}`);
+    const location = this.tensors.get(`${this.name}.${tensor}`);
+    return location?.flipped ? { ...location, shape: location.shape.toReversed() } : location;
   }
 
   get(tensor: string): TensorLocation {

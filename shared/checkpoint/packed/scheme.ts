@@ -15,7 +15,7 @@ export interface Scheme {
 export function unsupported(what: string): RingletError {
   return invalid(
     `it is quantised with ${what}, which is not supported; use the original, or a GGUF, AWQ (gemm), GPTQ, ` +
-      "compressed-tensors (INT or FP8), FP8 or MLX (affine) version",
+      "compressed-tensors (INT or FP8), FP8 or MLX (affine or mxfp4) version",
   );
 }
 

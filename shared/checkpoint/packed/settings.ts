@@ -119,7 +119,7 @@ const modelOpt: Reader = (settings, what) => {
 /** Its modules' bits and groups all follow from their shapes. */
 const mlx: Reader = (settings) => {
   const modes = [settings, ...Object.values(settings)].map((each) => z.object({ mode: z.string() }).safeParse(each));
-  const other = modes.find(({ data }) => data && data.mode !== "affine");
+  const other = modes.find(({ data }) => data && data.mode !== "affine" && data.mode !== "mxfp4");
   if (other) throw unsupported(`MLX's ${quote(other.data?.mode)} mode`);
   return { format: "MLX", tiles: [] };
 };
