@@ -157,6 +157,18 @@ describe.each([WINDOW, STATE])("a pool for each $kind", (tail) => {
     expect(replies.map(({ cachedTokens }) => cachedTokens)).toEqual([0, ...Array(19).fill(1600)]);
   });
 
+  it("does not make a cached chat wait for a request that branches from it", async () => {
+    const ring = new CheckedRing({ tail, kvTokens: 32_768 });
+    const chat = promptOf(12_000);
+    const { tokens } = await ring.reply(chat, 20);
+    ring.ask(jobOf([...chat.slice(0, 10_000), ...promptOf(3000, 1)], 5));
+    await ring.clock.advance(20);
+    const askedMs = ring.clock.nowMs();
+    const { cachedTokens } = await ring.reply([...chat, ...tokens, ...promptOf(50, 2)], 1);
+    expect(cachedTokens).toBe(12_016);
+    expect(ring.clock.nowMs() - askedMs).toBeLessThan(1500);
+  });
+
   it("counts those that wait for it against the queue's limit", async () => {
     const ring = new CheckedRing({ tail, kvTokens: 32_768, maxQueued: 2 });
     const fill = () => {

@@ -35,7 +35,13 @@ export class Caches {
 
   waitsFor(sequence: Sequence, running: readonly Sequence[]): boolean {
     const { tails } = this;
-    return tails !== undefined && running.some((reader) => tails.waitsFor(sequence, reader));
+    // A look-up is slow for a long prompt, and this is asked at every step.
+    let lookedUp: number | undefined;
+    const cachedTokens = (): number => {
+      lookedUp ??= this.cachedTokensOf(sequence.tokens);
+      return lookedUp;
+    };
+    return tails !== undefined && running.some((reader) => tails.waitsFor(sequence, reader, cachedTokens));
   }
 
   /** How many of the first tokens a sequence could skip. */

@@ -69,15 +69,17 @@ export class StateCache implements TailCache {
   }
 
   /** The first time that it sees the two, it has the reader take a snapshot where they part. */
-  waitsFor(sequence: Sequence, reader: Sequence): boolean {
+  waitsFor(sequence: Sequence, reader: Sequence, cachedTokens: () => number): boolean {
     if (reader.computed >= reader.job.prompt.length || reader.scoring || sequence.scoring) return false;
     const { followers, marks } = this.holdingOf(reader);
     if (!followers.has(sequence)) {
       const common = Math.floor(reader.tokens.prompt.tokensInCommon(sequence.tokens.prompt) / this.pageTokens);
       const pages = Math.min(common, marks[0]);
       this.noteBranch(reader, pages);
+      const tokens = pages * this.pageTokens;
+      const gains = marks.includes(pages) && tokens > 0 && tokens > cachedTokens();
       // A snapshot is cached once the reader has gone on from it.
-      followers.set(sequence, marks.includes(pages) && pages > 0 ? pages * this.pageTokens + 1 : 0);
+      followers.set(sequence, gains ? tokens + 1 : 0);
     }
     return reader.computed < (followers.get(sequence) ?? 0);
   }

@@ -16,8 +16,11 @@ export interface TailCache {
   reserve(sequence: Sequence, tokens: number): boolean;
   /** Lets the sequence skip to the end of `prefix`, which lists main pages, if there is room. One that is starting has it. */
   resume(sequence: Sequence, prefix: readonly number[]): boolean;
-  /** Whether a waiting sequence should let `reader` compute the start that their prompts share. */
-  waitsFor(sequence: Sequence, reader: Sequence): boolean;
+  /**
+   * Whether a waiting sequence should let `reader` compute the start that their prompts share. `cachedTokens` looks up
+   * how many tokens the sequence can skip already.
+   */
+  waitsFor(sequence: Sequence, reader: Sequence, cachedTokens: () => number): boolean;
   /** Another sequence's tokens part from this one's after this many pages, so a third is likely to resume there. */
   noteBranch(sequence: Sequence, pages: number): void;
   /** How many of `tokens` its next chunk should have. */
