@@ -187,3 +187,23 @@ describe.each([WINDOW, STATE])("a pool for each $kind", (tail) => {
     expect(many[0].tokens.length).toBeLessThan(400);
   });
 });
+
+it.each([{ kind: "window", tokens: 1024, share: 0.1625 }, STATE])(
+  "keeps the $kind at a turn's start through its tool calls, for a next turn that drops their reasoning",
+  async (tail) => {
+    const ring = new TimedRing({ tail, kvTokens: 32_768 });
+    async function reply(prompt, length) {
+      const [events] = ring.queue.submitAll([jobOf(prompt, length)], new AbortController().signal);
+      const [all] = await Promise.all([Array.fromAsync(events), ring.until()]);
+      return { tokens: all.map(({ id }) => id), cachedTokens: all[0].cachedTokens };
+    }
+    const question = promptOf(8056);
+    let chat = question;
+    for (let call = 1; call <= 25; call++) {
+      const { tokens, cachedTokens } = await reply(chat, 200);
+      if (call > 1) expect(chat.length - cachedTokens).toBeLessThan(300 + 2 * PAGE);
+      chat = [...chat, ...tokens, ...promptOf(300, call)];
+    }
+    expect((await reply([...question, ...promptOf(500, 99)], 1)).cachedTokens).toBe(8048);
+  },
+);

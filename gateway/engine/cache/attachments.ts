@@ -8,6 +8,8 @@ interface Use {
   worth: number;
   /** How many sequences have resumed with it. */
   hits: number;
+  /** Whether one of any sequence's `Places` has ended with it. Later sequences do not know of those. */
+  endsPlace: boolean;
 }
 
 /** A place that several sequences have resumed at, such as a system prompt's end, is worth as much again for each. */
@@ -60,7 +62,7 @@ export class Attachments {
     if (this.ledger.free === 0) this.evictOne();
     const taken: number[] = [];
     if (!this.ledger.grow(taken, 1)) throw new Error("the pool of windows or states has no page left");
-    this.uses.set(taken[0], { users: 1, worth: 0, hits: 0 });
+    this.uses.set(taken[0], { users: 1, worth: 0, hits: 0, endsPlace: false });
     return taken[0];
   }
 
@@ -84,16 +86,19 @@ export class Attachments {
 
   /**
    * Rates all that is cached along a sequence's main pages. A likely place saves all the work up to it. Any other, which
-   * includes the first in each run of cached pages, saves only the work since the one before.
+   * includes those of earlier sequences, saves only the work since the one before.
    */
   rate(prefix: readonly number[], { likely, possible }: Places): void {
     const savings = new Array<number>(prefix.length).fill(0);
     for (let end = 1, run = 0, before = 0; end <= prefix.length; end++) {
       run = this.has(prefix[end - 1]) ? run + 1 : 0;
       const span = Math.min(end, this.span);
-      const isLikely = likely.includes(end);
-      if (run < span || !(isLikely || possible.includes(end) || run === this.span)) continue;
-      const hits = possible.includes(end) ? this.useOf(this.pageOf(prefix[end - 1])).hits : 0;
+      if (run < span) continue;
+      const last = this.useOf(this.pageOf(prefix[end - 1]));
+      const [isLikely, isPossible] = [likely.includes(end), possible.includes(end)];
+      last.endsPlace ||= isLikely || isPossible;
+      if (!last.endsPlace) continue;
+      const hits = isPossible ? last.hits : 0;
       const each = (hits > 1 ? end * Math.min(hits, MOST_COUNTED_HITS) : isLikely ? end : end - before) / span;
       for (let index = end - span; index < end; index++) savings[index] = Math.max(savings[index], each);
       before = end;
