@@ -193,6 +193,17 @@ describe("settings", () => {
     expect(tokenizerOf(metadata).isSpecial(6)).toBe(true);
   });
 
+  test("a reply ends at each token in Ollama's list", () => {
+    const more: [string, number][] = ["<e>", "<|user|>", "<x>", "<|observation|>"].map((text) => [text, 3]);
+    expect(endsOf(bpeWith(more, { eos_token_id: 3, eos_token_ids: [3, 4, 6] }))).toEqual([3, 4, 6]);
+  });
+
+  test("suppressed tokens are passed on, if they are in the vocabulary", () => {
+    const suppressedOf = (keys) => fileOf("generation_config.json", keyed({ ...BPE, ...keys })).suppress_tokens;
+    expect(suppressedOf({ suppress_tokens: [2, -1, 0, 3] })).toEqual([2, 0]);
+    expect(suppressedOf({})).toBeUndefined();
+  });
+
   test("<|end|> ends a reply, except in the Harmony format", () => {
     expect(endsOf(bpeWith([["<|end|>", 3]]))).toEqual([3]);
     expect(
@@ -254,6 +265,7 @@ describe("a bad header", () => {
     [{ merges: undefined }, "has no merges"],
     [{ merges: ["ab"] }, 'merge "ab" is not two tokens'],
     [{ eos_token_id: "2" }, "eos_token_id: Invalid input"],
+    [{ suppress_tokens: ["a"] }, "suppress_tokens: expected a list"],
     [{ model: "llama", scores: [0, Number.NaN, 0] }, "scores: expected a list"],
     [{ model: "llama", tokens: many(4000, (at) => "a".repeat(at + 1)) }, "too many long tokens"],
     [{ model: "bert" }, "lacks one of [CLS]"],

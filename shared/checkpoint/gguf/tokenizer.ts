@@ -90,10 +90,12 @@ function tokenizerConfig({ markers, opening }: TokenizerParts, settings: Setting
   };
 }
 
-function generationConfig({ bos, ends }: Markers, settings: Settings): object {
+function generationConfig({ bos, ends }: Markers, keys: TokenizerKeys, settings: Settings): object {
   return {
     bos_token_id: bos?.id,
     eos_token_id: ends,
+    // llama.cpp also drops ids that are outside the vocabulary.
+    suppress_tokens: keys.suppress_tokens?.filter((id) => id >= 0 && id < keys.tokens.length),
     temperature: settings["general.sampling.temp"],
     top_k: settings["general.sampling.top_k"],
     top_p: settings["general.sampling.top_p"],
@@ -111,10 +113,11 @@ export function textsOf(metadata: Readonly<Record<string, unknown>>): Record<str
   if (!partsOf) {
     throw invalid(`the GGUF tokenizer ${quote(kind)} is not supported; ${[...KINDS.keys()].join(", ")} are`);
   }
-  const parts = partsOf(tokenizerKeysOf(metadata));
+  const keys = tokenizerKeysOf(metadata);
+  const parts = partsOf(keys);
   return {
     "tokenizer.json": JSON.stringify(tokenizerFile(parts)),
     "tokenizer_config.json": JSON.stringify(tokenizerConfig(parts, settings)),
-    "generation_config.json": JSON.stringify(generationConfig(parts.markers, settings)),
+    "generation_config.json": JSON.stringify(generationConfig(parts.markers, keys, settings)),
   };
 }

@@ -21,6 +21,7 @@ function listOf<Item>(what: string, most: number, isItem: (item: unknown) => boo
 const isText = (item: unknown): boolean => typeof item === "string" && item.length <= MAX_TOKEN_CHARACTERS;
 const TEXTS = `strings, none longer than ${MAX_TOKEN_CHARACTERS} characters`;
 const integer = z.int().optional();
+const idList = listOf<number>("integers", MAX_TOKENS, Number.isInteger).optional();
 const flag = z.boolean().optional();
 
 /** Under `tokenizer.ggml`. */
@@ -33,6 +34,8 @@ const keysSchema = z.object({
   precompiled_charsmap: listOf<number>("bytes", 2 ** 22, Number.isInteger).optional(),
   bos_token_id: integer,
   eos_token_id: integer,
+  // Ollama's converter lists every end here, in place of the next two.
+  eos_token_ids: idList,
   eot_token_id: integer,
   eom_token_id: integer,
   unknown_token_id: integer,
@@ -42,6 +45,7 @@ const keysSchema = z.object({
   // The format spells it so.
   seperator_token_id: integer,
   token_type_count: integer,
+  suppress_tokens: idList,
   add_bos_token: flag,
   add_eos_token: flag,
   add_sep_token: flag,
@@ -105,9 +109,13 @@ const ENDS = new Set([
 const SPECIAL_ENDS = new Set(["</s>", "<eos>", "<EOT>", "▁<EOT>", "[EOT]", "[EOS]"]);
 const MASKS = new Set(["<mask>", "[MASK]"]);
 
+function declaredEndsOf(keys: TokenizerKeys): (number | undefined)[] {
+  return [keys.eos_token_id, keys.eot_token_id, keys.eom_token_id, ...(keys.eos_token_ids ?? [])];
+}
+
 /** Every token, at the index of its id. */
 export function tokensOf(keys: TokenizerKeys): Token[] {
-  const declared = new Set([keys.bos_token_id, keys.eos_token_id, keys.eot_token_id, keys.eom_token_id]);
+  const declared = new Set([keys.bos_token_id, ...declaredEndsOf(keys)]);
   function kindOf(text: string, id: number): TokenKind {
     const kind = KINDS[keys.token_type?.[id] ?? NORMAL_TYPE] ?? "unused";
     if (kind !== "normal" && PADDING.test(text)) return "unused";
@@ -161,7 +169,7 @@ export function markersOf(keys: TokenizerKeys, tokens: readonly Token[]): Marker
   const spelled = tokens.filter(({ text, kind }) => kind === "special" && (ENDS.has(text) || SPECIAL_ENDS.has(text)));
   // In the Harmony format, `<|end|>` closes one message of several in a reply.
   const isHarmony = spelled.some(({ text }) => text === "<|return|>");
-  const declared = [keys.eos_token_id, keys.eot_token_id, keys.eom_token_id].flatMap((id) => at(id) ?? []);
+  const declared = declaredEndsOf(keys).flatMap((id) => at(id) ?? []);
   const ends = [...declared, ...spelled].filter(({ text }) => !(isHarmony && text === "<|end|>"));
   return {
     bos: at(keys.bos_token_id),
