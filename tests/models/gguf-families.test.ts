@@ -11,6 +11,7 @@ import { fixture, logitsOf, maxDifference, open, referenceOf, scratch, tiny } fr
 import { changedGguf, ggufOf, NEWER_GGUFS, readGguf, writeGguf } from "../support/gguf.js";
 import { checkOwnShapes } from "../support/own-shape.js";
 import { paritySuite } from "../support/parity-suite.js";
+import { PUBLISHED } from "../support/published.js";
 import { loadShards } from "../support/shards.js";
 
 const EXACT = 1e-4;
@@ -88,6 +89,27 @@ describe("other converters' files", () => {
     expect(configWith(256)).toMatchObject({ n_group: 8, topk_group: 4 });
     expect(configWith(384)).toMatchObject({ n_group: 1, topk_group: 1 });
   });
+
+  it.each(["moonshotai/Kimi-K2-Instruct", "moonshotai/Kimi-K2.5", "deepseek-ai/DeepSeek-R1"])(
+    "leave out YaRN's beta_fast, which is then %s's own",
+    async (name) => {
+      const { config } = PUBLISHED.find((published) => published.name === name);
+      const { num_hidden_layers, n_routed_experts, rope_scaling } = config.text_config ?? config;
+      const { metadata, tensors } = await readGguf(ggufOf("gguf_deepseek_v3"));
+      function betaFastWith(stated) {
+        const keys = {
+          "deepseek2.block_count": num_hidden_layers,
+          "deepseek2.expert_count": n_routed_experts,
+          "deepseek2.rope.scaling.factor": rope_scaling.factor,
+          "deepseek2.rope.scaling.yarn_beta_fast": stated,
+        };
+        const named = new Map(tensors.map((tensor) => [tensor.name, tensor]));
+        const model = { metadata: { ...metadata, ...keys }, tensors: named, ropeFactors: {} };
+        return deepseek2(model, "deepseek2").rope_scaling.beta_fast ?? 32;
+      }
+      expect([betaFastWith(undefined), betaFastWith(8)]).toEqual([rope_scaling.beta_fast, 8]);
+    },
+  );
 
   it("have a tensor for each of Mixtral's experts", async () => {
     function unstack(tensor) {

@@ -7,6 +7,8 @@ import { sigmoidExpertsConfig, sigmoidGating } from "./experts.js";
 
 /** DeepSeek-V3's and R1's first files leave their groups of experts out. Kimi K2, of the same depth, has more experts. */
 const V3 = { layers: 61, experts: 256, groups: { n_group: 8, topk_group: 4 } };
+/** Kimi K2's first files leave out YaRN's `beta_fast`. K2.5, whose factor is 64, has the usual 32. */
+const K2 = { layers: 61, experts: 384, factor: 32, betaFast: 1 };
 
 /** DeepSeek-V3, Kimi K2 and GLM-4.7-Flash. DeepSeek-V2's files say this too, and their softmax scores are refused. */
 export function deepseek2(model: GgufModel, name: string): Config {
@@ -27,6 +29,9 @@ export function deepseek2(model: GgufModel, name: string): Config {
     "rope.scaling.yarn_log_multiplier": z.number().min(0).default(0),
   });
   const isV3 = config.num_hidden_layers === V3.layers && k.expert_count === V3.experts;
+  const scaling = config.rope_scaling;
+  const isK2 = config.num_hidden_layers === K2.layers && k.expert_count === K2.experts && scaling?.factor === K2.factor;
+  const beta_fast = scaling?.beta_fast ?? (isK2 ? K2.betaFast : undefined);
   // The converter writes a tenth of `mscale_all_dim`, and not `mscale`, which equals it in every published model.
   const mscale = Number((10 * k["rope.scaling.yarn_log_multiplier"]).toPrecision(6));
   const ropeDim = k["rope.dimension_count"];
@@ -42,6 +47,6 @@ export function deepseek2(model: GgufModel, name: string): Config {
     qk_nope_head_dim: (k["attention.key_length_mla"] ?? config.head_dim) - ropeDim,
     v_head_dim: k["attention.value_length_mla"] ?? k["attention.value_length"],
     expansion_by_head: k["attention.key_length_mla"] !== undefined,
-    rope_scaling: config.rope_scaling && { ...config.rope_scaling, mscale, mscale_all_dim: mscale },
+    rope_scaling: scaling && { ...scaling, beta_fast, mscale, mscale_all_dim: mscale },
   };
 }
