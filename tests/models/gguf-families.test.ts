@@ -25,6 +25,30 @@ async function errorOf(path, name, quant = "none") {
 
 const without = (prefix, ...keys) => Object.fromEntries(keys.map((key) => [`${prefix}.${key}`, undefined]));
 
+/** A tiny model's file, with `attn_kv_b` in place of `attn_k_b` and `attn_v_b`. */
+async function withWholeExpansion(name) {
+  const { manifest, read, spec } = await open(tiny(name));
+  const { metadata, tensors } = await readGguf(ggufOf(name));
+  const whole = [];
+  for (const [layer, { mixer }] of spec.blocks.entries()) {
+    const pieces = [];
+    for (const module of mixer.expansionModules) {
+      const tensor = `layers.${layer}.${module}.weight`;
+      const [to, columns] = manifest.tensors[tensor].shape;
+      for await (const values of checkpointOf(manifest, read).floats(tensor, { from: 0, to, columns })) {
+        pieces.push(bytesOf(values.slice()));
+      }
+    }
+    whole.push({
+      name: `blk.${layer}.attn_kv_b.weight`,
+      dtype: "F32",
+      shape: [224, 32],
+      bytes: Buffer.concat(pieces),
+    });
+  }
+  return { metadata, tensors: [...tensors.filter(({ name }) => !/attn_[kv]_b/.test(name)), ...whole] };
+}
+
 for (const name of NEWER_GGUFS) paritySuite(name, { quant: "none" }, EXACT, [[1, 3]]);
 
 it.each(NEWER_GGUFS)("keeps %s's numbers, and is near transformers' logits with them", async (name) => {
@@ -43,25 +67,7 @@ it.each([
 describe("other converters' files", () => {
   it("have DeepSeek's expansion whole", async () => {
     const name = "gguf_deepseek_v3";
-    const { manifest, read, spec } = await open(tiny(name));
-    const { metadata, tensors } = await readGguf(ggufOf(name));
-    const whole = [];
-    for (const [layer, { mixer }] of spec.blocks.entries()) {
-      const pieces = [];
-      for (const module of mixer.expansionModules) {
-        const tensor = `layers.${layer}.${module}.weight`;
-        const [to, columns] = manifest.tensors[tensor].shape;
-        for await (const values of checkpointOf(manifest, read).floats(tensor, { from: 0, to, columns })) {
-          pieces.push(bytesOf(values.slice()));
-        }
-      }
-      whole.push({
-        name: `blk.${layer}.attn_kv_b.weight`,
-        dtype: "F32",
-        shape: [224, 32],
-        bytes: Buffer.concat(pieces),
-      });
-    }
+    const { metadata, tensors } = await withWholeExpansion(name);
     const path = writeGguf({
       metadata: {
         ...metadata,
@@ -70,7 +76,7 @@ describe("other converters' files", () => {
         "deepseek2.attention.key_length": 48,
         "deepseek2.attention.value_length": 24,
       },
-      tensors: [...tensors.filter(({ name }) => !/attn_[kv]_b/.test(name)), ...whole],
+      tensors,
     });
     expect(await errorOf(path, name)).toBeLessThan(EXACT);
   });
@@ -156,6 +162,109 @@ describe("other converters' files", () => {
   ])("give %s the same blocks with %j", async (name, keys) => {
     expect((await open(await changedGguf(ggufOf(name), keys))).spec.blocks).toEqual(
       (await open(tiny(name))).spec.blocks,
+    );
+  });
+});
+
+describe("Ollama's own conversion", () => {
+  const UNUSED_TOWER = expect.stringMatching(/towers .* are not used, so the model takes only text/);
+  const stubs = (...names) => names.map((name) => ({ name, dtype: "F32", shape: [8], bytes: Buffer.alloc(32) }));
+  const renamed = (tensors, from, to) => tensors.map((tensor) => ({ ...tensor, name: tensor.name.replace(from, to) }));
+
+  async function noticesOf(path) {
+    const said = [];
+    await open(path, {}, scratch(), (line) => said.push(line));
+    return said;
+  }
+
+  async function qwen(name, keys = {}) {
+    const { metadata, tensors } = await readGguf(ggufOf(name));
+    const prefix = metadata["general.architecture"];
+    const { blocks } = (await open(tiny(name))).spec;
+    const kvHeads = metadata[`${prefix}.attention.head_count_kv`];
+    const own = {
+      "attention.head_count_kv": blocks.map(({ mixer }) => (mixer.kind === "delta" ? 0 : kvHeads)),
+      "ssm.v_head_reordered": true,
+      full_attention_interval: undefined,
+      feed_forward_length: metadata[`${prefix}.feed_forward_length`] ?? 0,
+      block_count: blocks.length,
+      nextn_predict_layers: undefined,
+      ...keys,
+    };
+    const text = tensors.filter(({ name }) => !name.startsWith(`blk.${blocks.length}.`));
+    return writeGguf({
+      metadata: {
+        ...metadata,
+        ...Object.fromEntries(Object.entries(own).map(([key, is]) => [`${prefix}.${key}`, is])),
+      },
+      tensors: [...renamed(text, "ssm_dt.bias", "ssm_dt"), ...stubs("v.pos_embed.weight", "mtp.fc.weight")],
+    });
+  }
+
+  async function gemma4(name, ...more) {
+    const { metadata, tensors } = await readGguf(ggufOf(name));
+    const tokenizer = {
+      "tokenizer.ggml.model": "llama",
+      "tokenizer.ggml.pre": "gemma4",
+      "tokenizer.ggml.scores": metadata["tokenizer.ggml.tokens"].map((_, id) => id),
+      // Its bytes are plain tokens.
+      "tokenizer.ggml.token_type": metadata["tokenizer.ggml.token_type"].map((type) => (type === 6 ? 1 : type)),
+      "tokenizer.ggml.add_bos_token": false,
+      "tokenizer.ggml.add_space_prefix": undefined,
+    };
+    const text = renamed(tensors, "ffn_down_exps.scale", "ffn_gate_inp.per_expert_scale");
+    return writeGguf({ metadata: { ...metadata, ...tokenizer }, tensors: [...text, ...stubs(...more)] });
+  }
+
+  it.each(["gguf_qwen3_5", "gguf_qwen3_5_moe"])("of %s gives transformers' logits, without its tower", async (name) => {
+    const path = await qwen(name);
+    expect(await errorOf(path, name)).toBeLessThan(EXACT);
+    expect(await noticesOf(path)).toEqual([UNUSED_TOWER]);
+  });
+
+  it.each(["gguf_gemma4_moe", "gguf_gemma4_e"])(
+    "of %s gives transformers' logits, without its towers",
+    async (name) => {
+      const path = await gemma4(name, "a.blk.0.ln1.weight", "v.patch_embd.weight", "mm.input_projection.weight");
+      expect(await errorOf(path, name)).toBeLessThan(EXACT);
+      expect(await noticesOf(path)).toEqual([UNUSED_TOWER]);
+    },
+  );
+
+  it("of Gemma 4 has the model's tokenizer, and no notice if it has no tower", async () => {
+    const path = await gemma4("gguf_gemma4");
+    expect((await open(path)).texts["tokenizer.json"]).toBe((await open(tiny("gguf_gemma4"))).texts["tokenizer.json"]);
+    expect(await noticesOf(path)).toEqual([]);
+  });
+
+  it.each(["split", "whole"])("of GLM-4.7-Flash gives transformers' logits, with its expansion %s", async (form) => {
+    const name = "gguf_glm4_moe_lite";
+    const { metadata, tensors } = form === "split" ? await readGguf(ggufOf(name)) : await withWholeExpansion(name);
+    const own = {
+      ...metadata,
+      ...without("deepseek2", "expert_group_count", "expert_group_used_count"),
+      "general.architecture": "glm4moelite",
+      "deepseek2.attention.head_count_kv": 4,
+      "deepseek2.attention.key_length": 48,
+      "deepseek2.attention.value_length": 24,
+      "deepseek2.attention.key_length_mla": 48,
+      "deepseek2.attention.value_length_mla": 32,
+    };
+    const keys = Object.entries(own).map(([key, is]) => [key.replace("deepseek2", "glm4moelite"), is]);
+    expect(await errorOf(writeGguf({ metadata: Object.fromEntries(keys), tensors }), name)).toBeLessThan(EXACT);
+  });
+
+  it.each([
+    ["ssm.v_head_reordered", false],
+    ["norm_top_k_prob", false],
+    ["attention.head_count_kv", [0, 2, 0, 1]],
+  ])("of Qwen3.5 is refused by name when %s is %j", async (key, value) => {
+    await expect(open(await qwen("gguf_qwen3_5_moe", { [key]: value }))).rejects.toThrow(key);
+  });
+
+  it("is refused as such when its layout is not known", async () => {
+    await expect(open(await gemma4("gguf_gemma4", "blk.0.layer_scalar"))).rejects.toThrow(
+      /Ollama's own conversion, in a layout that is not supported .*"blk.0.layer_scalar".*use the model's safetensors/,
     );
   });
 });

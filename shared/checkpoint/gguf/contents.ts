@@ -14,8 +14,8 @@ import type { GgufFiles } from "./files.js";
 import { type GgufHeader, readGgufHeader } from "./header.js";
 import { type GgufModel, type Header, ROPE_TENSORS, withoutExtraLayers } from "./model.js";
 import { modelRoles } from "./model-roles.js";
-import { withoutOllamaChanges } from "./ollama-gemma.js";
-import { withoutOllamaNames } from "./ollama-gpt-oss.js";
+import type { Conversion } from "./ollama/conversion.js";
+import { ollamaConversionOf } from "./ollama/index.js";
 import { poolingOf } from "./pooling.js";
 import { seeingModelOf, withSpecialMarkers } from "./projectors.js";
 import { listTensors } from "./tensors.js";
@@ -25,6 +25,7 @@ import { FILE_TYPES, UnsupportedType } from "./types.js";
 
 const MAX_ROPE_FACTORS = 4096;
 const MAX_PROJECTORS = 4;
+const UNUSED_TOWER = "The towers for pictures or sound in Ollama's file are not used, so the model takes only text";
 
 type Store = PrefixSource & { readonly read: Read };
 type Sizes = Contents["files"];
@@ -51,7 +52,7 @@ async function readParts(store: Store, parts: readonly string[]): Promise<Header
     if (index === 0) {
       metadata = header.metadata;
       // An unsupported architecture is the error to report, before anything more is downloaded.
-      architectureOf(withoutOllamaNames(header).metadata);
+      architectureOf((ollamaConversionOf(header)?.model ?? header).metadata);
     }
     files[file] = header.fileBytes;
     for (const [name, location] of header.tensors) {
@@ -119,6 +120,16 @@ function quantisationOf({ metadata }: Header, { tensors }: Weights): string | un
   return commonest && (FILE_TYPES[Number(metadata["general.file_type"])] ?? commonest);
 }
 
+function isRefusal(error: unknown): error is RingletError {
+  return error instanceof RingletError && error.kind === "invalid";
+}
+
+/** Ollama's layouts change between its versions, so a file that does not fit is more likely new than damaged. */
+function unknownLayout(cause: RingletError): RingletError {
+  const problem = `it is Ollama's own conversion, in a layout that is not supported (${cause.message})`;
+  return invalid(`${problem}; use the model's safetensors, or a GGUF file from llama.cpp's converter`, { cause });
+}
+
 /** With the first of `projectors` that suits the model. One that does not is no reason to refuse its text. */
 async function withProjector(
   store: Store,
@@ -134,7 +145,7 @@ async function withProjector(
       log?.(`${file} gives the model its pictures`);
       return seeing;
     } catch (error) {
-      if (!(error instanceof RingletError && error.kind === "invalid")) throw error;
+      if (!isRefusal(error)) throw error;
       log?.(`${file} is not used, so it gives the model no pictures: ${messageOf(error)}`);
     }
   }
@@ -151,11 +162,18 @@ export async function readGgufContents(
     const tags = workingTags.length > 0 ? workingTags : ["Q2_K", "Q3_K_M", "Q4_K_M"];
     throw invalid(`${error.message}; ${tags.length > 1 ? "these tags" : "this tag"} would work: ${tags.join(", ")}`);
   });
-  const own = withoutOllamaChanges(withoutOllamaNames(header));
+  const conversion = ollamaConversionOf(header);
+  const own: Conversion = conversion ?? { model: header };
   const model = await withRopeFactors(store, own.model);
-  const alone = weightsOf(model, own.projector);
-  modelOf({ name: parts[0], fingerprint: "", files, ...alone });
+  let alone: Weights;
+  try {
+    alone = weightsOf(model, own.projector);
+    modelOf({ name: parts[0], fingerprint: "", files, ...alone });
+  } catch (error) {
+    throw conversion && isRefusal(error) ? unknownLayout(error) : error;
+  }
   const seeing = own.projector ? undefined : await withProjector(store, model, projectors, log);
+  if (own.hasUnusedTower && !seeing) log?.(UNUSED_TOWER);
   const { markers = [], ...weights } = seeing ?? alone;
   const texts = await (ggufTexts ?? textsOf)({ ...withSpecialMarkers(model.metadata, markers), ...keys });
   return {

@@ -1,8 +1,7 @@
-// Ollama converts Gemma 3 in a way of its own. This rewrites such a header as llama.cpp's converter would have it.
-import type { TensorLocation } from "../location.js";
-import type { Header } from "./model.js";
+import type { Header } from "../model.js";
+import { type Conversion, type Renames, renamed, withoutTowers, withPrefix } from "./conversion.js";
 
-const TOWER_NAMES: ReadonlyArray<readonly [string | RegExp, string]> = [
+const TOWER_NAMES: Renames = [
   [/_embedding\./, "_embd."],
   ["post_layernorm", "post_ln"],
   ["layer_norm", "ln"],
@@ -22,25 +21,22 @@ const TEMPLATE = `{{ bos_token }}
 {{- '<start_of_turn>model\\n' if add_generation_prompt else '' }}`;
 
 function projectorIn({ metadata, tensors }: Header): Header {
-  const own = Object.entries(metadata).map(([key, value]) => [key.replace(/^gemma3\.vision\./, "clip.vision."), value]);
-  const renamed = [...tensors].map(([name, location]): [string, TensorLocation] => [
-    TOWER_NAMES.reduce((renamed, [from, to]) => renamed.replace(from, to), name),
-    location,
-  ]);
   const halves = [0.5, 0.5, 0.5];
   const unstated = {
     "clip.projector_type": "gemma3",
     "clip.vision.image_mean": halves,
     "clip.vision.image_std": halves,
   };
-  return { metadata: { ...unstated, ...Object.fromEntries(own) }, tensors: new Map(renamed) };
+  return {
+    metadata: { ...unstated, ...withPrefix(metadata, "gemma3.vision", "clip.vision") },
+    tensors: renamed(tensors, TOWER_NAMES),
+  };
 }
 
-/** Any other header is returned as it is. */
-export function withoutOllamaChanges(header: Header): { readonly model: Header; readonly projector?: Header } {
+export function gemma3(header: Header): Conversion | undefined {
   const { metadata, tensors } = header;
   const sees = "gemma3.vision.block_count" in metadata;
-  if (!sees && !("gemma3.rope.local.freq_base" in metadata)) return { model: header };
+  if (!sees && !("gemma3.rope.local.freq_base" in metadata)) return undefined;
   const unstated = {
     "gemma3.attention.layer_norm_rms_epsilon": 1e-6,
     "gemma3.rope.freq_base": metadata["gemma3.rope.global.freq_base"],
@@ -50,7 +46,7 @@ export function withoutOllamaChanges(header: Header): { readonly model: Header; 
     "tokenizer.ggml.add_space_prefix": false,
     "tokenizer.chat_template": TEMPLATE,
   };
-  const text = new Map([...tensors].filter(([name]) => !/^(v|mm)\./.test(name)));
+  const text = withoutTowers(tensors);
   // Gemma 3 has no softcapping, though Ollama's first files state one.
   const model = { metadata: { ...unstated, ...metadata, "gemma3.final_logit_softcapping": 0 }, tensors: text };
   return { model, projector: sees ? projectorIn(header) : undefined };
