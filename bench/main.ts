@@ -4,6 +4,7 @@ import { DEFAULTS } from "../local/defaults.js";
 import { findDevices } from "../node/devices/choose.js";
 import { parseDevice } from "../shared/devices.js";
 import { KV_CHOICES, QUANTS, type Quant } from "../shared/model/layout.js";
+import { measureAgent } from "./agent.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";
 import { compare, contextFor, speedScenarios } from "./compare.js";
@@ -125,6 +126,10 @@ program
   .command("prefix")
   .description("the next turn of a 2,000-token chat against a cold start")
   .action(withModel(measurePrefix));
+program
+  .command("agent")
+  .description("what is cached in each of a coding agent's ten recorded turns")
+  .action(withModel(measureAgent));
 program
   .command("drafts")
   .description("speculative decoding against none, on two nodes")

@@ -112,7 +112,6 @@ function simulate(
     maxQueued: streams,
     recoveryTimeoutMs: 0,
     drafts: false,
-    maxCachedTokens: 0,
   });
   const [nodeFreeMs, linkFreeMs] = [Array(nodes).fill(0), Array(nodes).fill(0)];
 

@@ -3,7 +3,13 @@ import type { Replicas } from "../gateway/cluster/allocate.js";
 import { placeReplicas, replicaAdvice } from "../gateway/cluster/replica-advice.js";
 import { type Candidate, type Placement, place } from "../gateway/ring/placement.js";
 import { plannedBytes } from "../gateway/ring/plan.js";
-import { obstacleTo, type Requirements, requirementsOf, type ServingOptions } from "../gateway/ring/requirements.js";
+import {
+  obstacleTo,
+  type Requirements,
+  requirementsOf,
+  type ServingOptions,
+  withContext,
+} from "../gateway/ring/requirements.js";
 import type { LayerRange } from "../shared/model/layers.js";
 import { QUANTS, type Quant, ROUNDINGS } from "../shared/model/layout.js";
 import { type Model, withoutTower } from "../shared/model/manifest.js";
@@ -20,6 +26,8 @@ export interface Forecast {
   readonly fits: boolean;
   readonly reason?: string;
   readonly missing_bytes?: number;
+  /** The shortest of the replicas' contexts, or the least that was tried. */
+  readonly context_tokens: number;
   /** The smallest of the replicas' pools. An encoder has none. */
   readonly kv_tokens?: number;
   /** How many were placed. */
@@ -128,8 +136,8 @@ export function forecast(
   const requirements = requirementsOf(model, options);
   const candidates = usable(nodes, model, requirements);
   const placed = placeReplicas(candidates, requirements, replicas);
-  const stages = placed.flatMap(({ stages, kvTokens }, index) =>
-    stages.map((stage) => ({ ...stage, kvTokens, replica: index + 1 })),
+  const stages = placed.flatMap(({ stages, kvTokens, contextTokens }, index) =>
+    stages.map((stage) => ({ ...stage, kvTokens, contextTokens, replica: index + 1 })),
   );
   const longest = Object.fromEntries(
     (model.manifest.quantisation ? QUANTS : ROUNDINGS).map((quant) => [
@@ -141,6 +149,8 @@ export function forecast(
   const reason = `there is room for only ${placed.length} of ${replicas} replicas; add a machine, or use --replicas ${placed.length}`;
   return {
     ...(tooFew ? { fits: false, reason } : verdictOf(nodes, model, options, longest)),
+    context_tokens:
+      placed.length > 0 ? Math.min(...placed.map(({ contextTokens }) => contextTokens)) : options.contextTokens,
     kv_tokens:
       placed.length > 0 && !model.spec.encoder ? Math.min(...placed.map(({ kvTokens }) => kvTokens)) : undefined,
     replicas: placed.length,
@@ -153,7 +163,9 @@ export function forecast(
         replica: stage?.replica ?? null,
         layers: stage?.layers ?? null,
         limit_bytes: node.bytes,
-        planned_bytes: stage ? plannedBytes(requirements, stage.kvTokens, node, stage.layers) : 0,
+        planned_bytes: stage
+          ? plannedBytes(withContext(requirements, stage.contextTokens), stage.kvTokens, node, stage.layers)
+          : 0,
         problem: obstacleTo(model, requirements, node),
       };
     }),

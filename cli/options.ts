@@ -84,7 +84,9 @@ export const quantFlags = new Command()
 export const contextFlags = new Command()
   .optionsGroup("Model:")
   .addOption(
-    flag("--context <tokens>", "prompt plus reply (default: the model's, up to 8192)").argParser(integer(2, 2 ** 24)),
+    flag("--context <tokens>", "prompt plus reply (default: as much of the model's as fits)").argParser(
+      integer(2, 2 ** 24),
+    ),
   );
 
 export const poolFlags = new Command()

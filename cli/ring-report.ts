@@ -32,9 +32,9 @@ function nodeRows(nodes: readonly NodeView[]): string[] {
 
 /** Of several replicas, it lists only the nodes of the one that `plan` is for. */
 function servingLines({ monitor }: Gateway, served: ServedModel, plan: Plan): string[] {
-  const { name, text, deployment, checkpoint } = served;
+  const { name, deployment, checkpoint } = served;
   const pool = checkpoint.spec.encoder ? "no KV" : `KV pool ${plan.pages * plan.pageTokens} tokens`;
-  const sizes = `context ${text.contextTokens} tokens, ${pool}`;
+  const sizes = `context ${plan.contextTokens} tokens, ${pool}`;
   const plans = deployment.rings.flatMap((ring) => ring.plan ?? []);
   const { nodes } = monitor.view(deployment);
   if (plans.length < 2) return [`Serving ${name} (${sizes})`, ...nodeRows(nodes)];

@@ -59,7 +59,7 @@ function createGateway(model: string, options: EmbeddedOptions): Gateway {
 function pickDeviceFor({ catalog }: Gateway, options: EmbeddedOptions): Promise<Picked> {
   const { quant, kvType, threads, signal } = options;
   const { spec, manifest } = catalog.default.checkpoint;
-  const { contextTokens } = catalog.default.text;
+  const { contextTokens } = catalog.default.deployment.options.requirements;
   const layers = { start: 0, end: spec.layers };
   const holding = { layers, contextTokens, kvTokens: contextTokens + DIRECT_CALL_TOKENS };
   const settings = { threads, signal, hangTimeoutMs: DEFAULTS.hangTimeoutMs };

@@ -50,8 +50,8 @@ function splitTable({ nodes, replicas }: Forecast): string[] {
   return table([["MACHINE", "DEVICE", "LAYERS", "MEMORY", replicas > 1 ? "REPLICA" : ""], ...rows]);
 }
 
-function linesOf(result: Forecast, contextTokens: number): string[] {
-  const { fits, reason, kv_tokens, replicas, advice, nodes, max_context } = result;
+function linesOf(result: Forecast): string[] {
+  const { fits, reason, context_tokens: contextTokens, kv_tokens, replicas, advice, nodes, max_context } = result;
   const pool = kv_tokens === undefined ? "no KV" : `a KV pool of ${replicas > 1 ? "at least " : ""}${kv_tokens}`;
   const verdict = fits
     ? [
@@ -101,7 +101,7 @@ export function planCommand(): Command<[string]> {
       const result = forecast(
         model,
         memory,
-        { quant, contextTokens, kvTokens, kvType, objective: optimize },
+        { quant, contextTokens, growsContext: values.context === undefined, kvTokens, kvType, objective: optimize },
         values.replicas,
       );
       const { name, quantisation } = model.manifest;
@@ -123,10 +123,9 @@ export function planCommand(): Command<[string]> {
         download_bytes: fileBytes,
         converted_bytes: weightBytes,
         loaded_bytes: heldBytes,
-        context_tokens: contextTokens,
       };
       if (values.json) return console.log(JSON.stringify({ ...about, ...result }));
       const sizes = `Its weights are ${formatBytes(fileBytes)} to fetch, ${formatBytes(weightBytes)} once converted, and ${formatBytes(heldBytes)} in memory on ${devices[0]}`;
-      new Terminal().say(`${name}: ${shapeOf(model, quant)}`, sizes, ...requantised, ...linesOf(result, contextTokens));
+      new Terminal().say(`${name}: ${shapeOf(model, quant)}`, sizes, ...requantised, ...linesOf(result));
     });
 }

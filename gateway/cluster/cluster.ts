@@ -196,6 +196,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     const nowMs = clock.nowMs();
     const ofModels = this.deployments.flatMap(({ eligibility }) => [eligibility.suspensions, eligibility.limits]);
     const times = [roster, links, measurements, quorum, ...ofModels].flatMap(({ changesMs }) => changesMs);
+    times.push(...this.deployments.map(({ usage }) => usage.keptUntilMs));
     times.push(nowMs + REJOIN_AFTER_PAUSE_MS - clock.sincePauseMs());
     return Math.min(...times.filter((timeMs) => timeMs > nowMs));
   }

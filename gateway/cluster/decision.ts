@@ -27,9 +27,10 @@ export interface Situation {
   readonly mayDisplace: boolean;
   /** Whether it is likely enough to work on that node to be worth other models' memory there. */
   readonly isPromising: (node: Eligible) => boolean;
-  /** The least memory that it needs, and that each model needs which is yet to be placed. */
+  /** The least memory that it needs. */
   readonly leastBytes: number;
-  readonly unplacedBytes: readonly number[];
+  /** The same for each model that is yet to be placed, and whether that one has an equal claim to spare memory. */
+  readonly unplaced: readonly { readonly bytes: number; readonly shares: boolean }[];
 }
 
 export type Decision =
@@ -40,26 +41,26 @@ export type Decision =
   | { readonly type: "unfit"; readonly shortfall: Shortfall };
 
 /** Models that will fit beside this one are left the memory that they need, and an equal share of the rest. */
-function spareShareIn(ledger: Ledger, { nodes, leastBytes, unplacedBytes }: Situation): number {
+function spareShareIn(ledger: Ledger, { nodes, leastBytes, unplaced }: Situation): number {
   const spareBytes = sum(shareMemory(nodes.map(({ memory }) => ledger.left(memory)))) - leastBytes;
   let leftBytes = spareBytes;
   let sharers = 1;
-  for (const bytes of unplacedBytes) {
+  for (const { bytes, shares } of unplaced) {
     if (bytes > leftBytes) continue;
     leftBytes -= bytes;
-    sharers++;
+    if (shares) sharers++;
   }
-  return sharers === 1 ? SPARE_SHARE : (SPARE_SHARE * leftBytes) / spareBytes / sharers;
+  return leftBytes === spareBytes ? SPARE_SHARE : (SPARE_SHARE * leftBytes) / spareBytes / sharers;
 }
 
 /** Does without nodes that are neither trusted nor settled, if the rest can serve. */
-function allocateSteadily(ledger: Ledger, situation: Situation): Proposal[] {
+function allocateSteadily(ledger: Ledger, situation: Situation, spareShare: number): Proposal[] {
   const { planner, replicas, nodes, isTrusted, previous } = situation;
   const wanted: Wanted<Eligible, Proposal> = {
     replicas,
-    spareShare: spareShareIn(ledger, situation),
+    spareShare,
     fits: (team, within) => planner.fits(team, within),
-    place: (team, within, spareShare) => planner.place(team, within, spareShare),
+    place: (team, within, share) => planner.place(team, within, share),
     holdingsOf: (proposal) => planner.holdingsOf(proposal),
   };
   const among = (team: readonly Eligible[]): Proposal[] => allocate(team, wanted, previous, ledger);
@@ -72,8 +73,11 @@ function allocateSteadily(ledger: Ledger, situation: Situation): Proposal[] {
   return WORTH_A_RISK * quickestMs(bold) < quickestMs(steady) ? bold : steady;
 }
 
-function placeIn(ledger: Ledger, situation: Situation): Decision | undefined {
-  const proposals = allocateSteadily(ledger, situation);
+/** Models whose contexts are cut for this one keep an equal share of what is spare. */
+function placeAfter(concessions: readonly Concession<unknown>[], situation: Situation): Decision | undefined {
+  const ledger = ledgerAfter(situation.total, situation.residents, concessions);
+  const sharers = 1 + concessions.filter(({ action }) => action === "shorten").length;
+  const proposals = allocateSteadily(ledger, situation, spareShareIn(ledger, situation) / sharers);
   return proposals.length > 0 ? { type: "place", proposals, ledger } : undefined;
 }
 
@@ -86,8 +90,10 @@ function concessionsBeforeReserves({ nodes, residents, leastBytes }: Situation):
     nodes.some((other) => other.member === reserveFor && outruns(other.flops, flops));
   const anyIsSlower = nodes.some(isOutrun);
   const mayEvict = ({ holdings }: Resident<unknown>): boolean =>
-    anyIsSlower && sum(holdings.map(({ bytes, spareBytes }) => bytes - spareBytes)) <= MUCH_LARGER * leastBytes;
-  return allConcessions(residents).filter(({ action, resident }) => action === "shrink" || mayEvict(resident));
+    anyIsSlower &&
+    sum(holdings.map(({ bytes, spareBytes, contextBytes }) => bytes - spareBytes - contextBytes)) <=
+      MUCH_LARGER * leastBytes;
+  return allConcessions(residents).filter(({ action, resident }) => action !== "evict" || mayEvict(resident));
 }
 
 /** Whether the model can be served without the reserves, by nodes that are as fast and as steady. */
@@ -115,12 +121,12 @@ export function decide(situation: Situation): Decision {
 
 function decideAmongAll(situation: Situation): Decision {
   const { planner, total, residents, mayDisplace, isPromising } = situation;
-  const beside = placeIn(ledgerAfter(total, residents, []), situation);
+  const beside = placeAfter([], situation);
   if (beside) return beside;
   const nodes = situation.nodes.filter(isPromising);
   const concessions = makeRoom(total, residents, (ledger) => planner.fits(nodes, ledger));
   if (concessions && !mayDisplace) return { type: "swap" };
-  const instead = concessions && placeIn(ledgerAfter(total, residents, concessions), { ...situation, nodes });
+  const instead = concessions && placeAfter(concessions, { ...situation, nodes });
   if (instead) return instead;
   const most = ledgerAfter(total, residents, allConcessions(residents));
   return { type: "unfit", shortfall: planner.shortfall(nodes, most) };

@@ -121,6 +121,26 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return (this.usage.isWanted || this.options.pinned) && !this.rings.some(stays);
   }
 
+  /** The longest sequence that it takes. Before its first plan, that is the most that it may come to. */
+  get contextTokens(): number {
+    const { contextTokens, longer } = this.options.requirements;
+    return this.replicas.contextTokens ?? longer?.mostTokens ?? contextTokens;
+  }
+
+  /** How much longer it stays in memory if nothing else needs that. */
+  get keptForMs(): number {
+    return this.options.pinned ? Infinity : this.usage.keptUntilMs - this.fleet.clock.nowMs();
+  }
+
+  get isExpired(): boolean {
+    return this.keptForMs <= 0 && !this.usage.isWanted;
+  }
+
+  keepFor(timeMs: number): void {
+    this.usage.keptUntilMs = this.fleet.clock.nowMs() + timeMs;
+    this.emit("unsettled");
+  }
+
   get advice(): string | undefined {
     return this.isLive ? this.adviser() : undefined;
   }

@@ -1,32 +1,38 @@
 // The nodes' memory, and how much of it models hold. Nodes that name the same pool draw on the same bytes.
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
-import { rangeKvBytes } from "../../shared/model/footprint.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import type { Candidate } from "../ring/placement.js";
 import { plannedBytes } from "../ring/plan.js";
-import { footprintOn, type Holder, leastKvTokens, type Requirements } from "../ring/requirements.js";
+import { type Holder, leastKvTokens, type PoolSize, type Requirements, withContext } from "../ring/requirements.js";
 
 /** One stage's memory, which counts against each of its node's pools. */
 export interface Holding {
   readonly pools: readonly MemoryPool[];
   /** Its process, layers, KV pool and scratch. */
   readonly bytes: number;
-  /** The part of `bytes` that is KV beyond the least that the model needs. */
+  /** The part of `bytes` that is KV beyond the least that its context needs. */
   readonly spareBytes: number;
+  /** What more would be free if a context that follows memory were at its shortest. */
+  readonly contextBytes: number;
 }
 
 export function holdingOf(
-  requirements: Requirements,
-  kvTokens: number,
+  shortest: Requirements,
+  { kvTokens, contextTokens }: PoolSize,
   holder: Pick<Candidate, keyof Holder | "memory">,
   layers: LayerRange,
 ): Holding {
-  const footprint = footprintOn(holder, requirements);
+  const requirements = withContext(shortest, contextTokens);
+  const bytesWith = (each: Requirements, tokens: number): number =>
+    plannedBytes(each, Math.min(tokens, kvTokens) + DIRECT_CALL_TOKENS, holder, layers);
+  const bytes = bytesWith(requirements, kvTokens);
+  const leastBytes = bytesWith(requirements, leastKvTokens(requirements));
   return {
     pools: holder.memory,
-    bytes: plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, holder, layers),
-    spareBytes: rangeKvBytes(footprint, layers) * Math.max(0, kvTokens - leastKvTokens(requirements)),
+    bytes,
+    spareBytes: bytes - leastBytes,
+    contextBytes: Math.max(0, leastBytes - bytesWith(shortest, leastKvTokens(shortest))),
   };
 }
 

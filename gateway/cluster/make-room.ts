@@ -9,10 +9,13 @@ export interface Resident<Model> {
   readonly pinned: boolean;
 }
 
-/** `shrink` cuts a model's KV pools to the least that it needs. Either must wait until the model is not busy. */
+/**
+ * `shrink` cuts a model's KV pools to the least that its context needs, and `shorten` also cuts a context that follows
+ * memory. Each must wait until the model is not busy.
+ */
 export interface Concession<Model> {
   readonly resident: Resident<Model>;
-  readonly action: "shrink" | "evict";
+  readonly action: "shrink" | "shorten" | "evict";
 }
 
 export function ledgerAfter<Model>(
@@ -26,7 +29,7 @@ export function ledgerAfter<Model>(
     if (actions.length === 0) return resident.holdings;
     return resident.holdings.map((holding) => ({
       ...holding,
-      bytes: holding.bytes - holding.spareBytes,
+      bytes: holding.bytes - holding.spareBytes - (actions.includes("shorten") ? holding.contextBytes : 0),
       spareBytes: 0,
     }));
   }
@@ -38,10 +41,14 @@ export function ledgerAfter<Model>(
  * reloads a model, so a pinned one is asked last.
  */
 export function allConcessions<Model>(residents: readonly Resident<Model>[]): Concession<Model>[] {
-  const shrink = (group: readonly Resident<Model>[]): Concession<Model>[] =>
-    group
+  const shrink = (group: readonly Resident<Model>[]): Concession<Model>[] => [
+    ...group
       .filter(({ holdings }) => holdings.some(({ spareBytes }) => spareBytes > 0))
-      .map((resident) => ({ resident, action: "shrink" }));
+      .map((resident) => ({ resident, action: "shrink" as const })),
+    ...group
+      .filter(({ holdings }) => holdings.some(({ contextBytes }) => contextBytes > 0))
+      .map((resident) => ({ resident, action: "shorten" as const })),
+  ];
   const evict = (group: readonly Resident<Model>[]): Concession<Model>[] =>
     group.map((resident) => ({ resident, action: "evict" }));
   const idle = residents.filter(({ busy, pinned }) => !busy && !pinned);

@@ -4,7 +4,7 @@ import { rangeKvBytes } from "../../shared/model/footprint.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import type { Member } from "../ring/member.js";
 import { type Plan, type PlannedStage, plannedBytes } from "../ring/plan.js";
-import { footprintOn, type Requirements } from "../ring/requirements.js";
+import { footprintOn, type Requirements, withContext } from "../ring/requirements.js";
 
 /** The share of what a node could not hold that is next taken off it. */
 const SHED_SHARE = 0.2;
@@ -54,11 +54,14 @@ export class MemoryLimits {
     return [...this.limits.values()].flatMap(({ retryAtMs, untilMs }) => [retryAtMs, untilMs]);
   }
 
-  private shrink({ pages, pageTokens }: Plan, { node, layers }: PlannedStage): Pick<MemoryLimit, "kvTokens" | "bytes"> {
-    const { contextTokens } = this.requirements;
+  private shrink(plan: Plan, { node, layers }: PlannedStage): Pick<MemoryLimit, "kvTokens" | "bytes"> {
+    const { pages, pageTokens } = plan;
+    const requirements = withContext(this.requirements, plan.contextTokens);
+    // A context that follows memory is cut only once the pool has nothing else to give.
+    const { contextTokens } = pages > pagesFor(plan.contextTokens, pageTokens) ? plan : this.requirements;
     const poolTokens = pages * pageTokens;
-    const heldBytes = plannedBytes(this.requirements, poolTokens, node, layers);
-    const tokenBytes = rangeKvBytes(footprintOn(node, this.requirements), layers);
+    const heldBytes = plannedBytes(requirements, poolTokens, node, layers);
+    const tokenBytes = rangeKvBytes(footprintOn(node, requirements), layers);
     if (tokenBytes === 0 || pages <= pagesFor(contextTokens, pageTokens)) {
       return { kvTokens: contextTokens, bytes: Math.floor((1 - SHED_SHARE) * heldBytes) };
     }

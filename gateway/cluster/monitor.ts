@@ -8,6 +8,7 @@ import { formatAddress } from "../../shared/wire/address.js";
 import { shareMemory } from "../ring/budgets.js";
 import type { Member } from "../ring/member.js";
 import { type Plan, plannedBytes, uses } from "../ring/plan.js";
+import { withContext } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import type { Cluster } from "./cluster.js";
 import type { Deployment } from "./deployment.js";
@@ -173,7 +174,15 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
       download: download && { done_bytes: download.doneBytes, total_bytes: download.totalBytes },
       memory: {
         limit_bytes: limits.get(node) ?? 0,
-        planned_bytes: plan && stage ? plannedBytes(requirements, plan.pages * plan.pageTokens, node, stage.layers) : 0,
+        planned_bytes:
+          plan && stage
+            ? plannedBytes(
+                withContext(requirements, plan.contextTokens),
+                plan.pages * plan.pageTokens,
+                node,
+                stage.layers,
+              )
+            : 0,
         rss_bytes: report?.rssBytes ?? null,
       },
       busy: report?.busy ?? null,

@@ -6,7 +6,7 @@ import { type Arrangement, plannedBytes, sameProcesses, sameStages, uses } from 
 import { leastKvTokens } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import { speedsOf } from "../ring/speeds.js";
-import type { Previous } from "./allocate.js";
+import { type Previous, SPARE_SHARE } from "./allocate.js";
 import { decide } from "./decision.js";
 import type { Deployment } from "./deployment.js";
 import type { Eligible } from "./eligibility.js";
@@ -28,6 +28,10 @@ function leastBytesOf({ options: { requirements } }: Deployment): number {
   return plannedBytes(requirements, leastKvTokens(requirements), { device: "cpu" }, layers);
 }
 
+function growsContext({ options }: Deployment): boolean {
+  return options.requirements.longer !== undefined;
+}
+
 export class Placer {
   private readonly planner: Planner;
   private readonly nodes: readonly Eligible[];
@@ -38,7 +42,7 @@ export class Placer {
     private readonly deployment: Deployment,
     private readonly others: readonly Deployment[],
   ) {
-    this.planner = new Planner(deployment.options.requirements);
+    this.planner = new Planner(deployment.options.requirements, deployment.replicas.contextTokens);
     this.nodes = deployment.eligibility.list((member) => deployment.replicas.uses(member));
   }
 
@@ -48,7 +52,8 @@ export class Placer {
 
   place(): void {
     const reasonToWait = this.reasonToWait();
-    if (reasonToWait) this.wait(reasonToWait);
+    if (this.deployment.isExpired) this.deployment.swapOut("its keep_alive ran out");
+    else if (reasonToWait) this.wait(reasonToWait);
     else if (this.awaitsMeasurements) this.waitForMeasurements();
     else this.decide();
     this.deployment.placedFor = this.circumstances();
@@ -57,7 +62,7 @@ export class Placer {
   prefetch(): void {
     const { replicas } = this.deployment;
     const nodes = this.nodes.filter(({ member, reserveFor }) => !reserveFor || replicas.uses(member));
-    replicas.prefetch(nodes, (survivors) => this.planner.place(survivors, this.freeMemory(), 0));
+    replicas.prefetch(nodes, (survivors) => this.planner.place(survivors, this.freeMemory(), SPARE_SHARE));
   }
 
   /** All that a decision depends on, but for the memory that other models hold while this one serves or is fetched. */
@@ -81,6 +86,7 @@ export class Placer {
         ? [bytesOf(other.replicas.holdings), other.usage.running]
         : bytesOf(other.replicas.reservations);
     return JSON.stringify([
+      deployment.isExpired,
       this.reasonToWait(),
       this.awaitsMeasurements,
       nodes,
@@ -149,7 +155,9 @@ export class Placer {
       mayDisplace: deployment.mayDisplace,
       isPromising: ({ failed }) => !isOnProbation || (deployment.usage.everServed && !failed),
       leastBytes: leastBytesOf(deployment),
-      unplacedBytes: residents.filter(({ holdings }) => holdings.length === 0).map(({ model }) => leastBytesOf(model)),
+      unplaced: residents
+        .filter(({ holdings, model }) => holdings.length === 0 && !model.isExpired)
+        .map(({ model }) => ({ bytes: leastBytesOf(model), shares: growsContext(model) || !growsContext(deployment) })),
     });
     if (decision.type === "place") this.moveTo(rings, decision.proposals, decision.ledger, previous.fixed > 0);
     else if (decision.type === "unfit") this.reportUnfit(decision.shortfall.reason, decision.shortfall.missingBytes);
@@ -206,7 +214,7 @@ export class Placer {
     if (!current && !pending && latest && this.deployment.reasons.hasServed) {
       // After a fault the nodes still have their layers, and keep them only if the KV pool is the same too.
       const isSame = sameProcesses(latest, proposal) && !latest.squeezed && !proposal.squeezed;
-      return isSame ? { ...proposal, kvTokens: latest.kvTokens } : undefined;
+      return isSame ? { ...proposal, kvTokens: latest.kvTokens, contextTokens: latest.contextTokens } : undefined;
     }
     const regrows =
       current?.squeezed && !this.deployment.usage.isWanted && proposal.kvTokens > current.pages * current.pageTokens;

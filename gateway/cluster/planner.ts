@@ -8,8 +8,9 @@ import { rangeWork } from "../../shared/model/footprint.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import { sum } from "../../shared/sum.js";
 import { NEGLIGIBLE_DELAY_MS } from "../../shared/wire/status.js";
+import { longestFit } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
-import { bestFit, canFit, type Shortfall, shortfallOf } from "../ring/placement.js";
+import { canFit, type Shortfall, shortfallOf } from "../ring/placement.js";
 import { type Arrangement, plannedBytes } from "../ring/plan.js";
 import { leastKvTokens, type Requirements } from "../ring/requirements.js";
 import { speedsOf } from "../ring/speeds.js";
@@ -61,7 +62,11 @@ function nearerThan({ stages, reachMs, computeMs }: Proposal, team: readonly Eli
 }
 
 export class Planner {
-  constructor(private readonly requirements: Requirements) {}
+  /** `keptTokens` is the context that the model has had so far. */
+  constructor(
+    private readonly requirements: Requirements,
+    private readonly keptTokens?: number,
+  ) {}
 
   fits(team: readonly Eligible[], ledger: Ledger): boolean {
     return canFit(within(team, ledger, true), this.requirementsOn(team));
@@ -89,8 +94,8 @@ export class Planner {
     return shortfallOf(within(team, ledger, true), this.requirementsOn(team));
   }
 
-  holdingsOf({ stages, kvTokens }: Arrangement): Holding[] {
-    return stages.map(({ node, layers }) => holdingOf(this.requirements, kvTokens, node, layers));
+  holdingsOf(arrangement: Arrangement): Holding[] {
+    return arrangement.stages.map(({ node, layers }) => holdingOf(this.requirements, arrangement, node, layers));
   }
 
   /** Why each node that `proposals` leave out gets no layers, where its speed, link or memory is the cause. */
@@ -132,9 +137,10 @@ export class Planner {
     const limits = team.flatMap(({ limit }) => limit ?? []);
     const mayRetry = limits.some((limit) => limit.bytes !== undefined && limit.mayRetry);
     const requirements = this.requirementsOn(team);
+    const bounds = { keptTokens: this.keptTokens, mostTokens: Math.min(...limits.map(({ kvTokens }) => kvTokens)) };
     const found =
-      bestFit(within(team, ledger, false), requirements, spareShare) ??
-      (mayRetry ? bestFit(within(team, ledger, true), requirements, spareShare) : undefined);
+      longestFit(within(team, ledger, false), requirements, spareShare, bounds) ??
+      (mayRetry ? longestFit(within(team, ledger, true), requirements, spareShare, bounds) : undefined);
     if (!found) return undefined;
     const { stages } = found;
     // A multiply-add is two operations.
@@ -143,7 +149,8 @@ export class Planner {
     );
     return {
       stages: stages.map(({ node, layers }) => ({ node: node.member, layers })),
-      kvTokens: Math.min(found.kvTokens, ...limits.map(({ kvTokens }) => kvTokens)),
+      kvTokens: Math.min(found.kvTokens, bounds.mostTokens),
+      contextTokens: found.contextTokens,
       squeezed: limits.length > 0,
       computeMs: sum(timesMs),
       reachMs: Math.max(...stages.map(({ node }) => node.distanceMs)),

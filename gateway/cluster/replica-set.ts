@@ -1,8 +1,9 @@
 // One model's rings, and what each node holds of it. It carries decisions out, and makes none.
 import type { Introduction, JoinResponse } from "../../shared/generated/ring_service.js";
+import { longestContext } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
 import { type Arrangement, planOf, uses } from "../ring/plan.js";
-import { leastKvTokens, type Requirements } from "../ring/requirements.js";
+import { leastKvTokens, type Requirements, withContext } from "../ring/requirements.js";
 import { Ring } from "../ring/ring.js";
 import type { Eligible } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
@@ -33,6 +34,13 @@ export class ReplicaSet {
 
   get live(): Ring[] {
     return this.rings.filter((ring) => ring.isLive);
+  }
+
+  /** The longest sequence that every replica takes, or last took. Undefined until there has been a plan. */
+  get contextTokens(): number | undefined {
+    const plans = this.rings.flatMap(({ plan }) => plan ?? []);
+    const known = plans.length > 0 ? plans : this.rings.flatMap(({ latest }) => latest ?? []);
+    return known.length > 0 ? Math.min(...known.map(({ contextTokens }) => contextTokens)) : undefined;
   }
 
   get hasPending(): boolean {
@@ -100,14 +108,25 @@ export class ReplicaSet {
     this.releaseUnused();
   }
 
-  /** Gives each live ring the smallest KV pool, on the same nodes. */
-  shrink(): void {
-    const kvTokens = leastKvTokens(this.requirements);
-    const roomy = this.live.filter(({ current }) => current && current.kvTokens > kvTokens);
-    if (this.isActivating || roomy.every(({ pending }) => pending && pending.kvTokens <= kvTokens)) return;
+  /** Gives each live ring the smallest KV pool, on the same nodes. A context that follows memory is cut until it `fits`. */
+  shrink(fits: (holdings: readonly Holding[]) => boolean): void {
+    const cut = (plan: Arrangement, mostTokens: number): Arrangement => {
+      const contextTokens = Math.min(plan.contextTokens, mostTokens);
+      const kvTokens = Math.min(plan.kvTokens, leastKvTokens(withContext(this.requirements, contextTokens)));
+      return { ...plan, contextTokens, kvTokens };
+    };
+    const plans = this.live.flatMap(({ current }) => current ?? []);
+    const longest = Math.max(...plans.map(({ contextTokens }) => contextTokens));
+    const mostTokens = longestContext(this.requirements.contextTokens, longest, (tokens) =>
+      fits(plans.flatMap((plan) => [...this.holdingsIn(cut(plan, tokens)).values()])),
+    );
+    const isLarger = (plan: Arrangement): boolean =>
+      plan.contextTokens > mostTokens || plan.kvTokens > cut(plan, mostTokens).kvTokens;
+    const roomy = this.live.filter(({ current }) => current && isLarger(current));
+    if (this.isActivating || roomy.every(({ pending }) => pending && !isLarger(pending))) return;
     // A pending plan may have a node that a live ring is now keeping.
     for (const ring of this.rings) ring.cancelPending();
-    for (const ring of roomy) if (ring.current) this.prepare(ring, { ...ring.current, kvTokens });
+    for (const ring of roomy) if (ring.current) this.prepare(ring, cut(ring.current, mostTokens));
   }
 
   /** Ends every plan, and frees all of the model's memory. */
@@ -159,20 +178,19 @@ export class ReplicaSet {
   }
 
   /** Only a ring that is up, or coming up, has KV to spare, since shrinking takes a new plan. */
-  private held(): Map<Member, Holding> {
+  held(): Map<Member, Holding> {
     const canShrink = (member: Member): boolean =>
       this.rings.some((ring) => uses(ring.phase === "activating" ? ring.pending : ring.current, member));
     return new Map(
       [...this.loaded].map(([member, holding]) => [
         member,
-        canShrink(member) ? holding : { ...holding, spareBytes: 0 },
+        canShrink(member) ? holding : { ...holding, spareBytes: 0, contextBytes: 0 },
       ]),
     );
   }
 
   private holdingsIn(plan: Arrangement | undefined): Map<Member, Holding> {
-    const { stages = [], kvTokens = 0 } = plan ?? {};
-    return new Map(stages.map(({ node, layers }) => [node, holdingOf(this.requirements, kvTokens, node, layers)]));
+    return new Map(plan?.stages.map(({ node, layers }) => [node, holdingOf(this.requirements, plan, node, layers)]));
   }
 
   private introduce(member: Member): void {

@@ -2,7 +2,7 @@
 // while its layers are being fetched, so a long download costs no other model its place.
 import type { Deployment } from "./deployment.js";
 import type { Fleet } from "./fleet.js";
-import { type Concession, makeRoom } from "./make-room.js";
+import { type Concession, ledgerAfter, makeRoom } from "./make-room.js";
 
 /** A model waits this long for busy ones to become idle by themselves, before they are told to start nothing new. */
 const PATIENCE_MS = 5000;
@@ -30,9 +30,34 @@ function activate(deployment: Deployment): void {
   for (const ring of deployment.replicas.prepared) deployment.replicas.activate(ring);
 }
 
-function concede({ resident: { model }, action }: Concession<Deployment>, to: Deployment): void {
-  if (action === "shrink") model.replicas.shrink();
-  else model.swapOut(`${to.name} needed the memory`);
+/** A context is cut only as far as `to` needs. Of several, the last keeps what is left. */
+function concede(
+  concessions: readonly Concession<Deployment>[],
+  to: Deployment,
+  inLine: readonly Deployment[],
+  fleet: Fleet,
+): void {
+  const shortened = concessions.filter(({ action }) => action === "shorten").map(({ resident }) => resident.model);
+  const untouched = inLine.filter(
+    (model) => model !== to && !concessions.some(({ resident }) => resident.model === model),
+  );
+  const others = [...new Set(concessions.map(({ resident }) => resident))].filter(
+    ({ model }) => model !== shortened.at(-1),
+  );
+  const left = ledgerAfter(fleet.memory, others, concessions).take(
+    untouched.flatMap(({ replicas }) => replicas.holdings),
+  );
+  for (const {
+    resident: { model },
+    action,
+  } of concessions) {
+    if (action === "evict") model.swapOut(`${to.name} needed the memory`);
+    else if (action === "shorten")
+      model.replicas.shrink(
+        (holdings) => model === shortened.at(-1) && left.take(holdings).hasRoomFor(to.replicas.targets),
+      );
+    else if (!shortened.includes(model)) model.replicas.shrink(() => true);
+  }
 }
 
 /** When a model that is idle may give memory up. */
@@ -69,7 +94,7 @@ export function activatePrepared(inLine: readonly Deployment[], fleet: Fleet): n
     const models = concessions.map(({ resident }) => resident.model);
     const unready = models.filter((model) => model.isBusy || freeAtMs(model) > nowMs);
     if (yielding.size === 0 && unready.length === 0) {
-      for (const concession of concessions) concede(concession, deployment);
+      concede(concessions, deployment, inLine, fleet);
       if (concessions.every(({ action }) => action === "evict")) {
         activate(deployment);
         continue;

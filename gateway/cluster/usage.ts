@@ -17,6 +17,8 @@ export class Usage {
   turnEndsMs = Infinity;
   /** A model that was loaded for a request keeps its place until then even if idle, or loads could be all that happens. */
   staysUntilMs = -Infinity;
+  /** Set by a client: the model leaves memory then, unless it is wanted again. */
+  keptUntilMs = Infinity;
   private claims = 0;
   private blockedSinceMs: number | undefined;
   private loadingSinceMs = 0;
@@ -28,6 +30,7 @@ export class Usage {
   }
 
   addClaim(): void {
+    this.keptUntilMs = Infinity;
     if (this.claims++ === 0) this.wantedSinceMs = this.clock.nowMs();
   }
 

@@ -41,7 +41,7 @@ export class Admission {
   /** Oldest first. */
   readonly running: Sequence[] = [];
   readonly waiting = new Set<Sequence>();
-  caches = new Caches(0, 1, 0);
+  caches = new Caches(0, 1);
 
   constructor(readonly line: Line) {}
 

@@ -5,6 +5,7 @@ import { RingletError } from "../../shared/errors.js";
 import { oneLine } from "../../shared/format.js";
 import type { StepResult } from "../../shared/generated/node_service.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
+import type { Tail } from "../../shared/model/tail.js";
 import { answers } from "../../shared/wire/step.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import type { Outage } from "../ring/outage.js";
@@ -31,6 +32,8 @@ export interface EngineOptions extends SchedulerOptions {
   readonly vocabulary: number;
   /** Absent: every job goes through the KV pool. */
   readonly spec?: ModelSpec;
+  /** The model's second pool at a plan's context, if it has one. */
+  readonly tailAt?: (contextTokens: number) => Tail | undefined;
   /** Default: what suits the plan. */
   readonly chunkTokens?: number;
   /** Whether a ring of one node is sent its next step early. Default: true. */
@@ -191,6 +194,7 @@ export class Engine extends EventEmitter<EngineEvents> {
       pages,
       pageTokens,
       stepLimits,
+      tail: this.options.tailAt?.(plan.contextTokens),
       depth: stages.length,
       chunkTokens: this.options.chunkTokens ?? chunkTokensFor(plan),
       idleChunkTokens: this.options.chunkTokens ?? stepLimits.stepTokens,
@@ -234,16 +238,15 @@ export class Engine extends EventEmitter<EngineEvents> {
       const complete = sequence.accept(sent[index], result);
       if (!sent[index].pass) this.admission.caches.share(sequence);
       if (complete) this.emit("ended", sequence);
-      else this.goOn(sequence, result.tokens);
+      else this.goOn(sequence);
     }
     this.pump();
   }
 
   /** A constrained sequence sits out until its next mask is known; the others do not wait for it. */
-  private goOn(sequence: Sequence, [token]: readonly number[]): void {
+  private goOn(sequence: Sequence): void {
     this.admission.grow(sequence);
-    if (token === undefined) return;
-    sequence.maskAfter(token)?.then(
+    sequence.takeMasking()?.then(
       () => this.emit("unmasked", sequence),
       (error) => this.emit("ended", sequence, error),
     );

@@ -5,10 +5,10 @@ import type { TileSpan } from "../../shared/wire/media.js";
 
 export type SamplingSettings = Omit<Sampling, "suppressed" | "history" | "promptTokens" | "extraRows" | "allowed">;
 
-/** Which tokens may come next, as a bit for each. */
+/** Which tokens may come next, as a bit for each. With no mask, any may. */
 export interface Constraint {
-  readonly first: Uint8Array;
-  after(token: number): Promise<Uint8Array>;
+  readonly first?: Uint8Array;
+  after(token: number): Promise<Uint8Array | undefined> | undefined;
 }
 
 export interface GenerateTask {
@@ -18,6 +18,8 @@ export interface GenerateTask {
   readonly minTokens: number;
   readonly endTokens: readonly number[];
   readonly ignoreEnd: boolean;
+  /** Tokens that are never drawn. */
+  readonly suppressed?: readonly number[];
   readonly sampling: SamplingSettings;
   readonly constraint?: Constraint;
   /** As in ScoreTask: the prompt is scored before the first token is generated. */

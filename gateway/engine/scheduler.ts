@@ -30,6 +30,7 @@ export interface Capacity {
   /** The same while no stream is running. Default: `chunkTokens`. */
   readonly idleChunkTokens?: number;
   readonly stepLimits: StepLimits;
+  readonly tail?: Tail;
 }
 
 export const NO_RING: Capacity = {
@@ -42,9 +43,6 @@ export const NO_RING: Capacity = {
 
 export interface SchedulerOptions {
   readonly drafts: boolean;
-  /** How much of the pool may be kept for prefixes that no request is using. */
-  readonly maxCachedTokens: number;
-  readonly tail?: Tail;
 }
 
 export interface Batch {
@@ -66,15 +64,14 @@ export class Scheduler {
   ) {}
 
   reset(capacity: Capacity): void {
-    const { pages, pageTokens } = capacity;
+    const { pages, pageTokens, tail } = capacity;
     this.capacity = capacity;
-    const { maxCachedTokens, tail } = this.options;
-    this.admission.reset(new Caches(pages, pageTokens, maxCachedTokens / pageTokens, tail));
+    this.admission.reset(new Caches(pages, pageTokens, tail));
   }
 
   /** A wrong guess is taken back, which a recurrent state cannot be. */
   private get drafts(): boolean {
-    return this.options.drafts && this.options.tail?.kind !== "state";
+    return this.options.drafts && this.capacity.tail?.kind !== "state";
   }
 
   /** With `restLongPrompts`, they are left out for as long as any stream is running. */

@@ -55,7 +55,8 @@ export class Sequence {
   waitingSinceMs = 0;
   /** The constraint's mask for the next token. Undefined while it is being worked out. */
   private allowed: Uint8Array | undefined;
-  private readonly generate: GenerateTask | undefined;
+  private masking: Promise<void> | undefined;
+  private generate: GenerateTask | undefined;
   private readonly targets: readonly number[];
   private scored = 0;
   private cachedTokens = 0;
@@ -96,6 +97,14 @@ export class Sequence {
     return this.tokens.reply.length;
   }
 
+  /** Cuts its token limit to a replica's context. False if that has no room for it to go on. */
+  fitInto(contextTokens: number): boolean {
+    const { generate, job, tokens } = this;
+    if (generate)
+      this.generate = { ...generate, maxTokens: Math.min(generate.maxTokens, contextTokens - job.prompt.length) };
+    return tokens.length + (generate ? 1 : 0) <= contextTokens;
+  }
+
   /** Forgets what the pool holds. The tokens stay, so the sequence is prefilled again and goes on. */
   rewind(): void {
     this.computed = 0;
@@ -112,21 +121,18 @@ export class Sequence {
     this.computed = Math.max(this.computed, tokens);
   }
 
-  /** Starts to work out the mask that follows `token`. Undefined for a sequence with no grammar. */
-  maskAfter(token: number): Promise<void> | undefined {
-    const constraint = this.generate?.constraint;
-    if (!constraint) return undefined;
-    this.allowed = undefined;
-    return constraint.after(token).then((allowed) => {
-      this.allowed = allowed;
-    });
+  /** Settles when the mask that the last result asked for is known. Undefined if it asked for none. */
+  takeMasking(): Promise<void> | undefined {
+    const { masking } = this;
+    this.masking = undefined;
+    return masking;
   }
 
   /** Up to `count` more guesses, which `dispatch` will take. */
   guess(count: number): number[] {
     const { generate } = this;
     // Suppressed ids are the same for a whole chunk, so they must not change within one.
-    if (!generate || generate.constraint || this.generated < generate.minTokens) return [];
+    if (!generate || this.allowed !== ANY_TOKEN || this.generated < generate.minTokens) return [];
     return this.drafter.propose(
       this.drafts,
       Math.min(count, generate.maxTokens - this.generated - this.drafts.length - 1),
@@ -140,7 +146,7 @@ export class Sequence {
     const tableBytes = ID_BYTES * pagesFor(end, pageTokens);
     if (!generate || end < this.tokens.length) return tableBytes;
     const history = this.penalised ? this.promptHistory(guesses > 0).length + this.generated : 0;
-    const ids = history + generate.endTokens.length;
+    const ids = history + generate.endTokens.length + (generate.suppressed?.length ?? 0);
     return tableBytes + ID_BYTES * ids + BIAS_BYTES * generate.sampling.biases.length + (this.allowed?.length ?? 0);
   }
 
@@ -217,9 +223,21 @@ export class Sequence {
         scored: score && { ...score, id },
       });
       if (finish) return true;
-      if (!this.confirmDraft(id)) break;
+      if (this.startMasking(id) || !this.confirmDraft(id)) break;
     }
     return false;
+  }
+
+  /** Whether the next token has a mask. Drafts were drawn without it, so they are taken back. */
+  private startMasking(id: number): boolean {
+    const mask = this.generate?.constraint?.after(id);
+    this.allowed = mask ? undefined : ANY_TOKEN;
+    if (!mask) return false;
+    this.masking = mask.then((allowed) => {
+      this.allowed = allowed ?? ANY_TOKEN;
+    });
+    if (this.drafts.length > 0) this.rollBack();
+    return true;
   }
 
   /** A draft stands only if it equals that position's own draw, so drafting never changes what is drawn. */
@@ -260,13 +278,13 @@ export class Sequence {
   private sampling(extraRows: number): Sampling | undefined {
     const { generate } = this;
     if (!generate) return undefined;
-    const { sampling, minTokens, endTokens } = generate;
+    const { sampling, minTokens, endTokens, suppressed = [] } = generate;
     const prompt = this.penalised ? this.promptHistory(extraRows > 0) : [];
     return {
       ...sampling,
       extraRows,
       allowed: bytesOf(this.allowed ?? ANY_TOKEN),
-      suppressed: this.generated < minTokens ? [...endTokens] : [],
+      suppressed: suppressed.concat(this.generated < minTokens ? endTokens : []),
       history: this.penalised ? prompt.concat(this.tokens.reply, this.drafts) : [],
       promptTokens: prompt.length,
     };

@@ -36,9 +36,9 @@ function digest(text: string): Buffer {
   return createHash("sha256").update(text).digest();
 }
 
-function hasKey(request: FastifyRequest, apiKey: string): boolean {
-  const given = /^Bearer +(.*)$/i.exec(request.headers.authorization ?? "")?.[1] ?? "";
-  return timingSafeEqual(digest(given), digest(apiKey));
+function hasKey({ headers }: FastifyRequest, apiKey: string): boolean {
+  const given = [/^Bearer +(.*)$/i.exec(headers.authorization ?? "")?.[1], headers["x-api-key"]];
+  return given.some((key) => typeof key === "string" && timingSafeEqual(digest(key), digest(apiKey)));
 }
 
 /** Anyone can point a name of theirs at this server (DNS rebinding), and their page then passes as the same origin. */
@@ -93,14 +93,15 @@ export async function guardAccess(app: FastifyInstance, { apiKey, corsOrigins, h
   await app.register(cors, {
     origin: (origin, done) => done(null, origin === undefined || listed(origin)),
     strictPreflight: false,
-    exposedHeaders: ["x-request-id", "retry-after", "retry-after-ms", "x-should-retry"],
+    exposedHeaders: ["x-request-id", "retry-after", "retry-after-ms", "x-should-retry", "x-ringlet-ignored-tools"],
   });
   app.addHook("onRequest", async (request) => {
     if (request.routeOptions.config.open) return;
     checkOrigin(request);
     checkHost(request);
     if (apiKey !== undefined && !hasKey(request, apiKey)) {
-      const message = "Incorrect API key provided. Send the server's --api-key as 'Authorization: Bearer KEY'.";
+      const message =
+        "Incorrect API key provided. Send the server's --api-key as 'Authorization: Bearer KEY' or 'x-api-key: KEY'.";
       throw new RingletError("unauthorized", message, { code: "invalid_api_key" });
     }
   });

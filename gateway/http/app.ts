@@ -13,6 +13,8 @@ import { sendError } from "./errors.js";
 import { randomId } from "./generation.js";
 import { infoRoutes, type Serving } from "./info.js";
 import { trackLifetimes } from "./lifetime.js";
+import { messagesRoutes } from "./messages/routes.js";
+import { ollamaRoutes } from "./ollama/routes.js";
 import { openApiRoutes } from "./openapi.js";
 import { logRequests } from "./outcome.js";
 import { responsesRoutes } from "./responses/routes.js";
@@ -64,6 +66,8 @@ export async function buildApp(serving: Serving, { logger, onStop, ...access }: 
   completionRoutes(app, catalog);
   chatRoutes(app, catalog);
   responsesRoutes(app, catalog);
+  messagesRoutes(app, catalog);
+  ollamaRoutes(app, catalog);
   embeddingRoutes(app, catalog);
   rerankRoutes(app, catalog);
   taskRoutes(app, catalog);

@@ -1,11 +1,11 @@
-// A message's content, in chat completions and Responses: a string, or parts that are texts and pictures.
+// A message's content: a string, or parts that are texts and pictures.
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { invalid } from "../../shared/errors.js";
 import { isObject } from "../../shared/is-object.js";
 import { MAX_PICTURES } from "../../shared/pictures/limits.js";
 import type { PictureSource } from "../pictures/sources.js";
-import { type ChatMessage, markFor } from "../text/chat.js";
+import { type Chat, type ChatMessage, markFor } from "../text/chat.js";
 import { refused } from "./fields.js";
 import { list } from "./lists.js";
 import { MAX_PARTS } from "./turn-fields.js";
@@ -46,6 +46,18 @@ export function contentOf(textTypes: readonly string[], pictureType: string): z.
   });
   const parts = list(z.preprocess(refusalAsText, part), { max: MAX_PARTS });
   return z.union([z.string(), parts], "expected a string or an array of parts");
+}
+
+/** The decoder goes by the bytes, so their type need not be known. */
+export function pictureOfBase64(data: string): PicturePart {
+  return { url: data.startsWith("data:") ? data : `data:;base64,${data}` };
+}
+
+/** In Anthropic's and Ollama's dialects, the model goes on from a last message that is its own. */
+export function withPrefill(messages: readonly ChatMessage[]): Pick<Chat, "messages" | "continueLast"> {
+  const last = messages.at(-1);
+  if (last?.role !== "assistant" || last.calls) return { messages, continueLast: false };
+  return last.content ? { messages, continueLast: true } : { messages: messages.slice(0, -1), continueLast: false };
 }
 
 /** Takes the pictures out of one request's messages, and leaves a mark in the place of each. */

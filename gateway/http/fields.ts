@@ -29,6 +29,7 @@ export function isEmpty(value: unknown): boolean {
 const otherConstraint = refused("use 'response_format' or 'grammar' in its place", isEmpty);
 
 const stopString = z.string().max(MAX_STOP_CHARACTERS);
+export const stopStrings = list(stopString, { max: MAX_STOPS });
 
 export const generationFields = z.object({
   model: z.string().nullish(),
@@ -44,9 +45,7 @@ export const generationFields = z.object({
     .number()
     .refine(Number.isInteger, { error: "expected an integer", params: { code: "invalid_type" } })
     .nullish(),
-  stop: z
-    .union([stopString, list(stopString, { max: MAX_STOPS })], "expected a string or an array of strings")
-    .nullish(),
+  stop: z.union([stopString, stopStrings], "expected a string or an array of strings").nullish(),
   min_tokens: z.int().min(0).nullish(),
   ignore_eos: z.boolean().nullish(),
   stream: z.boolean().nullish(),

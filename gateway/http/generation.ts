@@ -47,7 +47,7 @@ export class Usage {
 /** Checks that the request can be served now, and fills in its defaults. */
 export function settingsOf(
   served: ServedModel,
-  body: GenerationFields,
+  body: Partial<GenerationFields>,
   maxTokens: number,
   allowance: Allowance,
 ): ReplySettings {

@@ -4,7 +4,7 @@ import { RingletError } from "../../shared/errors.js";
 import type { ClusterMonitor } from "../cluster/monitor.js";
 import type { Catalog } from "../models/catalog.js";
 import type { ServedModel } from "../models/served-model.js";
-import { openAiCard } from "./model-card.js";
+import { clientCard } from "./model-card.js";
 import { documented } from "./openapi.js";
 import { modelTopology, Topology } from "./topology.js";
 
@@ -31,10 +31,10 @@ export function infoRoutes(app: FastifyInstance, serving: Serving): void {
   const topology = new Topology(catalog, monitor);
   app.get("/v1/models", documented("Every model and its state, the default first"), () => ({
     object: "list",
-    data: catalog.cards().map(openAiCard),
+    data: catalog.cards().map(clientCard),
   }));
   app.get<{ Params: { "*": string } }>("/v1/models/*", documented("One model, by its name or an alias"), (request) =>
-    openAiCard(catalog.cardOf(request.params["*"].replace(/\/$/, ""))),
+    clientCard(catalog.cardOf(request.params["*"].replace(/\/$/, ""))),
   );
   app.get("/v1/topology", documented("The nodes, and each model's rings and load"), () => topology.view());
   const operation = { summary: "200 only while some model takes requests" };

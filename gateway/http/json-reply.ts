@@ -27,9 +27,15 @@ export class LazyList<Item> {
   }
 }
 
-/** Together, the fragments are `JSON.stringify(value)`. */
+/** Valid JSON that is sent as the model wrote it, so that no number loses digits. */
+export class RawJson {
+  constructor(readonly text: string) {}
+}
+
+/** Together, the fragments are the value's JSON, on one line. */
 function* fragmentsOf(value: unknown): Generator<string> {
   if (value instanceof LazyList) yield* value.fragments();
+  else if (value instanceof RawJson) yield value.text.replace(/[\r\n]/g, " ");
   else if (typeof value !== "object" || value === null || "toJSON" in value) yield JSON.stringify(value);
   else {
     const isList = Array.isArray(value);
@@ -41,6 +47,10 @@ function* fragmentsOf(value: unknown): Generator<string> {
     }
     yield isList ? "]" : "}";
   }
+}
+
+export function jsonOf(value: object): string {
+  return [...fragmentsOf(value)].join("");
 }
 
 /** A short reply is sent whole, with its length, and a long one in parts. */

@@ -3,6 +3,7 @@
 import type { FastifyInstance, RouteShorthandOptions } from "fastify";
 import { z } from "zod";
 import { VERSION } from "../../shared/version.js";
+import { errorShapeAt } from "./error-shapes.js";
 
 interface Operation {
   readonly summary: string;
@@ -12,6 +13,8 @@ interface Operation {
   readonly status?: number;
   /** The reply's. Default: JSON. */
   readonly mediaType?: string;
+  /** The same with `stream`. Default: server-sent events. */
+  readonly streamType?: string;
 }
 
 declare module "fastify" {
@@ -20,10 +23,6 @@ declare module "fastify" {
     operation?: Operation;
   }
 }
-
-const errorSchema = z.object({
-  error: z.object({ message: z.string(), type: z.string(), param: z.string().nullable(), code: z.string().nullable() }),
-});
 
 /** The options that put a route into the document. */
 export function documented(summary: string, rest: Omit<Operation, "summary"> = {}): RouteShorthandOptions {
@@ -36,21 +35,21 @@ function jsonContent(schema: z.ZodType): object {
 
 function describe(
   path: string,
-  { summary, body, query, status = 200, mediaType = "application/json" }: Operation,
+  { summary, body, query, status = 200, mediaType = "application/json", streamType = "text/event-stream" }: Operation,
 ): object {
   const schema = { type: "string" };
   const parameters = [
     ...(path.endsWith("{id}") ? [{ name: "id", in: "path", required: true, schema }] : []),
     ...Object.keys(query?.shape ?? {}).map((name) => ({ name, in: "query", schema })),
   ];
-  const stream = body && "stream" in body.shape && { "text/event-stream": {} };
+  const stream = body && "stream" in body.shape && { [streamType]: {} };
   return {
     summary,
     ...(parameters.length > 0 && { parameters }),
     ...(body && { requestBody: { required: true, content: jsonContent(body) } }),
     responses: {
       [status]: { description: summary, content: { [mediaType]: {}, ...stream } },
-      default: { description: "An error", content: jsonContent(errorSchema) },
+      default: { description: "An error", content: jsonContent(errorShapeAt(path).schema) },
     },
   };
 }
@@ -68,8 +67,13 @@ export function openApiRoutes(app: FastifyInstance): void {
   app.get("/openapi.json", () => ({
     openapi: "3.1.0",
     info: { title: "Ringlet", version: VERSION },
-    components: { securitySchemes: { key: { type: "http", scheme: "bearer" } } },
-    security: [{ key: [] }, {}],
+    components: {
+      securitySchemes: {
+        key: { type: "http", scheme: "bearer" },
+        header: { type: "apiKey", in: "header", name: "x-api-key" },
+      },
+    },
+    security: [{ key: [] }, { header: [] }, {}],
     paths,
   }));
 }

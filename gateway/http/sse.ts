@@ -1,20 +1,27 @@
+// Streams a reply as server-sent events, or in any other framing.
 import type { FastifyReply } from "fastify";
-import { describeError, recordError } from "./errors.js";
+import { OPENAI_ERRORS } from "./error-shapes.js";
+import { failureOf, recordError } from "./errors.js";
 import { Output } from "./output.js";
 
 const KEEP_ALIVE_MS = 15_000;
 
 /** How a dialect writes its events, and the two ways in which its stream ends. */
 export interface Framing<Event> {
+  /** Default: server-sent events. */
+  readonly contentType?: string;
   readonly event: (event: Event) => string;
+  /** Is sent while nothing else is, as during a long prefill. */
+  readonly keepAlive: () => string;
   readonly end: string;
   readonly failure: (error: unknown) => string;
 }
 
 const CHUNKS: Framing<object> = {
   event: dataFrame,
+  keepAlive: () => ": keep-alive\n\n",
   end: "data: [DONE]\n\n",
-  failure: (error) => dataFrame(describeError(error).body),
+  failure: (error) => dataFrame(OPENAI_ERRORS.bodyOf(failureOf(error))),
 };
 
 /** Sends 200 and streams each value as an event. */
@@ -23,10 +30,14 @@ export async function sendEvents<Event extends object>(
   events: AsyncIterable<Event>,
   framing: Framing<Event> = CHUNKS,
 ): Promise<void> {
-  const headers = { "content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no" };
-  const output = new Output(reply, headers);
+  const { contentType = "text/event-stream" } = framing;
+  const output = new Output(reply, {
+    "content-type": contentType,
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+  });
   const { raw } = output;
-  const keepAlive = setInterval(() => raw.write(": keep-alive\n\n"), KEEP_ALIVE_MS);
+  const keepAlive = setInterval(() => raw.write(framing.keepAlive()), KEEP_ALIVE_MS);
   try {
     for await (const event of events) {
       keepAlive.refresh();
@@ -42,10 +53,14 @@ export async function sendEvents<Event extends object>(
 }
 
 /** Some clients split lines on these three characters too, which JSON leaves bare. */
-export function dataFrame(event: object): string {
-  const json = JSON.stringify(event).replace(
-    /[\u0085\u2028\u2029]/g,
-    (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
-  return `data: ${json}\n\n`;
+export function onOneLine(json: string): string {
+  return json.replace(/[\u0085\u2028\u2029]/g, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+function dataFrame(event: object): string {
+  return `data: ${onOneLine(JSON.stringify(event))}\n\n`;
+}
+
+export function namedFrame<Event extends { readonly type: string }>(event: Event): string {
+  return `event: ${event.type}\n${dataFrame(event)}`;
 }

@@ -1,4 +1,4 @@
-// The request fields that chat completions and Responses share.
+// The request fields that the dialects of chat share.
 import { z } from "zod";
 import { type Chat, EFFORTS, type Tool } from "../text/chat.js";
 import { jsonObject } from "./lists.js";
@@ -16,6 +16,8 @@ export function thinkingOf(level: z.infer<typeof effort>): Pick<Chat, "thinking"
 }
 
 export const toolName = z.string().regex(/^[A-Za-z0-9_-]{1,64}$/, "A name has 1 to 64 letters, digits, _ or -");
+/** Agents make the names of MCP tools from those of their servers. */
+export const longToolName = z.string().regex(/^[A-Za-z0-9_-]{1,128}$/, "A name has 1 to 128 letters, digits, _ or -");
 export const toolMode = z.enum(["none", "auto", "required"]);
 
 /** Joins the texts that are there, with a blank line between them. */

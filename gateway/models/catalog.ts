@@ -82,6 +82,10 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     return this.ordered.map(({ card }) => card);
   }
 
+  has(name: string): boolean {
+    return this.find(name) !== undefined;
+  }
+
   cardOf(name: string): ModelCard {
     return this.entryNamed(name).card;
   }
@@ -194,8 +198,9 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     return this.entries.find(({ names }) => names.includes(name));
   }
 
+  /** Ollama's clients take a name and the same with `:latest` to be one. */
   private entryNamed(name: string): Entry {
-    const entry = this.find(name);
+    const entry = this.find(name) ?? this.find(name.replace(/:latest$/, "")) ?? this.find(`${name}:latest`);
     if (!entry) throw this.notFound(name);
     return entry;
   }

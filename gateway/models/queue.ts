@@ -11,6 +11,7 @@ import { type Request, Sequence, type Tally } from "../engine/sequence.js";
 import { Prompt } from "../engine/tokens.js";
 import type { Outage } from "../ring/outage.js";
 import type { Ring } from "../ring/ring.js";
+import { ContextOverflow } from "../text/context-overflow.js";
 import { OutageWatch } from "./outage-watch.js";
 import { chooseReplica } from "./routing.js";
 
@@ -214,10 +215,20 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
         const { prompt } = sequence.tokens;
         byPrompt.set(prompt, [...(byPrompt.get(prompt) ?? []), sequence]);
       }
-      for (const choices of byPrompt.values()) chooseReplica(open, choices[0]).add(choices);
+      for (const choices of byPrompt.values()) this.assign(choices, chooseReplica(open, choices[0]));
       for (const { admission } of open) admission.admit();
     } else if (!this.closed) this.outageWatch.start();
     this.reportRunning();
+  }
+
+  /** A context that follows memory may be shorter now than when they were admitted. */
+  private assign(sequences: readonly Sequence[], engine: Engine): void {
+    const contextTokens = engine.ring.current?.contextTokens ?? Infinity;
+    engine.add(sequences);
+    for (const sequence of sequences) {
+      if (!sequence.fitInto(contextTokens))
+        this.retire(sequence, new ContextOverflow(contextTokens, sequence.tokens.length, 1));
+    }
   }
 
   /** Whether some request is between two of its parts, and so keeps the model in memory with nothing running. */

@@ -30,9 +30,6 @@ import { nameOf } from "./reference.js";
 import type { Fallbacks, Listing, SamplingDefaults, Settings } from "./settings.js";
 import { TokenizerThread } from "./tokenizer-thread.js";
 
-/** A pool sized from memory is there for bursts; idle prefixes should not come to fill it. */
-const CACHED_CONTEXTS = 2;
-
 /** For requests that leave these fields out. */
 export interface RequestDefaults {
   readonly maxTokens?: number;
@@ -139,8 +136,14 @@ async function serve(
   const contextTokens = contextOf(listing, spec, options);
   const recommended = recommendedSampling(checkpoint.texts["generation_config.json"]);
   await ownTurn();
-  const requirements = requirementsOf(checkpoint, { quant, contextTokens, kvTokens, kvType, objective });
-  const text = textModelOf(checkpoint, contextTokens, template, await thread.tokenizer());
+  const growsContext = (settings.context ?? fallbacks.context) === undefined;
+  const requirements = requirementsOf(checkpoint, { quant, contextTokens, growsContext, kvTokens, kvType, objective });
+  const text: TextModel = {
+    ...textModelOf(checkpoint, contextTokens, template, await thread.tokenizer()),
+    get contextTokens() {
+      return deployment.contextTokens;
+    },
+  };
   signal.throwIfAborted();
 
   const prompts = new Prompts(text, options.renderPool);
@@ -167,8 +170,7 @@ async function serve(
     runAhead: options.runAhead,
     maxQueued: options.maxQueued,
     recoveryTimeoutMs: options.recoveryTimeoutMs,
-    maxCachedTokens: kvTokens ?? CACHED_CONTEXTS * contextTokens,
-    tail: tailOf(spec, contextTokens),
+    tailAt: (tokens) => tailOf(spec, tokens),
     vocabulary: spec.vocabulary,
     spec,
   });

@@ -6,7 +6,14 @@ import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { shareMemory } from "./budgets.js";
-import { footprintOn, type Holder, leastKvTokens, mostKvTokens, type Requirements } from "./requirements.js";
+import {
+  footprintOn,
+  type Holder,
+  leastKvTokens,
+  mostKvTokens,
+  type PoolSize,
+  type Requirements,
+} from "./requirements.js";
 import { speedsOf } from "./speeds.js";
 import {
   cheapestSplit,
@@ -39,10 +46,9 @@ export interface Candidate extends Holder {
   readonly required?: boolean;
 }
 
-export interface Fit<Node> {
+export interface Fit<Node> extends PoolSize {
   readonly fits: true;
   readonly stages: readonly { readonly node: Node; readonly layers: LayerRange }[];
-  readonly kvTokens: number;
 }
 
 export interface Shortfall {
@@ -215,7 +221,8 @@ export function bestFit<Node extends Candidate>(
     );
   });
   const stages = split.cuts.map(({ seat, layers }) => ({ node: seat.node, layers }));
-  return { fits: true, stages, kvTokens: requirements.kvTokens ?? Math.min(...roomTokens) };
+  const { contextTokens, kvTokens = Math.min(...roomTokens) } = requirements;
+  return { fits: true, stages, kvTokens, contextTokens };
 }
 
 function gapsBetween(ranges: readonly LayerRange[], layers: number): LayerRange[] {

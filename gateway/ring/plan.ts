@@ -7,7 +7,7 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { type StepLimits, stepLimitsOf } from "../../shared/step-limits.js";
 import { isLoopback } from "../../shared/wire/address.js";
 import type { Member } from "./member.js";
-import { footprintOn, type Holder, type Requirements } from "./requirements.js";
+import { footprintOn, type Holder, type PoolSize, type Requirements } from "./requirements.js";
 
 export interface PlannedStage {
   readonly node: Member;
@@ -15,9 +15,8 @@ export interface PlannedStage {
 }
 
 /** What the planner chooses for one replica. */
-export interface Arrangement {
+export interface Arrangement extends PoolSize {
   readonly stages: readonly PlannedStage[];
-  readonly kvTokens: number;
   /** Its KV pool is cut because a node ran out of memory. */
   readonly squeezed: boolean;
 }
@@ -30,11 +29,11 @@ export interface Plan extends Arrangement {
   readonly stepLimits: StepLimits;
 }
 
-export function planOf(epoch: number, { stages, kvTokens, squeezed }: Arrangement): Plan {
+export function planOf(epoch: number, { stages, kvTokens, contextTokens, squeezed }: Arrangement): Plan {
   const traits = stages.map(({ node }) => traitsOf(node.device));
   const pageTokens = Math.max(...traits.map((each) => each.pageTokens));
   const pages = pagesFor(kvTokens, pageTokens);
-  return { epoch, stages, kvTokens, squeezed, pageTokens, pages, stepLimits: stepLimitsOf(traits) };
+  return { epoch, stages, kvTokens, contextTokens, squeezed, pageTokens, pages, stepLimits: stepLimitsOf(traits) };
 }
 
 export function uses(plan: Arrangement | undefined, member: Member): boolean {
@@ -60,10 +59,11 @@ export function peerOf({ id, instance, address, advertisedHost }: Member, fromHo
   return { id, instance, host: viaGateway ? "" : address.host, port: address.port };
 }
 
-export function assignmentOf({ epoch, stages, pages, pageTokens }: Plan, index: number, model: number): Assignment {
+export function assignmentOf(plan: Plan, index: number, model: number): Assignment {
+  const { epoch, stages, pages, pageTokens, contextTokens } = plan;
   const { node, layers } = stages[index];
   const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node.address.host) : undefined;
-  return { epoch, model, layers, pages, pageTokens, next };
+  return { epoch, model, layers, pages, pageTokens, contextTokens, next };
 }
 
 export function plannedBytes(requirements: Requirements, kvTokens: number, holder: Holder, layers: LayerRange): number {

@@ -2,8 +2,9 @@
 import { type Kernels, parseDevice, traitsOf } from "../../shared/devices.js";
 import type { LayerTimes } from "../../shared/generated/ring_service.js";
 import { replyTokenMs, typicalLayer } from "../../shared/layer-times.js";
+import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { deviceObstacle } from "../../shared/model/device-support.js";
-import { type Footprint, footprintOf, maxPoolTokens } from "../../shared/model/footprint.js";
+import { type Footprint, footprintsOf, longestDefaultContext, maxPoolTokens } from "../../shared/model/footprint.js";
 import { type KvChoice, keptModelName, type Quant } from "../../shared/model/layout.js";
 import type { Model } from "../../shared/model/manifest.js";
 import { type Unit, unitsOf } from "../../shared/model/weights.js";
@@ -15,6 +16,8 @@ export type Objective = (typeof OBJECTIVES)[number];
 export interface ServingOptions {
   readonly quant: Quant;
   readonly contextTokens: number;
+  /** The user named no context, so `contextTokens` is only the least. */
+  readonly growsContext?: boolean;
   /** Absent: sized from memory. */
   readonly kvTokens?: number;
   readonly kvType?: KvChoice;
@@ -25,6 +28,14 @@ export interface Requirements extends ServingOptions {
   readonly footprints: Readonly<Record<Kernels, Footprint>>;
   /** For CPU nodes whose `keptModels` have this name. */
   readonly kept?: { readonly name: string; readonly footprint: Footprint };
+  /** Set when each plan chooses its own context, from `contextTokens` up. */
+  readonly longer?: { readonly mostTokens: number; at(contextTokens: number): Requirements };
+}
+
+/** A plan's KV pool, and the longest sequence that it takes. */
+export interface PoolSize {
+  readonly kvTokens: number;
+  readonly contextTokens: number;
 }
 
 /** What decides a model's footprint on a node, and whether the node can run it. */
@@ -36,17 +47,37 @@ export interface Holder {
 }
 
 export function requirementsOf(model: Model, options: ServingOptions): Requirements {
-  const { quant, contextTokens, kvTokens, kvType, objective } = options;
-  const footprint = (kernels: Kernels, kept?: Unit[]): Footprint =>
-    footprintOf(model, { quant, kvType, kernels, kept }, contextTokens);
-  const footprints = { cpu: footprint("cpu"), gpu: footprint("gpu") };
-  const earlier = footprint("cpu", unitsOf(model.spec, { start: 0, end: model.spec.layers }));
-  const kept = {
-    name: keptModelName(model.manifest.fingerprint, quant),
-    // Such a node may yet have a new head, which at int4 is the larger.
-    footprint: { ...earlier, headBytes: Math.max(earlier.headBytes, footprints.cpu.headBytes) },
-  };
-  return { footprints, kept, contextTokens, kvTokens, kvType, objective, quant };
+  const { quant, kvTokens, kvType, objective } = options;
+  const { spec, manifest } = model;
+  const on = (kernels: Kernels, kept?: Unit[]): ((contextTokens: number) => Footprint) =>
+    footprintsOf(model, { quant, kvType, kernels, kept });
+  const [cpu, gpu, earlier] = [on("cpu"), on("gpu"), on("cpu", unitsOf(spec, { start: 0, end: spec.layers }))];
+  const known = new Map<number, Requirements>();
+  function at(contextTokens: number): Requirements {
+    const footprints = { cpu: cpu(contextTokens), gpu: gpu(contextTokens) };
+    const footprint = earlier(contextTokens);
+    const kept = {
+      name: keptModelName(manifest.fingerprint, quant),
+      // Such a node may yet have a new head, which at int4 is the larger.
+      footprint: { ...footprint, headBytes: Math.max(footprint.headBytes, footprints.cpu.headBytes) },
+    };
+    return { footprints, kept, contextTokens, kvTokens, kvType, objective, quant };
+  }
+  function remembered(contextTokens: number): Requirements {
+    const requirements = known.get(contextTokens) ?? at(contextTokens);
+    known.set(contextTokens, requirements);
+    return requirements;
+  }
+  const mostTokens = Math.min(longestDefaultContext(spec), kvTokens ?? Infinity);
+  const grows =
+    options.growsContext && mostTokens > options.contextTokens && capabilitiesOfModel(spec).includes("completion");
+  return { ...at(options.contextTokens), longer: grows ? { mostTokens, at: remembered } : undefined };
+}
+
+/** What the model asks of the nodes at a plan's own context. */
+export function withContext(requirements: Requirements, contextTokens: number): Requirements {
+  const { longer, kvTokens } = requirements;
+  return longer ? { ...longer.at(contextTokens), kvTokens } : requirements;
 }
 
 export function footprintOn({ device, keptModels }: Holder, { footprints, kept }: Requirements): Footprint {

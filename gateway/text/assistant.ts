@@ -1,16 +1,18 @@
-// An assistant's turn: a chat in; reasoning, text and tool calls out. Chat completions and Responses both come here.
-import { invalid, RingletError } from "../../shared/errors.js";
+// An assistant's turn: a chat in; reasoning, text and tool calls out. Every dialect comes here.
+import { invalid } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import { encodeInTurn, type Picture } from "../pictures/picture-encoder.js";
 import type { PictureSource } from "../pictures/sources.js";
 import type { Call, Chat, ChatMessage, Tool } from "./chat.js";
+import { ContextOverflow } from "./context-overflow.js";
 import { type Format, promptShowing } from "./format-prompt.js";
 import type { GrammarSpec } from "./grammar/compile.js";
 import { checkEndTokens, constrained, type Gbnf, type Thought } from "./grammar/constraint.js";
 import { PAID, retried, retryOf } from "./grammar/retry.js";
-import type { Shape } from "./grammar/schema.js";
 import { mediaOf } from "./media.js";
+import type { ChatPrompt } from "./prompts.js";
 import { type ReplyEvent, type ReplyRequest, type ReplySettings, startReplies } from "./reply.js";
+import { argumentsOf, type CallAgain, StrictCalls } from "./strict-calls.js";
 import type { TextGenerator } from "./text-generator.js";
 import { callGrammar, type ToolFormat } from "./tools/format.js";
 import { type TurnEvent, turnParser } from "./turn-parser.js";
@@ -21,8 +23,12 @@ export interface TurnRequest extends ReplySettings {
   readonly chat: Chat;
   /** What the chat's marks stand for. */
   readonly pictures: readonly PictureSource[];
+  /** Tools that may be called but that the prompt does not list, because a search's result describes them. */
+  readonly unlistedTools?: readonly Tool[];
   readonly toolChoice: ToolChoice;
   readonly parallelCalls: boolean;
+  /** Calls are passed on while they are written. Otherwise they are held, and one that does not parse becomes text. */
+  readonly streamsCalls?: boolean;
   readonly format?: Format;
   readonly grammar?: Gbnf;
 }
@@ -42,10 +48,6 @@ interface Allowed {
   readonly gbnf?: string;
   /** The request field that asked for it. */
   readonly param?: string;
-}
-
-function argumentsOf({ name, parameters = { additionalProperties: false } }: Tool["function"]): Shape {
-  return { schema: parameters, isArguments: true, param: "tools", owner: `tool '${name}'` };
 }
 
 function allowedBy(request: OpenTurn, tools: readonly Tool[], toolFormat: ToolFormat): Allowed {
@@ -73,32 +75,6 @@ function allowedBy(request: OpenTurn, tools: readonly Tool[], toolFormat: ToolFo
   return { calls, format, gbnf: grammar?.gbnf, param: format?.shape.param ?? "grammar" };
 }
 
-/** Frees what `work` holds once it is done. A request that kept its grammars could come to wait for itself. */
-async function briefly<T>(signal: AbortSignal, work: (until: AbortSignal) => Promise<T>): Promise<T> {
-  const done = new AbortController();
-  try {
-    return await work(AbortSignal.any([signal, done.signal]));
-  } finally {
-    done.abort();
-  }
-}
-
-/** True also if the schema cannot be followed, which is no reason to fail a reply that is under way. */
-async function fits(
-  { text, grammars }: TextGenerator,
-  json: string,
-  answer: Shape,
-  until: AbortSignal,
-): Promise<boolean> {
-  try {
-    const grammar = await grammars.open({ answer, endTokens: text.chatEndTokens }, answer.param, until);
-    return await grammar.isAnswer(json);
-  } catch (error) {
-    if (error instanceof RingletError && error.code === "invalid_json_schema") return true;
-    throw error;
-  }
-}
-
 /** Shows the model its call, and has it write that one again under the tool's grammar. Undefined if it is cut off. */
 async function callAgain(
   generator: TextGenerator,
@@ -113,7 +89,7 @@ async function callAgain(
     { role: "assistant", content: "", calls: [{ ...call, id }] },
     { role: "tool", callId: id, content: "These arguments do not satisfy the function's schema. Call it again." },
   ];
-  const forced = { ...request, choices: 1, toolChoice: { name: call.name }, allowance: PAID };
+  const forced = { ...request, choices: 1, toolChoice: { name: call.name }, streamsCalls: false, allowance: PAID };
   const { replies } = await startOpenTurn(
     generator,
     { ...forced, chat: { ...chat, messages, continueLast: false } },
@@ -123,50 +99,62 @@ async function callAgain(
   return undefined;
 }
 
-/** A free reply keeps its speed and its own way to write calls. Only a strict tool's call that is wrong costs more. */
-async function* withStrictCalls(
-  events: AsyncIterable<TurnEvent>,
-  generator: TextGenerator,
-  request: OpenTurn,
-  signal: AbortSignal,
-): AsyncGenerator<TurnEvent> {
-  let cutOff = false;
-  for await (const event of events) {
-    if (event.type !== "call") {
-      yield event.type === "finish" && cutOff ? { ...event, reason: "length" } : event;
-      continue;
-    }
-    const tool = request.chat.tools?.find((each) => each.function.name === event.name)?.function;
-    const stands =
-      !tool?.strict || (await briefly(signal, (until) => fits(generator, event.arguments, argumentsOf(tool), until)));
-    const call = stands ? event : await briefly(signal, (until) => callAgain(generator, request, event, until));
-    if (call) yield { ...event, arguments: call.arguments };
-    else cutOff = true;
-  }
-}
-
 /** Admits the turn or throws. Everything is freed when `signal` aborts, which the caller must see to. */
 export async function startTurn(
   generator: TextGenerator,
   request: TurnRequest,
   signal: AbortSignal,
 ): Promise<StartedTurn> {
-  const pictures = (await generator.pictures?.open(request.pictures, { ...request, signal })) ?? [];
-  return startOpenTurn(generator, { ...request, pictures }, signal);
+  return startOpenTurn(generator, await withPictures(generator, request, signal), signal);
+}
+
+/** The tokens of the turn's prompt, even if the context does not hold them. */
+export async function countPrompt(
+  generator: TextGenerator,
+  request: TurnRequest,
+  signal: AbortSignal,
+): Promise<number> {
+  const turn = await withPictures(generator, request, signal);
+  const allowed = allowedBy(turn, offeredTools(turn), generator.prompts.template.toolFormat);
+  try {
+    return (await promptFor(generator, turn, allowed, signal)).ids.length;
+  } catch (error) {
+    if (error instanceof ContextOverflow) return error.promptTokens;
+    throw error;
+  }
+}
+
+async function withPictures(generator: TextGenerator, request: TurnRequest, signal: AbortSignal): Promise<OpenTurn> {
+  return { ...request, pictures: (await generator.pictures?.open(request.pictures, { ...request, signal })) ?? [] };
+}
+
+function offeredTools({ toolChoice, chat: { tools = [] }, unlistedTools = [] }: OpenTurn): readonly Tool[] {
+  return toolChoice === "none" ? [] : [...tools, ...unlistedTools];
+}
+
+function promptFor(
+  generator: TextGenerator,
+  request: OpenTurn,
+  { format, param }: Allowed,
+  signal: AbortSignal,
+): Promise<ChatPrompt> {
+  const { maxTokens, pictures } = request;
+  const chat = { ...request.chat, tools: offeredTools({ ...request, unlistedTools: [] }) };
+  return format
+    ? promptShowing(generator, chat, format, maxTokens, signal, pictures)
+    : generator.prompts.chat(chat, maxTokens, param !== undefined, signal, pictures);
 }
 
 async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal: AbortSignal): Promise<StartedTurn> {
   const { text, prompts, grammars } = generator;
-  const { chat, choices, parallelCalls } = request;
+  const { chat, choices, parallelCalls, streamsCalls } = request;
   const { tokenizer, chatEndTokens: endTokens } = text;
-  const tools = request.toolChoice === "none" ? [] : (chat.tools ?? []);
+  const tools = offeredTools(request);
   const { calls, format, gbnf, param } = allowedBy(request, tools, prompts.template.toolFormat);
   if (param && chat.continueLast)
     throw invalid("A message cannot be continued under a schema, a grammar or a forced tool.", { param });
   if (param) checkEndTokens(endTokens, param);
-  const prompt = format
-    ? await promptShowing(generator, { ...chat, tools }, format, request.maxTokens, signal, request.pictures)
-    : await prompts.chat({ ...chat, tools }, request.maxTokens, param !== undefined, signal, request.pictures);
+  const prompt = await promptFor(generator, request, { format, param }, signal);
   const { ids, thinking } = prompt;
   if (prompt.pictures.length > 0) generator.queue.expect(request.owner, signal);
   const media = prompt.pictures.length > 0 ? mediaOf(prompt, await encodeInTurn(prompt.pictures)) : undefined;
@@ -175,13 +163,15 @@ async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal
 
   const { continueLast } = chat;
   const { reasoningFormat } = prompts.template;
-  const { markers, exactMarkers, parse } = turnParser(prompts.template, tokenizer, {
+  const parser = turnParser(prompts.template, tokenizer, {
     tools,
     place: thinking ? "thought" : continueLast ? "answer" : "turn",
     constrained: param !== undefined,
     parallelCalls,
+    streamsCalls,
     callOpenings: param === "tools" ? undefined : calls?.choices.map(({ before }) => (calls.opening ?? "") + before),
   });
+  const { markers, exactMarkers, parse } = parser;
   const replies: ReplyRequest = {
     ...request,
     prompts: [ids],
@@ -193,10 +183,14 @@ async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal
     exactMarkers,
   };
   if (!param) {
-    const free = startReplies(generator, replies, signal);
+    const strict = tools.some((tool) => tool.function.strict)
+      ? Array.from({ length: choices }, () => new StrictCalls(generator, tools, parser, replies, signal))
+      : undefined;
+    const free = startReplies(generator, { ...replies, constraints: strict }, signal).map(parse);
+    const again: CallAgain = (call, until) => callAgain(generator, request, call, until);
     return {
       promptTokens: ids.length,
-      replies: free.map((events) => withStrictCalls(parse(events), generator, request, signal)),
+      replies: strict?.map((calls, choice) => calls.checked(free[choice], again)) ?? free,
     };
   }
 

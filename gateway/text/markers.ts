@@ -32,7 +32,12 @@ export class TrailingSpace {
 export class Reader {
   private unread = "";
   private ended = false;
-  private consumed: string | undefined;
+  private readonly taps: ((text: string) => void)[] = [];
+
+  /** The text that has arrived and is not yet consumed. */
+  get ahead(): string {
+    return this.unread;
+  }
 
   push(text: string): void {
     this.unread += text;
@@ -114,33 +119,31 @@ export class Reader {
   }
 
   /**
-   * Consumes a text that has no escapes, its `close` and any whitespace. A `close` is part of the text unless one of
-   * `followers` comes next. Undefined if the text is never closed.
+   * Passes a text that has no escapes to `sink`, and consumes its `close` and any whitespace. A `close` is part of the
+   * text unless one of `followers` comes next. False if the text is never closed.
    */
-  *enclosed(close: string, followers: readonly string[]): Reading<string | undefined> {
-    let text = "";
-    while (yield* this.until([close], (part) => (text += part))) {
+  *enclosed(close: string, followers: readonly string[], sink: (text: string) => void): Reading<boolean> {
+    while (yield* this.until([close], sink)) {
       this.cut(close.length);
       const gap = yield* this.space();
-      if (yield* this.seesAny(followers)) return text;
-      text += close + gap;
+      if (yield* this.seesAny(followers)) return true;
+      sink(close + gap);
     }
-    return undefined;
+    return false;
   }
 
-  /** Runs `reading`, and also gives the text that it consumed. */
-  *recorded<Result>(reading: Reading<Result>): Reading<{ result: Result; text: string }> {
-    this.consumed = "";
+  /** Runs `reading`, and passes the text that it consumes to `sink` as it goes. */
+  *tapped<Result>(reading: Reading<Result>, sink: (text: string) => void): Reading<Result> {
+    this.taps.push(sink);
     const result = yield* reading;
-    const text = this.consumed;
-    this.consumed = undefined;
-    return { result, text };
+    this.taps.pop();
+    return result;
   }
 
   private cut(length: number): string {
     const text = this.unread.slice(0, length);
     this.unread = this.unread.slice(length);
-    if (this.consumed !== undefined) this.consumed += text;
+    for (const tap of this.taps) tap(text);
     return text;
   }
 }

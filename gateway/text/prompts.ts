@@ -7,6 +7,7 @@ import type { MediaSpan } from "../engine/job.js";
 import type { Picture } from "../pictures/picture-encoder.js";
 import type { Chat } from "./chat.js";
 import { ChatTemplate, type Rendered } from "./chat-template.js";
+import { ContextOverflow } from "./context-overflow.js";
 import type { RenderPool } from "./render-pool.js";
 import type { TemplateSource } from "./render-worker.js";
 import type { TextModel } from "./text-model.js";
@@ -54,6 +55,11 @@ export class Prompts {
 
   close(): void {
     this.renderPool.release(this.source);
+  }
+
+  /** Undefined for a model that cannot fill in a middle. */
+  get fillMarkers(): readonly string[] | undefined {
+    return FILL_MARKERS.find((set) => set.every((marker) => this.model.tokenizer.idOf(marker) !== undefined));
   }
 
   /** Tokens that end a filled-in middle, besides the model's own end tokens. */
@@ -121,7 +127,7 @@ export class Prompts {
   }
 
   private fillInTheMiddle(prefix: string, suffix: string): string {
-    const markers = FILL_MARKERS.find((set) => set.every((marker) => this.model.tokenizer.idOf(marker) !== undefined));
+    const markers = this.fillMarkers;
     if (!markers) {
       throw invalid("'suffix' needs a model with fill-in-the-middle tokens, and this one has none.", {
         param: "suffix",
@@ -145,13 +151,9 @@ export class Prompts {
     return ids;
   }
 
-  /** Clients match this sentence and read its numbers. */
   private overflow(promptTokens: number, field: Field, askedTokens: number): RingletError {
     // With no limit from the client, only a prompt that fills the context exactly needs its reply counted.
     const replyTokens = Number.isFinite(askedTokens) ? askedTokens : Number(promptTokens === this.model.contextTokens);
-    const message =
-      `This model's maximum context length is ${this.model.contextTokens} tokens. However, you requested ` +
-      `${promptTokens + replyTokens} tokens (${promptTokens} in the messages, ${replyTokens} in the completion).`;
-    return invalid(message, { param: field, code: "context_length_exceeded" });
+    return new ContextOverflow(this.model.contextTokens, promptTokens, replyTokens, field);
   }
 }

@@ -3,10 +3,9 @@ import { createHash, randomUUID } from "node:crypto";
 import { checkTokenIds } from "../../shared/wire/tensor.js";
 import { AsyncQueue } from "../engine/async-queue.js";
 import type { Constraint, Job, JobEvent, MediaSpan, SamplingSettings, Scored } from "../engine/job.js";
-import { Detokenizer } from "./detokenizer.js";
 import type { Allowance } from "./memory-budget.js";
 import { sizeReplies } from "./reply-size.js";
-import { SpelledMarkers } from "./spelled-markers.js";
+import { Speller, type Spelling } from "./speller.js";
 import { compileStops, StopWords } from "./stop-words.js";
 import type { TextGenerator } from "./text-generator.js";
 import type { TextModel } from "./text-model.js";
@@ -29,26 +28,22 @@ export interface ReplySettings {
   readonly owner: object;
 }
 
-export interface ReplyRequest extends ReplySettings {
+export interface ReplyRequest extends ReplySettings, Spelling {
   readonly prompts: readonly (readonly number[])[];
   /** The pictures of the one prompt. Its replies are submitted when the tower has read them. */
   readonly media?: Promise<readonly MediaSpan[]>;
-  /** False when a reply continues its prompt's text. */
-  readonly startsText: boolean;
   /** The caller will send each prompt back. With `topLogprobs`, prompts are scored. */
   readonly echo?: boolean;
   /** One for each reply. */
   readonly constraints?: readonly Constraint[];
   readonly extraEndTokens?: readonly number[];
-  /** Special tokens to spell out, for a parser further on. */
-  readonly markers?: readonly string[];
-  /** Those of them that the parser must not find where ordinary tokens spell them. */
-  readonly exactMarkers?: readonly string[];
 }
 
 export interface Finish {
   readonly type: "finish";
   readonly reason: "stop" | "length" | "tool_calls";
+  /** The stop string that ended the reply, if one did. */
+  readonly stop?: string;
   readonly tokens: number;
   readonly cachedTokens: number;
   readonly reasoningTokens?: number;
@@ -88,6 +83,7 @@ function jobsFor(model: TextModel, request: ReplyRequest): Job[] {
               minTokens,
               endTokens,
               ignoreEnd,
+              suppressed: model.suppressedTokens,
               sampling: { ...sampling, seed },
               constraint,
               targets,
@@ -135,13 +131,9 @@ async function* spell(
   job: Job,
   stops: StopWords,
 ): AsyncGenerator<ReplyEvent> {
-  const detokenizer = new Detokenizer(tokenizer, request.startsText);
-  const markers = request.markers?.map((marker) => tokenizer.idOf(marker)) ?? [];
-  const spelled = new SpelledMarkers(request.exactMarkers ?? []);
-  const endTokens = job.task.type === "generate" ? job.task.endTokens : [];
+  const speller = new Speller(tokenizer, request, job.task.type === "generate" ? job.task.endTokens : []);
   const scores: Scored[] = [];
   let tokens = 0;
-  let offset = 0;
   for await (const event of events) {
     if (event.type === "scores") {
       if (scores.push(...event.scores) === job.prompt.length) yield { type: "scores", scores: scores.slice(0, -1) };
@@ -150,18 +142,17 @@ async function* spell(
     if (event.type !== "token") continue;
     tokens++;
     const { id, finish, cachedTokens, scored } = event;
-    const hidden = (tokenizer.isSpecial(id) && !markers.includes(id)) || endTokens.includes(id);
-    const piece = hidden ? "" : detokenizer.push(id);
+    const offset = speller.length;
+    const piece = speller.push(id);
     let text =
-      hidden && finish !== "stop"
+      piece === undefined && finish !== "stop"
         ? stops.push(Buffer.from(tokenizer.bytesOf(id)).toString(), true)
-        : stops.push(spelled.push(piece, markers.includes(id) && tokenizer.isSpecial(id)));
-    if (finish && !stops.stopped) text += stops.push(detokenizer.flush()) + stops.flush();
+        : stops.push(piece ?? "");
+    if (finish && !stops.stopped) text += stops.push(speller.flush()) + stops.flush();
     yield { type: "text", text, token: scored && { ...scored, offset, ends: finish === "stop" } };
-    offset += piece.length;
 
     const reason = stops.stopped ? "stop" : finish;
-    if (reason) return yield { type: "finish", reason, tokens, cachedTokens };
+    if (reason) return yield { type: "finish", reason, stop: stops.found, tokens, cachedTokens };
   }
   yield { type: "finish", reason: "length", tokens: 0, cachedTokens: 0 };
 }

@@ -29,7 +29,8 @@ interface Tracker {
  * make two readings of a reply: what the user sees, and what the model spelled. A stop in either ends it.
  */
 export class StopWords {
-  stopped = false;
+  /** The stop string that has ended the reply. */
+  found: string | undefined;
   private readonly seen: Tracker[];
   private readonly spelled: Tracker[];
   /** For each recent character spelled, whether the user sees it. */
@@ -41,6 +42,10 @@ export class StopWords {
     this.spelled = stops.map((stop) => ({ stop, matched: 0 }));
   }
 
+  get stopped(): boolean {
+    return this.found !== undefined;
+  }
+
   /** Returns the text that is now safe to show. */
   push(text: string, hidden = false): string {
     if (this.seen.length === 0) return hidden ? "" : text;
@@ -49,7 +54,7 @@ export class StopWords {
       if (!hidden) this.held += text[i];
       this.shown.push(!hidden);
       for (const tracker of trackers) tracker.matched = tracker.stop.advance(tracker.matched, text[i]);
-      this.stopped = trackers.some(({ matched, stop }) => matched === stop.text.length);
+      this.found = trackers.find(({ matched, stop }) => matched === stop.text.length)?.stop.text;
     }
     const counts = ({ matched, stop }: Tracker): boolean => !this.stopped || matched === stop.text.length;
     const longest = (of: Tracker[]): number => Math.max(0, ...of.filter(counts).map(({ matched }) => matched));

@@ -23,6 +23,7 @@ const processorTemplateSchema = z.object({ chat_template: z.string().nullish() }
 const idsSchema = z.object({
   bos_token_id: z.int().nullish(),
   eos_token_id: z.union([z.int(), z.array(z.int())]).nullish(),
+  suppress_tokens: z.array(z.int()).nullish(),
 });
 
 /** transformers leaves BOS to tokenizer.json with these, whatever `add_bos_token` says. */
@@ -43,6 +44,8 @@ export interface TextModel {
   readonly chatEndTokens: readonly number[];
   /** The template's end of turn, when the tokenizer has no token for it and so the model spells it out. */
   readonly chatStops: readonly string[];
+  /** The model's makers say that these must never be generated. */
+  readonly suppressedTokens: readonly number[];
   /** What `add_bos_token` puts before a text. Undefined leaves that to tokenizer.json. */
   readonly textPrefix: readonly number[] | undefined;
   /** What an empty prompt starts from. */
@@ -112,6 +115,7 @@ export function textModelOf(
     endTokens: [...new Set(ends.filter(known))],
     chatEndTokens: [...new Set([...ends, ...chatEnds].filter(known))],
     chatStops: turnEnd && idOf(turnEnd) === undefined ? [turnEnd] : [],
+    suppressedTokens: (ids[0].suppress_tokens ?? []).filter(known),
     textPrefix: addsBos === undefined ? undefined : addsBos ? bos : [],
     separatorToken: separators.find(known),
     chatTemplate,

@@ -1,18 +1,19 @@
 // Splits an assistant's reply into reasoning, text and tool calls.
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
-import type { Call, Tool } from "./chat.js";
+import type { Tool } from "./chat.js";
 import type { Beginning } from "./reasoning/format.js";
 import { ReasoningParser, type Split } from "./reasoning/parser.js";
 import type { Finish, ReplyEvent, Spelled } from "./reply.js";
 import { withoutSpellingMarks } from "./spelled-markers.js";
 import type { Formats } from "./template/messages.js";
+import type { CallEvent, CallWatcher } from "./tools/call-stream.js";
 import { type Piece, ToolParser } from "./tools/parser.js";
 
 /** `token` marks each generated token, and has its log-probability when that was asked for. */
 export type TurnEvent =
   | { readonly type: "token"; readonly token?: Spelled }
   | { readonly type: "reasoning" | "content"; readonly text: string }
-  | ({ readonly type: "call" } & Call)
+  | CallEvent
   | Finish;
 
 export interface TurnOptions {
@@ -23,6 +24,7 @@ export interface TurnOptions {
   /** The reply follows a grammar. */
   readonly constrained: boolean;
   readonly parallelCalls: boolean;
+  readonly streamsCalls?: boolean;
   /** Under a grammar of calls or an answer: the content is calls if it starts with one of these, and otherwise all text. */
   readonly callOpenings?: readonly string[];
 }
@@ -33,12 +35,19 @@ export interface TurnParser {
   /** Those of them that are markers only as tokens, and text when ordinary tokens spell them. */
   readonly exactMarkers: readonly string[];
   parse(events: AsyncIterable<ReplyEvent>): AsyncIterable<TurnEvent>;
+  /** Reads one reply only to tell `watcher` of its calls. The function takes each token's text. */
+  watch(watcher: CallWatcher): (text: string) => void;
+}
+
+interface Parsers {
+  readonly reasoning?: ReasoningParser;
+  readonly tools?: ToolParser;
 }
 
 export function turnParser(
   { toolFormat, reasoningFormat }: Formats,
   tokenizer: Tokenizer,
-  { tools, place, constrained, parallelCalls, callOpenings }: TurnOptions,
+  { tools, place, constrained, parallelCalls, streamsCalls: streams, callOpenings: openings }: TurnOptions,
 ): TurnParser {
   const readsCalls = tools.length > 0 || reasoningFormat?.holdsCalls;
   const specials = [...(reasoningFormat?.markers ?? []), ...(readsCalls ? toolFormat.markers : [])]
@@ -48,16 +57,20 @@ export function turnParser(
   const exactMarkers = toolFormat.tokensOnly ? Object.keys(markers) : [];
   // A grammar begins only at the thought's own end.
   const callStart = readsCalls && !constrained ? toolFormat.startInThought : undefined;
+  const newParsers = (watcher?: CallWatcher): Parsers => ({
+    reasoning: reasoningFormat && new ReasoningParser(reasoningFormat, { place, constrained, callStart }),
+    tools: readsCalls ? new ToolParser(toolFormat, tools, { openings, streams, watcher }) : undefined,
+  });
   return {
     markers,
     exactMarkers,
     parse(events) {
-      const parsers = {
-        reasoning: reasoningFormat && new ReasoningParser(reasoningFormat, { place, constrained, callStart }),
-        tools: readsCalls ? new ToolParser(toolFormat, tools, callOpenings) : undefined,
-      };
-      const parsed = parseTurn(events, parsers, parallelCalls ? Infinity : 1);
+      const parsed = parseTurn(events, newParsers(), parallelCalls ? Infinity : 1);
       return exactMarkers.length > 0 ? unmarked(parsed) : parsed;
+    },
+    watch(watcher) {
+      const parsers = newParsers(watcher);
+      return (text) => void parsers.tools?.push(parsers.reasoning?.push(text).content ?? text);
     },
   };
 }
@@ -71,7 +84,7 @@ async function* unmarked(events: AsyncIterable<TurnEvent>): AsyncGenerator<TurnE
 
 async function* parseTurn(
   events: AsyncIterable<ReplyEvent>,
-  { reasoning, tools }: { reasoning?: ReasoningParser; tools?: ToolParser },
+  { reasoning, tools }: Parsers,
   maxCalls: number,
 ): AsyncGenerator<TurnEvent> {
   let calls = 0;
@@ -81,7 +94,8 @@ async function* parseTurn(
     const pieces: Piece[] = tools ? [...tools.push(content), ...(last ? tools.flush() : [])] : [content];
     for (const piece of pieces) {
       if (typeof piece !== "string") {
-        if (calls++ < maxCalls) yield { type: "call", ...piece };
+        if (piece.type === "call_start") calls++;
+        if (calls <= maxCalls) yield piece;
       } else if (piece) yield { type: "content", text: piece };
     }
   }

@@ -71,8 +71,8 @@ export class HostedModel {
   /** Leaves the current epoch running. */
   async prepare(assignment: Assignment): Promise<void> {
     const { host, uplink } = this;
-    const { epoch, model, next, pages, pageTokens } = assignment;
-    const { contextTokens, sampledVocabulary } = this.introduction;
+    const { epoch, model, next, pages, pageTokens, contextTokens = this.introduction.contextTokens } = assignment;
+    const { sampledVocabulary } = this.introduction;
     const signal = this.startOrder();
     function onProgress(doneBytes: number, totalBytes: number): void {
       if (!signal.aborted) uplink.send({ $case: "progress", value: { model, doneBytes, totalBytes } });

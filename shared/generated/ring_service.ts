@@ -234,6 +234,8 @@ export interface Assignment {
   /** Absent on the last node, which sends results to the gateway. */
   next?: Peer | undefined;
   model: number;
+  /** Absent: the introduction's. */
+  contextTokens?: number | undefined;
 }
 
 export interface Peer {
@@ -1945,7 +1947,7 @@ export const Introduction: MessageFns<Introduction> = {
 };
 
 function createBaseAssignment(): Assignment {
-  return { epoch: 0, layers: undefined, pages: 0, pageTokens: 0, next: undefined, model: 0 };
+  return { epoch: 0, layers: undefined, pages: 0, pageTokens: 0, next: undefined, model: 0, contextTokens: undefined };
 }
 
 export const Assignment: MessageFns<Assignment> = {
@@ -1967,6 +1969,9 @@ export const Assignment: MessageFns<Assignment> = {
     }
     if (message.model !== 0) {
       writer.uint32(48).uint32(message.model);
+    }
+    if (message.contextTokens !== undefined) {
+      writer.uint32(64).uint32(message.contextTokens);
     }
     return writer;
   },
@@ -2032,6 +2037,14 @@ export const Assignment: MessageFns<Assignment> = {
             message.model = reader.uint32();
             continue;
           }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.contextTokens = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2057,6 +2070,7 @@ export const Assignment: MessageFns<Assignment> = {
     message.pageTokens = object.pageTokens ?? 0;
     message.next = (object.next !== undefined && object.next !== null) ? Peer.fromPartial(object.next) : undefined;
     message.model = object.model ?? 0;
+    message.contextTokens = object.contextTokens ?? undefined;
     return message;
   },
 };

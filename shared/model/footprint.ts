@@ -1,5 +1,5 @@
 // What a range of layers costs a node, in memory and in work.
-import { bufferBytesOf, DEVICES, type Device, STEP_LIMITS } from "../devices.js";
+import { bufferBytesOf, DEVICES, type Device, type Kernels, STEP_LIMITS } from "../devices.js";
 import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
 import { sum } from "../sum.js";
@@ -21,7 +21,7 @@ const HEAD_SHARE = 0.5;
 const DEQUANTISED_ROWS = 32_768;
 /** What ONNX Runtime keeps for one product of an expert that is run singly, and the branches that lead to it. */
 const SINGLE_PRODUCT_BYTES = 128 * 1024;
-const DEFAULT_CONTEXT_TOKENS = 8192;
+const LEAST_DEFAULT_CONTEXT_TOKENS = 8192;
 const MAX_POOL_CONTEXTS = 16;
 
 export interface BlockFootprint {
@@ -100,35 +100,53 @@ function dequantisedBytes(spec: ModelSpec, { quant, kernels }: Storage): number 
   return 2 * Math.max(...matrices.map(({ rows, columns }) => atOnce(rows) * columns));
 }
 
-export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
+/** A GPU holds whole tables. The CPU maps them, and reads only the rows of positions that are reached. */
+function ropeBytes(spec: ModelSpec, kernels: Kernels, contextTokens: number): number {
+  if (kernels === "cpu") return 0;
+  const pairs = new Map(attentionsIn(spec.blocks).map(({ rope }) => [rope?.name, rope?.frequencies.length ?? 0]));
+  return 4 * contextTokens * sum([...pairs.values()]);
+}
+
+/** The footprint at any context. The weights, which take long to count, are counted once. */
+export function footprintsOf(model: Model, storage: Storage): (contextTokens: number) => Footprint {
   const { spec } = model;
-  const limits = STEP_LIMITS[storage.kernels];
-  // Blocks run one at a time, so the largest sets the scratch.
   const { kernels } = storage;
   const { tower, encoder } = spec;
-  const textFloats = spec.blocks.map((block) =>
-    encoder
-      ? passScratch(block, spec.hidden, kernels, contextTokens)
-      : blockScratch(block, spec.hidden, kernels, contextTokens),
-  );
+  const limits = STEP_LIMITS[kernels];
+  const unitsAt = (layer: number): Unit[] => [layer, ...towerUnitsOf(spec, { start: layer, end: layer + 1 })];
+  const weights = spec.blocks.map((_, layer) => ({
+    bytes: sum(unitsAt(layer).map((unit) => loadedBytes(model, unit, storage))),
+    work: workOf(spec, layer),
+  }));
+  const ends = {
+    // It stays on disk, but lookups are quick only while it is in the machine's own memory.
+    embeddingBytes: kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
+    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * outputWidthOf(spec),
+    headWork: HEAD_SHARE * workOf(spec, "head"),
+  };
   // A tower has a session, and so scratch, of its own.
   const towerFloats = tower ? passScratch(tower.blocks[0], tower.hidden, kernels, tileRowsOf(tower)) : 0;
   const carriedFloats = 4 * limits.stepTokens * (streamWidthOf(spec) - spec.hidden);
-  const scratchFloats = Math.max(...textFloats) + towerFloats + carriedFloats;
-  const unitsAt = (layer: number): Unit[] => [layer, ...towerUnitsOf(spec, { start: layer, end: layer + 1 })];
-  return {
-    layers: spec.layers,
-    blocks: cacheCostsOf(spec, storage, contextTokens).map(({ fixedBytes, tokenBytes }, layer) => ({
-      bytes: fixedBytes + sum(unitsAt(layer).map((unit) => loadedBytes(model, unit, storage))),
-      kvBytes: tokenBytes,
-      work: workOf(spec, layer),
-    })),
-    // It stays on disk, but lookups are quick only while it is in the machine's own memory.
-    embeddingBytes: storage.kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
-    headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * outputWidthOf(spec),
-    scratchBytes: PROCESS_BYTES + 4 * scratchFloats + dequantisedBytes(spec, storage),
-    headWork: HEAD_SHARE * workOf(spec, "head"),
+  const steadyBytes = PROCESS_BYTES + 4 * (towerFloats + carriedFloats) + dequantisedBytes(spec, storage);
+  const scratchOf = encoder ? passScratch : blockScratch;
+  return (contextTokens) => {
+    // Blocks run one at a time, so the largest sets the scratch.
+    const textFloats = Math.max(...spec.blocks.map((block) => scratchOf(block, spec.hidden, kernels, contextTokens)));
+    return {
+      ...ends,
+      layers: spec.layers,
+      blocks: cacheCostsOf(spec, storage, contextTokens).map(({ fixedBytes, tokenBytes }, layer) => ({
+        bytes: fixedBytes + weights[layer].bytes,
+        kvBytes: tokenBytes,
+        work: weights[layer].work,
+      })),
+      scratchBytes: steadyBytes + 4 * textFloats + ropeBytes(spec, kernels, contextTokens),
+    };
   };
+}
+
+export function footprintOf(model: Model, storage: Storage, contextTokens: number): Footprint {
+  return footprintsOf(model, storage)(contextTokens);
 }
 
 function sumOver({ blocks }: Footprint, { start, end }: LayerRange, cost: (block: BlockFootprint) => number): number {
@@ -175,17 +193,24 @@ export interface ContextLabels {
   readonly kvTokens: string;
 }
 
-/** The pool must hold one whole context, or a request could be admitted that can never finish. */
+/** A longer context would put short prompts on LongRoPE's long frequencies too, so that is left to the user. */
+export function longestDefaultContext(spec: ModelSpec): number {
+  const ropes = attentionsIn(spec.blocks).map(({ rope }) => rope?.long?.abovePositions ?? Infinity);
+  return Math.min(spec.maxPositions, ...ropes);
+}
+
+/**
+ * With none asked for, it is the least that a ring serves. The pool must hold one whole context, or a request could be
+ * admitted that can never finish.
+ */
 export function chooseContext(
   spec: ModelSpec,
   asked: number | undefined,
   kvTokens: number | undefined,
   labels: ContextLabels,
 ): number {
-  // A longer context would put short prompts on LongRoPE's long frequencies too, so that is left to the user.
-  const unstretched = Math.min(...attentionsIn(spec.blocks).map(({ rope }) => rope?.long?.abovePositions ?? Infinity));
   if (asked === undefined)
-    return Math.min(spec.maxPositions, DEFAULT_CONTEXT_TOKENS, unstretched, kvTokens ?? Infinity);
+    return Math.min(longestDefaultContext(spec), LEAST_DEFAULT_CONTEXT_TOKENS, kvTokens ?? Infinity);
   if (asked > spec.maxPositions)
     throw invalid(`${labels.context} ${asked} is more than this model's ${spec.maxPositions} tokens`);
   if (kvTokens !== undefined && kvTokens < asked) {

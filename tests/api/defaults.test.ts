@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
 import { recommendedSampling } from "../../gateway/text/recommended-sampling.js";
-import { copyOfTiny } from "../support/fixtures.js";
+import { copyOfTiny, referenceOf } from "../support/fixtures.js";
 import { serve } from "../support/processes.js";
 
 const messages = [{ role: "user", content: "Hi" }];
@@ -41,4 +41,15 @@ it("stops completions at their default, and not chats", async () => {
 it("counts no completion tokens against a chat that asked for none", async () => {
   const { error } = await api.chat({ messages: [{ role: "user", content: "é ".repeat(400) }] });
   expect(error.message).toMatch(/requested (\d+) tokens \(\1 in the messages, 0 in the completion\)/);
+});
+
+it("never generates a token that generation_config.json suppresses", async () => {
+  const { prompt, greedy } = referenceOf("llama");
+  const folder = copyOfTiny("llama");
+  writeFileSync(join(folder, "generation_config.json"), JSON.stringify({ suppress_tokens: [greedy[0], 10 ** 6] }));
+  const own = await serve(folder, ["--nodes", 1, "--quant", "none"]);
+  const { choices } = await own.complete({ prompt, temperature: 0, max_tokens: 1, logprobs: 2 });
+  const [{ tokens, top_logprobs }] = choices.map(({ logprobs }) => logprobs);
+  const ranked = Object.entries(top_logprobs[0]).sort((a, b) => b[1] - a[1]);
+  expect(tokens).toEqual([ranked[1][0]]);
 });

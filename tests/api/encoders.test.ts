@@ -338,6 +338,8 @@ describe("bad input", () => {
   );
   it.each([
     [EMBED, { input: "a" }],
+    ["/api/embed", { input: "a" }],
+    ["/api/embeddings", { prompt: "a" }],
     [RERANK, ranking],
     [CLASSIFY, { inputs: "a" }],
     [TAG, { inputs: "Ada" }],
@@ -347,7 +349,7 @@ describe("bad input", () => {
     const { paths } = await (await fetch(`${api.url}/openapi.json`)).json();
     const { properties } = paths[path].post.requestBody.content["application/json"].schema;
     const parameters = Object.keys(properties.parameters?.anyOf[0].properties ?? {});
-    const names = fc.constantFrom(...Object.keys(properties), ...parameters);
+    const names = fc.constantFrom(...Object.keys(properties).filter((name) => name !== "keep_alive"), ...parameters);
     const statuses = new Set();
     let base = good;
     for (const [name, value] of fc.sample(fc.tuple(names, junk), FULL ? 1500 : 100)) {

@@ -127,6 +127,47 @@ export const EXTREMES = {
 /** Responses has a function's fields in the tool itself. */
 export const RESPONSES_TOOLS = wrapped(functions, (all) => all.map((each) => ({ type: "function", ...each })));
 
+const reference = { type: "tool_reference", tool_name: "f" };
+const blocks = (share, block) => many(values(share) / 8 / 4097, () => user(many(4096, () => block)));
+const ollamaCalls = many(4096, (index) => ({ function: { name: `f${index}` } }));
+
+/** Whole bodies, for what Anthropic's and Ollama's dialects and Codex's tools read in their own way. */
+export const DIALECT_EXTREMES = [
+  ["/v1/messages", "most blocks", () => ({ messages: blocks(1, { type: "text", text: "a" }) })],
+  ["/v1/messages", "most results", () => ({ messages: blocks(1, { type: "tool_result", tool_use_id: "1" }) })],
+  [
+    "/v1/messages",
+    "references to a large tool",
+    () => ({
+      messages: blocks(1, reference),
+      tools: [{ name: "f", input_schema: {}, description: fill(PROSE, bytes(0.5)), defer_loading: true }],
+    }),
+  ],
+  ["/v1/messages/count_tokens", "prose", () => ({ messages: [user(fill(PROSE, bytes(0.2)))] })],
+  [
+    "/api/chat",
+    "results in the wrong order",
+    () => ({
+      messages: [
+        { role: "assistant", tool_calls: ollamaCalls },
+        ...ollamaCalls.toReversed().map((call) => ({ role: "tool", tool_name: call.function.name })),
+      ],
+    }),
+  ],
+  [
+    "/v1/responses",
+    "full namespaces",
+    () => ({
+      input: "Hi",
+      tools: many(50, (at) => ({
+        type: "namespace",
+        name: `n${at}`,
+        tools: many(512, (index) => ({ type: "custom", name: `f${index}` })),
+      })),
+    }),
+  ],
+];
+
 /** The largest value that a JSON schema allows, for a field of a plain type. */
 export function extremeOf(schema) {
   const { type, maximum, enum: choices } = schema.anyOf?.[0] ?? schema;

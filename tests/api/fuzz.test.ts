@@ -11,12 +11,22 @@ const GOOD = {
   "/v1/completions": { prompt: "Hi", max_tokens: 3 },
   "/v1/chat/completions": { messages, max_tokens: 3 },
   "/v1/responses": { input: "Hi", max_output_tokens: 3 },
+  "/v1/messages": { messages, max_tokens: 3 },
+  "/v1/messages/count_tokens": { messages },
+  "/api/chat": { messages, options: { num_predict: 3 } },
+  "/api/generate": { prompt: "Hi", options: { num_predict: 3 } },
+  "/api/show": { model: "qwen3" },
   "/tokenize": { prompt: "Hi" },
   "/detokenize": { tokens: [1] },
 };
 const ADMIN = ["/models/load", "/models/unload"];
 /** encoders.test.ts has the models for these. */
-const ENCODING = /embeddings|rerank|tasks/;
+const ENCODING = /embed|rerank|tasks/;
+const BLOCKS = [
+  { type: "tool_use", id: "1", name: "f", input: {} },
+  { type: "tool_result", tool_use_id: "1", content: [{ type: "tool_reference", tool_name: "f" }] },
+  { type: "thinking", thinking: "", signature: "ringlet1:?" },
+];
 const junk = fc.oneof(
   fc.jsonValue({ maxDepth: 2 }),
   fc.constantFrom(
@@ -54,11 +64,22 @@ const junk = fc.oneof(
     [{ type: "function", name: "f", function: { name: "f", parameters: schema } }],
     { type: "function", name: "f", function: { name: "f" } },
     { messages: 1, range: null, true: 0 },
+    [{ name: "f", input_schema: schema, strict: true }],
+    [{ type: "namespace", name: "n", tools: [{ type: "custom", name: "f", format: { type: "text" } }] }],
+    [{ type: "tool_search_output", tools: [{ type: "tool_search" }, { type: "custom", name: "f" }] }],
+    { type: "tool", name: "f" },
+    { type: "any" },
+    { type: "enabled", budget_tokens: 1, display: "omitted" },
+    { num_predict: 2, stop: ["a"], top_k: -1, seed: -1, repeat_last_n: 0 },
+    [{ type: "text", text: "x" }],
+    "json",
+    "5m",
   ),
   fc.array(
     fc.record({
       role: fc.constantFrom("user", "assistant", "tool", "system"),
-      content: fc.constantFrom("x", null, [], [{}]),
+      content: fc.constantFrom("x", null, [], [{}], ...BLOCKS.map((block) => [block])),
+      images: fc.constantFrom(null, null, ["x"]),
       prefix: fc.boolean(),
       tool_calls: fc.constantFrom(null, [{ function: { name: "f", arguments: "{" } }]),
     }),
@@ -68,7 +89,9 @@ const junk = fc.oneof(
 let api, paths;
 
 beforeAll(async () => {
-  api = await serve(tiny("qwen3"), ["--nodes", 2, "--context", 384], { env: { HF_HUB_OFFLINE: "1" } });
+  api = await serve(tiny("qwen3"), ["--nodes", 2, "--context", 384, "--default-max-tokens", 5, "--pin", "qwen3"], {
+    env: { HF_HUB_OFFLINE: "1" },
+  });
   ({ paths } = await (await fetch(`${api.url}/openapi.json`)).json());
 });
 
@@ -97,18 +120,18 @@ it.each(Object.entries(GOOD))("%s never answers 5xx or keeps a page", async (pat
   // A change that is accepted is kept for a while, so that valid fields pile up and meet.
   let base = good;
   for (const [round, [name, value]] of fc
-    .sample(fc.tuple(fc.constantFrom(...names), junk), FULL ? 1000 : 400)
+    .sample(fc.tuple(fc.constantFrom(...names), junk), FULL ? 1000 : 250)
     .entries()) {
     const body = { ...base, [name]: value };
     const response = await api.post(path, body);
     const text = await response.text();
     expect(
-      [response.status < 500, text.includes('"server_error"')],
+      [response.status < 500, /"server_error"|"api_error"|internal error/.test(text)],
       `${JSON.stringify(body)} ${text.slice(0, 200)}`,
     ).toEqual([true, false]);
     statuses.add(response.status);
     if (round % 100 === 0) base = good;
-    else if (response.ok && !name.startsWith("max_")) base = body;
+    else if (response.ok && !/^max_|^options|^keep_alive/.test(name)) base = body;
   }
   expect([...statuses]).toEqual(expect.arrayContaining([200, 400]));
   await expect.poll(async () => (await api.topology()).load).toMatchObject({ running: 0, waiting: 0, used_pages: 0 });

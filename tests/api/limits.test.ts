@@ -8,7 +8,7 @@ import { largeTokenizer, QWEN_VOCABULARY } from "../../bench/large-vocabulary.js
 import { QWEN3_0_6B, writeSyntheticModel } from "../../bench/synthetic-model.js";
 import { FULL, fixture, ROOT, scratch } from "../support/fixtures.js";
 import { gateway, node } from "../support/processes.js";
-import { CONTEXT, EXTREMES, extremeOf, RESPONSES_TOOLS } from "./extremes.js";
+import { CONTEXT, DIALECT_EXTREMES, EXTREMES, extremeOf, RESPONSES_TOOLS } from "./extremes.js";
 
 const LONGEST_TURN_MS = 250;
 const MOST_MEMORY_MIB = 1536;
@@ -168,6 +168,14 @@ describe.runIf(CAN_MEASURE)("beside a bystander's stream", () => {
     const two = casesOf(path).filter(({ field, label }) => names.includes(`${field} (${label})`));
     expect(two).toHaveLength(2);
     await attempt(path, two);
+  });
+
+  it.each(DIALECT_EXTREMES)("takes %s with %s", async (path, label, make) => {
+    const limits = { max_tokens: 2, max_output_tokens: 2, options: { num_predict: 2 } };
+    await attempt(
+      path,
+      Object.entries({ ...limits, ...make() }).map(([field, value]) => ({ field, label, make: () => value })),
+    );
   });
 
   it("refuses a reply that could pass the limit, and says what would fit", async () => {

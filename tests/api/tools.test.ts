@@ -36,19 +36,20 @@ it("streams reasoning, text and two calls as the deltas that clients expect", as
       { index, id: expect.stringMatching(/^call_/), type: "function", function: { name: "lookup", arguments: "" } },
     ],
   });
-  const rest = (index) => ({ tool_calls: [{ index, function: { arguments: expected[index].arguments } }] });
+  const more = (index, text) => ({ tool_calls: [{ index, function: { arguments: text } }] });
   expect(deltas).toEqual([
     { role: "assistant", content: "" },
     { reasoning_content: "Two" },
     { reasoning_content: " steps." },
     { content: "On it." },
     opening(0),
-    rest(0),
+    more(0, '{"key": "a'),
+    more(0, '"}'),
     opening(1),
-    rest(1),
+    more(1, '{"key": "b"}'),
     {},
   ]);
-  expect(deltas[4].tool_calls[0].id).not.toBe(deltas[6].tool_calls[0].id);
+  expect(deltas[4].tool_calls[0].id).not.toBe(deltas[7].tool_calls[0].id);
   expect(choices.at(-1).finish_reason).toBe("tool_calls");
 });
 
@@ -84,9 +85,9 @@ it("streams the Responses sequence, whose items can be sent back", async () => {
     "content_part.done",
     "output_item.done",
   ];
-  const call = [
+  const call = (deltas) => [
     "output_item.added",
-    "function_call_arguments.delta",
+    ...Array(deltas).fill("function_call_arguments.delta"),
     "function_call_arguments.done",
     "output_item.done",
   ];
@@ -95,8 +96,8 @@ it("streams the Responses sequence, whose items can be sent back", async () => {
     "in_progress",
     ...text("reasoning_text", 2),
     ...text("output_text", 1),
-    ...call,
-    ...call,
+    ...call(2),
+    ...call(1),
     "completed",
   ];
   expect(events.map(({ type, sequence_number }) => [sequence_number, type])).toEqual(

@@ -151,3 +151,21 @@ it("lets a reply whose pictures are being read begin during a drain, which waits
   await sim.clock.advance(1);
   expect(drained).toHaveBeenCalledOnce();
 });
+
+it("drafts while a constraint leaves a reply free, and takes back what it drafted past the first mask", async () => {
+  const { sim, steps } = await watched("abc", {});
+  const job = jobOf(Array(12).fill([1, 2, 3]).flat(), 100, 1);
+  const heard = [];
+  const everything = new Uint8Array(1024).fill(0xff);
+  const isMasked = (count) => count % 20 >= 15;
+  const constraint = { after: (token) => (isMasked(heard.push(token)) ? Promise.resolve(everything) : undefined) };
+  const outcome = sim.submit({ ...job, task: { ...job.task, constraint } });
+  await sim.clock.advance(20_000);
+  const { values } = await outcome;
+  expect([values, heard]).toEqual([expectedFor(job), values.slice(0, -1)]);
+  const masked = steps()
+    .flat()
+    .filter(({ sampling }) => sampling?.allowed.length > 0);
+  expect(masked.map(({ tokens }) => tokens.length)).toEqual(Array(25).fill(1));
+  expect(sim.queue.tally.acceptedDraftTokens).toBeGreaterThan(0);
+});

@@ -1,11 +1,13 @@
 // Runs an assistant's turn in this process, on a published template and a model that writes the token ids it is given.
 import { readFileSync } from "node:fs";
+import { expect } from "vitest";
 import { startTurn } from "../../gateway/text/assistant.js";
 import { compile } from "../../gateway/text/grammar/compile.js";
 import { satisfies } from "../../gateway/text/grammar/validate.js";
 import { indexTokens, Vocabulary } from "../../gateway/text/grammar/vocabulary.js";
 import { Prompts } from "../../gateway/text/prompts.js";
 import { textModelOf } from "../../gateway/text/text-model.js";
+import { jsonValueOf } from "../../gateway/text/tools/json-calls.js";
 import { fixture, GREEDY, open, tiny } from "./fixtures.js";
 
 const base = await open(tiny("qwen3"));
@@ -34,8 +36,8 @@ function grammarsFor({ tokenizer, vocabulary: size }) {
   const vocabulary = new Vocabulary(indexTokens({ ...tokenizer.table, size, special }));
   return {
     async open(rules) {
-      const { start, answer } = compile(rules);
-      const maskAt = (place) => vocabulary.maskAt(place, rules.endTokens);
+      const { start, answer, risk } = compile(rules);
+      const maskAt = (place) => vocabulary.maskAt(place, rules.endTokens) ?? expect.unreachable("a dead end");
       const follow = () => {
         let place = start;
         return async (token) => {
@@ -44,7 +46,7 @@ function grammarsFor({ tokenizer, vocabulary: size }) {
         };
       };
       const isAnswer = async (json) => satisfies(JSON.parse(json), answer);
-      return { first: maskAt(start), endTokens: rules.endTokens, follow, isAnswer };
+      return { first: maskAt(start), endTokens: rules.endTokens, risk, follow, isAnswer };
     },
   };
 }
@@ -54,9 +56,11 @@ async function* play({ task }, ids, tokenizer) {
   for (const [index, id] of ids.entries()) {
     if (allowed && !((allowed[id >> 3] >> (id & 7)) & 1)) throw new Error(`forbidden: ${tokenizer.pieceOf(id)}`);
     const finish = task.endTokens.includes(id) ? "stop" : index + 1 === task.maxTokens ? "length" : undefined;
+    // As in the engine, the constraint hears of a token before the reply's reader does.
+    const next = finish ? undefined : task.constraint?.after(id);
     yield { type: "token", id, finish, cachedTokens: 0 };
     if (finish) return;
-    allowed = await task.constraint?.after(id);
+    allowed = await next;
   }
   throw new Error("the reply did not end with its script");
 }
@@ -68,6 +72,7 @@ export function scriptedTurns(text) {
   return async (scripts, { chat, ...request } = {}) => {
     const waiting = await Promise.all([scripts].flat().map((script) => tokenizer.encode(script, false)));
     const reply = { reasoning: "", content: "", calls: [] };
+    const deltas = [];
     let prompt;
     const submitAll = ([job]) => {
       prompt ??= Buffer.concat(job.prompt.map((id) => tokenizer.bytesOf(id))).toString();
@@ -90,10 +95,14 @@ export function scriptedTurns(text) {
       new AbortController().signal,
     );
     for await (const event of replies[0]) {
-      if (event.type === "call") reply.calls.push([event.name, JSON.parse(event.arguments)]);
-      else if (event.type === "finish") reply.reason = event.reason;
+      if (event.type === "call_start") deltas.push([]);
+      else if (event.type === "call_delta") deltas.at(-1).push(event.text);
+      else if (event.type === "call") {
+        expect(deltas.at(-1).join("")).toBe(event.arguments);
+        reply.calls.push([event.name, jsonValueOf(event.arguments) ?? event.arguments]);
+      } else if (event.type === "finish") reply.reason = event.reason;
       else if (event.type !== "token") reply[event.type] += event.text;
     }
-    return { reply, prompt };
+    return { reply, prompt, deltas };
   };
 }

@@ -1,5 +1,5 @@
 // A real model that always says the same thing: its layers add nothing, and each token's embedding picks the next.
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { copyOfTiny, editTensor, fixture, readJson } from "./fixtures.js";
 import { serve } from "./processes.js";
@@ -7,12 +7,18 @@ import { serve } from "./processes.js";
 const ROW_BYTES = 128;
 const [ONE, EIGHT] = [0x3f80, 0x4100];
 
-/** Each piece becomes one token; there is room for 15. A piece in an array is a special token. */
-export function serveScript(pieces, template = "hermes") {
-  const folder = copyOfTiny("qwen3", { max_position_embeddings: 2048 });
+const AFTER_RESULT = "<|after_result|>";
+
+/**
+ * Each piece becomes one token; there is room for 15. A piece in an array is a special token. With `afterResult`, the
+ * model says that instead once the chat has a tool's result.
+ */
+export function scriptedModel(pieces, { template = "hermes", afterResult = undefined, positions = 2048 } = {}) {
+  const folder = copyOfTiny("qwen3", { max_position_embeddings: positions });
   const tokenizer = readJson(join(folder, "tokenizer.json"));
   const first = tokenizer.added_tokens.at(-1).id + 1;
-  const ids = pieces.map((piece, index) => {
+  const all = afterResult ? [...pieces, [AFTER_RESULT], ...afterResult] : pieces;
+  const ids = all.map((piece, index) => {
     tokenizer.added_tokens.push({
       ...tokenizer.added_tokens.at(-1),
       id: first + index,
@@ -31,10 +37,18 @@ export function serveScript(pieces, template = "hermes") {
     for (let id = 0; id * ROW_BYTES < bytes.length; id++)
       bytes.writeUInt16LE(ONE, id * ROW_BYTES + 2 * (ids.indexOf(id) + 1));
   });
+  const end = readJson(join(folder, "config.json")).eos_token_id;
   editTensor(folder, "lm_head.weight", (bytes) => {
     bytes.fill(0);
-    for (const [index, id] of [...ids, readJson(join(folder, "config.json")).eos_token_id].entries())
+    for (const [index, id] of [...ids, end].with(pieces.length, end).entries())
       bytes.writeUInt16LE(EIGHT, id * ROW_BYTES + 2 * index);
   });
-  return serve(folder, ["--nodes", 1, "--chat-template", fixture("templates", `${template}.jinja`)]);
+  const cue = `{%- if messages | selectattr("role", "equalto", "tool") | list %}{{- "${AFTER_RESULT}" }}{%- endif %}`;
+  const source = readFileSync(fixture("templates", `${template}.jinja`), "utf8");
+  writeFileSync(join(folder, "chat_template.jinja"), afterResult ? source + cue : source);
+  return folder;
+}
+
+export function serveScript(pieces, template = "hermes") {
+  return serve(scriptedModel(pieces, { template }), ["--nodes", 1]);
 }

@@ -38,7 +38,15 @@ class SimulatedModel {
   constructor(
     private readonly cluster,
     readonly name,
-    { kvTokens = CONTEXT, block = BLOCK, replicas = 1, pinned = false, obstacleOn = () => undefined, ...queueOptions },
+    {
+      kvTokens = CONTEXT,
+      block = BLOCK,
+      replicas = 1,
+      pinned = false,
+      mostContext = undefined,
+      obstacleOn = () => undefined,
+      ...queueOptions
+    },
   ) {
     const footprint = footprintOf(LAYERS, block);
     const requirements = {
@@ -47,13 +55,16 @@ class SimulatedModel {
       kvTokens: kvTokens === "auto" ? undefined : kvTokens,
       objective: "throughput",
     };
+    if (mostContext) {
+      const fixed = { ...requirements };
+      requirements.longer = { mostTokens: mostContext, at: (contextTokens) => ({ ...fixed, contextTokens }) };
+    }
     this.deployment = cluster.add({ requirements, replicas, pinned, obstacleOn, introduction: introductionOf(name) });
     this.queue = new JobQueue(this.deployment, {
       vocabulary: VOCABULARY,
       chunkTokens: 24,
       maxQueued: 100,
       drafts: true,
-      maxCachedTokens: requirements.kvTokens ?? CONTEXT,
       recoveryTimeoutMs: 60_000,
       ...queueOptions,
     });

@@ -54,11 +54,10 @@ export class TimedRing extends EventEmitter {
     this.plan = { pages: kvTokens / PAGE_TOKENS, pageTokens: PAGE_TOKENS, stages, stepLimits: DEVICES.cpu.stepLimits };
     Object.assign(this.plan, { tail, tailPages: tailPagesFor(tail, this.plan.pages, PAGE_TOKENS) });
     const options = {
-      tail,
+      tailAt: () => tail,
       vocabulary: VOCABULARY,
       maxQueued,
       drafts,
-      maxCachedTokens: kvTokens,
       recoveryTimeoutMs: 60_000,
     };
     const deployment = Object.assign(new EventEmitter(), {

@@ -27,10 +27,9 @@ it("hands a table only pages that hold its own prefix, and loses none", () => {
   fc.assert(
     fc.property(
       fc.integer({ min: 6, max: 16 }),
-      fc.nat(16),
       fc.array(action, { maxLength: 120, size: "max" }),
-      (capacity, maxIdle, actions) => {
-        const pool = new PagePool(capacity, PAGE, maxIdle);
+      (capacity, actions) => {
+        const pool = new PagePool(capacity, PAGE);
         const contents = new Map();
         const slots = [0, 1, 2, 3].map(() => ({ table: [], tokens: [], computed: 0 }));
         const prefix = (tokens, index) => tokens.slice(0, (index + 1) * PAGE).join();
@@ -54,7 +53,6 @@ it("hands a table only pages that hold its own prefix, and loses none", () => {
               expect(contents.get(table[index])).toBe(prefix(tokens, index));
           }
           expect(pool.free).toBe(capacity - new Set(slots.flatMap(({ table }) => table)).size);
-          expect(pool.cached).toBeLessThanOrEqual(maxIdle);
         }
       },
     ),
@@ -62,7 +60,7 @@ it("hands a table only pages that hold its own prefix, and loses none", () => {
 });
 
 it("evicts the least recently used text first, from its end", () => {
-  const pool = new PagePool(7, PAGE, 7);
+  const pool = new PagePool(7, PAGE);
   const [a, b, c] = [1, 2, 3].map((token) => Array(5).fill(token));
   expect([a, b, a, c].map((text) => visit(pool, text))).toEqual([0, 0, 4, 0]);
   visit(pool, [4, 4, 4]);
@@ -70,7 +68,7 @@ it("evicts the least recently used text first, from its end", () => {
 });
 
 it("always leaves the last token to be computed", () => {
-  const pool = new PagePool(8, PAGE, 8);
+  const pool = new PagePool(8, PAGE);
   visit(pool, [1, 2, 3, 4, 5]);
   expect(visit(pool, [1, 2, 3, 4])).toBe(2);
 });

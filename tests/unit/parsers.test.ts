@@ -60,12 +60,12 @@ const dsml = (key, isString, value) =>
 const kimi = (id, json) => `<|tool_call_begin|>${id}<|tool_call_argument_begin|>${json}`;
 const message = (header, text) => `<|start|>assistant<|channel|>${header}<|message|>${text}`;
 
-const callsOf = (format, openings) => (pieces) => {
-  const parser = new ToolParser(format, tools, openings);
+const callsOf = (format, openings, streams) => (pieces) => {
+  const parser = new ToolParser(format, tools, { openings, streams });
   const out = [...pieces.flatMap((piece) => parser.push(piece)), ...parser.flush()];
   return [
     out.filter((piece) => typeof piece === "string").join(""),
-    ...out.filter((piece) => piece.name).map((call) => call.name + call.arguments),
+    ...out.filter((piece) => piece.type === "call").map((call) => call.name + call.arguments),
   ];
 };
 
@@ -176,6 +176,8 @@ describe.each([
       [xml("f", parameter("s", "a</parameter></b>\n</function>x")), ["", 'f{"s": "a</parameter></b>\\n</function>x"}']],
       ["<function=g>\n</function>\n</tool_call>", ["", "g{}"]],
       [xml("f", "<parameter=n>\n1\n"), ["", 'f{"n": 1}']],
+      [xml("f", "<parameter=s>\nls\n", parameter("n", "3")), ["", 'f{"s": "ls", "n": 3}']],
+      [xml("f", parameter("s", "a\n<parameter=x>")), ["", 'f{"s": "a\\n<parameter=x>"}']],
       [xml("f", '{"s": "</function>"}\n'), ["", 'f{"s": "</function>"}']],
       [`<tool_call>\n<function=f>\n${parameter("n", "1")}`, [`<function=f>\n${parameter("n", "1")}`]],
       [xml("other"), ["<function=other>\n</function>"]],
@@ -242,9 +244,14 @@ describe.each([
       ['[{"name": "f", "arguments": {}}]', ["", "f{}"]],
     ],
   ],
-  ["Harmony", HARMONY, [[`${callHeader("browser.open")}{}`, ["browser.open json{}"]]]],
+  ["Harmony", HARMONY, [[`${callHeader("browser.open")}{}`, ["browser.open: {}"]]]],
 ])("%s calls", (_, format, cases) => {
   it.each(cases)("%j parses alike however it is cut", (text, expected) => forEveryCut(text, callsOf(format), expected));
+
+  it.each(cases.filter(([, [shown, ...calls]]) => calls.length > 0 && !/[{<]/.test(shown)))(
+    "%j gives the same calls when they are streamed",
+    (text, expected) => forEveryCut(text, callsOf(format, undefined, true), expected),
+  );
 
   const { opening = "", before: header, after, separator = "", closing = "" } = format.forced;
   const openings = ["f", "g"].map((name) => opening + header(name));
@@ -279,11 +286,21 @@ describe.each([
     );
     fc.assert(
       fc.property(fc.string({ unit, maxLength: 8 }), (text) => {
-        expect(callsOf(format)([...text])).toEqual(callsOf(format)([text]));
+        for (const parse of [callsOf(format), callsOf(format, undefined, true)])
+          expect(parse([...text])).toEqual(parse([text]));
       }),
       { numRuns: 1000, seed: 11 },
     );
   });
+});
+
+it.each([
+  ['<tool_call>{"name": "f", "arguments": {"a": 1,}}</tool_call>', ["", 'f{"a": 1,}']],
+  ['<tool_call>{"name": "f", "arguments": {}</tool_call>', ["", "f{}"]],
+  ['<tool_call>[{"name": "f", "arguments": {}}, {"name": "x"}]</tool_call>', ['{"name": "x"}]', "f{}"]],
+  ['<tool_call>{"name": "x", "arguments": {"a', ['{"name": "x", "arguments": {"a']],
+])("does not take back what it has streamed of %j", (text, expected) => {
+  forEveryCut(text, callsOf(HERMES, undefined, true), expected);
 });
 
 it.each([
@@ -298,7 +315,9 @@ it.each([
   ["b", "false", "false"],
   ["list", '[1, {"a": null}]', '[1, {"a": null}]'],
   ["list", "['a', 'b']", '["a","b"]'],
+  ["list", "[{'a': True, 'None': None}]", '[{"a":true,"None":null}]'],
   ["maybe", "None", "null"],
+  ["maybe", "None left", '"None left"'],
   ["maybe", "12", '"12"'],
   ["code", "1", '"1"'],
   ["code", "2", "2"],

@@ -32,7 +32,7 @@ function engineFor(spec, nodes = 1, chunkTokens = 24) {
     },
   });
   const line = new Line();
-  const options = { clock, isolation: new Isolation(), drafts: false, maxCachedTokens: 4096, vocabulary: 500 };
+  const options = { clock, isolation: new Isolation(), drafts: false, vocabulary: 500 };
   const engine = new Engine(ring, line, { ...options, spec, chunkTokens, runAhead: false });
   const ended = [];
   engine.on("ended", (sequence) => {

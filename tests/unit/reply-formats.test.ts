@@ -117,11 +117,44 @@ describe.each(CASES)("%s, with its markup as %s tokens", (name, kind) => {
     expect(reply).toEqual({ ...answered('{"count": 1}'), reasoning: "" });
   });
 
-  it("has a strict tool's wrong call written again", async () => {
-    const strict = { ...chat, tools: [{ type: "function", function: { ...save, strict: true } }] };
-    const wrong = free(family.calls([["save", { code: "a" }]]) + family.last);
-    const again = forcing(one);
-    expect(await replyTo([wrong, again], { chat: strict })).toEqual(called(one));
+  it("streams a call's arguments as they are written", async () => {
+    const long = [["save", { text: "One two three four five six.\n".repeat(4), count: 1 }]];
+    const script = free(`${family.preamble("On it.")}${family.calls([...long, ...several.slice(1)])}${family.last}`);
+    const { reply, deltas } = await turn(script, { chat, streamsCalls: true });
+    expect(reply).toEqual(called([...long, ...several.slice(1)], "On it."));
+    expect(Math.max(...deltas[0].map(({ length }) => length))).toBeLessThan(20);
+    expect(await replyTo(free(family.calls(one) + family.last), { streamsCalls: true })).toEqual(called(one));
+
+    const maxTokens = (await tokenizer.encode(script.slice(0, script.lastIndexOf("four")), false)).length;
+    const cutOff = await replyTo(script, { streamsCalls: true, maxTokens });
+    expect(cutOff).toEqual({
+      ...called([["save", expect.stringMatching(/"One two.*thr/)]], "On it."),
+      reason: "length",
+    });
+  });
+
+  const withStrict = (parameters) => ({
+    chat: { ...chat, tools: [{ type: "function", function: { ...save, parameters, strict: true } }, tools[1]] },
+    streamsCalls: true,
+  });
+
+  it("holds a strict tool's call to its schema from its opening, in the family's own syntax", async () => {
+    const request = withStrict(save.parameters);
+    const { reply, deltas } = await turn(
+      free(family.preamble("On it.") + family.calls(several) + family.last),
+      request,
+    );
+    expect(reply).toEqual(called(several, "On it."));
+    expect(deltas[0].length).toBeGreaterThan(10);
+    for (const wrong of [{ code: "a" }, { count: "many" }, { count: 1, other: 2 }])
+      await expect(replyTo(free(family.calls([["save", wrong]]) + family.last), request)).rejects.toThrow(/forbidden/);
+  });
+
+  it("has a strict tool's wrong call written again, where a grammar might lead it to a dead end", async () => {
+    const request = withStrict({ properties: { flags: { type: "array", contains: { const: 2 } } } });
+    const [wrong, right] = [1, 2].map((flag) => [["save", { flags: [flag] }]]);
+    expect(await replyTo([free(family.calls(wrong) + family.last), forcing(right)], request)).toEqual(called(right));
+    expect(await replyTo(free(family.calls(right) + family.last), request)).toEqual(called(right));
   });
 
   it("continues a message", async () => {
@@ -175,10 +208,22 @@ describe("gpt-oss", () => {
   });
 });
 
-it.each(["qwen3.5", "kimi-k2-thinking"])("%s may call a tool without closing its thought", async (name) => {
-  const { calls, last } = REPLY_FAMILIES[name];
-  const { reply } = await modelOf(name).turn(`<think>Hm\n${calls([["get-time", {}]])}${last}`, { chat });
-  expect(reply).toEqual({ reasoning: "Hm", content: "", calls: [["get-time", {}]], reason: "tool_calls" });
+it.each(["qwen3.5", "kimi-k2-thinking", "glm-4.7", "minimax-m2", "deepseek-v3.2", "gemma-4"])(
+  "%s may call a tool without closing its thought",
+  async (name) => {
+    const { calls, last } = REPLY_FAMILIES[name];
+    const opening = name === "gemma-4" ? "<|channel>thought\n" : "<think>";
+    const { reply } = await modelOf(name).turn(`${opening}Hm\n${calls([["get-time", {}]])}${last}`, { chat });
+    expect(reply).toEqual({ reasoning: "Hm", content: "", calls: [["get-time", {}]], reason: "tool_calls" });
+  },
+);
+
+it("reads Gemma 4's thought between two calls, and its call with no opening marker", async () => {
+  const { calls, last } = REPLY_FAMILIES["gemma-4"];
+  const call = calls([["get-time", {}]]);
+  const script = `<channel|>${call.replace("<|tool_call>", "")}<|channel>thought\nHm<channel|>${call}${last}`;
+  const { reply } = await modelOf("gemma-4").turn(script, { chat });
+  expect(reply).toEqual({ reasoning: "Hm", content: "", calls: Array(2).fill(["get-time", {}]), reason: "tool_calls" });
 });
 
 it("gives the generic format to a distil, which has R1's template but not its tokens", async () => {

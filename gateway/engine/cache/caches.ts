@@ -13,11 +13,11 @@ export class Caches {
   readonly main: PagePool;
   private readonly tails: TailCache | undefined;
 
-  constructor(pages: number, pageTokens: number, maxIdlePages: number, tail?: Tail) {
+  constructor(pages: number, pageTokens: number, tail?: Tail) {
     const tailPages = tailPagesFor(tail, pages, pageTokens);
     if (tail?.kind === "state") this.tails = new StateCache(tailPages, pageTokens);
     else if (tail) this.tails = new WindowCache(tail, tailPages, pageTokens);
-    this.main = new PagePool(pages, pageTokens, maxIdlePages, (page) => this.tails?.pool.forget(page));
+    this.main = new PagePool(pages, pageTokens, (page) => this.tails?.pool.forget(page));
   }
 
   /** As in `TailCache`. */

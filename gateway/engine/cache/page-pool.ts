@@ -25,7 +25,6 @@ export class PagePool {
   constructor(
     readonly capacity: number,
     readonly pageTokens: number,
-    private readonly maxIdlePages: number,
     private readonly onEvicted?: (page: number) => void,
   ) {
     this.ledger = new PageLedger(capacity);
@@ -99,7 +98,6 @@ export class PagePool {
     this.ledger.release(table.splice(this.sharedPages(table)));
     this.letGo(this.entries.get(table[table.length - 1]));
     table.length = 0;
-    this.evict(this.idle.size - this.maxIdlePages);
   }
 
   /** The last token is left out, since its logits are not kept. */

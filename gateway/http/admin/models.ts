@@ -6,7 +6,7 @@ import type { ModelCard } from "../../../shared/model-view.js";
 import type { Catalog } from "../../models/catalog.js";
 import { loadRequestSchema } from "../../models/settings.js";
 import type { AccessOptions } from "../access.js";
-import { openAiCard } from "../model-card.js";
+import { clientCard } from "../model-card.js";
 import { documented } from "../openapi.js";
 import { sendEvents } from "../sse.js";
 import { validate } from "../validate.js";
@@ -28,7 +28,7 @@ async function* progressOf(request: FastifyRequest, cards: AsyncIterable<ModelCa
   for await (const card of cards) {
     // A load that fails leaves no served name, and the log takes nothing else that a client wrote.
     if (card.state === "ready") request.model = card.id;
-    yield openAiCard(card);
+    yield clientCard(card);
   }
 }
 

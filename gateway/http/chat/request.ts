@@ -134,6 +134,7 @@ export function turnOf(
     topLogprobs: body.logprobs ? (body.top_logprobs ?? 0) : undefined,
     toolChoice: body.tool_choice ?? "auto",
     parallelCalls: body.parallel_tool_calls ?? true,
+    streamsCalls: body.stream ?? false,
     format: formatOf(format?.type, format?.type === "json_schema" ? format.json_schema : {}, "response_format"),
     grammar: grammarOf(body),
     pictures: attachments.pictures,

@@ -43,17 +43,18 @@ async function* streamedChoices(events: Events, describe: Describe, usage: Usage
     if (event.type === "token") {
       if (state.logprobs.length === MAX_HELD_LOGPROBS) yield withLogprobs("");
       if (event.token && describe) state.logprobs.push(describe(event.token));
-    } else if (event.type === "call") {
-      const call = state.calls++;
+    } else if (event.type === "call_start") {
       const opening = {
-        index: call,
+        index: state.calls,
         id: randomId("call_"),
         type: "function",
         function: { name: event.name, arguments: "" },
       };
       yield choice(index, { tool_calls: [opening] });
-      yield choice(index, { tool_calls: [{ index: call, function: { arguments: event.arguments } }] });
-    } else if (event.type === "finish") {
+    } else if (event.type === "call_delta") {
+      yield choice(index, { tool_calls: [{ index: state.calls, function: { arguments: event.text } }] });
+    } else if (event.type === "call") state.calls++;
+    else if (event.type === "finish") {
       usage.add(event, index);
       if (state.logprobs.length > 0) yield withLogprobs("");
       yield choice(index, {}, { finish_reason: event.reason });
@@ -83,7 +84,7 @@ async function wholeChoice(
     } else if (event.type === "finish") {
       usage.add(event, index);
       reason = event.reason;
-    } else texts[event.type] += event.text;
+    } else if (event.type === "content" || event.type === "reasoning") texts[event.type] += event.text;
   }
   const message = {
     role: "assistant",

@@ -1,9 +1,11 @@
 // A turn as the Responses API's sequence of events. The last one carries the whole response.
 
-import type { Call } from "../../text/chat.js";
 import type { Finish } from "../../text/reply.js";
+import type { CallEvent } from "../../text/tools/call-stream.js";
 import type { TurnEvent } from "../../text/turn-parser.js";
 import { randomId, type Usage } from "../generation.js";
+import { type CallItem, callItemFor } from "./calls.js";
+import type { Toolbox } from "./tools.js";
 
 export interface ResponseEvent {
   readonly type: string;
@@ -23,19 +25,22 @@ const TEXT_ITEMS = {
 export class ResponseBuilder {
   private readonly output: object[] = [];
   private open: { kind: keyof typeof TEXT_ITEMS; id: string; text: string } | undefined;
+  private openCall: CallItem | undefined;
 
   /** `base` has the response's id, and the settings that it echoes. */
   constructor(
     private readonly base: object,
     private readonly usage: Usage,
+    private readonly toolbox: Toolbox,
   ) {}
 
   async *events(turn: AsyncIterable<TurnEvent>): AsyncGenerator<ResponseEvent> {
     for (const type of ["response.created", "response.in_progress"])
       yield { type, response: this.response("in_progress") };
     for await (const event of turn) {
-      if (event.type === "call") yield* this.call(event);
-      else if (event.type === "finish") yield* this.finish(event);
+      if (event.type === "finish") yield* this.finish(event);
+      else if (event.type === "call_start" || event.type === "call_delta" || event.type === "call")
+        yield* this.call(event);
       else if (event.type !== "token") yield* this.text(event.type, event.text);
     }
   }
@@ -84,17 +89,19 @@ export class ResponseBuilder {
     yield this.done({ id, ...item, status, content: [{ ...part, text }] });
   }
 
-  private *call({ name, arguments: args }: Call): Generator<ResponseEvent> {
-    yield* this.closeText("completed");
-    const item = { id: randomId("fc_"), type: "function_call", call_id: randomId("call_"), name };
-    yield {
-      type: "response.output_item.added",
-      output_index: this.output.length,
-      item: { ...item, arguments: "", status: "in_progress" },
-    };
-    yield { type: "response.function_call_arguments.delta", ...this.place(item.id), delta: args };
-    yield { type: "response.function_call_arguments.done", ...this.place(item.id), name, arguments: args };
-    yield this.done({ ...item, arguments: args, status: "completed" });
+  private *call(event: CallEvent): Generator<ResponseEvent> {
+    if (event.type === "call_start") {
+      yield* this.closeText("completed");
+      this.openCall = callItemFor(this.toolbox.calleeOf(event.name));
+      yield { type: "response.output_item.added", output_index: this.output.length, item: this.openCall.opening };
+      return;
+    }
+    const call = this.openCall;
+    if (!call) throw new Error("a call has arguments but no start");
+    const { events, item } =
+      event.type === "call" ? call.close(event.arguments) : { events: call.delta(event.text), item: undefined };
+    for (const each of events) yield { ...each, ...this.place(call.id) };
+    if (item) yield this.done(item);
   }
 
   private done(item: object): ResponseEvent {

@@ -2,62 +2,24 @@
 import { z } from "zod";
 import type { ServedModel } from "../../models/served-model.js";
 import type { TurnRequest } from "../../text/assistant.js";
-import type { ChatMessage } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
-import { Attachments, type Content, type Conversation, contentOf } from "../content.js";
 import { generationFields, refused } from "../fields.js";
 import { settingsOf } from "../generation.js";
-import { jsonObject, list } from "../lists.js";
+import { jsonObject } from "../lists.js";
 import { formatOf, grammarField, grammarOf, schemaFields } from "../response-format.js";
-import {
-  effort,
-  functionFields,
-  MAX_MESSAGES,
-  MAX_TOOLS,
-  paragraphs,
-  thinkingOf,
-  toolMode,
-  toolName,
-  toolOf,
-} from "../turn-fields.js";
-
-export const STATELESS = "this server stores nothing; send the whole conversation in 'input'";
-
-/** Where a body has its pictures' URLs. */
-export const PICTURE_PATHS = /^input\.\d+\.(content|output)\.\d+\.image_url(\.url)?$/;
-
-const content = contentOf(["input_text", "output_text", "text", "reasoning_text", "summary_text"], "input_image");
-
-const item = z.discriminatedUnion("type", [
-  z.object({
-    type: z.literal("message").nullish(),
-    role: z.enum(["system", "developer", "user", "assistant"]),
-    content,
-  }),
-  z.object({ type: z.literal("function_call"), call_id: z.string(), name: z.string(), arguments: z.string() }),
-  z.object({ type: z.literal("function_call_output"), call_id: z.string(), output: content }),
-  z.object({ type: z.literal("reasoning"), content: content.nullish(), summary: content.nullish() }),
-  z
-    .object({ type: z.literal("item_reference") })
-    .refine(() => false, { error: STATELESS, params: { code: "unsupported_parameter" } })
-    .pipe(z.never()),
-]);
-
-/** Codex offers hosted tools whatever the server is. The model is told only of functions. */
-const tool = z.union([
-  functionFields.extend({ type: z.literal("function") }),
-  z.object({ type: z.string().refine((type) => type !== "function") }),
-]);
+import { effort, longToolName, thinkingOf, toolMode } from "../turn-fields.js";
+import { type Input, inputField, STATELESS } from "./input.js";
+import { toolsField } from "./tools.js";
 
 export const responsesSchema = generationFields.omit({ n: true, stream_options: true }).extend({
-  input: z.union([z.string(), list(item, { min: 1, max: MAX_MESSAGES })], "expected a string or an array of items"),
+  input: inputField,
   instructions: z.string().nullish(),
   max_output_tokens: z.int().min(1).nullish(),
-  tools: list(tool, { max: MAX_TOOLS }).nullish(),
+  tools: toolsField.nullish(),
   tool_choice: z
     .union(
-      [toolMode, z.object({ type: z.literal("function"), name: toolName })],
-      "expected none, auto, required or a function",
+      [toolMode, z.object({ type: z.enum(["function", "custom"]), name: longToolName })],
+      "expected none, auto, required, a function or a custom tool",
     )
     .nullish(),
   parallel_tool_calls: z.boolean().nullish(),
@@ -81,50 +43,19 @@ export const responsesSchema = generationFields.omit({ n: true, stream_options: 
 });
 export type ResponsesBody = z.infer<typeof responsesSchema>;
 
-type IdentifiedCall = NonNullable<ChatMessage["calls"]>[number];
-
-/** An assistant's reasoning, text and calls are separate items here, and one message in a chat. */
-export function conversationOf({ input, instructions }: ResponsesBody): Conversation {
-  const attachments = new Attachments();
-  const messages: ChatMessage[] = instructions ? [{ role: "system", content: instructions }] : [];
-  let assistant: { role: "assistant"; content: string; reasoning?: string; calls?: IdentifiedCall[] } | undefined;
-  const items = typeof input === "string" ? [{ type: undefined, role: "user", content: input } as const] : input;
-  for (const [index, each] of items.entries()) {
-    const textOf = (given: Content | null | undefined, role: ChatMessage["role"], field = "content"): string =>
-      attachments.textOf(given, role, `input[${index}].${field}`);
-    if (each.type === "function_call_output") {
-      messages.push({ role: "tool", content: textOf(each.output, "tool", "output"), callId: each.call_id });
-      continue;
-    }
-    if ("role" in each && each.role !== "assistant") {
-      messages.push({ role: each.role, content: textOf(each.content, each.role) });
-      continue;
-    }
-    if (!assistant || messages.at(-1) !== assistant) {
-      assistant = { role: "assistant", content: "" };
-      messages.push(assistant);
-    }
-    if (each.type === "function_call") {
-      assistant.calls ??= [];
-      assistant.calls.push({ id: each.call_id, name: each.name, arguments: each.arguments });
-    } else if (each.type === "reasoning") {
-      const thought = textOf(each.content, "assistant") || textOf(each.summary, "assistant", "summary");
-      assistant.reasoning = paragraphs(assistant.reasoning, thought) || undefined;
-    } else assistant.content = paragraphs(assistant.content, textOf(each.content, "assistant"));
-  }
-  return { messages, attachments };
-}
-
 export function turnOf(
   served: ServedModel,
   body: ResponsesBody,
-  { messages, attachments }: Conversation,
+  { messages, attachments, toolbox }: Input,
   allowance: Allowance,
 ): TurnRequest {
   const format = body.text?.format ?? undefined;
+  const choice = body.tool_choice ?? "auto";
   return {
     ...settingsOf(served, body, body.max_output_tokens ?? served.defaults.maxTokens ?? Infinity, allowance),
-    toolChoice: body.tool_choice ?? "auto",
+    toolChoice: typeof choice === "string" ? choice : { name: toolbox.shownNameOf(choice.name) },
+    streamsCalls: body.stream ?? false,
+    unlistedTools: toolbox.found,
     parallelCalls: body.parallel_tool_calls ?? true,
     format: formatOf(format?.type, format ?? {}, "text.format"),
     grammar: grammarOf(body),
@@ -132,7 +63,7 @@ export function turnOf(
     chat: {
       messages,
       pictureMark: attachments.mark,
-      tools: body.tools?.flatMap((each) => ("name" in each ? toolOf(each) : [])),
+      tools: toolbox.listed,
       continueLast: false,
       ...thinkingOf(body.reasoning?.effort),
       variables: body.chat_template_kwargs ?? undefined,

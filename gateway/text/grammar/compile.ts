@@ -1,10 +1,11 @@
 // From what a request asks for to the matcher at which its replies begin.
 import { invalid, messageOf, RingletError } from "../../../shared/errors.js";
+import { type ArgumentSyntax, inSyntax } from "./argument-syntax.js";
 import { Automaton } from "./automaton.js";
 import { Texts } from "./characters.js";
 import { readGbnf } from "./gbnf.js";
 import { checked, jsonValue } from "./json-value.js";
-import { END, either, lazy, literal, literals, type Matcher } from "./matcher.js";
+import { ANYTHING, END, either, lazy, literal, literals, type Matcher, spaced } from "./matcher.js";
 import { refusal, type Schema, type Shape } from "./schema.js";
 import { readSchema } from "./schema-reader.js";
 import { type Form, type Slot, Slots } from "./slots.js";
@@ -21,8 +22,19 @@ export interface GrammarSpec {
   readonly closing?: string;
 }
 
+/** The arguments of a call that a free reply has opened. Anything may follow them. */
+export interface OpenCall {
+  readonly shape: Shape;
+  /** Absent: JSON. */
+  readonly syntax?: ArgumentSyntax;
+  /** What the reply has of them already. */
+  readonly written: string;
+}
+
 /** A reply may be any one of the calls, the answer and the text that are given. */
 export interface Rules {
+  /** In place of those. */
+  readonly openCall?: OpenCall;
   readonly calls?: GrammarSpec;
   readonly answer?: Shape;
   readonly gbnf?: string;
@@ -118,6 +130,14 @@ function callsOf(spec: GrammarSpec, markers: Rules["markers"], slots: Slots): Co
   return { start: literal(bytesOf(opening, markers), call), risk: values.find(({ risk }) => risk)?.risk };
 }
 
+function restOf({ shape, syntax, written }: OpenCall, markers: Rules["markers"]): Compiled {
+  const { before, risk } = shapedValue(shape, new Slots());
+  const spell = (markup: string): Uint8Array => bytesOf(markup, markers);
+  let place = syntax ? inSyntax(before(ANYTHING), syntax, spell) : spaced(() => before(ANYTHING));
+  for (const byte of spell(written)) place = place?.step(byte);
+  return { start: lazy(() => place), risk };
+}
+
 function textOf(gbnf: string): Matcher | undefined {
   try {
     return new Texts(new Automaton(readGbnf(gbnf)), false).start();
@@ -128,12 +148,14 @@ function textOf(gbnf: string): Matcher | undefined {
 }
 
 /** Throws a refusal that names the tool, the path and the cure. */
-export function compile({ calls, answer, gbnf, answerOpening = "", markers, dropsFirstSpace }: Rules): Compiled {
+export function compile(rules: Rules): Compiled {
+  const { openCall, calls, answer, gbnf, answerOpening = "", markers, dropsFirstSpace } = rules;
+  if (openCall) return restOf(openCall, markers);
   const slots = new Slots();
   const called = calls && callsOf(calls, markers, slots);
   const value = answer && shapedValue(answer, slots);
   const answered = either([value?.before(END), gbnf === undefined ? undefined : textOf(gbnf)]);
   const reply = either([called?.start, answered && literal(bytesOf(answerOpening, markers), answered)]) ?? END;
-  const spaced: Matcher = { done: reply.done, step: (byte) => (byte === 0x20 ? reply : reply.step(byte)) };
-  return { start: dropsFirstSpace ? spaced : reply, answer: value?.schema, risk: called?.risk ?? value?.risk };
+  const padded: Matcher = { done: reply.done, step: (byte) => (byte === 0x20 ? reply : reply.step(byte)) };
+  return { start: dropsFirstSpace ? padded : reply, answer: value?.schema, risk: called?.risk ?? value?.risk };
 }

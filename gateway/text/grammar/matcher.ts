@@ -17,6 +17,7 @@ export interface Matcher {
 }
 
 export const END: Matcher = { done: true, step: () => undefined };
+export const ANYTHING: Matcher = { done: true, step: () => ANYTHING };
 
 /** Dropping a reading of an ambiguous text only narrows what may follow. */
 const MAX_READINGS = 1024;

@@ -1,5 +1,6 @@
 // What the rest of the gateway needs to know about the way that a family of templates writes tool calls.
 import type { Call, Tool } from "../chat.js";
+import type { ArgumentSyntax } from "../grammar/argument-syntax.js";
 import type { GrammarSpec } from "../grammar/compile.js";
 import type { Shape } from "../grammar/schema.js";
 import type { Reader, Reading } from "../markers.js";
@@ -36,6 +37,15 @@ export interface ForcedCalls {
   readonly closing?: string;
 }
 
+/** What a format tells of a call while it reads it. A call that it tells nothing of is passed on when it is whole. */
+export interface CallProgress {
+  /** The arguments of a call to this tool come next. */
+  open(name: string): void;
+  /** The pieces add up to the arguments' JSON. */
+  write(json: string): void;
+  close(): void;
+}
+
 export interface ToolFormat {
   isUsedBy(evidence: Evidence): boolean;
 
@@ -46,18 +56,24 @@ export interface ToolFormat {
   readonly end?: string;
   /** JSON at the very start of a reply is a call, with no `start` before it. */
   readonly bare?: boolean;
+  /** So is this text, which is left for `read`. */
+  readonly bareStart?: string;
   /** Begins a call even in a thought, which the model may not have closed. */
   readonly startInThought?: string;
   /** The markup that a tokenizer may have as special tokens. */
   readonly markers: readonly string[];
   /** The markers that stay in a call which is shown as text, because it could not be read without them. */
   readonly shownMarkers?: readonly string[];
+  /** Rewords a call that is shown as text, before its markers are taken out. */
+  asText?(call: string): string;
   /** Where a marker is a special token, ordinary tokens that spell it are text. That goes for the reasoning's too. */
   readonly tokensOnly?: boolean;
   /** Tokens that end a reply, whether or not the model's config lists them. */
   readonly endTokens?: readonly string[];
   /** Reads what follows `start`. Undefined if that does not parse. */
-  read(input: Reader, tools: readonly Tool[]): Reading<readonly Call[] | undefined>;
+  read(input: Reader, progress: CallProgress, tools: readonly Tool[]): Reading<readonly Call[] | undefined>;
+  /** How the model writes arguments, if not as JSON. */
+  readonly argumentSyntax?: ArgumentSyntax;
   readonly forced: ForcedCalls;
 
   /** The id that the template is given for a call and its result. Default: the client's. */

@@ -2,6 +2,7 @@
 
 import type { Call } from "../chat.js";
 import type { Reader, Reading } from "../markers.js";
+import type { CallProgress } from "./format.js";
 
 export const JSON_STRING = /"[^"\\]*(?:\\.[^"\\]*)*"/s;
 const JSON_TOKEN = new RegExp(`${JSON_STRING.source}|[{}[\\],:]`, "gs");
@@ -13,6 +14,11 @@ export function jsonValueOf(text: string): unknown {
   } catch {
     return undefined;
   }
+}
+
+/** The text as it stands between a JSON string's quotes. */
+export function escaped(text: string): string {
+  return JSON.stringify(text).slice(1, -1);
 }
 
 export function isObject(value: unknown): value is Record<string, unknown> {
@@ -67,14 +73,24 @@ export function* readJsonString(input: Reader): Reading<string> {
   }
 }
 
-/** Reads an object or array to its end, or to a tag outside its strings, which means that it was never closed. */
-function* readJson(input: Reader): Reading<string> {
+/** The end of a call's text up to its arguments, when it has its keys in the usual order. */
+const CALL_HEAD = /[{,]\s*"name"\s*:\s*"([\w-]+)"\s*,\s*"(?:arguments|parameters)"$/;
+const MAX_HEAD_CHARACTERS = 256;
+
+/**
+ * Reads an object or array to its end, or to a tag outside its strings, which means that it was never closed. With
+ * `progress`, it is a call or a list of calls.
+ */
+function* readJson(input: Reader, progress?: CallProgress): Reading<string> {
+  const callDepth = (yield* input.sees("[")) ? 2 : 1;
   let text = "";
   let depth = 0;
   do {
     text += yield* input.before(/["{}[\]<]/);
     if (yield* input.sees('"')) {
       text += yield* readJsonString(input);
+      const name = progress && depth === callDepth && CALL_HEAD.exec(text.slice(-MAX_HEAD_CHARACTERS))?.[1];
+      if (name && (yield* input.skip(":"))) text += `:${yield* readArguments(input, name, progress)}`;
       continue;
     }
     const bracket = yield* input.skipAny(["{", "[", "}", "]"]);
@@ -86,16 +102,20 @@ function* readJson(input: Reader): Reading<string> {
 }
 
 /** Reads `{"name": …, "arguments": …}`, or a list of those. */
-export function* readJsonCalls(input: Reader): Reading<Call[] | undefined> {
-  return (yield* seesJson(input)) ? callsIn(yield* readJson(input)) : undefined;
+export function* readJsonCalls(input: Reader, progress: CallProgress): Reading<Call[] | undefined> {
+  return (yield* seesJson(input)) ? callsIn(yield* readJson(input, progress)) : undefined;
 }
 
 export function readName(input: Reader): Reading<string> {
   return input.before(/[^\w-]/);
 }
 
-/** Reads whitespace and then an object. Empty if there is no object. */
-export function* readArguments(input: Reader): Reading<string> {
+/** Opens a call, and reads whitespace and then an object. Empty if there is no object, and then the call stays open. */
+export function* readArguments(input: Reader, name: string, progress: CallProgress): Reading<string> {
+  progress.open(name);
   yield* input.space();
-  return (yield* input.sees("{")) ? yield* readJson(input) : "";
+  if (!(yield* input.sees("{"))) return "";
+  const json = yield* input.tapped(readJson(input), (text) => progress.write(text));
+  progress.close();
+  return json;
 }

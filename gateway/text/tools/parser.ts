@@ -1,25 +1,36 @@
 import type { Call, Tool } from "../chat.js";
 import { Reader, type Reading, TrailingSpace } from "../markers.js";
+import { type CallEvent, CallStream, type CallWatcher, wholeCall } from "./call-stream.js";
 import type { ToolFormat } from "./format.js";
 import { isObject, jsonValueOf, seesJson } from "./json-calls.js";
 
-/** Text, or a whole call. A call is held until it is complete, since one that does not parse must come out as text. */
-export type Piece = string | Call;
+export type Piece = string | CallEvent;
+
+export interface ToolParserOptions {
+  /** A reply that starts with none of these is all text. */
+  readonly openings?: readonly string[];
+  /** Otherwise a call is held until it is whole, and one that does not parse comes out as text. */
+  readonly streams?: boolean;
+  readonly watcher?: CallWatcher;
+}
 
 /** Separates a reply's calls from its text, dropping the markup and the whitespace before each call. */
 export class ToolParser {
   private readonly input = new Reader();
   private readonly space = new TrailingSpace();
   private readonly reading = this.read();
+  private readonly stream: CallStream;
   private pieces: Piece[] = [];
   private called = false;
 
-  /** With `openings`, a reply that starts with none of them is all text. */
   constructor(
     private readonly format: ToolFormat,
     private readonly tools: readonly Tool[],
-    private readonly openings?: readonly string[],
-  ) {}
+    private readonly options: ToolParserOptions = {},
+  ) {
+    const { streams, watcher } = options;
+    this.stream = new CallStream(this.input, tools, streams ? (event) => this.emit(event) : undefined, watcher);
+  }
 
   push(text: string): Piece[] {
     this.input.push(text);
@@ -42,13 +53,24 @@ export class ToolParser {
     this.pieces.push(this.space.push(text));
   }
 
+  private emit(event: CallEvent): void {
+    this.space.take();
+    this.called = true;
+    const last = this.pieces.at(-1);
+    if (event.type === "call_delta" && typeof last === "object" && last.type === "call_delta")
+      this.pieces[this.pieces.length - 1] = { ...last, text: last.text + event.text };
+    else this.pieces.push(event);
+  }
+
   private *read(): Reading<void> {
     const { input } = this;
-    const { start, end, bare, innerStart } = this.format;
+    const { start, end, innerStart } = this.format;
     const starts = innerStart ? [start, innerStart] : [start];
     this.show(yield* input.space());
     if (yield* this.seesAnswer()) yield* input.until([], (text) => this.show(text));
-    if (bare && !(yield* input.sees(start)) && (yield* seesJson(input))) yield* this.readCalls();
+    if (yield* this.seesBareCall()) {
+      if ((yield* this.readCalls()) && end !== undefined) yield* input.skipClosing(end);
+    }
     while (yield* input.until(starts, (text) => this.show(text))) {
       yield* input.skip(start);
       const parsed = yield* this.readCalls();
@@ -64,22 +86,32 @@ export class ToolParser {
   }
 
   private *seesAnswer(): Reading<boolean> {
-    return this.openings !== undefined && !(yield* this.input.seesAny(this.openings));
+    const { openings } = this.options;
+    return openings !== undefined && !(yield* this.input.seesAny(openings));
+  }
+
+  private *seesBareCall(): Reading<boolean> {
+    const { input, tools } = this;
+    const { start, bare, bareStart } = this.format;
+    if (bareStart)
+      return (yield* input.seesAny(tools.map((tool) => `${bareStart}${tool.function.name}{`))) !== undefined;
+    return bare === true && !(yield* input.sees(start)) && (yield* seesJson(input));
   }
 
   /** Reads calls in a row. Returns false if it came to one that does not parse. */
   private *readCalls(): Reading<boolean> {
-    const { input, format, tools } = this;
+    const { input, format, tools, stream } = this;
     yield* input.space();
     do {
-      const { text, result: calls = [] } = yield* input.recorded(format.read(input, tools));
+      const calls = (yield* input.tapped(format.read(input, stream, tools), (text) => stream.note(text))) ?? [];
+      const { streamed, text } = stream.takeReading();
       if (calls.length === 0 || !calls.every((call) => this.isValid(call))) {
         this.show(this.withoutMarkers(text));
         return false;
       }
-      this.space.take();
-      this.called = true;
-      for (const call of calls) this.pieces.push(call);
+      const isStreamed = (call: Call): boolean =>
+        streamed.some(({ name, arguments: json }) => name === call.name && json === call.arguments);
+      for (const call of calls) if (!isStreamed(call)) for (const event of wholeCall(call)) this.emit(event);
       yield* input.before(/[^\s;,]/);
     } while (!(yield* input.sees(format.start)) && (yield* seesJson(input)));
     return true;
@@ -87,9 +119,9 @@ export class ToolParser {
 
   /** A `start` or `end` inside a call is part of a value. */
   private withoutMarkers(call: string): string {
-    const { markers, shownMarkers = [], start, end } = this.format;
+    const { markers, shownMarkers = [], start, end, asText } = this.format;
     const hidden = markers.filter((marker) => ![start, end, ...shownMarkers].includes(marker));
-    return hidden.reduce((text, marker) => text.replaceAll(marker, ""), call);
+    return hidden.reduce((text, marker) => text.replaceAll(marker, ""), asText?.(call) ?? call);
   }
 
   private isValid(call: Call): boolean {

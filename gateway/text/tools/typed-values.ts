@@ -1,16 +1,11 @@
 // Arguments whose values a model writes as bare text, so that only the tool's schema says what type each has.
 import JSON5 from "json5";
 import type { Tool } from "../chat.js";
-import { isObject, jsonValueOf } from "./json-calls.js";
+import type { Reading } from "../markers.js";
+import type { CallProgress } from "./format.js";
+import { escaped, isObject, jsonValueOf } from "./json-calls.js";
 
 type Schema = Record<string, unknown>;
-
-export interface Parameter {
-  readonly key: string;
-  readonly text: string;
-  /** Set when the model said so itself. */
-  readonly isString?: boolean;
-}
 
 /** Templates print earlier calls' values as Python does, and models follow them. */
 const PYTHON_CONSTANTS = new Map([
@@ -18,6 +13,10 @@ const PYTHON_CONSTANTS = new Map([
   ["False", "false"],
   ["None", "null"],
 ]);
+
+/** A reader looks for each of them at every token. */
+const MAX_WATCHED_KEYS = 256;
+const STRING_OR_WORD = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\w+/gs;
 
 export function withJsonConstant(text: string): string {
   return PYTHON_CONSTANTS.get(text) ?? text;
@@ -43,10 +42,17 @@ function typeOf(value: unknown): string {
   return Array.isArray(value) ? "array" : typeof value;
 }
 
+function listedIn(branches: readonly Schema[]): unknown[] {
+  return branches.flatMap((schema) => ("const" in schema ? [schema.const] : (schema.enum ?? [])));
+}
+
+function typesIn(branches: readonly Schema[]): unknown[] {
+  return [...branches.flatMap(({ type }) => type ?? []), ...listedIn(branches).map(typeOf)];
+}
+
 /** The JSON for a value's text. Text that fits none of the schema's types stays a string, for the client to judge. */
 function typed(text: string, branches: readonly Schema[]): string {
-  const listed = branches.flatMap((schema) => ("const" in schema ? [schema.const] : (schema.enum ?? [])));
-  const types = [...branches.flatMap(({ type }) => type ?? []), ...listed.map(typeOf)];
+  const [listed, types] = [listedIn(branches), typesIn(branches)];
   const allows = (value: unknown): boolean =>
     types.length === 0 || types.includes(typeOf(value)) || (Number.isInteger(value) && types.includes("integer"));
   const json = withJsonConstant(text.trim());
@@ -54,25 +60,81 @@ function typed(text: string, branches: readonly Schema[]): string {
   if (value !== undefined && typeof value !== "string" && allows(value) && !listed.includes(text)) return json;
   if (allows("")) return JSON.stringify(text);
   try {
-    // Single quotes and trailing commas.
-    const loose: unknown = JSON5.parse(json);
+    // Single quotes, trailing commas and Python's constants.
+    const loose: unknown = JSON5.parse(json.replace(STRING_OR_WORD, withJsonConstant));
     return JSON.stringify(typeof loose === "object" && allows(loose) ? loose : text);
   } catch {
     return JSON.stringify(text);
   }
 }
 
-/** The JSON object of a call to the tool `name`. */
-export function typedArguments(parameters: readonly Parameter[], name: string, tools: readonly Tool[]): string {
-  const root = tools.find((tool) => tool.function.name === name)?.function.parameters ?? {};
-  const objects = branchesOf([root], root);
-  function jsonFor({ key, text, isString }: Parameter): string {
-    if (isString !== undefined) return isString ? JSON.stringify(text) : typed(text, []);
-    const schemas = objects.map(
+/** Whether `typed` makes a string of every text that begins like this one. */
+function isSurelyString(beginning: string, types: readonly unknown[]): boolean {
+  const isTextOrNull = types.includes("string") && types.every((type) => type === "string" || type === "null");
+  return isTextOrNull && (!types.includes("null") || beginning.trim().length > "null".length);
+}
+
+/** Builds the JSON object of one call. A string is passed on as it is written, and any other value when it is whole. */
+export class TypedArguments {
+  private readonly root: Schema;
+  private readonly objects: readonly Schema[];
+  private readonly written = new Set<string>();
+  private json = "";
+
+  constructor(
+    name: string,
+    tools: readonly Tool[],
+    private readonly progress: CallProgress,
+  ) {
+    this.root = tools.find((tool) => tool.function.name === name)?.function.parameters ?? {};
+    this.objects = branchesOf([this.root], this.root);
+  }
+
+  /** The keys that the tool's schema lists, and the call does not have yet. */
+  get unwrittenKeys(): string[] {
+    const listed = this.objects.flatMap(({ properties }) => (isObject(properties) ? Object.keys(properties) : []));
+    return listed.slice(0, MAX_WATCHED_KEYS).filter((key) => !this.written.has(key));
+  }
+
+  /** `readText` returns false if the value is never closed. `isString` is set when the model said so itself. */
+  *read(
+    key: string,
+    readText: (sink: (text: string) => void) => Reading<boolean>,
+    isString?: boolean,
+  ): Reading<boolean> {
+    this.write(`${this.written.size === 0 ? "{" : ", "}${JSON.stringify(key)}: `);
+    this.written.add(key);
+    const branches = isString === undefined ? this.branchesFor(key) : isString ? [{ type: "string" }] : [];
+    const types = typesIn(branches);
+    let held: string | undefined = "";
+    const isClosed = yield* readText((text) => {
+      if (held === undefined) return this.write(escaped(text));
+      held += text;
+      if (!isSurelyString(held, types)) return;
+      this.write(`"${escaped(held)}`);
+      held = undefined;
+    });
+    if (isClosed) this.write(held === undefined ? '"' : typed(held, branches));
+    else if (held) this.write(held);
+    return isClosed;
+  }
+
+  /** Returns the whole object. */
+  close(): string {
+    this.write(this.written.size === 0 ? "{}" : "}");
+    this.progress.close();
+    return this.json;
+  }
+
+  private branchesFor(key: string): Schema[] {
+    const schemas = this.objects.map(
       ({ properties, additionalProperties }) => Object(properties)[key] ?? additionalProperties,
     );
-    return typed(text, branchesOf(schemas, root));
+    return branchesOf(schemas, this.root);
   }
-  const members = new Map(parameters.map((parameter) => [parameter.key, jsonFor(parameter)]));
-  return `{${[...members].map(([key, json]) => `${JSON.stringify(key)}: ${json}`).join(", ")}}`;
+
+  private write(json: string): void {
+    this.json += json;
+    this.progress.write(json);
+  }
 }

@@ -1,7 +1,7 @@
 // DeepSeek-V3, R1 and V3.1: a section of calls, each a name and JSON between tokens of their own.
 import type { Call } from "../../chat.js";
 import type { Reader, Reading } from "../../markers.js";
-import type { ToolFormat } from "../format.js";
+import type { CallProgress, ToolFormat } from "../format.js";
 import { readArguments, readName } from "../json-calls.js";
 
 const [SECTION, SECTION_END] = ["<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"];
@@ -10,14 +10,14 @@ const SEPARATOR = "<｜tool▁sep｜>";
 const FENCE = "```";
 
 /** V3.1 writes the name before the separator. V3 and R1 write `function` there, and then the name and fenced JSON. */
-function* read(input: Reader): Reading<Call[] | undefined> {
+function* read(input: Reader, progress: CallProgress): Reading<Call[] | undefined> {
   if (!(yield* input.skip(CALL))) return undefined;
   const first = yield* readName(input);
   if (!(yield* input.skip(SEPARATOR))) return undefined;
   const name = (yield* readName(input)) || first;
   yield* input.space();
   if (yield* input.skip(FENCE)) yield* input.skip("json");
-  const json = yield* readArguments(input);
+  const json = yield* readArguments(input, name, progress);
   for (const closing of [FENCE, CALL_END]) {
     yield* input.space();
     yield* input.skipClosing(closing);

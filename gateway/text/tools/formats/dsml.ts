@@ -5,7 +5,7 @@ import { invocations } from "../invocations.js";
 const PREFIX = "｜DSML｜";
 
 export const DSML: ToolFormat = {
-  ...invocations(`<${PREFIX}function_calls>`, `</${PREFIX}function_calls>`, PREFIX),
+  ...invocations(`<${PREFIX}function_calls>`, `</${PREFIX}function_calls>`, PREFIX, true),
   isUsedBy: ({ has }) => has(PREFIX) && has("function_calls>"),
   markers: [PREFIX],
   tokensOnly: true,

@@ -1,21 +1,21 @@
 // Kimi K2: a section of calls, each <|tool_call_begin|>functions.NAME:0<|tool_call_argument_begin|>{…}<|tool_call_end|>
 import type { Call } from "../../chat.js";
 import type { Reader, Reading } from "../../markers.js";
-import type { ToolFormat } from "../format.js";
+import type { CallProgress, ToolFormat } from "../format.js";
 import { readArguments, readName } from "../json-calls.js";
 
 const [SECTION, SECTION_END] = ["<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"];
 const [CALL, CALL_END] = ["<|tool_call_begin|>", "<|tool_call_end|>"];
 const ARGUMENTS = "<|tool_call_argument_begin|>";
 
-function* read(input: Reader): Reading<Call[] | undefined> {
+function* read(input: Reader, progress: CallProgress): Reading<Call[] | undefined> {
   if (!(yield* input.skip(CALL))) return undefined;
   yield* input.space();
   yield* input.skip("functions.");
   const name = yield* readName(input);
   yield* input.before(/[^:\d\s]/);
   if (!(yield* input.skip(ARGUMENTS))) return undefined;
-  const json = yield* readArguments(input);
+  const json = yield* readArguments(input, name, progress);
   yield* input.space();
   yield* input.skipClosing(CALL_END);
   return [{ name, arguments: json }];

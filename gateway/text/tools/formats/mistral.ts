@@ -2,20 +2,20 @@
 import { createHash } from "node:crypto";
 import type { Call } from "../../chat.js";
 import type { Reader, Reading } from "../../markers.js";
-import type { ToolFormat } from "../format.js";
+import type { CallProgress, ToolFormat } from "../format.js";
 import { readArguments, readJsonCalls, readName, seesJson } from "../json-calls.js";
 
 const START = "[TOOL_CALLS]";
 const CALL_ID = "[CALL_ID]";
 const ARGS = "[ARGS]";
 
-function* read(input: Reader): Reading<Call[] | undefined> {
-  if (yield* seesJson(input)) return yield* readJsonCalls(input);
+function* read(input: Reader, progress: CallProgress): Reading<Call[] | undefined> {
+  if (yield* seesJson(input)) return yield* readJsonCalls(input, progress);
   const name = yield* readName(input);
   yield* input.space();
   if (yield* input.skip(CALL_ID)) yield* input.before(/[^\w\s-]/);
   if (!(yield* input.skip(ARGS))) return undefined;
-  return [{ name, arguments: yield* readArguments(input) }];
+  return [{ name, arguments: yield* readArguments(input, name, progress) }];
 }
 
 export const MISTRAL: ToolFormat = {

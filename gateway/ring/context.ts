@@ -1,0 +1,93 @@
+// Chooses the context of a model whose user named none: as much as fits, without slowing the ring much. It is pure.
+import { rangeWork } from "../../shared/model/footprint.js";
+import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+import { sum } from "../../shared/sum.js";
+import { bestFit, type Candidate, canFit, type Fit } from "./placement.js";
+import { plannedBytes } from "./plan.js";
+import { leastKvTokens, mostKvTokens, type Requirements, withContext } from "./requirements.js";
+import { speedsOf } from "./speeds.js";
+
+/** Coarse, so that a little more or less free memory gives the same context. */
+const STEP_TOKENS = 2048;
+/** The context may take this many times the share of spare memory that a KV pool may. */
+const SHARE_OVER_POOL = 1.8;
+/** A longer context may push layers to slower nodes. One that an agent can work in is worth more of that. */
+const AGENT_TOKENS = 32_768;
+const MOST_SLOWDOWN = { forAgent: 2, beyond: 1.25 };
+
+export interface ContextBounds {
+  /** The context so far. It is kept if it fits at all, since replies under way may need it. */
+  readonly keptTokens?: number;
+  readonly mostTokens?: number;
+}
+
+/** The longest context from `least` to `most` that `fits`, or else `least`. */
+export function longestContext(least: number, most: number, fits: (contextTokens: number) => boolean): number {
+  if (most <= least) return least;
+  if (fits(most)) return most;
+  let [low, high] = [Math.floor(least / STEP_TOKENS), Math.ceil(most / STEP_TOKENS)];
+  while (high - low > 1) {
+    const middle = Math.floor((low + high) / 2);
+    if (fits(middle * STEP_TOKENS)) low = middle;
+    else high = middle;
+  }
+  return Math.max(least, low * STEP_TOKENS);
+}
+
+/** The nodes with what `fit` needs of their memory, and `share` of the rest. */
+function withShare(
+  nodes: readonly Candidate[],
+  fit: Fit<Candidate>,
+  requirements: Requirements,
+  share: number,
+): Candidate[] {
+  const kvTokens = leastKvTokens(requirements) + DIRECT_CALL_TOKENS;
+  function neededOf(pool: string): number {
+    const stages = fit.stages.filter(({ node }) => node.memory.some(({ id }) => id === pool));
+    return sum(stages.map(({ node, layers }) => plannedBytes(requirements, kvTokens, node, layers)));
+  }
+  return nodes.map((node) => ({
+    ...node,
+    memory: node.memory.map(({ id, bytes }) => ({ id, bytes: Math.floor(share * bytes + (1 - share) * neededOf(id)) })),
+  }));
+}
+
+/** As `bestFit`, which it is for a model whose context is set. */
+export function longestFit<Node extends Candidate>(
+  nodes: readonly Node[],
+  requirements: Requirements,
+  spareShare: number,
+  { keptTokens = 0, mostTokens = Infinity }: ContextBounds = {},
+): Fit<Node> | undefined {
+  const shortest = bestFit(nodes, requirements, spareShare);
+  const { longer, contextTokens: floor, kvTokens = Infinity, footprints } = requirements;
+  if (!shortest || !longer || spareShare === 0) return shortest;
+
+  function able<Each extends Candidate>(team: readonly Each[], contextTokens: number): [Each[], Requirements] {
+    const wanted = withContext(requirements, contextTokens);
+    return [team.filter((node) => mostKvTokens(node, wanted) >= leastKvTokens(wanted)), wanted];
+  }
+  function fits(team: readonly Candidate[], contextTokens: number): boolean {
+    const [holders, wanted] = able(team, contextTokens);
+    return holders.length > 0 && canFit(holders, wanted);
+  }
+  const found = new Map<number, Fit<Node> | undefined>([[floor, shortest]]);
+  function fitAt(contextTokens: number): Fit<Node> | undefined {
+    if (!found.has(contextTokens)) found.set(contextTokens, bestFit(...able(nodes, contextTokens), spareShare));
+    return found.get(contextTokens);
+  }
+  const speeds = new Map(speedsOf(nodes).map((speed, index) => [nodes[index], speed]));
+  const timeOf = (fit: Fit<Node> | undefined): number =>
+    fit
+      ? sum(fit.stages.map(({ node, layers }) => rangeWork(footprints.cpu, layers) / (speeds.get(node) ?? 0)))
+      : Infinity;
+  const isQuick = (contextTokens: number): boolean =>
+    timeOf(fitAt(contextTokens)) <=
+    MOST_SLOWDOWN[contextTokens <= AGENT_TOKENS ? "forAgent" : "beyond"] * timeOf(shortest);
+
+  const most = Math.min(longer.mostTokens, kvTokens, mostTokens);
+  const least = longestContext(floor, Math.min(keptTokens, most), (tokens) => fits(nodes, tokens));
+  const lean = withShare(nodes, shortest, requirements, SHARE_OVER_POOL * spareShare);
+  const fitting = longestContext(least, most, (tokens) => fits(lean, tokens));
+  return fitAt(longestContext(least, fitting, isQuick)) ?? shortest;
+}
