@@ -1,6 +1,7 @@
 // What a ring of given machines would do with a model, by the placement that a gateway uses.
 import type { Replicas } from "../gateway/cluster/allocate.js";
 import { placeReplicas, replicaAdvice } from "../gateway/cluster/replica-advice.js";
+import { longestContext } from "../gateway/ring/context.js";
 import { type Candidate, type Placement, place } from "../gateway/ring/placement.js";
 import { plannedBytes } from "../gateway/ring/plan.js";
 import {
@@ -69,18 +70,10 @@ function placeOn(nodes: readonly Node[], model: Model, options: ServingOptions):
   return place(usable(nodes, model, requirements), requirements);
 }
 
-function longestContext(nodes: readonly Node[], model: Model, options: ServingOptions): number {
+function longestOn(nodes: readonly Node[], model: Model, options: ServingOptions): number {
   const fits = (contextTokens: number): boolean =>
     placeOn(nodes, model, { ...options, contextTokens, kvTokens: undefined }).fits;
-  const { maxPositions } = model.spec;
-  if (fits(maxPositions)) return maxPositions;
-  let [low, high] = [0, Math.ceil(maxPositions / CONTEXT_STEP_TOKENS)];
-  while (high - low > 1) {
-    const middle = Math.floor((low + high) / 2);
-    if (fits(middle * CONTEXT_STEP_TOKENS)) low = middle;
-    else high = middle;
-  }
-  return low * CONTEXT_STEP_TOKENS;
+  return longestContext(0, model.spec.maxPositions, fits, CONTEXT_STEP_TOKENS);
 }
 
 /** The changes that were tried and make the model fit, besides more memory. */
@@ -142,7 +135,7 @@ export function forecast(
   const longest = Object.fromEntries(
     (model.manifest.quantisation ? QUANTS : ROUNDINGS).map((quant) => [
       quant,
-      longestContext(nodes, model, { ...options, quant }),
+      longestOn(nodes, model, { ...options, quant }),
     ]),
   );
   const tooFew = placed.length > 0 && replicas !== "auto" && placed.length < replicas;

@@ -21,17 +21,22 @@ export interface ContextBounds {
   readonly mostTokens?: number;
 }
 
-/** The longest context from `least` to `most` that `fits`, or else `least`. */
-export function longestContext(least: number, most: number, fits: (contextTokens: number) => boolean): number {
+/** The longest context up to `most` that `fits`, to a whole step, or else `least`. */
+export function longestContext(
+  least: number,
+  most: number,
+  fits: (contextTokens: number) => boolean,
+  stepTokens = STEP_TOKENS,
+): number {
   if (most <= least) return least;
   if (fits(most)) return most;
-  let [low, high] = [Math.floor(least / STEP_TOKENS), Math.ceil(most / STEP_TOKENS)];
+  let [low, high] = [Math.floor(least / stepTokens), Math.ceil(most / stepTokens)];
   while (high - low > 1) {
     const middle = Math.floor((low + high) / 2);
-    if (fits(middle * STEP_TOKENS)) low = middle;
+    if (fits(middle * stepTokens)) low = middle;
     else high = middle;
   }
-  return Math.max(least, low * STEP_TOKENS);
+  return Math.max(least, low * stepTokens);
 }
 
 /** The nodes with what `fit` needs of their memory, and `share` of the rest. */

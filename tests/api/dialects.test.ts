@@ -370,6 +370,17 @@ describe("Responses, as Codex sends it", () => {
     expect(output).toMatchObject([{ type: "custom_tool_call", input: expect.stringMatching(/^[ab]{3}$/) }]);
   });
 
+  it("reads another agent's message, and a change of effort", async () => {
+    const tokensOf = async (body) => (await respond(body)).usage.input_tokens;
+    const input = [
+      { type: "agent_message", author: "/root", recipient: "/root/a", content: [{ type: "input_text", text: "Hi" }] },
+      { type: "configuration_update", reasoning: { effort: "high" } },
+    ];
+    const plain = { input: "From /root:\nHi" };
+    expect(await tokensOf({ input })).toBe(await tokensOf({ ...plain, reasoning: { effort: "high" } }));
+    expect(await tokensOf({ input })).not.toBe(await tokensOf(plain));
+  });
+
   it("refuses a tool that is malformed", async () => {
     expect((await respond({ tools: [{ ...files, tools: [{ type: "custom" }] }] })).error.param).toBe(
       "tools[0].tools[0].name",

@@ -52,9 +52,7 @@ it("grows with a node that joins, and is kept or cut when one is lost, while a r
 
 it("ends a reply at a context that was cut under it, and fails a prompt that no longer fits", async () => {
   const { sim, nodes } = await started([3 * LAYERS, LAYERS + 1]);
-  const [long, tooLong] = [CONTEXT - 10, CONTEXT + 10].map((length) =>
-    Array.from({ length }, (_, index) => index % 7),
-  );
+  const [long, tooLong] = [CONTEXT - 10, CONTEXT + 10].map((length) => Array.from({ length }, (_, index) => index % 7));
   const outcomes = [long, tooLong].map((prompt) => sim.submit(jobOf(prompt, 50)));
   nodes[0].die(5);
   await sim.clock.advance(30_000);

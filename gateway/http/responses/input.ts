@@ -1,9 +1,9 @@
 // The input items of a Responses request, as a chat's messages and tools.
 import { z } from "zod";
-import type { ChatMessage } from "../../text/chat.js";
+import type { ChatMessage, Effort } from "../../text/chat.js";
 import { Attachments, type Content, type Conversation, contentOf } from "../content.js";
 import { jsonObject, list } from "../lists.js";
-import { MAX_MESSAGES, paragraphs } from "../turn-fields.js";
+import { effort, MAX_MESSAGES, paragraphs } from "../turn-fields.js";
 import { flatName, INPUT, SEARCH, Toolbox, toolsField } from "./tools.js";
 
 export const STATELESS = "this server stores nothing; send the whole conversation in 'input'";
@@ -30,6 +30,8 @@ const item = z.discriminatedUnion("type", [
   z.object({ type: z.enum(["function_call_output", "custom_tool_call_output"]), call_id: z.string(), output: content }),
   z.object({ type: z.literal("tool_search_output"), call_id: z.string().nullish(), tools: toolsField }),
   z.object({ type: z.literal("additional_tools"), tools: toolsField }),
+  z.object({ type: z.literal("agent_message"), author: z.string(), content }),
+  z.object({ type: z.literal("configuration_update"), reasoning: z.object({ effort }).nullish() }),
   z.object({ type: z.literal("reasoning"), content: content.nullish(), summary: content.nullish() }),
   z
     .object({ type: z.literal("item_reference") })
@@ -60,6 +62,8 @@ function callOf(given: Extract<Item, { type: `${string}_call` }>): IdentifiedCal
 
 export interface Input extends Conversation {
   readonly toolbox: Toolbox;
+  /** Set when an item has changed it. */
+  readonly effort?: Effort;
 }
 
 /** An assistant's reasoning, text and calls are separate items here, and one message in a chat. */
@@ -72,6 +76,7 @@ export function inputOf(body: {
   const toolbox = new Toolbox();
   toolbox.list(body.tools ?? []);
   const messages: ChatMessage[] = body.instructions ? [{ role: "system", content: body.instructions }] : [];
+  let latestEffort: Effort | undefined;
   let latest: { role: "assistant"; content: string; reasoning?: string; calls?: IdentifiedCall[] } | undefined;
   function assistant(): NonNullable<typeof latest> {
     if (!latest || messages.at(-1) !== latest) {
@@ -84,6 +89,9 @@ export function inputOf(body: {
     const textOf = (given: Content | null | undefined, role: ChatMessage["role"], field = "content"): string =>
       attachments.textOf(given, role, `input[${index}].${field}`);
     if (each.type === "additional_tools") toolbox.list(each.tools);
+    else if (each.type === "configuration_update") latestEffort = each.reasoning?.effort ?? latestEffort;
+    else if (each.type === "agent_message")
+      messages.push({ role: "user", content: `From ${each.author}:\n${textOf(each.content, "user")}` });
     else if (each.type === "tool_search_output")
       messages.push({ role: "tool", content: toolbox.find(each.tools), callId: each.call_id ?? "" });
     else if ("output" in each)
@@ -99,5 +107,5 @@ export function inputOf(body: {
       assistant().content = paragraphs(assistant().content, textOf(each.content, "assistant"));
     else messages.push({ role: each.role, content: textOf(each.content, each.role) });
   }
-  return { messages, attachments, toolbox };
+  return { messages, attachments, toolbox, effort: latestEffort };
 }

@@ -46,7 +46,7 @@ export type ResponsesBody = z.infer<typeof responsesSchema>;
 export function turnOf(
   served: ServedModel,
   body: ResponsesBody,
-  { messages, attachments, toolbox }: Input,
+  { messages, attachments, toolbox, effort: updatedEffort }: Input,
   allowance: Allowance,
 ): TurnRequest {
   const format = body.text?.format ?? undefined;
@@ -65,7 +65,7 @@ export function turnOf(
       pictureMark: attachments.mark,
       tools: toolbox.listed,
       continueLast: false,
-      ...thinkingOf(body.reasoning?.effort),
+      ...thinkingOf(updatedEffort ?? body.reasoning?.effort),
       variables: body.chat_template_kwargs ?? undefined,
     },
   };
