@@ -38,7 +38,7 @@ export function evalCommand(): Command<[string]> {
       flag("--join <host:port>", "the gateway's ring port, in place of --url").argParser(address(DEFAULTS.ringPort)),
     )
     .addOption(
-      flag("--window <tokens>", "tokens predicted from one context (default: as many as fit)").argParser(
+      flag("--window <tokens>", "tokens predicted from one context (default: as many as fit, up to 8191)").argParser(
         integer(1, 2 ** 24),
       ),
     )

@@ -16,11 +16,14 @@ export interface Evaluation {
   readonly perplexity: number;
 }
 
+/** A ring's context may follow its memory, and a score should not. */
+const MOST_DEFAULT_WINDOW = 8191;
+
 /** Documents are cut into windows that each predict `window` tokens; a window's last token begins the next. */
 export async function evaluate(
   documents: readonly string[],
   scorer: Scorer,
-  window = scorer.maxWindow,
+  window = Math.min(scorer.maxWindow, MOST_DEFAULT_WINDOW),
 ): Promise<Evaluation> {
   if (window > scorer.maxWindow) {
     throw invalid(`--window ${window} is more than the ring's context allows, which is ${scorer.maxWindow}`);

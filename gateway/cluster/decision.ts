@@ -54,11 +54,11 @@ function spareShareIn(ledger: Ledger, { nodes, leastBytes, unplaced }: Situation
 }
 
 /** Does without nodes that are neither trusted nor settled, if the rest can serve. */
-function allocateSteadily(ledger: Ledger, situation: Situation, spareShare: number): Proposal[] {
+function allocateSteadily(ledger: Ledger, situation: Situation): Proposal[] {
   const { planner, replicas, nodes, isTrusted, previous } = situation;
   const wanted: Wanted<Eligible, Proposal> = {
     replicas,
-    spareShare,
+    spareShare: spareShareIn(ledger, situation),
     fits: (team, within) => planner.fits(team, within),
     place: (team, within, share) => planner.place(team, within, share),
     holdingsOf: (proposal) => planner.holdingsOf(proposal),
@@ -73,11 +73,9 @@ function allocateSteadily(ledger: Ledger, situation: Situation, spareShare: numb
   return WORTH_A_RISK * quickestMs(bold) < quickestMs(steady) ? bold : steady;
 }
 
-/** Models whose contexts are cut for this one keep an equal share of what is spare. */
 function placeAfter(concessions: readonly Concession<unknown>[], situation: Situation): Decision | undefined {
   const ledger = ledgerAfter(situation.total, situation.residents, concessions);
-  const sharers = 1 + concessions.filter(({ action }) => action === "shorten").length;
-  const proposals = allocateSteadily(ledger, situation, spareShareIn(ledger, situation) / sharers);
+  const proposals = allocateSteadily(ledger, situation);
   return proposals.length > 0 ? { type: "place", proposals, ledger } : undefined;
 }
 

@@ -73,7 +73,13 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     this.name = introduction.servedName;
     this.usage = new Usage(fleet.clock);
     this.eligibility = new Eligibility(fleet, { model: id, requirements, obstacleOn, honoursPins: id === 1 });
-    this.replicas = new ReplicaSet(fleet, requirements, { ...introduction, model: id }, mostReplicas(replicas));
+    this.replicas = new ReplicaSet(
+      fleet,
+      requirements,
+      { ...introduction, model: id },
+      mostReplicas(replicas),
+      options.pinned,
+    );
     if (!fleet.everLive) this.reasons.noteWait(NO_NODE_YET);
     for (const ring of this.rings) {
       ring.on("prepared", () => this.emit("unsettled"));
@@ -136,7 +142,9 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return this.keptForMs <= 0 && !this.usage.isWanted;
   }
 
+  /** One client does not decide for others whose requests are under way. */
   keepFor(timeMs: number): void {
+    if (this.usage.isWanted) return;
     this.usage.keptUntilMs = this.fleet.clock.nowMs() + timeMs;
     this.emit("unsettled");
   }

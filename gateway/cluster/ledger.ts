@@ -13,7 +13,7 @@ export interface Holding {
   readonly bytes: number;
   /** The part of `bytes` that is KV beyond the least that its context needs. */
   readonly spareBytes: number;
-  /** What more would be free if a context that follows memory were at its shortest. */
+  /** What more would be free if a context that follows memory were cut as far as it may be. */
   readonly contextBytes: number;
 }
 

@@ -1,4 +1,5 @@
 // Which models must give memory up so that another fits. It is pure.
+import { sum } from "../../shared/sum.js";
 import type { Holding, Ledger } from "./ledger.js";
 
 /** A model that holds memory. */
@@ -18,22 +19,46 @@ export interface Concession<Model> {
   readonly action: "shrink" | "shorten" | "evict";
 }
 
+export function actionsOf<Model>(
+  resident: Resident<Model>,
+  concessions: readonly Concession<Model>[],
+): Concession<Model>["action"][] {
+  return concessions.filter((each) => each.resident === resident).map(({ action }) => action);
+}
+
+function keptBy<Model>(resident: Resident<Model>, concessions: readonly Concession<Model>[]): readonly Holding[] {
+  const actions = actionsOf(resident, concessions);
+  if (actions.includes("evict")) return [];
+  if (actions.length === 0) return resident.holdings;
+  return resident.holdings.map((holding) => ({
+    ...holding,
+    bytes: holding.bytes - holding.spareBytes - (actions.includes("shorten") ? holding.contextBytes : 0),
+    spareBytes: 0,
+  }));
+}
+
 export function ledgerAfter<Model>(
   total: Ledger,
   residents: readonly Resident<Model>[],
   concessions: readonly Concession<Model>[],
 ): Ledger {
-  function kept(resident: Resident<Model>): readonly Holding[] {
-    const actions = concessions.filter((each) => each.resident === resident).map(({ action }) => action);
-    if (actions.includes("evict")) return [];
-    if (actions.length === 0) return resident.holdings;
-    return resident.holdings.map((holding) => ({
-      ...holding,
-      bytes: holding.bytes - holding.spareBytes - (actions.includes("shorten") ? holding.contextBytes : 0),
-      spareBytes: 0,
-    }));
-  }
-  return total.take(residents.flatMap(kept));
+  return total.take(residents.flatMap((resident) => keptBy(resident, concessions)));
+}
+
+/** What a model whose context is cut may go on holding. If it is the only one, it gives up no more than `fits` needs. */
+export function keepingRule<Model>(
+  total: Ledger,
+  residents: readonly Resident<Model>[],
+  concessions: readonly Concession<Model>[],
+  fits: (ledger: Ledger) => boolean,
+): (resident: Resident<Model>, holdings: readonly Holding[]) => boolean {
+  const bytesOf = (holdings: readonly Holding[]): number => sum(holdings.map(({ bytes }) => bytes));
+  const isOnlyOne = concessions.filter(({ action }) => action === "shorten").length === 1;
+  return (resident, holdings) => {
+    const others = residents.filter((other) => other !== resident);
+    const leavesRoom = fits(ledgerAfter(total, others, concessions).take(holdings));
+    return leavesRoom && (isOnlyOne || bytesOf(holdings) <= bytesOf(keptBy(resident, concessions)));
+  };
 }
 
 /**

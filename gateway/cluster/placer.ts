@@ -1,13 +1,14 @@
 // Decides again where a model should be when its circumstances have changed, and starts to move it there. Other
 // models coming and going are no such change for one that serves, so they never move it.
 import { sum } from "../../shared/sum.js";
+import { halved } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
 import { type Arrangement, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
 import { leastKvTokens } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import { speedsOf } from "../ring/speeds.js";
 import { type Previous, SPARE_SHARE } from "./allocate.js";
-import { decide } from "./decision.js";
+import { type Decision, decide, type Situation } from "./decision.js";
 import type { Deployment } from "./deployment.js";
 import type { Eligible } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
@@ -19,6 +20,8 @@ import { replicaAdvice } from "./replica-advice.js";
 
 /** After the gateway's own pause nodes get this long to return, or the first one back would load every layer. */
 export const REJOIN_AFTER_PAUSE_MS = 5000;
+
+const WORTH_LENGTHENING = 1.25;
 
 /** What a ring is worth when it serves and may keep all of its nodes. */
 const INTACT = 3;
@@ -91,9 +94,20 @@ export class Placer {
       this.awaitsMeasurements,
       nodes,
       mayRegrow,
+      rings.some(({ current }) => this.mayLengthen(current)),
       isStuck && this.isOnProbation,
       isStuck && others.toSorted((a, b) => a.id - b.id).map(heldBy),
     ]);
+  }
+
+  /** Whether an idle plan has room for a context that is so much longer as to be worth a reload. */
+  private mayLengthen(plan: Arrangement | undefined): boolean {
+    const { usage, options } = this.deployment;
+    const { longer, kvTokens } = options.requirements;
+    if (!plan || !longer || usage.isWanted || longer.mostTokens < WORTH_LENGTHENING * plan.contextTokens) return false;
+    const contextTokens = Math.floor(WORTH_LENGTHENING * plan.contextTokens);
+    const wanted = { ...plan, contextTokens, kvTokens: kvTokens ?? contextTokens };
+    return this.freeMemory().hasRoomFor(this.planner.holdingsOf(wanted));
   }
 
   private reasonToWait(): string | undefined {
@@ -144,7 +158,7 @@ export class Placer {
       busy: model.isBusy,
       pinned: model.options.pinned,
     }));
-    const decision = decide({
+    const situation: Situation = {
       planner,
       nodes,
       previous,
@@ -158,11 +172,25 @@ export class Placer {
       unplaced: residents
         .filter(({ holdings, model }) => holdings.length === 0 && !model.isExpired)
         .map(({ model }) => ({ bytes: leastBytesOf(model), shares: growsContext(model) || !growsContext(deployment) })),
-    });
+    };
+    const decision = this.decideOnReturn(situation) ?? decide(situation);
     if (decision.type === "place") this.moveTo(rings, decision.proposals, decision.ledger, previous.fixed > 0);
     else if (decision.type === "unfit") this.reportUnfit(decision.shortfall.reason, decision.shortfall.missingBytes);
     else if (deployment.isLive) this.wait("");
     else deployment.swapOut("other models have the memory");
+  }
+
+  /** A model that was swapped out would sooner take turns than come back with less than half of its context. */
+  private decideOnReturn(situation: Situation): Decision | undefined {
+    const {
+      reasons,
+      options,
+      replicas: { contextTokens = 0 },
+    } = this.deployment;
+    const requirements = halved(options.requirements, contextTokens);
+    if (reasons.hasServed || requirements === options.requirements) return undefined;
+    const decision = decide({ ...situation, planner: new Planner(requirements, contextTokens) });
+    return decision.type === "unfit" ? undefined : decision;
   }
 
   /** While a replica is down the others carry its streams, so they are not moved, and its nodes are kept for it. */
@@ -218,7 +246,8 @@ export class Placer {
     }
     const regrows =
       current?.squeezed && !this.deployment.usage.isWanted && proposal.kvTokens > current.pages * current.pageTokens;
-    return sameStages(current, proposal) && !regrows ? current : undefined;
+    const lengthens = current && proposal.contextTokens > current.contextTokens && this.mayLengthen(current);
+    return sameStages(current, proposal) && !regrows && !lengthens ? current : undefined;
   }
 
   private reportUnfit(shortfall: string, missingBytes: number): void {

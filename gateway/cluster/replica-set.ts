@@ -1,6 +1,6 @@
 // One model's rings, and what each node holds of it. It carries decisions out, and makes none.
 import type { Introduction, JoinResponse } from "../../shared/generated/ring_service.js";
-import { longestContext } from "../ring/context.js";
+import { halved, longestContext } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
 import { type Arrangement, planOf, uses } from "../ring/plan.js";
 import { leastKvTokens, type Requirements, withContext } from "../ring/requirements.js";
@@ -24,6 +24,7 @@ export class ReplicaSet {
     private readonly requirements: Requirements,
     private readonly introduction: Introduction,
     count: number,
+    private readonly pinned: boolean,
   ) {
     const { model } = introduction;
     this.rings = Array.from({ length: count }, () => new Ring(model, fleet.clock));
@@ -36,11 +37,11 @@ export class ReplicaSet {
     return this.rings.filter((ring) => ring.isLive);
   }
 
-  /** The longest sequence that every replica takes, or last took. Undefined until there has been a plan. */
+  /** The longest sequence that some replica takes, or last took. Undefined until there has been a plan. */
   get contextTokens(): number | undefined {
-    const plans = this.rings.flatMap(({ plan }) => plan ?? []);
+    const plans = this.live.flatMap(({ current }) => current ?? []);
     const known = plans.length > 0 ? plans : this.rings.flatMap(({ latest }) => latest ?? []);
-    return known.length > 0 ? Math.min(...known.map(({ contextTokens }) => contextTokens)) : undefined;
+    return known.length > 0 ? Math.max(...known.map(({ contextTokens }) => contextTokens)) : undefined;
   }
 
   get hasPending(): boolean {
@@ -190,7 +191,10 @@ export class ReplicaSet {
   }
 
   private holdingsIn(plan: Arrangement | undefined): Map<Member, Holding> {
-    return new Map(plan?.stages.map(({ node, layers }) => [node, holdingOf(this.requirements, plan, node, layers)]));
+    if (!plan) return new Map();
+    // A pinned model cannot take turns, so it gives up all of its context that it can.
+    const shortest = this.pinned ? this.requirements : halved(this.requirements, plan.contextTokens);
+    return new Map(plan.stages.map(({ node, layers }) => [node, holdingOf(shortest, plan, node, layers)]));
   }
 
   private introduce(member: Member): void {

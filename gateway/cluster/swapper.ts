@@ -2,27 +2,20 @@
 // while its layers are being fetched, so a long download costs no other model its place.
 import type { Deployment } from "./deployment.js";
 import type { Fleet } from "./fleet.js";
-import { type Concession, ledgerAfter, makeRoom } from "./make-room.js";
+import type { Holding, Ledger } from "./ledger.js";
+import { actionsOf, type Concession, keepingRule, makeRoom, type Resident } from "./make-room.js";
 
 /** A model waits this long for busy ones to become idle by themselves, before they are told to start nothing new. */
 const PATIENCE_MS = 5000;
 
-function concessionsFor(
-  deployment: Deployment,
-  inLine: readonly Deployment[],
-  fleet: Fleet,
-): Concession<Deployment>[] | undefined {
-  const { replicas } = deployment;
-  if (!replicas.needsMoreMemory) return [];
+function residentsBeside(deployment: Deployment, inLine: readonly Deployment[]): Resident<Deployment>[] {
   const others = inLine.filter((other) => other !== deployment).reverse();
-  const residents = others.map((model) => ({
+  return others.map((model) => ({
     model,
     holdings: model.replicas.holdings,
     busy: model.isBusy,
     pinned: model.options.pinned,
   }));
-  const { targets } = replicas;
-  return makeRoom(fleet.memory, residents, (ledger) => ledger.hasRoomFor(targets));
 }
 
 function activate(deployment: Deployment): void {
@@ -30,33 +23,16 @@ function activate(deployment: Deployment): void {
   for (const ring of deployment.replicas.prepared) deployment.replicas.activate(ring);
 }
 
-/** A context is cut only as far as `to` needs. Of several, the last keeps what is left. */
 function concede(
   concessions: readonly Concession<Deployment>[],
   to: Deployment,
-  inLine: readonly Deployment[],
-  fleet: Fleet,
+  mayKeep: (resident: Resident<Deployment>, holdings: readonly Holding[]) => boolean,
 ): void {
-  const shortened = concessions.filter(({ action }) => action === "shorten").map(({ resident }) => resident.model);
-  const untouched = inLine.filter(
-    (model) => model !== to && !concessions.some(({ resident }) => resident.model === model),
-  );
-  const others = [...new Set(concessions.map(({ resident }) => resident))].filter(
-    ({ model }) => model !== shortened.at(-1),
-  );
-  const left = ledgerAfter(fleet.memory, others, concessions).take(
-    untouched.flatMap(({ replicas }) => replicas.holdings),
-  );
-  for (const {
-    resident: { model },
-    action,
-  } of concessions) {
-    if (action === "evict") model.swapOut(`${to.name} needed the memory`);
-    else if (action === "shorten")
-      model.replicas.shrink(
-        (holdings) => model === shortened.at(-1) && left.take(holdings).hasRoomFor(to.replicas.targets),
-      );
-    else if (!shortened.includes(model)) model.replicas.shrink(() => true);
+  for (const resident of new Set(concessions.map((each) => each.resident))) {
+    const { model } = resident;
+    const actions = actionsOf(resident, concessions);
+    if (actions.includes("evict")) model.swapOut(`${to.name} needed the memory`);
+    else model.replicas.shrink((holdings) => !actions.includes("shorten") || mayKeep(resident, holdings));
   }
 }
 
@@ -81,7 +57,10 @@ export function activatePrepared(inLine: readonly Deployment[], fleet: Fleet): n
   for (const deployment of inLine) {
     deployment.blockedBy = undefined;
     if (deployment.replicas.prepared.length === 0) continue;
-    const concessions = concessionsFor(deployment, inLine, fleet);
+    const residents = residentsBeside(deployment, inLine);
+    const { targets, needsMoreMemory } = deployment.replicas;
+    const fits = (ledger: Ledger): boolean => ledger.hasRoomFor(targets);
+    const concessions = needsMoreMemory ? makeRoom(fleet.memory, residents, fits) : [];
     if (concessions?.length === 0) {
       activate(deployment);
       continue;
@@ -94,7 +73,7 @@ export function activatePrepared(inLine: readonly Deployment[], fleet: Fleet): n
     const models = concessions.map(({ resident }) => resident.model);
     const unready = models.filter((model) => model.isBusy || freeAtMs(model) > nowMs);
     if (yielding.size === 0 && unready.length === 0) {
-      concede(concessions, deployment, inLine, fleet);
+      concede(concessions, deployment, keepingRule(fleet.memory, residents, concessions, fits));
       if (concessions.every(({ action }) => action === "evict")) {
         activate(deployment);
         continue;

@@ -56,6 +56,8 @@ interface EngineEvents {
   tokens: [sequence: Sequence];
   /** The sequence is complete or has failed, and is to be removed. */
   ended: [sequence: Sequence, error?: unknown];
+  /** The sequence has filled this replica's context, and is to be removed. */
+  outgrown: [sequence: Sequence];
   /** The sequence's next mask is known. It may have moved to another replica meanwhile. */
   unmasked: [sequence: Sequence];
 }
@@ -95,6 +97,10 @@ export class Engine extends EventEmitter<EngineEvents> {
     return { ...load, running: load.running + this.passes.running, waiting: load.waiting + this.passes.waiting };
   }
 
+  get contextTokens(): number {
+    return this.ring.current?.contextTokens ?? Infinity;
+  }
+
   /** As `Admission.hasRoom`. */
   hasRoom(jobs: readonly Job[], maxQueued: number): boolean {
     return (
@@ -109,7 +115,10 @@ export class Engine extends EventEmitter<EngineEvents> {
 
   /** Only while the ring is live. */
   add(sequences: readonly Sequence[]): void {
-    for (const sequence of sequences) this.sequences.set(sequence.id, sequence);
+    for (const sequence of sequences) {
+      sequence.contextTokens = this.contextTokens;
+      this.sequences.set(sequence.id, sequence);
+    }
     this.admission.add(sequences.filter((sequence) => !this.passes.offer(sequence)));
     this.pumpSoon();
   }
@@ -245,7 +254,8 @@ export class Engine extends EventEmitter<EngineEvents> {
 
   /** A constrained sequence sits out until its next mask is known; the others do not wait for it. */
   private goOn(sequence: Sequence): void {
-    this.admission.grow(sequence);
+    if (sequence.fitsIn(this.contextTokens)) this.admission.grow(sequence);
+    else this.emit("outgrown", sequence);
     sequence.takeMasking()?.then(
       () => this.emit("unmasked", sequence),
       (error) => this.emit("ended", sequence, error),

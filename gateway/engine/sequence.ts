@@ -51,12 +51,14 @@ export class Sequence {
   place = 0;
   /** The scheduler's count of steps when this sequence was last in one. */
   lastTurn = -1;
+  /** Its replica's context, which may be shorter than its job allows for. */
+  contextTokens = Infinity;
   /** When it was submitted or, later, last got a token. */
   waitingSinceMs = 0;
   /** The constraint's mask for the next token. Undefined while it is being worked out. */
   private allowed: Uint8Array | undefined;
   private masking: Promise<void> | undefined;
-  private generate: GenerateTask | undefined;
+  private readonly generate: GenerateTask | undefined;
   private readonly targets: readonly number[];
   private scored = 0;
   private cachedTokens = 0;
@@ -97,12 +99,9 @@ export class Sequence {
     return this.tokens.reply.length;
   }
 
-  /** Cuts its token limit to a replica's context. False if that has no room for it to go on. */
-  fitInto(contextTokens: number): boolean {
-    const { generate, job, tokens } = this;
-    if (generate)
-      this.generate = { ...generate, maxTokens: Math.min(generate.maxTokens, contextTokens - job.prompt.length) };
-    return tokens.length + (generate ? 1 : 0) <= contextTokens;
+  /** Whether it can go on in a context of this length. */
+  fitsIn(contextTokens: number): boolean {
+    return this.tokens.length + (this.generate ? 1 : 0) <= contextTokens;
   }
 
   /** Forgets what the pool holds. The tokens stay, so the sequence is prefilled again and goes on. */
@@ -133,10 +132,7 @@ export class Sequence {
     const { generate } = this;
     // Suppressed ids are the same for a whole chunk, so they must not change within one.
     if (!generate || this.allowed !== ANY_TOKEN || this.generated < generate.minTokens) return [];
-    return this.drafter.propose(
-      this.drafts,
-      Math.min(count, generate.maxTokens - this.generated - this.drafts.length - 1),
-    );
+    return this.drafter.propose(this.drafts, Math.min(count, this.tokensLeft - this.drafts.length - 1));
   }
 
   /** About how large `dispatch` would make a step's message. */
@@ -179,7 +175,7 @@ export class Sequence {
     const { generate, generated } = this;
     if (!generate || generate.constraint || this.penalised || this.crashes.suspect) return false;
     const oneInFlight = generated > 0 && this.dispatched === this.tokens.length;
-    return oneInFlight && generated >= generate.minTokens && generated + 1 < generate.maxTokens;
+    return oneInFlight && generated >= generate.minTokens && this.tokensLeft > 1;
   }
 
   /** The step for the token in flight, which the node fills in once it has drawn it. */
@@ -258,6 +254,10 @@ export class Sequence {
     this.generation++;
     this.drafts = [];
     this.dispatched = this.computed;
+  }
+
+  private get tokensLeft(): number {
+    return Math.min((this.generate?.maxTokens ?? 0) - this.generated, this.contextTokens - this.tokens.length);
   }
 
   private get penalised(): boolean {

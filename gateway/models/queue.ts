@@ -12,6 +12,7 @@ import { Prompt } from "../engine/tokens.js";
 import type { Outage } from "../ring/outage.js";
 import type { Ring } from "../ring/ring.js";
 import { ContextOverflow } from "../text/context-overflow.js";
+import { ContextPromise } from "./context-promise.js";
 import { OutageWatch } from "./outage-watch.js";
 import { chooseReplica } from "./routing.js";
 
@@ -49,6 +50,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     draftedTokens: 0,
     acceptedDraftTokens: 0,
   };
+  readonly context: ContextPromise;
   private readonly line = new Line();
   private readonly engines: readonly Engine[];
   /** The sequences that no replica has. It has no pages, so none of them starts. */
@@ -75,12 +77,14 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   ) {
     super();
     this.outageWatch = new OutageWatch(deployment, options.clock, options.recoveryTimeoutMs, () => this.giveUp());
+    this.context = new ContextPromise(deployment, options.clock, options.recoveryTimeoutMs, () => this.dispatch());
     this.engines = deployment.rings.map((ring) => new Engine(ring, this.line, options));
     for (const engine of this.engines) {
       engine.on("up", () => this.onUp());
       engine.on("interrupted", (sequences, outage) => this.onInterrupted(sequences, outage));
       engine.on("tokens", (sequence) => this.time(sequence));
       engine.on("ended", (sequence, error) => this.retire(sequence, error));
+      engine.on("outgrown", (sequence) => this.onOutgrown(sequence, engine));
       engine.on("unmasked", (sequence) => this.engineOf(sequence)?.pumpSoon());
     }
     deployment.on("resumed", () => this.dispatch());
@@ -164,6 +168,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     );
     this.releaseIfIdle();
     this.outageWatch.stop();
+    this.context.stop();
     for (const engine of this.engines) engine.close();
   }
 
@@ -205,30 +210,42 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   private dispatch(): void {
     const open = this.liveEngines();
     if (open.length > 0) {
+      this.context.review();
       this.stopCulprits();
       const byPrompt = new Map<Prompt, Sequence[]>();
       for (const sequence of [...this.held.waiting].sort((a, b) => a.id - b.id)) {
         if (!this.deployment.usage.yielding) this.begun.add(sequence.request);
         else if (!this.started.has(sequence) && !this.mayBeAwaited(sequence)) continue;
+        if (!open.some(({ contextTokens }) => sequence.fitsIn(contextTokens))) {
+          this.turnAway(sequence);
+          continue;
+        }
         this.held.remove(sequence);
         this.started.add(sequence);
         const { prompt } = sequence.tokens;
         byPrompt.set(prompt, [...(byPrompt.get(prompt) ?? []), sequence]);
       }
-      for (const choices of byPrompt.values()) this.assign(choices, chooseReplica(open, choices[0]));
+      for (const choices of byPrompt.values()) {
+        const able = open.filter(({ contextTokens }) => choices.every((choice) => choice.fitsIn(contextTokens)));
+        chooseReplica(able, choices[0]).add(choices);
+      }
       for (const { admission } of open) admission.admit();
     } else if (!this.closed) this.outageWatch.start();
     this.reportRunning();
   }
 
-  /** A context that follows memory may be shorter now than when they were admitted. */
-  private assign(sequences: readonly Sequence[], engine: Engine): void {
-    const contextTokens = engine.ring.current?.contextTokens ?? Infinity;
-    engine.add(sequences);
-    for (const sequence of sequences) {
-      if (!sequence.fitInto(contextTokens))
-        this.retire(sequence, new ContextOverflow(contextTokens, sequence.tokens.length, 1));
-    }
+  /** For a sequence that no replica has the context for. A reply that has begun ends as it does at any limit. */
+  private turnAway(sequence: Sequence): void {
+    const { tokens } = this.context;
+    if (sequence.fitsIn(tokens)) return;
+    this.retire(sequence, sequence.generated > 0 ? undefined : new ContextOverflow(tokens, sequence.tokens.length, 1));
+  }
+
+  private onOutgrown(sequence: Sequence, engine: Engine): void {
+    engine.remove(sequence);
+    sequence.rewind();
+    this.held.add([sequence]);
+    this.dispatch();
   }
 
   /** Whether some request is between two of its parts, and so keeps the model in memory with nothing running. */

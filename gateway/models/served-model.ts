@@ -141,7 +141,7 @@ async function serve(
   const text: TextModel = {
     ...textModelOf(checkpoint, contextTokens, template, await thread.tokenizer()),
     get contextTokens() {
-      return deployment.contextTokens;
+      return queue.context.tokens;
     },
   };
   signal.throwIfAborted();

@@ -9,7 +9,7 @@ import { speedsOf } from "./speeds.js";
 
 /** Coarse, so that a little more or less free memory gives the same context. */
 const STEP_TOKENS = 2048;
-/** The context may take this many times the share of spare memory that a KV pool may. */
+/** The context and the pool may take this many times the share of spare memory that a pool alone may. */
 const SHARE_OVER_POOL = 1.8;
 /** A longer context may push layers to slower nodes. One that an agent can work in is worth more of that. */
 const AGENT_TOKENS = 32_768;
@@ -39,6 +39,21 @@ export function longestContext(
   return Math.max(least, low * stepTokens);
 }
 
+/** What `fit` takes of one pool of memory. */
+function bytesIn(pool: string, { stages, kvTokens }: Fit<Candidate>, requirements: Requirements): number {
+  const own = stages.filter(({ node }) => node.memory.some(({ id }) => id === pool));
+  return sum(own.map(({ node, layers }) => plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, node, layers)));
+}
+
+/** A model gives up half of its context to share memory with another, and sooner than give up more it takes turns. */
+export function halved(requirements: Requirements, contextTokens: number): Requirements {
+  const tokens = STEP_TOKENS * Math.floor(contextTokens / 2 / STEP_TOKENS);
+  const { longer } = requirements;
+  return longer && tokens > requirements.contextTokens
+    ? { ...withContext(requirements, tokens), longer }
+    : requirements;
+}
+
 /** The nodes with what `fit` needs of their memory, and `share` of the rest. */
 function withShare(
   nodes: readonly Candidate[],
@@ -46,14 +61,13 @@ function withShare(
   requirements: Requirements,
   share: number,
 ): Candidate[] {
-  const kvTokens = leastKvTokens(requirements) + DIRECT_CALL_TOKENS;
-  function neededOf(pool: string): number {
-    const stages = fit.stages.filter(({ node }) => node.memory.some(({ id }) => id === pool));
-    return sum(stages.map(({ node, layers }) => plannedBytes(requirements, kvTokens, node, layers)));
-  }
+  const least = { ...fit, kvTokens: leastKvTokens(requirements) };
   return nodes.map((node) => ({
     ...node,
-    memory: node.memory.map(({ id, bytes }) => ({ id, bytes: Math.floor(share * bytes + (1 - share) * neededOf(id)) })),
+    memory: node.memory.map(({ id, bytes }) => ({
+      id,
+      bytes: Math.floor(share * bytes + (1 - share) * bytesIn(id, least, requirements)),
+    })),
   }));
 }
 
@@ -94,5 +108,13 @@ export function longestFit<Node extends Candidate>(
   const least = longestContext(floor, Math.min(keptTokens, most), (tokens) => fits(nodes, tokens));
   const lean = withShare(nodes, shortest, requirements, SHARE_OVER_POOL * spareShare);
   const fitting = longestContext(least, most, (tokens) => fits(lean, tokens));
-  return fitAt(longestContext(least, fitting, isQuick)) ?? shortest;
+  const fit = fitAt(longestContext(least, fitting, isQuick)) ?? shortest;
+  if (requirements.kvTokens !== undefined) return fit;
+  // The pool's part beyond one context comes out of the same share.
+  const wanted = withContext(requirements, fit.contextTokens);
+  const isLean = (tokens: number): boolean =>
+    lean.every(({ memory }) =>
+      memory.every(({ id, bytes }) => bytesIn(id, { ...fit, kvTokens: tokens }, wanted) <= bytes),
+    );
+  return { ...fit, kvTokens: longestContext(fit.contextTokens, fit.kvTokens, isLean) };
 }

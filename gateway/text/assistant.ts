@@ -15,6 +15,7 @@ import { type ReplyEvent, type ReplyRequest, type ReplySettings, startReplies } 
 import { argumentsOf, type CallAgain, StrictCalls } from "./strict-calls.js";
 import type { TextGenerator } from "./text-generator.js";
 import { callGrammar, type ToolFormat } from "./tools/format.js";
+import { jsonValueOf } from "./tools/json-calls.js";
 import { type TurnEvent, turnParser } from "./turn-parser.js";
 
 export type ToolChoice = "none" | "auto" | "required" | { readonly name: string };
@@ -99,13 +100,23 @@ async function callAgain(
   return undefined;
 }
 
+/** Some clients mend what JSON they can, and would run the call with arguments missing unless they hear that it is cut off. */
+async function* withBrokenCallsAsCutOff(events: AsyncIterable<TurnEvent>): AsyncGenerator<TurnEvent> {
+  let isBroken = false;
+  for await (const event of events) {
+    if (event.type === "call") isBroken ||= jsonValueOf(event.arguments) === undefined;
+    yield event.type === "finish" && isBroken ? { ...event, reason: "length" } : event;
+  }
+}
+
 /** Admits the turn or throws. Everything is freed when `signal` aborts, which the caller must see to. */
 export async function startTurn(
   generator: TextGenerator,
   request: TurnRequest,
   signal: AbortSignal,
 ): Promise<StartedTurn> {
-  return startOpenTurn(generator, await withPictures(generator, request, signal), signal);
+  const turn = await startOpenTurn(generator, await withPictures(generator, request, signal), signal);
+  return request.streamsCalls ? { ...turn, replies: turn.replies.map(withBrokenCallsAsCutOff) } : turn;
 }
 
 /** The tokens of the turn's prompt, even if the context does not hold them. */

@@ -57,6 +57,6 @@ export function piecesOf(content: string, pictureMark: string | undefined): (str
 }
 
 /** The indexes of a chat's pictures, in the order in which they appear. */
-export function picturesIn({ messages, pictureMark }: Chat): number[] {
+export function picturesIn({ messages, pictureMark }: Pick<Chat, "messages" | "pictureMark">): number[] {
   return messages.flatMap(({ content }) => piecesOf(content, pictureMark).filter((piece) => typeof piece === "number"));
 }

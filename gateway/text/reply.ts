@@ -133,7 +133,7 @@ async function* spell(
 ): AsyncGenerator<ReplyEvent> {
   const speller = new Speller(tokenizer, request, job.task.type === "generate" ? job.task.endTokens : []);
   const scores: Scored[] = [];
-  let tokens = 0;
+  let [tokens, cachedTokens] = [0, 0];
   for await (const event of events) {
     if (event.type === "scores") {
       if (scores.push(...event.scores) === job.prompt.length) yield { type: "scores", scores: scores.slice(0, -1) };
@@ -141,7 +141,8 @@ async function* spell(
     }
     if (event.type !== "token") continue;
     tokens++;
-    const { id, finish, cachedTokens, scored } = event;
+    const { id, finish, scored } = event;
+    ({ cachedTokens } = event);
     const offset = speller.length;
     const piece = speller.push(id);
     let text =
@@ -154,7 +155,10 @@ async function* spell(
     const reason = stops.stopped ? "stop" : finish;
     if (reason) return yield { type: "finish", reason, stop: stops.found, tokens, cachedTokens };
   }
-  yield { type: "finish", reason: "length", tokens: 0, cachedTokens: 0 };
+  // The job only scored, or the context was cut under it.
+  const rest = stops.push(speller.flush()) + stops.flush();
+  if (rest) yield { type: "text", text: rest };
+  yield { type: "finish", reason: "length", tokens, cachedTokens };
 }
 
 /** Interleaves replies as their events come. The first failure ends them all, once the caller aborts its signal. */

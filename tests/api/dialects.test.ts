@@ -115,6 +115,13 @@ describe.each(Object.keys(DIALECTS))("%s", (dialect) => {
     expect(calls[0].input).toEqual({ key: "ax" });
   });
 
+  it("tells a model that cannot see of a picture in a result, in place of refusing it", async () => {
+    const first = await askIn(dialect, { tools: [lookup] });
+    const result = { result: "A chart: ", picture: pictureFile("portrait.png"), of: first.calls[0] };
+    expect(await askIn(dialect, { tools: [lookup], turns: [question, first, result] })).toMatchObject({ calls: [] });
+    expect(await statusOf(askIn(dialect, { turns: [{ ...question, picture: result.picture }] }))).toBe(400);
+  });
+
   it("fails with a status that its client understands", async () => {
     const failing = [
       { key: "wrong" },
@@ -223,6 +230,13 @@ describe("Anthropic's Messages", () => {
       content: "Later.",
     });
     expect(tokensOf(thoughtless)).toBeLessThan(tokensOf(second));
+  });
+
+  it("takes a PDF in a result, as a note that it cannot be read", async () => {
+    const content = [{ type: "document", source: { type: "base64", media_type: "application/pdf", data: "" } }];
+    const countOf = (given) =>
+      count({ messages: [{ role: "user", content: [{ type: "tool_result", tool_use_id: "1", content: given }] }] });
+    expect(await countOf(content)).toBe(await countOf("[A document, which you cannot read.]"));
   });
 
   it("counts tokens as a request would, also beyond the context", async () => {
@@ -379,6 +393,15 @@ describe("Responses, as Codex sends it", () => {
     const plain = { input: "From /root:\nHi" };
     expect(await tokensOf({ input })).toBe(await tokensOf({ ...plain, reasoning: { effort: "high" } }));
     expect(await tokensOf({ input })).not.toBe(await tokensOf(plain));
+  });
+
+  it("tells Codex of a full context in the stream, where it looks, and others with a 400", async () => {
+    const body = { ...base, input: "a ".repeat(3000), stream: true };
+    const response = await gateway.post("/v1/responses", body, {
+      headers: { "x-api-key": KEY, originator: "codex_exec" },
+    });
+    expect(await response.text()).toMatch(/event: response.failed\n.*"code":"context_length_exceeded"/);
+    expect((await post("/v1/responses", body)).status).toBe(400);
   });
 
   it("refuses a tool that is malformed", async () => {

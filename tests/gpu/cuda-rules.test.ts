@@ -21,7 +21,7 @@ import {
   VARIANTS,
 } from "../support/fixtures.js";
 import { KEPT } from "../support/gguf.js";
-import { PACKED, packedModel } from "../support/packed.js";
+import { PACKED_FOR_GPUS, packedModel } from "../support/packed.js";
 
 /** Recorded from the provider's own registry by tests/reference/record_cuda_kernels.py. */
 const registry = readJson(fixture("cuda-kernels.json"));
@@ -133,7 +133,7 @@ it.each(KEPT)("has a CUDA kernel for every operator that keeps the numbers of %s
   checkKernels(await graphOf(await open(tiny(name)), "auto"));
 });
 
-it.each(PACKED)("has a CUDA kernel for every operator that holds the numbers of %s", async (name) => {
+it.each(PACKED_FOR_GPUS)("has a CUDA kernel for every operator that holds the numbers of %s", async (name) => {
   const graph = await graphOf(await open(packedModel(name)), "auto");
   checkKernels(graph);
   // With zero points that are floats, or with g_idx, it would dequantise a whole matrix for each token.

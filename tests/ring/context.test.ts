@@ -50,27 +50,75 @@ it("grows with a node that joins, and is kept or cut when one is lost, while a r
   expect(sim.deployment.contextTokens).toBeLessThan(roomIn(3 * LAYERS + 0.5));
 });
 
-it("ends a reply at a context that was cut under it, and fails a prompt that no longer fits", async () => {
+const promptOf = (length) => Array.from({ length }, (_, index) => index % 7);
+const LONG_JOBS = [CONTEXT - 10, CONTEXT + 10].map((length) => jobOf(promptOf(length), 50));
+
+it("lets long requests wait for a node that is away briefly", async () => {
   const { sim, nodes } = await started([3 * LAYERS, LAYERS + 1]);
-  const [long, tooLong] = [CONTEXT - 10, CONTEXT + 10].map((length) => Array.from({ length }, (_, index) => index % 7));
-  const outcomes = [long, tooLong].map((prompt) => sim.submit(jobOf(prompt, 50)));
+  const before = sim.queue.context.tokens;
+  const outcomes = LONG_JOBS.map((job) => sim.submit(job));
+  nodes[0].disconnect(3000);
+  await sim.clock.advance(2500);
+  expect([sim.deployment.contextTokens, sim.queue.context.tokens]).toEqual([CONTEXT, before]);
+  await sim.clock.advance(50_000);
+  expect(await Promise.all(outcomes)).toEqual(LONG_JOBS.map((job) => ({ values: expectedFor(job) })));
+});
+
+it("ends a reply at a context that stays cut, and fails a prompt that no longer fits", async () => {
+  const { sim, nodes } = await started([3 * LAYERS, LAYERS + 1]);
+  const outcomes = LONG_JOBS.map((job) => sim.submit(job));
   nodes[0].die(5);
-  await sim.clock.advance(30_000);
+  await sim.clock.advance(70_000);
   expect(await Promise.all(outcomes)).toEqual([
-    { values: expectedFor(jobOf(long, 10)) },
+    { values: expectedFor(LONG_JOBS[0]).slice(0, 10) },
     { values: [], error: expect.objectContaining({ code: "context_length_exceeded", contextTokens: CONTEXT }) },
   ]);
 });
 
-it("gives a later model only the memory that it needs, and neither is swapped out", async () => {
+it("is that of the roomiest replica, to which a reply moves when it outgrows another", async () => {
+  const { sim } = await started([3 * LAYERS, LAYERS + 1], { ...growing, replicas: 2 });
+  const contexts = sim.deployment.rings.map(({ current }) => current.contextTokens);
+  expect([Math.min(...contexts), sim.queue.context.tokens]).toEqual([CONTEXT, Math.max(...contexts)]);
+  const jobs = [0, 1, 2, 3].flatMap((seed) => LONG_JOBS.map(({ prompt }) => jobOf(prompt.with(0, seed), 50, seed)));
+  const outcomes = jobs.map((job) => sim.submit(job));
+  await sim.clock.advance(30_000);
+  expect(await Promise.all(outcomes)).toEqual(jobs.map((job) => ({ values: expectedFor(job) })));
+  expect(new Set(sim.steps.map(({ epoch }) => epoch)).size).toBe(2);
+});
+
+it.each([0.2, 1, 2.5])("leaves room for a model of %s times its size that is listed beside it", async (share) => {
+  const { sim, ask } = await started([]);
+  const other = sim.addModel("other", { block: { ...block, bytes: share * block.bytes } });
+  sim.join("a", 6 * LAYERS);
+  await sim.clock.advance(2000);
+  expect([sim.model.state, other.state]).toEqual(["ready", "ready"]);
+  await ask(other);
+  expect(sim.plans).toHaveLength(1);
+});
+
+it("takes turns with a model that would need over half of it, and comes back whole", async () => {
   const { sim, ask } = await started([6 * LAYERS]);
   const before = sim.deployment.contextTokens;
-  const other = sim.addModel("other", { block });
+  const other = sim.addModel("other", { block: { ...block, bytes: 4 * block.bytes } });
+  await ask(other);
+  await sim.clock.advance(600_000);
+  expect([sim.model.state, sim.queue.context.tokens]).toEqual(["swapped", before]);
+  await ask(sim.model);
+  expect([other.state, sim.deployment.contextTokens >= before]).toEqual(["swapped", true]);
+});
+
+it("gives a later model only the memory that it needs, and takes that back when it has gone", async () => {
+  const { sim, ask } = await started([6 * LAYERS]);
+  const before = sim.deployment.contextTokens;
+  const other = sim.addModel("other", { block: { ...block, bytes: 2 * block.bytes } });
   await ask(other);
   await ask(sim.model);
   expect([sim.model.state, other.state]).toEqual(["ready", "ready"]);
   expect(sim.deployment.contextTokens).toBeLessThan(before);
-  expect(sim.deployment.contextTokens).toBeGreaterThan(0.9 * roomIn(5 * LAYERS));
+  expect(sim.deployment.contextTokens).toBeGreaterThan(0.85 * roomIn(4 * LAYERS));
+  await other.unload();
+  await sim.clock.advance(2000);
+  expect([sim.deployment.contextTokens, sim.plans.length]).toEqual([before, 3]);
 });
 
 it.each([true, false])("is shared about equally by two such models (listed together: %s)", async (together) => {
@@ -118,5 +166,5 @@ it("takes a model out of memory when its time is up, but not while it is wanted"
   const outcome = sim.submit(JOB);
   sim.deployment.keepFor(0);
   await sim.clock.advance(20_000);
-  expect([await outcome, sim.model.state]).toEqual([{ values: expectedFor(JOB) }, "swapped"]);
+  expect([await outcome, sim.model.state]).toEqual([{ values: expectedFor(JOB) }, "ready"]);
 });

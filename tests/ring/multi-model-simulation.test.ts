@@ -52,6 +52,7 @@ async function runSchedule(seed) {
       block,
       pinned,
       kvTokens: pick([CONTEXT, "auto"]),
+      mostContext: pick([undefined, 20_000]),
       replicas: pinned ? 1 : pick([1, 1, 2, "auto"]),
     };
     const model = sim.addModel(name, options);

@@ -1,7 +1,7 @@
 // Each dialect of chat through its official client, behind one interface.
 //
 // A request is `{model, system, turns, tools, think, maxTokens, stop, schema, stream}`. A turn is `{user, picture}`, an
-// earlier reply, or `{result, of}`. A reply is `{text, reasoning, calls, ending, promptTokens, cachedTokens, pieces}`, where
+// earlier reply, or `{result, picture, of}`. A reply is `{text, reasoning, calls, ending, promptTokens, cachedTokens, pieces}`, where
 // `pieces` counts the deltas of its calls' arguments, and `own` is what the client sends back.
 import Anthropic from "@anthropic-ai/sdk";
 import { Ollama } from "ollama";
@@ -20,11 +20,11 @@ const openAiAt = (url, apiKey = "unused") => new OpenAI({ baseURL: `${url}/v1`, 
 async function chat(url, { system, turns, tools, think, schema, stream, key, ...rest }) {
   const messageOf = ({ user, picture, own, result, of }) => {
     if (own) return own;
-    if (result) return { role: "tool", tool_call_id: of.id, content: result };
     const parts = picture && [
       { type: "image_url", image_url: { url: dataUrl(picture) } },
-      { type: "text", text: user },
+      { type: "text", text: user ?? result },
     ];
+    if (result) return { role: "tool", tool_call_id: of.id, content: parts ?? result };
     return { role: "user", content: parts ?? user };
   };
   const body = {
@@ -66,11 +66,11 @@ async function chat(url, { system, turns, tools, think, schema, stream, key, ...
 async function responses(url, { system, turns, tools, think, schema, stream, key, ...rest }) {
   const itemsOf = ({ user, picture, own, result, of }) => {
     if (own) return own;
-    if (result) return { type: "function_call_output", call_id: of.id, output: result };
     const parts = picture && [
       { type: "input_image", image_url: dataUrl(picture) },
-      { type: "input_text", text: user },
+      { type: "input_text", text: user ?? result },
     ];
+    if (result) return { type: "function_call_output", call_id: of.id, output: parts ?? result };
     return { role: "user", content: parts ?? user };
   };
   const body = {
@@ -116,17 +116,15 @@ async function responses(url, { system, turns, tools, think, schema, stream, key
 async function messages(url, { system, turns, tools, think, schema, stream, key, ...rest }) {
   const messageOf = ({ user, picture, own, result, of }) => {
     if (own) return { role: "assistant", content: own };
-    if (result) return { role: "user", content: [{ type: "tool_result", tool_use_id: of.id, content: result }] };
     const source = { type: "base64", media_type: "image/png", data: picture?.toString("base64") };
-    return {
-      role: "user",
-      content: picture
-        ? [
-            { type: "image", source },
-            { type: "text", text: user },
-          ]
-        : user,
-    };
+    const text = user ?? result;
+    const content = picture
+      ? [
+          { type: "image", source },
+          { type: "text", text },
+        ]
+      : text;
+    return { role: "user", content: result ? [{ type: "tool_result", tool_use_id: of.id, content }] : content };
   };
   const body = {
     model: rest.model,
@@ -161,7 +159,7 @@ async function messages(url, { system, turns, tools, think, schema, stream, key,
 
 async function ollama(url, { system, turns, tools, think, schema, stream, key, ...rest }) {
   const messageOf = ({ user, picture, own, result, of }) => {
-    if (result) return { role: "tool", tool_name: of.name, content: result };
+    if (result) return { role: "tool", tool_name: of.name, content: result, images: picture && [picture] };
     return own ?? { role: "user", content: user, images: picture && [picture] };
   };
   const answer = await ollamaAt(url, key).chat({

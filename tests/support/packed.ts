@@ -44,3 +44,6 @@ export async function logitsError(name, options) {
   const prefilled = errorOf(await shards.logits(prompt.slice(0, -1), 0, [1, 2]), logits[0]);
   return Math.max(prefilled, errorOf(await shards.logits(prompt.slice(-1), prompt.length - 1, [1, 2]), logits[1]));
 }
+
+/** Gemma 4's experts run only on the CPU. */
+export const PACKED_FOR_GPUS = PACKED.filter((name) => name !== "mlx-gemma4");

@@ -62,6 +62,7 @@ export class TimedRing extends EventEmitter {
     };
     const deployment = Object.assign(new EventEmitter(), {
       rings: [this],
+      contextTokens: Infinity,
       status: { state: "recovering", reason: "" },
       usage: { yielding: false },
       claim: () => () => {},

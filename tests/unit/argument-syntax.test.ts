@@ -20,10 +20,11 @@ const EVERY_KIND = {
     choice: { enum: ["1", 'a"\n', 2, null] },
     code: { type: "string", pattern: "^[a-c]{2}\\d$" },
     count: { type: "integer", minimum: -3, maximum: 40 },
+    either: { type: ["string", "object"], properties: { a: { const: 1 } }, required: ["a"] },
     maybe: { type: ["string", "null"] },
     rows: { type: "array", maxItems: 2, items: { properties: { a: { type: "string" } }, required: ["a"] } },
   },
-  required: ["text", "short", "choice", "code", "count", "maybe", "rows"],
+  required: ["text", "short", "choice", "code", "count", "either", "maybe", "rows"],
 };
 
 function startOf(format, schema, written = "") {

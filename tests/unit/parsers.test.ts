@@ -176,6 +176,7 @@ describe.each([
       [xml("f", parameter("s", "a</parameter></b>\n</function>x")), ["", 'f{"s": "a</parameter></b>\\n</function>x"}']],
       ["<function=g>\n</function>\n</tool_call>", ["", "g{}"]],
       [xml("f", "<parameter=n>\n1\n"), ["", 'f{"n": 1}']],
+      [`<function=f>\n${parameter("n", "1")}</tool_call>`, ["", 'f{"n": 1}']],
       [xml("f", "<parameter=s>\nls\n", parameter("n", "3")), ["", 'f{"s": "ls", "n": 3}']],
       [xml("f", parameter("s", "a\n<parameter=x>")), ["", 'f{"s": "a\\n<parameter=x>"}']],
       [xml("f", '{"s": "</function>"}\n'), ["", 'f{"s": "</function>"}']],

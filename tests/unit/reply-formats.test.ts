@@ -133,6 +133,13 @@ describe.each(CASES)("%s, with its markup as %s tokens", (name, kind) => {
     });
   });
 
+  it("says that a streamed call is cut off when its model, or a stop string, ends the reply inside it", async () => {
+    const script = free(family.calls([["save", { text: "One two", count: 1 }]]) + family.last);
+    const cutOff = { calls: [["save", expect.any(String)]], reason: "length" };
+    expect(await replyTo(script, { streamsCalls: true, stop: ["two"] })).toMatchObject(cutOff);
+    expect(await replyTo(script.replace("two", family.last), { streamsCalls: true })).toMatchObject(cutOff);
+  });
+
   const withStrict = (parameters) => ({
     chat: { ...chat, tools: [{ type: "function", function: { ...save, parameters, strict: true } }, tools[1]] },
     streamsCalls: true,

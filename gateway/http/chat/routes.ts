@@ -102,8 +102,7 @@ export function chatRoutes(app: FastifyInstance, catalog: Catalog): void {
   app.post("/v1/chat/completions", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(chatSchema, request.body);
-    const conversation = conversationOf(body);
-    const served = chatModel(catalog, request, body.model, conversation);
+    const { served, conversation } = chatModel(catalog, request, body.model, conversationOf(body));
     const { promptTokens, replies } = await startTurn(
       served,
       turnOf(served, body, conversation, request.allowance),

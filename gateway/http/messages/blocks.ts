@@ -1,5 +1,6 @@
 // The content blocks of a Messages request.
 import { z } from "zod";
+import { isObject } from "../../../shared/is-object.js";
 import { jsonObject, list } from "../lists.js";
 import { MAX_PARTS } from "../turn-fields.js";
 
@@ -33,6 +34,12 @@ function blocksOf<Block>(block: z.ZodType<Block>): z.ZodType<(Block | z.infer<ty
 }
 
 const toolReference = z.object({ type: z.literal("tool_reference"), tool_name: z.string() });
+/** An agent keeps a result in its history, so refusing a PDF there would end its work for good. */
+function pdfAsNote(given: unknown): unknown {
+  const isPdf = isObject(given) && given.type === "document" && isObject(given.source) && given.source.type !== "text";
+  return isPdf ? { type: "text", text: "[A document, which you cannot read.]" } : given;
+}
+
 const shown = z.discriminatedUnion("type", [text, image, document, toolReference]);
 
 const block = z.discriminatedUnion("type", [
@@ -43,7 +50,7 @@ const block = z.discriminatedUnion("type", [
   z.object({
     type: z.literal("tool_result"),
     tool_use_id: z.string(),
-    content: blocksOf(shown).nullish(),
+    content: blocksOf(z.preprocess(pdfAsNote, shown)).nullish(),
     is_error: z.boolean().nullish(),
   }),
 ]);

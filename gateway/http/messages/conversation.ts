@@ -36,6 +36,11 @@ function partsOf(blocks: readonly Block[], tools: Tools): Content {
   });
 }
 
+/** After a user's own message, many templates write the earlier turns anew, so a reminder must not count as one. */
+function isResultOrReminder(block: Block): boolean {
+  return block.type === "tool_result" || (block.type === "text" && /^\s*(<system-reminder>|$)/.test(block.text));
+}
+
 function checkRoles(blocks: readonly Block[], role: ChatMessage["role"], path: string): void {
   const owners: Partial<Record<Block["type"], string>> = {
     tool_result: "user",
@@ -77,7 +82,11 @@ export function conversationOf({ system, messages: given, tools: offered }: Coun
       }
     }
     const content = textOf(blocks, role, path);
-    if (content === "" && blocks.some(({ type }) => type === "tool_result")) continue;
+    const result = blocks.some(({ type }) => type === "tool_result") ? messages.at(-1) : undefined;
+    if (result && blocks.every(isResultOrReminder)) {
+      messages[messages.length - 1] = { ...result, content: paragraphs(result.content, content) };
+      continue;
+    }
     messages.push({ role, content, reasoning: reasoning || undefined, calls: calls.length > 0 ? calls : undefined });
   }
   return { messages, attachments };

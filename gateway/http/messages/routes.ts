@@ -26,10 +26,9 @@ const FRAMING: Framing<MessageEvent> = {
 
 export function messagesRoutes(app: FastifyInstance, catalog: Catalog): void {
   function read(request: FastifyRequest, body: MessagesBody): { served: ServedModel; turn: TurnRequest } {
-    const conversation = conversationOf(body);
     // Agents ask for several of their maker's models, for side tasks too.
     const name = body.model?.startsWith("claude-") && !catalog.has(body.model) ? undefined : body.model;
-    const served = chatModel(catalog, request, name, conversation);
+    const { served, conversation } = chatModel(catalog, request, name, conversationOf(body));
     return { served, turn: turnOf(served, body, conversation, request.allowance) };
   }
 

@@ -67,8 +67,8 @@ export function chatRoute(app: FastifyInstance, catalog: Catalog): void {
   const operation = documented("A chat reply, in Ollama's dialect", { body: chatSchema, streamType: JSON_LINES });
   app.post("/api/chat", withPictures(/^messages\.\d+\.images\.\d+$/, operation), async (request, reply) => {
     const body = validate(chatSchema, request.body);
-    const { messages, attachments } = conversationOf(body.messages ?? []);
-    const served = chatModel(catalog, request, body.model, { messages, attachments });
+    const { served, conversation } = chatModel(catalog, request, body.model, conversationOf(body.messages ?? []));
+    const { messages, attachments } = conversation;
     keepAlive(served, request, body.keep_alive);
     if (messages.length === 0) return loadOrUnload(served, request, body, asMessage);
     const turn: TurnRequest = {

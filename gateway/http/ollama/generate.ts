@@ -92,7 +92,7 @@ export function generateRoute(app: FastifyInstance, catalog: Catalog): void {
     const served =
       isLoad && body.keep_alive === 0
         ? requestedModel(catalog, request, body.model)
-        : chatModel(catalog, request, body.model, conversation);
+        : chatModel(catalog, request, body.model, conversation).served;
     keepAlive(served, request, body.keep_alive);
     if (isLoad) return loadOrUnload(served, request, body, asResponse);
     const isPlain = body.raw || body.suffix || served.text.chatTemplate === undefined;

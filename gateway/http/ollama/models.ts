@@ -80,7 +80,8 @@ function descriptionOf(served: ServedModel): object {
     license: "",
     modelfile: "",
     parameters: `num_ctx ${served.text.contextTokens}`,
-    template: served.text.chatTemplate ?? "",
+    // Continue looks for this word to tell whether a model fills in a middle.
+    template: (served.text.chatTemplate ?? "") + (served.prompts.fillMarkers ? "{# .Suffix #}" : ""),
     details: detailsOf(served),
     model_info: {
       "general.architecture": family,

@@ -1,7 +1,10 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
 import { RingletError } from "../../../shared/errors.js";
+import { AsyncQueue } from "../../engine/async-queue.js";
 import type { Catalog } from "../../models/catalog.js";
 import { startTurn, type TurnRequest } from "../../text/assistant.js";
+import { ContextOverflow } from "../../text/context-overflow.js";
+import type { TurnEvent } from "../../text/turn-parser.js";
 import { withPictures } from "../body.js";
 import { chatModel } from "../chat-model.js";
 import { OPENAI_ERRORS } from "../error-shapes.js";
@@ -79,11 +82,17 @@ export function responsesRoutes(app: FastifyInstance, catalog: Catalog): void {
   app.post("/v1/responses", options, async (request, reply) => {
     const signal = request.closed;
     const body = validate(responsesSchema, request.body);
-    const input = inputOf(body);
+    const { served, conversation: input } = chatModel(catalog, request, body.model, inputOf(body));
     reportIgnored(reply, input.toolbox.ignored, loggedTypes);
-    const served = chatModel(catalog, request, body.model, input);
     const turn = turnOf(served, body, input, request.allowance);
-    const { promptTokens, replies } = await startTurn(served, turn, signal);
+    const { promptTokens, replies } = await startTurn(served, turn, signal).catch((error) => {
+      // Codex compacts its conversation only if it hears this in a stream.
+      const isCodex = String(request.headers.originator).startsWith("codex");
+      if (!(error instanceof ContextOverflow && body.stream && isCodex)) throw error;
+      const failed = new AsyncQueue<TurnEvent>();
+      failed.end(error);
+      return { promptTokens: error.promptTokens, replies: [failed] };
+    });
     request.usage = new Usage(promptTokens, 1);
     const builder = new ResponseBuilder(baseOf(body, turn, served.name), request.usage, input.toolbox);
     const events = builder.events(replies[0]);

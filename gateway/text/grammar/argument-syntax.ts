@@ -33,6 +33,9 @@ type Next = (json: Matcher) => Matcher | undefined;
 /** The last is the byte that begins a special token. */
 const NOT_IN_KEYS = /["\\<>:{}\n\xff]/;
 const NOT_FIRST_IN_KEYS = /[ ,[\]]/;
+const ESCAPED = Array.from({ length: 256 }, (_, byte) => JSON.stringify(String.fromCharCode(byte)).slice(1, -1));
+/** A line break, and the byte that begins a special token. */
+const NEVER_PLAIN = [0x0a, 0xff];
 /** No token holds the rest of a marker of which only this many bytes have been written, and goes on after it. */
 const SHORT_BEGINNING = 2;
 
@@ -61,15 +64,19 @@ function bareKey(json: Matcher, next: Next, isEmpty = true): Matcher {
 interface ValueRules {
   readonly end: Uint8Array;
   readonly reserved: readonly string[];
+  /** Their first characters. */
+  readonly starts: string;
   readonly next: Next;
 }
 
 function rulesFor(end: Uint8Array, reserved: readonly Uint8Array[], next: Next): ValueRules {
-  return { end, reserved: reserved.map((bytes) => Buffer.from(bytes).toString("latin1")), next };
+  const texts = reserved.map((bytes) => Buffer.from(bytes).toString("latin1"));
+  return { end, reserved: texts, starts: texts.map((text) => text[0]).join(""), next };
 }
 
 /** The end of a value's text, as far as it could begin a reserved one. Undefined if it completes one. */
-function recentAfter(recent: string, character: string, { reserved }: ValueRules): string | undefined {
+function recentAfter(recent: string, character: string, { reserved, starts }: ValueRules): string | undefined {
+  if (recent === "" && !starts.includes(character)) return "";
   let end = recent + character;
   if (reserved.some((text) => end.endsWith(text))) return undefined;
   while (end && !reserved.some((text) => text.startsWith(end))) end = end.slice(1);
@@ -95,16 +102,29 @@ class BareText implements Matcher {
     const { rules } = this;
     const character = String.fromCharCode(byte);
     const recent = recentAfter(this.recent, character, rules);
-    const json = fed(this.json, JSON.stringify(character).slice(1, -1));
+    const json = fed(this.json, ESCAPED[byte]);
     const longer = json && recent !== undefined ? new BareText(json, rules, recent) : undefined;
-    return byte === rules.end[0] ? either([longer, ending(fed(this.json, '"'), rules)?.step(byte)]) : longer;
+    if (byte !== rules.end[0]) return longer;
+    return either([longer, longer ? this.lateEnding() : ending(fed(this.json, '"'), rules)?.step(byte)]);
   }
 
-  /** Only a string that takes any text, and may end, can tell without trying each token. */
   plainTokens(tokens: PlainTokens): Uint32Array | undefined {
-    if (this.recent.length > SHORT_BEGINNING || !fed(this.json, '"')) return undefined;
+    if (this.recent.length > SHORT_BEGINNING) return undefined;
+    const asText = this.json.plainTokens?.(tokens);
+    if (NEVER_PLAIN.includes(this.rules.end[0])) return asText;
+    // A plain token may begin the end too, so only a string that takes any text, and may end, can tell.
     const all = tokens.upTo(Infinity);
-    return this.json.plainTokens?.(tokens)?.every((bits, word) => bits === all[word]) ? all : undefined;
+    return fed(this.json, '"') && asText?.every((bits, word) => bits === all[word]) ? all : undefined;
+  }
+
+  /** After the end's first byte. Thousands of tokens have that and few go on with it, so it is worked out only for those. */
+  private lateEnding(): Matcher {
+    const { json, rules } = this;
+    const step = (byte: number): Matcher | undefined =>
+      byte === rules.end[1] ? ending(fed(json, '"'), rules)?.step(rules.end[0])?.step(byte) : undefined;
+    const plainTokens = (tokens: PlainTokens): Uint32Array => tokens.takenBy(late);
+    const late: Matcher = { done: false, step, plainTokens };
+    return late;
   }
 }
 
@@ -146,8 +166,15 @@ function elements(start: Matcher, syntax: Elements, spell: Spell): Matcher | und
   const { beforeKey, beforeText, beforeJson = beforeText, closing } = syntax;
   const rules = rulesFor(spell(syntax.afterValue), syntax.reserved.map(spell), (json) => element(json, ","));
 
+  /** A text that begins as a list or an object would be read as one, where the schema allows that. */
+  function unambiguous(text: Matcher | undefined, json: Matcher): Matcher | undefined {
+    const taken = syntax.beforeJson ? [] : [...Buffer.from("[{")].filter((byte) => json.step(byte));
+    if (!text || taken.length === 0) return text;
+    return { done: false, step: (byte) => (taken.includes(byte) ? undefined : text.step(byte)) };
+  }
+
   function value(json: Matcher): Matcher | undefined {
-    const [text, other] = [bareText(json, rules), new JsonValue(json, rules)];
+    const [text, other] = [unambiguous(bareText(json, rules), json), new JsonValue(json, rules)];
     const mayBeOther = [..."-0123456789tfn[{"].some((first) => fed(json, first));
     return literals([
       ...(text ? beforeText.map((markup) => ({ bytes: spell(markup), next: text })) : []),

@@ -37,10 +37,17 @@ const mergeOpeningSystem: Repair = (turns) => {
   return [{ role: "system", content }, ...turns.slice(count)];
 };
 
-/** It keeps its place, so that the prompt up to there stays cached. */
+/** It keeps its place. After a result it joins that, since a user's turn would have the template write the loop anew. */
 const laterSystemAsUser: Repair = (turns) => {
   const count = countOpeningSystem(turns);
-  return turns.map((turn, index) => (index >= count && isSystem(turn) ? { ...turn, role: "user" } : turn));
+  const moved = turns.slice(0, count);
+  for (const turn of turns.slice(count)) {
+    const last = moved.at(-1);
+    if (!isSystem(turn)) moved.push(turn);
+    else if (last?.role === "tool") moved[moved.length - 1] = { ...last, content: joined(last.content, turn.content) };
+    else moved.push({ ...turn, role: "user" });
+  }
+  return moved;
 };
 
 /** A client that trims a long conversation may cut a call off from its result. */

@@ -8,10 +8,11 @@ import { HERMES } from "./hermes.js";
 
 const [FUNCTION_START, FUNCTION_END] = ["<function=", "</function>"];
 const [PARAMETER, PARAMETER_END] = ["<parameter=", "</parameter>"];
-const CALL_END = `${FUNCTION_END}\n</tool_call>`;
+const END = "</tool_call>";
+const CALL_END = `${FUNCTION_END}\n${END}`;
 
 /**
- * Reads a value and its closing tag, which is part of the value unless a parameter or the function's end follows. In long
+ * Reads a value and its closing tag, which is part of the value unless a parameter or the call's end follows. In long
  * chats the model may leave the tag out, so a value also ends with the call, or where one of `laterKeys` opens.
  */
 function* readValue(input: Reader, laterKeys: readonly string[], sink: (text: string) => void): Reading<boolean> {
@@ -23,7 +24,7 @@ function* readValue(input: Reader, laterKeys: readonly string[], sink: (text: st
     if (marker === undefined) return false;
     const closing = (yield* input.skipAny(closings)) ?? "";
     const gap = yield* input.space();
-    if (yield* input.seesAny([PARAMETER, FUNCTION_END])) return true;
+    if (yield* input.seesAny([PARAMETER, FUNCTION_END, END])) return true;
     sink(closing + gap);
   }
 }
@@ -41,7 +42,7 @@ function* read(input: Reader, progress: CallProgress, tools: readonly Tool[]): R
     if (!key || !(yield* input.skip(">"))) return undefined;
     if (!(yield* typed.read(key, (sink) => readValue(input, typed.unwrittenKeys, sink)))) return undefined;
   }
-  if (!(yield* input.skip(FUNCTION_END))) return undefined;
+  if (!(yield* input.skip(FUNCTION_END)) && !(yield* input.sees(END))) return undefined;
   return [{ name, arguments: json || typed.close() }];
 }
 
