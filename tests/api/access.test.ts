@@ -14,14 +14,22 @@ function call({ url }, method, path, headers, body?) {
   return new Promise((resolve, reject) => {
     const answered = async (response) => {
       const { error } = await json(response).catch(() => ({}));
-      resolve(error ? [response.statusCode, error.code, Object.keys(error).join()] : [response.statusCode]);
+      const fields = typeof error === "object" ? Object.keys(error).join() : "text";
+      resolve(error ? [response.statusCode, error.code, fields] : [response.statusCode]);
     };
     request(url + path, { method, headers }, answered)
       .on("error", reject)
       .end(body && JSON.stringify(body));
   });
 }
-const refusal = (status, code) => [status, code, "message,type,param,code"];
+
+/** In the shape of the path's dialect. */
+function refusal(status, code, path = "") {
+  if (path.startsWith("/api/")) return [status, undefined, "text"];
+  return path.startsWith("/v1/messages")
+    ? [status, undefined, "type,message"]
+    : [status, code, "message,type,param,code"];
+}
 
 beforeAll(async () => {
   const folder = copyOfTiny("qwen3");
@@ -40,8 +48,8 @@ beforeAll(async () => {
 describe("every route", () => {
   it("needs the key", async () => {
     for (const [method, path] of routes) {
-      for (const headers of [{}, { authorization: "Bearer wrong" }])
-        expect(await call(keyed, method, path, headers), path).toEqual(refusal(401, "invalid_api_key"));
+      for (const headers of [{}, { authorization: "Bearer wrong" }, { "x-api-key": "wrong" }])
+        expect(await call(keyed, method, path, headers), path).toEqual(refusal(401, "invalid_api_key", path));
     }
   });
 
@@ -53,14 +61,16 @@ describe("every route", () => {
         [keyless, "OPTIONS"],
         [keyless, method],
       ])
-        expect(await call(api, verb, path, headers), `${verb} ${path}`).toEqual(refusal(403, "origin_not_allowed"));
+        expect(await call(api, verb, path, headers), `${verb} ${path}`).toEqual(
+          refusal(403, "origin_not_allowed", path),
+        );
     }
   });
 
   it("refuses a browser under a name that is not the gateway's", async () => {
     for (const [method, path] of routes) {
       const answer = await call(keyless, method, path, { host: "rebound.example:8080", ...BROWSER });
-      expect(answer, path).toEqual(refusal(403, "host_not_allowed"));
+      expect(answer, path).toEqual(refusal(403, "host_not_allowed", path));
     }
   });
 });
