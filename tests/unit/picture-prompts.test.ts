@@ -1,6 +1,7 @@
 // Where pictures meet templates and bodies.
 import fc from "fast-check";
 import { expect, it } from "vitest";
+import { conversationOf } from "../../gateway/http/chat/request.js";
 import { chatModel } from "../../gateway/http/chat-model.js";
 import { LongStrings } from "../../gateway/http/long-strings.js";
 import { markFor } from "../../gateway/text/chat.js";
@@ -47,7 +48,7 @@ it("says how to give sight to a Gemma 3 that was pinned without its processor's 
   const checkpoint = modelOf({ ...(await open(seeing("gemma3"))).manifest, companions: undefined });
   const served = { name: "gemma", root: "a/gemma", checkpoint, capabilities: capabilitiesOfModel(checkpoint.spec) };
   const catalog = { use: () => served, firstFor: () => undefined };
-  const conversation = { attachments: { pictures: [{ param: "messages[0].content[0]" }] } };
+  const conversation = conversationOf({ messages: [{ role: "user", content: [{ url: "data:," }] }] });
   expect(() => chatModel(catalog, {}, "gemma", conversation)).toThrow("`ringlet pull a/gemma --upgrade`");
 });
 
