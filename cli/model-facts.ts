@@ -5,16 +5,11 @@ import { type Quant, roundingOf, settledQuant } from "../shared/model/layout.js"
 import type { Model } from "../shared/model/manifest.js";
 import { requantisedIn } from "../shared/model/requantised.js";
 import { weightsOf } from "../shared/model/weights.js";
-import type { ModelCard } from "../shared/model-view.js";
+import { type ModelCard, quantOf } from "../shared/model-view.js";
 
 /** Such as "for completion and vision", in the words of /v1/models. */
 export function purposeOf(capabilities: readonly string[]): string {
   return `for ${capabilities.join(" and ")}`;
-}
-
-/** A model that keeps its file's numbers goes by the file's name for them. */
-export function quantOf({ quant, quantisation }: Pick<ModelCard, "quant" | "quantisation">): string | undefined {
-  return quant === "auto" ? quantisation : quant;
 }
 
 /** A model that has not been opened has no known settings. */

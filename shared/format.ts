@@ -31,3 +31,8 @@ export function decodeText(bytes: Uint8Array, options?: { fatal: boolean }): str
 export function twoFigures(value: number): string {
   return value.toLocaleString("en", { maximumSignificantDigits: 2 });
 }
+
+/** The text as it stands between a JSON string's quotes. */
+export function escaped(text: string): string {
+  return JSON.stringify(text).slice(1, -1);
+}

@@ -41,3 +41,8 @@ export type ModelCard = z.infer<typeof modelCard>;
 
 /** The default model comes first. */
 export const modelList = z.object({ data: z.array(modelCard).min(1) });
+
+/** A model that keeps its file's numbers goes by the file's name for them. */
+export function quantOf({ quant, quantisation }: Pick<ModelCard, "quant" | "quantisation">): string | undefined {
+  return quant === "auto" ? quantisation : quant;
+}

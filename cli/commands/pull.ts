@@ -13,8 +13,9 @@ import { checkLayers, formatLayers } from "../../shared/model/layers.js";
 import { settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
+import { quantOf } from "../../shared/model-view.js";
 import { flag, layerRange } from "../flags.js";
-import { quantOf, requantisedLines } from "../model-facts.js";
+import { requantisedLines } from "../model-facts.js";
 import {
   cacheFlags,
   defaultModel,

@@ -60,7 +60,7 @@ function allocateSteadily(ledger: Ledger, situation: Situation): Proposal[] {
     replicas,
     spareShare: spareShareIn(ledger, situation),
     fits: (team, within) => planner.fits(team, within),
-    place: (team, within, share) => planner.place(team, within, share),
+    place: (team, within, spareShare) => planner.place(team, within, spareShare),
     holdingsOf: (proposal) => planner.holdingsOf(proposal),
   };
   const among = (team: readonly Eligible[]): Proposal[] => allocate(team, wanted, previous, ledger);
@@ -73,8 +73,7 @@ function allocateSteadily(ledger: Ledger, situation: Situation): Proposal[] {
   return WORTH_A_RISK * quickestMs(bold) < quickestMs(steady) ? bold : steady;
 }
 
-function placeAfter(concessions: readonly Concession<unknown>[], situation: Situation): Decision | undefined {
-  const ledger = ledgerAfter(situation.total, situation.residents, concessions);
+function placeIn(ledger: Ledger, situation: Situation): Decision | undefined {
   const proposals = allocateSteadily(ledger, situation);
   return proposals.length > 0 ? { type: "place", proposals, ledger } : undefined;
 }
@@ -119,12 +118,12 @@ export function decide(situation: Situation): Decision {
 
 function decideAmongAll(situation: Situation): Decision {
   const { planner, total, residents, mayDisplace, isPromising } = situation;
-  const beside = placeAfter([], situation);
+  const beside = placeIn(ledgerAfter(total, residents, []), situation);
   if (beside) return beside;
   const nodes = situation.nodes.filter(isPromising);
   const concessions = makeRoom(total, residents, (ledger) => planner.fits(nodes, ledger));
   if (concessions && !mayDisplace) return { type: "swap" };
-  const instead = concessions && placeAfter(concessions, { ...situation, nodes });
+  const instead = concessions && placeIn(ledgerAfter(total, residents, concessions), { ...situation, nodes });
   if (instead) return instead;
   const most = ledgerAfter(total, residents, allConcessions(residents));
   return { type: "unfit", shortfall: planner.shortfall(nodes, most) };

@@ -1,5 +1,5 @@
 // Decides again where a model should be when its circumstances have changed, and starts to move it there. Other
-// models coming and going are no such change for one that serves, so they never move it.
+// models coming and going are no such change for one that serves, unless they leave room for a longer context.
 import { sum } from "../../shared/sum.js";
 import { halved } from "../ring/context.js";
 import type { Member } from "../ring/member.js";

@@ -20,11 +20,6 @@ export const toolName = z.string().regex(/^[A-Za-z0-9_-]{1,64}$/, "A name has 1 
 export const longToolName = z.string().regex(/^[A-Za-z0-9_-]{1,128}$/, "A name has 1 to 128 letters, digits, _ or -");
 export const toolMode = z.enum(["none", "auto", "required"]);
 
-/** Joins the texts that are there, with a blank line between them. */
-export function paragraphs(first: string | null | undefined, second: string | null | undefined): string {
-  return first && second ? `${first}\n\n${second}` : first || second || "";
-}
-
 export const functionFields = z.object({
   name: toolName,
   description: z.string().nullish(),

@@ -60,3 +60,12 @@ export function piecesOf(content: string, pictureMark: string | undefined): (str
 export function picturesIn({ messages, pictureMark }: Pick<Chat, "messages" | "pictureMark">): number[] {
   return messages.flatMap(({ content }) => piecesOf(content, pictureMark).filter((piece) => typeof piece === "number"));
 }
+
+/** Joins the texts that are there, with a blank line between them. */
+export function paragraphs(...texts: (string | null | undefined)[]): string {
+  return texts.filter(Boolean).join("\n\n");
+}
+
+export function toolNamed(tools: readonly Tool[], name: string): Tool["function"] | undefined {
+  return tools.find((tool) => tool.function.name === name)?.function;
+}

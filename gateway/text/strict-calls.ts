@@ -1,14 +1,15 @@
 // Holds the calls of `strict` tools to their schemas in a reply that is otherwise free. A grammar takes over as such a call
 // opens. Where it cannot, the call is held back and checked, and written again if it is wrong.
 import { RingletError } from "../../shared/errors.js";
+import { isObject } from "../../shared/is-object.js";
 import type { Constraint } from "../engine/job.js";
-import type { Call, Tool } from "./chat.js";
+import { type Call, type Tool, toolNamed } from "./chat.js";
 import type { Grammar } from "./grammar/grammars.js";
 import type { Shape } from "./grammar/schema.js";
 import { Speller, type Spelling } from "./speller.js";
 import type { TextGenerator } from "./text-generator.js";
 import { type CallWatcher, wholeCall } from "./tools/call-stream.js";
-import { isObject, jsonValueOf } from "./tools/json-calls.js";
+import { jsonValueOf } from "./tools/json-calls.js";
 import type { TurnEvent, TurnParser } from "./turn-parser.js";
 
 /** A reply keeps its KV while it waits for its grammar, and those that have the grammars' processes may need that KV. */
@@ -94,7 +95,7 @@ export class StrictCalls implements Constraint, CallWatcher {
     }
     for await (const event of events) {
       if (event.type === "call_start") {
-        const tool = this.tools.find((each) => each.function.name === event.name)?.function;
+        const tool = toolNamed(this.tools, event.name);
         unchecked = tool?.strict && !(await this.grammars.get(event.serial)) ? tool : undefined;
       }
       if (event.type === "finish") {

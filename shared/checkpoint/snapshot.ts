@@ -169,7 +169,10 @@ export async function readContents(store: FileSource, makeTexts?: MakeTexts): Pr
   markAddedGains(spec, contents.tensors);
   contents.config = configFor(config, contents.tensors);
   const scheme = stated ?? (await readSchemeFile(store, contents));
-  if (scheme) Object.assign(contents, foldPieces(specOf(contents.config, companions), scheme, contents.tensors));
+  if (scheme) {
+    const storedSpec = contents.config === config ? spec : specOf(contents.config, companions);
+    Object.assign(contents, foldPieces(storedSpec, scheme, contents.tensors));
+  }
   await addDenseModules(store, contents);
   const given = await readText(store, "tokenizer.json");
   const texts: Contents["texts"] = {};

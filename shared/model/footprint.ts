@@ -42,6 +42,22 @@ export interface Footprint {
   readonly scratchBytes: number;
 }
 
+/** A model with experts has tens of thousands of tensors, and clients ask often. */
+const parameterCounts = new WeakMap<ModelSpec, number>();
+
+export function parametersOf(spec: ModelSpec): number {
+  const known = parameterCounts.get(spec);
+  if (known !== undefined) return known;
+  const weights = unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit));
+  const sizes = weights.flatMap(({ sources, columns }) =>
+    sources.map(({ tensor, rows }) => [tensor, rows * columns] as const),
+  );
+  // A tied head is declared twice.
+  const count = sum([...new Map(sizes).values()]);
+  parameterCounts.set(spec, count);
+  return count;
+}
+
 /** Multiply-adds for one token, which passes through only its own experts. */
 export function workOf(spec: ModelSpec, unit: Unit): number {
   const rowsUsed = ({ rows, stack }: Weight): number => (stack ? (rows / stack.experts) * stack.active : rows);

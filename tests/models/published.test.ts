@@ -5,8 +5,8 @@ import { forecast } from "../../cli/forecast.js";
 import { GIB } from "../../shared/format.js";
 import { cacheCostsOf } from "../../shared/model/cache-cost.js";
 import { specOf } from "../../shared/model/families/index.js";
+import { parametersOf } from "../../shared/model/footprint.js";
 import { kvBytesOf, kvTypeOf } from "../../shared/model/kv-type.js";
-import { unitsOf, weightsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
 import { FULL } from "../support/fixtures.js";
@@ -15,13 +15,6 @@ import { openPublished, PUBLISHED } from "../support/published.js";
 const CONTEXT_TOKENS = 32_768;
 /** From this size up, a model has tens of thousands of matrices, which take seconds to read. */
 const HUGE_BILLIONS = 100;
-
-function parametersOf(spec) {
-  const weights = unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit));
-  const sizes = weights.flatMap(({ sources, columns }) => sources.map(({ tensor, rows }) => [tensor, rows * columns]));
-  // A tied head is declared twice.
-  return sum([...new Map(sizes).values()]);
-}
 
 /** The same checkpoint with only the first 16 experts in each layer. */
 function withFewExperts(published) {

@@ -103,11 +103,12 @@ def added_in(keys, strips=lambda token: False):
     ]
 
 
-def qwen2():
-    keys, vocab, merges = shipped("qwen2")
-    # This file is older than the type for padding, and llama.cpp would find its padding in texts.
+def qwen(name, tokenizer_class):
+    """llama.cpp's test file. Qwen3.5's is Qwen2's vocabulary under its own splitting."""
+    keys, vocab, merges = shipped(name)
+    # The vocabulary is older than the type for padding, and llama.cpp would find its padding in texts.
     keys["token_type"] = [UNUSED if kind == ADDED else kind for kind in keys["token_type"]]
-    tokenizer = hf.Qwen2Tokenizer(vocab=vocab, merges=merges)
+    tokenizer = tokenizer_class(vocab=vocab, merges=merges)
     tokenizer.add_tokens(added_in(keys))
     return keys, tokenizer
 
@@ -135,15 +136,6 @@ def gemma():
     keys["tokens"] = [t.replace("▁", " ") if kind == ADDED else t for t, kind in zip(keys["tokens"], kinds)]
     keys["scores"] = [494.0 - id if kind == NORMAL else -1000.0 for id, kind in enumerate(kinds)]
     return keys | {"general.architecture": "gemma3", "model": "llama"}, tokenizer
-
-
-def qwen35():
-    """llama.cpp's test file, which is Qwen2's vocabulary under Qwen3.5's splitting."""
-    keys, vocab, merges = shipped("qwen35")
-    keys["token_type"] = [UNUSED if kind == ADDED else kind for kind in keys["token_type"]]
-    tokenizer = hf.Qwen3_5Tokenizer(vocab=vocab, merges=merges)
-    tokenizer.add_tokens(added_in(keys))
-    return keys, tokenizer
 
 
 def gemma4():
@@ -227,14 +219,14 @@ record("gpt2", *converted("openai-community/gpt2"), ["<|endoftext|>"])
 record("smollm2", *converted("HuggingFaceTB/SmolLM2-135M-Instruct"), ["<|im_start|>", "<|im_end|>"])
 record("smollm3", *converted("HuggingFaceTB/SmolLM3-3B"), ["<|im_end|>", "<think>", "</tool_call>"])
 record("granite4", *converted("ibm-granite/granite-4.0-350m"), ["<|start_of_role|>", "<|end_of_text|>", "<tool_call>"])
-record("qwen2", *qwen2(), ["<|im_start|>", "<|endoftext|>", "</s>"])
+record("qwen2", *qwen("qwen2", hf.Qwen2Tokenizer), ["<|im_start|>", "<|endoftext|>", "</s>"])
 record("roberta", *converted("FacebookAI/roberta-base", "RobertaModel"), ["</s>", "<mask>"])
 record("llama2", *llama2("llama-spm"), ["<s>", "</s>"])
 phi3_strips = lambda token: token not in ("<unk>", "<s>", "<|endoftext|>")
 record("phi3", *llama2("phi-3", phi3_strips), ["<s>", "</s>", "<|user|>", "<|end|>", "<|endoftext|>"])
 record("gemma", *gemma(), ["<bos>", "<|turn>", "<|tool_call>", "</s>"])
 record("gemma4", *gemma4(), ["<bos>", "<|turn>", "<|tool_call>", '<|"|>', "</s>"])
-record("qwen35", *qwen35(), ["<|im_start|>", "<|endoftext|>"])
+record("qwen35", *qwen("qwen35", hf.Qwen3_5Tokenizer), ["<|im_start|>", "<|endoftext|>"])
 record("minilm", *converted("sentence-transformers/all-MiniLM-L6-v2"), ["[SEP]", "[MASK]"])
 record("xlm-roberta", *converted("FacebookAI/xlm-roberta-base", "XLMRobertaModel"), ["</s>"])
 record("t5", *converted("google-t5/t5-small"), ["</s>"])

@@ -4,6 +4,7 @@ import { MAX_TOP_LOGPROBS } from "../../../shared/step-limits.js";
 import type { ServedModel } from "../../models/served-model.js";
 import type { TurnRequest } from "../../text/assistant.js";
 import type { ChatMessage } from "../../text/chat.js";
+import { paragraphs } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
 import { Attachments, type Conversation, contentOf } from "../content.js";
 import { generationFields, isEmpty, refused } from "../fields.js";
@@ -16,7 +17,6 @@ import {
   MAX_MESSAGES,
   MAX_PARTS,
   MAX_TOOLS,
-  paragraphs,
   thinkingOf,
   toolMode,
   toolName,

@@ -1,8 +1,8 @@
 // Anthropic's messages as a chat's.
 import { invalid } from "../../../shared/errors.js";
 import type { ChatMessage } from "../../text/chat.js";
+import { paragraphs } from "../../text/chat.js";
 import { Attachments, type Content, type Conversation, pictureOfBase64 } from "../content.js";
-import { paragraphs } from "../turn-fields.js";
 import type { Block } from "./blocks.js";
 import type { CountBody } from "./request.js";
 import { thinkingIn } from "./signature.js";
@@ -15,7 +15,7 @@ type Tools = Map<string, NonNullable<CountBody["tools"]>[number]>;
 
 function partOf(block: Block, tools: Tools): Content[number] {
   if (block.type === "text") return block.text;
-  if (block.type === "document") return [block.title, block.context, block.source.data].reduce(paragraphs) ?? "";
+  if (block.type === "document") return paragraphs(block.title, block.context, block.source.data);
   if (block.type === "image")
     return block.source.type === "url" ? { url: block.source.url } : pictureOfBase64(block.source.data);
   if (block.type !== "tool_reference") return "";

@@ -3,13 +3,14 @@ import { z } from "zod";
 import type { ServedModel } from "../../models/served-model.js";
 import type { ToolChoice, TurnRequest } from "../../text/assistant.js";
 import type { Chat, Effort, Tool } from "../../text/chat.js";
+import { paragraphs } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
 import { type Conversation, withPrefill } from "../content.js";
 import { generationFields, isEmpty, refused, stopStrings } from "../fields.js";
 import { settingsOf } from "../generation.js";
 import { jsonObject, list } from "../lists.js";
 import { formatOf } from "../response-format.js";
-import { effort, longToolName, MAX_MESSAGES, MAX_TOOLS, paragraphs, toolOf } from "../turn-fields.js";
+import { effort, longToolName, MAX_MESSAGES, MAX_TOOLS, toolOf } from "../turn-fields.js";
 import { contentField, systemField } from "./blocks.js";
 
 /** A budget for thinking is not enforced. It picks the effort, for a template that has levels. */

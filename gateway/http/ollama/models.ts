@@ -3,8 +3,8 @@ import { createHash } from "node:crypto";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { traitsOf } from "../../../shared/devices.js";
-import { hasTiedHead, type ModelSpec } from "../../../shared/model/spec.js";
-import { unitsOf, weightsOf } from "../../../shared/model/weights.js";
+import { parametersOf } from "../../../shared/model/footprint.js";
+import { quantOf } from "../../../shared/model-view.js";
 import { sum } from "../../../shared/sum.js";
 import { VERSION } from "../../../shared/version.js";
 import type { Catalog } from "../../models/catalog.js";
@@ -21,11 +21,6 @@ const NEVER = new Date("2999-01-01T00:00:00Z");
 
 const showSchema = z.object({ model: z.string().nullish(), name: z.string().nullish() });
 
-function parametersOf(spec: ModelSpec): number {
-  const units = unitsOf(spec, { start: 0, end: spec.layers }).filter((unit) => unit !== "head" || !hasTiedHead(spec));
-  return sum(units.flatMap((unit) => weightsOf(spec, unit)).map(({ rows, columns }) => rows * columns));
-}
-
 function familyOf({ checkpoint }: ServedModel): string {
   return String(checkpoint.manifest.config.model_type);
 }
@@ -39,7 +34,7 @@ function detailsOf(served: ServedModel): object {
     family,
     families: [family],
     parameter_size: count >= 1e9 ? `${(count / 1e9).toFixed(1)}B` : `${(count / 1e6).toFixed(1)}M`,
-    quantization_level: (served.quant === "auto" && manifest.quantisation) || served.quant,
+    quantization_level: quantOf({ quant: served.quant, quantisation: manifest.quantisation }),
   };
 }
 

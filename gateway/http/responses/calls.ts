@@ -1,5 +1,7 @@
 // The output item of one call, which differs for each kind of tool.
-import { isObject, jsonValueOf } from "../../text/tools/json-calls.js";
+
+import { isObject } from "../../../shared/is-object.js";
+import { jsonValueOf } from "../../text/tools/json-calls.js";
 import { randomId } from "../generation.js";
 import { InputDecoder, inputIn } from "./custom-input.js";
 import type { Callee } from "./tools.js";

@@ -1,6 +1,8 @@
 // A custom tool's input is the one string in its function's arguments.
+
+import { isObject } from "../../../shared/is-object.js";
 import { Reader, type Reading } from "../../text/markers.js";
-import { isObject, jsonValueOf } from "../../text/tools/json-calls.js";
+import { jsonValueOf } from "../../text/tools/json-calls.js";
 import { INPUT } from "./tools.js";
 
 const HEX_DIGITS = 4;

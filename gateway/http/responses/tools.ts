@@ -2,8 +2,9 @@
 import { z } from "zod";
 import { invalid } from "../../../shared/errors.js";
 import type { Tool } from "../../text/chat.js";
+import { paragraphs } from "../../text/chat.js";
 import { jsonObject, list } from "../lists.js";
-import { functionFields, longToolName, MAX_TOOLS, paragraphs, toolOf } from "../turn-fields.js";
+import { functionFields, longToolName, MAX_TOOLS, toolOf } from "../turn-fields.js";
 
 export const SEARCH = "tool_search";
 /** The one parameter of a custom tool's function. */

@@ -1,6 +1,9 @@
 // Holds arguments that are not written as JSON to a schema. Each matcher here feeds the schema's own matcher the JSON that
 // the model's text stands for.
+
+import { escaped } from "../../../shared/format.js";
 import { either, lazy, literal, literals, type Matcher, type PlainTokens, spaced } from "./matcher.js";
+import { SPECIAL } from "./vocabulary.js";
 
 /** An element for each argument, whose value is bare text if it is a string, and JSON otherwise. */
 export interface Elements {
@@ -33,9 +36,8 @@ type Next = (json: Matcher) => Matcher | undefined;
 /** The last is the byte that begins a special token. */
 const NOT_IN_KEYS = /["\\<>:{}\n\xff]/;
 const NOT_FIRST_IN_KEYS = /[ ,[\]]/;
-const ESCAPED = Array.from({ length: 256 }, (_, byte) => JSON.stringify(String.fromCharCode(byte)).slice(1, -1));
-/** A line break, and the byte that begins a special token. */
-const NEVER_PLAIN = [0x0a, 0xff];
+const ESCAPED = Array.from({ length: 256 }, (_, byte) => escaped(String.fromCharCode(byte)));
+const NEVER_PLAIN = ["\n".charCodeAt(0), SPECIAL];
 /** No token holds the rest of a marker of which only this many bytes have been written, and goes on after it. */
 const SHORT_BEGINNING = 2;
 

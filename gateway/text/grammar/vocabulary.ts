@@ -5,7 +5,7 @@ import { type TokenTable, tokenBytes } from "../../../shared/text/token-table.js
 import type { Matcher, PlainTokens } from "./matcher.js";
 
 /** UTF-8 never has this byte, so only a grammar that asks for a special token takes one. */
-const SPECIAL = 0xff;
+export const SPECIAL = 0xff;
 const MAX_REMEMBERED_MASKS = 256;
 
 export interface Tokens extends TokenTable {

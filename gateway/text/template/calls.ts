@@ -1,7 +1,8 @@
 // Earlier calls, in the shape that a template needs them.
 import { randomInt } from "node:crypto";
+import { isObject } from "../../../shared/is-object.js";
 import type { ToolFormat } from "../tools/format.js";
-import { isObject, JSON_STRING, jsonValueOf } from "../tools/json-calls.js";
+import { JSON_STRING, jsonValueOf } from "../tools/json-calls.js";
 import type { Jinja } from "./jinja.js";
 import type { Turn } from "./repairs.js";
 

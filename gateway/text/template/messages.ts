@@ -1,10 +1,10 @@
 // Hands a chat to a template, in the shape that transformers does.
 import { randomBytes } from "node:crypto";
+import { isObject } from "../../../shared/is-object.js";
 import { type Chat, picturesIn, piecesOf } from "../chat.js";
 import { asksForThinking } from "../reasoning/ending.js";
 import type { ReasoningFormat } from "../reasoning/format.js";
 import type { ToolFormat } from "../tools/format.js";
-import { isObject } from "../tools/json-calls.js";
 import { type CallShape, ExactNumbers, withTemplateIds } from "./calls.js";
 import type { Jinja } from "./jinja.js";
 import { restoreMarkup } from "./markup.js";

@@ -1,8 +1,10 @@
 // OpenAI accepts conversations that a template may refuse, or drop text from without a word. To learn which, the template
 // renders the conversation's outline, in which every text is a short mark. Only the repairs that it needs are made.
-import { type Chat, type ChatMessage, markFor, piecesOf, type Tool } from "../chat.js";
+
+import { isObject } from "../../../shared/is-object.js";
+import { type Chat, type ChatMessage, markFor, paragraphs, piecesOf, type Tool } from "../chat.js";
 import type { ToolFormat } from "../tools/format.js";
-import { isObject, jsonValueOf } from "../tools/json-calls.js";
+import { jsonValueOf } from "../tools/json-calls.js";
 
 export interface Turn extends ChatMessage {
   /** Text that goes before the calls after rendering, for a template that shows a turn's calls or its text but not both. */
@@ -21,10 +23,6 @@ export function isSystem({ role }: ChatMessage): boolean {
   return role === "system" || role === "developer";
 }
 
-export function joined(...texts: (string | undefined)[]): string {
-  return texts.reduce<string>((all, text = "") => (all && text ? `${all}\n\n${text}` : all + text), "");
-}
-
 function countOpeningSystem(turns: readonly Turn[]): number {
   const first = turns.findIndex((turn) => !isSystem(turn));
   return first < 0 ? turns.length : first;
@@ -33,7 +31,7 @@ function countOpeningSystem(turns: readonly Turn[]): number {
 const mergeOpeningSystem: Repair = (turns) => {
   const count = countOpeningSystem(turns);
   if (count === 0) return turns;
-  const content = joined(...turns.slice(0, count).map((turn) => turn.content));
+  const content = paragraphs(...turns.slice(0, count).map((turn) => turn.content));
   return [{ role: "system", content }, ...turns.slice(count)];
 };
 
@@ -44,7 +42,8 @@ const laterSystemAsUser: Repair = (turns) => {
   for (const turn of turns.slice(count)) {
     const last = moved.at(-1);
     if (!isSystem(turn)) moved.push(turn);
-    else if (last?.role === "tool") moved[moved.length - 1] = { ...last, content: joined(last.content, turn.content) };
+    else if (last?.role === "tool")
+      moved[moved.length - 1] = { ...last, content: paragraphs(last.content, turn.content) };
     else moved.push({ ...turn, role: "user" });
   }
   return moved;
@@ -73,7 +72,7 @@ const systemIntoUser: Repair = (turns) => {
   const isUser = ({ role }: Turn): boolean => role === "user";
   const index = rest.at(-1)?.role === "tool" ? rest.findLastIndex(isUser) : rest.findIndex(isUser);
   if (index < 0 || !isSystem(system)) return turns;
-  return rest.with(index, { ...rest[index], content: joined(system.content, rest[index].content) });
+  return rest.with(index, { ...rest[index], content: paragraphs(system.content, rest[index].content) });
 };
 
 const mergeNeighbours: Repair = (turns) => {
@@ -81,8 +80,8 @@ const mergeNeighbours: Repair = (turns) => {
   for (const turn of turns) {
     const last = merged.at(-1);
     if (last?.role === turn.role && turn.role !== "tool" && !last.calls) {
-      const reasoning = joined(last.reasoning, turn.reasoning) || undefined;
-      merged[merged.length - 1] = { ...turn, content: joined(last.content, turn.content), reasoning };
+      const reasoning = paragraphs(last.reasoning, turn.reasoning) || undefined;
+      merged[merged.length - 1] = { ...turn, content: paragraphs(last.content, turn.content), reasoning };
     } else merged.push(turn);
   }
   return merged;

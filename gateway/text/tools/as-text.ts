@@ -1,8 +1,9 @@
 // Writes into the messages what a template cannot show: the tools, the calls, or the results too.
 // Small models are sensitive to this wording. After changing it, run `npm run bench -- tools`.
 import type { Call, ChatMessage, Tool } from "../chat.js";
+import { paragraphs } from "../chat.js";
 import { hideMarkup } from "../template/markup.js";
-import { isSystem, joined } from "../template/repairs.js";
+import { isSystem } from "../template/repairs.js";
 import type { ToolFormat } from "./format.js";
 import { GENERIC } from "./formats/generic.js";
 
@@ -39,14 +40,14 @@ export function withToolsAsText(
 ): readonly ChatMessage[] {
   if (tools.length === 0) return messages;
   const system = isSystem(messages[0]) ? messages[0] : undefined;
-  const content = joined(system?.content, instructions(tools, format));
+  const content = paragraphs(system?.content, instructions(tools, format));
   return [{ role: "system", content }, ...messages.slice(system ? 1 : 0)];
 }
 
 /** Each turn's calls follow its text. */
 export function withCallsAsText(messages: readonly ChatMessage[], format: ToolFormat): ChatMessage[] {
   return messages.map(({ calls, ...message }) =>
-    calls ? { ...message, content: joined(message.content, written(calls, format)) } : message,
+    calls ? { ...message, content: paragraphs(message.content, written(calls, format)) } : message,
   );
 }
 
@@ -62,9 +63,9 @@ export function withResultsAsText(messages: readonly ChatMessage[], offersTools:
       continue;
     }
     const name = names.get(message.callId) ?? message.name;
-    results = joined(results, `${name ? `The tool ${name}` : "A tool"} returned:\n${message.content}`);
+    results = paragraphs(results, `${name ? `The tool ${name}` : "A tool"} returned:\n${message.content}`);
     if (messages[index + 1]?.role === "tool") continue;
-    plain.push({ role: "user", content: joined(results, offersTools ? AFTER_RESULTS : "") });
+    plain.push({ role: "user", content: paragraphs(results, offersTools ? AFTER_RESULTS : "") });
     results = "";
   }
   return plain;

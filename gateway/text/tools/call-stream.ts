@@ -1,5 +1,5 @@
 // Passes a call on while the model is writing it.
-import type { Call, Tool } from "../chat.js";
+import { type Call, type Tool, toolNamed } from "../chat.js";
 import type { Reader } from "../markers.js";
 import type { CallProgress } from "./format.js";
 
@@ -45,7 +45,7 @@ export class CallStream implements CallProgress {
 
   open(name: string): void {
     this.close();
-    const tool = this.tools.find((each) => each.function.name === name)?.function;
+    const tool = toolNamed(this.tools, name);
     if (!tool) return;
     this.current = { name, serial: this.opened++, json: "" };
     this.watcher?.onOpen(tool, this.current.serial, this.input.ahead);

@@ -16,15 +16,6 @@ export function jsonValueOf(text: string): unknown {
   }
 }
 
-/** The text as it stands between a JSON string's quotes. */
-export function escaped(text: string): string {
-  return JSON.stringify(text).slice(1, -1);
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
 /** The texts of the items of a valid JSON array, or the keys and values by turns of an object. */
 function partsOf(json: string): string[] {
   const parts: string[] = [];

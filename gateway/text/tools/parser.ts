@@ -1,8 +1,9 @@
-import type { Call, Tool } from "../chat.js";
+import { isObject } from "../../../shared/is-object.js";
+import { type Call, type Tool, toolNamed } from "../chat.js";
 import { Reader, type Reading, TrailingSpace } from "../markers.js";
 import { type CallEvent, CallStream, type CallWatcher, wholeCall } from "./call-stream.js";
 import type { ToolFormat } from "./format.js";
-import { isObject, jsonValueOf, seesJson } from "./json-calls.js";
+import { jsonValueOf, seesJson } from "./json-calls.js";
 
 export type Piece = string | CallEvent;
 
@@ -125,6 +126,6 @@ export class ToolParser {
   }
 
   private isValid(call: Call): boolean {
-    return this.tools.some((tool) => tool.function.name === call.name) && isObject(jsonValueOf(call.arguments));
+    return toolNamed(this.tools, call.name) !== undefined && isObject(jsonValueOf(call.arguments));
   }
 }

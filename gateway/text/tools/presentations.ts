@@ -1,9 +1,10 @@
 // The ways to put a chat's tools, calls and results before a template, best first.
+
+import { isObject } from "../../../shared/is-object.js";
 import type { ChatMessage, Tool } from "../chat.js";
 import { withCallsAsText, withResultsAsText, withToolsAsText } from "./as-text.js";
 import type { ToolFormat } from "./format.js";
 import { mentionsCalls, mentionsTools } from "./formats.js";
-import { isObject } from "./json-calls.js";
 
 export interface Presentation {
   readonly messages: readonly ChatMessage[];

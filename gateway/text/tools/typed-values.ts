@@ -1,9 +1,11 @@
 // Arguments whose values a model writes as bare text, so that only the tool's schema says what type each has.
 import JSON5 from "json5";
-import type { Tool } from "../chat.js";
+import { escaped } from "../../../shared/format.js";
+import { isObject } from "../../../shared/is-object.js";
+import { type Tool, toolNamed } from "../chat.js";
 import type { Reading } from "../markers.js";
 import type { CallProgress } from "./format.js";
-import { escaped, isObject, jsonValueOf } from "./json-calls.js";
+import { jsonValueOf } from "./json-calls.js";
 
 type Schema = Record<string, unknown>;
 
@@ -86,7 +88,7 @@ export class TypedArguments {
     tools: readonly Tool[],
     private readonly progress: CallProgress,
   ) {
-    this.root = tools.find((tool) => tool.function.name === name)?.function.parameters ?? {};
+    this.root = toolNamed(tools, name)?.parameters ?? {};
     this.objects = branchesOf([this.root], this.root);
   }
 

@@ -1,8 +1,10 @@
 // Gemma 4: <|tool_call>call:NAME{key:<|"|>text<|"|>,other:[1,true]}<tool_call|>
+
+import { escaped } from "../../../../shared/format.js";
 import type { Call } from "../../chat.js";
 import type { Reader, Reading } from "../../markers.js";
 import type { CallProgress, ToolFormat } from "../format.js";
-import { escaped, readJsonString, readName } from "../json-calls.js";
+import { readJsonString, readName } from "../json-calls.js";
 import { withJsonConstant } from "../typed-values.js";
 
 const [START, END] = ["<|tool_call>", "<tool_call|>"];
