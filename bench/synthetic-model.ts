@@ -1,6 +1,7 @@
 // Writes a checkpoint of any supported shape with random weights: speed and memory depend on the shape alone.
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { headerFor } from "../shared/checkpoint/safetensors.js";
 import { specOf } from "../shared/model/families/index.js";
 import type { ModelSpec } from "../shared/model/spec.js";
 import { storedShape, unitsOf, weightsOf } from "../shared/model/weights.js";
@@ -195,16 +196,7 @@ class Noise {
 }
 
 function* safetensors(tensors: readonly Tensor[], noise: Noise): Generator<Uint8Array> {
-  const entries: Record<string, object> = { __metadata__: { format: "pt" } };
-  let offset = 0;
-  for (const { name, shape, bytes } of tensors) {
-    entries[name] = { dtype: "BF16", shape, data_offsets: [offset, offset + bytes] };
-    offset += bytes;
-  }
-  const json = JSON.stringify(entries);
-  const header = Buffer.from(json.padEnd(8 * Math.ceil(json.length / 8)));
-  yield new Uint8Array(BigUint64Array.of(BigInt(header.length)).buffer);
-  yield header;
+  yield headerFor(tensors.map(({ name, shape }) => ({ name, shape, dtype: "BF16" })));
   for (const { bytes, constant } of tensors) {
     if (constant !== undefined) yield new Uint8Array(new Uint16Array(bytes / BF16_BYTES).fill(constant).buffer);
     else yield* noise.chunks(bytes);

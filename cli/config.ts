@@ -75,7 +75,13 @@ export async function modelListOf(models: readonly string[], values: Values): Pr
     ...given.map((model) => ({ settings: { model: resolveReference(model, process.cwd()) }, labels: FLAG_LABELS })),
     ...configured,
   ];
-  const named = [withServedName(first, values.servedName), ...rest];
+  const adapters = values.adapter.map(
+    ({ name, reference }): Listing => ({
+      settings: { name, model: resolveReference(reference, process.cwd()) },
+      isAdapter: true,
+    }),
+  );
+  const named = [withServedName(first, values.servedName), ...rest, ...adapters];
   if (named.length > MAX_MODELS) throw invalid(`a gateway serves at most ${MAX_MODELS} models, not ${named.length}`);
   checkNames(named);
   const unknown = pin.find((name) => !named.some((listing) => isCalled(listing, name)));
@@ -96,7 +102,7 @@ export async function modelListOf(models: readonly string[], values: Values): Pr
     template: listing.template ?? template,
     settings: {
       // Among several models --context is a ceiling, but for one alone a context that it cannot hold is a mistake.
-      ...(named.length === 1 && context !== undefined && { context }),
+      ...(rest.length === 0 && !listing.isAdapter && context !== undefined && { context }),
       ...listing.settings,
       ...(pin.some((name) => isCalled(listing, name)) && { pinned: true }),
     },

@@ -2,6 +2,7 @@
 
 import { type CommandUnknownOpts, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { MAX_REPLICAS } from "../gateway/cluster/allocate.js";
+import { modelName } from "../gateway/models/settings.js";
 import { type Device, parseDevice, parseDevices } from "../shared/devices.js";
 import { invalid, messageOf } from "../shared/errors.js";
 import type { LayerRange } from "../shared/model/layers.js";
@@ -101,6 +102,21 @@ export const devices = explaining(parseDevices);
 export function text(value: string): string {
   if (value.trim() !== "") return value;
   throw new InvalidArgumentError("It must not be empty.");
+}
+
+export interface NamedAdapter {
+  readonly name: string;
+  readonly reference: string;
+}
+
+export function namedAdapter(value: string): NamedAdapter {
+  const [, name, reference] = /^([^=]+)=(.+)$/.exec(value) ?? [];
+  if (modelName.safeParse(name).success) return { name, reference };
+  throw new InvalidArgumentError("Expected a name and a folder or an id, such as pirate=./pirate-lora.");
+}
+
+export function appendAdapter(value: string, earlier: NamedAdapter[]): NamedAdapter[] {
+  return [...earlier, namedAdapter(value)];
 }
 
 const ESCAPES: Record<string, string> = { n: "\n", r: "\r", t: "\t", "\\": "\\" };

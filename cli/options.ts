@@ -28,6 +28,7 @@ import type { Security } from "../shared/wire/channel.js";
 import { deriveIdentity } from "../shared/wire/secret.js";
 import {
   address,
+  appendAdapter,
   appendHosts,
   appendOrigins,
   appendUnescaped,
@@ -35,6 +36,7 @@ import {
   flag,
   host,
   integer,
+  type NamedAdapter,
   port,
   replicaCount,
   seconds,
@@ -116,6 +118,11 @@ export const catalogFlags = new Command()
     flag("--pin <model>", "never swap this model out; may be repeated")
       .argParser((name, earlier: string[]) => [...earlier, text(name)])
       .default<string[]>([], "none"),
+  )
+  .addOption(
+    flag("--adapter <name=adapter>", "serve a PEFT LoRA adapter, a folder or an id, under this name; may be repeated")
+      .argParser(appendAdapter)
+      .default<NamedAdapter[]>([], "none"),
   )
   .addOption(flag("--state-dir <dir>", "remember loaded and unloaded models here, across restarts").argParser(text));
 

@@ -18,6 +18,7 @@ import { gatewayCommand, serveCommand } from "./commands/serve.js";
 import { serviceCommand } from "./commands/service.js";
 import { statusCommand } from "./commands/status.js";
 import { stopCommand } from "./commands/stop.js";
+import { trainCommand } from "./commands/train.js";
 import { movePorts } from "./flags.js";
 
 const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
@@ -26,7 +27,8 @@ const EXAMPLES: Readonly<Record<string, readonly string[]>> = {
   gateway: ["gateway Qwen/Qwen3-8B --secret-file ring.key --min-nodes 2"],
   node: ["node --join 192.168.1.10:7070 --secret-file ring.key"],
   chat: ["chat", 'chat -p "Why is the sky blue?"', "chat --model coder", "chat Qwen/Qwen3-0.6B"],
-  load: ["load Qwen/Qwen2.5-Coder-1.5B --name coder --pin"],
+  load: ["load Qwen/Qwen2.5-Coder-1.5B --name coder --pin", "load ./pirate-lora --name pirate"],
+  train: ["train facts.jsonl --name facts --out ./facts-lora"],
   service: [
     "service install -- gateway Qwen/Qwen3-8B --secret-file ring.key",
     "service print -- node --join 192.168.1.10:7070 --secret-file ring.key",
@@ -63,7 +65,7 @@ export function buildProgram(): Command {
     .version(VERSION);
   const groups = {
     "Run a ring:": [serveCommand(), gatewayCommand(), nodeCommand(), stopCommand()],
-    "Use it:": [chatCommand(), statusCommand(), evalCommand(), healthCommand()],
+    "Use it:": [chatCommand(), statusCommand(), evalCommand(), trainCommand(), healthCommand()],
     "Models:": [lsCommand(), loadCommand(), unloadCommand(), planCommand(), pullCommand(), cacheCommand()],
     "Set up:": [doctorCommand(), serviceCommand(), secretCommand(), installCudaCommand()],
   };

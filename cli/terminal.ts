@@ -3,11 +3,13 @@ import { formatBytes, oneLine } from "../shared/format.js";
 const PROGRESS_LABEL = "Fetching and converting layers";
 const BAR_WIDTH = 24;
 const PLAIN_PROGRESS_STEPS = 4;
+const PLAIN_STATUS_EVERY_MS = 10_000;
 
 /** Lines for people. On a terminal, progress redraws one line; elsewhere it prints a few plain ones. */
 export class Terminal {
   private progressShown = false;
   private lastStep = -1;
+  private lastStatusMs = -Infinity;
 
   constructor(
     private readonly out: NodeJS.WriteStream = process.stdout,
@@ -28,8 +30,7 @@ export class Terminal {
     const figures = `${Math.floor(100 * share)}% of ${formatBytes(totalBytes)}`;
     if (this.redraws && share < 1) {
       const bar = "█".repeat(Math.floor(share * BAR_WIDTH)).padEnd(BAR_WIDTH, "░");
-      this.out.write(`\r\x1b[K${`${PROGRESS_LABEL} ${bar} ${figures}`.slice(0, (this.out.columns || 80) - 1)}`);
-      this.progressShown = true;
+      this.redraw(`${PROGRESS_LABEL} ${bar} ${figures}`);
       this.lastStep = -1;
       return;
     }
@@ -38,9 +39,23 @@ export class Terminal {
     this.lastStep = step;
   }
 
+  /** A line that the next one replaces. Where none can be, only one in a while is printed. */
+  status(line: string): void {
+    if (this.redraws) this.redraw(line);
+    else if (performance.now() - this.lastStatusMs > PLAIN_STATUS_EVERY_MS) {
+      this.lastStatusMs = performance.now();
+      this.say(line);
+    }
+  }
+
   clearProgress(): void {
     if (this.progressShown) this.out.write("\r\x1b[K");
     this.progressShown = false;
+  }
+
+  private redraw(line: string): void {
+    this.out.write(`\r\x1b[K${line.slice(0, (this.out.columns || 80) - 1)}`);
+    this.progressShown = true;
   }
 }
 

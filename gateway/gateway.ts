@@ -23,6 +23,7 @@ import { encodeTileFor, gatewayService } from "./node-service.js";
 import { FeatureCache } from "./pictures/feature-cache.js";
 import { GrammarPool } from "./text/grammar/grammar-pool.js";
 import { RenderPool } from "./text/render-pool.js";
+import { TrainingRuns } from "./training/runs.js";
 
 /** Time for the last bytes of finished replies to leave before their connections are closed. */
 const FLUSH_MS = 100;
@@ -42,6 +43,7 @@ export class Gateway {
   readonly cluster: Cluster;
   readonly monitor: ClusterMonitor;
   readonly catalog: Catalog;
+  readonly training: TrainingRuns;
   private readonly server = createServer();
   private readonly pictureReader = new PictureReader();
   private app: FastifyInstance | undefined;
@@ -71,22 +73,27 @@ export class Gateway {
     this.cluster = cluster;
     this.monitor = monitor;
     this.catalog = catalog;
+    this.training = new TrainingRuns(catalog, { ...options, clock });
 
     const rings = ringService({
       cluster,
       security,
       modelNamed(name) {
         const { id } = catalog.cardOf(name || (catalog.firstFor("completion") ?? catalog.default).name);
-        const served = catalog.served.find((model) => model.name === id);
+        const served = catalog.opened.find((model) => model.name === id);
         if (!served) throw new RingletError("unavailable", `the gateway has not opened ${quote(name)}`);
         return { model: served.checkpoint, introduction: served.introduction };
+      },
+      adapterLayer(fingerprint, layer) {
+        const { adapters } = catalog.served.find((model) => model.adapters.has(fingerprint)) ?? catalog.default;
+        return adapters.bytesOf(fingerprint, layer);
       },
       encodeTile: (name, pixels, signal) => encodeTileFor(catalog, name, pixels, signal),
       modelWith: (fingerprint) =>
         catalog.served.map(({ checkpoint }) => checkpoint).find(({ manifest }) => manifest.fingerprint === fingerprint),
     });
     this.server.addService(RingServiceService, rings);
-    this.server.addService(NodeServiceService, gatewayService({ cluster, catalog, security }));
+    this.server.addService(NodeServiceService, gatewayService({ cluster, catalog, training: this.training, security }));
   }
 
   listenForNodes(address: Address): Promise<Address> {
@@ -123,6 +130,7 @@ export class Gateway {
   /** Refuses new requests, gives those in progress `timeoutMs` to finish, and stops planning. */
   async drain(timeoutMs: number): Promise<void> {
     this.catalog.stopLoading();
+    this.training.close();
     const queues = this.catalog.served.map(({ queue }) => queue);
     const busy = queues.some(({ load }) => load.running + load.waiting > 0);
     if (timeoutMs > 0) {

@@ -2,26 +2,30 @@
 import pLimit from "p-limit";
 import { invalid, parseJsonAs, RingletError } from "../shared/errors.js";
 import { quote } from "../shared/format.js";
-import type { NodeServiceServer } from "../shared/generated/node_service.js";
+import type { ExampleRequest, NodeServiceServer } from "../shared/generated/node_service.js";
 import { tileBytesOf } from "../shared/model/parts/tower.js";
 import { sum } from "../shared/sum.js";
+import type { Example } from "../shared/training/examples.js";
 import { callBackHandler } from "../shared/wire/call-back.js";
 import { messagesOf, toStatus, unary } from "../shared/wire/calls.js";
 import type { Security } from "../shared/wire/channel.js";
-import { type ExampleRow, readExample } from "../shared/wire/example.js";
+import { readExample } from "../shared/wire/example.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { reachableFrom } from "../shared/wire/topology.js";
 import type { Cluster } from "./cluster/cluster.js";
 import { GATEWAY_ID, peerGraph } from "./cluster/peer-graph.js";
 import { encodeAll } from "./engine/encode.js";
 import type { Catalog } from "./models/catalog.js";
-import type { JobQueue } from "./models/queue.js";
+import type { ServedModel } from "./models/served-model.js";
+import type { TrainingRuns } from "./training/runs.js";
 
 const ROWS_AT_ONCE = 8;
+const DEFAULT_LEARNING_RATE = 2e-4;
 
 export interface GatewayServiceOptions {
   readonly cluster: Cluster;
   readonly catalog: Catalog;
+  readonly training: TrainingRuns;
   readonly security: Security;
 }
 
@@ -37,12 +41,19 @@ function nameFor(catalog: Catalog, modelId: string | undefined): string | undefi
   throw new RingletError("precondition", `the call is for ${quote(modelId)}, but the ring serves ${names}`);
 }
 
-async function meanLoss(queue: JobQueue, rows: readonly ExampleRow[], signal: AbortSignal): Promise<number> {
+async function meanLoss(
+  { queue, adapter }: ServedModel,
+  rows: readonly Example[],
+  signal: AbortSignal,
+): Promise<number> {
   const failed = new AbortController();
   const either = AbortSignal.any([signal, failed.signal]);
-  async function totalLoss({ tokens, targets }: ExampleRow): Promise<number> {
+  async function totalLoss({ tokens, targets }: Example): Promise<number> {
     let loss = 0;
-    for await (const event of queue.submit({ prompt: tokens, task: { type: "score", targets } }, either)) {
+    for await (const event of queue.submit(
+      { prompt: tokens, adapter: adapter?.fingerprint, task: { type: "score", targets } },
+      either,
+    )) {
       if (event.type === "scores") loss -= sum(event.scores.map(({ logprob }) => logprob));
     }
     return loss;
@@ -51,6 +62,17 @@ async function meanLoss(queue: JobQueue, rows: readonly ExampleRow[], signal: Ab
     .map(rows, totalLoss)
     .finally(() => failed.abort());
   return sum(losses) / sum(rows.map(({ tokens }) => tokens.length));
+}
+
+/** A run is opened over HTTP, by a caller who may load models. */
+function lossInRun(training: TrainingRuns, request: ExampleRequest, signal: AbortSignal): Promise<number> {
+  const { adapter, train, learningRate = DEFAULT_LEARNING_RATE } = request;
+  if (!adapter) throw invalid("training needs `adapter`, the name of a run that POST /train/start has opened");
+  if (!(learningRate >= 0 && Number.isFinite(learningRate)))
+    throw invalid(`learning_rate is ${learningRate}, and must be 0 or more`);
+  const run = training.find(adapter);
+  const { vocabulary, contextTokens } = run.base.text;
+  return run.take(readExample(request, vocabulary, contextTokens), train ? learningRate : undefined, signal);
 }
 
 /** For a node's direct call that has a picture. */
@@ -72,7 +94,7 @@ export async function encodeTileFor(
   }
 }
 
-export function gatewayService({ cluster, catalog, security }: GatewayServiceOptions): NodeServiceServer {
+export function gatewayService({ cluster, catalog, training, security }: GatewayServiceOptions): NodeServiceServer {
   const noLayers = new RingletError("unsupported", "a gateway holds no layers; make this call to a node");
   const refuse = (): never => {
     throw noLayers;
@@ -87,14 +109,16 @@ export function gatewayService({ cluster, catalog, security }: GatewayServiceOpt
       }
     },
     sendExample: unary(async (request, signal) => {
+      if (request.train || request.adapter !== undefined) return { loss: await lossInRun(training, request, signal) };
       const ended = new AbortController();
       try {
         const modelName = nameFor(catalog, request.shard?.modelId) ?? catalog.firstFor("completion")?.name;
-        const { queue, text, name, capabilities } = catalog.use(modelName, ended.signal);
+        const served = catalog.use(modelName, ended.signal);
+        const { text, name, capabilities } = served;
         if (!capabilities.includes("completion")) {
           throw new RingletError("precondition", `${quote(name)} does not generate text, so it has no loss to report`);
         }
-        return { loss: await meanLoss(queue, readExample(request, text.vocabulary, text.contextTokens), signal) };
+        return { loss: await meanLoss(served, readExample(request, text.vocabulary, text.contextTokens), signal) };
       } finally {
         ended.abort();
       }
@@ -112,6 +136,7 @@ export function gatewayService({ cluster, catalog, security }: GatewayServiceOpt
     callBack: callBackHandler(security),
     sendTensor: (call) => void call.emit("error", toStatus(noLayers)),
     sendPrompt: unary(refuse),
+    train: unary(refuse),
     resetShard: unary(refuse),
   };
 }

@@ -75,6 +75,9 @@ function join({ cluster, catalog }: Gateway, host: Host, reference: string): Mem
     checkNext: async () => {},
     openOutlet: () => ({ results: { send: (result) => cluster.receiveResult(result), close: () => {} } }),
     encodeTile: () => Promise.reject(new Error("a node with no port takes no direct calls")),
+    async *readAdapter(fingerprint, layer) {
+      yield catalog.default.adapters.bytesOf(fingerprint, layer);
+    },
     readTokenizer: async () => catalog.default.checkpoint.texts["tokenizer.json"] ?? "",
   };
   const membership = new Membership(host, uplink, { prefetch: false, narrate: () => {} });

@@ -12,15 +12,16 @@ import { drained } from "../shared/streams.js";
 import { callBackHandler } from "../shared/wire/call-back.js";
 import { messagesOf, toStatus, unary } from "../shared/wire/calls.js";
 import type { Security } from "../shared/wire/channel.js";
-import { checkNotTraining } from "../shared/wire/example.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { EMPTY_TENSOR } from "../shared/wire/tensor.js";
 import type { DirectCalls } from "./direct/direct-calls.js";
 import type { Watchdog } from "./stage/watchdog.js";
+import type { StageTraining } from "./training/stage-training.js";
 
 /** The calls that involve the rest of a ring. A node that stands alone answers them by itself. */
 export interface RingCalls {
   receiveStep(step: Step, tensor: Tensor | undefined): Promise<void>;
+  trainingIn?(epoch: number): StageTraining | undefined;
   score(request: ExampleRequest, signal: AbortSignal): Promise<Loss>;
   collectTopology(request: CollectTopologyRequest): Promise<Topology>;
 }
@@ -34,6 +35,11 @@ export interface NodeServiceParts {
 }
 
 export function nodeService({ ring, direct, watchdog, instance, security }: NodeServiceParts): NodeServiceServer {
+  function trainingIn(epoch: number): StageTraining {
+    const training = ring.trainingIn?.(epoch);
+    if (!training) throw new RingletError("unavailable", "this node is not running that epoch");
+    return training;
+  }
   return {
     async sendTensor(call) {
       try {
@@ -50,9 +56,12 @@ export function nodeService({ ring, direct, watchdog, instance, security }: Node
     sendPrompt: unary((request) => direct.sendPrompt(request)),
     resetShard: unary(({ shard }) => direct.reset(shard).then(() => ({}))),
     sendExample: unary((request, signal) => {
-      checkNotTraining(request);
-      return ring.score(request, signal);
+      const { microBatch } = request;
+      return microBatch
+        ? trainingIn(microBatch.epoch).example(request, microBatch, signal)
+        : ring.score(request, signal);
     }),
+    train: unary((request, signal) => trainingIn(request.epoch).obey(request, signal)),
     collectTopology: unary((request) => ring.collectTopology(request)),
     sendOpaqueStatus: unary(({ status }) => {
       parseJsonAs(statusSchema, status, "the status");

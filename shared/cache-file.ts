@@ -44,10 +44,15 @@ export async function isIntact(path: string): Promise<boolean> {
   }
 }
 
+/** Undefined when the file is absent or damaged. */
+export async function readCacheFile(path: string): Promise<Buffer | undefined> {
+  return (await isIntact(path)) ? (await readFile(path)).subarray(0, -SEAL_BYTES) : undefined;
+}
+
 /** Undefined when the file is absent, damaged or of another shape. */
 export async function readCacheJson<T>(path: string, schema: z.ZodType<T>): Promise<T | undefined> {
-  if (!(await isIntact(path))) return undefined;
-  const text = (await readFile(path)).subarray(0, -SEAL_BYTES).toString();
+  const text = (await readCacheFile(path))?.toString();
+  if (text === undefined) return undefined;
   // A large model's snapshot is megabytes, and a gateway reads it while other models stream.
   await nextTurn();
   const value: unknown = JSON.parse(text);

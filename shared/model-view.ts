@@ -15,6 +15,8 @@ export const modelCard = z.object({
   id: z.string(),
   /** The model's own name, where `id` may be one that the user gave it. */
   root: z.string().optional(),
+  /** For an adapter, the id of its base. */
+  parent: z.string().optional(),
   aliases: z.array(z.string()).default([]),
   state: modelState.default("ready"),
   /** Why it is not ready. */

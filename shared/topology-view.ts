@@ -1,5 +1,6 @@
 // The body of GET /v1/topology, which the gateway writes and the page and `ringlet status` read.
 import { z } from "zod";
+import { runView } from "./training/views.js";
 
 const count = z.number();
 /** Null until the node has reported it. */
@@ -59,7 +60,7 @@ const ringView = z.object({
 });
 export type RingView = z.infer<typeof ringView>;
 
-/** Every field but `rings`, `totals`, `uptime_ms` and `events` describes the default model. */
+/** Every field but `rings`, `training`, `totals`, `uptime_ms` and `events` describes the default model. */
 export const topologyView = z.object({
   model: z.string(),
   quant: z.string(),
@@ -89,5 +90,7 @@ export const topologyView = z.object({
   events: z.array(ringEvent),
   /** At least one for each model that has been opened, the default model's first. Older gateways send none. */
   rings: z.array(ringView).default([]),
+  /** Training runs, the newest last. */
+  training: z.array(runView).default([]),
 });
 export type TopologyView = z.infer<typeof topologyView>;

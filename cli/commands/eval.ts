@@ -5,8 +5,7 @@ import { counted } from "../../shared/format.js";
 import { LOOPBACK } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
-import { readDocuments } from "../eval/documents.js";
-import { evaluate } from "../eval/evaluate.js";
+import { evaluate, readTexts } from "../eval/evaluate.js";
 import { address, flag, integer, text } from "../flags.js";
 import { securityFlags, securityOf, urlFlags, withGroups } from "../options.js";
 import { Terminal } from "../terminal.js";
@@ -45,7 +44,7 @@ export function evalCommand(): Command<[string]> {
     .option("--json", "print the result as JSON")
     .action(async (file, values, command) => {
       const { apiScorer, ringScorer } = await import("../eval/scorers.js");
-      const texts = await readDocuments(file);
+      const texts = await readTexts(file);
       const security = await securityOf(values);
       const scorer = (await usesRingPort(command, security))
         ? await ringScorer(values.join ?? DEFAULT_RING, security, values.model)

@@ -52,9 +52,10 @@ export function loadCommand(): Command<[string]> {
   // These flags have no variables: RINGLET_NAME is a node's, and the others would repeat the gateway's own.
   return withGroups(new Command("load"), [urlFlags])
     .summary("add a model to a running gateway")
-    .description("add a model to a running gateway, and wait until it serves")
+    .description("add a model or a PEFT LoRA adapter to a running gateway, and wait until it serves")
     .argument("<model>", "a Hugging Face id, optionally with @revision, or a folder on the gateway's machine", text)
     .addOption(new Option("--name <name>", "its name in the API (default: the id or folder name)").argParser(text))
+    .addOption(new Option("--base <name>", "an adapter's model (default: the one that it names)").argParser(text))
     .addOption(new Option("--quant <type>", "how weights are stored (default: the gateway's)").choices(QUANTS))
     .addOption(new Option("--kv-type <type>", "how a CPU holds KV (default: the gateway's)").choices(KV_CHOICES))
     .addOption(new Option("--context <tokens>", "prompt plus reply").argParser(integer(2, 2 ** 24)))
@@ -62,7 +63,7 @@ export function loadCommand(): Command<[string]> {
     .option("--no-pictures", "serve a model that sees without its tower, to save memory")
     .option("--pin", "never swap it out for another model")
     .option("--json", "print the loaded model as JSON, and progress to standard error")
-    .action(async (reference, { url, apiKey, name, quant, kvType, context, replicas, pictures, pin, json }) => {
+    .action(async (reference, { url, apiKey, name, base, quant, kvType, context, replicas, pictures, pin, json }) => {
       const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
       const http = new GatewayHttp(url, apiKey);
       const before = await readModelCards(http);
@@ -75,6 +76,7 @@ export function loadCommand(): Command<[string]> {
       const body = {
         model: resolveReference(reference, "."),
         name,
+        base,
         quant,
         kv_type: kvType,
         context,

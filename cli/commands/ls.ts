@@ -8,9 +8,10 @@ import { Terminal, table } from "../terminal.js";
 
 const HEADINGS = ["NAME", "STATE", "QUANT", "CONTEXT", "REPLICAS", "CAPABILITIES", ""];
 
-function notesOf({ id, root, aliases, pinned, download, reason }: ModelCard, isDefault: boolean): string[] {
+function notesOf({ id, root, parent, aliases, pinned, download, reason }: ModelCard, isDefault: boolean): string[] {
   return [
     ...(isDefault ? ["default"] : []),
+    ...(parent ? [`adapter of ${parent}`] : []),
     ...(pinned ? ["pinned"] : []),
     ...(root !== undefined && root !== id ? [`from ${root}`] : []),
     ...(aliases.length > 0 ? [`also ${aliases.join(", ")}`] : []),

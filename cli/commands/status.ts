@@ -4,6 +4,7 @@ import { counted, formatBytes } from "../../shared/format.js";
 import { formatLayers } from "../../shared/model/layers.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { type NodeView, type RingView, type TopologyView, topologyView } from "../../shared/topology-view.js";
+import type { RunView } from "../../shared/training/views.js";
 import { titleOf } from "../model-facts.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
@@ -60,7 +61,7 @@ function oneRingLines(view: TopologyView, card: ModelCard): string[] {
 
 /** A model that has not been opened has no ring. */
 function modelLines(card: ModelCard, rings: readonly RingView[]): string[] {
-  const heading = `${titleOf(card)}: ${stateText(card)}`;
+  const heading = `${card.parent ? `${card.id} (adapter of ${card.parent})` : titleOf(card)}: ${stateText(card)}`;
   const ringLines = rings.flatMap((ring, index) => [
     ...(rings.length > 1 ? [`  Replica ${index + 1}: ${stateText(ring)}`] : []),
     ...nodeTable(ring.nodes),
@@ -85,10 +86,15 @@ function manyRingLines({ state, rings, nodes }: TopologyView, cards: readonly Mo
   return sections.flatMap((lines, index) => (index === 0 ? lines : ["", ...lines]));
 }
 
+function trainingLine({ name, model, state, step, steps }: RunView): string {
+  return `Training ${name} on ${model}: step ${step}${steps ? ` of ${steps}` : ""}${state === "paused" ? ", paused" : ""}`;
+}
+
 function linesOf(view: TopologyView, cards: readonly ModelCard[]): string[] {
   const fault = view.events.findLast(({ kind }) => kind === "fault");
   return [
     ...(cards.length > 1 || view.rings.length > 1 ? manyRingLines(view, cards) : oneRingLines(view, cards[0])),
+    ...view.training.filter(({ state }) => state !== "finished").map(trainingLine),
     ...(fault ? [`Last fault, at ${new Date(fault.time).toISOString()}: ${fault.text}`] : []),
   ];
 }

@@ -1,6 +1,8 @@
 // Loss and perplexity of a running ring.
+import { z } from "zod";
 import { invalid } from "../../shared/errors.js";
 import { sum } from "../../shared/sum.js";
+import { readDocuments } from "../documents.js";
 import type { Scorer } from "./scorers.js";
 
 const ROWS_PER_CALL = 8;
@@ -14,6 +16,15 @@ export interface Evaluation {
   /** Nats per token. */
   readonly loss: number;
   readonly perplexity: number;
+}
+
+const textSchema = z.union(
+  [z.string(), z.object({ text: z.string() }).transform(({ text }) => text)],
+  'expected a "text" field',
+);
+
+export async function readTexts(file: string): Promise<string[]> {
+  return (await readDocuments(file, textSchema)).map(({ content }) => content);
 }
 
 /** A ring's context may follow its memory, and a score should not. */

@@ -4,7 +4,7 @@ import { isAbsolute, resolve } from "node:path";
 import type { CommandUnknownOpts, Option } from "@commander-js/extra-typings";
 import { resolveReference } from "../../gateway/models/reference.js";
 import { invalid } from "../../shared/errors.js";
-import { movePorts } from "../flags.js";
+import { movePorts, namedAdapter } from "../flags.js";
 
 const SECRET_VARIABLES = ["RINGLET_API_KEY", "RINGLET_SECRET", "HF_TOKEN"];
 const PROXY_VARIABLES = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].flatMap((name) => [name, name.toLowerCase()]);
@@ -65,6 +65,10 @@ function isSecret(variable: string, value: string): boolean {
 
 function absolute(command: CommandUnknownOpts, { flags }: Option, value: string): string {
   if (/<(file|dir)>/.test(flags)) return resolve(value);
+  if (flags.includes("<name=adapter>")) {
+    const { name, reference } = namedAdapter(value);
+    return `${name}=${resolveReference(reference, ".")}`;
+  }
   // --pin also takes a model's name, which an unrelated folder here may share.
   const mayBeFolder = flags.includes("<model>") && (value.includes("/") || command.args.includes(value));
   return mayBeFolder ? resolveReference(value, ".") : value;

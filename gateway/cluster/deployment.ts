@@ -1,9 +1,14 @@
 // One model on the cluster: its replicas, how much it is wanted, and its state as outsiders see it.
 import { EventEmitter } from "node:events";
-import { Failure_Kind, type Introduction, type JoinRequest } from "../../shared/generated/ring_service.js";
+import {
+  type Adapter,
+  Failure_Kind,
+  type Introduction,
+  type JoinRequest,
+} from "../../shared/generated/ring_service.js";
 import { sum } from "../../shared/sum.js";
 import type { Member } from "../ring/member.js";
-import type { Plan } from "../ring/plan.js";
+import { hasAdapter, type Plan } from "../ring/plan.js";
 import type { Holder, Requirements } from "../ring/requirements.js";
 import type { Mishap, Ring } from "../ring/ring.js";
 import { mostReplicas, type Replicas } from "./allocate.js";
@@ -35,6 +40,8 @@ interface DeploymentEvents {
   /** A node could not load its layers. */
   unloadable: [nodeId: string, reason: string];
   unfit: [reason: string];
+  /** It goes on serving, but the nodes have no room for the adapters that were added. */
+  crowded: [];
   swapped: [];
   /** It starts requests again, after holding them back for another model. */
   resumed: [];
@@ -66,9 +73,11 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   constructor(
     readonly id: number,
     private readonly fleet: Fleet,
-    readonly options: DeploymentOptions,
+    public options: DeploymentOptions,
   ) {
     super();
+    // Each adapter listens too.
+    this.setMaxListeners(0);
     const { requirements, introduction, obstacleOn, replicas } = options;
     this.name = introduction.servedName;
     this.usage = new Usage(fleet.clock);
@@ -95,6 +104,19 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
 
   get isLive(): boolean {
     return this.rings.some((ring) => ring.isLive);
+  }
+
+  /** Whether some replica is live and, if one is named, has this adapter. */
+  serves(adapter: string | undefined): boolean {
+    return this.rings.some(({ current }) => hasAdapter(current, adapter));
+  }
+
+  /** Moves the model to plans with these adapters, whose memory `requirements` count. */
+  setAdapters(adapters: readonly Adapter[], requirements: Requirements): void {
+    this.options = { ...this.options, requirements };
+    this.replicas.setAdapters(adapters, requirements);
+    this.placedFor = undefined;
+    this.emit("unsettled");
   }
 
   get status(): ModelStatus {

@@ -3,7 +3,7 @@
 import { sum } from "../../shared/sum.js";
 import { halved } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
-import { type Arrangement, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
+import { type Arrangement, type Plan, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
 import { leastKvTokens } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import { speedsOf } from "../ring/speeds.js";
@@ -174,6 +174,8 @@ export class Placer {
         .map(({ model }) => ({ bytes: leastBytesOf(model), shares: growsContext(model) || !growsContext(deployment) })),
     };
     const decision = this.decideOnReturn(situation) ?? decide(situation);
+    const lacksAdapters = rings.some(({ current }) => current && !deployment.replicas.hasSameAdapters(current));
+    if (decision.type !== "place" && lacksAdapters) deployment.emit("crowded");
     if (decision.type === "place") this.moveTo(rings, decision.proposals, decision.ledger, previous.fixed > 0);
     else if (decision.type === "unfit") this.reportUnfit(decision.shortfall.reason, decision.shortfall.missingBytes);
     else if (deployment.isLive) this.wait("");
@@ -238,8 +240,10 @@ export class Placer {
 
   /** The ring's own plan, if that is as good as the proposal. A squeezed KV pool regrows only while no request runs. */
   private equivalentOf(proposal: Proposal, { current, pending, latest }: Ring): Arrangement | undefined {
-    if (sameStages(pending, proposal)) return pending;
-    if (!current && !pending && latest && this.deployment.reasons.hasServed) {
+    const { replicas, reasons } = this.deployment;
+    const matches = (plan?: Plan): boolean => !!plan && sameStages(plan, proposal) && replicas.hasSameAdapters(plan);
+    if (matches(pending)) return pending;
+    if (!current && !pending && latest && reasons.hasServed && replicas.hasSameAdapters(latest)) {
       // After a fault the nodes still have their layers, and keep them only if the KV pool is the same too.
       const isSame = sameProcesses(latest, proposal) && !latest.squeezed && !proposal.squeezed;
       return isSame ? { ...proposal, kvTokens: latest.kvTokens, contextTokens: latest.contextTokens } : undefined;
@@ -247,7 +251,7 @@ export class Placer {
     const regrows =
       current?.squeezed && !this.deployment.usage.isWanted && proposal.kvTokens > current.pages * current.pageTokens;
     const lengthens = current && proposal.contextTokens > current.contextTokens && this.mayLengthen(current);
-    return sameStages(current, proposal) && !regrows && !lengthens ? current : undefined;
+    return matches(current) && !regrows && !lengthens ? current : undefined;
   }
 
   private reportUnfit(shortfall: string, missingBytes: number): void {

@@ -1,8 +1,8 @@
 // One model's rings, and what each node holds of it. It carries decisions out, and makes none.
-import type { Introduction, JoinResponse } from "../../shared/generated/ring_service.js";
+import type { Adapter, Introduction, JoinResponse } from "../../shared/generated/ring_service.js";
 import { halved, longestContext } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
-import { type Arrangement, planOf, uses } from "../ring/plan.js";
+import { type Arrangement, type Plan, planOf, uses } from "../ring/plan.js";
 import { leastKvTokens, type Requirements, withContext } from "../ring/requirements.js";
 import { Ring } from "../ring/ring.js";
 import type { Eligible } from "./eligibility.js";
@@ -18,10 +18,11 @@ export class ReplicaSet {
   private readonly engaged = new Set<Member>();
   private readonly introduced = new WeakSet<Member>();
   private readonly prefetcher: Prefetcher;
+  private adapters: readonly Adapter[] = [];
 
   constructor(
     private readonly fleet: Fleet,
-    private readonly requirements: Requirements,
+    private requirements: Requirements,
     private readonly introduction: Introduction,
     count: number,
     private readonly pinned: boolean,
@@ -54,6 +55,18 @@ export class ReplicaSet {
 
   get prepared(): Ring[] {
     return this.rings.filter((ring) => ring.phase === "prepared");
+  }
+
+  /** For the plans to come. `requirements` count their memory. */
+  setAdapters(adapters: readonly Adapter[], requirements: Requirements): void {
+    this.adapters = adapters;
+    this.requirements = requirements;
+  }
+
+  /** Whether a plan has just the adapters that a new one would. */
+  hasSameAdapters({ adapters }: Plan): boolean {
+    const summary = (all: readonly Adapter[]): string => all.map(({ fingerprint }) => fingerprint).join();
+    return summary(adapters) === summary(this.adapters);
   }
 
   uses(member: Member): boolean {
@@ -93,7 +106,7 @@ export class ReplicaSet {
       this.introduce(node);
       this.engaged.add(node);
     }
-    ring.prepare(planOf(this.fleet.newEpoch(), arrangement));
+    ring.prepare(planOf(this.fleet.newEpoch(), arrangement, this.adapters));
   }
 
   /** A node holds one stage of a model, so a replica that had any of the plan's nodes stops. */

@@ -6,7 +6,8 @@ import { z } from "zod";
 import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import { invalid, messageOf, parseAs, RingletError } from "../../shared/errors.js";
 import { bytesOf } from "../../shared/floats.js";
-import { oneLine, quote } from "../../shared/format.js";
+import { MIB, oneLine, quote } from "../../shared/format.js";
+import { NodeServiceClient } from "../../shared/generated/node_service.js";
 import {
   type Hello,
   type Introduction,
@@ -29,7 +30,7 @@ import {
   isLoopback,
 } from "../../shared/wire/address.js";
 import { messagesOf, toStatus, unary } from "../../shared/wire/calls.js";
-import type { Security } from "../../shared/wire/channel.js";
+import { dial, type Security } from "../../shared/wire/channel.js";
 import { openStepLink } from "../../shared/wire/link.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
@@ -79,6 +80,8 @@ export interface RingServiceOptions {
     readonly introduction: Omit<Introduction, "model">;
   };
   readonly modelWith: (fingerprint: string) => OpenModel | undefined;
+  /** Throws for an adapter that is not served. */
+  readonly adapterLayer: (fingerprint: string, layer: number) => Uint8Array;
   readonly encodeTile: (model: string, pixels: Uint8Array, signal: AbortSignal) => Promise<Float32Array>;
 }
 
@@ -123,7 +126,7 @@ async function findNode(hello: Hello, seenHost: string, security: Security): Pro
 }
 
 export function ringService(options: RingServiceOptions): RingServiceServer {
-  const { cluster, security, modelNamed, modelWith, encodeTile } = options;
+  const { cluster, security, modelNamed, modelWith, adapterLayer, encodeTile } = options;
   let lastRefusal = "";
 
   async function admit(call: JoinCall, message: JoinRequest["message"]): Promise<Member> {
@@ -149,6 +152,7 @@ export function ringService(options: RingServiceOptions): RingServiceServer {
       advertisedHost: address.host === seenHost ? hello.advertisedHost : address.host,
       send: (order) => void call.write({ message: order }),
       openLink: (onBroken) => openStepLink(address, security, onBroken),
+      dial: () => dial(NodeServiceClient, address, security),
     };
     member.send({ $case: "welcome", value: Welcome.fromPartial({ nodeId: id }) });
     cluster.join(member);
@@ -197,6 +201,18 @@ export function ringService(options: RingServiceOptions): RingServiceServer {
     encodeTile: unary(async ({ model, pixels }, signal) => ({
       features: bytesOf(await encodeTile(model, pixels, signal)),
     })),
+
+    async readAdapter(call) {
+      try {
+        const bytes = bytesOf(adapterLayer(call.request.fingerprint, call.request.layer));
+        for (let at = 0; at < bytes.length && !call.cancelled; at += MIB) {
+          if (!call.write({ data: bytes.subarray(at, at + MIB) })) await drained(call);
+        }
+        call.end();
+      } catch (error) {
+        call.emit("error", toStatus(error));
+      }
+    },
 
     async readFile(call) {
       const { fingerprint, name, start, end } = call.request;

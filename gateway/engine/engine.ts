@@ -9,7 +9,7 @@ import type { Tail } from "../../shared/model/tail.js";
 import { answers } from "../../shared/wire/step.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import type { Outage } from "../ring/outage.js";
-import type { Plan } from "../ring/plan.js";
+import { hasAdapter, type Plan } from "../ring/plan.js";
 import type { Ring } from "../ring/ring.js";
 import { Admission, type Line, type Load } from "./admission.js";
 import { exposuresTo } from "./crash-record.js";
@@ -107,6 +107,10 @@ export class Engine extends EventEmitter<EngineEvents> {
       (jobs.length === 0 || this.passes.requests <= PASS_REQUESTS_PER_QUEUED * maxQueued) &&
       this.admission.hasRoom(jobs, maxQueued)
     );
+  }
+
+  canRun(sequence: Sequence): boolean {
+    return sequence.fitsIn(this.contextTokens) && hasAdapter(this.ring.current, sequence.job.adapter);
   }
 
   has(sequence: Sequence): boolean {

@@ -55,6 +55,8 @@ export interface Job {
   readonly prompt: readonly number[];
   /** In the prompt's order. */
   readonly media?: readonly MediaSpan[];
+  /** The fingerprint of one of the model's adapters. */
+  readonly adapter?: string;
   readonly task: GenerateTask | ScoreTask | EncodeTask;
   /** When set, generated tokens are scored too, and every score comes with this many of the likeliest tokens. */
   readonly topLogprobs?: number;

@@ -163,6 +163,7 @@ export class Sequence {
       targets: this.targets.slice(Math.max(position, this.scored), end),
       sampling: end >= this.tokens.length ? this.sampling(guesses.length > 0 ? tokens.length - 1 : 0) : undefined,
       topLogprobs: this.job.topLogprobs,
+      adapter: this.job.adapter,
       media: mediaOf(this.tokens.prompt.media, position, end),
       ropePositions: ropePositionsOf(this.tokens.prompt.media, position, end),
       pooled: (this.job.task.type === "encode" && end >= this.tokens.length) || undefined,

@@ -8,6 +8,7 @@ export class Prompt {
   constructor(
     readonly tokens: readonly number[],
     readonly media: readonly MediaSpan[] = [],
+    readonly adapter?: string,
   ) {}
 
   get distinct(): readonly number[] {
@@ -17,6 +18,7 @@ export class Prompt {
 
   /** How many tokens the two start with alike, up to the first picture of either. */
   tokensInCommon(other: Prompt): number {
+    if (other.adapter !== this.adapter) return 0;
     const most = Math.min(...[this, other].map(({ media, tokens }) => media[0]?.start ?? tokens.length));
     let count = 0;
     while (count < most && this.tokens[count] === other.tokens[count]) count++;
@@ -39,10 +41,11 @@ export class Tokens {
     return index < tokens.length ? tokens[index] : this.reply[index - tokens.length];
   }
 
-  /** Equal for two runs only if the model reads the same in both: their ids, and the pictures that any stand for. */
+  /** Equal for two runs only if the model reads the same in both: their ids, any pictures among them, and its adapter. */
   keyOf(start: number, end: number): string {
-    const pictures = spansWithin(this.prompt.media, start, end).map((span) => `${span.key}@${span.start}`);
-    return [...this.slice(start, end), ...pictures].join();
+    const { media, adapter } = this.prompt;
+    const pictures = spansWithin(media, start, end).map((span) => `${span.key}@${span.start}`);
+    return [...this.slice(start, end), ...pictures, ...(adapter ? [`+${adapter}`] : [])].join();
   }
 
   slice(start: number, end: number): number[] {

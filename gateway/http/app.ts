@@ -4,6 +4,7 @@ import { type AccessOptions, guardAccess } from "./access.js";
 import { metricsRoutes } from "./admin/metrics.js";
 import { modelAdminRoutes } from "./admin/models.js";
 import { stopRoutes } from "./admin/stop.js";
+import { trainingRoutes } from "./admin/training.js";
 import { readJsonBody } from "./body.js";
 import { chatRoutes } from "./chat/routes.js";
 import { completionRoutes } from "./completions/routes.js";
@@ -75,6 +76,7 @@ export async function buildApp(serving: Serving, { logger, onStop, ...access }: 
   pageRoutes(app);
   if (onStop) {
     modelAdminRoutes(app, catalog, access);
+    trainingRoutes(app, catalog, serving.training, access);
     stopRoutes(app, catalog, access, onStop);
   }
   return app;

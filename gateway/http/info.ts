@@ -4,6 +4,7 @@ import { RingletError } from "../../shared/errors.js";
 import type { ClusterMonitor } from "../cluster/monitor.js";
 import type { Catalog } from "../models/catalog.js";
 import type { ServedModel } from "../models/served-model.js";
+import type { TrainingRuns } from "../training/runs.js";
 import { clientCard } from "./model-card.js";
 import { documented } from "./openapi.js";
 import { modelTopology, Topology } from "./topology.js";
@@ -12,6 +13,7 @@ import { modelTopology, Topology } from "./topology.js";
 export interface Serving {
   readonly catalog: Catalog;
   readonly monitor: ClusterMonitor;
+  readonly training: TrainingRuns;
 }
 
 /** A swapped model counts, since a request brings it back. */
@@ -36,7 +38,10 @@ export function infoRoutes(app: FastifyInstance, serving: Serving): void {
   app.get<{ Params: { "*": string } }>("/v1/models/*", documented("One model, by its name or an alias"), (request) =>
     clientCard(catalog.cardOf(request.params["*"].replace(/\/$/, ""))),
   );
-  app.get("/v1/topology", documented("The nodes, and each model's rings and load"), () => topology.view());
+  app.get("/v1/topology", documented("The nodes, and each model's rings and load"), () => ({
+    ...topology.view(),
+    training: serving.training.views,
+  }));
   const operation = { summary: "200 only while some model takes requests" };
   app.get("/health", { config: { open: true, operation } }, () => health(serving));
 }

@@ -59,13 +59,11 @@ export function list<Item>(item: z.ZodType<Item>, length: Length): z.ZodType<Ite
   });
 }
 
-function isTokenId(value: unknown): value is number {
-  return typeof value === "number" && Number.isSafeInteger(value) && value >= 0;
-}
-
 /** A body can hold millions of these, and zod takes half a second for each million. So it sees only a bad one. */
-export function tokenIds({ min, max = MAX_TOKEN_IDS }: Partial<Length>): z.ZodType<number[]> {
-  const id = z.int().min(0);
+export function tokenIds({ min, max = MAX_TOKEN_IDS }: Partial<Length>, least = 0): z.ZodType<number[]> {
+  const id = z.int().min(least);
+  const isTokenId = (value: unknown): value is number =>
+    typeof value === "number" && Number.isSafeInteger(value) && value >= least;
   return counted(id, { min, max }, (elements, context) => {
     if (elements.every(isTokenId)) return elements;
     const index = elements.findIndex((element) => !isTokenId(element));

@@ -5,7 +5,7 @@ import type { Catalog } from "../models/catalog.js";
 import type { ServedModel } from "../models/served-model.js";
 
 type Totals = TopologyView["totals"];
-export type ModelTopology = Omit<TopologyView, "rings">;
+export type ModelTopology = Omit<TopologyView, "rings" | "training">;
 
 function totalsOf({ queue: { tally }, deployment }: ServedModel, monitor: ClusterMonitor): Totals {
   return {
@@ -61,7 +61,7 @@ export class Topology {
     });
   }
 
-  view(): TopologyView {
+  view(): Omit<TopologyView, "training"> {
     const { catalog, monitor } = this;
     const rings = catalog.served.flatMap(({ deployment, queue }) =>
       monitor.ringViews(deployment, (ring) => queue.loadOf(ring)),

@@ -4,7 +4,7 @@ import { quote } from "../../shared/format.js";
 
 const REFUSED_ROUTES: ReadonlyArray<readonly [RegExp, string]> = [
   [/^\/(images|audio)\//, "Images and audio are not supported."],
-  [/^\/fine_tuning\//, "Training is not supported."],
+  [/^\/fine_tuning\//, "Training through OpenAI's API is not supported. Run `ringlet train`."],
   [/^\/messages\/batches/, "Batches are not supported."],
   [
     /^\/api\/(pull|push|create|copy|delete|blobs)\b/,

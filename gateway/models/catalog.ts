@@ -19,6 +19,7 @@ const START_PATIENCE_MS = 10_000;
 const PROGRESS_INTERVAL_MS = 100;
 
 interface CatalogEvents {
+  /** These two leave out adapters. */
   added: [model: ServedModel];
   removed: [model: ServedModel];
   /** Some model's card may have changed. */
@@ -57,9 +58,14 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     return model;
   }
 
-  /** Every model that is open, including those that are being loaded or unloaded. The default comes first. */
-  get served(): ServedModel[] {
+  /** Every model and adapter that is open, including those being loaded or unloaded. The default comes first. */
+  get opened(): ServedModel[] {
     return this.ordered.flatMap(({ served }) => served ?? []);
+  }
+
+  /** Those of them that are no adapter, and so have a queue and a place of their own. */
+  get served(): ServedModel[] {
+    return this.opened.filter(({ adapter }) => !adapter);
   }
 
   /** Whether some model is ready, and every other is ready, is swapped out or has failed. */
@@ -158,6 +164,11 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   async unload(name: string): Promise<ModelCard["id"]> {
     if (this.isDraining) throw shuttingDown();
     const entry = this.entryNamed(name);
+    const adapters = this.entries.filter(({ served }) => served?.adapter?.base === entry.name);
+    if (adapters.length > 0) {
+      const message = `${quote(entry.name)} is the base of ${adapters.map((each) => quote(each.name)).join(", ")}; unload its adapters first`;
+      throw new RingletError("precondition", message, { param: "model", code: "model_has_adapters" });
+    }
     if (entry === this.defaultEntry) {
       const next = this.entries.find((other) => other !== entry && other.available);
       if (!next) {
@@ -221,9 +232,13 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   }
 
   private add(listing: Listing, isKept: boolean): Entry {
-    const entry = new Entry(listing, isKept, this.options);
-    entry.on("opened", (model) => this.emit("added", model));
-    entry.on("closed", (model) => this.emit("removed", model));
+    const earlier = [...this.entries];
+    const entry = new Entry(listing, isKept, this.options, async () => {
+      await Promise.all(earlier.map((each) => each.untilOpened()));
+      return this.entries.flatMap(({ available }) => (available && !available.adapter ? available : []));
+    });
+    entry.on("opened", (model) => model.adapter || this.emit("added", model));
+    entry.on("closed", (model) => model.adapter || this.emit("removed", model));
     entry.on("change", () => this.emit("change"));
     entry.on("problem", (reason) => {
       // A load tells its caller, and whoever starts the gateway watches the first listed model.
@@ -276,7 +291,7 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   private async remove(entry: Entry): Promise<void> {
     await entry.close();
     this.entries = this.entries.filter((other) => other !== entry);
-    if (entry.served) this.emit("removed", entry.served);
+    if (entry.served && !entry.served.adapter) this.emit("removed", entry.served);
     this.emit("change");
   }
 

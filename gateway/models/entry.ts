@@ -4,8 +4,11 @@ import { messageOf, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { nameOf, namesOf } from "./reference.js";
-import { openServedModel, replicaShortfall, type ServedModel, type ServingOptions } from "./served-model.js";
+import { type Bases, openListing } from "./served-adapter.js";
+import { replicaShortfall, type ServedModel, type ServingOptions } from "./served-model.js";
 import type { Listing } from "./settings.js";
+
+const NO_ROOM_FOR_ADAPTER = "the nodes have no memory left for the adapter";
 
 interface EntryEvents {
   opened: [model: ServedModel];
@@ -30,6 +33,8 @@ export class Entry extends EventEmitter<EntryEvents> {
   private wasUnloadable = false;
   private hasServed = false;
   private users = 0;
+  /** An adapter's deployment outlives it. */
+  private stopListening: (() => void) | undefined;
   private readonly ended = new AbortController();
 
   /** `isKept` is false for a model on its first load, which takes no requests and goes again if that load fails. */
@@ -37,6 +42,7 @@ export class Entry extends EventEmitter<EntryEvents> {
     readonly listing: Listing,
     public isKept: boolean,
     private readonly options: ServingOptions,
+    private readonly bases: Bases,
   ) {
     super();
     this.name = nameOf(listing.settings);
@@ -45,7 +51,8 @@ export class Entry extends EventEmitter<EntryEvents> {
 
   /** The model, if it takes new requests. */
   get available(): ServedModel | undefined {
-    return this.isKept && !this.unloading ? this.served : undefined;
+    const hasFailed = this.served?.adapter && this.status.state === "failed";
+    return this.isKept && !this.unloading && !hasFailed ? this.served : undefined;
   }
 
   /** Whether there is nothing to wait for: it is ready on all its replicas, is swapped out, or has failed. */
@@ -64,6 +71,7 @@ export class Entry extends EventEmitter<EntryEvents> {
     return {
       ...known,
       root: served.root,
+      parent: served.adapter?.base,
       download: download && { done_bytes: download.doneBytes, total_bytes: download.totalBytes },
       quant: served.quant,
       quantisation: served.checkpoint.manifest.quantisation,
@@ -81,6 +89,10 @@ export class Entry extends EventEmitter<EntryEvents> {
     if (!this.served && this.problem && !this.opening) return { state: "failed", reason: this.problem };
     if (!this.served) return { state: "loading", reason: "the gateway is opening the model" };
     const { state, reason } = this.served.deployment.status;
+    if (state === "ready" && !this.served.deployment.serves(this.served.adapter?.fingerprint)) {
+      if (this.problem) return { state: "failed", reason: this.problem };
+      return { state: "loading", reason: "the nodes are loading the adapter" };
+    }
     if (state === "ready" && !this.isKept) return { state: "loading", reason: "the gateway is recording the model" };
     return { state, reason: reason || undefined };
   }
@@ -122,19 +134,24 @@ export class Entry extends EventEmitter<EntryEvents> {
     this.ended.abort(reason);
   }
 
+  async untilOpened(): Promise<void> {
+    await Promise.allSettled([this.opening]);
+  }
+
   async untilUnused(): Promise<void> {
     if (this.users > 0) await once(this, "unused");
   }
 
   /** Call `cancel` first. */
   async close(): Promise<void> {
-    await Promise.allSettled([this.opening]);
+    await this.untilOpened();
+    this.stopListening?.();
     await this.served?.close();
   }
 
   private async openAnew(): Promise<ServedModel> {
     const { signal } = this.ended;
-    const served = await openServedModel(this.listing, this.options, signal).catch((error) => {
+    const served = await openListing(this.listing, this.options, this.bases, signal).catch((error) => {
       signal.throwIfAborted();
       this.noteProblem(messageOf(error));
       throw error;
@@ -143,22 +160,35 @@ export class Entry extends EventEmitter<EntryEvents> {
     this.served = served;
     this.problem = undefined;
     this.wasUnloadable = false;
-    const { deployment } = served;
-    deployment.on("unloadable", (_node, reason) => {
-      this.wasUnloadable = true;
-      this.noteProblem(reason);
-    });
-    deployment.on("unfit", (reason) => this.noteProblem(reason));
-    deployment.on("change", () => this.emit("change"));
-    deployment.on("live", () => {
-      this.hasServed = true;
-      this.problem = undefined;
-      this.emit("change");
-    });
+    this.listenTo(served);
     if (earlier) this.emit("closed", earlier);
     this.emit("opened", served);
     await earlier?.close();
     return served;
+  }
+
+  private listenTo({ deployment, adapter }: ServedModel): void {
+    const onUnloadable = (_node: string, reason: string): void => {
+      this.wasUnloadable = true;
+      this.noteProblem(reason);
+    };
+    const onUnfit = (reason: string): void => this.noteProblem(reason);
+    const onCrowded = (): void => {
+      if (adapter && !deployment.serves(adapter.fingerprint)) this.noteProblem(NO_ROOM_FOR_ADAPTER);
+    };
+    const onChange = (): void => void this.emit("change");
+    const onLive = (): void => {
+      this.hasServed = true;
+      this.problem = undefined;
+      this.emit("change");
+    };
+    this.stopListening?.();
+    deployment.on("unloadable", onUnloadable).on("unfit", onUnfit).on("crowded", onCrowded);
+    deployment.on("change", onChange).on("live", onLive);
+    this.stopListening = () => {
+      deployment.off("unloadable", onUnloadable).off("unfit", onUnfit).off("crowded", onCrowded);
+      deployment.off("change", onChange).off("live", onLive);
+    };
   }
 
   private noteProblem(reason: string): void {
@@ -168,7 +198,7 @@ export class Entry extends EventEmitter<EntryEvents> {
     this.emit("change");
   }
 
-  private async untilLive({ deployment }: ServedModel): Promise<void> {
+  private async untilLive({ deployment, adapter }: ServedModel): Promise<void> {
     const { signal } = this.ended;
     let stopListening = (): void => {};
     await new Promise<void>((resolve, reject) => {
@@ -176,15 +206,26 @@ export class Entry extends EventEmitter<EntryEvents> {
         reject(new RingletError("precondition", `cannot load ${quote(this.name)}: ${reason}`, { code }));
       const onUnfit = (reason: string): void => refuse(reason, "model_does_not_fit");
       const onUnloadable = (_node: string, reason: string): void => refuse(reason, "model_not_loadable");
+      const onCrowded = (): void => adapter && onUnfit(NO_ROOM_FOR_ADAPTER);
       const check = (): void => {
         if (signal.aborted) reject(signal.reason);
-        else if (deployment.isLive) resolve();
+        else if (deployment.serves(adapter?.fingerprint)) resolve();
         else if (this.options.cluster.members.length === 0) reject(noNodes(this.name));
       };
-      deployment.on("change", check).on("live", check).on("unfit", onUnfit).on("unloadable", onUnloadable);
+      deployment
+        .on("change", check)
+        .on("live", check)
+        .on("unfit", onUnfit)
+        .on("unloadable", onUnloadable)
+        .on("crowded", onCrowded);
       signal.addEventListener("abort", check);
       stopListening = () => {
-        deployment.off("change", check).off("live", check).off("unfit", onUnfit).off("unloadable", onUnloadable);
+        deployment
+          .off("change", check)
+          .off("live", check)
+          .off("unfit", onUnfit)
+          .off("unloadable", onUnloadable)
+          .off("crowded", onCrowded);
         signal.removeEventListener("abort", check);
       };
       check();

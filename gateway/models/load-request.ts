@@ -39,6 +39,7 @@ export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks)
   const actual: Record<string, unknown> = {
     model: settings.model,
     aliases: settings.aliases ?? [],
+    base: settings.base ?? served?.adapter?.base,
     quant: settled(settings.quant ?? fallbacks.quant),
     context: served?.text.contextTokens ?? settings.context ?? fallbacks.context,
     kv_tokens: settings.kv_tokens ?? fallbacks.kv_tokens,

@@ -140,7 +140,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     this.line.sendToBack(request);
     let prompt: Prompt | undefined;
     const sequences = jobs.map((job) => {
-      if (!prompt || !job.follows) prompt = new Prompt(job.prompt, job.media);
+      if (!prompt || !job.follows) prompt = new Prompt(job.prompt, job.media, job.adapter);
       return new Sequence(this.nextId++, job, prompt, request, this.tally);
     });
     for (const sequence of sequences) this.start(sequence);
@@ -216,7 +216,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
       for (const sequence of [...this.held.waiting].sort((a, b) => a.id - b.id)) {
         if (!this.deployment.usage.yielding) this.begun.add(sequence.request);
         else if (!this.started.has(sequence) && !this.mayBeAwaited(sequence)) continue;
-        if (!open.some(({ contextTokens }) => sequence.fitsIn(contextTokens))) {
+        if (!open.some((engine) => engine.canRun(sequence))) {
           this.turnAway(sequence);
           continue;
         }
@@ -226,7 +226,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
         byPrompt.set(prompt, [...(byPrompt.get(prompt) ?? []), sequence]);
       }
       for (const choices of byPrompt.values()) {
-        const able = open.filter(({ contextTokens }) => choices.every((choice) => choice.fitsIn(contextTokens)));
+        const able = open.filter((engine) => choices.every((choice) => engine.canRun(choice)));
         chooseReplica(able, choices[0]).add(choices);
       }
       for (const { admission } of open) admission.admit();
@@ -234,7 +234,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     this.reportRunning();
   }
 
-  /** For a sequence that no replica has the context for. A reply that has begun ends as it does at any limit. */
+  /** For a sequence that no replica can run now. If none ever will, a reply that has begun ends as at any limit. */
   private turnAway(sequence: Sequence): void {
     const { tokens } = this.context;
     if (sequence.fitsIn(tokens)) return;

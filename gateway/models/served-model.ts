@@ -11,6 +11,8 @@ import { type Quant, settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import { tailOf } from "../../shared/model/tail.js";
+import type { Tokenizer } from "../../shared/text/tokenizer.js";
+import { AdapterSet } from "../adapters/adapter-set.js";
 import type { Clock } from "../clock.js";
 import type { Cluster } from "../cluster/cluster.js";
 import type { Deployment } from "../cluster/deployment.js";
@@ -59,6 +61,11 @@ export interface ServedModel {
   readonly pictures?: PictureEncoder;
   readonly deployment: Deployment;
   readonly defaults: RequestDefaults;
+  /** What the user set of those, which its adapters inherit. */
+  readonly givenDefaults: Settings["defaults"];
+  readonly adapters: AdapterSet;
+  /** Set when it is one of those adapters. Its queue and its place are then those of `base`, a model's name. */
+  readonly adapter?: { readonly fingerprint: string; readonly base: string };
   readonly recommended: RecommendedSampling;
   readonly checkpoint: OpenModel;
   readonly introduction: Omit<Introduction, "model">;
@@ -84,7 +91,7 @@ export interface ServingOptions {
 }
 
 /** Puts the config file's line before an error's message. */
-function located(error: unknown, { where }: Listing, key: keyof Settings): unknown {
+export function located(error: unknown, { where }: Listing, key: keyof Settings): unknown {
   if (!where || !(error instanceof RingletError)) return error;
   return new RingletError(error.kind, `${where(key)}: ${error.message}`, { cause: error });
 }
@@ -106,7 +113,11 @@ function contextOf(listing: Listing, spec: ModelSpec, { fallbacks, source }: Ser
   }
 }
 
-function defaultsOf(settings: Settings, fallbacks: Fallbacks, recommended: RecommendedSampling): RequestDefaults {
+export function defaultsOf(
+  settings: Settings,
+  fallbacks: Pick<Fallbacks, "defaults">,
+  recommended: RecommendedSampling,
+): RequestDefaults {
   const given = { ...fallbacks.defaults, ...settings.defaults };
   const { max_tokens, stop = [], completion_stop = [], model_sampling, truncate, ...sampling } = given;
   return {
@@ -116,6 +127,23 @@ function defaultsOf(settings: Settings, fallbacks: Fallbacks, recommended: Recom
     sampling: { ...(model_sampling && recommended), ...sampling },
     truncate,
   };
+}
+
+/** All that follows from a model's template. The context is asked for each time, since it may change with the plan. */
+export function textsOf(
+  checkpoint: OpenModel,
+  tokenizer: Tokenizer,
+  template: string | undefined,
+  contextTokens: () => number,
+  { renderPool, grammarPool }: ServingOptions,
+): Pick<ServedModel, "text" | "prompts" | "grammars"> {
+  const text: TextModel = {
+    ...textModelOf(checkpoint, 0, template, tokenizer),
+    get contextTokens() {
+      return contextTokens();
+    },
+  };
+  return { text, prompts: new Prompts(text, renderPool), grammars: new Grammars(text, grammarPool) };
 }
 
 async function serve(
@@ -138,16 +166,10 @@ async function serve(
   await ownTurn();
   const growsContext = (settings.context ?? fallbacks.context) === undefined;
   const requirements = requirementsOf(checkpoint, { quant, contextTokens, growsContext, kvTokens, kvType, objective });
-  const text: TextModel = {
-    ...textModelOf(checkpoint, contextTokens, template, await thread.tokenizer()),
-    get contextTokens() {
-      return queue.context.tokens;
-    },
-  };
+  const tokenizer = await thread.tokenizer();
   signal.throwIfAborted();
 
-  const prompts = new Prompts(text, options.renderPool);
-  const grammars = new Grammars(text, options.grammarPool);
+  const { text, prompts, grammars } = textsOf(checkpoint, tokenizer, template, () => queue.context.tokens, options);
   const introduction = {
     servedName: name,
     manifestJson: JSON.stringify(manifest),
@@ -163,7 +185,7 @@ async function serve(
     introduction,
     obstacleOn: (holder) => obstacleTo(checkpoint, requirements, holder),
   });
-  const queue = new JobQueue(deployment, {
+  const queue: JobQueue = new JobQueue(deployment, {
     clock: options.clock,
     isolation: options.isolation,
     drafts: options.drafts,
@@ -200,6 +222,8 @@ async function serve(
     pictures,
     deployment,
     defaults: defaultsOf(settings, fallbacks, recommended),
+    givenDefaults: { ...fallbacks.defaults, ...settings.defaults },
+    adapters: new AdapterSet(spec, deployment, requirements),
     recommended,
     checkpoint,
     introduction,

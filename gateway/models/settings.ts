@@ -20,7 +20,7 @@ function line(maxCharacters: number): z.ZodString {
     .regex(/^\P{Cc}*$/u, "must not have control characters");
 }
 
-const modelName = line(MAX_NAME_CHARACTERS);
+export const modelName = line(MAX_NAME_CHARACTERS);
 const stopString = z.string().min(1).max(MAX_STOP_CHARACTERS);
 const stops = z.union(
   [stopString, z.array(stopString).max(MAX_STOPS)],
@@ -52,10 +52,12 @@ const defaultsSchema = samplingSchema.extend({
 });
 
 export const settingsSchema = z.strictObject({
-  /** A Hugging Face id, optionally with `@revision`, or a folder. */
+  /** A Hugging Face id, optionally with `@revision`, or a folder. Either may hold a PEFT adapter. */
   model: line(MAX_REFERENCE_CHARACTERS),
   name: modelName.optional(),
   aliases: z.array(modelName).max(MAX_ALIASES).optional(),
+  /** For an adapter: the served model that it goes on. Default: the one that its config names. */
+  base: modelName.optional(),
   quant: z.enum(QUANTS).optional(),
   context: z.int().min(2).max(MAX_TOKENS).optional(),
   kv_tokens: z.int().min(2).max(MAX_TOKENS).optional(),
@@ -85,6 +87,8 @@ export interface Fallbacks
 /** A model that the gateway is to serve. Its `model` is an absolute path if it is a folder. */
 export interface Listing {
   readonly settings: Settings;
+  /** Set when it must be an adapter. Otherwise its files say whether it is one. */
+  readonly isAdapter?: boolean;
   /** Jinja source, in place of the model's own. */
   readonly template?: string;
   /** What errors call these two settings, if not by their keys. */

@@ -1,11 +1,11 @@
 // What was loaded and unloaded at run time, kept on disk so that a restart serves the same models.
-import { randomUUID } from "node:crypto";
-import { mkdir, open, readFile, rename, rm } from "node:fs/promises";
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { codeOf, invalid, messageOf, parseAs, parseJsonAs, RingletError } from "../../shared/errors.js";
 import { decodeText } from "../../shared/format.js";
+import { writeAtomically } from "../../shared/write-atomically.js";
 import { nameOf, namesOf } from "./reference.js";
 import { type Listing, MAX_MODELS, settingsSchema } from "./settings.js";
 
@@ -43,7 +43,7 @@ export class StateFile {
 
   /** `listed` are the models of the command line and the config file. */
   constructor(
-    private readonly folder: string,
+    folder: string,
     private readonly listed: readonly Listing[],
   ) {
     this.path = join(folder, FILE_NAME);
@@ -74,7 +74,6 @@ export class StateFile {
     return { models, displaced };
   }
 
-  /** After a crash or a power cut, the file holds either these models or the earlier ones. */
   async write(models: readonly Listing[]): Promise<void> {
     const state: State = {
       version: VERSION,
@@ -84,29 +83,11 @@ export class StateFile {
         .map(({ settings, template }) => ({ ...settings, template })),
       order: models.map(({ settings }) => nameOf(settings)),
     };
-    const temporary = `${this.path}.${randomUUID()}.partial`;
     try {
-      await mkdir(this.folder, { recursive: true });
-      const file = await open(temporary, "wx");
-      try {
-        await file.writeFile(`${JSON.stringify(state, undefined, 2)}\n`);
-        await file.sync();
-      } finally {
-        await file.close();
-      }
-      await rename(temporary, this.path);
-      await syncFolder(this.folder);
+      await writeAtomically(this.path, `${JSON.stringify(state, undefined, 2)}\n`);
     } catch (error) {
-      await rm(temporary, { force: true }).catch(() => {});
       const message = `cannot write ${this.path}: ${messageOf(error)}`;
       throw new RingletError("failed", message, { code: "state_not_saved", cause: error });
     }
   }
-}
-
-/** Makes a rename last. Windows and some network file systems cannot, and the rename has happened either way. */
-async function syncFolder(path: string): Promise<void> {
-  const folder = await open(path, "r").catch(() => undefined);
-  await folder?.sync().catch(() => {});
-  await folder?.close();
 }

@@ -1,3 +1,4 @@
+import type { NodeServiceClient } from "../../shared/generated/node_service.js";
 import type { Hello, JoinResponse } from "../../shared/generated/ring_service.js";
 import type { Address } from "../../shared/wire/address.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
@@ -9,4 +10,6 @@ export interface Member extends Hello {
   send(message: JoinResponse["message"]): void;
   /** Opens the link that the ring's first node gets its steps on. */
   openLink(onBroken: (reason: string) => void): Link<StepFrame>;
+  /** A new connection to it, which the caller closes. Absent for a node with no port. */
+  dial?(): NodeServiceClient;
 }

@@ -1,6 +1,6 @@
 // One arrangement of nodes into a pipeline, and what follows from it.
 import { traitsOf } from "../../shared/devices.js";
-import type { Assignment, Peer } from "../../shared/generated/ring_service.js";
+import type { Adapter, Assignment, Peer } from "../../shared/generated/ring_service.js";
 import { rangeBytes } from "../../shared/model/footprint.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import { pagesFor } from "../../shared/page-ledger.js";
@@ -24,16 +24,36 @@ export interface Arrangement extends PoolSize {
 /** An arrangement as the nodes are told of it. */
 export interface Plan extends Arrangement {
   readonly epoch: number;
+  readonly adapters: readonly Adapter[];
   readonly pages: number;
   readonly pageTokens: number;
   readonly stepLimits: StepLimits;
 }
 
-export function planOf(epoch: number, { stages, kvTokens, contextTokens, squeezed }: Arrangement): Plan {
+export function planOf(
+  epoch: number,
+  { stages, kvTokens, contextTokens, squeezed }: Arrangement,
+  adapters: readonly Adapter[],
+): Plan {
   const traits = stages.map(({ node }) => traitsOf(node.device));
   const pageTokens = Math.max(...traits.map((each) => each.pageTokens));
   const pages = pagesFor(kvTokens, pageTokens);
-  return { epoch, stages, kvTokens, contextTokens, squeezed, pageTokens, pages, stepLimits: stepLimitsOf(traits) };
+  return {
+    epoch,
+    adapters,
+    stages,
+    kvTokens,
+    contextTokens,
+    squeezed,
+    pageTokens,
+    pages,
+    stepLimits: stepLimitsOf(traits),
+  };
+}
+
+/** Whether a plan can run a sequence with this adapter. Every plan can run one with none. */
+export function hasAdapter(plan: Plan | undefined, fingerprint: string | undefined): boolean {
+  return plan !== undefined && (!fingerprint || plan.adapters.some((adapter) => adapter.fingerprint === fingerprint));
 }
 
 export function uses(plan: Arrangement | undefined, member: Member): boolean {
@@ -63,7 +83,7 @@ export function assignmentOf(plan: Plan, index: number, model: number): Assignme
   const { epoch, stages, pages, pageTokens, contextTokens } = plan;
   const { node, layers } = stages[index];
   const next = index + 1 < stages.length ? peerOf(stages[index + 1].node, node.address.host) : undefined;
-  return { epoch, model, layers, pages, pageTokens, contextTokens, next };
+  return { epoch, model, layers, pages, pageTokens, contextTokens, next, adapters: { values: [...plan.adapters] } };
 }
 
 export function plannedBytes(requirements: Requirements, kvTokens: number, holder: Holder, layers: LayerRange): number {

@@ -80,6 +80,21 @@ export function withContext(requirements: Requirements, contextTokens: number): 
   return longer ? { ...longer.at(contextTokens), kvTokens } : requirements;
 }
 
+/** With this many more bytes in each layer, as adapters take. */
+export function withLayerBytes(requirements: Requirements, bytes: readonly number[]): Requirements {
+  const { footprints, kept, longer } = requirements;
+  const larger = (footprint: Footprint): Footprint => ({
+    ...footprint,
+    blocks: footprint.blocks.map((block, layer) => ({ ...block, bytes: block.bytes + bytes[layer] })),
+  });
+  return {
+    ...requirements,
+    footprints: { cpu: larger(footprints.cpu), gpu: larger(footprints.gpu) },
+    kept: kept && { ...kept, footprint: larger(kept.footprint) },
+    longer: longer && { ...longer, at: (contextTokens) => withLayerBytes(longer.at(contextTokens), bytes) },
+  };
+}
+
 export function footprintOn({ device, keptModels }: Holder, { footprints, kept }: Requirements): Footprint {
   const { kernels } = traitsOf(device);
   return kernels === "cpu" && kept && keptModels?.includes(kept.name) ? kept.footprint : footprints[kernels];

@@ -36,6 +36,8 @@ export interface Chat {
   readonly tools?: readonly Tool[];
   /** Go on from the last message, an assistant's, instead of starting a new turn. */
   readonly continueLast: boolean;
+  /** The last message is a whole turn of the assistant's, and no new one starts. */
+  readonly isComplete?: boolean;
   /** Absent when the client did not say. */
   readonly thinking?: boolean;
   /** How long to think, for a template that has levels. */

@@ -105,7 +105,7 @@ function submittedLater(jobs: readonly Job[], all: Promise<AsyncIterable<JobEven
 
 /** Admits every reply or throws, unless they wait for `media`. The work is freed when `signal` aborts. */
 export function startReplies(
-  { queue, text: model }: TextGenerator,
+  { queue, text: model, adapter }: TextGenerator,
   request: ReplyRequest,
   signal: AbortSignal,
 ): AsyncIterable<ReplyEvent>[] {
@@ -116,7 +116,7 @@ export function startReplies(
   );
   const { maxTokens, bytes } = sizeReplies(request, model.contextTokens, request.allowance.roomBytes);
   request.allowance.take(bytes);
-  const jobs = jobsFor(model, { ...request, maxTokens });
+  const jobs = jobsFor(model, { ...request, maxTokens }).map((job) => ({ ...job, adapter: adapter?.fingerprint }));
   const stops = compileStops(request.stop);
   const submit = (media?: readonly MediaSpan[]): AsyncIterable<JobEvent>[] =>
     queue.submitAll(media ? jobs.map((job) => ({ ...job, media })) : jobs, signal, request.owner);

@@ -10,6 +10,8 @@ export interface TextGenerator {
   readonly prompts: Prompts;
   readonly grammars: Grammars;
   readonly queue: JobRunner;
+  /** Set when its replies are those of one of the model's adapters. */
+  readonly adapter?: { readonly fingerprint: string };
   /** Absent when the model has no tower. */
   readonly pictures?: PictureEncoder;
 }

@@ -1,4 +1,5 @@
 import type { Device } from "../../shared/devices.js";
+import type { Adapter } from "../../shared/generated/ring_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 
@@ -8,6 +9,8 @@ export interface RunnerSettings {
   readonly layers: LayerRange;
   /** The layers whose share of the tower it holds. Default: `layers`. */
   readonly towerLayers?: LayerRange;
+  /** With only the weights of these layers. */
+  readonly adapters?: readonly Adapter[];
   readonly contextTokens: number;
   readonly sampledVocabulary: number;
   /** The whole pool, the zero page included. */
@@ -32,6 +35,8 @@ export interface Chunk {
   readonly state?: { readonly from: number; readonly to: number };
   /** A step's `ropePositions`. */
   readonly coordinates?: readonly number[];
+  /** The fingerprint of one of the loaded adapters. */
+  readonly adapter?: string;
   /** [tokens, hidden]. */
   readonly hidden: Float32Array;
   /** Whether its tokens all see each other, later ones included. */

@@ -22,7 +22,7 @@ export function rotationFeeds(rope: Rope, positions: readonly number[], count: n
   const [cos, sin] = [0, 1].map(() => new Float32Array(dims[0] * dims[2]));
   for (let token = 0, at = 0; token < dims[0]; token++) {
     for (let pair = 0; pair < frequencies.length; pair++, at++) {
-      const angle = angleAt(positions[token * count + axes[pair]], frequencies[pair]);
+      const angle = angleAt(positions[token * count + (axes[pair] ?? 0)], frequencies[pair]);
       cos[at] = amplitude * Math.cos(angle);
       sin[at] = amplitude * Math.sin(angle);
     }

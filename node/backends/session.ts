@@ -22,6 +22,8 @@ export interface SessionSettings {
   /** The folder that the graph's external tensors are in. */
   readonly folder?: string;
   readonly profilePrefix?: string;
+  /** Its scratch goes back to the allocator after each use, for the process's other sessions to take. */
+  readonly sharesMemory?: boolean;
 }
 
 const WEBGPU: InferenceSession.WebGpuExecutionProviderOption = {
@@ -45,7 +47,7 @@ const PROVIDERS: Record<DeviceKind, (index: number) => InferenceSession.Executio
 
 export function createSession(
   graph: Graph,
-  { device, threads, folder, profilePrefix }: SessionSettings,
+  { device, threads, folder, profilePrefix, sharesMemory }: SessionSettings,
 ): Promise<InferenceSession> {
   return InferenceSession.create(graph.encode(), {
     executionProviders: [PROVIDERS[device.kind](device.index)],
@@ -54,6 +56,7 @@ export function createSession(
     logSeverityLevel: 4,
     // Shapes differ from step to step, so a plan for each would only accumulate.
     enableMemPattern: false,
+    ...(sharesMemory && { enableCpuMemArena: false }),
     ...(profilePrefix && { enableProfiling: true, profileFilePrefix: profilePrefix }),
 
     extra: {

@@ -1,6 +1,7 @@
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
 import {
+  type Adapter,
   type Assignment,
   Failure_Kind,
   type Introduction,
@@ -12,6 +13,7 @@ import { describeTimes } from "../../shared/layer-times.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import { directTailPagesFor, tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import { unitsOf } from "../../shared/model/weights.js";
+import { nodeLabel } from "../../shared/node-label.js";
 import { pagesFor } from "../../shared/page-ledger.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
@@ -22,6 +24,8 @@ import { isOutOfMemory } from "../devices/faults.js";
 import type { Host } from "../host.js";
 import type { LoadedLayers } from "../stage/loaded-layers.js";
 import { Stage } from "../stage/stage.js";
+import { StageTraining } from "../training/stage-training.js";
+import { fetchAdapter, removeAdapter } from "../weights/adapter-files.js";
 import { withKeptUnits } from "../weights/kept-units.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import type { Uplink } from "./uplink.js";
@@ -44,9 +48,18 @@ function checkRange(range: LayerRange | undefined, { model }: LayerCache): Layer
   throw invalid("the gateway assigned layers that the model does not have");
 }
 
+function adaptersOf({ adapters }: Assignment, { start, end }: LayerRange): Adapter[] {
+  return (adapters?.values ?? []).map(({ fingerprint, weights }) => ({
+    fingerprint,
+    weights: weights.filter(({ layer }) => start <= layer && layer < end),
+  }));
+}
+
 /** Carries out a gateway's orders about one model. Each order cancels the one before it. */
 export class HostedModel {
   stage: Stage | undefined;
+  /** Of the same epoch. */
+  training: StageTraining | undefined;
   private prepared: Prepared | undefined;
   private loaded: LoadedLayers | undefined;
   private order = new AbortController();
@@ -86,6 +99,10 @@ export class HostedModel {
       const units = unitsOf(wanted.model.spec, layers);
       const cache = withKeptUnits(wanted, units, host.options.log);
       await host.fetcher.fetch({ cache, route: uplink.routeTo(cache.model.manifest), units, signal, onProgress });
+      const adapters = adaptersOf(assignment, layers);
+      for (const adapter of adapters) {
+        await fetchAdapter(cache, adapter, (fingerprint, layer) => uplink.readAdapter(fingerprint, layer, signal));
+      }
       signal.throwIfAborted();
       // The zero page, the ring's pages, and then those of direct calls.
       const tail = tailOf(wanted.model.spec, contextTokens);
@@ -95,7 +112,7 @@ export class HostedModel {
         pageTokens,
       };
       const compute = { device: host.choice.device, threads: host.threads };
-      const settings = { cache, layers, contextTokens, sampledVocabulary, ...pool, ...compute };
+      const settings = { cache, layers, adapters, contextTokens, sampledVocabulary, ...pool, ...compute };
       this.prepared = { assignment, settings };
       uplink.send({ $case: "prepared", value: epoch });
     } catch (error) {
@@ -110,9 +127,13 @@ export class HostedModel {
     const signal = this.startOrder();
     this.stage?.close();
     try {
+      const dropped = this.loaded?.settings.adapters?.filter(
+        (earlier) => !settings.adapters?.some(({ fingerprint }) => fingerprint === earlier.fingerprint),
+      );
       const loaded = this.host.executor.load(settings, this.host.choice.flops, this.loaded);
       this.loaded = loaded;
       await loaded.ready;
+      for (const adapter of dropped ?? []) void removeAdapter(settings.cache, adapter);
       signal.throwIfAborted();
       this.stage = this.openStage(assignment, loaded);
       this.offerDirectCalls(assignment, loaded, this.stage);
@@ -199,9 +220,18 @@ export class HostedModel {
   }
 
   private openStage({ epoch, model, pages, next }: Assignment, loaded: LoadedLayers): Stage {
+    const { executor, options } = this.host;
+    const out = this.uplink.openOutlet(model, next, (reason) => this.fail(epoch, Failure_Kind.LINK, reason));
+    this.training = new StageTraining(
+      loaded.settings,
+      executor,
+      nodeLabel(options.name),
+      "next" in out ? out.next : undefined,
+    );
     return new Stage(epoch, loaded, {
       pages,
-      out: this.uplink.openOutlet(model, next, (reason) => this.fail(epoch, Failure_Kind.LINK, reason)),
+      out,
+      training: this.training,
       onFailure: (reason) => {
         // Whatever broke may have spoiled the session, so the next epoch loads it afresh.
         this.host.executor.unload(loaded);

@@ -1,6 +1,8 @@
 import type { Step, Tensor } from "../../shared/generated/node_service.js";
 import { Failure_Kind, type JoinResponse, type StageReport } from "../../shared/generated/ring_service.js";
+import { sum } from "../../shared/sum.js";
 import type { Host } from "../host.js";
+import type { StageTraining } from "../training/stage-training.js";
 import { HostedModel, type MembershipOptions } from "./hosted-model.js";
 import type { Uplink } from "./uplink.js";
 
@@ -61,6 +63,15 @@ export class Membership {
     for (const { stage } of this.models.values()) {
       if (stage?.epoch === step.epoch) return stage.receive(step, tensor);
     }
+  }
+
+  trainingIn(epoch: number): StageTraining | undefined {
+    return [...this.models.values()].find(({ stage }) => stage?.open && stage.epoch === epoch)?.training;
+  }
+
+  /** Of the processes that train. */
+  get trainingRssBytes(): number {
+    return sum([...this.models.values()].map(({ training }) => training?.rssBytes ?? 0));
   }
 
   /** For each running stage, its steps since this was last called. */

@@ -50,7 +50,7 @@ export async function keepReporting(
     if (until.aborted) return;
     const now = sample();
     const report = {
-      rssBytes: host.rssBytes,
+      rssBytes: host.rssBytes + membership.trainingRssBytes,
       busy: Math.max(0, Math.min(1, (now.busyMs - before.busyMs) / Math.max(1, now.atMs - before.atMs))),
       gatewayMs: delays.of(uplink.gateway),
       stages: membership.takeStageReports().map(withDelay),

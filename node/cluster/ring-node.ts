@@ -25,6 +25,7 @@ import { checkLink } from "../../shared/wire/link-check.js";
 import { capabilitiesOf, reachableFrom } from "../../shared/wire/topology.js";
 import { Host, type NodeOptions } from "../host.js";
 import type { RingCalls } from "../service.js";
+import type { StageTraining } from "../training/stage-training.js";
 import { Membership } from "./membership.js";
 import { keepReporting } from "./reporter.js";
 import { measureGateway } from "./round-trip.js";
@@ -93,6 +94,10 @@ export class RingNode implements RingCalls {
 
   async receiveStep(step: Step, tensor: Tensor | undefined): Promise<void> {
     await this.connection?.membership.receiveStep(step, tensor);
+  }
+
+  trainingIn(epoch: number): StageTraining | undefined {
+    return this.connection?.membership.trainingIn(epoch);
   }
 
   async score(request: ExampleRequest, signal: AbortSignal): Promise<Loss> {

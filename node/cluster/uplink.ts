@@ -9,8 +9,8 @@ import {
 } from "../../shared/generated/ring_service.js";
 import type { Manifest } from "../../shared/model/manifest.js";
 import type { Address } from "../../shared/wire/address.js";
-import { ask } from "../../shared/wire/calls.js";
-import { dial } from "../../shared/wire/channel.js";
+import { ask, fromStatus, messagesOf } from "../../shared/wire/calls.js";
+import { DOWNLOAD_OPTIONS, dial } from "../../shared/wire/channel.js";
 import { openResultLink, openStepLink } from "../../shared/wire/link.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import type { NodeOptions } from "../host.js";
@@ -27,6 +27,7 @@ export interface Uplink {
   /** To the next node or, without one, to the gateway. */
   openOutlet(model: number, next: Peer | undefined, onBroken: (reason: string) => void): Outlet;
   readTokenizer(manifest: Manifest): Promise<string>;
+  readAdapter(fingerprint: string, layer: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
   /** Through the whole ring, of whose tower this node has only a share. */
   encodeTile(model: string, pixels: Uint8Array): Promise<Float32Array>;
 }
@@ -64,12 +65,28 @@ export class GrpcUplink implements Uplink {
       if (this.nextNodes.get(model) === link.client) this.nextNodes.delete(model);
       link.close();
     };
-    return { steps: { send: link.send, close } };
+    return { steps: { send: link.send, close }, next: link.client };
   }
 
   readTokenizer({ fingerprint, files }: Manifest): Promise<string> {
     const { gateway, security } = this.route;
     return GatewaySource.readText(fingerprint, "tokenizer.json", files["tokenizer.json"], gateway, security);
+  }
+
+  async *readAdapter(fingerprint: string, layer: number, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    const client = dial(RingServiceClient, this.route.gateway, this.route.security, DOWNLOAD_OPTIONS);
+    const call = client.readAdapter({ fingerprint, layer }).on("error", () => {});
+    try {
+      for await (const { data } of messagesOf(call)) {
+        signal.throwIfAborted();
+        yield data;
+      }
+    } catch (error) {
+      throw fromStatus(error);
+    } finally {
+      call.cancel();
+      client.close();
+    }
   }
 
   async encodeTile(model: string, pixels: Uint8Array): Promise<Float32Array> {

@@ -39,6 +39,11 @@ export function machineBytes(): number {
   return Math.min(...machinePools().map(({ bytes }) => bytes));
 }
 
+/** What this machine, or its container, has free just now. */
+export function availableBytes(): number {
+  return process.platform === "darwin" ? machineBytes() : process.availableMemory();
+}
+
 /** Every limit on a node's memory: its GPU's, or its machine's and container's; and the user's. */
 export function memoryPools(
   { instance, group }: Pick<Hello, "instance" | "group">,

@@ -28,6 +28,24 @@ export interface ExternalTensor {
   readonly dims: readonly number[];
 }
 
+/** From the gradient of a value to those of the inputs that it was computed from. */
+export type Backward = (gradient: Value) => Value[];
+
+/** Drops the operators that no output needs, which ONNX Runtime would run. Returns every value that is still read. */
+function prune(graph: onnx.Graph): Set<Value> {
+  const needed = new Set(graph.output.map(({ name }) => name));
+  const kept: onnx.Node[] = [];
+  for (const node of graph.node.toReversed()) {
+    if (!node.output.some((name) => name !== ABSENT && needed.has(name))) continue;
+    kept.push(node);
+    for (const name of [...node.input, ...node.attribute.flatMap(({ g }) => (g ? [...prune(g)] : []))])
+      needed.add(name);
+  }
+  graph.node = kept.reverse();
+  graph.initializer = graph.initializer.filter(({ name }) => needed.has(name));
+  return needed;
+}
+
 function attribute(name: string, value: Attributes[string]): onnx.Attribute {
   if (typeof value === "number") return { name, type: 2, i: value, ints: [] };
   if (typeof value === "string") return { name, type: 3, s: value, ints: [] };
@@ -41,6 +59,8 @@ function valueInfo(name: string, type: ElementType, dims?: readonly (number | st
 }
 
 export class Graph {
+  /** The values that `withGradient` made. */
+  readonly ownGradients = new Map<Value, { readonly inputs: readonly Value[]; readonly backward: Backward }>();
   private readonly graph = onnx.Graph.create({ name: "ringlet" });
   /** Where operators are being added: the graph, or a branch or a loop in it. */
   private current = this.graph;
@@ -49,6 +69,11 @@ export class Graph {
 
   /** The GPU graphs are checked against the kernels that CUDA has for the default version. */
   constructor(private readonly opset = 21) {}
+
+  /** The operators so far, of the graph or of the loop that is being built. */
+  get nodes(): readonly onnx.Node[] {
+    return this.current.node;
+  }
 
   /** Asking again for the same name gives the same input. */
   input(name: string, type: ElementType, dims: readonly (number | string)[]): Value {
@@ -77,6 +102,11 @@ export class Graph {
 
   ints(...values: number[]): Value {
     return this.constant(`ints(${values})`, "int64", [values.length], BigInt64Array.from(values, BigInt));
+  }
+
+  /** An int64 with no axes, as loops count in. */
+  count(value: number): Value {
+    return this.constant(`count(${value})`, "int64", [], BigInt64Array.of(BigInt(value)));
   }
 
   float(value: number): Value {
@@ -129,6 +159,23 @@ export class Graph {
     ]);
     const all = this.op("Loop", [count, ABSENT, this.op("SequenceEmpty", [])], { body });
     return this.op("ConcatFromSequence", [all], { axis: 0 });
+  }
+
+  /** Computes a float32 value in a graph of its own, so that all its temporaries are made late and freed at once. */
+  apart(build: () => Value): Value {
+    return this.repeat(this.count(1), build);
+  }
+
+  /** Makes `y` one operator of `inputs` for gradients.ts, which then does not look at how it was computed. */
+  withGradient(y: Value, inputs: readonly Value[], backward: Backward): Value {
+    this.ownGradients.set(y, { inputs, backward });
+    return y;
+  }
+
+  /** Drops the operators and inputs that no output needs. */
+  prune(): void {
+    const needed = prune(this.graph);
+    this.graph.input = this.graph.input.filter(({ name }) => needed.has(name));
   }
 
   /** States a shape that ONNX Runtime cannot work out. Axes of one name must have one size. */

@@ -5,7 +5,7 @@ import type { UnitWeights } from "./unit-weights.js";
 
 /** Rounding a row by its peak can lose a NaN, and give logits that look sound. A row that is all NaN keeps it. */
 function spreadNaN(g: Graph, rows: Value): Value {
-  return g.add(rows, g.mul(g.sum(rows), g.float(0)));
+  return g.withGradient(g.add(rows, g.mul(g.sum(rows), g.float(0))), [rows], (gradient) => [gradient]);
 }
 
 /** Logits in float32, for the tokens that the input "logit_rows" lists. */

@@ -7,26 +7,30 @@ import { type LayerCache, unitFile } from "../weights/layer-cache.js";
 import type { Attributes, Graph, Value } from "./graph.js";
 import type { ProductKernels } from "./kernels.js";
 import { rescore } from "./rescoring.js";
-import { integerProduct, rotated, roundedRows } from "./rounding.js";
+import { integerProduct, type RoundedRows, rotated, roundedRows } from "./rounding.js";
 
 export function bitsOf({ format }: Slab): number {
   return format === "q8" ? 8 : 4;
 }
 
+/** Adds to `product`, which is x·matrixᵀ, what adapters add. */
+export type Adapt = (matrix: Weight, x: Value, product: Value) => Value;
+
 /** Turns the declared weights of one cache file into values and products in a graph. */
 export class UnitWeights {
-  static of(g: Graph, kernels: ProductKernels, cache: LayerCache, unit: Unit): UnitWeights {
-    return new UnitWeights(g, kernels, unitFile(cache, unit), layoutOf(cache.model, unit, cache).slabs);
+  static of(g: Graph, kernels: ProductKernels, cache: LayerCache, unit: Unit, adapt?: Adapt): UnitWeights {
+    return new UnitWeights(g, kernels, unitFile(cache, unit), layoutOf(cache.model, unit, cache).slabs, adapt);
   }
 
   /** The slabs of one matrix share the means of its input's blocks. */
   private readonly means = new Map<string, Value>();
 
   constructor(
-    private readonly g: Graph,
+    protected readonly g: Graph,
     readonly kernels: ProductKernels,
     private readonly file: string,
     private readonly slabs: readonly Slab[],
+    private readonly adapt: Adapt = (_matrix, _x, product) => product,
   ) {}
 
   vector(weight: Weight): Value {
@@ -55,7 +59,11 @@ export class UnitWeights {
   /** `factor` × x·matrixᵀ, for a small matrix that is never quantised. */
   floatProduct(matrix: Weight, x: Value, factor: number): Value {
     const [values] = this.partsOf(this.slabsOf(matrix)[0]);
-    return this.g.op(this.kernels.floatOperator, [x, values], { transB: 1, alpha: { float: factor } });
+    return this.adapt(
+      matrix,
+      x,
+      this.g.op(this.kernels.floatOperator, [x, values], { transB: 1, alpha: { float: factor } }),
+    );
   }
 
   /** x·matrixᵀ, for one expert of a stack that is run singly. */
@@ -75,7 +83,7 @@ export class UnitWeights {
     return slab.parts.map((part) => this.external(part));
   }
 
-  private external(part: Part): Value {
+  protected external(part: Part): Value {
     return this.g.external(`${this.file}@${part.offset}`, { file: this.file, ...part });
   }
 
@@ -85,17 +93,18 @@ export class UnitWeights {
     const turned = slabs.some((slab) => slab.rotated) ? rotated(g, x, matrix.columns) : x;
     const rounded = slabs.some(({ format }) => format === "rows8") ? roundedRows(g, turned) : undefined;
     const products = slabs.map((slab) => {
-      if (rounded && slab.format === "rows8") return integerProduct(g, rounded, this.partsOf(slab));
       const input = slab.order ? g.op("Gather", [x, this.external(slab.order)], { axis: -1 }) : x;
-      return this.multiply(slab.rotated ? turned : input, slab);
+      return this.multiply(slab.rotated ? turned : input, slab, rounded);
     });
-    return g.concat(...products);
+    return this.adapt(matrix, x, g.concat(...products));
   }
 
-  private multiply(x: Value, slab: Slab): Value {
+  /** `rounded` is `x` as bytes, which the slabs of one matrix share. */
+  protected multiply(x: Value, slab: Slab, rounded?: RoundedRows): Value {
     const { g } = this;
     const { format, held, rows, block, weight } = slab;
     const parts = this.partsOf(slab);
+    if (rounded && format === "rows8") return integerProduct(g, rounded, parts);
     if (format === "float") return g.op(this.kernels.floatOperator, [x, ...parts], { transB: 1 });
     const shape = { K: weight.columns, N: rows, bits: bitsOf(slab), block_size: block };
     const product = this.blockwise(x, parts.slice(0, held?.shift === "zeros" ? 3 : 2), shape);

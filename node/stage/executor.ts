@@ -18,7 +18,7 @@ export class Executor {
   /** Loaded for a gateway that has been lost. The next one may ask for the same, but its ledger does not count them. */
   private readonly kept = new Set<LoadedLayers>();
   private freed = Promise.resolve();
-  private readonly queue: DeviceQueue<LoadedLayers>;
+  private readonly queue: DeviceQueue<object>;
 
   constructor(
     clock: Clock,
@@ -60,6 +60,16 @@ export class Executor {
     this.loaded.add(layers);
     layers.ready.catch(() => this.unload(layers));
     return layers;
+  }
+
+  /** For work other than a model's steps. Each `owner` gets as much of the device's time as one model does. */
+  async runBeside<T>(owner: object, action: () => Promise<T>): Promise<T> {
+    return (await this.queue.run(owner, "whole", action)).value;
+  }
+
+  /** Fails the owner's work that has not started. */
+  forget(owner: object, reason: Error): void {
+    this.queue.forget(owner, reason);
   }
 
   /** Does nothing to layers that are already unloaded. */

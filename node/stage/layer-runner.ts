@@ -28,10 +28,10 @@ const MAX_UNDECIDED = 1024;
 const BACKENDS = { cpu: CpuBackend, gpu: GpuBackend };
 
 /** Just the tokens of a chunk that have logits. */
-function logitTokensOf({ position, tokens, pages, windowPages, hidden, logitRows }: Chunk): Chunk {
+function logitTokensOf({ position, tokens, pages, windowPages, adapter, hidden, logitRows }: Chunk): Chunk {
   const skipped = tokens - logitRows;
   const own = hidden.subarray((skipped * hidden.length) / tokens);
-  return { position: position + skipped, tokens: logitRows, pages, windowPages, hidden: own, logitRows };
+  return { position: position + skipped, tokens: logitRows, pages, windowPages, adapter, hidden: own, logitRows };
 }
 
 /** Runs a range of layers, inside a worker. The first range embeds tokens, and the last turns logits into results. */
@@ -78,7 +78,7 @@ export class LayerRunner {
     const states = hidden ?? new Float32Array(sum(sequences.map(({ tokens }) => tokens.length)) * width);
     let end = 0;
     const chunks = sequences.map((sequence): Chunk => {
-      const { position, pages, tokens, media } = sequence;
+      const { position, pages, tokens, media, adapter } = sequence;
       const coordinates = sequence.ropePositions?.values;
       end += tokens.length * width;
       // A recurrent layer cannot run a token again, so whole rows always come with its shortlists.
@@ -94,6 +94,7 @@ export class LayerRunner {
       return {
         ...place,
         coordinates,
+        adapter,
         tokens: tokens.length,
         hidden: own,
         mutual: media?.mutual,

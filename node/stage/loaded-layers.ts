@@ -19,7 +19,7 @@ export class LoadedLayers {
     readonly settings: RunnerSettings,
     flops: number,
     readonly worker: StageWorker,
-    private readonly queue: DeviceQueue<LoadedLayers>,
+    private readonly queue: DeviceQueue<object>,
     room: Promise<void>,
   ) {
     this.ready = room.then(async () => {

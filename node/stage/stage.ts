@@ -1,6 +1,6 @@
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
-import type { Step, StepResult, Tensor } from "../../shared/generated/node_service.js";
+import type { NodeServiceClient, Step, StepResult, Tensor } from "../../shared/generated/node_service.js";
 import { streamWidthOf } from "../../shared/model/spec.js";
 import { tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
@@ -12,12 +12,15 @@ import type { LoadedLayers } from "./loaded-layers.js";
 import type { StepOutput } from "./step-output.js";
 
 /** To the next node or, from the last, to the gateway. */
-export type Outlet = { readonly steps: Link<StepFrame> } | { readonly results: Link<StepResult> };
+export type Outlet =
+  { readonly steps: Link<StepFrame>; readonly next?: NodeServiceClient } | { readonly results: Link<StepResult> };
 
 export interface StageOptions {
   /** The ring's pages are 1 to this. */
   readonly pages: number;
   readonly out: Outlet;
+  /** It is closed with the stage. */
+  readonly training?: { close(): void };
   /** The epoch cannot go on. */
   readonly onFailure: (reason: string) => void;
 }
@@ -34,13 +37,22 @@ export class Stage {
     private readonly loaded: LoadedLayers,
     private readonly options: StageOptions,
   ) {
-    const { cache, device, pageTokens, contextTokens } = loaded.settings;
+    const { cache, device, pageTokens, contextTokens, adapters } = loaded.settings;
     const { stepLimits } = DEVICES[device.kind];
     const { spec } = cache.model;
     const { pages } = options;
     const tail = tailOf(spec, contextTokens);
     const tailPages = tailPagesFor(tail, pages, pageTokens);
-    this.bounds = { pages, pageTokens, tail, tailPages, contextTokens, vocabulary: spec.vocabulary, stepLimits };
+    this.bounds = {
+      pages,
+      pageTokens,
+      tail,
+      tailPages,
+      contextTokens,
+      vocabulary: spec.vocabulary,
+      stepLimits,
+      adapters: adapters?.map(({ fingerprint }) => fingerprint),
+    };
   }
 
   /** Throws for a malformed frame, which changes nothing. Once the epoch has ended, steps are dropped. */
@@ -84,6 +96,7 @@ export class Stage {
   close(): void {
     const { out } = this.options;
     this.open = false;
+    this.options.training?.close();
     ("steps" in out ? out.steps : out.results).close();
   }
 

@@ -2,9 +2,11 @@
 import { readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
+import { adaptersFolder } from "../../shared/adapters/peft-files.js";
 import { cacheRoot, readCacheJson, writeCacheJson } from "../../shared/cache-file.js";
 import { pinsFolder } from "../../shared/checkpoint/open-hub.js";
 import { folderRecordsFolder } from "../../shared/checkpoint/open-local.js";
+import { fingerprintOf } from "../../shared/checkpoint/opened.js";
 import { folderRecordSchema } from "../../shared/checkpoint/pinned-folder.js";
 import { snapshotSchema } from "../../shared/checkpoint/snapshot.js";
 import type { Manifest } from "../../shared/model/manifest.js";
@@ -43,6 +45,12 @@ async function diskBytes(path: string): Promise<number> {
   return stats ? Math.min(stats.size, 512 * stats.blocks) : 0;
 }
 
+async function describeAdapter(cacheDir: string, entry: string): Promise<CachedModel> {
+  const folder = join(adaptersFolder(cacheDir), entry);
+  const sizes = await Promise.all((await namesIn(folder)).map((file) => diskBytes(join(folder, file))));
+  return { id: fingerprintOf(entry), name: decodeURIComponent(entry), bytes: sum(sizes), layers: {}, paths: [folder] };
+}
+
 export async function listCache(cacheDir: string): Promise<CachedModel[]> {
   const pins: { path: string; manifest: Manifest }[] = [];
   for (const name of await namesIn(pinsFolder(cacheDir))) {
@@ -76,7 +84,10 @@ export async function listCache(cacheDir: string): Promise<CachedModel[]> {
     return { id, ...label, bytes, layers, paths: [folder, ...pinPaths] };
   }
   const ids = new Set([...stocked, ...pins.map(({ manifest }) => manifest.fingerprint)]);
-  return (await Promise.all([...ids].map(describe))).sort((a, b) => (a.name ?? "").localeCompare(b.name ?? ""));
+  const adapters = (await namesIn(adaptersFolder(cacheDir))).map((name) => describeAdapter(cacheDir, name));
+  return (await Promise.all([...[...ids].map(describe), ...adapters])).sort((a, b) =>
+    (a.name ?? "").localeCompare(b.name ?? ""),
+  );
 }
 
 export async function removeCached({ paths }: CachedModel): Promise<void> {

@@ -20,7 +20,7 @@ export function pinsFolder(cacheDir: string): string {
 }
 
 /** The tag chooses among a repository's GGUF files. Model cards put the hub's host first, for Ollama. */
-function parseHubId(reference: string): { repo: string; tag?: string; revision: string } | undefined {
+export function parseHubId(reference: string): { repo: string; tag?: string; revision: string } | undefined {
   const id = reference.replace(/^(hf|huggingface)\.co\//, "");
   const [, repo, tag, revision = "main"] = /^([^@:]*)(?::(\w[\w.+-]*))?(?:@(\w[\w./-]*))?$/.exec(id) ?? [];
   const isId = repo && REPO_PATTERN.test(repo) && !reference.includes("..") && !reference.startsWith(OLLAMA_PREFIX);

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { invalid, parseAs, parseJsonAs } from "../errors.js";
-import { FLOAT_BYTES } from "../floats.js";
+import { bytesOf, FLOAT_BYTES, type FloatType } from "../floats.js";
 import { MIB, quote } from "../format.js";
 import { type TensorLocation, valuesIn } from "./location.js";
 import { type PrefixSource, refuseLfsPointer } from "./store.js";
@@ -27,6 +27,20 @@ const entrySchema = z.object({
 export interface SafetensorsHeader {
   readonly fileBytes: number;
   readonly tensors: ReadonlyMap<string, TensorLocation>;
+}
+
+/** What a file begins with when these tensors follow it, in this order. */
+export function headerFor(tensors: readonly { name: string; dtype: FloatType; shape: readonly number[] }[]): Buffer {
+  const entries: Record<string, object> = { __metadata__: { format: "pt" } };
+  let offset = 0;
+  for (const { name, dtype, shape } of tensors) {
+    const end = offset + FLOAT_BYTES[dtype] * valuesIn(shape);
+    entries[name] = { dtype, shape, data_offsets: [offset, end] };
+    offset = end;
+  }
+  const json = JSON.stringify(entries);
+  const padded = Buffer.from(json.padEnd(8 * Math.ceil(json.length / 8)));
+  return Buffer.concat([bytesOf(BigUint64Array.of(BigInt(padded.length))), padded]);
 }
 
 /** Reads and checks a file's header. Undefined when there is no such file. */

@@ -118,7 +118,8 @@ export function configFor(config: Manifest["config"], tensors: Manifest["tensors
   return isObject(text_config) ? { ...config, text_config: { ...text_config, ...own } } : { ...config, ...own };
 }
 
-function renamed({ checkpoint, tower }: ModelSpec, stored: string): string {
+/** A tensor's name as a manifest has it. */
+export function renamed({ checkpoint, tower }: ModelSpec, stored: string): string {
   // MLX calls every model's tower this.
   if (tower?.blocksModule.startsWith("visual.") && stored.startsWith("vision_tower.")) {
     return stored.replace("vision_tower.", "visual.");

@@ -95,11 +95,88 @@ export interface ExampleRequest {
   target: Tensor | undefined;
   length: Tensor | undefined;
   train: boolean;
-  requestId?: string | undefined;
+  requestId?:
+    | string
+    | undefined;
+  /** The name of an open training run, whose adapter is used and, with `train`, updated. */
+  adapter?: string | undefined;
+  microBatch?:
+    | MicroBatch
+    | undefined;
+  /** For `train`. Absent: 0.0002. */
+  learningRate?: number | undefined;
+}
+
+/**
+ * Some of a batch's examples, end to end. `length` has each one's tokens, and `target` is [1, tokens], with -100 where
+ * nothing is learned. `example` is ids [1, tokens] for the first node, and hidden states [1, tokens, hidden] for others.
+ */
+export interface MicroBatch {
+  epoch: number;
+  run: string;
+  /** Gradients are added in this order, from 0 in each batch, so that their sum is the same on any split. */
+  number: number;
+  /** Multiplies each token's loss: one over the tokens that the whole batch learns. */
+  weight: number;
+}
+
+/** A run's state on the nodes lasts until it is closed, or the epoch ends. */
+export interface TrainRequest {
+  epoch: number;
+  run: string;
+  order:
+    | { $case: "open"; value: OpenRun }
+    | //
+    /** The data is for the node that has the layer. */
+    { $case: "write"; value: StatePiece }
+    | { $case: "read"; value: StateRange }
+    | //
+    /** Asks for `gradient_squares`. */
+    { $case: "measure"; value: Empty }
+    | //
+    /** Takes an AdamW step, and clears the gradients. */
+    { $case: "update"; value: Update }
+    | { $case: "close"; value: Empty }
+    | undefined;
+}
+
+export interface OpenRun {
+  rank: number;
+  alpha: number;
+  /** In the largest micro-batch, for the node to check its memory. */
+  tokens: number;
+}
+
+/** A layer's state is float32: its parameters, then their first moments, then their second. Offsets count floats. */
+export interface StatePiece {
+  layer: number;
+  start: number;
+  data: Buffer;
+}
+
+export interface StateRange {
+  layer: number;
+  start: number;
+  end: number;
+}
+
+export interface Update {
+  /** From 1. */
+  step: number;
+  learningRate: number;
+  /** Multiplies the gradients, to clip their norm. */
+  gradientScale: number;
+}
+
+export interface TrainResponse {
+  data: Buffer;
+  /** For each layer from the node's first to the model's last. */
+  gradientSquares: number[];
 }
 
 export interface Loss {
   loss: number;
+  /** For a micro-batch: the loss's gradient with respect to the hidden states that the node was given. */
   grads?: Tensor | undefined;
 }
 
@@ -244,7 +321,11 @@ export interface StepSequence {
     | Numbers
     | undefined;
   /** With M-RoPE, a time, a line and a column for each token. Absent: all three are its position. */
-  ropePositions?: Numbers | undefined;
+  ropePositions?:
+    | Numbers
+    | undefined;
+  /** The fingerprint of one of the epoch's adapters. */
+  adapter?: string | undefined;
 }
 
 export interface Numbers {
@@ -1183,6 +1264,9 @@ function createBaseExampleRequest(): ExampleRequest {
     length: undefined,
     train: false,
     requestId: undefined,
+    adapter: undefined,
+    microBatch: undefined,
+    learningRate: undefined,
   };
 }
 
@@ -1205,6 +1289,15 @@ export const ExampleRequest: MessageFns<ExampleRequest> = {
     }
     if (message.requestId !== undefined) {
       writer.uint32(50).string(message.requestId);
+    }
+    if (message.adapter !== undefined) {
+      writer.uint32(130).string(message.adapter);
+    }
+    if (message.microBatch !== undefined) {
+      MicroBatch.encode(message.microBatch, writer.uint32(138).fork()).join();
+    }
+    if (message.learningRate !== undefined) {
+      writer.uint32(145).double(message.learningRate);
     }
     return writer;
   },
@@ -1270,6 +1363,30 @@ export const ExampleRequest: MessageFns<ExampleRequest> = {
             message.requestId = reader.string();
             continue;
           }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.adapter = reader.string();
+            continue;
+          }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.microBatch = MicroBatch.decode(reader, reader.uint32());
+            continue;
+          }
+          case 18: {
+            if (tag !== 145) {
+              break;
+            }
+
+            message.learningRate = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1299,6 +1416,672 @@ export const ExampleRequest: MessageFns<ExampleRequest> = {
       : undefined;
     message.train = object.train ?? false;
     message.requestId = object.requestId ?? undefined;
+    message.adapter = object.adapter ?? undefined;
+    message.microBatch = (object.microBatch !== undefined && object.microBatch !== null)
+      ? MicroBatch.fromPartial(object.microBatch)
+      : undefined;
+    message.learningRate = object.learningRate ?? undefined;
+    return message;
+  },
+};
+
+function createBaseMicroBatch(): MicroBatch {
+  return { epoch: 0, run: "", number: 0, weight: 0 };
+}
+
+export const MicroBatch: MessageFns<MicroBatch> = {
+  encode(message: MicroBatch, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.epoch !== 0) {
+      writer.uint32(8).uint64(message.epoch);
+    }
+    if (message.run !== "") {
+      writer.uint32(18).string(message.run);
+    }
+    if (message.number !== 0) {
+      writer.uint32(24).uint32(message.number);
+    }
+    if (message.weight !== 0) {
+      writer.uint32(33).double(message.weight);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): MicroBatch {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMicroBatch();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.epoch = longToNumber(reader.uint64());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.number = reader.uint32();
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.weight = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<MicroBatch>): MicroBatch {
+    return MicroBatch.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<MicroBatch>): MicroBatch {
+    const message = createBaseMicroBatch();
+    message.epoch = object.epoch ?? 0;
+    message.run = object.run ?? "";
+    message.number = object.number ?? 0;
+    message.weight = object.weight ?? 0;
+    return message;
+  },
+};
+
+function createBaseTrainRequest(): TrainRequest {
+  return { epoch: 0, run: "", order: undefined };
+}
+
+export const TrainRequest: MessageFns<TrainRequest> = {
+  encode(message: TrainRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.epoch !== 0) {
+      writer.uint32(8).uint64(message.epoch);
+    }
+    if (message.run !== "") {
+      writer.uint32(18).string(message.run);
+    }
+    switch (message.order?.$case) {
+      case "open":
+        OpenRun.encode(message.order.value, writer.uint32(26).fork()).join();
+        break;
+      case "write":
+        StatePiece.encode(message.order.value, writer.uint32(34).fork()).join();
+        break;
+      case "read":
+        StateRange.encode(message.order.value, writer.uint32(42).fork()).join();
+        break;
+      case "measure":
+        Empty.encode(message.order.value, writer.uint32(50).fork()).join();
+        break;
+      case "update":
+        Update.encode(message.order.value, writer.uint32(58).fork()).join();
+        break;
+      case "close":
+        Empty.encode(message.order.value, writer.uint32(66).fork()).join();
+        break;
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TrainRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTrainRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.epoch = longToNumber(reader.uint64());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.order = { $case: "open", value: OpenRun.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.order = { $case: "write", value: StatePiece.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.order = { $case: "read", value: StateRange.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.order = { $case: "measure", value: Empty.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.order = { $case: "update", value: Update.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.order = { $case: "close", value: Empty.decode(reader, reader.uint32()) };
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TrainRequest>): TrainRequest {
+    return TrainRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TrainRequest>): TrainRequest {
+    const message = createBaseTrainRequest();
+    message.epoch = object.epoch ?? 0;
+    message.run = object.run ?? "";
+    switch (object.order?.$case) {
+      case "open": {
+        if (object.order?.value !== undefined && object.order?.value !== null) {
+          message.order = { $case: "open", value: OpenRun.fromPartial(object.order.value) };
+        }
+        break;
+      }
+      case "write": {
+        if (object.order?.value !== undefined && object.order?.value !== null) {
+          message.order = { $case: "write", value: StatePiece.fromPartial(object.order.value) };
+        }
+        break;
+      }
+      case "read": {
+        if (object.order?.value !== undefined && object.order?.value !== null) {
+          message.order = { $case: "read", value: StateRange.fromPartial(object.order.value) };
+        }
+        break;
+      }
+      case "measure": {
+        if (object.order?.value !== undefined && object.order?.value !== null) {
+          message.order = { $case: "measure", value: Empty.fromPartial(object.order.value) };
+        }
+        break;
+      }
+      case "update": {
+        if (object.order?.value !== undefined && object.order?.value !== null) {
+          message.order = { $case: "update", value: Update.fromPartial(object.order.value) };
+        }
+        break;
+      }
+      case "close": {
+        if (object.order?.value !== undefined && object.order?.value !== null) {
+          message.order = { $case: "close", value: Empty.fromPartial(object.order.value) };
+        }
+        break;
+      }
+    }
+    return message;
+  },
+};
+
+function createBaseOpenRun(): OpenRun {
+  return { rank: 0, alpha: 0, tokens: 0 };
+}
+
+export const OpenRun: MessageFns<OpenRun> = {
+  encode(message: OpenRun, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.rank !== 0) {
+      writer.uint32(8).uint32(message.rank);
+    }
+    if (message.alpha !== 0) {
+      writer.uint32(17).double(message.alpha);
+    }
+    if (message.tokens !== 0) {
+      writer.uint32(24).uint32(message.tokens);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): OpenRun {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseOpenRun();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.rank = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.alpha = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.tokens = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<OpenRun>): OpenRun {
+    return OpenRun.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<OpenRun>): OpenRun {
+    const message = createBaseOpenRun();
+    message.rank = object.rank ?? 0;
+    message.alpha = object.alpha ?? 0;
+    message.tokens = object.tokens ?? 0;
+    return message;
+  },
+};
+
+function createBaseStatePiece(): StatePiece {
+  return { layer: 0, start: 0, data: Buffer.alloc(0) };
+}
+
+export const StatePiece: MessageFns<StatePiece> = {
+  encode(message: StatePiece, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.layer !== 0) {
+      writer.uint32(8).uint32(message.layer);
+    }
+    if (message.start !== 0) {
+      writer.uint32(16).uint32(message.start);
+    }
+    if (message.data.length !== 0) {
+      writer.uint32(26).bytes(message.data);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): StatePiece {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseStatePiece();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.layer = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.start = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.data = Buffer.from(reader.bytes());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<StatePiece>): StatePiece {
+    return StatePiece.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<StatePiece>): StatePiece {
+    const message = createBaseStatePiece();
+    message.layer = object.layer ?? 0;
+    message.start = object.start ?? 0;
+    message.data = object.data ?? Buffer.alloc(0);
+    return message;
+  },
+};
+
+function createBaseStateRange(): StateRange {
+  return { layer: 0, start: 0, end: 0 };
+}
+
+export const StateRange: MessageFns<StateRange> = {
+  encode(message: StateRange, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.layer !== 0) {
+      writer.uint32(8).uint32(message.layer);
+    }
+    if (message.start !== 0) {
+      writer.uint32(16).uint32(message.start);
+    }
+    if (message.end !== 0) {
+      writer.uint32(24).uint32(message.end);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): StateRange {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseStateRange();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.layer = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.start = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.end = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<StateRange>): StateRange {
+    return StateRange.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<StateRange>): StateRange {
+    const message = createBaseStateRange();
+    message.layer = object.layer ?? 0;
+    message.start = object.start ?? 0;
+    message.end = object.end ?? 0;
+    return message;
+  },
+};
+
+function createBaseUpdate(): Update {
+  return { step: 0, learningRate: 0, gradientScale: 0 };
+}
+
+export const Update: MessageFns<Update> = {
+  encode(message: Update, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.step !== 0) {
+      writer.uint32(8).uint32(message.step);
+    }
+    if (message.learningRate !== 0) {
+      writer.uint32(17).double(message.learningRate);
+    }
+    if (message.gradientScale !== 0) {
+      writer.uint32(25).double(message.gradientScale);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Update {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseUpdate();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.step = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.learningRate = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.gradientScale = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Update>): Update {
+    return Update.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Update>): Update {
+    const message = createBaseUpdate();
+    message.step = object.step ?? 0;
+    message.learningRate = object.learningRate ?? 0;
+    message.gradientScale = object.gradientScale ?? 0;
+    return message;
+  },
+};
+
+function createBaseTrainResponse(): TrainResponse {
+  return { data: Buffer.alloc(0), gradientSquares: [] };
+}
+
+export const TrainResponse: MessageFns<TrainResponse> = {
+  encode(message: TrainResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.data.length !== 0) {
+      writer.uint32(10).bytes(message.data);
+    }
+    if (message.gradientSquares.length !== 0) {
+      writer.uint32(18).fork();
+      for (const v of message.gradientSquares) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TrainResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTrainResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.data = Buffer.from(reader.bytes());
+            continue;
+          }
+          case 2: {
+            if (tag === 17) {
+              message.gradientSquares.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 18) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.gradientSquares.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TrainResponse>): TrainResponse {
+    return TrainResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TrainResponse>): TrainResponse {
+    const message = createBaseTrainResponse();
+    message.data = object.data ?? Buffer.alloc(0);
+    message.gradientSquares = object.gradientSquares?.map((e) => e) || [];
     return message;
   },
 };
@@ -2598,6 +3381,7 @@ function createBaseStepSequence(): StepSequence {
     pooled: undefined,
     tail: undefined,
     ropePositions: undefined,
+    adapter: undefined,
   };
 }
 
@@ -2659,6 +3443,9 @@ export const StepSequence: MessageFns<StepSequence> = {
     }
     if (message.ropePositions !== undefined) {
       Numbers.encode(message.ropePositions, writer.uint32(122).fork()).join();
+    }
+    if (message.adapter !== undefined) {
+      writer.uint32(130).string(message.adapter);
     }
     return writer;
   },
@@ -2826,6 +3613,14 @@ export const StepSequence: MessageFns<StepSequence> = {
             message.ropePositions = Numbers.decode(reader, reader.uint32());
             continue;
           }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.adapter = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2862,6 +3657,7 @@ export const StepSequence: MessageFns<StepSequence> = {
     message.ropePositions = (object.ropePositions !== undefined && object.ropePositions !== null)
       ? Numbers.fromPartial(object.ropePositions)
       : undefined;
+    message.adapter = object.adapter ?? undefined;
     return message;
   },
 };
@@ -3895,7 +4691,10 @@ export const NodeServiceService = {
     responseSerialize: (value: Empty): Buffer => Buffer.from(Empty.encode(value).finish()),
     responseDeserialize: (value: Buffer): Empty => Empty.decode(value),
   },
-  /** Mean cross-entropy through the whole ring. A node forwards this to its gateway. */
+  /**
+   * Mean cross-entropy through the whole ring, and with `train` one optimiser step. A node forwards this to its
+   * gateway, unless `micro_batch` is set: then it runs its layers, calls the next node, and returns the gradient.
+   */
   sendExample: {
     path: "/node_service.NodeService/SendExample" as const,
     requestStream: false as const,
@@ -3904,6 +4703,16 @@ export const NodeServiceService = {
     requestDeserialize: (value: Buffer): ExampleRequest => ExampleRequest.decode(value),
     responseSerialize: (value: Loss): Buffer => Buffer.from(Loss.encode(value).finish()),
     responseDeserialize: (value: Buffer): Loss => Loss.decode(value),
+  },
+  /** From the gateway, about the adapter that is being trained. Each node does its part and calls the next. */
+  train: {
+    path: "/node_service.NodeService/Train" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: TrainRequest): Buffer => Buffer.from(TrainRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): TrainRequest => TrainRequest.decode(value),
+    responseSerialize: (value: TrainResponse): Buffer => Buffer.from(TrainResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): TrainResponse => TrainResponse.decode(value),
   },
   collectTopology: {
     path: "/node_service.NodeService/CollectTopology" as const,
@@ -3958,8 +4767,13 @@ export interface NodeServiceServer extends UntypedServiceImplementation {
   sendResult: handleClientStreamingCall<SendResultRequest, Empty>;
   /** Drops the state of every direct call. */
   resetShard: handleUnaryCall<ResetShardRequest, Empty>;
-  /** Mean cross-entropy through the whole ring. A node forwards this to its gateway. */
+  /**
+   * Mean cross-entropy through the whole ring, and with `train` one optimiser step. A node forwards this to its
+   * gateway, unless `micro_batch` is set: then it runs its layers, calls the next node, and returns the gradient.
+   */
   sendExample: handleUnaryCall<ExampleRequest, Loss>;
+  /** From the gateway, about the adapter that is being trained. Each node does its part and calls the next. */
+  train: handleUnaryCall<TrainRequest, TrainResponse>;
   collectTopology: handleUnaryCall<CollectTopologyRequest, Topology>;
   sendOpaqueStatus: handleUnaryCall<SendOpaqueStatusRequest, Empty>;
   healthCheck: handleUnaryCall<HealthCheckRequest, HealthCheckResponse>;
@@ -4019,7 +4833,10 @@ export interface NodeServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: Empty) => void,
   ): ClientUnaryCall;
-  /** Mean cross-entropy through the whole ring. A node forwards this to its gateway. */
+  /**
+   * Mean cross-entropy through the whole ring, and with `train` one optimiser step. A node forwards this to its
+   * gateway, unless `micro_batch` is set: then it runs its layers, calls the next node, and returns the gradient.
+   */
   sendExample(request: ExampleRequest, callback: (error: ServiceError | null, response: Loss) => void): ClientUnaryCall;
   sendExample(
     request: ExampleRequest,
@@ -4031,6 +4848,22 @@ export interface NodeServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: Loss) => void,
+  ): ClientUnaryCall;
+  /** From the gateway, about the adapter that is being trained. Each node does its part and calls the next. */
+  train(
+    request: TrainRequest,
+    callback: (error: ServiceError | null, response: TrainResponse) => void,
+  ): ClientUnaryCall;
+  train(
+    request: TrainRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: TrainResponse) => void,
+  ): ClientUnaryCall;
+  train(
+    request: TrainRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: TrainResponse) => void,
   ): ClientUnaryCall;
   collectTopology(
     request: CollectTopologyRequest,

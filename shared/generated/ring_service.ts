@@ -236,6 +236,24 @@ export interface Assignment {
   model: number;
   /** Absent: the introduction's. */
   contextTokens?: number | undefined;
+  adapters?: Adapters | undefined;
+}
+
+export interface Adapters {
+  values: Adapter[];
+}
+
+export interface Adapter {
+  fingerprint: string;
+  weights: AdaptedWeight[];
+}
+
+/** x·Aᵀ·Bᵀ is added to the weight's product. A is [rank, columns], and B is [rows, rank] and includes the scaling. */
+export interface AdaptedWeight {
+  layer: number;
+  /** Ringlet's name for it within the layer. */
+  name: string;
+  rank: number;
 }
 
 export interface Peer {
@@ -277,6 +295,15 @@ export interface ReadFileRequest {
 }
 
 export interface ReadFileResponse {
+  data: Buffer;
+}
+
+export interface ReadAdapterRequest {
+  fingerprint: string;
+  layer: number;
+}
+
+export interface ReadAdapterResponse {
   data: Buffer;
 }
 
@@ -1947,7 +1974,16 @@ export const Introduction: MessageFns<Introduction> = {
 };
 
 function createBaseAssignment(): Assignment {
-  return { epoch: 0, layers: undefined, pages: 0, pageTokens: 0, next: undefined, model: 0, contextTokens: undefined };
+  return {
+    epoch: 0,
+    layers: undefined,
+    pages: 0,
+    pageTokens: 0,
+    next: undefined,
+    model: 0,
+    contextTokens: undefined,
+    adapters: undefined,
+  };
 }
 
 export const Assignment: MessageFns<Assignment> = {
@@ -1972,6 +2008,9 @@ export const Assignment: MessageFns<Assignment> = {
     }
     if (message.contextTokens !== undefined) {
       writer.uint32(64).uint32(message.contextTokens);
+    }
+    if (message.adapters !== undefined) {
+      Adapters.encode(message.adapters, writer.uint32(74).fork()).join();
     }
     return writer;
   },
@@ -2045,6 +2084,14 @@ export const Assignment: MessageFns<Assignment> = {
             message.contextTokens = reader.uint32();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.adapters = Adapters.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2071,6 +2118,210 @@ export const Assignment: MessageFns<Assignment> = {
     message.next = (object.next !== undefined && object.next !== null) ? Peer.fromPartial(object.next) : undefined;
     message.model = object.model ?? 0;
     message.contextTokens = object.contextTokens ?? undefined;
+    message.adapters = (object.adapters !== undefined && object.adapters !== null)
+      ? Adapters.fromPartial(object.adapters)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseAdapters(): Adapters {
+  return { values: [] };
+}
+
+export const Adapters: MessageFns<Adapters> = {
+  encode(message: Adapters, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.values) {
+      Adapter.encode(v!, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Adapters {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAdapters();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.values.push(Adapter.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Adapters>): Adapters {
+    return Adapters.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Adapters>): Adapters {
+    const message = createBaseAdapters();
+    message.values = object.values?.map((e) => Adapter.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseAdapter(): Adapter {
+  return { fingerprint: "", weights: [] };
+}
+
+export const Adapter: MessageFns<Adapter> = {
+  encode(message: Adapter, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.fingerprint !== "") {
+      writer.uint32(10).string(message.fingerprint);
+    }
+    for (const v of message.weights) {
+      AdaptedWeight.encode(v!, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Adapter {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAdapter();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.fingerprint = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.weights.push(AdaptedWeight.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Adapter>): Adapter {
+    return Adapter.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Adapter>): Adapter {
+    const message = createBaseAdapter();
+    message.fingerprint = object.fingerprint ?? "";
+    message.weights = object.weights?.map((e) => AdaptedWeight.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseAdaptedWeight(): AdaptedWeight {
+  return { layer: 0, name: "", rank: 0 };
+}
+
+export const AdaptedWeight: MessageFns<AdaptedWeight> = {
+  encode(message: AdaptedWeight, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.layer !== 0) {
+      writer.uint32(8).uint32(message.layer);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
+    }
+    if (message.rank !== 0) {
+      writer.uint32(24).uint32(message.rank);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AdaptedWeight {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAdaptedWeight();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.layer = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.rank = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<AdaptedWeight>): AdaptedWeight {
+    return AdaptedWeight.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<AdaptedWeight>): AdaptedWeight {
+    const message = createBaseAdaptedWeight();
+    message.layer = object.layer ?? 0;
+    message.name = object.name ?? "";
+    message.rank = object.rank ?? 0;
     return message;
   },
 };
@@ -2544,6 +2795,128 @@ export const ReadFileResponse: MessageFns<ReadFileResponse> = {
   },
 };
 
+function createBaseReadAdapterRequest(): ReadAdapterRequest {
+  return { fingerprint: "", layer: 0 };
+}
+
+export const ReadAdapterRequest: MessageFns<ReadAdapterRequest> = {
+  encode(message: ReadAdapterRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.fingerprint !== "") {
+      writer.uint32(10).string(message.fingerprint);
+    }
+    if (message.layer !== 0) {
+      writer.uint32(16).uint32(message.layer);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadAdapterRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadAdapterRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.fingerprint = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.layer = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadAdapterRequest>): ReadAdapterRequest {
+    return ReadAdapterRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ReadAdapterRequest>): ReadAdapterRequest {
+    const message = createBaseReadAdapterRequest();
+    message.fingerprint = object.fingerprint ?? "";
+    message.layer = object.layer ?? 0;
+    return message;
+  },
+};
+
+function createBaseReadAdapterResponse(): ReadAdapterResponse {
+  return { data: Buffer.alloc(0) };
+}
+
+export const ReadAdapterResponse: MessageFns<ReadAdapterResponse> = {
+  encode(message: ReadAdapterResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.data.length !== 0) {
+      writer.uint32(10).bytes(message.data);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadAdapterResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadAdapterResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.data = Buffer.from(reader.bytes());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadAdapterResponse>): ReadAdapterResponse {
+    return ReadAdapterResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ReadAdapterResponse>): ReadAdapterResponse {
+    const message = createBaseReadAdapterResponse();
+    message.data = object.data ?? Buffer.alloc(0);
+    return message;
+  },
+};
+
 function createBaseEncodeTileRequest(): EncodeTileRequest {
   return { model: "", pixels: Buffer.alloc(0) };
 }
@@ -2904,6 +3277,16 @@ export const RingServiceService = {
     responseSerialize: (value: ReadFileResponse): Buffer => Buffer.from(ReadFileResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ReadFileResponse => ReadFileResponse.decode(value),
   },
+  /** Streams one layer of an adapter: for each of its weights in turn, A and then B, as float32. */
+  readAdapter: {
+    path: "/ring_service.RingService/ReadAdapter" as const,
+    requestStream: false as const,
+    responseStream: true as const,
+    requestSerialize: (value: ReadAdapterRequest): Buffer => Buffer.from(ReadAdapterRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ReadAdapterRequest => ReadAdapterRequest.decode(value),
+    responseSerialize: (value: ReadAdapterResponse): Buffer => Buffer.from(ReadAdapterResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ReadAdapterResponse => ReadAdapterResponse.decode(value),
+  },
   /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe: {
     path: "/ring_service.RingService/Describe" as const,
@@ -2931,6 +3314,8 @@ export interface RingServiceServer extends UntypedServiceImplementation {
   join: handleBidiStreamingCall<JoinRequest, JoinResponse>;
   /** Streams a byte range of one of a served model's files. */
   readFile: handleServerStreamingCall<ReadFileRequest, ReadFileResponse>;
+  /** Streams one layer of an adapter: for each of its weights in turn, A and then B, as float32. */
+  readAdapter: handleServerStreamingCall<ReadAdapterRequest, ReadAdapterResponse>;
   /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe: handleUnaryCall<DescribeRequest, DescribeResponse>;
   /** Runs a tile of a picture through a model's tower, for a node that has only its own share of that. */
@@ -2949,6 +3334,13 @@ export interface RingServiceClient extends Client {
     metadata?: Metadata,
     options?: Partial<CallOptions>,
   ): ClientReadableStream<ReadFileResponse>;
+  /** Streams one layer of an adapter: for each of its weights in turn, A and then B, as float32. */
+  readAdapter(request: ReadAdapterRequest, options?: Partial<CallOptions>): ClientReadableStream<ReadAdapterResponse>;
+  readAdapter(
+    request: ReadAdapterRequest,
+    metadata?: Metadata,
+    options?: Partial<CallOptions>,
+  ): ClientReadableStream<ReadAdapterResponse>;
   /** What a client needs in order to tokenize text for SendExample, or to check its links to the ring. */
   describe(
     request: DescribeRequest,

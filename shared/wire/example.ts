@@ -1,23 +1,13 @@
-import { invalid, RingletError } from "../errors.js";
+import { invalid } from "../errors.js";
 import type { ExampleRequest } from "../generated/node_service.js";
+import { type Example, IGNORED } from "../training/examples.js";
 import { checkTokenIds, readInts } from "./tensor.js";
 
 const MAX_EXAMPLE_ROWS = 1024;
 const MAX_EXAMPLE_BYTES = 8 * 2 ** 20;
 
-export interface ExampleRow {
-  readonly tokens: number[];
-  /** What should follow each token. */
-  readonly targets: number[];
-}
-
-export function checkNotTraining(request: ExampleRequest): void {
-  if (request.train) throw new RingletError("unsupported", "training is not implemented; send train=false to evaluate");
-}
-
 /** The rows of a SendExample request, each cut to its length. Empty rows are left out. */
-export function readExample(request: ExampleRequest, vocabulary: number, contextTokens: number): ExampleRow[] {
-  checkNotTraining(request);
+export function readExample(request: ExampleRequest, vocabulary: number, contextTokens: number): Example[] {
   const [rows = 0, width = 0] = request.example?.shape ?? [];
   if (rows > MAX_EXAMPLE_ROWS || (request.example?.tensorData.length ?? 0) > MAX_EXAMPLE_BYTES) {
     throw invalid(`example may have ${MAX_EXAMPLE_ROWS} rows and ${MAX_EXAMPLE_BYTES} bytes at most`);
@@ -29,7 +19,12 @@ export function readExample(request: ExampleRequest, vocabulary: number, context
     if (length > contextTokens) throw invalid(`length[${row}] is ${length}, but the context is ${contextTokens}`);
     const own = (all: number[]): number[] => all.slice(row * width, row * width + length);
     checkTokenIds(own(tokens), vocabulary, "example");
-    checkTokenIds(own(targets), vocabulary, "target");
+    const mayIgnore = request.adapter !== undefined;
+    checkTokenIds(
+      own(targets).filter((id) => !mayIgnore || id !== IGNORED),
+      vocabulary,
+      "target",
+    );
     return { tokens: own(tokens), targets: own(targets) };
   });
   if (cut.every((row) => row.tokens.length === 0)) throw invalid("every length is 0, so there is nothing to score");

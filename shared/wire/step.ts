@@ -13,6 +13,8 @@ export interface StepBounds extends TailBounds {
   readonly contextTokens: number;
   readonly vocabulary: number;
   readonly stepLimits: StepLimits;
+  /** The fingerprints of those that are loaded. */
+  readonly adapters?: readonly string[];
 }
 
 export function tokensIn(step: Step): number {
@@ -45,6 +47,9 @@ function checkSequence(sequence: StepSequence, bounds: StepBounds): void {
   const end = position + tokens.length;
   if (tokens.length === 0 || logitRowsIn(sequence) > tokens.length) {
     throw invalid("a sequence must bring at least one token, and no more rows of logits than tokens");
+  }
+  if (sequence.adapter !== undefined && !bounds.adapters?.includes(sequence.adapter)) {
+    throw invalid("a sequence names an adapter that this epoch does not have");
   }
   if (sequence.ahead && tokens.length > 1) throw invalid("a sequence that is sent ahead brings one token");
   if (end > bounds.contextTokens) throw invalid(`position ${end} is beyond the context of ${bounds.contextTokens}`);

@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { readDocuments } from "../../cli/eval/documents.js";
+import { readTexts } from "../../cli/eval/evaluate.js";
 import { missingBackend } from "../../shared/platform.js";
 import { copyOfTiny, logitsOf, ROOT, referenceOf, scratch } from "../support/fixtures.js";
 import { listen } from "../support/hub.js";
@@ -89,7 +89,7 @@ describe("eval's files", () => {
     ["a.json", '[{"text": "a"}]', /is a JSON array, not JSON Lines/],
     ["a.jsonl", '{\r\n  "text": "a"\r\n}', /is indented JSON, not JSON Lines/],
   ])("are refused with the cause: %s %#", async (name, content, message) => {
-    await expect(readDocuments(saved(name, content))).rejects.toThrow(message);
+    await expect(readTexts(saved(name, content))).rejects.toThrow(message);
   });
 
   it.each([
@@ -97,7 +97,7 @@ describe("eval's files", () => {
     ["a.json", '{\n  "name": "a"\n}', ['{\n  "name": "a"\n}']],
     ["a.json", '{"text": "NaN", "score": NaN}\n{"text": "b"}\n', ["NaN", "b"]],
   ])("are read: %s", async (name, content, documents) => {
-    expect(await readDocuments(saved(name, content))).toEqual(documents);
+    expect(await readTexts(saved(name, content))).toEqual(documents);
   });
 });
 

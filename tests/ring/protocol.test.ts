@@ -166,7 +166,7 @@ describe("a ring", () => {
     };
     expect((await hub("sendExample", ragged)).loss).toBeCloseTo(loss, 4);
     await expect(nodes[0]("sendExample", { ...example, train: true })).rejects.toMatchObject(
-      refusal(status.UNIMPLEMENTED, /training/),
+      refusal(status.INVALID_ARGUMENT, /training needs `adapter`/),
     );
     await expect(nodes[0]("sendExample", { ...example, length: intTensor([45], [1]) })).rejects.toMatchObject({
       code: status.INVALID_ARGUMENT,

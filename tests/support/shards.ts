@@ -1,6 +1,7 @@
 // A model's shards in this process, driven step by step as the ring would drive them.
 
 import { LayerRunner } from "../../node/stage/layer-runner.js";
+import { fetchAdapter } from "../../node/weights/adapter-files.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
 import { CPU, DEVICES } from "../../shared/devices.js";
 import { unitsOf } from "../../shared/model/weights.js";
@@ -8,16 +9,22 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { open, scratch } from "./fixtures.js";
 
 /** `cuts` are the layers at which one shard ends and the next begins. */
-export async function loadShards(folder, { quant = "none", kvType = "auto", cuts = [], device = CPU, ...rest } = {}) {
+export async function loadShards(
+  folder,
+  { quant = "none", kvType = "auto", cuts = [], device = CPU, adapters = [], ...rest } = {},
+) {
   const model = await open(folder);
   const { spec } = model;
   const { kernels } = DEVICES[device.kind];
   const { pageTokens = DEVICES[device.kind].pageTokens } = rest;
   const cache = { model, quant, kvType, kernels, cacheDir: scratch() };
   for (const unit of unitsOf(spec, { start: 0, end: spec.layers })) await buildUnit(cache, unit, model, () => {});
+  for (const { description, bytesOf } of adapters)
+    await fetchAdapter(cache, description, (_, layer) => [bytesOf(layer)]);
   const bounds = [0, ...cuts, spec.layers];
   const settings = {
     cache,
+    adapters: adapters.map(({ description }) => description),
     contextTokens: 128,
     sampledVocabulary: 505,
     pages: 33,

@@ -73,8 +73,9 @@ function countEvents(app: FastifyInstance, { catalog, monitor }: Serving): Regis
   });
   onOutcome(app, (_request, { route, status, error = "", model }) => {
     // The request that unloads a model ends after that model's series have been dropped.
-    const isServed = model !== undefined && [...names.values()].includes(model);
-    requests.inc({ route, status, error, ...(isServed && { model }) });
+    const base = catalog.opened.find(({ name }) => name === model)?.adapter?.base ?? model;
+    const isServed = base !== undefined && [...names.values()].includes(base);
+    requests.inc({ route, status, error, ...(isServed && { model: base }) });
   });
   return registry;
 }

@@ -44,12 +44,12 @@ export function checkMayManageModels(request: FastifyRequest, access: AccessOpti
   const refusal = (message: string): Error => new RingletError("forbidden", message, { code: "load_not_allowed" });
   if (!isOperator(request, access)) {
     throw refusal(
-      "A server with no --api-key loads and unloads models only for callers on its own machine, and not through a proxy.",
+      "A server with no --api-key loads, unloads and trains models only for callers on its own machine, and not through a proxy.",
     );
   }
   if (isFromPage(request) && !isFromOwnPage(request, access)) {
     throw refusal(
-      "No web page but the gateway's own may load or unload models. With no --api-key, open it at localhost or an address.",
+      "No web page but the gateway's own may load, unload or train models. With no --api-key, open it at localhost or an address.",
     );
   }
 }

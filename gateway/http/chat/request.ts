@@ -108,7 +108,7 @@ function messageOf(given: z.infer<typeof message>, index: number, attachments: A
   };
 }
 
-export function conversationOf(body: ChatBody): Conversation {
+export function conversationOf(body: Pick<ChatBody, "messages">): Conversation {
   const attachments = new Attachments();
   return { messages: body.messages.map((given, index) => messageOf(given, index, attachments)), attachments };
 }

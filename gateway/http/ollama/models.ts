@@ -92,7 +92,7 @@ function descriptionOf(served: ServedModel): object {
 }
 
 export function modelRoutes(app: FastifyInstance, catalog: Catalog): void {
-  const usable = (): ServedModel[] => catalog.served.filter((served) => capabilitiesOf(served).length > 0);
+  const usable = (): ServedModel[] => catalog.opened.filter((served) => capabilitiesOf(served).length > 0);
   app.get("/api/version", documented("The version of Ollama whose API is served"), () => ({
     version: OLLAMA_VERSION,
     ringlet: VERSION,

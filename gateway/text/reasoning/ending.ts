@@ -15,7 +15,7 @@ export function endsInThought(prompt: string, { opening }: ReasoningFormat): boo
 
 /** What to add to a rendered chat. Under a grammar, a reply cannot open a thought by itself. */
 export function endingFor(prompt: string, format: ReasoningFormat, chat: Chat, constrained: boolean): string {
-  if (chat.continueLast || prompt.trimEnd().endsWith(format.end)) return "";
+  if (chat.continueLast || chat.isComplete || prompt.trimEnd().endsWith(format.end)) return "";
   const { opening, closing, thinksUnasked = false } = format;
   const isOpen = endsInThought(prompt, format);
   // Some templates open a thought whatever they are told. Their models think unless the client turns that off.

@@ -119,7 +119,7 @@ function checkPictures(rendered: string, { pictureMarker }: TemplateModel, chat:
 
 export function renderMessages(template: ParsedTemplate, model: TemplateModel, formats: Formats, chat: Chat): string {
   const { toolFormat, reasoningFormat } = formats;
-  const { tools = [], effort, variables, continueLast } = chat;
+  const { tools = [], effort, variables, continueLast, isComplete } = chat;
   const numbers = new ExactNumbers();
   const given = {
     [template.thinkingSwitch]: asksForThinking(chat) ?? false,
@@ -131,7 +131,7 @@ export function renderMessages(template: ParsedTemplate, model: TemplateModel, f
   const marked = template.jinja.render({
     ...shielded(given, model),
     ...model.specialTokens,
-    add_generation_prompt: !continueLast,
+    add_generation_prompt: !continueLast && !isComplete,
   });
   const rendered = marked.replaceAll(MARKED_PICTURE, () => model.pictureMarker ?? "");
   checkPictures(rendered, model, chat);

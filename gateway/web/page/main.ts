@@ -33,7 +33,7 @@ function choose(model: string): void {
 function showChosen({ topology, cards }: Snapshot): Condition {
   const chosen = choice.resolve(cards);
   modelsPanel.show(cards, chosen.card);
-  showMachines(topology, chosen.card.id, colours);
+  showMachines(topology, chosen.card.parent ?? chosen.card.id, colours);
   picker.show(cards, chosen.chatCard);
   ringPanel.show(chosen.card);
   chat.setModel(chosen, conditionOf(topology, chosen.chatCard ?? chosen.card), cards);

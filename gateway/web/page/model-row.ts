@@ -26,9 +26,10 @@ function describeReplicas({ replicas, state }: ModelCard): string | undefined {
 }
 
 function describe(card: ModelCard, { isDefault, isOnly }: Standing): string {
-  const { id, root, aliases, pinned } = card;
+  const { id, root, parent, aliases, pinned } = card;
   return [
     root !== id && root,
+    parent && `adapter of ${parent}`,
     ...factsOf(card),
     describeReplicas(card),
     pinned && "pinned",

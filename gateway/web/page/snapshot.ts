@@ -102,15 +102,16 @@ function nodesFor(topology: TopologyView, model: string, members: readonly NodeV
 
 /** A model that has not been opened has no ring yet, and is drawn as an empty one. */
 export function ringsOf(topology: TopologyView, card: ModelCard): DrawnRing[] {
-  const rings = replicasOf(topology, card.id).map((ring) => ({
+  const model = card.parent ?? card.id;
+  const rings = replicasOf(topology, model).map((ring) => ({
     ...conditionOf(topology, ring),
     layers: ring.layers,
     link_ms: ring.link_ms,
     running: ring.load.running,
-    nodes: nodesFor(topology, card.id, ring.nodes),
+    nodes: nodesFor(topology, model, ring.nodes),
   }));
   if (rings.length > 0) return rings;
   return [
-    { ...conditionOf(topology, card), layers: 0, link_ms: null, running: 0, nodes: nodesFor(topology, card.id, []) },
+    { ...conditionOf(topology, card), layers: 0, link_ms: null, running: 0, nodes: nodesFor(topology, model, []) },
   ];
 }

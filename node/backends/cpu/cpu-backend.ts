@@ -6,6 +6,7 @@ import { outputWidthOf, streamWidthOf } from "../../../shared/model/spec.js";
 import { buildDecoder } from "../../model/decoder.js";
 import { Graph } from "../../model/graph.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
+import { adapterFeeds } from "../adapter-feeds.js";
 import { attentionSettingsOf, fedRopeOf } from "../attention-settings.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
 import { chunkRotationFeeds } from "../rotation.js";
@@ -31,12 +32,12 @@ export class CpuBackend implements Backend {
   private readonly fedRope: Rope | undefined;
 
   static async load(settings: RunnerSettings): Promise<CpuBackend> {
-    const { cache, layers, pageTokens } = settings;
+    const { cache, pageTokens } = settings;
     const g = new Graph(OPSET);
     const byLayer = await attentionSettingsOf(settings);
     const groupsByLayer = KvGroup.allOf(g, byLayer, kvTypeOf(cache.model.spec, cache), pageTokens);
     const attention = new TiledAttention(g, groupsByLayer, byLayer);
-    g.output("output", "float32", buildDecoder(g, cache, layers, CPU_PRODUCTS, attention));
+    g.output("output", "float32", buildDecoder(g, settings, CPU_PRODUCTS, attention));
     const groups = [...new Set(groupsByLayer.values())];
     for (const { pool, fresh } of groups) pool.addOutputs(g, fresh);
     return new CpuBackend(settings, await createSession(g, { ...settings, folder: cacheFolder(cache) }), groups);
@@ -88,6 +89,7 @@ export class CpuBackend implements Backend {
     const tokens = positions.length;
     const feeds = {
       ...this.states.feeds(chunks),
+      ...adapterFeeds(this.settings, chunks),
       ...chunkRotationFeeds(this.fedRope, chunks),
       hidden: new Tensor(stackHidden(chunks), [1, tokens, streamWidthOf(spec)]),
       positions: new Tensor("int64", positions, [1, tokens]),

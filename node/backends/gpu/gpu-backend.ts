@@ -5,6 +5,7 @@ import type { Rope } from "../../../shared/model/rope.js";
 import { type ModelSpec, outputWidthOf, streamWidthOf } from "../../../shared/model/spec.js";
 import { firstPages } from "../../../shared/page-ledger.js";
 import { cacheFolder } from "../../weights/layer-cache.js";
+import { adapterFeeds } from "../adapter-feeds.js";
 import { fedRopeOf } from "../attention-settings.js";
 import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
 import { chunkRotationFeeds } from "../rotation.js";
@@ -85,12 +86,14 @@ export class GpuBackend implements Backend {
 
   /** Compiles the shaders now, so that the first request neither waits for them nor looks hung. */
   private async warmUp(): Promise<void> {
-    const { contextTokens, pageTokens } = this.settings;
+    const { contextTokens, pageTokens, adapters = [] } = this.settings;
     const room = Math.min(contextTokens, (this.settings.pages - 1) * pageTokens);
     for (const tokens of WARM_UP_TOKENS.filter((count) => count <= room)) {
       const pages = firstPages(tokens, pageTokens);
       const hidden = new Float32Array(tokens * streamWidthOf(this.spec)).fill(0.01);
-      await this.forward([{ position: 0, tokens, pages, hidden, logitRows: 1 }]);
+      for (const adapter of [undefined, ...adapters.map(({ fingerprint }) => fingerprint)]) {
+        await this.forward([{ position: 0, tokens, pages, hidden, adapter, logitRows: 1 }]);
+      }
     }
   }
 
@@ -123,6 +126,7 @@ export class GpuBackend implements Backend {
     const feeds = {
       ...layerFeeds(chunks, this.rules.pieceTokens),
       ...states.feeds(chunks),
+      ...adapterFeeds(this.settings, chunks),
       ...chunkRotationFeeds(this.fedRope, chunks),
     };
     const results = await this.session.run({ ...feeds, ...(this.last && headFeeds(chunks)) }, [

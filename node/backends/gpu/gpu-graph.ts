@@ -66,7 +66,7 @@ export async function buildGpuGraph(settings: RunnerSettings): Promise<Graph> {
   const attention = new PagedAttention(g, (layer) => ofLayer(byLayer, layer));
   const fused = !device.float32Residual && spec.blocks.every(suitsFloat16Residual);
   const Stream = fused ? Float16Residual : Float32Residual;
-  const output = buildDecoder(g, cache, layers, gpuProducts(g, device), attention, Stream);
+  const output = buildDecoder(g, settings, gpuProducts(g, device), attention, Stream);
   if (layers.end < spec.layers || spec.output.kind === "readout") {
     g.output("output", "float32", output);
     return g;

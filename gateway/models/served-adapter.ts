@@ -1,0 +1,130 @@
+// An adapter as a name in the catalog. It is its base's ServedModel, but for its name, its defaults and its jobs' adapter.
+import { isHubId } from "../../shared/checkpoint/open-hub.js";
+import { invalid, messageOf, RingletError } from "../../shared/errors.js";
+import { quote } from "../../shared/format.js";
+import { isSameModel } from "../adapters/base-name.js";
+import { type FittedAdapter, fitAdapter } from "../adapters/fitted-adapter.js";
+import { type PeftAdapter, parseAdapter } from "../adapters/peft-adapter.js";
+import { type AdapterFiles, isAdapterOnDisk, readAdapterFiles } from "../adapters/source.js";
+import { nameOf } from "./reference.js";
+import {
+  defaultsOf,
+  located,
+  openServedModel,
+  type ServedModel,
+  type ServingOptions,
+  textsOf,
+} from "./served-model.js";
+import type { Listing } from "./settings.js";
+
+/** The models that an adapter may go on, once those listed before it have been opened. */
+export type Bases = () => Promise<readonly ServedModel[]>;
+
+const OF_THE_BASE = ["quant", "context", "kv_tokens", "kv_type", "replicas", "pinned", "pictures"] as const;
+
+interface Match {
+  readonly base: ServedModel;
+  readonly fitted: FittedAdapter;
+}
+
+function fitTo(base: ServedModel, adapter: PeftAdapter): Match {
+  if (!base.capabilities.includes("completion")) throw invalid("only a model that generates text takes adapters");
+  return { base, fitted: fitAdapter(adapter, base.checkpoint) };
+}
+
+/** By the name in its config or, where either model is only a path on someone's disk, by its shapes. */
+function findBase(adapter: PeftAdapter, all: readonly ServedModel[], log?: (message: string) => void): Match {
+  const stated = adapter.config.base_model_name_or_path ?? "";
+  const named = all.filter(({ root }) => isSameModel(root, stated));
+  const reasons: string[] = [];
+  for (const base of named.length > 0 ? named : all) {
+    try {
+      const match = fitTo(base, adapter);
+      if (named.length > 0) return match;
+      if (base.checkpoint.manifest.hub && stated.includes("/") && isHubId(stated)) {
+        throw invalid(`it is for another base, ${quote(stated)}; to use it all the same, name this one as its base`);
+      }
+      if (stated)
+        log?.(
+          `${adapter.name} was trained on ${quote(stated)}, and is served on ${base.name}, whose shapes are the same`,
+        );
+      return match;
+    } catch (error) {
+      reasons.push(`on ${quote(base.name)}, ${messageOf(error)}`);
+    }
+  }
+  throw invalid(reasons.join("; ") || "its base must be listed or loaded before it");
+}
+
+function namedBase(name: string, all: readonly ServedModel[]): ServedModel {
+  const base = all.find((model) => model.name === name || model.aliases.includes(name));
+  if (!base) throw invalid(`its base, ${quote(name)}, must be listed or loaded before it`, { param: "base" });
+  return base;
+}
+
+async function serveAdapter(
+  files: AdapterFiles,
+  listing: Listing,
+  options: ServingOptions,
+  bases: Bases,
+): Promise<ServedModel> {
+  const { settings, template } = listing;
+  const stray = OF_THE_BASE.find((key) => settings[key] !== undefined);
+  if (stray) throw invalid(`'${stray}' is a setting of its base, which it shares`, { param: stray });
+  const adapter = await parseAdapter(files);
+  const all = await bases();
+  const { base, fitted } = settings.base
+    ? fitTo(namedBase(settings.base, all), adapter)
+    : findBase(adapter, all, options.source.log);
+  const name = nameOf(settings);
+  const hasOwnTemplate = template !== undefined && template !== base.text.chatTemplate;
+  const own = hasOwnTemplate
+    ? textsOf(base.checkpoint, base.text.tokenizer, template, () => base.text.contextTokens, options)
+    : undefined;
+  const remove = base.adapters.add(fitted);
+  return {
+    ...base,
+    ...own,
+    name,
+    aliases: settings.aliases ?? [],
+    root: files.name,
+    adapter: { fingerprint: fitted.description.fingerprint, base: base.name },
+    defaults: defaultsOf(settings, { defaults: base.givenDefaults }, base.recommended),
+    introduction: { ...base.introduction, servedName: name },
+    async close() {
+      remove();
+      own?.prompts.close();
+      own?.grammars.close();
+    },
+  };
+}
+
+/** Opens a model or an adapter. A hub id is tried as a model first, since that is what most are. */
+export async function openListing(
+  listing: Listing,
+  options: ServingOptions,
+  bases: Bases,
+  signal: AbortSignal,
+): Promise<ServedModel> {
+  const { model: reference, base } = listing.settings;
+  let modelError: unknown;
+  if (!listing.isAdapter && base === undefined && !isAdapterOnDisk(reference, options.source)) {
+    try {
+      return await openServedModel(listing, options, signal);
+    } catch (error) {
+      if (!(error instanceof RingletError && ["invalid", "not_found"].includes(error.kind))) throw error;
+      modelError = error;
+    }
+  }
+  let files: AdapterFiles | undefined;
+  try {
+    files = await readAdapterFiles(reference, options.source, signal);
+    if (!files) throw invalid("there is no folder or Hugging Face repository of that name with an adapter_config.json");
+    return await serveAdapter(files, listing, options, bases);
+  } catch (error) {
+    if (modelError && !files) throw modelError;
+    const { kind, param, code } = error instanceof RingletError ? error : new RingletError("failed", "");
+    const message = `cannot use adapter ${reference}: ${messageOf(error)}`;
+    throw located(new RingletError(kind, message, { param, code, cause: error }), listing, "model");
+  }
+}
