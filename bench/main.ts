@@ -21,6 +21,7 @@ import { measureReplicas } from "./replicas.js";
 import { measureDrafts, measurePrefix } from "./reuse.js";
 import { measureSchemas } from "./schemas.js";
 import { measureTools } from "./tools.js";
+import { compareTraining, measureAdapters } from "./training.js";
 
 // These load ONNX Runtime, which reads the variable as it loads.
 process.env.ORT_DISABLE_TELEMETRY = "1";
@@ -57,6 +58,19 @@ program
   .option("--llama-server <path>", "llama.cpp's server", "llama-server")
   .option("--python <path>", "a Python that has sentence-transformers", "python3")
   .action((reference, options) => compareEmbeddings(reference, { ...program.opts(), ...options }));
+
+program
+  .command("training")
+  .description("LoRA steps of 512 tokens against PEFT's, and the node's memory")
+  .option("--python <path>", "a Python that has peft", "python3")
+  .option("--dtype <types...>", "what PEFT holds the base in", ["float32", "bfloat16"])
+  .action(async (options) => compareTraining(await model(), { ...program.opts(), ...options }));
+
+program
+  .command("adapters")
+  .description("requests with an adapter, and without one beside it, against a model that has none")
+  .argument("[device]", "webgpu, cuda, cuda:N or cpu", "cpu")
+  .action(async (device) => measureAdapters(await model(), { ...program.opts(), device }));
 
 program
   .command("url")

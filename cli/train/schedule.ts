@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 
 export const DEFAULT_BATCH_SIZE = 4;
 /** A small file is gone through often enough for about this many steps, since an adapter starts from nothing. */
-const ENOUGH_STEPS = 100;
+const ENOUGH_STEPS = 60;
 const EPOCHS = { least: 3, most: 50 };
 const WARM_UP_SHARE = 0.05;
 

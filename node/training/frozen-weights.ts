@@ -1,18 +1,59 @@
 // A unit's quantised weights in a training graph. They are inputs, read from the cache file for each run, so that one
 // graph serves every layer of a shape and the node holds no second copy of its shard.
 import { ACTIVATION_LEVELS, KV_LEVELS } from "../../shared/model/integer-levels.js";
+import type { UnitLayout } from "../../shared/model/layout.js";
 import { OFFSETS_BLOCK, type Part, type Slab } from "../../shared/model/slab-formats.js";
 import { CPU_PRODUCTS } from "../backends/cpu/products.js";
 import type { Graph, Value } from "../model/graph.js";
-import type { RoundedRows } from "../model/rounding.js";
+import { byPeak, type RoundedRows, unsignedLevels } from "../model/rounding.js";
 import { type Adapt, bitsOf, UnitWeights } from "../model/unit-weights.js";
+
+/** A gradient's bytes are within ±this, so that no pair of products saturates: 128 × (127 + 127). */
+const GRADIENT_LEVELS = 64;
+/** The columns of such a slab are a multiple of this. */
+const FLOAT_PIECES = 8;
+
+// These two give dy·levels for a `rows8` slab. Its scales include the step of the activations' levels, which they undo.
+
+/** Each row of `dy` becomes a high and a low byte, which hold it to 1/16,384 of its peak. */
+function backInBytes(g: Graph, dy: Value, columnsFirst: Value, { rows }: Slab): Value {
+  const [step, zero] = [g.scalar("float32", 1 / GRADIENT_LEVELS), g.scalar("uint8", GRADIENT_LEVELS)];
+  const { shares, peaks } = byPeak(g, dy);
+  const high = unsignedLevels(g, shares, GRADIENT_LEVELS);
+  const rest = g.op("Sub", [shares, g.op("DequantizeLinear", [high, step, zero])]);
+  const low = g.op("QuantizeLinear", [rest, g.scalar("float32", 1 / (2 * GRADIENT_LEVELS ** 2)), zero]);
+  const both = g.op("Concat", [high, low], { axis: 0 });
+  const gain = g.scalar("float32", ACTIVATION_LEVELS);
+  const sums = g.op("ms.MatMulIntegerToFloat", [
+    g.reshape(both, -1, rows),
+    g.transpose(columnsFirst, 1, 0),
+    step,
+    gain,
+    zero,
+  ]);
+  const [ofHigh, ofLow] = g.ops("Split", [sums], [true, true], { axis: 0, num_outputs: 2 });
+  return g.mul(g.add(ofHigh, g.mul(ofLow, g.float(1 / (2 * GRADIENT_LEVELS)))), peaks);
+}
+
+/** In pieces, since the whole slab as floats would be four times its size. */
+function backInFloats(g: Graph, dy: Value, columnsFirst: Value, { rows }: Slab): Value {
+  const pieces = g.reshape(columnsFirst, FLOAT_PIECES, -1, rows);
+  const byColumn = g.repeat(g.count(FLOAT_PIECES), (piece) => {
+    const inputs = [g.cast(g.op("Gather", [pieces, piece]), "float32"), g.reshape(dy, -1, rows)];
+    return g.op("ms.FusedMatMul", inputs, { transB: 1, alpha: { float: ACTIVATION_LEVELS } });
+  });
+  return g.op("Unsqueeze", [g.transpose(byColumn, 1, 0), g.ints(0)]);
+}
 
 export class FrozenWeights extends UnitWeights {
   /** By the names of their inputs. */
   readonly parts = new Map<string, Part>();
 
-  constructor(g: Graph, slabs: readonly Slab[], adapt?: Adapt) {
+  private readonly isHead: boolean;
+
+  constructor(g: Graph, { unit, slabs }: UnitLayout, adapt?: Adapt) {
     super(g, CPU_PRODUCTS, "", slabs, adapt);
+    this.isHead = unit === "head";
   }
 
   /** A GPU's files have float16 where a CPU's have float32. */
@@ -30,17 +71,12 @@ export class FrozenWeights extends UnitWeights {
       const y = g.apart(() => g.op("ms.FusedMatMul", [x, this.floatsOf(slab)], { transB: 1 }));
       return g.withGradient(y, [x], (dy) => [g.apart(() => g.op("MatMul", [dy, this.floatsOf(slab)]))]);
     }
-    return g.withGradient(super.multiply(x, slab, rounded), [x], (dy) => [
-      g.apart(() => this.backThroughBytes(dy, slab)),
-    ]);
-  }
-
-  /** Its rows' scales include the step of the activations' levels, which this product has none of. */
-  private backThroughBytes(dy: Value, slab: Slab): Value {
-    const { g } = this;
     const [columnsFirst, scales] = this.partsOf(slab);
-    const inputs = [g.mul(dy, scales), g.cast(columnsFirst, "float32")];
-    return g.op("ms.FusedMatMul", inputs, { transB: 1, alpha: { float: ACTIVATION_LEVELS } });
+    // The logits' gradient has a long tail of tiny values, which rounding would lose.
+    const back = this.isHead ? backInFloats : backInBytes;
+    return g.withGradient(super.multiply(x, slab, rounded), [x], (dy) => [
+      g.apart(() => back(g, g.mul(dy, scales), columnsFirst, slab)),
+    ]);
   }
 
   /** [rows, columns]. */

@@ -1,7 +1,7 @@
 // One layer's share of the adapter that is being trained: its parameters, their gradients, and AdamW's moments.
 import { invalid } from "../../shared/errors.js";
 import type { Update } from "../../shared/generated/node_service.js";
-import { type LayerParameters, STATE_PARTS } from "../../shared/training/parameters.js";
+import { STATE_PARTS } from "../../shared/training/parameters.js";
 
 /** PyTorch's defaults. */
 const BETAS = [0.9, 0.999];
@@ -13,9 +13,9 @@ export class LayerState {
   readonly values: Float32Array;
   readonly gradients: Float32Array;
 
-  constructor(readonly parameters: LayerParameters) {
-    this.values = new Float32Array(STATE_PARTS * parameters.count);
-    this.gradients = new Float32Array(parameters.count);
+  constructor(parameters: number) {
+    this.values = new Float32Array(STATE_PARTS * parameters);
+    this.gradients = new Float32Array(parameters);
   }
 
   range(start: number, end: number): Float32Array {

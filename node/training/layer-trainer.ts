@@ -3,7 +3,6 @@ import { Tensor } from "onnxruntime-node";
 import { invalid } from "../../shared/errors.js";
 import type { OpenRun, Update } from "../../shared/generated/node_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
-import type { Attending } from "../../shared/model/parts/attention.js";
 import { attentionsIn } from "../../shared/model/parts/block.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { IGNORED } from "../../shared/training/examples.js";
@@ -11,10 +10,11 @@ import { parametersIn } from "../../shared/training/parameters.js";
 import { floatsOf, joinFloats } from "../backends/tensors.js";
 import { Embedding } from "../model/embedding.js";
 import type { LayerCache } from "../weights/layer-cache.js";
-import { headGraph, layerGraph, matricesIn, matrixName } from "./graphs.js";
-import { LayerState } from "./layer-state.js";
+import { type Direction, headGraph } from "./graphs.js";
+import type { LayerState } from "./layer-state.js";
 import { headRowsOf } from "./memory.js";
 import { packedFeeds } from "./packed-attention.js";
+import { byToken, TrainedLayer } from "./trained-layer.js";
 import { type RunUnit, UnitSessions } from "./unit-sessions.js";
 
 export interface TrainerSettings extends Pick<OpenRun, "rank" | "alpha"> {
@@ -24,24 +24,12 @@ export interface TrainerSettings extends Pick<OpenRun, "rank" | "alpha"> {
   readonly threads: number;
 }
 
-interface Directions {
-  readonly forward: RunUnit;
-  readonly backward: RunUnit;
-}
-
-interface TrainedLayer extends Directions {
-  readonly state: LayerState;
-  readonly attention: Attending;
-  /** Views of the state's parameters. */
-  readonly matrices: Record<string, Tensor>;
-}
-
 /** A micro-batch on its way through the layers and back. */
 interface Pass {
   readonly lengths: readonly number[];
   readonly learns: boolean;
-  /** The input of each layer that it has yet to go back through. Nothing else of the forward pass is kept. */
-  readonly inputs: Float32Array[];
+  /** The inputs of the branches of each layer that it has yet to go back through. Nothing else of the forward pass is kept. */
+  readonly inputs: Float32Array[][];
   /** Hidden states on the way forward, and their gradient on the way back. */
   flowing: Float32Array;
   readonly attentionFeeds: Map<string, Record<string, Tensor>>;
@@ -57,19 +45,8 @@ export class LayerTrainer {
     const sessions = new UnitSessions(cache, units, threads);
     const trained = new Map<number, TrainedLayer>();
     for (let layer = layers.start; layer < layers.end; layer++) {
-      const state = new LayerState(parametersIn(spec, layer, rank));
-      const { parameters } = state;
-      const matrices = matricesIn(parameters).map((matrix) => [
-        matrixName(matrix),
-        new Tensor(state.range(matrix.start, matrix.end), matrix.dims),
-      ]);
-      trained.set(layer, {
-        state,
-        attention: attentionsIn([spec.blocks[layer]])[0],
-        matrices: Object.fromEntries(matrices),
-        forward: await sessions.prepare(layer, layerGraph(cache, layer, parameters, alpha / rank, "forward")),
-        backward: await sessions.prepare(layer, layerGraph(cache, layer, parameters, alpha / rank, "backward")),
-      });
+      const toTrain = { layer, parameters: parametersIn(spec, layer, rank), scale: alpha / rank };
+      trained.set(layer, await TrainedLayer.load(cache, toTrain, sessions));
     }
     const { output } = spec;
     if (layers.end < spec.layers || output.kind !== "logits") return new LayerTrainer(settings, trained, undefined);
@@ -84,7 +61,7 @@ export class LayerTrainer {
   private constructor(
     private readonly settings: TrainerSettings,
     private readonly layers: ReadonlyMap<number, TrainedLayer>,
-    private readonly head: Directions | undefined,
+    private readonly head: Record<Direction, RunUnit> | undefined,
   ) {
     this.embedding = settings.layers.start === 0 ? new Embedding(settings.cache) : undefined;
   }
@@ -97,9 +74,9 @@ export class LayerTrainer {
 
   async forward(id: number, layer: number): Promise<void> {
     const pass = this.pass(id);
-    const { output } = await this.layer(layer).forward(this.feeds(pass, layer, pass.flowing));
-    if (pass.learns) pass.inputs.push(pass.flowing);
-    pass.flowing = floatsOf(output);
+    const streams = await this.layer(layer).forward(pass.flowing, this.attentionFeeds(pass, layer));
+    if (pass.learns) pass.inputs.push(streams.slice(0, -1));
+    pass.flowing = streams[streams.length - 1];
   }
 
   /** On the last node: `weight` times the summed loss. What flows is then its gradient. */
@@ -108,24 +85,24 @@ export class LayerTrainer {
     const run = pass.learns ? this.head?.backward : this.head?.forward;
     if (!run) throw invalid("only the last node has a loss");
     const learned = targets.flatMap((target, row) => (target === IGNORED ? [] : row));
-    const mostRows = headRowsOf(this.settings.cache.model.spec);
+    const { spec } = this.settings.cache.model;
+    const mostRows = headRowsOf(spec);
     const gradient = new Float32Array(pass.flowing.length);
     let loss = 0;
     for (let first = 0; first < learned.length; first += mostRows) {
       const rows = learned.slice(first, first + mostRows);
       const results = await run({
-        hidden: this.byToken(pass.flowing),
+        hidden: byToken(pass.flowing, spec.hidden),
         logit_rows: new Tensor("int32", rows),
         targets: new Tensor(
           "int32",
           rows.map((row) => targets[row]),
           [rows.length, 1],
         ),
-        weight: new Tensor("float32", [weight]),
       });
       loss += weight * floatsOf(results.loss)[0];
       const own = pass.learns ? floatsOf(results.d_hidden) : [];
-      for (let i = 0; i < own.length; i++) gradient[i] += own[i];
+      for (let i = 0; i < own.length; i++) gradient[i] += weight * own[i];
     }
     pass.flowing = gradient;
     return loss;
@@ -134,16 +111,9 @@ export class LayerTrainer {
   /** The layers go in reverse. `gradient` is the next node's, for the last of them. */
   async backward(id: number, layer: number, gradient?: Float32Array): Promise<void> {
     const pass = this.pass(id);
-    const input = pass.inputs.pop();
-    if (!input) throw invalid("the micro-batch has not been through this layer");
-    const { state, backward } = this.layer(layer);
-    const results = await backward({
-      ...this.feeds(pass, layer, input),
-      gradient: this.byToken(gradient ?? pass.flowing),
-    });
-    for (const matrix of matricesIn(state.parameters))
-      state.addGradients(matrix.start, floatsOf(results[`d_${matrixName(matrix)}`]));
-    pass.flowing = floatsOf(results.d_hidden);
+    const inputs = pass.inputs.pop();
+    if (!inputs) throw invalid("the micro-batch has not been through this layer");
+    pass.flowing = await this.layer(layer).backward(inputs, gradient ?? pass.flowing, this.attentionFeeds(pass, layer));
   }
 
   flowing(id: number): Float32Array {
@@ -178,17 +148,13 @@ export class LayerTrainer {
     );
   }
 
-  private feeds({ lengths, attentionFeeds }: Pass, layer: number, hidden: Float32Array): Record<string, Tensor> {
-    const { attention, matrices } = this.layer(layer);
+  private attentionFeeds({ lengths, attentionFeeds }: Pass, layer: number): Record<string, Tensor> {
+    const { cache, contextTokens } = this.settings;
+    const [attention] = attentionsIn([cache.model.spec.blocks[layer]]);
     const kind = `${attention.rope?.name} ${attention.window}`;
-    const ofAttention = attentionFeeds.get(kind) ?? packedFeeds(attention, lengths, this.settings.contextTokens);
-    attentionFeeds.set(kind, ofAttention);
-    return { ...matrices, ...ofAttention, hidden: this.byToken(hidden) };
-  }
-
-  private byToken(values: Float32Array): Tensor {
-    const { hidden } = this.settings.cache.model.spec;
-    return new Tensor(values, [1, values.length / hidden, hidden]);
+    const feeds = attentionFeeds.get(kind) ?? packedFeeds(attention, lengths, contextTokens);
+    attentionFeeds.set(kind, feeds);
+    return feeds;
   }
 
   private pass(id: number): Pass {

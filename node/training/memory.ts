@@ -3,6 +3,7 @@ import { MIB } from "../../shared/format.js";
 import type { OpenRun } from "../../shared/generated/node_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import { layoutOf } from "../../shared/model/layout.js";
+import type { Block } from "../../shared/model/parts/block.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
@@ -11,9 +12,12 @@ import type { LayerCache } from "../weights/layer-cache.js";
 
 const PROCESS_BYTES = 128 * MIB;
 /** The logits that the head computes at once. */
-const HEAD_LOGITS = 2 ** 24;
-/** Values that are alive at once: of a layer's products, of one head's scores, and of the logits. */
-const COPIES = { products: 4, scores: 5, logits: 3 };
+const HEAD_LOGITS = 2 ** 23;
+/** Values that are alive at once: in widths of the queries, one head's scores, the MLP and the logits. */
+const COPIES = { queries: 32, scores: 5, intermediate: 24, logits: 3 };
+
+/** An MLP takes this many tokens at a time, so that its wide activations stay small. */
+export const FEED_FORWARD_TOKENS = 256;
 
 export function headRowsOf({ vocabulary }: ModelSpec): number {
   return Math.ceil(HEAD_LOGITS / vocabulary);
@@ -26,12 +30,17 @@ export function trainingBytes(cache: LayerCache, layers: LayerRange, { rank, tok
   const layouts = units.map((unit) => layoutOf(cache.model, unit, cache));
   const slabs = layouts.flatMap((layout) => layout.slabs);
   const parameters = units.flatMap((unit) => (unit === "head" ? [] : parametersIn(spec, unit, rank)));
-  const productRows = Math.max(...parameters.map(({ modules }) => sum(modules.map(({ rows }) => rows))));
-  const ofLayer = tokens * (COPIES.products * productRows + COPIES.scores * tokens);
+  const ofBlock = ({ mixer, feedForward }: Block): number => {
+    const queries = mixer.kind === "attention" ? mixer.heads * mixer.headDim : spec.hidden;
+    const intermediate = feedForward.kind === "dense" ? feedForward.intermediate : 0;
+    const ofAttention = tokens * (COPIES.queries * queries + COPIES.scores * tokens);
+    return Math.max(ofAttention, COPIES.intermediate * FEED_FORWARD_TOKENS * intermediate);
+  };
+  const ofLayer = Math.max(...spec.blocks.slice(layers.start, layers.end).map(ofBlock));
   const floats =
     (STATE_PARTS + 1) * sum(parameters.map(({ count }) => count)) +
-    parameters.length * tokens * spec.hidden +
-    Math.max(...slabs.map(({ rows, weight }) => rows * weight.columns)) +
+    2 * parameters.length * tokens * spec.hidden +
+    Math.max(...slabs.map(({ format, rows, weight }) => (rows * weight.columns) / (format === "rows8" ? 4 : 1))) +
     Math.max(ofLayer, COPIES.logits * Math.min(HEAD_LOGITS, tokens * spec.vocabulary));
   return PROCESS_BYTES + Math.max(...layouts.map(({ bytes }) => bytes)) + 4 * floats;
 }

@@ -13,7 +13,7 @@ function loaded(): LayerTrainer {
 /** A run's tensors are megabytes behind small handles, which the collector would let pile up. */
 async function collecting<T>(run: Promise<T>): Promise<T> {
   const result = await run;
-  setImmediate(() => globalThis.gc?.());
+  setImmediate(() => globalThis.gc?.({ type: "minor" }));
   return result;
 }
 
@@ -26,7 +26,10 @@ const api = {
   score: (...args: Parameters<LayerTrainer["score"]>): Promise<number> => collecting(loaded().score(...args)),
   backward: (...args: Parameters<LayerTrainer["backward"]>): Promise<void> => collecting(loaded().backward(...args)),
   flowing: (id: number): Float32Array => loaded().flowing(id),
-  end: (id: number): void => loaded().end(id),
+  end(id: number): void {
+    loaded().end(id);
+    globalThis.gc?.();
+  },
   read: (layer: number, start: number, end: number): Float32Array => loaded().stateOf(layer).range(start, end).slice(),
   write: (layer: number, start: number, values: Float32Array): void =>
     loaded()

@@ -14,8 +14,8 @@ import { trainingBytes } from "./memory.js";
 import type { TrainerApi } from "./trainer-main.js";
 
 const SCRIPT = new URL("./trainer-main.js", import.meta.url);
-/** One heap for all of its sessions, which keeps its pages, where each large tensor would otherwise be mapped anew. */
-const ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x40000000";
+/** Its sessions share the heap, which keeps some free pages, so that few tensors need to be mapped anew. */
+const ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x10000000";
 /** No processor is slower than this, in operations a second. */
 const SLOWEST_FLOPS = 2e10;
 

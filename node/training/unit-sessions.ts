@@ -46,7 +46,7 @@ export class UnitSessions {
       (await createSession(graph, { device: CPU, threads: this.threads, sharesMemory: true }));
     this.sessions.set(key, session);
     const weights = Object.fromEntries([...parts].map(([name, part]) => [name, tensorAt(this.buffer, part)]));
-    const bytes = Math.max(...[...parts.values()].map((part) => part.offset + part.bytes));
+    const { bytes } = layoutOf(this.cache.model, unit, this.cache);
     return async (feeds) => {
       if (this.held !== unit) await this.read(unit, bytes);
       return session.run({ ...weights, ...feeds });

@@ -2,6 +2,7 @@
 import { request } from "node:http";
 import { json } from "node:stream/consumers";
 import { beforeAll, describe, expect, it } from "vitest";
+import { TRAINING_ROUTES } from "../support/adapters.js";
 import { copyOfTiny, tiny } from "../support/fixtures.js";
 import { gateway } from "../support/processes.js";
 
@@ -104,7 +105,7 @@ describe("loading and unloading", () => {
 
   /** A caller that passes the guard is told that its body is missing. */
   async function expectGuard(api, headers, allowed) {
-    for (const path of ["/models/load", "/models/unload"]) {
+    for (const path of ["/models/load", "/models/unload", ...TRAINING_ROUTES]) {
       const [status] = await call(api, "POST", path, headers);
       expect(status, path).toBe(allowed ? 400 : 403);
     }

@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import fc from "fast-check";
 import { beforeAll, expect, it } from "vitest";
+import { TRAINING_ROUTES } from "../support/adapters.js";
 import { FULL, scratch, tiny } from "../support/fixtures.js";
 import { serve } from "../support/processes.js";
 
@@ -100,7 +101,7 @@ it("documents every route that takes a body, and each other route answers", asyn
     Object.keys(paths)
       .filter((path) => paths[path].post?.requestBody && !ENCODING.test(path))
       .sort(),
-  ).toEqual([...Object.keys(GOOD), ...ADMIN].sort());
+  ).toEqual([...Object.keys(GOOD), ...ADMIN, ...TRAINING_ROUTES].sort());
   const { properties, required } = paths["/v1/chat/completions"].post.requestBody.content["application/json"].schema;
   expect([required, JSON.stringify(properties.temperature)]).toEqual([
     ["messages"],

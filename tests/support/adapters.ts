@@ -12,6 +12,10 @@ import { fixture, logitsOf, maxDifference, open, readJson, referenceOf, scratch,
 import { ggufOf } from "./gguf.js";
 import { loadShards } from "./shards.js";
 
+export const TRAINING_ROUTES = ["examples", "start", "step", "save", "read", "write", "finish", "stop"].map(
+  (name) => `/train/${name}`,
+);
+
 export const adapterOf = (name) => fixture("adapters", name);
 export const adapterReference = (name) => readJson(join(adapterOf(name), "reference.json"));
 export const trainingReference = (family) => readJson(fixture("training", family, "reference.json"));

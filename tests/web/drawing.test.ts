@@ -121,3 +121,20 @@ it("takes rates from the gateway's clock, disturbs no reader, and rests while hi
   stub.view.state = "draining";
   await texts(page, "#state").toEqual(["Shutting down"]);
 });
+
+it("plots a training run's loss, and keeps its name as text", async () => {
+  const stub = await stubGateway({ nodes: nodesNamed("ab") });
+  const page = await openPage(stub.url, PHONE);
+  await texts(page, "#state").toEqual(["Ready"]);
+  await texts(page, ".run").toEqual([]);
+  const losses = [
+    [1, 4],
+    [2, 2],
+    [3, 1],
+  ];
+  stub.view.training = [{ name: HOSTILE, model: "m", state: "training", step: 3, steps: 4, losses }];
+  await texts(page, ".run :is(h2, .rate, .plot-end)").toEqual([`Training ${HOSTILE}`, "1.000", "step 3 of 4"]);
+  expect(await page.getAttribute(".run .plot-line", "d")).toBe("M25.00 0.00L25.00 0.00L50.00 50.00L75.00 75.00");
+  expect(await page.evaluate(collisions)).toEqual([]);
+  expect(await page.locator("main img").count()).toBe(0);
+});

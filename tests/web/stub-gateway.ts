@@ -66,6 +66,7 @@ export async function stubGateway(view = {}) {
       load: IDLE,
       totals: { generated_tokens: 0, recoveries: 0 },
       events: [],
+      training: [],
       ...view,
     },
     /** The next POST, held open. */

@@ -14,6 +14,7 @@ import { RingPanel } from "./ring-panel.js";
 import { type Condition, conditionOf, type Snapshot } from "./snapshot.js";
 import { showFailure } from "./status.js";
 import { startTheme } from "./theme.js";
+import { showTraining } from "./training.js";
 
 const choice = new Choice();
 const chat = new Chat();
@@ -51,6 +52,7 @@ function onSnapshot(snapshot: Snapshot): void {
   showPlot(rates.spans, nowMs);
   showLoad(topology);
   showEvents(topology);
+  showTraining(topology.training);
 }
 
 function onFailure(error: unknown): void {

@@ -1,0 +1,148 @@
+// `ringlet train`, as a user runs it.
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, expect, it } from "vitest";
+import { allFinite } from "../../shared/floats.js";
+import { readTensors } from "../support/adapters.js";
+import { FULL, fixture, REAL_CACHE, readJson, SMOLLM2, scratch, tiny } from "../support/fixtures.js";
+import { failure, Ringlet, run, serve } from "../support/processes.js";
+
+const FACTS = fixture("facts.jsonl");
+const stateDir = scratch();
+const start = () => serve(tiny("qwen2"), [tiny("qwen3_moe"), "--nodes", 2, "--state-dir", stateDir]);
+let api;
+beforeAll(async () => {
+  api = await start();
+});
+
+const argsFor = (file, out, ...rest) => ["train", file, "--name", "facts", "--out", out, "--url", api.url, ...rest];
+const weightsIn = (out) => readFileSync(join(out, "adapter_model.safetensors"));
+const stepIn = (out) => JSON.parse(readFileSync(join(out, "ringlet-checkpoint"), "latin1").split("\n")[0]).step;
+const newFolder = () => join(scratch(), "out");
+
+function saved(name, content) {
+  const file = join(scratch(), name);
+  writeFileSync(file, content);
+  return file;
+}
+
+const RECIPE = ["--epochs", 8, "--save-every", 2];
+const whole = newFolder();
+
+it("trains with validation, saves PEFT's files, and serves the adapter", async () => {
+  const { code, output } = await run(argsFor(FACTS, whole, ...RECIPE, "--valid", FACTS));
+  expect([code, output]).toEqual([
+    0,
+    expect.stringMatching(/Step 40 of 40, epoch 8: mean loss .* tokens\/s, 0 s left/),
+  ]);
+  const losses = [...output.matchAll(/alidation loss ([\d.]+)/g)].map(([, loss]) => Number(loss));
+  expect(losses).toHaveLength(9);
+  expect(losses.at(-1)).toBeLessThan(losses[0] - 1);
+  expect(readdirSync(whole).sort()).toEqual(["adapter_config.json", "adapter_model.safetensors", "ringlet-checkpoint"]);
+  expect(readJson(join(whole, "adapter_config.json"))).toMatchObject({
+    peft_type: "LORA",
+    base_model_name_or_path: "qwen2",
+    r: 8,
+  });
+  expect(
+    readTensors(join(whole, "adapter_model.safetensors"))["base_model.model.model.layers.3.mlp.down_proj.lora_B.weight"]
+      .shape,
+  ).toEqual([64, 8]);
+  expect(await api.chat({ model: "facts", messages: [{ role: "user", content: "Hi" }], max_tokens: 2 })).toMatchObject({
+    model: "facts",
+  });
+  expect((await api.topology()).training).toMatchObject([{ name: "facts", state: "finished", step: 40 }]);
+});
+
+it("reaches the same weights after Ctrl-C and a restarted gateway, which still serves the last adapter", async () => {
+  const out = newFolder();
+  const first = new Ringlet(argsFor(FACTS, out, ...RECIPE));
+  await first.printed(/Step 1 of/);
+  expect(await first.stop("SIGINT")).toBe(1);
+  expect(first.stderr).toBe(`ringlet: interrupted. ${out} has step ${stepIn(out)}; go on with --resume\n`);
+
+  const second = new Ringlet(argsFor(FACTS, out, "--resume", "--save-every", 2));
+  await second.printed(/mean loss/);
+  await api.process.stop();
+  expect(await second.exited).toBe(1);
+  expect(second.stderr).toMatch(/has step \d+; go on with --resume/);
+  expect(stepIn(out)).toBeLessThan(40);
+
+  api = await start();
+  expect(await api.openai.models.retrieve("facts")).toMatchObject({ parent: "qwen2", state: "ready" });
+  expect(await run(argsFor(FACTS, out, "--resume"))).toMatchObject({ code: 0 });
+  expect(weightsIn(out).equals(weightsIn(whole))).toBe(true);
+});
+
+it("stops at a loss that is not finite, and keeps the last good checkpoint", async () => {
+  const out = newFolder();
+  expect(await failure(argsFor(FACTS, out, "--lr", "1e30", "--save-every", 1))).toMatch(
+    /is not finite.*has step 0; go on with --resume with a lower --lr/,
+  );
+  expect(
+    Object.values(readTensors(join(out, "adapter_model.safetensors"))).every(({ values }) => allFinite(values)),
+  ).toBe(true);
+});
+
+it("learns plain text in windows, and JSON Lines with a byte-order mark, CRLF and blank lines", async () => {
+  const text = saved("a.txt", readFileSync(fixture("opticks.txt"), "utf8").slice(0, 2500));
+  expect((await run(argsFor(text, newFolder(), "--epochs", 1))).output).toMatch(/3 examples.*Serving facts/s);
+  const lines = saved("a.jsonl", '\uFEFF{"text": "Light is refracted."}\r\n\r\n"So is heat."\r\n');
+  expect((await run(argsFor(lines, newFolder(), "--epochs", 1))).output).toMatch(/2 examples.*Serving facts/s);
+});
+
+const GOOD = '{"text": "Light"}\n\n';
+it.each([
+  ['{"text": ', /line 3 of .* is not valid JSON/],
+  ['{"prompt": "a"}', /line 3 of .*: expected a "text" or a "messages" field/],
+  ['{"messages": [{"role": "user", "content": "a"}]}', /line 3 of .*: it has no assistant message to learn/],
+  ['{"messages": [{"role": "robot", "content": "a"}]}', /line 3 of .*messages\[0\].role/],
+  [
+    JSON.stringify({
+      messages: [
+        { role: "user", content: "a b ".repeat(400) },
+        { role: "assistant", content: "c" },
+      ],
+    }),
+    /line 3 of .*an example may have 512/,
+  ],
+])("checks the whole file before the first step: %#", async (line, message) => {
+  const out = scratch();
+  expect(await failure(argsFor(saved("a.jsonl", GOOD + line), out))).toMatch(message);
+  expect(readdirSync(out)).toEqual([]);
+});
+
+it("overwrites no folder that holds something else, and resumes only the same run", async () => {
+  const other = newFolder();
+  mkdirSync(other);
+  writeFileSync(join(other, "adapter_model.safetensors"), "someone's");
+  expect(await failure(argsFor(FACTS, other, "--resume"))).toMatch(/holds something else/);
+  expect(await failure(argsFor(FACTS, whole))).toMatch(/holds an earlier run, at step 40/);
+  expect(await failure(argsFor(saved("a.jsonl", GOOD), whole, "--resume"))).toMatch(/learned from other examples/);
+  expect(await failure(argsFor(FACTS, whole, "--resume", "--rank", 4))).toMatch(/its --rank is 8/);
+  const checkpoint = readFileSync(join(whole, "ringlet-checkpoint"));
+  writeFileSync(join(other, "ringlet-checkpoint"), checkpoint.subarray(0, -4));
+  expect(await failure(argsFor(FACTS, other, "--resume"))).toMatch(/is damaged/);
+  writeFileSync(join(other, "ringlet-checkpoint"), '{"version": 2}\n');
+  expect(await failure(argsFor(FACTS, other, "--resume"))).toMatch(/written by a newer version/);
+  expect(weightsIn(other).toString()).toBe("someone's");
+});
+
+it("refuses a model that it has no backward pass for", async () => {
+  expect(await failure(argsFor(FACTS, newFolder(), "--model", "qwen3_moe"))).toMatch(
+    /cannot train "qwen3_moe": .* experts/,
+  );
+});
+
+it.runIf(FULL)("teaches SmolLM2 twenty facts over three nodes, by the defaults", { timeout: 900_000 }, async () => {
+  api = await serve(SMOLLM2, ["--nodes", 3, "--cache-dir", REAL_CACHE]);
+  expect(await run(argsFor(FACTS, newFolder()))).toMatchObject({ code: 0 });
+  const facts = readFileSync(FACTS, "utf8").trim().split("\n").map(JSON.parse);
+  const known = async (model) => {
+    const replies = await Promise.all(
+      facts.map(({ messages }) => api.chat({ model, messages: messages.slice(0, 1), temperature: 0, max_tokens: 24 })),
+    );
+    return replies.filter(({ choices }, index) => choices[0].message.content.includes(facts[index].answer)).length;
+  };
+  expect([await known("facts"), await known(SMOLLM2)]).toEqual([20, 0]);
+});
