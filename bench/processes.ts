@@ -1,7 +1,7 @@
 // The servers under test, and what they cost.
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -76,13 +76,22 @@ export class Server {
 
   /** Its own process first, then each child together with that one's descendants. Read from /proc, so empty elsewhere. */
   usage(): Usage[] {
+    return this.processes().map((pids) => totalUsage(pids.map(usageOf)));
+  }
+
+  /** Makes each peak start again from the present size. */
+  resetPeaks(): void {
+    for (const pid of this.processes().flat()) writeFileSync(`/proc/${pid}/clear_refs`, "5");
+  }
+
+  private processes(): number[][] {
     const { pid } = this.child;
     if (process.platform !== "linux" || pid === undefined) return [];
     const lines = execFileSync("ps", ["-A", "-o", "pid=,ppid="], { encoding: "utf8" }).trim().split("\n");
     const all = lines.map((line) => line.trim().split(/\s+/).map(Number));
     const childrenOf = (parent: number): number[] => all.filter(([, ppid]) => ppid === parent).map(([child]) => child);
     const treeOf = (root: number): number[] => [root, ...childrenOf(root).flatMap(treeOf)];
-    return [usageOf(pid), ...childrenOf(pid).map((child) => totalUsage(treeOf(child).map(usageOf)))];
+    return [[pid], ...childrenOf(pid).map(treeOf)];
   }
 
   async stop(): Promise<void> {

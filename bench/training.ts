@@ -54,6 +54,7 @@ export async function compareTraining(
     1024,
   );
   await timed(ringlet, { prompt: randomPrompt(EXAMPLE_TOKENS), max_tokens: 2 });
+  ringlet.server.resetPeaks();
   const [, serving] = ringlet.server.usage();
   await post(ringlet, "start", { name: NAME, longest_example: EXAMPLE_TOKENS }, startedView);
   const scenario = await stepScenario(ringlet);
