@@ -2,7 +2,16 @@
 import { bytesOf } from "../../shared/floats.js";
 import * as onnx from "../../shared/generated/onnx.js";
 
-const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, uint16: 4, int32: 6, int64: 7, bool: 9, float16: 10 } as const;
+export const ELEMENT_TYPES = {
+  float32: 1,
+  uint8: 2,
+  int8: 3,
+  uint16: 4,
+  int32: 6,
+  int64: 7,
+  bool: 9,
+  float16: 10,
+} as const;
 export type ElementType = keyof typeof ELEMENT_TYPES;
 const SCALAR_ARRAYS = {
   float32: Float32Array,

@@ -4,35 +4,42 @@ import { ACTIVATION_LEVELS, KV_LEVELS } from "../../shared/model/integer-levels.
 import type { UnitLayout } from "../../shared/model/layout.js";
 import { OFFSETS_BLOCK, type Part, type Slab } from "../../shared/model/slab-formats.js";
 import { CPU_PRODUCTS } from "../backends/cpu/products.js";
-import type { Graph, Value } from "../model/graph.js";
-import { byPeak, type RoundedRows, unsignedLevels } from "../model/rounding.js";
+import { ELEMENT_TYPES, type Graph, type Value } from "../model/graph.js";
+import type { RoundedRows } from "../model/rounding.js";
 import { type Adapt, bitsOf, UnitWeights } from "../model/unit-weights.js";
 
-/** A gradient's bytes are within ±this, so that no pair of products saturates: 128 × (127 + 127). */
+/** A gradient's bytes are within ±this, so that no pair of products saturates: 255 × (64 + 64). */
 const GRADIENT_LEVELS = 64;
+/** Keeps a row of zeros from being divided by zero. */
+const LEAST_PEAK = 1e-30;
 /** The columns of such a slab are a multiple of this. */
-const FLOAT_PIECES = 8;
+const FLOAT_PIECES = 16;
 
 // These two give dy·levels for a `rows8` slab. Its scales include the step of the activations' levels, which they undo.
 
-/** Each row of `dy` becomes a high and a low byte, which hold it to 1/16,384 of its peak. */
+/**
+ * Each row of `dy` becomes a high and a low byte, which hold it to 1/16,384 of its peak. The weights are the left
+ * operand, since they are stored transposed, and that one must be unsigned. `columnsFirst` is their levels plus 128.
+ */
 function backInBytes(g: Graph, dy: Value, columnsFirst: Value, { rows }: Slab): Value {
-  const [step, zero] = [g.scalar("float32", 1 / GRADIENT_LEVELS), g.scalar("uint8", GRADIENT_LEVELS)];
-  const { shares, peaks } = byPeak(g, dy);
-  const high = unsignedLevels(g, shares, GRADIENT_LEVELS);
-  const rest = g.op("Sub", [shares, g.op("DequantizeLinear", [high, step, zero])]);
-  const low = g.op("QuantizeLinear", [rest, g.scalar("float32", 1 / (2 * GRADIENT_LEVELS ** 2)), zero]);
-  const both = g.op("Concat", [high, low], { axis: 0 });
-  const gain = g.scalar("float32", ACTIVATION_LEVELS);
+  const flat = g.reshape(dy, -1, rows);
+  const extreme = (operator: string): Value => g.op(operator, [flat, g.ints(1)], { keepdims: 0 });
+  const peaks = g.op("Max", [extreme("ReduceMax"), g.op("Neg", [extreme("ReduceMin")]), g.float(LEAST_PEAK)]);
+  const highSteps = g.mul(peaks, g.float(1 / GRADIENT_LEVELS));
+  const lowSteps = g.mul(highSteps, g.float(1 / (2 * GRADIENT_LEVELS)));
+  const rounded = (x: Value, steps: Value): Value =>
+    g.op("QuantizeLinear", [x, steps], { axis: 0, output_dtype: ELEMENT_TYPES.int8 });
+  const high = rounded(flat, highSteps);
+  const low = rounded(g.op("Sub", [flat, g.op("DequantizeLinear", [high, highSteps], { axis: 0 })]), lowSteps);
   const sums = g.op("ms.MatMulIntegerToFloat", [
-    g.reshape(both, -1, rows),
-    g.transpose(columnsFirst, 1, 0),
-    step,
-    gain,
-    zero,
+    columnsFirst,
+    g.transpose(g.op("Concat", [high, low], { axis: 0 }), 1, 0),
+    g.scalar("float32", ACTIVATION_LEVELS),
+    g.concat(highSteps, lowSteps),
+    g.scalar("uint8", 128),
   ]);
-  const [ofHigh, ofLow] = g.ops("Split", [sums], [true, true], { axis: 0, num_outputs: 2 });
-  return g.mul(g.add(ofHigh, g.mul(ofLow, g.float(1 / (2 * GRADIENT_LEVELS)))), peaks);
+  const [ofHigh, ofLow] = g.ops("Split", [sums], [true, true], { axis: 1, num_outputs: 2 });
+  return g.op("Unsqueeze", [g.transpose(g.add(ofHigh, ofLow), 1, 0), g.ints(0)]);
 }
 
 /** In pieces, since the whole slab as floats would be four times its size. */
@@ -48,17 +55,18 @@ function backInFloats(g: Graph, dy: Value, columnsFirst: Value, { rows }: Slab):
 export class FrozenWeights extends UnitWeights {
   /** By the names of their inputs. */
   readonly parts = new Map<string, Part>();
-
   private readonly isHead: boolean;
+  private readonly fileBytes: number;
 
-  constructor(g: Graph, { unit, slabs }: UnitLayout, adapt?: Adapt) {
+  constructor(g: Graph, { unit, slabs, bytes }: UnitLayout, adapt?: Adapt) {
     super(g, CPU_PRODUCTS, "", slabs, adapt);
     this.isHead = unit === "head";
+    this.fileBytes = bytes;
   }
 
   /** A GPU's files have float16 where a CPU's have float32. */
   protected override external(part: Part): Value {
-    const name = `part_${part.offset}`;
+    const name = `${part.type}_at_${part.offset}`;
     this.parts.set(name, part);
     const input = this.g.input(name, part.type, part.dims);
     return part.type === "float16" ? this.g.cast(input, "float32") : input;
@@ -73,10 +81,14 @@ export class FrozenWeights extends UnitWeights {
     }
     const [columnsFirst, scales] = this.partsOf(slab);
     // The logits' gradient has a long tail of tiny values, which rounding would lose.
-    const back = this.isHead ? backInFloats : backInBytes;
-    return g.withGradient(super.multiply(x, slab, rounded), [x], (dy) => [
-      g.apart(() => back(g, g.mul(dy, scales), columnsFirst, slab)),
-    ]);
+    const back = (dy: Value): Value =>
+      this.isHead ? backInFloats(g, dy, columnsFirst, slab) : backInBytes(g, dy, this.unsigned(slab.parts[0]), slab);
+    return g.withGradient(super.multiply(x, slab, rounded), [x], (dy) => [g.apart(() => back(g.mul(dy, scales)))]);
+  }
+
+  /** UnitSessions follows a file's bytes with the same ones plus 128, as ONNX Runtime is slow to make those. */
+  private unsigned(part: Part): Value {
+    return this.external({ ...part, type: "uint8", offset: this.fileBytes + part.offset });
   }
 
   /** [rows, columns]. */

@@ -12,7 +12,7 @@ import { Embedding } from "../model/embedding.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import { type Direction, headGraph } from "./graphs.js";
 import type { LayerState } from "./layer-state.js";
-import { headRowsOf } from "./memory.js";
+import { HEAD_ROWS } from "./memory.js";
 import { packedFeeds } from "./packed-attention.js";
 import { byToken, TrainedLayer } from "./trained-layer.js";
 import { type RunUnit, UnitSessions } from "./unit-sessions.js";
@@ -86,11 +86,10 @@ export class LayerTrainer {
     if (!run) throw invalid("only the last node has a loss");
     const learned = targets.flatMap((target, row) => (target === IGNORED ? [] : row));
     const { spec } = this.settings.cache.model;
-    const mostRows = headRowsOf(spec);
     const gradient = new Float32Array(pass.flowing.length);
     let loss = 0;
-    for (let first = 0; first < learned.length; first += mostRows) {
-      const rows = learned.slice(first, first + mostRows);
+    for (let first = 0; first < learned.length; first += HEAD_ROWS) {
+      const rows = learned.slice(first, first + HEAD_ROWS);
       const results = await run({
         hidden: byToken(pass.flowing, spec.hidden),
         logit_rows: new Tensor("int32", rows),

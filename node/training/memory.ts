@@ -2,33 +2,34 @@
 import { MIB } from "../../shared/format.js";
 import type { OpenRun } from "../../shared/generated/node_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
-import { layoutOf } from "../../shared/model/layout.js";
+import { layoutOf, type UnitLayout } from "../../shared/model/layout.js";
 import type { Block } from "../../shared/model/parts/block.js";
-import type { ModelSpec } from "../../shared/model/spec.js";
-import { unitsOf } from "../../shared/model/weights.js";
+import { type Unit, unitsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { parametersIn, STATE_PARTS } from "../../shared/training/parameters.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 
 const PROCESS_BYTES = 128 * MIB;
-/** The logits that the head computes at once. */
-const HEAD_LOGITS = 2 ** 23;
+/** The rows that the head takes at once. With fewer, most of its time would go on dequantising it. */
+export const HEAD_ROWS = 128;
 /** Values that are alive at once: in widths of the queries, one head's scores, the MLP and the logits. */
 const COPIES = { queries: 32, scores: 5, intermediate: 24, logits: 3 };
 
 /** An MLP takes this many tokens at a time, so that its wide activations stay small. */
-export const FEED_FORWARD_TOKENS = 256;
+export const FEED_FORWARD_TOKENS = 128;
 
-export function headRowsOf({ vocabulary }: ModelSpec): number {
-  return Math.ceil(HEAD_LOGITS / vocabulary);
+/** For one unit's file at a time. A layer's integer products take its bytes a second time, unsigned. */
+export function bufferBytesFor(cache: LayerCache, units: readonly Unit[]): number {
+  const bytesFor = ({ unit, slabs, bytes }: UnitLayout): number =>
+    unit !== "head" && slabs.some(({ format }) => format === "rows8") ? 2 * bytes : bytes;
+  return Math.max(...units.map((unit) => bytesFor(layoutOf(cache.model, unit, cache))));
 }
 
 /** An estimate, with one micro-batch in flight. */
 export function trainingBytes(cache: LayerCache, layers: LayerRange, { rank, tokens }: OpenRun): number {
   const { spec } = cache.model;
   const units = unitsOf(spec, layers).filter((unit) => typeof unit === "number" || unit === "head");
-  const layouts = units.map((unit) => layoutOf(cache.model, unit, cache));
-  const slabs = layouts.flatMap((layout) => layout.slabs);
+  const slabs = units.flatMap((unit) => layoutOf(cache.model, unit, cache).slabs);
   const parameters = units.flatMap((unit) => (unit === "head" ? [] : parametersIn(spec, unit, rank)));
   const ofBlock = ({ mixer, feedForward }: Block): number => {
     const queries = mixer.kind === "attention" ? mixer.heads * mixer.headDim : spec.hidden;
@@ -40,7 +41,7 @@ export function trainingBytes(cache: LayerCache, layers: LayerRange, { rank, tok
   const floats =
     (STATE_PARTS + 1) * sum(parameters.map(({ count }) => count)) +
     2 * parameters.length * tokens * spec.hidden +
-    Math.max(...slabs.map(({ format, rows, weight }) => (rows * weight.columns) / (format === "rows8" ? 4 : 1))) +
-    Math.max(ofLayer, COPIES.logits * Math.min(HEAD_LOGITS, tokens * spec.vocabulary));
-  return PROCESS_BYTES + Math.max(...layouts.map(({ bytes }) => bytes)) + 4 * floats;
+    Math.max(...slabs.map(({ format, rows, weight }) => (format === "rows8" ? 0 : rows * weight.columns))) +
+    Math.max(ofLayer, COPIES.logits * Math.min(HEAD_ROWS, tokens) * spec.vocabulary);
+  return PROCESS_BYTES + bufferBytesFor(cache, units) + 4 * floats;
 }

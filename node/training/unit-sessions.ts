@@ -9,6 +9,7 @@ import type { Unit } from "../../shared/model/weights.js";
 import { createSession } from "../backends/session.js";
 import { type LayerCache, unitPath } from "../weights/layer-cache.js";
 import type { TrainingGraph } from "./graphs.js";
+import { bufferBytesFor } from "./memory.js";
 
 /** A single read returns less than 2 GiB. */
 const READ_BYTES = 2 ** 30;
@@ -29,13 +30,14 @@ export class UnitSessions {
   private readonly sessions = new Map<string, InferenceSession>();
   private readonly buffer: ArrayBuffer;
   private held: Unit | undefined;
+  private holdsUnsigned = false;
 
   constructor(
     private readonly cache: LayerCache,
     units: readonly Unit[],
     private readonly threads: number,
   ) {
-    this.buffer = new ArrayBuffer(Math.max(...units.map((unit) => layoutOf(cache.model, unit, cache).bytes)));
+    this.buffer = new ArrayBuffer(bufferBytesFor(cache, units));
   }
 
   /** One run must end before the next starts. */
@@ -47,16 +49,25 @@ export class UnitSessions {
     this.sessions.set(key, session);
     const weights = Object.fromEntries([...parts].map(([name, part]) => [name, tensorAt(this.buffer, part)]));
     const { bytes } = layoutOf(this.cache.model, unit, this.cache);
+    const takesUnsigned = [...parts.values()].some(({ offset }) => offset >= bytes);
     return async (feeds) => {
       if (this.held !== unit) await this.read(unit, bytes);
+      if (takesUnsigned && !this.holdsUnsigned) this.addUnsigned(bytes);
       return session.run({ ...weights, ...feeds });
     };
+  }
+
+  private addUnsigned(bytes: number): void {
+    const [signed, unsigned] = [0, bytes].map((offset) => new Int32Array(this.buffer, offset, bytes / 4));
+    for (let i = 0; i < signed.length; i++) unsigned[i] = signed[i] ^ 0x80808080;
+    this.holdsUnsigned = true;
   }
 
   private async read(unit: Unit, bytes: number): Promise<void> {
     const path = unitPath(this.cache, unit);
     const file = await open(path);
     this.held = undefined;
+    this.holdsUnsigned = false;
     try {
       for (let at = 0; at < bytes; ) {
         const { bytesRead } = await file.read(new Uint8Array(this.buffer, at, Math.min(READ_BYTES, bytes - at)), {
