@@ -61,8 +61,6 @@ export async function compareTraining(
   const env = { ...process.env, HF_HUB_DISABLE_TELEMETRY: "1" };
   let peakBytes = 0;
   const measured: Scenario = async (target) => {
-    // A run that has paused starts its trainer again.
-    if (target === ringlet) await post(ringlet, "step", { examples: [{ tokens: [1], targets: [1] }] }, stepView);
     const figures = await scenario(target);
     peakBytes = Math.max(peakBytes, ringlet.server.usage()[1]?.peakBytes ?? 0);
     return figures;

@@ -16,7 +16,7 @@ import { NOT_FINITE, RingTrainers } from "./ring-trainers.js";
 import { type AdapterShape, RunState } from "./run-state.js";
 
 /** With no call for this long, the nodes' memory is freed. */
-const PAUSE_AFTER_MS = 30_000;
+const PAUSE_AFTER_MS = 120_000;
 /** Bounds the work that a fault costs, for a caller that never saves. */
 const SAVE_EVERY_MS = 120_000;
 /** A failure may come before the news of the node's loss that caused it. */

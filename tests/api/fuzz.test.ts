@@ -138,6 +138,31 @@ it.each(Object.entries(GOOD))("%s never answers 5xx or keeps a page", async (pat
   await expect.poll(async () => (await api.topology()).load).toMatchObject({ running: 0, waiting: 0, used_pages: 0 });
 });
 
+it.each(TRAINING_ROUTES.filter((path) => !/start|finish/.test(path)))("%s never answers 500", async (path) => {
+  const names = Object.keys(paths[path].post.requestBody.content["application/json"].schema.properties);
+  const good = {
+    run: "fuzz",
+    records: [{ messages }],
+    examples: [{ tokens: [1], targets: [2] }],
+    file: "state",
+    start: 0,
+    data: "",
+  };
+  expect((await api.post("/train/start", { name: "fuzz" })).status).toBe(200);
+  const statuses = new Set();
+  for (const [name, value] of fc.sample(fc.tuple(fc.constantFrom(...names, "record"), junk), 60)) {
+    const body = {
+      ...good,
+      ...(name === "record" ? { records: [{ messages: value }, { text: value }] } : { [name]: value }),
+    };
+    const response = await api.post(path, body);
+    expect(response.status, `${JSON.stringify(body)} ${(await response.text()).slice(0, 200)}`).not.toBe(500);
+    statuses.add(response.status);
+  }
+  expect([...statuses]).toContain(400);
+  await api.post("/train/stop", good);
+});
+
 it.each(ADMIN)("%s never answers 500, and leaves the one model serving", async (path) => {
   const names = Object.keys(paths[path].post.requestBody.content["application/json"].schema.properties);
   // No body can add a model: the hub is off, the folder is missing, and the served model gets no second name.
