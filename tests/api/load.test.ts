@@ -1,7 +1,7 @@
 // Batching, the bounded queue and cancelling, on real processes.
-import { expect, it } from "vitest";
+import { expect, it, onTestFinished } from "vitest";
 import { referenceOf, tiny } from "../support/fixtures.js";
-import { serve } from "../support/processes.js";
+import { isAlive, serve } from "../support/processes.js";
 
 const { prompt } = referenceOf("llama");
 
@@ -24,16 +24,18 @@ it("gives each of many requests its own answer from a pool too small for them al
 });
 
 it("bounds the queue, and frees running and queued requests when their clients go", async () => {
-  const api = await serve(tiny("llama"), ["--kv-tokens", 512, "--max-queue", 2]);
+  const api = await serve(tiny("llama"), ["--kv-tokens", 512, "--max-queue", 2, "--hang-timeout", 600]);
   const load = async () => (await api.topology()).load;
-  // With the node paused nothing can finish, so only the disconnects can free anything.
-  const [node] = api.process.children();
-  process.kill(node, "SIGSTOP");
+  // With the worker paused nothing can finish, so only the disconnects can free anything. A paused node would be lost
+  // within seconds, and a ring that is down admits more.
+  const [worker] = api.process.children(api.process.children()[0]);
+  process.kill(worker, "SIGSTOP");
+  onTestFinished(() => isAlive(worker) && process.kill(worker, "SIGCONT"));
   const clients = new AbortController();
   const body = { prompt: Array(400).fill(9), max_tokens: 100 };
   for (const stream of [false, true, false])
     api.post("/v1/completions", { ...body, stream }, { signal: clients.signal }).catch(() => {});
-  await expect.poll(async () => (await load()).running + (await load()).waiting).toBe(3);
+  await expect.poll(load).toMatchObject({ running: 1, waiting: 2 });
 
   const refused = await api.post("/v1/completions", { ...body, stream: true });
   expect([refused.status, refused.headers.get("retry-after")]).toEqual([503, "2"]);
@@ -41,7 +43,7 @@ it("bounds the queue, and frees running and queued requests when their clients g
 
   clients.abort();
   await expect.poll(load).toMatchObject({ running: 0, waiting: 0, used_pages: 0 });
-  process.kill(node, "SIGCONT");
+  process.kill(worker, "SIGCONT");
   expect((await api.complete({ ...body, max_tokens: 2 })).status).toBe(200);
 });
 

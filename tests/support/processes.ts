@@ -47,12 +47,12 @@ export class Ringlet {
     return pattern.exec(this.output);
   }
 
-  /** The ids of the processes that it started. */
-  children() {
+  /** The ids of the processes that it started, or that one of those did. */
+  children(of = this.child.pid) {
     return execFileSync("ps", ["-A", "-o", "pid=,ppid=,args="], { encoding: "utf8" })
       .split("\n")
       .map((line) => line.trim().split(/\s+/))
-      .filter(([, parent]) => Number(parent) === this.child.pid)
+      .filter(([, parent]) => Number(parent) === of)
       .sort((a, b) => a.at(-1).localeCompare(b.at(-1)))
       .map(([pid]) => Number(pid));
   }
