@@ -21,14 +21,14 @@ export interface TrainingOptions {
 }
 
 function post<T>({ url }: Contender, route: string, body: object, schema: z.ZodType<T>): Promise<T> {
-  return new GatewayHttp(url).post(`/train/${route}`, { run: NAME, ...body }, schema, NO_TIMEOUT);
+  return new GatewayHttp(url).post(`/train/${route}`, body, schema, NO_TIMEOUT);
 }
 
 /** Each step is one window of Opticks. */
-async function stepScenario(ringlet: Contender): Promise<Scenario> {
+async function stepScenario(ringlet: Contender, run: string): Promise<Scenario> {
   const [all] = (await post(ringlet, "examples", { records: [{ text: OPTICKS }] }, examplesView)).records;
   if ("error" in all) throw new Error(all.error);
-  const body = { examples: all.slice(0, 1), learning_rate: 1e-4 };
+  const body = { run, examples: all.slice(0, 1), learning_rate: 1e-4 };
   return async (target) => {
     const startedMs = performance.now();
     const { loss } = await post(target, "step", body, stepView);
@@ -56,8 +56,8 @@ export async function compareTraining(
   await timed(ringlet, { prompt: randomPrompt(EXAMPLE_TOKENS), max_tokens: 2 });
   ringlet.server.resetPeaks();
   const [, serving] = ringlet.server.usage();
-  await post(ringlet, "start", { name: NAME, longest_example: EXAMPLE_TOKENS }, startedView);
-  const scenario = await stepScenario(ringlet);
+  const { run } = await post(ringlet, "start", { name: NAME, longest_example: EXAMPLE_TOKENS }, startedView);
+  const scenario = await stepScenario(ringlet, run);
   const env = { ...process.env, HF_HUB_DISABLE_TELEMETRY: "1" };
   let peakBytes = 0;
   const measured: Scenario = async (target) => {
@@ -95,8 +95,8 @@ export async function measureAdapters(
     device,
   ];
   const beside = await serve("The base, beside it", model, ...flags);
-  await post(beside, "start", { name: NAME }, startedView);
-  await post(beside, "finish", {}, z.object({}));
+  const { run } = await post(beside, "start", { name: NAME }, startedView);
+  await post(beside, "finish", { run }, z.object({}));
   const contenders = [
     { url: beside.url, name: "An adapter", model: NAME },
     beside,

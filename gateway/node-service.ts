@@ -67,7 +67,7 @@ async function meanLoss(
 /** A run is opened over HTTP, by a caller who may load models. */
 function lossInRun(training: TrainingRuns, request: ExampleRequest, signal: AbortSignal): Promise<number> {
   const { adapter, train, learningRate = DEFAULT_LEARNING_RATE } = request;
-  if (!adapter) throw invalid("training needs `adapter`, the name of a run that POST /train/start has opened");
+  if (!adapter) throw invalid("training needs `adapter`, the id of a run that POST /train/start has opened");
   if (!(learningRate >= 0 && Number.isFinite(learningRate)))
     throw invalid(`learning_rate is ${learningRate}, and must be 0 or more`);
   const run = training.find(adapter);

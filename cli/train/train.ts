@@ -7,7 +7,7 @@ import { learnedIn } from "../../shared/training/examples.js";
 import { DEFAULT_RANK } from "../../shared/training/parameters.js";
 import type { Terminal } from "../terminal.js";
 import { type Dataset, readRecords, type StoredExample, tokenize } from "./dataset.js";
-import { type Checkpoint, openOutFolder, writeOutFolder } from "./out-folder.js";
+import { type Checkpoint, FOLDER_TAKEN, OutFolder } from "./out-folder.js";
 import { RemoteRun } from "./remote-run.js";
 import { DEFAULT_BATCH_SIZE, defaultEpochs, defaultLearningRate, type Recipe, Schedule } from "./schedule.js";
 
@@ -61,6 +61,7 @@ class Training {
     private readonly data: Dataset,
     private readonly recipe: Recipe,
     private readonly options: TrainOptions,
+    private readonly folder: OutFolder,
     private readonly terminal: Terminal,
   ) {}
 
@@ -112,8 +113,7 @@ class Training {
     // A step's loss is from before its update, so only this shows that the weights are still good.
     await run.loss(data.examples.slice(0, 1));
     const { model, fingerprint, digest } = data;
-    await writeOutFolder(
-      this.options.out,
+    await this.folder.write(
       { step, model, fingerprint, digest, stateVersion: run.started.state_version, recipe },
       await run.download(),
     );
@@ -132,13 +132,18 @@ export async function train(
   const { file, name, out } = options;
   const records = await readRecords(file);
   const validRecords = options.valid && (await readRecords(options.valid));
-  const earlier = await openOutFolder(out, options.resume ?? false);
+  const folder = new OutFolder(out);
+  const earlier = await folder.open(options.resume ?? false);
   const data = await tokenize(http, options.model ?? earlier?.model, file, records);
   const valid =
     options.valid && validRecords ? await tokenize(http, data.model, options.valid, validRecords) : undefined;
   const recipe = recipeFor(options, data, earlier);
   const schedule = new Schedule(data.examples.length, recipe);
   const from = earlier?.step ?? 0;
+  if (from > schedule.steps)
+    throw invalid(
+      `the run in ${out} has taken ${from} steps already, and --epochs ${recipe.epochs} is ${schedule.steps}`,
+    );
   const longest = [...data.examples, ...(valid?.examples ?? [])].reduce(
     (most, { tokens }) => Math.max(most, tokens.length),
     0,
@@ -159,7 +164,7 @@ export async function train(
   };
   const run = await RemoteRun.start(http, settings);
   terminal.say(...run.started.notes);
-  const training = new Training(run, data, recipe, options, terminal);
+  const training = new Training(run, data, recipe, options, folder, terminal);
   try {
     if (earlier && earlier.stateVersion !== run.started.state_version)
       throw invalid(`the run in ${out} was saved by another release of the gateway`);
@@ -170,11 +175,12 @@ export async function train(
   } catch (error) {
     terminal.clearProgress();
     await run.stop();
-    if (training.savedStep === undefined) throw error;
+    if (training.savedStep === undefined || codeOf(error) === FOLDER_TAKEN) throw error;
     const how = codeOf(error) === "loss_not_finite" ? "--resume with a lower --lr" : "--resume";
-    throw new RingletError(
-      "failed",
-      `${messageOf(error).replace(/\.$/, "")}. ${out} has step ${training.savedStep}; go on with ${how}`,
-    );
+    const next =
+      training.savedStep === schedule.steps
+        ? `${out} has the finished adapter; serve it with ringlet load`
+        : `${out} has step ${training.savedStep}; go on with ${how}`;
+    throw new RingletError("failed", `${messageOf(error).replace(/\.$/, "")}. ${next}`);
   }
 }

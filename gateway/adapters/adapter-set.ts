@@ -8,6 +8,7 @@ import { type Requirements, withLayerBytes } from "../ring/requirements.js";
 import type { FittedAdapter } from "./fitted-adapter.js";
 
 export const MAX_ADAPTERS = 32;
+export const NO_ROOM_FOR_ADAPTER = "the nodes have no memory left for the adapter";
 
 export class AdapterSet {
   /** One may be there twice, under two names. */
@@ -51,7 +52,9 @@ export class AdapterSet {
     const { spec } = this;
     this.adapters = adapters;
     const distinct = [...new Map(adapters.map(({ description }) => [description.fingerprint, description])).values()];
-    const bytes = spec.blocks.map((_, layer) => sum(distinct.map((each) => adapterLayoutOf(spec, each, layer).bytes)));
-    this.deployment.setAdapters(distinct, withLayerBytes(this.requirements, bytes));
+    this.deployment.setAdapters(distinct, (some) => {
+      const bytes = spec.blocks.map((_, layer) => sum(some.map((each) => adapterLayoutOf(spec, each, layer).bytes)));
+      return withLayerBytes(this.requirements, bytes);
+    });
   }
 }

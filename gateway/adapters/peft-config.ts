@@ -11,6 +11,8 @@ const PATTERNS_TIMEOUT_MS = 1000;
 const configSchema = z.looseObject({
   peft_type: z.string().nullish(),
   base_model_name_or_path: z.string().nullish(),
+  /** Only in a gateway's own copy of an adapter that it trained. */
+  ringlet_trained_on: z.string().nullish(),
   r: z.int().min(1).default(8),
   lora_alpha: z.number().default(8),
   use_rslora: z.boolean().nullish(),

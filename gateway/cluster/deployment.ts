@@ -40,7 +40,7 @@ interface DeploymentEvents {
   /** A node could not load its layers. */
   unloadable: [nodeId: string, reason: string];
   unfit: [reason: string];
-  /** It goes on serving, but the nodes have no room for the adapters that were added. */
+  /** The nodes have room for the model, but not for all its adapters. */
   crowded: [];
   swapped: [];
   /** It starts requests again, after holding them back for another model. */
@@ -61,6 +61,8 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   readonly usage: Usage;
   readonly reasons = new Reasons((notice) => this.emit("notice", notice));
   readonly downloads = new Map<Member, Download>();
+  /** All that it is to be served with, oldest first. */
+  adapters: readonly Adapter[] = [];
   /** The circumstances in which it was last placed. Undefined when it must be placed again whatever they are. */
   placedFor: string | undefined;
   /** Set while its plan is prepared: the models that have the memory. */
@@ -68,6 +70,8 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   /** Says so when more replicas would be faster. It is worked out when it is first asked for. */
   private adviser: () => string | undefined = () => undefined;
   private published = "";
+  private leftOut: readonly Adapter[] = [];
+  private requirementsWith: (some: readonly Adapter[]) => Requirements = () => this.options.requirements;
 
   /** `id` is the number by which nodes know the model; the first is 1. */
   constructor(
@@ -111,12 +115,25 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return this.rings.some(({ current }) => hasAdapter(current, adapter));
   }
 
-  /** Moves the model to plans with these adapters, whose memory `requirements` count. */
-  setAdapters(adapters: readonly Adapter[], requirements: Requirements): void {
-    this.options = { ...this.options, requirements };
-    this.replicas.setAdapters(adapters, requirements);
+  /** Moves the model to plans with these adapters. `requirementsWith` counts the memory of any of them. */
+  setAdapters(adapters: readonly Adapter[], requirementsWith: (some: readonly Adapter[]) => Requirements): void {
+    this.adapters = adapters;
+    this.requirementsWith = requirementsWith;
+    this.carry(adapters);
     this.placedFor = undefined;
     this.emit("unsettled");
+  }
+
+  /** The plans to come have only these of its adapters. */
+  carry(some: readonly Adapter[]): void {
+    this.leftOut = this.adapters.filter((adapter) => !some.includes(adapter));
+    this.options = { ...this.options, requirements: this.requirementsWith(some) };
+    this.replicas.setAdapters(some, this.options.requirements);
+  }
+
+  /** Whether the nodes have no room for this adapter. */
+  leavesOut(adapter: string | undefined): boolean {
+    return this.leftOut.some(({ fingerprint }) => fingerprint === adapter);
   }
 
   get status(): ModelStatus {
@@ -138,8 +155,8 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
 
   /** A busy model gives up no memory. One that cannot get a plan to serve is not, or two could wait for each other. */
   get isBusy(): boolean {
-    const { running, isWanted, yielding } = this.usage;
-    return (running || (isWanted && !yielding)) && !["waiting", "swapped"].includes(this.status.state);
+    const { running, steps, isWanted, yielding } = this.usage;
+    return (running || steps > 0 || (isWanted && !yielding)) && !["waiting", "swapped"].includes(this.status.state);
   }
 
   /** Whether it may take memory from other models: it is needed, and has no replica that can go on as it is. */
@@ -201,10 +218,22 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     this.emit("unsettled");
   }
 
+  /** Keeps the model in memory until a training step has ended. */
+  async during<T>(step: () => Promise<T>): Promise<T> {
+    this.usage.steps++;
+    try {
+      return await step();
+    } finally {
+      this.usage.steps--;
+      this.emit("unsettled");
+    }
+  }
+
   setYielding(yielding: boolean): void {
-    const resumes = this.usage.yielding && !yielding;
+    if (yielding === this.usage.yielding) return;
     this.usage.yielding = yielding;
-    if (resumes) this.emit("resumed");
+    // One that is only claimed, as by a training run between its steps, has just stopped being busy.
+    this.emit(yielding ? "unsettled" : "resumed");
   }
 
   setAdviser(advise: () => string | undefined): void {
@@ -265,6 +294,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     if (!this.replicas.hasPending) this.downloads.clear();
     const summary = JSON.stringify([
       this.status,
+      this.leftOut.map(({ fingerprint }) => fingerprint),
       this.rings.map(({ current, pending }) => [current?.epoch, pending?.epoch]),
     ]);
     if (summary === this.published) return;

@@ -7,6 +7,7 @@ import { type Arrangement, type Plan, plannedBytes, sameProcesses, sameStages, u
 import { leastKvTokens } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import { speedsOf } from "../ring/speeds.js";
+import { decideWithAdapters } from "./adapter-room.js";
 import { type Previous, SPARE_SHARE } from "./allocate.js";
 import { type Decision, decide, type Situation } from "./decision.js";
 import type { Deployment } from "./deployment.js";
@@ -36,7 +37,7 @@ function growsContext({ options }: Deployment): boolean {
 }
 
 export class Placer {
-  private readonly planner: Planner;
+  private planner: Planner;
   private readonly nodes: readonly Eligible[];
 
   /** It is for one moment. `others` come least recently used first. */
@@ -149,7 +150,7 @@ export class Placer {
   }
 
   private decide(): void {
-    const { deployment, others, nodes, planner, fleet, isOnProbation } = this;
+    const { deployment, others, nodes, fleet, isOnProbation } = this;
     const rings = deployment.rings.toSorted((a, b) => this.worthKeeping(b) - this.worthKeeping(a));
     const previous = this.previousOf(rings);
     const residents = others.map((model) => ({
@@ -158,8 +159,7 @@ export class Placer {
       busy: model.isBusy,
       pinned: model.options.pinned,
     }));
-    const situation: Situation = {
-      planner,
+    const situation: Omit<Situation, "planner" | "leastBytes"> = {
       nodes,
       previous,
       residents,
@@ -168,14 +168,15 @@ export class Placer {
       total: fleet.memory,
       mayDisplace: deployment.mayDisplace,
       isPromising: ({ failed }) => !isOnProbation || (deployment.usage.everServed && !failed),
-      leastBytes: leastBytesOf(deployment),
       unplaced: residents
         .filter(({ holdings, model }) => holdings.length === 0 && !model.isExpired)
         .map(({ model }) => ({ bytes: leastBytesOf(model), shares: growsContext(model) || !growsContext(deployment) })),
     };
-    const decision = this.decideOnReturn(situation) ?? decide(situation);
-    const lacksAdapters = rings.some(({ current }) => current && !deployment.replicas.hasSameAdapters(current));
-    if (decision.type !== "place" && lacksAdapters) deployment.emit("crowded");
+    const decision = decideWithAdapters(deployment, () => {
+      this.planner = new Planner(deployment.options.requirements, deployment.replicas.contextTokens);
+      const whole = { ...situation, planner: this.planner, leastBytes: leastBytesOf(deployment) };
+      return this.decideOnReturn(whole) ?? decide(whole);
+    });
     if (decision.type === "place") this.moveTo(rings, decision.proposals, decision.ledger, previous.fixed > 0);
     else if (decision.type === "unfit") this.reportUnfit(decision.shortfall.reason, decision.shortfall.missingBytes);
     else if (deployment.isLive) this.wait("");

@@ -7,6 +7,8 @@ const MIN_TURN_MS = 5000;
 export class Usage {
   /** Whether any of its requests has started and not ended. */
   running = false;
+  /** The training steps that have started and not ended. */
+  steps = 0;
   /** It starts no more requests, so that it becomes idle and can give memory to a model that has waited. */
   yielding = false;
   /** Since when it has been wanted without a break, or since it was last swapped out. */

@@ -11,7 +11,7 @@ import { Entry, noNodes } from "./entry.js";
 import { checkAgrees, listingFor, locate } from "./load-request.js";
 import { nameOf, namesOf } from "./reference.js";
 import type { ServedModel, ServingOptions } from "./served-model.js";
-import { type Listing, type LoadRequest, MAX_MODELS } from "./settings.js";
+import { type Listing, type LoadRequest, MAX_MODELS, type Settings } from "./settings.js";
 import { StateFile } from "./state-file.js";
 
 /** How long the start waits for the models after the default. Slower ones go on opening while the gateway serves. */
@@ -160,6 +160,17 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     return progressOf(entry, entry.loading);
   }
 
+  /** Loads an adapter. One that has its name serves until the new one does, and leaves it its aliases and defaults. */
+  async replace(settings: Settings): Promise<void> {
+    if (this.isDraining) throw shuttingDown();
+    const old = this.find(nameOf(settings));
+    if (!old) this.checkRoomFor({ settings });
+    const listing = { settings: { ...old?.listing.settings, ...settings }, template: old?.listing.template };
+    const entry = this.add(listing, false);
+    entry.loading = this.bringUp(entry, old).finally(() => (entry.loading = undefined));
+    await entry.loading;
+  }
+
   /** Refuses new requests for the model at once, and resolves when those in progress have ended. */
   async unload(name: string): Promise<ModelCard["id"]> {
     if (this.isDraining) throw shuttingDown();
@@ -202,7 +213,9 @@ export class Catalog extends EventEmitter<CatalogEvents> {
 
   private get ordered(): Entry[] {
     const first = this.defaultEntry;
-    return first ? [first, ...this.entries.filter((entry) => entry !== first)] : this.entries;
+    // Two have one name while one replaces the other.
+    const named = this.entries.filter((entry) => entry === this.find(entry.name));
+    return first ? [first, ...named.filter((entry) => entry !== first)] : named;
   }
 
   private find(name: string): Entry | undefined {
@@ -256,11 +269,11 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     await this.add(first, true).open();
   }
 
-  private async bringUp(entry: Entry): Promise<ModelCard> {
+  private async bringUp(entry: Entry, replaced?: Entry): Promise<ModelCard> {
     try {
       const { release } = await entry.bringUp();
       try {
-        if (!entry.isKept) await this.save(entry);
+        if (!entry.isKept) await this.save(entry, replaced);
         if (entry.unloading) throw cancelled(entry);
         return entry.card;
       } finally {
@@ -282,10 +295,14 @@ export class Catalog extends EventEmitter<CatalogEvents> {
         throw error;
       }
     }
+    await this.retire(entry);
+    this.emit("notice", `unloaded ${entry.name}`);
+  }
+
+  private async retire(entry: Entry): Promise<void> {
     entry.cancel(cancelled(entry));
     await entry.untilUnused();
     await this.remove(entry);
-    this.emit("notice", `unloaded ${entry.name}`);
   }
 
   private async remove(entry: Entry): Promise<void> {
@@ -295,13 +312,18 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     this.emit("change");
   }
 
-  /** `newcomer` is kept only once it is on disk. */
-  private save(newcomer?: Entry): Promise<void> {
+  /** `newcomer` is kept, and takes the place of `replaced`, only once it is on disk. */
+  private save(newcomer?: Entry, replaced?: Entry): Promise<void> {
     return this.oneWriteAtATime(async () => {
       const staying = this.entries.filter((entry) => (entry.isKept || entry === newcomer) && !entry.unloading);
-      await this.stateFile?.write(staying.map(({ listing }) => listing));
+      await this.stateFile?.write(staying.flatMap((entry) => (entry === replaced ? [] : entry.listing)));
       if (!newcomer || newcomer.unloading) return;
       newcomer.isKept = true;
+      if (replaced && this.entries.includes(replaced)) {
+        const others = this.entries.filter((entry) => entry !== newcomer);
+        this.entries = others.toSpliced(others.indexOf(replaced), 0, newcomer);
+        replaced.unloading ??= this.retire(replaced);
+      }
       this.emit("notice", `loaded ${newcomer.name}`);
     });
   }

@@ -3,12 +3,11 @@ import { EventEmitter, once } from "node:events";
 import { messageOf, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { ModelCard } from "../../shared/model-view.js";
+import { NO_ROOM_FOR_ADAPTER } from "../adapters/adapter-set.js";
 import { nameOf, namesOf } from "./reference.js";
 import { type Bases, openListing } from "./served-adapter.js";
 import { replicaShortfall, type ServedModel, type ServingOptions } from "./served-model.js";
 import type { Listing } from "./settings.js";
-
-const NO_ROOM_FOR_ADAPTER = "the nodes have no memory left for the adapter";
 
 interface EntryEvents {
   opened: [model: ServedModel];
@@ -59,7 +58,7 @@ export class Entry extends EventEmitter<EntryEvents> {
   get isSettled(): boolean {
     const { state } = this.status;
     if (state === "ready") return !this.served?.deployment.rings.some((ring) => ring.plan && !ring.isLive);
-    return state === "swapped" || (state !== "loading" && this.problem !== undefined);
+    return state === "swapped" || state === "failed" || (state !== "loading" && this.problem !== undefined);
   }
 
   get card(): ModelCard {
@@ -88,8 +87,10 @@ export class Entry extends EventEmitter<EntryEvents> {
     if (this.unloading) return { state: "unloading", reason: "its last requests are finishing" };
     if (!this.served && this.problem && !this.opening) return { state: "failed", reason: this.problem };
     if (!this.served) return { state: "loading", reason: "the gateway is opening the model" };
-    const { state, reason } = this.served.deployment.status;
-    if (state === "ready" && !this.served.deployment.serves(this.served.adapter?.fingerprint)) {
+    const { deployment, adapter } = this.served;
+    if (deployment.leavesOut(adapter?.fingerprint)) return { state: "failed", reason: NO_ROOM_FOR_ADAPTER };
+    const { state, reason } = deployment.status;
+    if (state === "ready" && !deployment.serves(adapter?.fingerprint)) {
       if (this.problem) return { state: "failed", reason: this.problem };
       return { state: "loading", reason: "the nodes are loading the adapter" };
     }
@@ -174,10 +175,11 @@ export class Entry extends EventEmitter<EntryEvents> {
     };
     const onUnfit = (reason: string): void => this.noteProblem(reason);
     const onCrowded = (): void => {
-      if (adapter && !deployment.serves(adapter.fingerprint)) this.noteProblem(NO_ROOM_FOR_ADAPTER);
+      if (deployment.leavesOut(adapter?.fingerprint)) this.noteProblem(NO_ROOM_FOR_ADAPTER);
     };
     const onChange = (): void => void this.emit("change");
     const onLive = (): void => {
+      if (deployment.leavesOut(adapter?.fingerprint)) return;
       this.hasServed = true;
       this.problem = undefined;
       this.emit("change");
@@ -206,26 +208,16 @@ export class Entry extends EventEmitter<EntryEvents> {
         reject(new RingletError("precondition", `cannot load ${quote(this.name)}: ${reason}`, { code }));
       const onUnfit = (reason: string): void => refuse(reason, "model_does_not_fit");
       const onUnloadable = (_node: string, reason: string): void => refuse(reason, "model_not_loadable");
-      const onCrowded = (): void => adapter && onUnfit(NO_ROOM_FOR_ADAPTER);
       const check = (): void => {
         if (signal.aborted) reject(signal.reason);
+        else if (deployment.leavesOut(adapter?.fingerprint)) onUnfit(NO_ROOM_FOR_ADAPTER);
         else if (deployment.serves(adapter?.fingerprint)) resolve();
         else if (this.options.cluster.members.length === 0) reject(noNodes(this.name));
       };
-      deployment
-        .on("change", check)
-        .on("live", check)
-        .on("unfit", onUnfit)
-        .on("unloadable", onUnloadable)
-        .on("crowded", onCrowded);
+      deployment.on("change", check).on("live", check).on("unfit", onUnfit).on("unloadable", onUnloadable);
       signal.addEventListener("abort", check);
       stopListening = () => {
-        deployment
-          .off("change", check)
-          .off("live", check)
-          .off("unfit", onUnfit)
-          .off("unloadable", onUnloadable)
-          .off("crowded", onCrowded);
+        deployment.off("change", check).off("live", check).off("unfit", onUnfit).off("unloadable", onUnloadable);
         signal.removeEventListener("abort", check);
       };
       check();

@@ -3,6 +3,7 @@
 import { EventEmitter } from "node:events";
 import { RingletError } from "../../shared/errors.js";
 import { sum } from "../../shared/sum.js";
+import { NO_ROOM_FOR_ADAPTER } from "../adapters/adapter-set.js";
 import type { Deployment } from "../cluster/deployment.js";
 import { Admission, Line, type Load } from "../engine/admission.js";
 import { Engine, type EngineOptions } from "../engine/engine.js";
@@ -87,7 +88,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
       engine.on("outgrown", (sequence) => this.onOutgrown(sequence, engine));
       engine.on("unmasked", (sequence) => this.engineOf(sequence)?.pumpSoon());
     }
-    deployment.on("resumed", () => this.dispatch());
+    deployment.on("resumed", () => this.dispatch()).on("crowded", () => this.dispatch());
   }
 
   get load(): Load {
@@ -237,6 +238,10 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   /** For a sequence that no replica can run now. If none ever will, a reply that has begun ends as at any limit. */
   private turnAway(sequence: Sequence): void {
     const { tokens } = this.context;
+    if (this.deployment.leavesOut(sequence.job.adapter)) {
+      const message = `The ring cannot serve: ${NO_ROOM_FOR_ADAPTER}.`;
+      this.retire(sequence, new RingletError("unavailable", message, { code: "model_unavailable" }));
+    }
     if (sequence.fitsIn(tokens)) return;
     this.retire(sequence, sequence.generated > 0 ? undefined : new ContextOverflow(tokens, sequence.tokens.length, 1));
   }

@@ -42,7 +42,9 @@ function findBase(adapter: PeftAdapter, all: readonly ServedModel[], log?: (mess
       const match = fitTo(base, adapter);
       if (named.length > 0) return match;
       if (base.checkpoint.manifest.hub && stated.includes("/") && isHubId(stated)) {
-        throw invalid(`it is for another base, ${quote(stated)}; to use it all the same, name this one as its base`);
+        throw invalid(
+          `it is for another base, ${quote(stated)}; to use it all the same, name this one with --base, or 'base' in the config file`,
+        );
       }
       if (stated)
         log?.(
@@ -76,6 +78,10 @@ async function serveAdapter(
   const { base, fitted } = settings.base
     ? fitTo(namedBase(settings.base, all), adapter)
     : findBase(adapter, all, options.source.log);
+  // The name of its base may have been given to other weights since.
+  const trainedOn = adapter.config.ringlet_trained_on;
+  if (trainedOn && !isSameModel(base.root, trainedOn))
+    throw invalid(`it was trained on ${quote(trainedOn)}, but ${quote(base.name)} is now ${quote(base.root)}`);
   const name = nameOf(settings);
   const hasOwnTemplate = template !== undefined && template !== base.text.chatTemplate;
   const own = hasOwnTemplate

@@ -50,6 +50,8 @@ export class Ring extends EventEmitter<RingEvents> {
     private readonly clock: Clock,
   ) {
     super();
+    // Each training run listens too.
+    this.setMaxListeners(0);
   }
 
   get current(): Plan | undefined {

@@ -8,6 +8,7 @@ import type { Picture } from "../pictures/picture-encoder.js";
 import type { Chat } from "./chat.js";
 import { ChatTemplate, type Rendered } from "./chat-template.js";
 import { ContextOverflow } from "./context-overflow.js";
+import { exchangeOf } from "./exchange.js";
 import type { RenderPool } from "./render-pool.js";
 import type { TemplateSource } from "./render-worker.js";
 import type { TextModel } from "./text-model.js";
@@ -120,27 +121,18 @@ export class Prompts {
   /** A chat whose last message is the assistant's: the prompt that it answers, and then what the model would write. */
   async exchange(whole: Chat, signal?: AbortSignal): Promise<{ ids: readonly number[]; promptTokens: number }> {
     const { chatAddsSpecials, chatEndTokens } = this.model;
-    const earlier = whole.messages.slice(0, -1);
-    const chat = { ...whole, thinking: whole.messages.at(-1)?.reasoning ? true : whole.thinking };
-    const textOf = async (changes: Partial<Chat>): Promise<string> =>
-      (await this.render({ ...chat, ...changes }, false, signal)).text;
-    this.checkLength(sum(chat.messages.map(({ content }) => Buffer.byteLength(content))), "messages", 0);
-    const prompt = await textOf({ messages: earlier });
-    const complete = await textOf({ isComplete: true });
-    // A template may end a prompt with more than it writes before a past turn, such as an empty thought.
-    const opening = complete.startsWith(prompt)
-      ? prompt
-      : await textOf({ messages: [...earlier, { role: "assistant", content: "" }], continueLast: true });
-    if (!complete.startsWith(opening))
-      throw invalid("the chat template does not write this turn after the ones before it");
-
+    this.checkLength(sum(whole.messages.map(({ content }) => Buffer.byteLength(content))), "messages", 0);
+    const { prompt, reply } = await exchangeOf(whole, this.template.reasoningFormat, (chat) =>
+      this.render(chat, false, signal),
+    );
     const promptIds = await this.encode(prompt, chatAddsSpecials, signal);
-    const ids = await this.encode(prompt + complete.slice(opening.length), chatAddsSpecials, signal);
+    const ids = await this.encode(prompt + reply, chatAddsSpecials, signal);
     // The prompt's last token may merge with the reply's first.
     const promptTokens = ids.findIndex((id, at) => id !== promptIds[at]);
     const end = ids.findLastIndex((id) => chatEndTokens.includes(id));
     if (promptTokens < 1) throw invalid("the chat template writes nothing for this turn, or nothing before it");
-    return { ids: end >= promptTokens ? ids.slice(0, end + 1) : ids, promptTokens };
+    // Some templates end a turn only by starting the next.
+    return { ids: end >= promptTokens ? ids.slice(0, end + 1) : ids.concat(chatEndTokens.slice(0, 1)), promptTokens };
   }
 
   private async render(chat: Chat, constrained: boolean, signal?: AbortSignal): Promise<Rendered> {

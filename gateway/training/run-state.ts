@@ -83,6 +83,8 @@ export class RunState {
       bias: "none",
       fan_in_fan_out: model.spec.checkpoint.transposed,
       target_modules: [...new Set(modules.map(({ name }) => name.split(".").at(-1)))],
+      // A tower's modules have the same names.
+      exclude_modules: model.manifest.config.text_config ? ".*(vision|visual|audio).*" : undefined,
     };
     return {
       [WEIGHTS_FILE]: Buffer.concat([headerFor(tensors), ...tensors.map(({ data }) => data)]),

@@ -53,6 +53,8 @@ function isFinal(error: unknown): boolean {
 
 export class TrainingRun {
   readonly id = randomUUID();
+  /** How often a caller has asked for it. */
+  calls = 0;
   private savedStep: number;
   private savedAtMs: number;
   private sinceSaved: Lesson[] = [];
@@ -169,10 +171,17 @@ export class TrainingRun {
   }
 
   private async untilDone<T>(signal: AbortSignal, action: (trainers: RingTrainers) => Promise<T>): Promise<T> {
+    const { deployment } = this.base;
     for (let attempt = 1; ; attempt++) {
-      if (!this.trainers?.isOpen) await this.untilLive(signal);
+      await this.untilItsTurn(signal);
       try {
-        return await action(this.trainers?.isOpen ? this.trainers : await this.startTrainers());
+        return await deployment.during(async () => {
+          const trainers = this.trainers?.isOpen ? this.trainers : await this.startTrainers();
+          const result = await action(trainers);
+          // The model is about to be swapped out. If this fails, the batches are still there to replay.
+          if (deployment.usage.yielding) await this.saveFrom(trainers).catch(() => {});
+          return result;
+        });
       } catch (error) {
         // They may hold part of a batch's gradients.
         this.trainers?.close();
@@ -188,7 +197,8 @@ export class TrainingRun {
     }
   }
 
-  private async untilLive(signal: AbortSignal): Promise<void> {
+  /** Until the model is live, and no other is waiting for its memory. */
+  private async untilItsTurn(signal: AbortSignal): Promise<void> {
     const { deployment } = this.base;
     let expired = false;
     const watch = new OutageWatch(
@@ -198,7 +208,7 @@ export class TrainingRun {
       () => (expired = true),
     );
     watch.start();
-    while (!deployment.isLive && !expired && !signal.aborted) await sleep(POLL_MS);
+    while ((deployment.isLive ? deployment.usage.yielding : !expired) && !signal.aborted) await sleep(POLL_MS);
     watch.stop();
     signal.throwIfAborted();
     if (!deployment.isLive) {

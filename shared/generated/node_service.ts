@@ -98,7 +98,7 @@ export interface ExampleRequest {
   requestId?:
     | string
     | undefined;
-  /** The name of an open training run, whose adapter is used and, with `train`, updated. */
+  /** The id of an open training run, whose adapter is used and, with `train`, updated. */
   adapter?: string | undefined;
   microBatch?:
     | MicroBatch

@@ -1,5 +1,5 @@
 // `ringlet train`, as a user runs it.
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
 import { allFinite } from "../../shared/floats.js";
@@ -117,6 +117,8 @@ it("overwrites no folder that holds something else, and resumes only the same ru
   mkdirSync(other);
   writeFileSync(join(other, "adapter_model.safetensors"), "someone's");
   expect(await failure(argsFor(FACTS, other, "--resume"))).toMatch(/holds something else/);
+  expect(await failure(argsFor(FACTS, newFolder(), "--resume"))).toMatch(/holds no run to resume/);
+  expect(await failure(argsFor(FACTS, whole, "--resume", "--epochs", 2))).toMatch(/has taken 40 steps already/);
   expect(await failure(argsFor(FACTS, whole))).toMatch(/holds an earlier run, at step 40/);
   expect(await failure(argsFor(saved("a.jsonl", GOOD), whole, "--resume"))).toMatch(/learned from other examples/);
   expect(await failure(argsFor(FACTS, whole, "--resume", "--rank", 4))).toMatch(/its --rank is 8/);
@@ -132,6 +134,48 @@ it("refuses a model that it has no backward pass for", async () => {
   expect(await failure(argsFor(FACTS, newFolder(), "--model", "qwen3_moe"))).toMatch(
     /cannot train "qwen3_moe": .* experts/,
   );
+});
+
+it("stops when another run writes to its folder", async () => {
+  const out = newFolder();
+  const first = new Ringlet(argsFor(FACTS, out, "--epochs", 1000, "--save-every", 5000));
+  await first.printed(/Step 1 of/);
+  cpSync(whole, out, { recursive: true });
+  expect(await first.stop("SIGINT")).toBe(1);
+  expect(first.stderr).toBe(`ringlet: another run has written to ${out}; give each its own --out\n`);
+  expect(stepIn(out)).toBe(40);
+});
+
+it("replaces an adapter only with one that serves, and keeps its aliases and defaults", async () => {
+  await api.json("/models/unload", { model: "facts" });
+  await api.json("/models/load", { model: whole, name: "facts", aliases: ["lore"], defaults: { max_tokens: 3 } });
+  const ask = () => api.complete({ model: "lore", prompt: "Light", ignore_eos: true, temperature: 0, logprobs: 0 });
+  const before = await ask();
+  const blocked = join(stateDir, "adapters");
+  rmSync(blocked, { recursive: true });
+  writeFileSync(blocked, "");
+  const out = newFolder();
+  expect(await failure(argsFor(FACTS, out, "--epochs", 1))).toMatch(/cannot write to .*has the finished adapter/);
+  expect((await ask()).choices).toEqual(before.choices);
+
+  rmSync(blocked);
+  let training = true;
+  const trained = run(argsFor(FACTS, out, "--resume")).finally(() => (training = false));
+  while (training) expect((await ask()).usage.completion_tokens).toBe(3);
+  expect(await trained).toMatchObject({ code: 0 });
+  expect((await ask()).choices).not.toEqual(before.choices);
+  expect((await api.openai.models.list()).data.map(({ id }) => id)).toEqual(["qwen2", "qwen3_moe", "facts"]);
+});
+
+it("does not serve its own copy on other weights that have the base's name", async () => {
+  await api.process.stop();
+  const other = join(scratch(), "other");
+  cpSync(tiny("qwen2"), other, { recursive: true });
+  const config = saved("ringlet.yaml", `models: [{model: ${other}, name: qwen2}]`);
+  const restarted = new Ringlet(["serve", "--config", config, "--state-dir", stateDir, "--port", 0]);
+  expect(
+    await restarted.printed(/facts is not being served: .*trained on "qwen2", but "qwen2" is now "other"/),
+  ).toBeTruthy();
 });
 
 it.runIf(FULL)("teaches SmolLM2 twenty facts over three nodes, by the defaults", { timeout: 900_000 }, async () => {

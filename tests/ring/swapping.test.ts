@@ -1,5 +1,6 @@
 // Several models on the simulated cluster: who has the memory, and that one's trouble is not another's.
 import { describe, expect, it } from "vitest";
+import { withLayerBytes } from "../../gateway/ring/requirements.js";
 import { Failure_Kind } from "../../shared/generated/ring_service.js";
 import { expectBalanced } from "../support/ledger-check.js";
 import { BLOCK } from "../support/simulated-model.js";
@@ -42,6 +43,31 @@ const failToLoad =
     if (cache.model.manifest.name === name) throw new Error("a tensor is damaged");
     return true;
   };
+
+it("leaves out an adapter that does not fit, until a node brings the memory", async () => {
+  const { sim, all, ask } = await started(2, {});
+  const { deployment } = all[0];
+  const alone = deployment.options.requirements;
+  const [large, small] = ["a", "b"].map((digit) => ({ fingerprint: digit.repeat(16), weights: [] }));
+  const served = () => [large, small].map(({ fingerprint }) => deployment.serves(fingerprint));
+  deployment.setAdapters([large, small], (some) =>
+    withLayerBytes(
+      alone,
+      alone.footprints.cpu.blocks.map(({ bytes }) => (some.includes(large) ? 4 * bytes : some.length)),
+    ),
+  );
+  const refused = all[0].submit({ ...JOB, adapter: large.fingerprint });
+  await ask(all[0]);
+  expect((await refused).error.message).toMatch(/no memory left for the adapter/);
+  expect(served()).toEqual([false, true]);
+  const third = sim.join("c", 60);
+  await sim.clock.advance(MINUTE_MS);
+  expect(served()).toEqual([true, true]);
+  third.die(5);
+  await sim.clock.advance(MINUTE_MS);
+  await ask(all[0]);
+  expect(served()).toEqual([false, true]);
+});
 
 describe("with room for all", () => {
   it("moves no model's layers or KV as others come and go, and frees their memory", async () => {

@@ -9,7 +9,7 @@ import { dial } from "../../shared/wire/channel.js";
 import { intTensor } from "../../shared/wire/tensor.js";
 import { recordedLayers, trainingReference } from "../support/adapters.js";
 import { maxDifference, open, referenceOf, tiny } from "../support/fixtures.js";
-import { gateway, node } from "../support/processes.js";
+import { gateway, node, serve } from "../support/processes.js";
 
 const FAMILIES = ["llama", "mistral", "qwen2", "qwen3"];
 let api;
@@ -114,7 +114,7 @@ describe("on three nodes", () => {
         target: padded("targets"),
         length,
         train: true,
-        adapter: "qwen3-lora",
+        adapter: run.run,
         learningRate: learning_rate,
       };
     }
@@ -126,7 +126,7 @@ describe("on three nodes", () => {
       );
     }
     expect(await run.part(0)).toEqual(reached.get("qwen3"));
-    await expect(send(api.ring, { ...requestFor(steps[0]), adapter: "unopened" })).rejects.toMatchObject({
+    await expect(send(api.ring, { ...requestFor(steps[0]), adapter: "qwen3-lora" })).rejects.toMatchObject({
       code: status.NOT_FOUND,
     });
   });
@@ -173,6 +173,7 @@ describe("on three nodes", () => {
       "Rays.<|im_end|>Glass.<|im_end|>",
     ]);
     expect(await learned("mistral", turns)).toEqual([expect.stringMatching(/^Rays.<\/s> ?Light.<\/s> ?Glass.<\/s>$/)]);
+    expect(await learned("qwen2", [turns[3], ...turns.slice(0, 2)])).toEqual(["Rays.<|im_end|>"]);
     // Its prompts end in an empty thought, which its past turns lack.
     expect(await learned("qwen3", turns)).toEqual(["Rays.<|im_end|>", "Light.<|im_end|>", "Glass.<|im_end|>"]);
     const { messages, ids } = referenceOf("qwen3").chats[0];
@@ -192,6 +193,18 @@ describe("on three nodes", () => {
     expect(await refusal(Array(513).fill(1), Array(513).fill(1))).toMatch(/513 tokens, and may have 512/);
     expect((await api.json("/train/start", { name: "qwen2" })).error.code).toBe("model_conflict");
     expect(await step(steps[0])).toBeCloseTo(steps[0].loss, 4);
+  });
+
+  it("gives a run's name to another only once its caller has gone", async () => {
+    const first = await startRun("qwen3");
+    const again = () => api.json("/train/start", { model: "qwen3", name: "qwen3-lora" });
+    let asking = true;
+    const refused = again().finally(() => (asking = false));
+    while (asking) await first.step(steps[0]);
+    expect((await refused).error.message).toMatch(/is being trained just now/);
+    expect((await again()).status).toBe(200);
+    expect((await api.json("/train/save", { run: first.run })).error.code).toBe("run_not_found");
+    await train("stop", { run: "qwen3-lora" });
   });
 
   it("reaches the same weights when a node is killed with steps unsaved", async () => {
@@ -218,3 +231,17 @@ it("reaches the same weights when a node freezes", async () => {
 });
 
 equalsTorch(1);
+
+it("lets another model have the memory between two steps", async () => {
+  api = await serve(tiny("qwen3"), [tiny("llama"), "--quant", "none", "--kv-tokens", 512, "--memory", "198MiB"]);
+  expect(await api.openai.models.retrieve("llama")).toMatchObject({ state: "swapped" });
+  const { steps } = trainingReference("qwen3");
+  const run = await startRun("qwen3");
+  await run.step(steps[0]);
+  let waiting = true;
+  const reply = api.complete({ model: "llama", prompt: [1, 2], max_tokens: 1 }).finally(() => (waiting = false));
+  while (waiting) await run.step({ examples: steps[1].examples });
+  expect(await reply).toMatchObject({ model: "llama" });
+  for (const step of steps.slice(1)) await run.step(step);
+  expect(await run.part(0)).toEqual(reached.get("qwen3"));
+});

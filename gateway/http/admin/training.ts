@@ -18,7 +18,7 @@ import { chatSchema, conversationOf } from "../chat/request.js";
 import { jsonObject, list, tokenIds } from "../lists.js";
 import { clientCard } from "../model-card.js";
 import { requestedModel } from "../requested-model.js";
-import { toolOf } from "../turn-fields.js";
+import { thinkingOf, toolOf } from "../turn-fields.js";
 import { validate } from "../validate.js";
 import { checkMayManageModels } from "./operator.js";
 
@@ -33,7 +33,12 @@ const rowLength = { min: 1, max: MAX_EXAMPLE_TOKENS };
 
 const examplesSchema = z.object({ model, records: list(jsonObject, { max: MAX_RECORDS }) });
 const textSchema = z.object({ text: z.string() });
-const conversationSchema = chatSchema.pick({ messages: true, tools: true, chat_template_kwargs: true });
+const conversationSchema = chatSchema.pick({
+  messages: true,
+  tools: true,
+  chat_template_kwargs: true,
+  reasoning_effort: true,
+});
 const weightsSchema = z.object({ messages: z.array(z.object({ weight: z.literal([0, 1]).nullish() })) });
 const startSchema = z.object({
   model,
@@ -54,7 +59,7 @@ const readSchema = ofRun.extend({ file: z.string(), start: offset });
 const writeSchema = ofRun.extend({ start: offset, data: z.base64() });
 
 function examplesOf(served: ServedModel, record: object, signal: AbortSignal): Promise<Example[]> {
-  if (!("messages" in record)) {
+  if (!("messages" in record) || record.messages === null) {
     if (!("text" in record)) throw invalid('expected a "text" or a "messages" field');
     return examplesOfText(served, validate(textSchema, record).text, signal);
   }
@@ -62,14 +67,22 @@ function examplesOf(served: ServedModel, record: object, signal: AbortSignal): P
   const { messages, attachments } = conversationOf(body);
   if (attachments.pictures.length > 0) throw invalid("it has a picture, and only text can be learned");
   const weights = validate(weightsSchema, record).messages;
+  // No request asks for a greeting, and many templates have no prompt for one.
+  const firstUser = messages.findIndex(({ role }) => role === "user");
   const turns = messages.flatMap(({ role }, index) =>
-    role === "assistant" && weights[index].weight !== 0 ? index : [],
+    role === "assistant" && index > firstUser && weights[index].weight !== 0 ? index : [],
   );
   if (turns.length === 0) throw invalid("it has no assistant message to learn");
   const tools = body.tools?.map((tool) => toolOf(tool.function));
   return examplesOfChat(
     served,
-    { messages, tools, continueLast: false, variables: body.chat_template_kwargs ?? undefined },
+    {
+      messages,
+      tools,
+      continueLast: false,
+      variables: body.chat_template_kwargs ?? undefined,
+      ...thinkingOf(body.reasoning_effort),
+    },
     turns,
     signal,
   );
@@ -163,7 +176,7 @@ export function trainingRoutes(
   );
 
   route("stop", "End a run, and drop its adapter", ofRun, (body) => {
-    runs.end(runs.find(body.run));
+    runs.end(runs.find(runs.idOf(body.run) ?? body.run));
     return {};
   });
 }
