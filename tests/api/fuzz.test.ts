@@ -141,14 +141,16 @@ it.each(Object.entries(GOOD))("%s never answers 5xx or keeps a page", async (pat
 it.each(TRAINING_ROUTES.filter((path) => !/start|finish/.test(path)))("%s never answers 500", async (path) => {
   const names = Object.keys(paths[path].post.requestBody.content["application/json"].schema.properties);
   const good = {
-    run: "fuzz",
+    run: "",
     records: [{ messages }],
     examples: [{ tokens: [1], targets: [2] }],
     file: "state",
     start: 0,
     data: "",
   };
-  expect((await api.post("/train/start", { name: "fuzz" })).status).toBe(200);
+  const { status, run } = await api.json("/train/start", { name: "fuzz" });
+  expect(status).toBe(200);
+  good.run = run;
   const statuses = new Set();
   for (const [name, value] of fc.sample(fc.tuple(fc.constantFrom(...names, "record"), junk), 60)) {
     const body = {
@@ -160,7 +162,7 @@ it.each(TRAINING_ROUTES.filter((path) => !/start|finish/.test(path)))("%s never 
     statuses.add(response.status);
   }
   expect([...statuses]).toContain(400);
-  await api.post("/train/stop", good);
+  await api.post("/train/stop", { run: "fuzz" });
 });
 
 it.each(ADMIN)("%s never answers 500, and leaves the one model serving", async (path) => {
