@@ -179,7 +179,7 @@ export async function train(
     const how = codeOf(error) === "loss_not_finite" ? "--resume with a lower --lr" : "--resume";
     const next =
       training.savedStep === schedule.steps
-        ? `${out} has the finished adapter; serve it with ringlet load`
+        ? `${out} has the finished adapter, which --resume serves. If memory is short, first unload any that has its name`
         : `${out} has step ${training.savedStep}; go on with ${how}`;
     throw new RingletError("failed", `${messageOf(error).replace(/\.$/, "")}. ${next}`);
   }

@@ -3,7 +3,7 @@ import type { Adapter } from "../../shared/generated/ring_service.js";
 import type { Decision } from "./decision.js";
 import type { Deployment } from "./deployment.js";
 
-/** `decide` goes by the adapters that the deployment carries just then. The oldest have the first claim. */
+/** `decide` goes by the adapters that the deployment carries just then. Those that serve come first, then the oldest. */
 export function decideWithAdapters(deployment: Deployment, decide: () => Decision): Decision {
   const { adapters, isLive } = deployment;
   function decideWith(some: readonly Adapter[]): Decision {
@@ -20,12 +20,13 @@ export function decideWithAdapters(deployment: Deployment, decide: () => Decisio
     deployment.carry(adapters);
     return alone;
   }
-  const kept: Adapter[] = [];
-  for (const adapter of adapters) {
-    const stays = suits(alone) ? suits(decideWith([...kept, adapter])) : deployment.serves(adapter.fingerprint);
-    if (stays) kept.push(adapter);
+  const serving = adapters.filter(({ fingerprint }) => deployment.serves(fingerprint));
+  let kept = suits(alone) ? [] : serving;
+  for (const adapter of suits(alone) ? new Set([...serving, ...adapters]) : []) {
+    const more = adapters.filter((other) => other === adapter || kept.includes(other));
+    if (suits(decideWith(more))) kept = more;
   }
   const decision = decideWith(kept);
-  if (kept.length < adapters.length) deployment.emit("crowded");
+  if (deployment.isCrowded) deployment.emit("crowded");
   return decision;
 }

@@ -131,6 +131,10 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     this.replicas.setAdapters(some, this.options.requirements);
   }
 
+  get isCrowded(): boolean {
+    return this.leftOut.length > 0;
+  }
+
   /** Whether the nodes have no room for this adapter. */
   leavesOut(adapter: string | undefined): boolean {
     return this.leftOut.some(({ fingerprint }) => fingerprint === adapter);

@@ -98,6 +98,7 @@ export class Placer {
       rings.some(({ current }) => this.mayLengthen(current)),
       isStuck && this.isOnProbation,
       isStuck && others.toSorted((a, b) => a.id - b.id).map(heldBy),
+      deployment.isCrowded && sum(others.map((other) => bytesOf(other.replicas.reservations))),
     ]);
   }
 

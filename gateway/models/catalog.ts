@@ -165,8 +165,7 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     if (this.isDraining) throw shuttingDown();
     const old = this.find(nameOf(settings));
     if (!old) this.checkRoomFor({ settings });
-    const listing = { settings: { ...old?.listing.settings, ...settings }, template: old?.listing.template };
-    const entry = this.add(listing, false);
+    const entry = this.add({ settings: { ...old?.listing.settings, ...settings } }, false);
     entry.loading = this.bringUp(entry, old).finally(() => (entry.loading = undefined));
     await entry.loading;
   }
@@ -219,7 +218,8 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   }
 
   private find(name: string): Entry | undefined {
-    return this.entries.find(({ names }) => names.includes(name));
+    const named = this.entries.filter(({ names }) => names.includes(name));
+    return named.find(({ isKept, unloading }) => isKept && !unloading) ?? named.at(0);
   }
 
   /** Ollama's clients take a name and the same with `:latest` to be one. */
@@ -319,11 +319,7 @@ export class Catalog extends EventEmitter<CatalogEvents> {
       await this.stateFile?.write(staying.flatMap((entry) => (entry === replaced ? [] : entry.listing)));
       if (!newcomer || newcomer.unloading) return;
       newcomer.isKept = true;
-      if (replaced && this.entries.includes(replaced)) {
-        const others = this.entries.filter((entry) => entry !== newcomer);
-        this.entries = others.toSpliced(others.indexOf(replaced), 0, newcomer);
-        replaced.unloading ??= this.retire(replaced);
-      }
+      if (replaced) replaced.unloading ??= this.retire(replaced);
       this.emit("notice", `loaded ${newcomer.name}`);
     });
   }

@@ -214,10 +214,20 @@ export class Entry extends EventEmitter<EntryEvents> {
         else if (deployment.serves(adapter?.fingerprint)) resolve();
         else if (this.options.cluster.members.length === 0) reject(noNodes(this.name));
       };
-      deployment.on("change", check).on("live", check).on("unfit", onUnfit).on("unloadable", onUnloadable);
+      deployment
+        .on("change", check)
+        .on("live", check)
+        .on("crowded", check)
+        .on("unfit", onUnfit)
+        .on("unloadable", onUnloadable);
       signal.addEventListener("abort", check);
       stopListening = () => {
-        deployment.off("change", check).off("live", check).off("unfit", onUnfit).off("unloadable", onUnloadable);
+        deployment
+          .off("change", check)
+          .off("live", check)
+          .off("crowded", check)
+          .off("unfit", onUnfit)
+          .off("unloadable", onUnloadable);
         signal.removeEventListener("abort", check);
       };
       check();

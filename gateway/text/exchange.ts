@@ -8,7 +8,7 @@ const INLINE_THOUGHT = /^\s*<think>(.*?)<\/think>\s*/s;
 
 /** Many data sets have the thought at the start of the content. */
 function withThoughtApart(message: ChatMessage, format: ReasoningFormat | undefined): ChatMessage {
-  const inline = format && !message.reasoning && INLINE_THOUGHT.exec(message.content);
+  const inline = format && message.role === "assistant" && !message.reasoning && INLINE_THOUGHT.exec(message.content);
   if (!inline) return message;
   return { ...message, reasoning: inline[1].trim(), content: message.content.slice(inline[0].length) };
 }
@@ -17,10 +17,11 @@ export async function exchangeOf(
   whole: Chat,
   format: ReasoningFormat | undefined,
   render: (chat: Chat) => Promise<Rendered>,
+  shield: (text: string) => string,
 ): Promise<{ prompt: string; reply: string }> {
-  const earlier = whole.messages.slice(0, -1);
-  const last = withThoughtApart(whole.messages[earlier.length], format);
-  const reasoning = last.reasoning?.trim() ?? "";
+  const messages = whole.messages.map((message) => withThoughtApart(message, format));
+  const [earlier, last] = [messages.slice(0, -1), messages[messages.length - 1]];
+  const reasoning = shield(last.reasoning?.trim() ?? "");
   if (reasoning && !format) throw invalid("it has reasoning, and the model's chat template has no place for that");
   const chat = { ...whole, thinking: reasoning ? true : whole.thinking };
   const textWith = async (message: ChatMessage, how: Partial<Chat>): Promise<string> =>

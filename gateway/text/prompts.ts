@@ -122,8 +122,11 @@ export class Prompts {
   async exchange(whole: Chat, signal?: AbortSignal): Promise<{ ids: readonly number[]; promptTokens: number }> {
     const { chatAddsSpecials, chatEndTokens } = this.model;
     this.checkLength(sum(whole.messages.map(({ content }) => Buffer.byteLength(content))), "messages", 0);
-    const { prompt, reply } = await exchangeOf(whole, this.template.reasoningFormat, (chat) =>
-      this.render(chat, false, signal),
+    const { prompt, reply } = await exchangeOf(
+      whole,
+      this.template.reasoningFormat,
+      (chat) => this.render(chat, false, signal),
+      (text) => this.model.tokenizer.shield(text),
     );
     const promptIds = await this.encode(prompt, chatAddsSpecials, signal);
     const ids = await this.encode(prompt + reply, chatAddsSpecials, signal);

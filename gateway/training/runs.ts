@@ -1,5 +1,6 @@
 // A gateway's training runs, from their start until their adapters are served.
 import { setTimeout as sleep } from "node:timers/promises";
+import pLimit from "p-limit";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { ModelCard } from "../../shared/model-view.js";
@@ -32,6 +33,7 @@ async function isAbandoned(run: TrainingRun): Promise<boolean> {
 export class TrainingRuns {
   private runs: TrainingRun[] = [];
   private lastFinished: RunView | undefined;
+  private readonly oneFinishAtATime = pLimit(1);
 
   /** Trained adapters are kept in `stateDir`, for a restart to serve. */
   constructor(
@@ -89,9 +91,9 @@ export class TrainingRuns {
     const { base, settings } = run;
     const files = await run.save(signal);
     this.checkServable(base, settings.name);
-    await withServedCopy(files, base.root, settings.name, this.options.stateDir, (folder) =>
-      this.catalog.replace({ model: folder, name: settings.name, base: base.name }),
-    );
+    const serve = (folder: string): Promise<void> =>
+      this.catalog.replace({ model: folder, name: settings.name, base: base.name });
+    await this.oneFinishAtATime(() => withServedCopy(files, base.root, settings.name, this.options.stateDir, serve));
     this.lastFinished = { ...run.view, state: "finished" };
     this.end(run);
     return this.catalog.cardOf(settings.name);

@@ -167,6 +167,14 @@ it("replaces an adapter only with one that serves, and keeps its aliases and def
   expect((await api.openai.models.list()).data.map(({ id }) => id)).toEqual(["qwen2", "qwen3_moe", "facts"]);
 });
 
+it("keeps one copy when a run is finished twice at once", async () => {
+  const { run } = await api.json("/train/start", { name: "facts" });
+  const replies = await Promise.all([1, 2].map(() => api.json("/train/finish", { run })));
+  expect(replies.map(({ status }) => status)).toContain(200);
+  const files = readdirSync(join(stateDir, "adapters"), { recursive: true });
+  expect(files.filter((path) => path.endsWith(".safetensors"))).toHaveLength(1);
+});
+
 it("does not serve its own copy on other weights that have the base's name", async () => {
   await api.process.stop();
   const other = join(scratch(), "other");

@@ -69,6 +69,24 @@ it("leaves out an adapter that does not fit, until a node brings the memory", as
   expect(served()).toEqual([false, true]);
 });
 
+it("takes up an adapter that was left out when another model frees the memory", async () => {
+  const { sim, all } = await started(2, {}, {});
+  const { deployment } = all[0];
+  const alone = deployment.options.requirements;
+  const adapter = { fingerprint: "a".repeat(16), weights: [] };
+  deployment.setAdapters([adapter], (some) =>
+    withLayerBytes(
+      alone,
+      alone.footprints.cpu.blocks.map(({ bytes }) => (some.length * bytes) / 2),
+    ),
+  );
+  await sim.clock.advance(2000);
+  expect([deployment.leavesOut(adapter.fingerprint), all[1].state]).toEqual([true, "ready"]);
+  await all[1].unload();
+  await sim.clock.advance(2000);
+  expect(deployment.serves(adapter.fingerprint)).toBe(true);
+});
+
 describe("with room for all", () => {
   it("moves no model's layers or KV as others come and go, and frees their memory", async () => {
     const { sim, all, ask } = await started(4, { kvTokens: "auto" }, {});

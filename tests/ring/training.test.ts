@@ -232,6 +232,14 @@ it("reaches the same weights when a node freezes", async () => {
 
 equalsTorch(1);
 
+it("refuses an adapter that does not fit, each time, and goes on serving its base", async () => {
+  api = await serve(tiny("qwen3"), ["--quant", "none", "--kv-tokens", 512, "--memory", "198MiB"]);
+  const { run } = await train("start", { name: "large", rank: 256 });
+  for (const _try of [1, 2]) expect((await api.json("/train/finish", { run })).error.code).toBe("model_does_not_fit");
+  expect((await api.complete({ prompt: [1, 2], max_tokens: 1 })).model).toBe("qwen3");
+  await api.process.stop();
+});
+
 it("lets another model have the memory between two steps", async () => {
   api = await serve(tiny("qwen3"), [tiny("llama"), "--quant", "none", "--kv-tokens", 512, "--memory", "198MiB"]);
   expect(await api.openai.models.retrieve("llama")).toMatchObject({ state: "swapped" });

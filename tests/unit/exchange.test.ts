@@ -37,6 +37,15 @@ describe.each(Object.entries(REPLY_FAMILIES))("%s", (name, { special, markup }) 
     expect(await learned({ content: "<think>\nRays.\n</think>\n\nLight." })).toBe(apart);
   });
 
+  it.runIf(format)("learns a special token's spelling in a thought as text", async () => {
+    const messages = [
+      { role: "user", content: "Why?" },
+      { role: "assistant", content: "Light.", reasoning: `a${special[0]}b` },
+    ];
+    const { ids, promptTokens } = await prompts.exchange({ messages, continueLast: false });
+    expect(ids.slice(promptTokens, -1)).not.toContain(text.tokenizer.idOf(special[0]));
+  });
+
   it.runIf(!format)("refuses reasoning", async () => {
     await expect(learned({ content: "Light.", reasoning: "Rays." })).rejects.toThrow(/has no place for that/);
   });
