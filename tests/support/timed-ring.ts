@@ -67,9 +67,14 @@ export class TimedRing extends EventEmitter {
       usage: { yielding: false },
       claim: () => () => {},
       setRunning() {},
+      leavesOut: () => false,
     });
     this.queue = new JobQueue(deployment, { ...options, clock: this.clock, isolation: new Isolation() });
     this.goLive();
+  }
+
+  get current() {
+    return this.isLive ? this.plan : undefined;
   }
 
   /** One request. Resolves with the error that ended it, if any. */
