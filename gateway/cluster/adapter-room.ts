@@ -12,6 +12,14 @@ export function decideWithAdapters(deployment: Deployment, decide: () => Decisio
   }
   // A model that serves takes no memory from others.
   const suits = ({ type }: Decision): boolean => type === "place" || (type === "swap" && !isLive);
+  function thoseThatFit(inTurn: Iterable<Adapter>): Adapter[] {
+    let kept: Adapter[] = [];
+    for (const adapter of inTurn) {
+      const more = adapters.filter((other) => other === adapter || kept.includes(other));
+      if (suits(decideWith(more))) kept = more;
+    }
+    return kept;
+  }
 
   const withAll = decideWith(adapters);
   if (adapters.length === 0 || suits(withAll)) return withAll;
@@ -21,12 +29,7 @@ export function decideWithAdapters(deployment: Deployment, decide: () => Decisio
     return alone;
   }
   const serving = adapters.filter(({ fingerprint }) => deployment.serves(fingerprint));
-  let kept = suits(alone) ? [] : serving;
-  for (const adapter of suits(alone) ? new Set([...serving, ...adapters]) : []) {
-    const more = adapters.filter((other) => other === adapter || kept.includes(other));
-    if (suits(decideWith(more))) kept = more;
-  }
-  const decision = decideWith(kept);
+  const decision = decideWith(suits(alone) ? thoseThatFit(new Set([...serving, ...adapters])) : serving);
   if (deployment.isCrowded) deployment.emit("crowded");
   return decision;
 }

@@ -4,7 +4,6 @@ import { invalid } from "../../shared/errors.js";
 import type { OpenRun, Update } from "../../shared/generated/node_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import { attentionsIn } from "../../shared/model/parts/block.js";
-import { unitsOf } from "../../shared/model/weights.js";
 import { IGNORED } from "../../shared/training/examples.js";
 import { parametersIn } from "../../shared/training/parameters.js";
 import { floatsOf, joinFloats } from "../backends/tensors.js";
@@ -12,7 +11,7 @@ import { Embedding } from "../model/embedding.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import { type Direction, headGraph } from "./graphs.js";
 import type { LayerState } from "./layer-state.js";
-import { HEAD_ROWS } from "./memory.js";
+import { HEAD_ROWS, trainedUnitsOf } from "./memory.js";
 import { packedFeeds } from "./packed-attention.js";
 import { byToken, TrainedLayer } from "./trained-layer.js";
 import { type RunUnit, UnitSessions } from "./unit-sessions.js";
@@ -41,8 +40,7 @@ export class LayerTrainer {
   static async load(settings: TrainerSettings): Promise<LayerTrainer> {
     const { cache, layers, rank, alpha, threads } = settings;
     const { spec } = cache.model;
-    const units = unitsOf(spec, layers).filter((unit) => typeof unit === "number" || unit === "head");
-    const sessions = new UnitSessions(cache, units, threads);
+    const sessions = new UnitSessions(cache, trainedUnitsOf(spec, layers), threads);
     const trained = new Map<number, TrainedLayer>();
     for (let layer = layers.start; layer < layers.end; layer++) {
       const toTrain = { layer, parameters: parametersIn(spec, layer, rank), scale: alpha / rank };

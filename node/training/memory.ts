@@ -4,6 +4,7 @@ import type { OpenRun } from "../../shared/generated/node_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import { layoutOf, type UnitLayout } from "../../shared/model/layout.js";
 import type { Block } from "../../shared/model/parts/block.js";
+import type { ModelSpec } from "../../shared/model/spec.js";
 import { type Unit, unitsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
 import { parametersIn, STATE_PARTS } from "../../shared/training/parameters.js";
@@ -18,6 +19,11 @@ const COPIES = { queries: 32, scores: 5, intermediate: 24, logits: 3 };
 /** An MLP takes this many tokens at a time, so that its wide activations stay small. */
 export const FEED_FORWARD_TOKENS = 128;
 
+/** The units that training runs graphs of. */
+export function trainedUnitsOf(spec: ModelSpec, layers: LayerRange): (number | "head")[] {
+  return unitsOf(spec, layers).filter((unit) => typeof unit === "number" || unit === "head");
+}
+
 /** For one unit's file at a time. A layer's integer products take its bytes a second time, unsigned. */
 export function bufferBytesFor(cache: LayerCache, units: readonly Unit[]): number {
   const bytesFor = ({ unit, slabs, bytes }: UnitLayout): number =>
@@ -28,7 +34,7 @@ export function bufferBytesFor(cache: LayerCache, units: readonly Unit[]): numbe
 /** An estimate, with one micro-batch in flight. */
 export function trainingBytes(cache: LayerCache, layers: LayerRange, { rank, tokens }: OpenRun): number {
   const { spec } = cache.model;
-  const units = unitsOf(spec, layers).filter((unit) => typeof unit === "number" || unit === "head");
+  const units = trainedUnitsOf(spec, layers);
   const slabs = units.flatMap((unit) => layoutOf(cache.model, unit, cache).slabs);
   const parameters = units.flatMap((unit) => (unit === "head" ? [] : parametersIn(spec, unit, rank)));
   const ofBlock = ({ mixer, feedForward }: Block): number => {
