@@ -35,15 +35,23 @@ export function bytesIn(content: unknown): number {
   return Buffer.byteLength(typeof content === "string" ? content : JSON.stringify(content));
 }
 
-/** A text file is one document, with its line ends read as LF. JSON Lines has one in each line. `schema` must take a string. */
-export async function readDocuments<Content>(file: string, schema: z.ZodType<Content>): Promise<Document<Content>[]> {
+/**
+ * A text file is one document, with its line ends read as LF. JSON Lines has one in each line, and so has a .json file
+ * whose first line has one of `fields`. `schema` must take a string.
+ */
+export async function readDocuments<Content>(
+  file: string,
+  schema: z.ZodType<Content>,
+  fields: readonly string[],
+): Promise<Document<Content>[]> {
   const unreadable = (error: unknown): Promise<never> =>
     Promise.reject(invalid(`cannot read ${file}: ${messageOf(error)}`));
   const { size } = await stat(file).catch(unreadable);
   if (size > MAX_FILE_BYTES) throw invalid(`${file} is over the limit of ${formatBytes(MAX_FILE_BYTES)}`);
   const content = decodeUserText(await readFile(file).catch(unreadable), file);
   // Any other .json file is scored as the text that it is.
-  const looksLikeDocuments = /\.json$/i.test(file) && /^\s*(\[|\{.*"(text|messages)")/.test(content);
+  const looksLikeDocuments =
+    /\.json$/i.test(file) && new RegExp(`^\\s*(\\[|\\{.*"(${fields.join("|")})")`).test(content);
   const documents =
     looksLikeDocuments || /\.(jsonl|ndjson)$/i.test(file)
       ? readJsonLines(content, file, schema)

@@ -24,7 +24,7 @@ const textSchema = z.union(
 );
 
 export async function readTexts(file: string): Promise<string[]> {
-  return (await readDocuments(file, textSchema)).map(({ content }) => content);
+  return (await readDocuments(file, textSchema, ["text"])).map(({ content }) => content);
 }
 
 /** A ring's context may follow its memory, and a score should not. */

@@ -25,7 +25,7 @@ export interface Dataset extends Omit<ExamplesView, "records"> {
 }
 
 export function readRecords(file: string): Promise<Records> {
-  return readDocuments(file, recordSchema);
+  return readDocuments(file, recordSchema, ["text", "messages"]);
 }
 
 function inCalls(records: Records): Records[] {

@@ -241,9 +241,12 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     if (this.deployment.leavesOut(sequence.job.adapter)) {
       const message = `The ring cannot serve: ${NO_ROOM_FOR_ADAPTER}.`;
       this.retire(sequence, new RingletError("unavailable", message, { code: "model_unavailable" }));
+    } else if (!sequence.fitsIn(tokens)) {
+      this.retire(
+        sequence,
+        sequence.generated > 0 ? undefined : new ContextOverflow(tokens, sequence.tokens.length, 1),
+      );
     }
-    if (sequence.fitsIn(tokens)) return;
-    this.retire(sequence, sequence.generated > 0 ? undefined : new ContextOverflow(tokens, sequence.tokens.length, 1));
   }
 
   private onOutgrown(sequence: Sequence, engine: Engine): void {

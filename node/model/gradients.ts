@@ -51,6 +51,7 @@ const RULES: Readonly<Record<string, Rule>> = {
 
   Reshape: (g, { inputs: [x], dy }) => [g.op("Reshape", [dy, shapeOf(g, x)])],
   Transpose: (g, { dy, list }) => [g.transpose(dy, ...list("perm").map((_, axis, perm) => perm.indexOf(axis)))],
+  Pad: (g, { inputs: [, pads], dy }) => [g.op("Pad", [dy, g.op("Neg", [pads])])],
   Split: (g, { dys }) => [g.concat(...dys)],
   Concat(g, { inputs, dy }) {
     const widths = g.concat(...inputs.map((x) => g.op("Shape", [x], { start: -1 })));

@@ -4,7 +4,8 @@ import { attentionsIn, type BranchWeights } from "../../shared/model/parts/block
 import type { LmHead } from "../../shared/model/parts/head.js";
 import type { Part } from "../../shared/model/slab-formats.js";
 import { blockWeightsOf, headWeightsOf } from "../../shared/model/weights.js";
-import type { LayerParameters, Matrix } from "../../shared/training/parameters.js";
+import { sum } from "../../shared/sum.js";
+import type { LayerParameters, Matrix, TrainedModule } from "../../shared/training/parameters.js";
 import { block } from "../model/block.js";
 import { Carried } from "../model/carried.js";
 import { gradients } from "../model/gradients.js";
@@ -37,6 +38,12 @@ export function matrixName({ start }: Matrix): string {
   return `lora_${start}`;
 }
 
+/** One module's B, with rows of zeros for the other modules of its weight. */
+function amongZeros(g: Graph, b: Value, modules: readonly TrainedModule[], index: number): Value {
+  const rowsIn = (some: readonly TrainedModule[]): number => sum(some.map(({ rows }) => rows));
+  return g.op("Pad", [b, g.ints(0, rowsIn(modules.slice(0, index)), 0, 0, rowsIn(modules.slice(index + 1)), 0)]);
+}
+
 /** A stream that passes over all of a block's branches but one. */
 class OneBranch extends Float32Residual {
   constructor(
@@ -65,16 +72,17 @@ export function branchGraph(
   const { spec } = cache.model;
   const g = new Graph();
   const matrices: Matrix[] = [];
-  function times(x: Value, matrix: Matrix, factor: number): Value {
+  function trained(matrix: Matrix): Value {
     matrices.push(matrix);
-    return g.op("ms.FusedMatMul", [x, g.input(matrixName(matrix), "float32", matrix.dims)], {
-      transB: 1,
-      alpha: { float: factor },
-    });
+    return g.reshape(g.input(matrixName(matrix), "float32", matrix.dims), 1, ...matrix.dims);
   }
   const w = new FrozenWeights(g, layoutOf(cache.model, layer, cache), ({ name }, x, product) => {
     const own = parameters.modules.filter(({ weight }) => weight.name === name);
-    return g.add(product, g.concat(...own.map(({ a, b }) => times(times(x, a, scale), b, 1))));
+    // The modules of a fused weight take two products together, which spares passes over their wide outputs.
+    const a = g.transpose(g.concat(...own.map((module) => g.transpose(trained(module.a), 0, 2, 1))), 0, 2, 1);
+    const b = g.concat(...own.map((module, index) => amongZeros(g, trained(module.b), own, index)));
+    const narrow = g.op("ms.FusedMatMul", [x, a], { transB: 1, alpha: { float: scale } });
+    return g.add(product, g.op("ms.FusedMatMul", [narrow, b], { transB: 1 }));
   });
   const dims = [1, "tokens", spec.hidden];
   const hidden = g.input("hidden", "float32", dims);

@@ -95,6 +95,7 @@ describe("eval's files", () => {
   it.each([
     ["a.txt", "a \uFFFD b", ["a \uFFFD b"]],
     ["a.json", '{\n  "name": "a"\n}', ['{\n  "name": "a"\n}']],
+    ["a.json", '{"messages": []}', ['{"messages": []}']],
     ["a.json", '{"text": "NaN", "score": NaN}\n{"text": "b"}\n', ["NaN", "b"]],
   ])("are read: %s", async (name, content, documents) => {
     expect(await readTexts(saved(name, content))).toEqual(documents);
