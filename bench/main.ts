@@ -11,6 +11,7 @@ import { compare, contextFor, speedScenarios } from "./compare.js";
 import { measureConversion } from "./conversion.js";
 import { measureCycles } from "./cycles.js";
 import { compareEmbeddings } from "./embeddings.js";
+import { measureGroups } from "./groups.js";
 import { measureGrowth, soak } from "./growth.js";
 import { MODEL_NAMES, referenceFor } from "./models.js";
 import { againstPeer } from "./peer.js";
@@ -97,6 +98,11 @@ program
       serve(name, await model(), ...flags, "--threads", 1, "--nodes", nodes);
     await compare([await start("Two nodes", 2), await start("One node", 1)], speedScenarios(16, depth), rounds);
   });
+
+program
+  .command("groups")
+  .description("a tensor-parallel group of two one-thread nodes against one node")
+  .action(async () => measureGroups(await model(), program.opts()));
 
 program
   .command("release")

@@ -2,6 +2,7 @@
 import type { Replicas } from "../gateway/cluster/allocate.js";
 import { placeReplicas, replicaAdvice } from "../gateway/cluster/replica-advice.js";
 import { longestContext } from "../gateway/ring/context.js";
+import { groupingView } from "../gateway/ring/grouped-fit.js";
 import { type Candidate, type Placement, place } from "../gateway/ring/placement.js";
 import { plannedBytes } from "../gateway/ring/plan.js";
 import {
@@ -14,6 +15,9 @@ import {
 import type { LayerRange } from "../shared/model/layers.js";
 import { QUANTS, type Quant, ROUNDINGS } from "../shared/model/layout.js";
 import { type Model, withoutTower } from "../shared/model/manifest.js";
+import type { Portion } from "../shared/model/portion.js";
+import type { GroupingView } from "../shared/topology-view.js";
+import { type Assumptions, assumedPaces, USUAL } from "./assumed-pace.js";
 
 const CONTEXT_STEP_TOKENS = 256;
 
@@ -35,6 +39,8 @@ export interface Forecast {
   readonly replicas: number;
   /** Says so when more replicas would be faster. */
   readonly advice?: string;
+  /** The first replica's. */
+  readonly tensor_parallel?: GroupingView;
   /** Each replica's in ring order, then those that get no layers. */
   readonly nodes: readonly {
     /** Its place in the list of machines, from 1. */
@@ -43,6 +49,7 @@ export interface Forecast {
     /** From 1. */
     readonly replica: number | null;
     readonly layers: LayerRange | null;
+    readonly slice?: Portion;
     readonly limit_bytes: number;
     readonly planned_bytes: number;
     readonly problem?: string;
@@ -117,16 +124,20 @@ export function forecast(
   machines: readonly Machine[],
   options: ServingOptions,
   replicas: Replicas = 1,
+  assumptions: Assumptions = USUAL,
 ): Forecast {
+  const requirements = requirementsOf(model, options);
+  const { slicing } = requirements;
+  const paces = typeof slicing === "object" ? assumedPaces(machines.length, slicing, assumptions) : [];
   const nodes = machines.map(
     (machine, index): Node => ({
       ...machine,
       flops: 1,
       threads: 1,
+      pace: paces.at(index),
       memory: [{ id: String(index), bytes: machine.bytes }],
     }),
   );
-  const requirements = requirementsOf(model, options);
   const candidates = usable(nodes, model, requirements);
   const placed = placeReplicas(candidates, requirements, replicas);
   const stages = placed.flatMap(({ stages, kvTokens, contextTokens }, index) =>
@@ -148,6 +159,7 @@ export function forecast(
       placed.length > 0 && !model.spec.encoder ? Math.min(...placed.map(({ kvTokens }) => kvTokens)) : undefined,
     replicas: placed.length,
     advice: replicaAdvice(candidates, requirements, placed.length),
+    tensor_parallel: groupingView(placed.at(0)?.grouping),
     nodes: [...new Set([...stages.map(({ node }) => node), ...nodes])].map((node) => {
       const stage = stages.find((each) => each.node === node);
       return {
@@ -155,9 +167,16 @@ export function forecast(
         device: node.device,
         replica: stage?.replica ?? null,
         layers: stage?.layers ?? null,
+        slice: stage?.slice,
         limit_bytes: node.bytes,
         planned_bytes: stage
-          ? plannedBytes(withContext(requirements, stage.contextTokens), stage.kvTokens, node, stage.layers)
+          ? plannedBytes(
+              withContext(requirements, stage.contextTokens),
+              stage.kvTokens,
+              node,
+              stage.layers,
+              stage.slice,
+            )
           : 0,
         problem: obstacleTo(model, requirements, node),
       };

@@ -167,7 +167,13 @@ export const apiFlags = new Command()
 export const objectiveFlags = new Command()
   .optionsGroup("Ring:")
   .addOption(
-    flag("--optimize <goal>", "use every node, or the fewest and fastest").choices(OBJECTIVES).default(OBJECTIVES[0]),
+    flag("--optimize <goal>", "favour many streams, or the speed of one").choices(OBJECTIVES).default(OBJECTIVES[0]),
+  )
+  .addOption(
+    flag(
+      "--tensor-parallel <n>",
+      "split each layer among this many CPU nodes (default: where it pays, for latency)",
+    ).argParser(integer(1, 1024)),
   );
 
 export const ringFlags = new Command()

@@ -3,10 +3,11 @@
 import type { Gateway } from "../gateway/gateway.js";
 import { watchDownloads } from "../gateway/models/downloads.js";
 import { replicaShortfall, type ServedModel } from "../gateway/models/served-model.js";
+import { groupingView } from "../gateway/ring/grouped-fit.js";
 import type { Plan } from "../gateway/ring/plan.js";
-import { formatLayers } from "../shared/model/layers.js";
 import { isRecurrent } from "../shared/model/tail.js";
 import type { NodeView } from "../shared/topology-view.js";
+import { describeHolding, groupingLines } from "./describe-groups.js";
 import { curlLine } from "./first-request.js";
 import { requantisedLines } from "./model-facts.js";
 import { type Terminal, table } from "./terminal.js";
@@ -20,9 +21,9 @@ export interface ReportOptions {
 
 function nodeRows(nodes: readonly NodeView[]): string[] {
   return table(
-    nodes.map(({ id, layers, device, address, problem }) => [
+    nodes.map(({ id, layers, slice, device, address, problem }) => [
       id,
-      layers ? `layers ${formatLayers(layers)}` : "standby",
+      layers ? `layers ${describeHolding(layers, slice)}` : "standby",
       device,
       address,
       problem ?? "",
@@ -75,7 +76,7 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
     const said = new Set<string>();
     model.deployment.on("live", (plan) => {
       verbose = true;
-      terminal.say(...servingLines(gateway, model, plan));
+      terminal.say(...servingLines(gateway, model, plan), ...groupingLines(groupingView(plan.grouping)));
       const devices = plan.stages.map(({ node }) => node.device);
       const drafts = isRecurrent(model.checkpoint.spec)
         ? [`Drafts are off for ${model.name}, whose recurrent layers cannot take one back`]

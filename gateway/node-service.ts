@@ -135,6 +135,7 @@ export function gatewayService({ cluster, catalog, training, security }: Gateway
     })),
     callBack: callBackHandler(security),
     sendTensor: (call) => void call.emit("error", toStatus(noLayers)),
+    exchange: (call) => void call.emit("error", toStatus(noLayers)),
     sendPrompt: unary(refuse),
     train: unary(refuse),
     resetShard: unary(refuse),

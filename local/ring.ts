@@ -23,6 +23,7 @@ export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
 }
 
 export function checkNodeCount(count: number, models: readonly ServedModel[]): void {
+  if (models.some(({ deployment }) => deployment.eligibility.mayFormGroups)) return;
   const most = Math.max(...models.map(({ layers, replicas }) => layers * mostReplicas(replicas)));
   if (count <= most) return;
   const whose = models.length > 1 ? "the deepest model's" : models[0].replicas === 1 ? "the model's" : "the replicas'";

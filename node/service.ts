@@ -2,6 +2,7 @@ import { parseJsonAs, RingletError } from "../shared/errors.js";
 import type {
   CollectTopologyRequest,
   ExampleRequest,
+  ExchangeFrame,
   Loss,
   NodeServiceServer,
   Step,
@@ -21,6 +22,7 @@ import type { StageTraining } from "./training/stage-training.js";
 /** The calls that involve the rest of a ring. A node that stands alone answers them by itself. */
 export interface RingCalls {
   receiveStep(step: Step, tensor: Tensor | undefined): Promise<void>;
+  receiveExchange?(frame: ExchangeFrame): void;
   trainingIn?(epoch: number): StageTraining | undefined;
   score(request: ExampleRequest, signal: AbortSignal): Promise<Loss>;
   collectTopology(request: CollectTopologyRequest): Promise<Topology>;
@@ -52,6 +54,13 @@ export function nodeService({ ring, direct, watchdog, instance, security }: Node
       } catch (error) {
         call.emit("error", toStatus(error));
       }
+    },
+    exchange(call) {
+      call.on("data", (frame: ExchangeFrame) => {
+        if (frame.epoch > 0) ring.receiveExchange?.(frame);
+        else if (!call.write(frame)) call.pause().once("drain", () => call.resume());
+      });
+      call.on("end", () => call.end());
     },
     sendPrompt: unary((request) => direct.sendPrompt(request)),
     resetShard: unary(({ shard }) => direct.reset(shard).then(() => ({}))),

@@ -13,6 +13,8 @@ const nodeView = z.object({
   chip: z.string(),
   /** Half-open. Null for a standby. */
   layers: z.object({ start: count, end: count }).nullable(),
+  /** Set on a member of a tensor-parallel group: its parts of those layers, half-open. A group's members are neighbours. */
+  slice: z.object({ start: count, end: count, of: count }).optional(),
   problem: z.string().optional(),
   download: z.object({ done_bytes: count, total_bytes: count }).optional(),
   /** `planned_bytes` is its layers, their KV pool and scratch. `rss_bytes` leaves out a GPU's own memory. */
@@ -44,6 +46,16 @@ const load = z.object({ running: count, waiting: count, used_pages: count, cache
 export const ringState = z.enum(["waiting", "loading", "ready", "recovering", "swapped"]);
 export type RingState = z.infer<typeof ringState>;
 
+/** Present when tensor-parallel groups were asked for. */
+const groupingView = z.object({
+  /** Why there are none. */
+  reason: z.string().optional(),
+  /** For one stream at a short context: how many times faster than without groups, and its time for a token. */
+  predicted_gain: count.optional(),
+  predicted_token_ms: count.optional(),
+});
+export type GroupingView = z.infer<typeof groupingView>;
+
 /** One replica of one model. */
 const ringView = z.object({
   model: z.string(),
@@ -56,6 +68,7 @@ const ringView = z.object({
   link_ms: measured,
   /** Those that hold its layers, in the order that a step visits them. */
   nodes: z.array(nodeView),
+  tensor_parallel: groupingView.optional(),
   load,
 });
 export type RingView = z.infer<typeof ringView>;

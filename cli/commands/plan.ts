@@ -6,12 +6,13 @@ import { formatDevice, traitsOf } from "../../shared/devices.js";
 import { formatBytes } from "../../shared/format.js";
 import { capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext, convertedBytes, loadedBytes, sourceBytes } from "../../shared/model/footprint.js";
-import { formatLayers } from "../../shared/model/layers.js";
 import { settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { sum } from "../../shared/sum.js";
-import { device, flag, replicaCount, size } from "../flags.js";
+import { type Assumptions, USUAL } from "../assumed-pace.js";
+import { describeHolding, groupingLines } from "../describe-groups.js";
+import { decimal, device, flag, replicaCount, size } from "../flags.js";
 import { type Forecast, forecast, type Machine } from "../forecast.js";
 import { requantisedLines, shapeOf } from "../model-facts.js";
 import {
@@ -40,17 +41,24 @@ function machines(text: string): Machine[] {
 }
 
 function splitTable({ nodes, replicas }: Forecast): string[] {
-  const rows = nodes.map(({ machine, replica, device, layers, planned_bytes, limit_bytes }) => [
+  const rows = nodes.map(({ machine, replica, device, layers, slice, planned_bytes, limit_bytes }) => [
     String(machine),
     device,
-    layers ? formatLayers(layers) : "none",
+    layers ? describeHolding(layers, slice) : "none",
     `${layers ? formatBytes(planned_bytes) : "none"} of ${formatBytes(limit_bytes)}`,
     replicas > 1 ? String(replica ?? "none") : "",
   ]);
   return table([["MACHINE", "DEVICE", "LAYERS", "MEMORY", replicas > 1 ? "REPLICA" : ""], ...rows]);
 }
 
-function linesOf(result: Forecast): string[] {
+function groupLines({ tensor_parallel: grouping }: Forecast, assumed: Assumptions): string[] {
+  const { gigabytesPerSecond, gigabitsPerSecond, roundTripMs } = assumed;
+  const links = `links of ${gigabitsPerSecond} Gbit/s with a round trip of ${roundTripMs} ms`;
+  const basis = `That assumes ${gigabytesPerSecond} GB/s from memory (--memory-speed), and ${links} (--link-ms).`;
+  return grouping ? [...groupingLines(grouping), basis] : [];
+}
+
+function linesOf(result: Forecast, assumed: Assumptions): string[] {
   const { fits, reason, context_tokens: contextTokens, kv_tokens, replicas, advice, nodes, max_context } = result;
   const pool = kv_tokens === undefined ? "no KV" : `a KV pool of ${replicas > 1 ? "at least " : ""}${kv_tokens}`;
   const verdict = fits
@@ -58,6 +66,7 @@ function linesOf(result: Forecast): string[] {
         `${replicas > 1 ? `${replicas} replicas fit, each` : "It fits,"} with a context of ${contextTokens} tokens and ${pool}:`,
         ...splitTable(result),
         ...(nodes.length > 1 ? ["This split takes the machines to be equally fast; a ring measures them."] : []),
+        ...groupLines(result, assumed),
         ...(advice ? [`Advice: ${advice}`] : []),
       ]
     : [`With a context of ${contextTokens} tokens, ${reason}`];
@@ -87,9 +96,25 @@ export function planCommand(): Command<[string]> {
       ),
     )
     .addOption(flag("--replicas <n|auto>", "copies of the model to place").argParser(replicaCount).default(1))
+    .addOption(
+      flag("--memory-speed <GB/s>", "for tensor parallelism: how fast each machine reads weights")
+        .argParser(decimal(0.1, 10_000))
+        .default(USUAL.gigabytesPerSecond),
+    )
+    .addOption(
+      flag("--link-ms <ms>", "for tensor parallelism: the round trip between two machines")
+        .argParser(decimal(0, 10_000))
+        .default(USUAL.roundTripMs),
+    )
     .option("--json", "print the result as JSON")
     .action(async (reference, values) => {
-      const { kvTokens, kvType, optimize, memory = [{ bytes: machineBytes(), device: "cpu" }] } = values;
+      const {
+        kvTokens,
+        kvType,
+        optimize,
+        tensorParallel,
+        memory = [{ bytes: machineBytes(), device: "cpu" }],
+      } = values;
       const opened = await openModel(reference, { ...sourceSettings(values), log: notice });
       await opened.close();
       const model = values.pictures ? opened : withoutTower(opened);
@@ -98,11 +123,21 @@ export function planCommand(): Command<[string]> {
         context: "--context",
         kvTokens: "--kv-tokens",
       });
+      const assumed = { ...USUAL, gigabytesPerSecond: values.memorySpeed, roundTripMs: values.linkMs };
       const result = forecast(
         model,
         memory,
-        { quant, contextTokens, growsContext: values.context === undefined, kvTokens, kvType, objective: optimize },
+        {
+          quant,
+          contextTokens,
+          growsContext: values.context === undefined,
+          kvTokens,
+          kvType,
+          objective: optimize,
+          tensorParallel,
+        },
         values.replicas,
+        assumed,
       );
       const { name, quantisation } = model.manifest;
       if (!result.fits) process.exitCode = 1;
@@ -126,6 +161,6 @@ export function planCommand(): Command<[string]> {
       };
       if (values.json) return console.log(JSON.stringify({ ...about, ...result }));
       const sizes = `Its weights are ${formatBytes(fileBytes)} to fetch, ${formatBytes(weightBytes)} once converted, and ${formatBytes(heldBytes)} in memory on ${devices[0]}`;
-      new Terminal().say(`${name}: ${shapeOf(model, quant)}`, sizes, ...requantised, ...linesOf(result));
+      new Terminal().say(`${name}: ${shapeOf(model, quant)}`, sizes, ...requantised, ...linesOf(result, assumed));
     });
 }

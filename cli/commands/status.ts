@@ -1,10 +1,10 @@
 import { Command } from "@commander-js/extra-typings";
 import { mayDo, readModelCards } from "../../client/models.js";
 import { counted, formatBytes } from "../../shared/format.js";
-import { formatLayers } from "../../shared/model/layers.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { type NodeView, type RingView, type TopologyView, topologyView } from "../../shared/topology-view.js";
 import type { RunView } from "../../shared/training/views.js";
+import { describeHolding, groupingLines } from "../describe-groups.js";
 import { titleOf } from "../model-facts.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
@@ -14,12 +14,24 @@ const HEADINGS = ["NODE", "LAYERS", "DEVICE", "MEMORY", "BUSY", "STEP", "LINK", 
 const percent = (part: number, whole: number): string => `${Math.round((100 * part) / (whole || 1))}%`;
 const duration = (ms: number | null): string => (ms === null ? "-" : `${ms.toFixed(ms < 10 ? 1 : 0)} ms`);
 
-function rowOf({ id, layers, device, memory, busy, step_ms, link_ms, address, problem, download }: NodeView): string[] {
+function rowOf({
+  id,
+  layers,
+  slice,
+  device,
+  memory,
+  busy,
+  step_ms,
+  link_ms,
+  address,
+  problem,
+  download,
+}: NodeView): string[] {
   const fetching =
     download && `fetched ${percent(download.done_bytes, download.total_bytes)} of ${formatBytes(download.total_bytes)}`;
   return [
     id,
-    layers ? formatLayers(layers) : "standby",
+    layers ? describeHolding(layers, slice) : "standby",
     device,
     `${layers ? formatBytes(memory.planned_bytes) : "none"} of ${formatBytes(memory.limit_bytes)}`,
     busy === null ? "-" : percent(busy, 1),
@@ -54,6 +66,7 @@ function oneRingLines(view: TopologyView, card: ModelCard): string[] {
   return [
     `${titleOf({ ...card, quant, max_model_len: context_tokens })}: ${stateText(view)}`,
     ...(nodes.length > 0 ? ["", ...nodeTable(nodes), ""] : []),
+    ...groupingLines(view.rings.at(0)?.tensor_parallel),
     loadLine(load, card) + generated,
     ...adviceLines(card),
   ];
@@ -65,6 +78,7 @@ function modelLines(card: ModelCard, rings: readonly RingView[]): string[] {
   const ringLines = rings.flatMap((ring, index) => [
     ...(rings.length > 1 ? [`  Replica ${index + 1}: ${stateText(ring)}`] : []),
     ...nodeTable(ring.nodes),
+    ...groupingLines(ring.tensor_parallel).map((line) => `  ${line}`),
     `  ${loadLine(ring.load, card)}`,
   ]);
   return [heading, ...ringLines, ...adviceLines(card)];

@@ -5,6 +5,7 @@ import { nodeLabel } from "../../shared/node-label.js";
 import { formatAddress } from "../../shared/wire/address.js";
 import type { Member } from "../ring/member.js";
 import type { FirstSign } from "../ring/outage.js";
+import { nextAfter } from "../ring/plan.js";
 import type { Mishap, Ring } from "../ring/ring.js";
 import { describeBrokenLink } from "./broken-link.js";
 import type { Eligibility } from "./eligibility.js";
@@ -23,9 +24,15 @@ function suspend({ suspensions }: Eligibility, culprit: Member, message: string)
   return { message, cause: "step", culprit };
 }
 
-function blameLink({ plan, index, reason }: Mishap, ring: Ring, fleet: Fleet, eligibility: Eligibility): Consequence {
+function blameLink(
+  { plan, index, reason, peer }: Mishap,
+  ring: Ring,
+  fleet: Fleet,
+  eligibility: Eligibility,
+): Consequence {
   const from = index === undefined ? undefined : plan.stages[index].node;
-  const to = plan.stages.at((index ?? -1) + 1)?.node;
+  const next = index === undefined ? plan.stages[0].node : nextAfter(plan, index);
+  const to = plan.stages.find(({ node }) => node.id === peer)?.node ?? next;
   const [source, target] = [from, to].map((end) => (end ? nodeLabel(end.id) : "the gateway"));
   if (plan === ring.current || !from) {
     // No one is blamed yet: the next plan's link checks tell a lost node from a lost connection.

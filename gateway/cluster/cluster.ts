@@ -147,10 +147,15 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     for (const { replicas } of this.deployments) replicas.close();
   }
 
-  private noteMeasured(member: Member, { model, times }: Measured): void {
+  private noteMeasured(member: Member, { model, times, links, machineDecodeMs }: Measured): void {
     // The model may have been unloaded since the node was asked.
     const requirements = this.deployments.find(({ id }) => id === model)?.options.requirements;
-    this.fleet.measurements.record(member, model, times && requirements && measuredFlops(times, requirements));
+    const pace = times && { ...times, instance: member.instance, links, machineDecodeMs };
+    this.fleet.measurements.record(
+      member,
+      model,
+      pace && requirements && { flops: measuredFlops(pace, requirements), pace },
+    );
     this.reviewSoon();
   }
 

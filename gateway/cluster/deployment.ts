@@ -70,6 +70,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   /** Says so when more replicas would be faster. It is worked out when it is first asked for. */
   private adviser: () => string | undefined = () => undefined;
   private published = "";
+  private trainingRuns = 0;
   private leftOut: readonly Adapter[] = [];
   private requirementsWith: (some: readonly Adapter[]) => Requirements = () => this.options.requirements;
 
@@ -129,6 +130,13 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     this.leftOut = this.adapters.filter((adapter) => !some.includes(adapter));
     this.options = { ...this.options, requirements: this.requirementsWith(some) };
     this.replicas.setAdapters(some, this.options.requirements);
+  }
+
+  /** Why it can have no tensor-parallel groups just now, if it is to have any. */
+  get whyPlain(): string | undefined {
+    if (typeof this.options.requirements.slicing !== "object") return undefined;
+    if (this.trainingRuns > 0) return "it is being trained, which a group cannot do";
+    return this.adapters.length > 0 ? "it has adapters, which a group cannot apply" : undefined;
   }
 
   get isCrowded(): boolean {
@@ -213,6 +221,16 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
       if (held) this.usage.removeClaim();
       held = false;
       this.emit("unsettled");
+    };
+  }
+
+  /** As `claim`, and keeps the model on plain stages. */
+  claimForTraining(): () => void {
+    this.trainingRuns++;
+    const release = this.claim();
+    return () => {
+      this.trainingRuns--;
+      release();
     };
   }
 

@@ -68,6 +68,7 @@ export class Eligibility {
         maxBufferBytes,
         keptModels,
         reserveFor,
+        pace: measurements.paceOf(member, this.options.model),
         pinned: this.honoursPins ? member.pinned : undefined,
         required: !reserveFor && roster.groupOf(member).some(({ id }) => quorum.required.has(id)),
         settled: roster.isSettled(member) && !this.suspensions.probationOf(member),
@@ -80,12 +81,16 @@ export class Eligibility {
 
   /**
    * The members whose speed on the model's own layers matters. Small matrices rank CPUs well enough, but say little of
-   * a GPU, and a lone node has no rival.
+   * a GPU or of what a group would gain. A lone node has no rival.
    */
   get toMeasure(): Member[] {
     const { roster } = this.fleet;
     const able = roster.members.filter((member) => !roster.isLeaving(member) && !this.obstacleOn(member));
-    return able.length > 1 && able.some(({ device }) => device !== "cpu") ? able : [];
+    return able.length > 1 && (this.mayFormGroups || able.some(({ device }) => device !== "cpu")) ? able : [];
+  }
+
+  get mayFormGroups(): boolean {
+    return typeof this.options.requirements.slicing === "object";
   }
 
   get awaitsMeasurements(): boolean {

@@ -1,8 +1,7 @@
 // The nodes' memory, and how much of it models hold. Nodes that name the same pool draw on the same bytes.
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
-import type { LayerRange } from "../../shared/model/layers.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
-import type { Candidate } from "../ring/placement.js";
+import type { Candidate, StageOf } from "../ring/placement.js";
 import { plannedBytes } from "../ring/plan.js";
 import { type Holder, leastKvTokens, type PoolSize, type Requirements, withContext } from "../ring/requirements.js";
 
@@ -20,12 +19,11 @@ export interface Holding {
 export function holdingOf(
   shortest: Requirements,
   { kvTokens, contextTokens }: PoolSize,
-  holder: Pick<Candidate, keyof Holder | "memory">,
-  layers: LayerRange,
+  { node: holder, layers, slice }: StageOf<Pick<Candidate, keyof Holder | "memory">>,
 ): Holding {
   const requirements = withContext(shortest, contextTokens);
   const bytesWith = (each: Requirements, tokens: number): number =>
-    plannedBytes(each, Math.min(tokens, kvTokens) + DIRECT_CALL_TOKENS, holder, layers);
+    plannedBytes(each, Math.min(tokens, kvTokens) + DIRECT_CALL_TOKENS, holder, layers, slice);
   const bytes = bytesWith(requirements, kvTokens);
   const leastBytes = bytesWith(requirements, leastKvTokens(requirements));
   return {

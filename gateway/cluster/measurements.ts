@@ -1,5 +1,6 @@
 // What nodes have measured of their speed on each model's own layers, and who has yet to answer.
 import type { Clock } from "../clock.js";
+import type { Pace } from "../ring/group-times.js";
 import type { Member } from "../ring/member.js";
 import { MAX_NODES } from "./roster.js";
 
@@ -11,8 +12,14 @@ interface Question {
   readonly untilMs: number;
 }
 
-/** Operations a second, by model. Undefined where the node could not measure. */
-type Answers = ReadonlyMap<number, number | undefined>;
+export interface Answer {
+  /** Operations a second. */
+  readonly flops: number;
+  readonly pace?: Pace;
+}
+
+/** By model. Undefined where the node could not measure. */
+type Answers = ReadonlyMap<number, Answer | undefined>;
 
 export class Measurements {
   /** By process, so that a node which joins again is placed as it was. The oldest comes first. */
@@ -27,10 +34,14 @@ export class Measurements {
    * failing that, by its figure from small matrices, cut by as much as any other node's measurement fell short of that.
    */
   speedsOn(model: number, members: readonly Member[]): number[] {
-    const measured = members.map((member) => this.answersOf(member).get(model) ?? this.bestOf(member));
+    const measured = members.map((member) => this.answersOf(member).get(model)?.flops ?? this.bestOf(member));
     const ratios = measured.flatMap((flops, index) => (flops === undefined ? [] : flops / members[index].flops));
     const ratio = ratios.length > 0 ? Math.min(...ratios) : 1;
     return members.map(({ flops }, index) => measured[index] ?? ratio * flops);
+  }
+
+  paceOf(member: Member, model: number): Pace | undefined {
+    return this.answersOf(member).get(model)?.pace;
   }
 
   /** Whether it may be asked about the model now. */
@@ -53,10 +64,10 @@ export class Measurements {
   }
 
   /** An answer that was not asked for is ignored. */
-  record(member: Member, model: number, flops: number | undefined): void {
+  record(member: Member, model: number, answer: Answer | undefined): void {
     if (this.questions.get(member)?.model !== model) return;
     this.questions.delete(member);
-    this.answers.set(member.instance, new Map(this.answersOf(member)).set(model, flops));
+    this.answers.set(member.instance, new Map(this.answersOf(member)).set(model, answer));
   }
 
   /** Keeps the answers of as many lost processes as could come back. */
@@ -77,7 +88,7 @@ export class Measurements {
   }
 
   private bestOf(member: Member): number | undefined {
-    const speeds = [...this.answersOf(member).values()].filter((flops) => flops !== undefined);
+    const speeds = [...this.answersOf(member).values()].flatMap((answer) => answer?.flops ?? []);
     return speeds.length > 0 ? Math.max(...speeds) : undefined;
   }
 }

@@ -54,14 +54,14 @@ export class MemoryLimits {
     return [...this.limits.values()].flatMap(({ retryAtMs, untilMs }) => [retryAtMs, untilMs]);
   }
 
-  private shrink(plan: Plan, { node, layers }: PlannedStage): Pick<MemoryLimit, "kvTokens" | "bytes"> {
+  private shrink(plan: Plan, { node, layers, slice }: PlannedStage): Pick<MemoryLimit, "kvTokens" | "bytes"> {
     const { pages, pageTokens } = plan;
     const requirements = withContext(this.requirements, plan.contextTokens);
     // A context that follows memory is cut only once the pool has nothing else to give.
     const { contextTokens } = pages > pagesFor(plan.contextTokens, pageTokens) ? plan : this.requirements;
     const poolTokens = pages * pageTokens;
-    const heldBytes = plannedBytes(requirements, poolTokens, node, layers);
-    const tokenBytes = rangeKvBytes(footprintOn(node, requirements), layers);
+    const heldBytes = plannedBytes(requirements, poolTokens, node, layers, slice);
+    const tokenBytes = rangeKvBytes(footprintOn(node, requirements, slice), layers);
     if (tokenBytes === 0 || pages <= pagesFor(contextTokens, pageTokens)) {
       return { kvTokens: contextTokens, bytes: Math.floor((1 - SHED_SHARE) * heldBytes) };
     }

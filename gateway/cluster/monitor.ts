@@ -6,8 +6,9 @@ import { sum } from "../../shared/sum.js";
 import type { NodeView, RingEvent, RingView, TopologyView } from "../../shared/topology-view.js";
 import { formatAddress } from "../../shared/wire/address.js";
 import { shareMemory } from "../ring/budgets.js";
+import { groupingView } from "../ring/grouped-fit.js";
 import type { Member } from "../ring/member.js";
-import { type Plan, plannedBytes, uses } from "../ring/plan.js";
+import { nextAfter, type Plan, plannedBytes, uses } from "../ring/plan.js";
 import { withContext } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import type { Cluster } from "./cluster.js";
@@ -130,6 +131,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
         layers: options.requirements.footprints.cpu.layers,
         link_ms: this.linkMsOf(plan),
         nodes: plan?.stages.map(({ node }) => this.nodeView(node, deployment, plan, limits)) ?? [],
+        tensor_parallel: groupingView(plan?.grouping),
         load: loadView(loadOf(ring)),
       };
     });
@@ -161,7 +163,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
     const { device, chip } = node;
     const report = this.reports.get(node);
     const download = deployment.downloads.get(node);
-    const feedsNode = stage && stage !== plan?.stages.at(-1);
+    const feedsNode = plan && stage && nextAfter(plan, plan.stages.indexOf(stage));
     const nextMs = report?.stages.find(({ model }) => model === deployment.id)?.nextMs;
     const { requirements } = deployment.options;
     return {
@@ -170,6 +172,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
       device,
       chip,
       layers: stage ? { start: stage.layers.start, end: stage.layers.end } : null,
+      slice: stage?.slice,
       problem: deployment.problemOf(node),
       download: download && { done_bytes: download.doneBytes, total_bytes: download.totalBytes },
       memory: {
@@ -181,6 +184,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
                 plan.pages * plan.pageTokens,
                 node,
                 stage.layers,
+                stage.slice,
               )
             : 0,
         rss_bytes: report?.rssBytes ?? null,

@@ -4,7 +4,7 @@ import { sum } from "../../shared/sum.js";
 import { halved } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
 import { type Arrangement, type Plan, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
-import { leastKvTokens } from "../ring/requirements.js";
+import { leastKvTokens, withoutGroups } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import { speedsOf } from "../ring/speeds.js";
 import { decideWithAdapters } from "./adapter-room.js";
@@ -37,7 +37,6 @@ function growsContext({ options }: Deployment): boolean {
 }
 
 export class Placer {
-  private planner: Planner;
   private readonly nodes: readonly Eligible[];
 
   /** It is for one moment. `others` come least recently used first. */
@@ -46,7 +45,6 @@ export class Placer {
     private readonly deployment: Deployment,
     private readonly others: readonly Deployment[],
   ) {
-    this.planner = new Planner(deployment.options.requirements, deployment.replicas.contextTokens);
     this.nodes = deployment.eligibility.list((member) => deployment.replicas.uses(member));
   }
 
@@ -67,6 +65,12 @@ export class Placer {
     const { replicas } = this.deployment;
     const nodes = this.nodes.filter(({ member, reserveFor }) => !reserveFor || replicas.uses(member));
     replicas.prefetch(nodes, (survivors) => this.planner.place(survivors, this.freeMemory(), SPARE_SHARE));
+  }
+
+  /** For the adapters that the model carries just now. */
+  private get planner(): Planner {
+    const { options, whyPlain, replicas } = this.deployment;
+    return new Planner(withoutGroups(options.requirements, whyPlain), replicas.contextTokens);
   }
 
   /** All that a decision depends on, but for the memory that other models hold while this one serves or is fetched. */
@@ -95,6 +99,7 @@ export class Placer {
       this.awaitsMeasurements,
       nodes,
       mayRegrow,
+      deployment.whyPlain,
       rings.some(({ current }) => this.mayLengthen(current)),
       isStuck && this.isOnProbation,
       isStuck && others.toSorted((a, b) => a.id - b.id).map(heldBy),
@@ -174,7 +179,6 @@ export class Placer {
         .map(({ model }) => ({ bytes: leastBytesOf(model), shares: growsContext(model) || !growsContext(deployment) })),
     };
     const decision = decideWithAdapters(deployment, () => {
-      this.planner = new Planner(deployment.options.requirements, deployment.replicas.contextTokens);
       const whole = { ...situation, planner: this.planner, leastBytes: leastBytesOf(deployment) };
       return this.decideOnReturn(whole) ?? decide(whole);
     });
@@ -189,11 +193,15 @@ export class Placer {
     const {
       reasons,
       options,
+      whyPlain,
       replicas: { contextTokens = 0 },
     } = this.deployment;
     const requirements = halved(options.requirements, contextTokens);
     if (reasons.hasServed || requirements === options.requirements) return undefined;
-    const decision = decide({ ...situation, planner: new Planner(requirements, contextTokens) });
+    const decision = decide({
+      ...situation,
+      planner: new Planner(withoutGroups(requirements, whyPlain), contextTokens),
+    });
     return decision.type === "unfit" ? undefined : decision;
   }
 

@@ -5,12 +5,15 @@ import { formatBytes, twoFigures } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
 import { typicalLayer } from "../../shared/layer-times.js";
 import { rangeWork } from "../../shared/model/footprint.js";
+import { fractionOf } from "../../shared/model/portion.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import { sum } from "../../shared/sum.js";
 import { NEGLIGIBLE_DELAY_MS } from "../../shared/wire/status.js";
 import { longestFit } from "../ring/context.js";
+import { byStage } from "../ring/group-times.js";
+import { fitInGroups } from "../ring/grouped-fit.js";
 import type { Member } from "../ring/member.js";
-import { canFit, type Shortfall, shortfallOf } from "../ring/placement.js";
+import { canFit, type Fit, type Shortfall, shortfallOf } from "../ring/placement.js";
 import { type Arrangement, plannedBytes } from "../ring/plan.js";
 import { leastKvTokens, type Requirements } from "../ring/requirements.js";
 import { speedsOf } from "../ring/speeds.js";
@@ -95,7 +98,7 @@ export class Planner {
   }
 
   holdingsOf(arrangement: Arrangement): Holding[] {
-    return arrangement.stages.map(({ node, layers }) => holdingOf(this.requirements, arrangement, node, layers));
+    return arrangement.stages.map((stage) => holdingOf(this.requirements, arrangement, stage));
   }
 
   /** Why each node that `proposals` leave out gets no layers, where its speed, link or memory is the cause. */
@@ -138,17 +141,21 @@ export class Planner {
     const mayRetry = limits.some((limit) => limit.bytes !== undefined && limit.mayRetry);
     const requirements = this.requirementsOn(team);
     const bounds = { keptTokens: this.keptTokens, mostTokens: Math.min(...limits.map(({ kvTokens }) => kvTokens)) };
-    const found =
-      longestFit(within(team, ledger, false), requirements, spareShare, bounds) ??
-      (mayRetry ? longestFit(within(team, ledger, true), requirements, spareShare, bounds) : undefined);
+    const fitWithin = (retrying: boolean): Fit<Eligible> | undefined =>
+      fitInGroups(within(team, ledger, retrying), requirements, (nodes) =>
+        longestFit(nodes, requirements, spareShare, bounds),
+      );
+    const found = fitWithin(false) ?? (mayRetry ? fitWithin(true) : undefined);
     if (!found) return undefined;
     const { stages } = found;
     // A multiply-add is two operations.
-    const timesMs = stages.map(
-      ({ node, layers }) => (2000 * rangeWork(requirements.footprints.cpu, layers)) / node.flops,
+    const timesMs = byStage(stages).map(
+      ([{ node, layers, slice }]) =>
+        (2000 * fractionOf(slice) * rangeWork(requirements.footprints.cpu, layers)) / node.flops,
     );
     return {
-      stages: stages.map(({ node, layers }) => ({ node: node.member, layers })),
+      stages: stages.map((stage) => ({ ...stage, node: stage.node.member })),
+      grouping: found.grouping,
       kvTokens: Math.min(found.kvTokens, bounds.mostTokens),
       contextTokens: found.contextTokens,
       squeezed: limits.length > 0,

@@ -1,6 +1,6 @@
 // Tells each node which layers to put on disk ahead of need: those that it would hold if any one other node were lost.
 // A loss that the survivors lack the memory to cover adds nothing, so a model that needs every node is fetched once.
-import type { Prefetch } from "../../shared/generated/ring_service.js";
+import type { Prefetch, SlicedRange } from "../../shared/generated/ring_service.js";
 import type { LayerRange } from "../../shared/model/layers.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import type { Member } from "../ring/member.js";
@@ -34,6 +34,7 @@ export class Prefetcher {
     this.stop();
     this.subject = subject;
     const wanted = new Map(nodes.map(({ member }) => [member, new Set<number>()]));
+    const slicesOf = new Map(nodes.map(({ member }): [Member, SlicedRange[]] => [member, []]));
     const orderAll = (): void => {
       // A reserve would convert most of the model into a second layout, for a loss that may never come.
       for (const { member } of nodes.filter(({ reserveFor }) => !reserveFor)) {
@@ -41,12 +42,15 @@ export class Prefetcher {
           wanted.get(member) ?? new Set(),
           stages.find(({ node }) => node === member)?.layers,
         );
-        if (ranges.length > 0) this.order(member, { ranges });
+        const slices = slicesOf.get(member) ?? [];
+        if (ranges.length + slices.length > 0) this.order(member, { ranges, slices });
       }
     };
     const consider = (lost: number): void => {
-      for (const { node, layers } of place(nodes.filter(({ member }) => member !== stages[lost].node))?.stages ?? []) {
-        for (let layer = layers.start; layer < layers.end; layer++) wanted.get(node)?.add(layer);
+      for (const { node, layers, slice } of place(nodes.filter(({ member }) => member !== stages[lost].node))?.stages ??
+        []) {
+        if (slice) slicesOf.get(node)?.push({ layers, start: slice.start, end: slice.end });
+        else for (let layer = layers.start; layer < layers.end; layer++) wanted.get(node)?.add(layer);
       }
       this.cancel = this.clock.after(0, lost + 1 < stages.length ? () => consider(lost + 1) : orderAll);
     };

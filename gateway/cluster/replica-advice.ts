@@ -1,5 +1,6 @@
 // Replicas on nodes that hold nothing else: what `ringlet plan` predicts, and what `ringlet status` suggests.
 import { longestFit } from "../ring/context.js";
+import { fitInGroups } from "../ring/grouped-fit.js";
 import { type Candidate, canFit, type Fit } from "../ring/placement.js";
 import type { Requirements } from "../ring/requirements.js";
 import { allocate, type Replicas, SPARE_SHARE, type Wanted } from "./allocate.js";
@@ -17,10 +18,10 @@ export function placeReplicas<Node extends Candidate>(
     spareShare: SPARE_SHARE,
     fits: (team, ledger) => canFit(within(team, ledger), requirements),
     place(team, ledger, spareShare) {
-      const fit = longestFit(within(team, ledger), requirements, spareShare);
-      return fit && { ...fit, stages: fit.stages.map(({ node, layers }) => ({ node: node.given, layers })) };
+      const fit = fitInGroups(within(team, ledger), requirements, (each) => longestFit(each, requirements, spareShare));
+      return fit && { ...fit, stages: fit.stages.map((stage) => ({ ...stage, node: stage.node.given })) };
     },
-    holdingsOf: (fit) => fit.stages.map(({ node, layers }) => holdingOf(requirements, fit, node, layers)),
+    holdingsOf: (fit) => fit.stages.map((stage) => holdingOf(requirements, fit, stage)),
   };
   return allocate(nodes, wanted, { teams: [], fixed: 0 }, Ledger.of(nodes.flatMap(({ memory }) => memory)));
 }
@@ -32,7 +33,7 @@ export function replicaAdvice(
   placedReplicas: number,
 ): string | undefined {
   if (nodes.length <= placedReplicas) return undefined;
-  const most = placeReplicas(nodes, { ...requirements, longer: undefined }, "auto").length;
+  const most = placeReplicas(nodes, { ...requirements, longer: undefined, slicing: undefined }, "auto").length;
   if (most <= placedReplicas) return undefined;
   return `${most} replicas fit on these nodes (--replicas ${most}): faster for many streams at once, slower for one long prompt`;
 }

@@ -1,5 +1,5 @@
 // One model's rings, and what each node holds of it. It carries decisions out, and makes none.
-import type { Adapter, Introduction, JoinResponse } from "../../shared/generated/ring_service.js";
+import type { Adapter, Introduction, JoinResponse, Measure } from "../../shared/generated/ring_service.js";
 import { halved, longestContext } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
 import { type Arrangement, type Plan, planOf, uses } from "../ring/plan.js";
@@ -166,10 +166,10 @@ export class ReplicaSet {
     if (only?.current && others.length === 0 && !this.hasPending) this.prefetcher.start(only.current, nodes, place);
   }
 
-  measure(member: Member, spareBytes: number): void {
+  measure(member: Member, what: Omit<Measure, "model">): void {
     const { model } = this.introduction;
     this.fleet.measurements.noteAsked(member, model);
-    this.order(member, { $case: "measure", value: { model, spareBytes } });
+    this.order(member, { $case: "measure", value: { ...what, model } });
   }
 
   forgetMember(member: Member): void {
@@ -207,7 +207,7 @@ export class ReplicaSet {
     if (!plan) return new Map();
     // A pinned model cannot take turns, so it gives up all of its context that it can.
     const shortest = this.pinned ? this.requirements : halved(this.requirements, plan.contextTokens);
-    return new Map(plan.stages.map(({ node, layers }) => [node, holdingOf(shortest, plan, node, layers)]));
+    return new Map(plan.stages.map((stage) => [stage.node, holdingOf(shortest, plan, stage)]));
   }
 
   private introduce(member: Member): void {

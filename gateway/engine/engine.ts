@@ -9,7 +9,7 @@ import type { Tail } from "../../shared/model/tail.js";
 import { answers } from "../../shared/wire/step.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import type { Outage } from "../ring/outage.js";
-import { hasAdapter, type Plan } from "../ring/plan.js";
+import { hasAdapter, hopsOf, type Plan } from "../ring/plan.js";
 import type { Ring } from "../ring/ring.js";
 import { Admission, type Line, type Load } from "./admission.js";
 import { exposuresTo } from "./crash-record.js";
@@ -41,10 +41,11 @@ export interface EngineOptions extends SchedulerOptions {
 }
 
 /** A GPU needs long chunks to be busy. On CPUs short ones cost little, and fill a pipeline sooner. */
-function chunkTokensFor({ stages, stepLimits }: Plan): number {
+function chunkTokensFor(plan: Plan): number {
+  const { stages, stepLimits } = plan;
   const allGpus = stages.every(({ node }) => traitsOf(node.device).kernels === "gpu");
   if (allGpus) return stepLimits.stepTokens - stepLimits.logitRows;
-  return stages.length === 1 ? 128 : 64;
+  return hopsOf(plan).length === 1 ? 128 : 64;
 }
 
 interface EngineEvents {
@@ -201,14 +202,15 @@ export class Engine extends EventEmitter<EngineEvents> {
   }
 
   private onLive(plan: Plan): void {
-    const { pages, pageTokens, stages, stepLimits } = plan;
-    this.pacer.reset(stages.length);
+    const { pages, pageTokens, stepLimits } = plan;
+    const depth = hopsOf(plan).length;
+    this.pacer.reset(depth);
     this.scheduler.reset({
       pages,
       pageTokens,
       stepLimits,
       tail: this.options.tailAt?.(plan.contextTokens),
-      depth: stages.length,
+      depth,
       chunkTokens: this.options.chunkTokens ?? chunkTokensFor(plan),
       idleChunkTokens: this.options.chunkTokens ?? stepLimits.stepTokens,
     });

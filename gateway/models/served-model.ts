@@ -84,6 +84,7 @@ export interface ServingOptions {
   readonly source: SourceSettings;
   readonly fallbacks: Fallbacks;
   readonly objective: Objective;
+  readonly tensorParallel?: number;
   readonly drafts: boolean;
   readonly runAhead?: boolean;
   readonly maxQueued: number;
@@ -154,7 +155,7 @@ async function serve(
   signal: AbortSignal,
 ): Promise<ServedModel> {
   const { settings, template } = listing;
-  const { cluster, fallbacks, objective } = options;
+  const { cluster, fallbacks, objective, tensorParallel } = options;
   const { spec, manifest } = checkpoint;
   const name = nameOf(settings);
   const quant = settledQuant(checkpoint, settings.quant ?? fallbacks.quant);
@@ -165,7 +166,15 @@ async function serve(
   const recommended = recommendedSampling(checkpoint.texts["generation_config.json"]);
   await ownTurn();
   const growsContext = (settings.context ?? fallbacks.context) === undefined;
-  const requirements = requirementsOf(checkpoint, { quant, contextTokens, growsContext, kvTokens, kvType, objective });
+  const requirements = requirementsOf(checkpoint, {
+    quant,
+    contextTokens,
+    growsContext,
+    kvTokens,
+    kvType,
+    objective,
+    tensorParallel,
+  });
   const tokenizer = await thread.tokenizer();
   signal.throwIfAborted();
 

@@ -3,9 +3,11 @@ import { counted, formatBytes } from "../../shared/format.js";
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
 import { type Footprint, poolTokensFor, rangeBytes, rangeKvBytes } from "../../shared/model/footprint.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
+import type { Portion } from "../../shared/model/portion.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { sum } from "../../shared/sum.js";
 import { shareMemory } from "./budgets.js";
+import type { Pace } from "./group-times.js";
 import {
   footprintOn,
   type Holder,
@@ -42,13 +44,30 @@ export interface Candidate extends Holder {
   readonly flops: number;
   readonly threads: number;
   readonly pinned?: LayerRange;
+  readonly pace?: Pace;
   /** For `throughput`, it gets layers however slow it is, if memory allows. */
   readonly required?: boolean;
 }
 
+/** What came of a wish for tensor-parallel groups. */
+export interface Grouping {
+  /** Set when there are none. */
+  readonly whyPlain?: string;
+  /** For one stream: its time for a token, and how many times faster that is than without groups. */
+  readonly prediction?: { readonly tokenMs: number; readonly gain: number };
+}
+
+/** The members of a group are neighbours in a list of these, and have the same layers. */
+export interface StageOf<Node> {
+  readonly node: Node;
+  readonly layers: LayerRange;
+  readonly slice?: Portion;
+}
+
 export interface Fit<Node> extends PoolSize {
   readonly fits: true;
-  readonly stages: readonly { readonly node: Node; readonly layers: LayerRange }[];
+  readonly stages: readonly StageOf<Node>[];
+  readonly grouping?: Grouping;
 }
 
 export interface Shortfall {

@@ -7,8 +7,10 @@ import { deviceObstacle } from "../../shared/model/device-support.js";
 import { type Footprint, footprintsOf, longestDefaultContext, maxPoolTokens } from "../../shared/model/footprint.js";
 import { type KvChoice, keptModelName, type Quant } from "../../shared/model/layout.js";
 import type { Model } from "../../shared/model/manifest.js";
+import type { Portion } from "../../shared/model/portion.js";
 import { type Unit, unitsOf } from "../../shared/model/weights.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+import { type Slicing, slicingOf } from "./slicing.js";
 
 export const OBJECTIVES = ["throughput", "latency"] as const;
 export type Objective = (typeof OBJECTIVES)[number];
@@ -22,12 +24,16 @@ export interface ServingOptions {
   readonly kvTokens?: number;
   readonly kvType?: KvChoice;
   readonly objective: Objective;
+  /** The members of each group. Absent: groups form where they pay, if the objective is latency. */
+  readonly tensorParallel?: number;
 }
 
 export interface Requirements extends ServingOptions {
   readonly footprints: Readonly<Record<Kernels, Footprint>>;
   /** For CPU nodes whose `keptModels` have this name. */
   readonly kept?: { readonly name: string; readonly footprint: Footprint };
+  /** Set when groups are wanted. A string says why there can be none. */
+  readonly slicing?: Slicing | string;
   /** Set when each plan chooses its own context, from `contextTokens` up. */
   readonly longer?: { readonly mostTokens: number; at(contextTokens: number): Requirements };
 }
@@ -44,14 +50,18 @@ export interface Holder {
   readonly maxBufferBytes?: number;
   readonly lacksExperts?: boolean;
   readonly keptModels?: readonly string[];
+  /** Set for a group, whose memory is counted as if each member's share were the whole. */
+  readonly asGroup?: { readonly firstShare: number; readonly leastShare: number; readonly headBytes: number };
 }
 
 export function requirementsOf(model: Model, options: ServingOptions): Requirements {
-  const { quant, kvTokens, kvType, objective } = options;
+  const { quant, kvTokens, kvType, objective, tensorParallel } = options;
   const { spec, manifest } = model;
   const on = (kernels: Kernels, kept?: Unit[]): ((contextTokens: number) => Footprint) =>
     footprintsOf(model, { quant, kvType, kernels, kept });
   const [cpu, gpu, earlier] = [on("cpu"), on("gpu"), on("cpu", unitsOf(spec, { start: 0, end: spec.layers }))];
+  const wantsGroups = tensorParallel === undefined ? objective === "latency" : tensorParallel > 1;
+  const slicing = wantsGroups ? slicingOf(model, options) : undefined;
   const known = new Map<number, Requirements>();
   function at(contextTokens: number): Requirements {
     const footprints = { cpu: cpu(contextTokens), gpu: gpu(contextTokens) };
@@ -61,7 +71,7 @@ export function requirementsOf(model: Model, options: ServingOptions): Requireme
       // Such a node may yet have a new head, which at int4 is the larger.
       footprint: { ...footprint, headBytes: Math.max(footprint.headBytes, footprints.cpu.headBytes) },
     };
-    return { footprints, kept, contextTokens, kvTokens, kvType, objective, quant };
+    return { footprints, kept, contextTokens, kvTokens, kvType, objective, tensorParallel, slicing, quant };
   }
   function remembered(contextTokens: number): Requirements {
     const requirements = known.get(contextTokens) ?? at(contextTokens);
@@ -95,7 +105,28 @@ export function withLayerBytes(requirements: Requirements, bytes: readonly numbe
   };
 }
 
-export function footprintOn({ device, keptModels }: Holder, { footprints, kept }: Requirements): Footprint {
+/** For a model that must stay on plain stages just now. */
+export function withoutGroups(requirements: Requirements, reason: string | undefined): Requirements {
+  return requirements.slicing && reason ? { ...requirements, slicing: reason } : requirements;
+}
+
+export function footprintOn(
+  { device, keptModels, asGroup }: Holder,
+  requirements: Requirements,
+  slice?: Portion,
+): Footprint {
+  const { footprints, kept, slicing, contextTokens } = requirements;
+  if (slice && typeof slicing === "object") return slicing.footprintOf(slice, contextTokens);
+  if (asGroup) {
+    // Each member has the whole of its scratch, and the first has the whole embedding.
+    const { scratchBytes, embeddingBytes } = footprints.cpu;
+    return {
+      ...footprints.cpu,
+      scratchBytes: scratchBytes / asGroup.leastShare,
+      headBytes: asGroup.headBytes,
+      embeddingBytes: embeddingBytes / asGroup.firstShare,
+    };
+  }
   const { kernels } = traitsOf(device);
   return kernels === "cpu" && kept && keptModels?.includes(kept.name) ? kept.footprint : footprints[kernels];
 }

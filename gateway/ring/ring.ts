@@ -3,6 +3,7 @@
 import { EventEmitter } from "node:events";
 import type { Step, StepResult, StepSequence } from "../../shared/generated/node_service.js";
 import { type Failure, Failure_Kind } from "../../shared/generated/ring_service.js";
+import { leads } from "../../shared/model/portion.js";
 import { nodeLabel } from "../../shared/node-label.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
 import type { Clock } from "../clock.js";
@@ -15,6 +16,8 @@ export interface Mishap {
   readonly plan: Plan;
   readonly index?: number;
   readonly kind: Failure_Kind;
+  /** The id of the group member whose link failed. */
+  readonly peer?: string;
   readonly reason: string;
 }
 
@@ -144,7 +147,13 @@ export class Ring extends EventEmitter<RingEvents> {
   /** Ends the epoch because of what its last node returned. */
   reject(reason: string): void {
     const plan = this.current;
-    if (plan) this.emit("mishap", { plan, index: plan.stages.length - 1, kind: Failure_Kind.STEP, reason });
+    if (plan)
+      this.emit("mishap", {
+        plan,
+        index: plan.stages.findLastIndex(({ slice }) => leads(slice)),
+        kind: Failure_Kind.STEP,
+        reason,
+      });
   }
 
   /** A member has done what `phase` asked of it for that epoch. */
@@ -160,13 +169,13 @@ export class Ring extends EventEmitter<RingEvents> {
     }
   }
 
-  receiveFailure(member: Member, { epoch, kind, reason }: Failure): void {
+  receiveFailure(member: Member, { epoch, kind, reason, peer }: Failure): void {
     const failedStep = `${nodeLabel(member.id)} failed a step: ${reason}`;
     if (kind === Failure_Kind.STEP) this.outages.of(epoch)?.noteFailure("step", failedStep);
     if (kind === Failure_Kind.MEMORY) this.outages.of(epoch)?.noteFailure("memory", failedStep);
     const plan = [this.current, this.pending].find((candidate) => candidate?.epoch === epoch);
     const index = plan?.stages.findIndex(({ node }) => node === member) ?? -1;
-    if (plan && index >= 0) this.emit("mishap", { plan, index, kind, reason });
+    if (plan && index >= 0) this.emit("mishap", { plan, index, kind, reason, peer });
   }
 
   /** For a gateway that is stopping. It tells no one. */

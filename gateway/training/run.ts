@@ -11,6 +11,7 @@ import { type RunView, STATE_FILE } from "../../shared/training/views.js";
 import type { CancelTimer, Clock } from "../clock.js";
 import { OutageWatch } from "../models/outage-watch.js";
 import type { ServedModel } from "../models/served-model.js";
+import { hasGroups } from "../ring/plan.js";
 import { LossCurve } from "./loss-curve.js";
 import { NOT_FINITE, RingTrainers } from "./ring-trainers.js";
 import { type AdapterShape, RunState } from "./run-state.js";
@@ -159,7 +160,7 @@ export class TrainingRun {
       const abort = (): void => this.trainers?.close();
       signal.addEventListener("abort", abort);
       this.cancelPause?.();
-      this.releaseClaim ??= this.base.deployment.claim();
+      this.releaseClaim ??= this.base.deployment.claimForTraining();
       try {
         return await this.untilDone(signal, action);
       } finally {
@@ -197,7 +198,7 @@ export class TrainingRun {
     }
   }
 
-  /** Until the model is live, and no other is waiting for its memory. */
+  /** Until the model is live on plain stages, and no other is waiting for its memory. */
   private async untilItsTurn(signal: AbortSignal): Promise<void> {
     const { deployment } = this.base;
     let expired = false;
@@ -208,7 +209,9 @@ export class TrainingRun {
       () => (expired = true),
     );
     watch.start();
-    while ((deployment.isLive ? deployment.usage.yielding : !expired) && !signal.aborted) await sleep(POLL_MS);
+    const mustWait = (): boolean =>
+      deployment.usage.yielding || deployment.rings.some(({ current }) => hasGroups(current));
+    while ((deployment.isLive ? mustWait() : !expired) && !signal.aborted) await sleep(POLL_MS);
     watch.stop();
     signal.throwIfAborted();
     if (!deployment.isLive) {

@@ -20,6 +20,8 @@ export interface RunnerSettings {
   readonly pageTokens: number;
   readonly device: Device;
   readonly threads: number;
+  /** Set when the model drafts for another. */
+  readonly isDraft?: boolean;
   /** Makes ONNX Runtime write a profile, when the layers are closed, to a file whose path starts with this. */
   readonly profilePrefix?: string;
 }
@@ -64,6 +66,17 @@ export interface ChunkOutput {
   /** One for each row of logits. The CPU makes none. */
   readonly shortlists?: readonly Shortlist[];
 }
+
+/** What a slice needs of the other members of its group, before it can go on. */
+export type Exchange =
+  /** From the first member: the others are to run these too. It has no answer. */
+  | { readonly kind: "start"; readonly chunks: readonly Chunk[] }
+  /** The answer is the sum of all the members' values. */
+  | { readonly kind: "sum"; readonly values: Float32Array }
+  /** The first member's answer is each member's values in turn. The others have none. */
+  | { readonly kind: "gather"; readonly values: Float32Array };
+
+export type Exchanger = (exchange: Exchange) => Promise<Float32Array[]>;
 
 /** Runs the graph of a range of layers on one device and keeps its KV pool. */
 export interface Backend {

@@ -1,16 +1,19 @@
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
+import type { ExchangeFrame } from "../../shared/generated/node_service.js";
 import {
   type Adapter,
   type Assignment,
   Failure_Kind,
   type Introduction,
-  type LayerTimes,
   type Measure,
+  type Peer,
   type Prefetch,
+  type TensorGroup,
 } from "../../shared/generated/ring_service.js";
-import { describeTimes } from "../../shared/layer-times.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
+import { formatPortion } from "../../shared/model/portion.js";
+import { partsOf, sliceModel, whyUnsliceable } from "../../shared/model/slice.js";
 import { directTailPagesFor, tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { nodeLabel } from "../../shared/node-label.js";
@@ -18,16 +21,19 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { type IntroducedModel, servedBy } from "../../shared/wire/introduced-model.js";
+import type { Link } from "../../shared/wire/link.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { sleep } from "../clock.js";
 import { isOutOfMemory } from "../devices/faults.js";
 import type { Host } from "../host.js";
+import { GroupLinks } from "../stage/group-links.js";
 import type { LoadedLayers } from "../stage/loaded-layers.js";
 import { Stage } from "../stage/stage.js";
 import { StageTraining } from "../training/stage-training.js";
 import { fetchAdapter, removeAdapter } from "../weights/adapter-files.js";
 import { withKeptUnits } from "../weights/kept-units.js";
 import type { LayerCache } from "../weights/layer-cache.js";
+import { measure } from "./measure.js";
 import type { Uplink } from "./uplink.js";
 
 const IDLE_BEFORE_PREFETCH_MS = 500;
@@ -46,6 +52,16 @@ interface Prepared {
 function checkRange(range: LayerRange | undefined, { model }: LayerCache): LayerRange {
   if (range && range.start < range.end && range.end <= model.spec.layers) return range;
   throw invalid("the gateway assigned layers that the model does not have");
+}
+
+function sliced(cache: LayerCache, parts: Pick<TensorGroup, "start" | "end"> | undefined): LayerCache {
+  if (!parts) return cache;
+  const { spec } = cache.model;
+  const slice = { start: parts.start, end: parts.end, of: partsOf(spec) };
+  if (whyUnsliceable(spec) || cache.kernels !== "cpu" || slice.start >= slice.end || slice.end > slice.of) {
+    throw invalid("the gateway assigned a slice that this node cannot hold");
+  }
+  return { ...cache, model: sliceModel(cache.model, slice) };
 }
 
 function adaptersOf({ adapters }: Assignment, { start, end }: LayerRange): Adapter[] {
@@ -84,17 +100,15 @@ export class HostedModel {
   /** Leaves the current epoch running. */
   async prepare(assignment: Assignment): Promise<void> {
     const { host, uplink } = this;
-    const { epoch, model, next, pages, pageTokens, contextTokens = this.introduction.contextTokens } = assignment;
-    const { sampledVocabulary } = this.introduction;
+    const { epoch, model, group, pages, pageTokens, contextTokens = this.introduction.contextTokens } = assignment;
+    const { sampledVocabulary, isDraft } = this.introduction;
     const signal = this.startOrder();
     function onProgress(doneBytes: number, totalBytes: number): void {
       if (!signal.aborted) uplink.send({ $case: "progress", value: { model, doneBytes, totalBytes } });
     }
-    let kind: Failure_Kind = Failure_Kind.LINK;
+    if (!(await this.checkLinks(assignment, signal))) return;
     try {
-      if (next) await uplink.checkNext(next);
-      kind = Failure_Kind.LOAD;
-      const wanted = this.cache;
+      const wanted = sliced(this.cache, group);
       const layers = checkRange(assignment.layers, wanted);
       const units = unitsOf(wanted.model.spec, layers);
       const cache = withKeptUnits(wanted, units, host.options.log);
@@ -112,11 +126,11 @@ export class HostedModel {
         pageTokens,
       };
       const compute = { device: host.choice.device, threads: host.threads };
-      const settings = { cache, layers, adapters, contextTokens, sampledVocabulary, ...pool, ...compute };
+      const settings = { cache, layers, adapters, contextTokens, sampledVocabulary, isDraft, ...pool, ...compute };
       this.prepared = { assignment, settings };
       uplink.send({ $case: "prepared", value: epoch });
     } catch (error) {
-      if (!signal.aborted) this.fail(epoch, kind, messageOf(error));
+      if (!signal.aborted) this.fail(epoch, Failure_Kind.LOAD, messageOf(error));
     }
   }
 
@@ -136,8 +150,12 @@ export class HostedModel {
       for (const adapter of dropped ?? []) void removeAdapter(settings.cache, adapter);
       signal.throwIfAborted();
       this.stage = this.openStage(assignment, loaded);
-      this.offerDirectCalls(assignment, loaded, this.stage);
-      this.options.narrate(`holding layers ${formatLayers(settings.layers)} of ${this.introduction.servedName}`);
+      if (!assignment.group?.rank) this.offerDirectCalls(assignment, loaded, this.stage);
+      const { slice } = settings.cache.model.spec;
+      const share = slice ? `slice ${formatPortion(slice)} of ` : "";
+      this.options.narrate(
+        `holding ${share}layers ${formatLayers(settings.layers)} of ${this.introduction.servedName}`,
+      );
       this.uplink.send({ $case: "activated", value: assignment.epoch });
     } catch (error) {
       if (signal.aborted) return;
@@ -145,19 +163,22 @@ export class HostedModel {
     }
   }
 
-  async prefetch({ ranges }: Prefetch): Promise<void> {
+  async prefetch({ ranges, slices }: Prefetch): Promise<void> {
     const { host, uplink } = this;
     const signal = this.startOrder();
     if (!this.options.prefetch) return;
     async function pause(): Promise<void> {
       while (host.executor.idleMs < IDLE_BEFORE_PREFETCH_MS) await sleep(host.clock, IDLE_BEFORE_PREFETCH_MS, signal);
     }
-    try {
-      const wanted = this.cache;
-      const units = ranges.flatMap((range) => unitsOf(wanted.model.spec, checkRange(range, wanted)));
+    async function fetch(wanted: LayerCache, layers: readonly (LayerRange | undefined)[]): Promise<void> {
+      const units = layers.flatMap((range) => unitsOf(wanted.model.spec, checkRange(range, wanted)));
       const cache = withKeptUnits(wanted, units);
       await pause();
       await host.fetcher.fetch({ cache, route: uplink.routeTo(cache.model.manifest), units, signal, pause });
+    }
+    try {
+      await fetch(this.cache, ranges);
+      for (const slice of slices) await fetch(sliced(this.cache, slice), [slice.layers]);
       this.options.narrate(
         `the layers that a neighbour's loss would need are on disk (${this.introduction.servedName})`,
       );
@@ -166,17 +187,12 @@ export class HostedModel {
     }
   }
 
-  async measure({ model, spareBytes }: Measure): Promise<void> {
-    const { timer, options, hello } = this.host;
-    const { servedName } = this.introduction;
-    let times: LayerTimes | undefined;
-    try {
-      times = await timer.measure(this.served, spareBytes);
-      options.onDevice(`${servedName} on ${hello.device}: ${describeTimes(times)}`);
-    } catch (error) {
-      options.log(`could not measure ${hello.device} on ${servedName}, so its speed is estimated: ${messageOf(error)}`);
-    }
-    this.uplink.send({ $case: "measured", value: { model, times } });
+  async measure(order: Measure): Promise<void> {
+    const { host, uplink } = this;
+    uplink.send({
+      $case: "measured",
+      value: await measure(host, uplink, this.introduction.servedName, () => this.served, order),
+    });
   }
 
   release(): void {
@@ -204,8 +220,8 @@ export class HostedModel {
     return this.order.signal;
   }
 
-  private fail(epoch: number, kind: Failure_Kind, reason: string): void {
-    this.uplink.send({ $case: "failed", value: { epoch, kind, reason } });
+  private fail(epoch: number, kind: Failure_Kind, reason: string, peer?: string): void {
+    this.uplink.send({ $case: "failed", value: { epoch, kind, reason, peer } });
   }
 
   /** The manifest is read on first use, so that one which this node cannot read fails only its own model's orders. */
@@ -219,18 +235,40 @@ export class HostedModel {
     return { ...this.served, cacheDir: options.cacheDir, kernels: DEVICES[choice.device.kind].kernels };
   }
 
-  private openStage({ epoch, model, pages, next }: Assignment, loaded: LoadedLayers): Stage {
-    const { executor, options } = this.host;
-    const out = this.uplink.openOutlet(model, next, (reason) => this.fail(epoch, Failure_Kind.LINK, reason));
-    this.training = new StageTraining(
-      loaded.settings,
-      executor,
-      nodeLabel(options.name),
-      "next" in out ? out.next : undefined,
+  /** Links to the next node, and to the rest of a group. Returns false, and tells the gateway, if one does not work. */
+  private async checkLinks({ epoch, next, group }: Assignment, signal: AbortSignal): Promise<boolean> {
+    const others = group?.members.filter((_, rank) => rank !== group.rank) ?? [];
+    for (const peer of next ? [next, ...others] : others) {
+      try {
+        await this.uplink.checkNext(peer);
+      } catch (error) {
+        if (!signal.aborted) this.fail(epoch, Failure_Kind.LINK, messageOf(error), peer === next ? undefined : peer.id);
+        return false;
+      }
+    }
+    return true;
+  }
+
+  private openGroup(epoch: number, { members, rank }: TensorGroup): GroupLinks {
+    const linkTo = (peer: Peer): Link<ExchangeFrame> =>
+      this.uplink.openExchange(peer, (reason) => this.fail(epoch, Failure_Kind.LINK, reason, peer.id));
+    return new GroupLinks(
+      epoch,
+      rank,
+      members.map((peer, at) => (at === rank ? undefined : linkTo(peer))),
     );
+  }
+
+  private openStage({ epoch, model, pages, next, group }: Assignment, loaded: LoadedLayers): Stage {
+    const { executor, options } = this.host;
+    const onBroken = (reason: string): void => this.fail(epoch, Failure_Kind.LINK, reason);
+    const out = group?.rank ? undefined : this.uplink.openOutlet(model, next, onBroken);
+    const nextNode = out && "next" in out ? out.next : undefined;
+    this.training = group ? undefined : new StageTraining(loaded.settings, executor, nodeLabel(options.name), nextNode);
     return new Stage(epoch, loaded, {
       pages,
       out,
+      group: group && this.openGroup(epoch, group),
       training: this.training,
       onFailure: (reason) => {
         // Whatever broke may have spoiled the session, so the next epoch loads it afresh.

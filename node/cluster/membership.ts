@@ -1,4 +1,4 @@
-import type { Step, Tensor } from "../../shared/generated/node_service.js";
+import type { ExchangeFrame, Step, Tensor } from "../../shared/generated/node_service.js";
 import { Failure_Kind, type JoinResponse, type StageReport } from "../../shared/generated/ring_service.js";
 import { sum } from "../../shared/sum.js";
 import type { Host } from "../host.js";
@@ -63,6 +63,11 @@ export class Membership {
     for (const { stage } of this.models.values()) {
       if (stage?.epoch === step.epoch) return stage.receive(step, tensor);
     }
+  }
+
+  /** A frame of an epoch that is not running here is dropped. */
+  receiveExchange(frame: ExchangeFrame): void {
+    for (const { stage } of this.models.values()) if (stage?.epoch === frame.epoch) stage.receiveExchange(frame);
   }
 
   trainingIn(epoch: number): StageTraining | undefined {

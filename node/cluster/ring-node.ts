@@ -11,6 +11,7 @@ import { messageOf, RingletError } from "../../shared/errors.js";
 import type {
   CollectTopologyRequest,
   ExampleRequest,
+  ExchangeFrame,
   Loss,
   Step,
   Tensor,
@@ -94,6 +95,10 @@ export class RingNode implements RingCalls {
 
   async receiveStep(step: Step, tensor: Tensor | undefined): Promise<void> {
     await this.connection?.membership.receiveStep(step, tensor);
+  }
+
+  receiveExchange(frame: ExchangeFrame): void {
+    this.connection?.membership.receiveExchange(frame);
   }
 
   trainingIn(epoch: number): StageTraining | undefined {

@@ -1,9 +1,10 @@
 import { GatewaySource } from "../../shared/checkpoint/gateway.js";
 import { bytesOf, decodeFloats } from "../../shared/floats.js";
-import { NodeServiceClient } from "../../shared/generated/node_service.js";
+import { type ExchangeFrame, NodeServiceClient } from "../../shared/generated/node_service.js";
 import {
   type EncodeTileResponse,
   type JoinRequest,
+  type LinkTimes,
   type Peer,
   RingServiceClient,
 } from "../../shared/generated/ring_service.js";
@@ -11,8 +12,9 @@ import type { Manifest } from "../../shared/model/manifest.js";
 import type { Address } from "../../shared/wire/address.js";
 import { ask, fromStatus, messagesOf } from "../../shared/wire/calls.js";
 import { DOWNLOAD_OPTIONS, dial } from "../../shared/wire/channel.js";
-import { openResultLink, openStepLink } from "../../shared/wire/link.js";
+import { type Link, openExchangeLink, openResultLink, openStepLink } from "../../shared/wire/link.js";
 import { checkLink } from "../../shared/wire/link-check.js";
+import { timeLink } from "../../shared/wire/link-timing.js";
 import type { NodeOptions } from "../host.js";
 import type { Outlet } from "../stage/stage.js";
 import type { Route } from "../weights/converter-worker.js";
@@ -26,6 +28,10 @@ export interface Uplink {
   checkNext(next: Peer): Promise<void>;
   /** To the next node or, without one, to the gateway. */
   openOutlet(model: number, next: Peer | undefined, onBroken: (reason: string) => void): Outlet;
+  /** To another member of the node's group. */
+  openExchange(peer: Peer, onBroken: (reason: string) => void): Link<ExchangeFrame>;
+  /** With frames of `bytes`. */
+  timeLink(peer: Peer, bytes: number): Promise<LinkTimes>;
   readTokenizer(manifest: Manifest): Promise<string>;
   readAdapter(fingerprint: string, layer: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
   /** Through the whole ring, of whose tower this node has only a share. */
@@ -66,6 +72,14 @@ export class GrpcUplink implements Uplink {
       link.close();
     };
     return { steps: { send: link.send, close }, next: link.client };
+  }
+
+  openExchange(peer: Peer, onBroken: (reason: string) => void): Link<ExchangeFrame> {
+    return openExchangeLink(this.addressOf(peer), this.route.security, onBroken);
+  }
+
+  async timeLink(peer: Peer, bytes: number): Promise<LinkTimes> {
+    return { instance: peer.instance, ...(await timeLink(this.addressOf(peer), this.route.security, bytes)) };
   }
 
   readTokenizer({ fingerprint, files }: Manifest): Promise<string> {

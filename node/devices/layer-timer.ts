@@ -113,7 +113,7 @@ export class LayerTimer {
   ) {}
 
   /** Takes no more than `spareBytes` of the device's memory, and has given it back when it resolves. */
-  measure(served: IntroducedModel, spareBytes: number): Promise<LayerTimes> {
+  measure(served: IntroducedModel, spareBytes: number, threads = this.timed.threads): Promise<LayerTimes> {
     const { spec } = served.model;
     const shape = JSON.stringify([
       spec.blocks[typicalLayer(spec)],
@@ -122,9 +122,10 @@ export class LayerTimer {
       served.quant,
       served.model.manifest.quantisation,
       served.kvType,
+      threads,
     ]);
     return this.turn(async () => {
-      const times = this.known.get(shape) ?? (await this.timeStandIns(served, spareBytes));
+      const times = this.known.get(shape) ?? (await this.timeStandIns(served, spareBytes, threads));
       this.known.set(shape, times);
       return times;
     });
@@ -136,8 +137,12 @@ export class LayerTimer {
     return this.turn(() => {});
   }
 
-  private async timeStandIns({ model, quant, kvType }: IntroducedModel, spareBytes: number): Promise<LayerTimes> {
-    const { device, flops, threads } = this.timed;
+  private async timeStandIns(
+    { model, quant, kvType }: IntroducedModel,
+    spareBytes: number,
+    threads: number,
+  ): Promise<LayerTimes> {
+    const { device, flops } = this.timed;
     const { kernels, pageTokens, stepLimits } = DEVICES[device.kind];
     const chunkSizes = CHUNK_TOKENS.filter((tokens) => tokens <= stepLimits.stepTokens);
     const contextTokens = Math.max(...chunkSizes) + 1;

@@ -153,8 +153,30 @@ export class Graph {
 
   /** Computes only one of two values, by a condition that is known when the graph runs. */
   choose(condition: Value, whenTrue: () => Value, whenFalse: () => Value, type: ElementType = "float32"): Value {
-    const branch = (build: () => Value): onnx.Graph => this.subgraph([], () => [valueInfo(build(), type)]);
-    return this.op("If", [condition], { then_branch: branch(whenTrue), else_branch: branch(whenFalse) });
+    return this.chooseAll(
+      condition,
+      () => [whenTrue()],
+      () => [whenFalse()],
+      [type],
+    )[0];
+  }
+
+  /** Builds `branchFor` each number from `first` up to `end`, in order, and runs the one that `number` is. */
+  select(
+    number: Value,
+    first: number,
+    end: number,
+    types: readonly ElementType[],
+    branchFor: (number: number) => Value[],
+  ): Value[] {
+    if (end - first === 1) return branchFor(first);
+    const middle = Math.floor((first + end) / 2);
+    return this.chooseAll(
+      this.op("Less", [number, this.ints(middle)]),
+      () => this.select(number, first, middle, types, branchFor),
+      () => this.select(number, middle, end, types, branchFor),
+      types,
+    );
   }
 
   /** Computes a float32 value `count` times, a number that is known when the graph runs, and stacks their rows. */
@@ -240,6 +262,23 @@ export class Graph {
       { domain: "com.microsoft", version: 1 },
     ];
     return onnx.Model.encode({ irVersion: 10, opsetImport, graph: this.graph }).finish();
+  }
+
+  private chooseAll(
+    condition: Value,
+    whenTrue: () => Value[],
+    whenFalse: () => Value[],
+    types: readonly ElementType[],
+  ): Value[] {
+    const branch = (build: () => Value[]): onnx.Graph =>
+      this.subgraph([], () => build().map((value, index) => valueInfo(value, types[index])));
+    const branches = { then_branch: branch(whenTrue), else_branch: branch(whenFalse) };
+    return this.ops(
+      "If",
+      [condition],
+      types.map(() => true),
+      branches,
+    );
   }
 
   private subgraph(input: onnx.ValueInfo[], build: () => onnx.ValueInfo[]): onnx.Graph {

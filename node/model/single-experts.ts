@@ -4,17 +4,6 @@ import { ACTIVATIONS } from "./dense.js";
 import type { Graph, Value } from "./graph.js";
 import type { UnitWeights } from "./unit-weights.js";
 
-/** Builds `branchFor` each number from `first` up to `end`, and runs the one that `number` is. */
-function select(g: Graph, number: Value, first: number, end: number, branchFor: (number: number) => Value): Value {
-  if (end - first === 1) return branchFor(first);
-  const middle = Math.floor((first + end) / 2);
-  return g.choose(
-    g.op("Less", [number, g.ints(middle)]),
-    () => select(g, number, first, middle, branchFor),
-    () => select(g, number, middle, end, branchFor),
-  );
-}
-
 /** Where each value comes from once they are sorted. Equal ones keep their order. */
 function sortingOrder(g: Graph, values: Value): Value {
   return g.ops("TopK", [values, g.op("Shape", [values])], [true, true], { largest: 0 })[1];
@@ -38,10 +27,11 @@ export function singleExperts(
     const number = g.op("Gather", [used, index]);
     const ownChoices = g.reshape(g.op("NonZero", [g.op("Equal", [choices, number])]), -1);
     const own = g.op("Gather", [tokens, g.op("Div", [ownChoices, g.ints(active)])]);
-    return select(g, number, 0, count, (expert) => {
+    const [output] = g.select(number, 0, count, ["float32"], (expert) => {
       const [gates, values] = g.split(w.expertProduct(up.matrix, expert, own), intermediate, intermediate);
-      return w.expertProduct(down.matrix, expert, g.mul(ACTIVATIONS[activation](g, gates, 1), values));
+      return [w.expertProduct(down.matrix, expert, g.mul(ACTIVATIONS[activation](g, gates, 1), values))];
     });
+    return output;
   });
   const byChoice = g.op("Gather", [byExpert, sortingOrder(g, sortingOrder(g, choices))]);
   const mixed = g.op("MatMul", [g.reshape(shares, -1, 1, active), g.reshape(byChoice, -1, active, hidden)]);

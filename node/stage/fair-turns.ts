@@ -9,9 +9,9 @@
  * How long after its last run a model is still expected back, in runs of the model that is kept waiting. The token of
  * a split model may be behind such a run on other nodes. If every node waits for it, they soon take turns in unison.
  */
-const PATIENCE = { whole: 0.25, split: 3 };
+const PATIENCE = { whole: 0.25, split: 3, draft: 0 };
 
-/** Whether all of a model's layers are on this node. */
+/** Whether all of a model's layers are on this node. A draft model and its target wait for each other as it is. */
 export type Spread = keyof typeof PATIENCE;
 
 interface Account {
@@ -47,7 +47,7 @@ export class FairTurns<Model> {
     const first = leastUsedFirst.find(([, { waiting }]) => waiting > 0);
     if (!first) return undefined;
     const [model, account] = first;
-    for (const [, other] of leastUsedFirst) {
+    for (const [, other] of account.spread === "draft" ? [] : leastUsedFirst) {
       const expectedUntilMs = other.lastEndedMs + PATIENCE[other.spread] * account.lastRunMs;
       const holdMs = Math.min(account.usedMs - other.usedMs, expectedUntilMs - nowMs);
       // Timers are no finer than this.

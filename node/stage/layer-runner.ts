@@ -1,13 +1,15 @@
 import { invalid } from "../../shared/errors.js";
 import { allFinite } from "../../shared/floats.js";
 import type { Media, SequenceResult, StepSequence } from "../../shared/generated/node_service.js";
+import { leads } from "../../shared/model/portion.js";
 import { streamWidthOf } from "../../shared/model/spec.js";
 import { type Tail, tailOf } from "../../shared/model/tail.js";
 import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import { tailPlaceOf } from "../../shared/wire/tail.js";
-import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backends/backend.js";
+import type { Backend, Chunk, ChunkOutput, Exchanger, RunnerSettings } from "../backends/backend.js";
 import { CpuBackend } from "../backends/cpu/cpu-backend.js";
+import { SliceBackend } from "../backends/cpu/slice-backend.js";
 import { GpuBackend } from "../backends/gpu/gpu-backend.js";
 import { Embedding } from "../model/embedding.js";
 import { Results, shortlistFor } from "./outputs/results.js";
@@ -27,6 +29,12 @@ export interface DirectChunk {
 const MAX_UNDECIDED = 1024;
 const BACKENDS = { cpu: CpuBackend, gpu: GpuBackend };
 
+async function loadDecoder(settings: RunnerSettings, exchange: Exchanger | undefined): Promise<Backend | undefined> {
+  const { kernels, model } = settings.cache;
+  if (model.spec.encoder) return undefined;
+  return model.spec.slice && exchange ? SliceBackend.load(settings, exchange) : BACKENDS[kernels].load(settings);
+}
+
 /** Just the tokens of a chunk that have logits. */
 function logitTokensOf({ position, tokens, pages, windowPages, adapter, hidden, logitRows }: Chunk): Chunk {
   const skipped = tokens - logitRows;
@@ -42,11 +50,11 @@ export class LayerRunner {
   /** Sequences whose shortlists did not decide their last step. They are likely to need whole rows again. */
   private readonly undecided = new Set<number>();
 
-  static async load(settings: RunnerSettings): Promise<LayerRunner> {
-    const { kernels, model } = settings.cache;
+  /** A slice needs `exchange`. */
+  static async load(settings: RunnerSettings, exchange?: Exchanger): Promise<LayerRunner> {
     const passes = await PassRunner.load(settings);
     try {
-      return new LayerRunner(settings, passes, model.spec.encoder ? undefined : await BACKENDS[kernels].load(settings));
+      return new LayerRunner(settings, passes, await loadDecoder(settings, exchange));
     } catch (error) {
       await passes.close();
       throw error;
@@ -60,8 +68,8 @@ export class LayerRunner {
     private readonly decoder: Backend | undefined,
   ) {
     const { cache, layers, sampledVocabulary } = settings;
-    this.embedding = decoder && layers.start === 0 ? new Embedding(cache) : undefined;
     const { spec } = cache.model;
+    this.embedding = decoder && layers.start === 0 && leads(spec.slice) ? new Embedding(cache) : undefined;
     this.tail = tailOf(spec, settings.contextTokens);
     this.results = layers.end === spec.layers ? new Results(spec.vocabulary, sampledVocabulary) : undefined;
   }
@@ -143,6 +151,11 @@ export class LayerRunner {
     const [output] = await this.backend.forward([{ ...place, tokens, hidden, mutual: media?.mutual, logitRows: 1 }]);
     if (!output?.values) throw invalid(notFinite(this.settings.layers));
     return output.values;
+  }
+
+  /** Does this slice's part of a run that its group's first member has started. */
+  async follow(chunks: readonly Chunk[]): Promise<void> {
+    await this.backend.forward(chunks);
   }
 
   async close(): Promise<void> {

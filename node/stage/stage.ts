@@ -1,6 +1,12 @@
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
-import type { NodeServiceClient, Step, StepResult, Tensor } from "../../shared/generated/node_service.js";
+import type {
+  ExchangeFrame,
+  NodeServiceClient,
+  Step,
+  StepResult,
+  Tensor,
+} from "../../shared/generated/node_service.js";
 import { streamWidthOf } from "../../shared/model/spec.js";
 import { tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
@@ -8,6 +14,8 @@ import { checkMedia, checkPasses, passStatesShape, withoutInputs } from "../../s
 import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
 import { checkStep, type StepBounds, tokensIn } from "../../shared/wire/step.js";
 import { floatTensor, readFloats } from "../../shared/wire/tensor.js";
+import { follow } from "./follower.js";
+import type { GroupLinks } from "./group-links.js";
 import type { LoadedLayers } from "./loaded-layers.js";
 import type { StepOutput } from "./step-output.js";
 
@@ -18,7 +26,9 @@ export type Outlet =
 export interface StageOptions {
   /** The ring's pages are 1 to this. */
   readonly pages: number;
-  readonly out: Outlet;
+  /** Absent on the members of a group that follow its first. They take no steps of their own. */
+  readonly out?: Outlet;
+  readonly group?: GroupLinks;
   /** It is closed with the stage. */
   readonly training?: { close(): void };
   /** The epoch cannot go on. */
@@ -40,7 +50,7 @@ export class Stage {
     const { cache, device, pageTokens, contextTokens, adapters } = loaded.settings;
     const { stepLimits } = DEVICES[device.kind];
     const { spec } = cache.model;
-    const { pages } = options;
+    const { pages, group } = options;
     const tail = tailOf(spec, contextTokens);
     const tailPages = tailPagesFor(tail, pages, pageTokens);
     this.bounds = {
@@ -53,11 +63,15 @@ export class Stage {
       stepLimits,
       adapters: adapters?.map(({ fingerprint }) => fingerprint),
     };
+    loaded.group = group;
+    if (group && group.rank > 0)
+      follow(loaded, group, (ms) => this.noteStep(ms)).catch((error) => this.fail(messageOf(error)));
   }
 
   /** Throws for a malformed frame, which changes nothing. Once the epoch has ended, steps are dropped. */
   async receive(step: Step, tensor: Tensor | undefined): Promise<void> {
     if (!this.open) return;
+    if (!this.options.out) throw invalid("only the first member of a group takes steps");
     const { layers, cache } = this.loaded.settings;
     const first = layers.start === 0;
     const { spec } = cache.model;
@@ -75,7 +89,15 @@ export class Stage {
       this.nextNumber++;
       const { value, ms } = await this.loaded.runStep(step.sequences, hidden);
       this.passOn(step, shape, value);
-      if (this.stepMs.length < MAX_REPORTED_STEPS) this.stepMs.push(Math.round(100 * ms) / 100);
+      this.noteStep(ms);
+    } catch (error) {
+      this.fail(messageOf(error));
+    }
+  }
+
+  receiveExchange(frame: ExchangeFrame): void {
+    try {
+      if (this.open) this.options.group?.receive(frame);
     } catch (error) {
       this.fail(messageOf(error));
     }
@@ -94,17 +116,22 @@ export class Stage {
   }
 
   close(): void {
-    const { out } = this.options;
+    const { out, group, training } = this.options;
     this.open = false;
-    this.options.training?.close();
-    ("steps" in out ? out.steps : out.results).close();
+    training?.close();
+    group?.close();
+    if (out) ("steps" in out ? out.steps : out.results).close();
+  }
+
+  private noteStep(ms: number): void {
+    if (this.stepMs.length < MAX_REPORTED_STEPS) this.stepMs.push(Math.round(100 * ms) / 100);
   }
 
   private passOn(step: Step, shape: number[], output: StepOutput): void {
     const { out } = this.options;
-    if ("results" in out && "results" in output) {
+    if (out && "results" in out && "results" in output) {
       out.results.send({ epoch: step.epoch, number: step.number, sequences: output.results });
-    } else if ("steps" in out && "hidden" in output) {
+    } else if (out && "steps" in out && "hidden" in output) {
       const sequences = step.sequences.map((sequence, index) => ({
         ...withoutInputs(sequence),
         failure: output.failures[index],

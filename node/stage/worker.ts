@@ -1,12 +1,13 @@
 // The node's handle on one stage's worker.
 import { setFlagsFromString } from "node:v8";
 import pLimit from "p-limit";
-import { CPU, type Device } from "../../shared/devices.js";
+import { CPU, type Device, STEP_LIMITS } from "../../shared/devices.js";
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import { isTile } from "../../shared/wire/pass.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { WorkerCalls } from "../worker-rpc.js";
 import type { DirectChunk } from "./layer-runner.js";
+import type { SliceProgress, SliceTask } from "./slice-task.js";
 import type { StepOutput } from "./step-output.js";
 import { type Extent, START_LIMIT_MS, type TimeLimits, type Watchdog } from "./watchdog.js";
 import type { WorkerApi } from "./worker-main.js";
@@ -36,11 +37,16 @@ function start(inThread: boolean): WorkerCalls<WorkerApi> {
   return WorkerCalls.thread(SCRIPT, { resourceLimits: { maxYoungGenerationSizeMb: 3 * SEMI_SPACE_MIB } });
 }
 
+function extentsOf(sequences: readonly StepSequence[]): Extent[] {
+  return sequences.map(({ position, tokens, pass }) => ({ position, tokens: tokens.length, tile: isTile(pass) }));
+}
+
 export class StageWorker {
   private readonly calls: WorkerCalls<WorkerApi>;
   /** Calls wait here, so that each is timed from when it starts. */
   private readonly turn = pLimit(1);
   private limits: TimeLimits | undefined;
+  private sliceLimitMs = START_LIMIT_MS;
 
   constructor(
     private readonly watchdog: Watchdog,
@@ -72,17 +78,26 @@ export class StageWorker {
   }
 
   runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
-    const extents = sequences.map(({ position, tokens, pass }) => ({
-      position,
-      tokens: tokens.length,
-      tile: isTile(pass),
-    }));
-    return this.watched("a step", this.runLimitMs(extents), () => this.calls.call("runStep", sequences, hidden));
+    return this.watched("a step", this.runLimitMs(extentsOf(sequences)), () =>
+      this.calls.call("runStep", sequences, hidden),
+    );
   }
 
   runDirect(chunk: DirectChunk, tokens: number): Promise<Float32Array> {
     const limitMs = this.runLimitMs([{ position: chunk.position, tokens }]);
     return this.watched("a direct call", limitMs, () => this.calls.call("runDirect", chunk));
+  }
+
+  /** Runs as far as the first exchange. The wait for the other members is not timed, since each has its own watchdog. */
+  startSlice(task: SliceTask): Promise<SliceProgress> {
+    if (task.kind === "step") this.sliceLimitMs = this.runLimitMs(extentsOf(task.sequences));
+    else if (task.kind === "follow") this.sliceLimitMs = this.runLimitMs(task.chunks);
+    else this.sliceLimitMs = this.runLimitMs([{ position: task.chunk.position, tokens: STEP_LIMITS.cpu.stepTokens }]);
+    return this.watched("a step", this.sliceLimitMs, () => this.calls.call("startSlice", task));
+  }
+
+  resumeSlice(answer: Float32Array[]): Promise<SliceProgress> {
+    return this.watched("a step", this.sliceLimitMs, () => this.calls.call("resumeSlice", answer));
   }
 
   /** Resolves once its memory is free. */

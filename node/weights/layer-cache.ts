@@ -37,7 +37,9 @@ export function unitFile(cache: LayerCache, unit: Unit): string {
   const stored = storedQuantOf(cache.model, unit, cache);
   // Such a file is the same as under none, and an earlier release may have used its int8 name for quantised weights.
   const quant = stored === "int8" && weightsOf(spec, unit).some(({ delicate }) => delicate) ? "none" : stored;
-  return `${typeof named === "number" ? `layer-${named}` : named}.${quant}.${layoutNameOf(cache.model, unit, cache)}`;
+  const slice = typeof unit === "number" || unit === "head" ? spec.slice : undefined;
+  const part = slice ? `.slice-${slice.start}-${slice.end}-of-${slice.of}` : "";
+  return `${typeof named === "number" ? `layer-${named}` : named}${part}.${quant}.${layoutNameOf(cache.model, unit, cache)}`;
 }
 
 export function unitPath(cache: LayerCache, unit: Unit): string {

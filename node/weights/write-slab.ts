@@ -4,13 +4,13 @@ import { writeAt } from "../../shared/cache-file.js";
 import type { Checkpoint } from "../../shared/checkpoint/checkpoint.js";
 import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import type { Slab } from "../../shared/model/slab-formats.js";
-import { sourceRowsOf } from "../../shared/model/slabs.js";
 import { sum } from "../../shared/sum.js";
 import { applyBalance } from "./balance.js";
 import type { EncoderPool } from "./encoder-pool.js";
 import { interleave } from "./expert-slabs.js";
 import { keepLevels } from "./keep-levels.js";
 import { floatsIn } from "./quantise.js";
+import { floatsOfSlab, levelsOfSlab } from "./slab-values.js";
 
 /** What all the slabs of one unit are converted with. */
 export interface SlabWriter {
@@ -26,34 +26,30 @@ async function round(
   parts: readonly Uint8Array[],
 ): Promise<void> {
   const { weight, format, block, rotated, rows } = slab;
-  const { columns, transposed, offset } = weight;
+  const { columns, offset } = weight;
   const encoding: Promise<void>[] = [];
   let firstRow = 0;
-  for (const source of sourceRowsOf(slab)) {
-    for await (const values of checkpoint.floats(source.tensor, source, transposed)) {
-      if (offset) for (let i = 0; i < values.length; i++) values[i] += offset;
-      if (balance) applyBalance(weight, values, balance);
-      const { done } = await encoders.start({
-        slab: { format, block, rotated, rows, columns },
-        values,
-        firstRow,
-        parts,
-      });
-      encoding.push(done);
-      firstRow += values.length / columns;
-    }
+  for await (const values of floatsOfSlab(checkpoint, slab)) {
+    if (offset) for (let i = 0; i < values.length; i++) values[i] += offset;
+    if (balance) applyBalance(weight, values, balance);
+    const { done } = await encoders.start({
+      slab: { format, block, rotated, rows, columns },
+      values,
+      firstRow,
+      parts,
+    });
+    encoding.push(done);
+    firstRow += values.length / columns;
   }
   await Promise.all(encoding);
 }
 
 async function keep({ checkpoint, file }: SlabWriter, slab: Slab, parts: readonly Uint8Array[]): Promise<void> {
   let firstRow = 0;
-  for (const source of sourceRowsOf(slab)) {
-    for await (const rows of checkpoint.levels(source.tensor, source)) {
-      if (slab.order && rows.order && firstRow === 0) await writeAt(file, bytesOf(rows.order), slab.order.offset);
-      keepLevels(slab, parts, firstRow, rows);
-      firstRow += rows.levels.length / source.columns;
-    }
+  for await (const rows of levelsOfSlab(checkpoint, slab)) {
+    if (slab.order && rows.order && firstRow === 0) await writeAt(file, bytesOf(rows.order), slab.order.offset);
+    keepLevels(slab, parts, firstRow, rows);
+    firstRow += rows.levels.length / slab.weight.columns;
   }
 }
 

@@ -89,6 +89,31 @@ export interface TensorRequest {
   step?: Step | undefined;
 }
 
+export interface ExchangeFrame {
+  epoch: number;
+  /** The sender's place in its group. */
+  rank: number;
+  /** From 0 on each link. */
+  number: number;
+  /** Set when the first member starts a run. `values` are then the chunks' hidden states. */
+  chunks: GroupChunk[];
+  /** float32: partial sums, or some of the logits. */
+  values: Buffer;
+}
+
+/** One sequence's share of a run, which every member computes on its own heads and columns. */
+export interface GroupChunk {
+  position: number;
+  tokens: number;
+  pages: number[];
+  /** Empty: `pages`. */
+  windowPages: number[];
+  /** As a step's `rope_positions`, or empty. */
+  coordinates: number[];
+  mutual: boolean;
+  logitRows: number;
+}
+
 export interface ExampleRequest {
   shard: Shard | undefined;
   example: Tensor | undefined;
@@ -1252,6 +1277,278 @@ export const TensorRequest: MessageFns<TensorRequest> = {
       ? InferenceState.fromPartial(object.inferenceState)
       : undefined;
     message.step = (object.step !== undefined && object.step !== null) ? Step.fromPartial(object.step) : undefined;
+    return message;
+  },
+};
+
+function createBaseExchangeFrame(): ExchangeFrame {
+  return { epoch: 0, rank: 0, number: 0, chunks: [], values: Buffer.alloc(0) };
+}
+
+export const ExchangeFrame: MessageFns<ExchangeFrame> = {
+  encode(message: ExchangeFrame, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.epoch !== 0) {
+      writer.uint32(8).uint64(message.epoch);
+    }
+    if (message.rank !== 0) {
+      writer.uint32(16).uint32(message.rank);
+    }
+    if (message.number !== 0) {
+      writer.uint32(24).uint64(message.number);
+    }
+    for (const v of message.chunks) {
+      GroupChunk.encode(v!, writer.uint32(34).fork()).join();
+    }
+    if (message.values.length !== 0) {
+      writer.uint32(42).bytes(message.values);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExchangeFrame {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExchangeFrame();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.epoch = longToNumber(reader.uint64());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.rank = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.number = longToNumber(reader.uint64());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.chunks.push(GroupChunk.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.values = Buffer.from(reader.bytes());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ExchangeFrame>): ExchangeFrame {
+    return ExchangeFrame.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ExchangeFrame>): ExchangeFrame {
+    const message = createBaseExchangeFrame();
+    message.epoch = object.epoch ?? 0;
+    message.rank = object.rank ?? 0;
+    message.number = object.number ?? 0;
+    message.chunks = object.chunks?.map((e) => GroupChunk.fromPartial(e)) || [];
+    message.values = object.values ?? Buffer.alloc(0);
+    return message;
+  },
+};
+
+function createBaseGroupChunk(): GroupChunk {
+  return { position: 0, tokens: 0, pages: [], windowPages: [], coordinates: [], mutual: false, logitRows: 0 };
+}
+
+export const GroupChunk: MessageFns<GroupChunk> = {
+  encode(message: GroupChunk, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.position !== 0) {
+      writer.uint32(8).uint32(message.position);
+    }
+    if (message.tokens !== 0) {
+      writer.uint32(16).uint32(message.tokens);
+    }
+    if (message.pages.length !== 0) {
+      writer.uint32(26).fork();
+      for (const v of message.pages) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.windowPages.length !== 0) {
+      writer.uint32(34).fork();
+      for (const v of message.windowPages) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.coordinates.length !== 0) {
+      writer.uint32(42).fork();
+      for (const v of message.coordinates) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.mutual !== false) {
+      writer.uint32(48).bool(message.mutual);
+    }
+    if (message.logitRows !== 0) {
+      writer.uint32(56).uint32(message.logitRows);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GroupChunk {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGroupChunk();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.position = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.tokens = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag === 24) {
+              message.pages.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 26) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.pages.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 4: {
+            if (tag === 32) {
+              message.windowPages.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 34) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.windowPages.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 5: {
+            if (tag === 40) {
+              message.coordinates.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 42) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.coordinates.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.mutual = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.logitRows = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GroupChunk>): GroupChunk {
+    return GroupChunk.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GroupChunk>): GroupChunk {
+    const message = createBaseGroupChunk();
+    message.position = object.position ?? 0;
+    message.tokens = object.tokens ?? 0;
+    message.pages = object.pages?.map((e) => e) || [];
+    message.windowPages = object.windowPages?.map((e) => e) || [];
+    message.coordinates = object.coordinates?.map((e) => e) || [];
+    message.mutual = object.mutual ?? false;
+    message.logitRows = object.logitRows ?? 0;
     return message;
   },
 };
@@ -4714,6 +5011,19 @@ export const NodeServiceService = {
     responseSerialize: (value: TrainResponse): Buffer => Buffer.from(TrainResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): TrainResponse => TrainResponse.decode(value),
   },
+  /**
+   * Between the members of a tensor-parallel group: one call from each to each other, for as long as an epoch lasts.
+   * A frame with no epoch is sent back, to time the link.
+   */
+  exchange: {
+    path: "/node_service.NodeService/Exchange" as const,
+    requestStream: true as const,
+    responseStream: true as const,
+    requestSerialize: (value: ExchangeFrame): Buffer => Buffer.from(ExchangeFrame.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ExchangeFrame => ExchangeFrame.decode(value),
+    responseSerialize: (value: ExchangeFrame): Buffer => Buffer.from(ExchangeFrame.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ExchangeFrame => ExchangeFrame.decode(value),
+  },
   collectTopology: {
     path: "/node_service.NodeService/CollectTopology" as const,
     requestStream: false as const,
@@ -4774,6 +5084,11 @@ export interface NodeServiceServer extends UntypedServiceImplementation {
   sendExample: handleUnaryCall<ExampleRequest, Loss>;
   /** From the gateway, about the adapter that is being trained. Each node does its part and calls the next. */
   train: handleUnaryCall<TrainRequest, TrainResponse>;
+  /**
+   * Between the members of a tensor-parallel group: one call from each to each other, for as long as an epoch lasts.
+   * A frame with no epoch is sent back, to time the link.
+   */
+  exchange: handleBidiStreamingCall<ExchangeFrame, ExchangeFrame>;
   collectTopology: handleUnaryCall<CollectTopologyRequest, Topology>;
   sendOpaqueStatus: handleUnaryCall<SendOpaqueStatusRequest, Empty>;
   healthCheck: handleUnaryCall<HealthCheckRequest, HealthCheckResponse>;
@@ -4865,6 +5180,13 @@ export interface NodeServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: TrainResponse) => void,
   ): ClientUnaryCall;
+  /**
+   * Between the members of a tensor-parallel group: one call from each to each other, for as long as an epoch lasts.
+   * A frame with no epoch is sent back, to time the link.
+   */
+  exchange(): ClientDuplexStream<ExchangeFrame, ExchangeFrame>;
+  exchange(options: Partial<CallOptions>): ClientDuplexStream<ExchangeFrame, ExchangeFrame>;
+  exchange(metadata: Metadata, options?: Partial<CallOptions>): ClientDuplexStream<ExchangeFrame, ExchangeFrame>;
   collectTopology(
     request: CollectTopologyRequest,
     callback: (error: ServiceError | null, response: Topology) => void,

@@ -100,6 +100,8 @@ export interface Failure {
   epoch: number;
   kind: Failure_Kind;
   reason: string;
+  /** The id of the node at the link's other end, where that is in the same group. */
+  peer?: string | undefined;
 }
 
 export const Failure_Kind = {
@@ -157,7 +159,23 @@ export interface Progress {
 export interface Measured {
   model: number;
   /** Absent when the node could not measure. */
-  times?: LayerTimes | undefined;
+  times?:
+    | LayerTimes
+    | undefined;
+  /** For the peers that answered. */
+  links: LinkTimes[];
+  /** `decode_ms` on `machine_threads`. */
+  machineDecodeMs?: number | undefined;
+}
+
+/** One way, from one node's process to another's. */
+export interface LinkTimes {
+  /** The peer's. */
+  instance: string;
+  /** For one token's hidden states. */
+  delayMs: number;
+  /** What each further byte adds. */
+  byteMs: number;
 }
 
 /** One layer's time, with its share of what a run of all the model's layers costs to start and to end. */
@@ -222,7 +240,11 @@ export interface Introduction {
   /** Ids from here up are padding and are never sampled. */
   sampledVocabulary: number;
   /** As --kv-type. Absent: auto. */
-  kvType?: string | undefined;
+  kvType?:
+    | string
+    | undefined;
+  /** Set when the model drafts for another. */
+  isDraft?: boolean | undefined;
 }
 
 export interface Assignment {
@@ -236,7 +258,21 @@ export interface Assignment {
   model: number;
   /** Absent: the introduction's. */
   contextTokens?: number | undefined;
-  adapters?: Adapters | undefined;
+  adapters?:
+    | Adapters
+    | undefined;
+  /** Set when the node shares its layers with others. */
+  group?: TensorGroup | undefined;
+}
+
+/** Each member holds a slice of the same layers. The first takes the steps and passes them on. */
+export interface TensorGroup {
+  /** The node itself included. */
+  members: Peer[];
+  rank: number;
+  /** Its slice: these parts, half-open, of as many as the model has. */
+  start: number;
+  end: number;
 }
 
 export interface Adapters {
@@ -268,6 +304,17 @@ export interface Peer {
 export interface Prefetch {
   ranges: LayerRange[];
   model: number;
+  /** After the whole layers. */
+  slices: SlicedRange[];
+}
+
+export interface SlicedRange {
+  layers:
+    | LayerRange
+    | undefined;
+  /** As in TensorGroup. */
+  start: number;
+  end: number;
 }
 
 /** The node drops the model's stage. Its memory is free before any later order loads another. */
@@ -284,6 +331,10 @@ export interface Measure {
   model: number;
   /** What other models leave of the node's memory. */
   spareBytes: number;
+  /** The nodes that it could form a group with. It times its link to each. */
+  peers: Peer[];
+  /** Set when some are on its machine: the threads of all of them together, which share its memory's bandwidth. */
+  machineThreads?: number | undefined;
 }
 
 export interface ReadFileRequest {
@@ -1003,7 +1054,7 @@ export const MemoryPool: MessageFns<MemoryPool> = {
 };
 
 function createBaseFailure(): Failure {
-  return { epoch: 0, kind: 0, reason: "" };
+  return { epoch: 0, kind: 0, reason: "", peer: undefined };
 }
 
 export const Failure: MessageFns<Failure> = {
@@ -1016,6 +1067,9 @@ export const Failure: MessageFns<Failure> = {
     }
     if (message.reason !== "") {
       writer.uint32(26).string(message.reason);
+    }
+    if (message.peer !== undefined) {
+      writer.uint32(34).string(message.peer);
     }
     return writer;
   },
@@ -1057,6 +1111,14 @@ export const Failure: MessageFns<Failure> = {
             message.reason = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.peer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1077,6 +1139,7 @@ export const Failure: MessageFns<Failure> = {
     message.epoch = object.epoch ?? 0;
     message.kind = object.kind ?? 0;
     message.reason = object.reason ?? "";
+    message.peer = object.peer ?? undefined;
     return message;
   },
 };
@@ -1388,7 +1451,7 @@ export const Progress: MessageFns<Progress> = {
 };
 
 function createBaseMeasured(): Measured {
-  return { model: 0, times: undefined };
+  return { model: 0, times: undefined, links: [], machineDecodeMs: undefined };
 }
 
 export const Measured: MessageFns<Measured> = {
@@ -1398,6 +1461,12 @@ export const Measured: MessageFns<Measured> = {
     }
     if (message.times !== undefined) {
       LayerTimes.encode(message.times, writer.uint32(18).fork()).join();
+    }
+    for (const v of message.links) {
+      LinkTimes.encode(v!, writer.uint32(26).fork()).join();
+    }
+    if (message.machineDecodeMs !== undefined) {
+      writer.uint32(33).double(message.machineDecodeMs);
     }
     return writer;
   },
@@ -1431,6 +1500,22 @@ export const Measured: MessageFns<Measured> = {
             message.times = LayerTimes.decode(reader, reader.uint32());
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.links.push(LinkTimes.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.machineDecodeMs = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1452,6 +1537,87 @@ export const Measured: MessageFns<Measured> = {
     message.times = (object.times !== undefined && object.times !== null)
       ? LayerTimes.fromPartial(object.times)
       : undefined;
+    message.links = object.links?.map((e) => LinkTimes.fromPartial(e)) || [];
+    message.machineDecodeMs = object.machineDecodeMs ?? undefined;
+    return message;
+  },
+};
+
+function createBaseLinkTimes(): LinkTimes {
+  return { instance: "", delayMs: 0, byteMs: 0 };
+}
+
+export const LinkTimes: MessageFns<LinkTimes> = {
+  encode(message: LinkTimes, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.instance !== "") {
+      writer.uint32(10).string(message.instance);
+    }
+    if (message.delayMs !== 0) {
+      writer.uint32(17).double(message.delayMs);
+    }
+    if (message.byteMs !== 0) {
+      writer.uint32(25).double(message.byteMs);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): LinkTimes {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLinkTimes();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.instance = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.delayMs = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.byteMs = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<LinkTimes>): LinkTimes {
+    return LinkTimes.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<LinkTimes>): LinkTimes {
+    const message = createBaseLinkTimes();
+    message.instance = object.instance ?? "";
+    message.delayMs = object.delayMs ?? 0;
+    message.byteMs = object.byteMs ?? 0;
     return message;
   },
 };
@@ -1847,6 +2013,7 @@ function createBaseIntroduction(): Introduction {
     contextTokens: 0,
     sampledVocabulary: 0,
     kvType: undefined,
+    isDraft: undefined,
   };
 }
 
@@ -1872,6 +2039,9 @@ export const Introduction: MessageFns<Introduction> = {
     }
     if (message.kvType !== undefined) {
       writer.uint32(58).string(message.kvType);
+    }
+    if (message.isDraft !== undefined) {
+      writer.uint32(64).bool(message.isDraft);
     }
     return writer;
   },
@@ -1945,6 +2115,14 @@ export const Introduction: MessageFns<Introduction> = {
             message.kvType = reader.string();
             continue;
           }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.isDraft = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1969,6 +2147,7 @@ export const Introduction: MessageFns<Introduction> = {
     message.contextTokens = object.contextTokens ?? 0;
     message.sampledVocabulary = object.sampledVocabulary ?? 0;
     message.kvType = object.kvType ?? undefined;
+    message.isDraft = object.isDraft ?? undefined;
     return message;
   },
 };
@@ -1983,6 +2162,7 @@ function createBaseAssignment(): Assignment {
     model: 0,
     contextTokens: undefined,
     adapters: undefined,
+    group: undefined,
   };
 }
 
@@ -2011,6 +2191,9 @@ export const Assignment: MessageFns<Assignment> = {
     }
     if (message.adapters !== undefined) {
       Adapters.encode(message.adapters, writer.uint32(74).fork()).join();
+    }
+    if (message.group !== undefined) {
+      TensorGroup.encode(message.group, writer.uint32(82).fork()).join();
     }
     return writer;
   },
@@ -2092,6 +2275,14 @@ export const Assignment: MessageFns<Assignment> = {
             message.adapters = Adapters.decode(reader, reader.uint32());
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.group = TensorGroup.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2121,6 +2312,100 @@ export const Assignment: MessageFns<Assignment> = {
     message.adapters = (object.adapters !== undefined && object.adapters !== null)
       ? Adapters.fromPartial(object.adapters)
       : undefined;
+    message.group = (object.group !== undefined && object.group !== null)
+      ? TensorGroup.fromPartial(object.group)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseTensorGroup(): TensorGroup {
+  return { members: [], rank: 0, start: 0, end: 0 };
+}
+
+export const TensorGroup: MessageFns<TensorGroup> = {
+  encode(message: TensorGroup, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.members) {
+      Peer.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.rank !== 0) {
+      writer.uint32(16).uint32(message.rank);
+    }
+    if (message.start !== 0) {
+      writer.uint32(24).uint32(message.start);
+    }
+    if (message.end !== 0) {
+      writer.uint32(32).uint32(message.end);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TensorGroup {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTensorGroup();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.members.push(Peer.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.rank = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.start = reader.uint32();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.end = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TensorGroup>): TensorGroup {
+    return TensorGroup.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TensorGroup>): TensorGroup {
+    const message = createBaseTensorGroup();
+    message.members = object.members?.map((e) => Peer.fromPartial(e)) || [];
+    message.rank = object.rank ?? 0;
+    message.start = object.start ?? 0;
+    message.end = object.end ?? 0;
     return message;
   },
 };
@@ -2418,7 +2703,7 @@ export const Peer: MessageFns<Peer> = {
 };
 
 function createBasePrefetch(): Prefetch {
-  return { ranges: [], model: 0 };
+  return { ranges: [], model: 0, slices: [] };
 }
 
 export const Prefetch: MessageFns<Prefetch> = {
@@ -2428,6 +2713,9 @@ export const Prefetch: MessageFns<Prefetch> = {
     }
     if (message.model !== 0) {
       writer.uint32(16).uint32(message.model);
+    }
+    for (const v of message.slices) {
+      SlicedRange.encode(v!, writer.uint32(34).fork()).join();
     }
     return writer;
   },
@@ -2461,6 +2749,14 @@ export const Prefetch: MessageFns<Prefetch> = {
             message.model = reader.uint32();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.slices.push(SlicedRange.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2480,6 +2776,88 @@ export const Prefetch: MessageFns<Prefetch> = {
     const message = createBasePrefetch();
     message.ranges = object.ranges?.map((e) => LayerRange.fromPartial(e)) || [];
     message.model = object.model ?? 0;
+    message.slices = object.slices?.map((e) => SlicedRange.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseSlicedRange(): SlicedRange {
+  return { layers: undefined, start: 0, end: 0 };
+}
+
+export const SlicedRange: MessageFns<SlicedRange> = {
+  encode(message: SlicedRange, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.layers !== undefined) {
+      LayerRange.encode(message.layers, writer.uint32(10).fork()).join();
+    }
+    if (message.start !== 0) {
+      writer.uint32(16).uint32(message.start);
+    }
+    if (message.end !== 0) {
+      writer.uint32(24).uint32(message.end);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SlicedRange {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSlicedRange();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.layers = LayerRange.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.start = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.end = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SlicedRange>): SlicedRange {
+    return SlicedRange.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SlicedRange>): SlicedRange {
+    const message = createBaseSlicedRange();
+    message.layers = (object.layers !== undefined && object.layers !== null)
+      ? LayerRange.fromPartial(object.layers)
+      : undefined;
+    message.start = object.start ?? 0;
+    message.end = object.end ?? 0;
     return message;
   },
 };
@@ -2583,7 +2961,7 @@ export const Dismiss: MessageFns<Dismiss> = {
 };
 
 function createBaseMeasure(): Measure {
-  return { model: 0, spareBytes: 0 };
+  return { model: 0, spareBytes: 0, peers: [], machineThreads: undefined };
 }
 
 export const Measure: MessageFns<Measure> = {
@@ -2593,6 +2971,12 @@ export const Measure: MessageFns<Measure> = {
     }
     if (message.spareBytes !== 0) {
       writer.uint32(16).uint64(message.spareBytes);
+    }
+    for (const v of message.peers) {
+      Peer.encode(v!, writer.uint32(26).fork()).join();
+    }
+    if (message.machineThreads !== undefined) {
+      writer.uint32(32).uint32(message.machineThreads);
     }
     return writer;
   },
@@ -2626,6 +3010,22 @@ export const Measure: MessageFns<Measure> = {
             message.spareBytes = longToNumber(reader.uint64());
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.peers.push(Peer.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.machineThreads = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2645,6 +3045,8 @@ export const Measure: MessageFns<Measure> = {
     const message = createBaseMeasure();
     message.model = object.model ?? 0;
     message.spareBytes = object.spareBytes ?? 0;
+    message.peers = object.peers?.map((e) => Peer.fromPartial(e)) || [];
+    message.machineThreads = object.machineThreads ?? undefined;
     return message;
   },
 };

@@ -32,6 +32,8 @@ export function heldGridOf(manifest: Manifest, weight: Weight, { tensor }: Sourc
   const { grid } = encoding;
   const block = grid && KERNEL_BLOCKS.find((size) => grid.block % size === 0);
   if (!grid || !block || flipped !== (weight.transposed ?? false)) return undefined;
+  const { withinColumns: own } = weight;
+  if (own && (grid.reordered || own.start % grid.block !== 0 || own.end % grid.block !== 0)) return undefined;
   return { bits: grid.bits <= 4 ? 4 : 8, block, shift: shiftOf(grid), orderOf: grid.reordered ? tensor : undefined };
 }
 
@@ -39,7 +41,7 @@ export function sameGrid(a: HeldGrid | undefined, b: HeldGrid | undefined): bool
   return a?.bits === b?.bits && a?.block === b?.block && a?.shift === b?.shift && a?.orderOf === b?.orderOf;
 }
 
-/** Whether a stack's hundreds of experts share a grid, by its first tensor. Planning asks many times. */
+/** Whether a stack's hundreds of experts share a grid, by its first tensor and its columns. Planning asks many times. */
 const stackGrids = new WeakMap<Manifest, Map<string, HeldGrid | undefined>>();
 
 /** The grid that all the experts of one stack have. A stack has no place for an order of columns. */
@@ -47,12 +49,13 @@ function stackGridOf(manifest: Manifest, weight: Weight): HeldGrid | undefined {
   const known = stackGrids.get(manifest) ?? new Map<string, HeldGrid | undefined>();
   stackGrids.set(manifest, known);
   const [first] = weight.sources;
-  if (!known.has(first.tensor)) {
+  const key = `${first.tensor} ${weight.withinColumns?.start} ${weight.columns}`;
+  if (!known.has(key)) {
     const grid = heldGridOf(manifest, weight, first);
     const uniform = grid && weight.sources.every((source) => sameGrid(grid, heldGridOf(manifest, weight, source)));
-    known.set(first.tensor, uniform && !grid.orderOf ? grid : undefined);
+    known.set(key, uniform && !grid.orderOf ? grid : undefined);
   }
-  return known.get(first.tensor);
+  return known.get(key);
 }
 
 /** Where one operator takes all of a layer's `stacks`, they must share a grid, and one with no offsets. */

@@ -9,6 +9,7 @@ import { layoutOf, type Storage } from "./layout.js";
 import { locate, type Model } from "./manifest.js";
 import { attentionsIn, blockScratch, passScratch } from "./parts/block.js";
 import { tileRowsOf } from "./parts/tower.js";
+import { fractionOf, leads } from "./portion.js";
 import { type ModelSpec, outputWidthOf, streamWidthOf } from "./spec.js";
 import type { Weight } from "./weight-list.js";
 import { towerUnitsOf, type Unit, unitsOf, weightsOf } from "./weights.js";
@@ -77,12 +78,19 @@ export function sourceBytes(
   { spec, manifest }: Model,
   units: readonly Unit[] = unitsOf(spec, { start: 0, end: spec.layers }),
 ): number {
-  const sources = units.flatMap((unit) => weightsOf(spec, unit)).flatMap(({ sources }) => sources);
-  const spans = [...new Set(sources.map(({ tensor }) => tensor))].flatMap(
-    (tensor) => locate(manifest, tensor).encoding.spans,
+  const sources = units
+    .flatMap((unit) => weightsOf(spec, unit))
+    // A slice reads whole rows, and an expert's every row.
+    .flatMap(({ sources, stack }) =>
+      sources.map(({ tensor, within }) => ({ tensor, read: stack ? undefined : within })),
+    );
+  const spans = sources.flatMap(({ tensor, read }) =>
+    locate(manifest, tensor).encoding.spans.map(
+      ({ file, start, end }) => [`${start} ${read?.start} ${file}`, (end - start) * fractionOf(read)] as const,
+    ),
   );
-  // Two tensors whose rows alternate have the same bytes.
-  return sum([...new Map(spans.map(({ file, start, end }) => [`${start} ${file}`, end - start])).values()]);
+  // A tied head and two tensors whose rows alternate have the same bytes.
+  return Math.round(sum([...new Map(spans).values()]));
 }
 
 /** On disk, after conversion: the whole model unless `units` are given. */
@@ -105,6 +113,15 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
   const products = 2 * Math.max(0, ...slabs.map(({ weight: { stack } }) => (stack?.singly ? stack.experts : 0)));
   const scales = sum(slabs.map(({ parts, held }) => (held ? 1 : 2) * (parts[1]?.bytes ?? 0)));
   return bytes + scales + products * SINGLE_PRODUCT_BYTES;
+}
+
+/** The bytes of a unit that one token reads, on which a decode step's time depends. */
+export function tokenReadBytes(model: Model, unit: Unit, storage: Storage): number {
+  const bytes = layoutOf(model, unit, storage).slabs.map(({ weight: { stack }, format, parts }) => {
+    const read = format === "rescored" ? parts.slice(0, 2) : parts;
+    return sum(read.map((part) => part.bytes)) * (stack ? stack.active / stack.experts : 1);
+  });
+  return sum(bytes);
 }
 
 /** For more than a few tokens, CUDA turns a quantised matrix into float16 before it multiplies. */
@@ -136,7 +153,7 @@ export function footprintsOf(model: Model, storage: Storage): (contextTokens: nu
   }));
   const ends = {
     // It stays on disk, but lookups are quick only while it is in the machine's own memory.
-    embeddingBytes: kernels === "gpu" ? 0 : layoutOf(model, "embedding", storage).bytes,
+    embeddingBytes: kernels === "gpu" || !leads(spec.slice) ? 0 : layoutOf(model, "embedding", storage).bytes,
     headBytes: loadedBytes(model, "head", storage) + 3 * 4 * limits.logitRows * outputWidthOf(spec),
     headWork: HEAD_SHARE * workOf(spec, "head"),
   };

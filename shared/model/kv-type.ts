@@ -4,6 +4,7 @@ import type { Storage } from "./layout.js";
 import { type Attention, kernelNormsHeads } from "./parts/attention.js";
 import { attentionsIn } from "./parts/block.js";
 import type { LatentAttention } from "./parts/latent-attention.js";
+import { fractionOf } from "./portion.js";
 import type { ModelSpec } from "./spec.js";
 
 export type KvType = "float32" | "float16" | "int8";
@@ -15,7 +16,9 @@ function suitsBytes(mixer: Attention | LatentAttention): boolean {
   // A latent takes no more as floats. Only the kernel can share a norm's large gains between Q and K.
   if (mixer.kind === "latent" || !kernelNormsHeads(mixer)) return false;
   const { kvHeads, headDim, qkvBias, rope } = mixer;
-  if (kvHeads * headDim < WIDE_KEYS || rotationFor(headDim) < LEAST_ROTATION) return false;
+  // A slice has the KV of its whole model, and so its share of that memory.
+  if ((kvHeads * headDim) / fractionOf(mixer.portion) < WIDE_KEYS || rotationFor(headDim) < LEAST_ROTATION)
+    return false;
   // Before rope, a bias can make one channel hundreds of times the others in both Q and K, which bytes cannot hold.
   return !(qkvBias && rope);
 }

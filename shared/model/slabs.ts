@@ -3,14 +3,21 @@ import type { Rows } from "../checkpoint/encodings/encoding.js";
 import { sameGrid } from "./file-grids.js";
 import { type Part, partShapesOf, type Slab } from "./slab-formats.js";
 
-/** The rows that a slab takes from each of its weight's sources. */
-export function sourceRowsOf({ weight, firstRow, rows }: Slab): (Rows & { readonly tensor: string })[] {
+export interface SourceRows extends Rows {
+  readonly tensor: string;
+  readonly tensorRows: number;
+}
+
+/** The rows that a slab takes from each of its weight's sources, counted as the tensor counts them. */
+export function sourceRowsOf({ weight, firstRow, rows }: Slab): SourceRows[] {
+  const columns = weight.withinColumns?.of ?? weight.columns;
   let sourceStart = 0;
   return weight.sources.flatMap((source) => {
     const from = Math.max(0, firstRow - sourceStart);
     const to = Math.min(source.rows, firstRow + rows - sourceStart);
     sourceStart += source.rows;
-    return from < to ? { tensor: source.tensor, from, to, columns: weight.columns } : [];
+    const { start, of: tensorRows } = source.within ?? { start: 0, of: source.rows };
+    return from < to ? { tensor: source.tensor, from: start + from, to: start + to, columns, tensorRows } : [];
   });
 }
 

@@ -5,6 +5,7 @@ import type { LmHead } from "./parts/head.js";
 import type { Input } from "./parts/input.js";
 import { type Readout, readoutWidth } from "./parts/readout.js";
 import type { Tower } from "./parts/tower.js";
+import type { Portion } from "./portion.js";
 import type { Purpose } from "./purpose.js";
 
 /**
@@ -23,6 +24,8 @@ export interface ModelSpec {
   readonly tower?: Tower;
   /** What passes from layer to layer beside a token's hidden states, in order: each part's name and width. */
   readonly carried?: Readonly<Record<string, number>>;
+  /** Set on one member's slice of a model. Its blocks and its head are then only that member's. */
+  readonly slice?: Portion;
   /** The number of blocks. */
   readonly layers: number;
   readonly hidden: number;

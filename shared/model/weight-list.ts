@@ -1,5 +1,6 @@
 // What a weight is, and how a part of a model declares its own.
 import { sum } from "../sum.js";
+import { leads, measuredIn, type Portion } from "./portion.js";
 
 export interface Weight extends Conversion {
   /** Ringlet's own, and unique within a unit. */
@@ -16,12 +17,16 @@ export interface Weight extends Conversion {
 export interface Source {
   readonly tensor: string;
   readonly rows: number;
+  /** Set when the tensor has other rows too: which these are. */
+  readonly within?: Portion;
 }
 
 /** What is special about turning a weight's sources into the cache's bytes. */
 export interface Conversion {
   /** Whether the sources are stored [columns, rows]. */
   readonly transposed?: boolean;
+  /** Set when the sources have other columns too: which the weight's are. */
+  readonly withinColumns?: Portion;
   /** Set when the sources have these values in this order, but under a shape of their own. */
   readonly anyShape?: boolean;
   /** Added to every value in the checkpoint. */
@@ -67,6 +72,23 @@ interface LinearShape {
   readonly rows: readonly number[];
   readonly columns: number;
   readonly biased: boolean;
+  /** In a slice, one of these says what `rows` or `columns` are of the whole. */
+  readonly rowsPortion?: Portion;
+  readonly columnsPortion?: Portion;
+}
+
+/** A slice takes its portion of each part of a module that fuses several. */
+function sourcesOf({ modules, rows, rowsPortion }: LinearShape, suffix: string): Source[] {
+  const tensors = modules.map((module) => `${module}.${suffix}`);
+  const isFused = modules.length === 1;
+  if (!rowsPortion) return tensors.map((tensor, index) => ({ tensor, rows: isFused ? sum(rows) : rows[index] }));
+  const parts = rows.map((own) => measuredIn(rowsPortion, own));
+  const wholeRows = parts.map(({ of }) => of);
+  return parts.map((part, index) => {
+    if (!isFused) return { tensor: tensors[index], rows: rows[index], within: part };
+    const start = sum(wholeRows.slice(0, index)) + part.start;
+    return { tensor: tensors[0], rows: rows[index], within: { start, end: start + rows[index], of: sum(wholeRows) } };
+  });
 }
 
 /** Collects one unit's weights. They lie in its cache file in the order in which they are declared. */
@@ -96,7 +118,7 @@ export class WeightList {
       kind,
       rows: sum(sources.map(({ rows }) => rows)),
       columns,
-      sources: sources.map(({ tensor, rows }) => ({ tensor: this.prefix + tensor, rows })),
+      sources: sources.map((source) => ({ ...source, tensor: this.prefix + source.tensor })),
       ...conversion,
       ...this.always,
     };
@@ -113,15 +135,16 @@ export class WeightList {
     return this.linear(name, { modules: [module], rows: [rows], columns, biased: false }, conversion);
   }
 
-  linear(name: string, { modules, rows, columns, biased }: LinearShape, conversion?: Conversion): Linear {
-    const sources = (suffix: string): Source[] =>
-      modules.map((module, index) => ({
-        tensor: `${module}.${suffix}`,
-        rows: modules.length === 1 ? sum(rows) : rows[index],
-      }));
+  linear(name: string, shape: LinearShape, conversion?: Conversion): Linear {
+    const { columns, biased, columnsPortion } = shape;
+    const stored = {
+      transposed: this.transposed,
+      withinColumns: columnsPortion && measuredIn(columnsPortion, columns),
+    };
+    const hasBias = biased && leads(columnsPortion);
     return {
-      matrix: this.add(name, "matrix", sources("weight"), columns, { transposed: this.transposed, ...conversion }),
-      bias: biased ? this.add(`${name}.bias`, "vector", sources("bias"), 1) : undefined,
+      matrix: this.add(name, "matrix", sourcesOf(shape, "weight"), columns, { ...stored, ...conversion }),
+      bias: hasBias ? this.add(`${name}.bias`, "vector", sourcesOf(shape, "bias"), 1) : undefined,
     };
   }
 }

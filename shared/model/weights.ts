@@ -5,6 +5,7 @@ import { declareHead, type HeadWeights, type LmHead } from "./parts/head.js";
 import { declareInput, type InputWeights } from "./parts/input.js";
 import { declareReadout, type Readout, type ReadoutWeights } from "./parts/readout.js";
 import { declarePatches, type PatchWeights, type Tower } from "./parts/tower.js";
+import { leads } from "./portion.js";
 import type { ModelSpec } from "./spec.js";
 import { type Conversion, type Source, type Weight, WeightList } from "./weight-list.js";
 
@@ -26,8 +27,8 @@ function layerConversion({ encoder, purpose, hidden }: ModelSpec): Conversion | 
 }
 
 /** A tower is spread evenly from the first layer to the last, so that it is split wherever the layers are. */
-export function towerUnitsOf({ tower, layers }: ModelSpec, { start, end }: LayerRange): TowerUnit[] {
-  if (!tower) return [];
+export function towerUnitsOf({ tower, layers, slice }: ModelSpec, { start, end }: LayerRange): TowerUnit[] {
+  if (!tower || !leads(slice)) return [];
   const units: TowerUnit[] = [
     "tower-input",
     ...tower.blocks.map((_, block) => `tower-${block}` as const),
@@ -43,7 +44,7 @@ export function towerUnitsOf({ tower, layers }: ModelSpec, { start, end }: Layer
 export function unitsOf(spec: ModelSpec, layers: LayerRange, towerLayers = layers): Unit[] {
   const { start, end } = layers;
   const units: Unit[] = Array.from({ length: end - start }, (_, index) => start + index);
-  if (start === 0) units.unshift("embedding");
+  if (start === 0 && leads(spec.slice)) units.unshift("embedding");
   if (end === spec.layers) units.push("head");
   return [...units, ...towerUnitsOf(spec, towerLayers)];
 }

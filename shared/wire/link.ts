@@ -1,5 +1,11 @@
 // The streams that steps and results travel on: one open call for each link, for as long as an epoch lasts.
-import { NodeServiceClient, type Step, type StepResult, type Tensor } from "../generated/node_service.js";
+import {
+  type ExchangeFrame,
+  NodeServiceClient,
+  type Step,
+  type StepResult,
+  type Tensor,
+} from "../generated/node_service.js";
 import type { Address } from "./address.js";
 import { fromStatus } from "./calls.js";
 import { dial, type Security } from "./channel.js";
@@ -58,6 +64,17 @@ export function openStepLink(
     return { cancel: () => call.cancel(), write: ({ step, tensor }) => call.write({ shard: undefined, tensor, step }) };
   });
   return { ...link, client };
+}
+
+export function openExchangeLink(address: Address, security: Security, onBroken: OnBroken): Link<ExchangeFrame> {
+  const client = dial(NodeServiceClient, address, security);
+  return openLink<ExchangeFrame>(client, onBroken, (ended) =>
+    client
+      .exchange()
+      .on("error", ended)
+      .on("status", () => ended())
+      .resume(),
+  );
 }
 
 export function openResultLink(address: Address, security: Security, onBroken: OnBroken): Link<StepResult> {

@@ -5,9 +5,9 @@ import { describeLayers, formatBytes, formatMs, formatPercent, partOf, UNKNOWN }
 import { Gauge, isUnderWay } from "./gauge.js";
 import type { Seat } from "./seating.js";
 
-function roleOf({ node: { layers, otherReplica, isInUse }, lost }: Seat, inRing: boolean): string {
+function roleOf({ node: { layers, slice, otherReplica, isInUse }, lost }: Seat, inRing: boolean): string {
   if (lost) return "Lost";
-  if (layers) return describeLayers(layers);
+  if (layers) return describeLayers(layers) + (slice ? `, ${slice.end - slice.start}/${slice.of} of each` : "");
   if (otherReplica !== undefined) return `Replica ${otherReplica + 1}`;
   if (isInUse) return "Other models";
   return inRing ? "No layers yet" : "Standby";

@@ -34,7 +34,7 @@ export interface RingNode extends NodeView {
 }
 
 /** One replica, as it is drawn. */
-export interface DrawnRing extends Condition {
+export interface DrawnRing extends Condition, Pick<RingView, "tensor_parallel"> {
   /** 0 until the model has been opened. */
   readonly layers: number;
   readonly link_ms: number | null;
@@ -108,6 +108,7 @@ export function ringsOf(topology: TopologyView, card: ModelCard): DrawnRing[] {
     layers: ring.layers,
     link_ms: ring.link_ms,
     running: ring.load.running,
+    tensor_parallel: ring.tensor_parallel,
     nodes: nodesFor(topology, model, ring.nodes),
   }));
   if (rings.length > 0) return rings;

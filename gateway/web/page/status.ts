@@ -4,7 +4,7 @@ import { ApiError } from "./api.js";
 import { byId, setText } from "./dom.js";
 import { counted, factsOf } from "./format.js";
 import type { Seats } from "./seating.js";
-import { type Condition, isDown } from "./snapshot.js";
+import { type Condition, type DrawnRing, isDown } from "./snapshot.js";
 import { STATES, type Tone } from "./state-labels.js";
 
 const state = byId("state", HTMLElement);
@@ -17,12 +17,21 @@ function show(label: string, tone: Tone, why: string): void {
   document.title = tone === "good" ? "Ringlet" : `${label} · Ringlet`;
 }
 
-function explain(condition: Condition, { ring, aside }: Seats): string {
+function describeGroups({ tensor_parallel: grouping }: DrawnRing): string {
+  if (!grouping) return "";
+  if (grouping.reason) return `No tensor parallelism: ${grouping.reason}.`;
+  const gain = grouping.predicted_gain?.toFixed(2);
+  return `Nodes with the same layers work as a group${gain ? `, predicted to give one stream ${gain} times its speed` : ""}.`;
+}
+
+function explain(condition: DrawnRing, { ring, aside }: Seats): string {
   if (condition.state === "draining") return "The gateway is finishing its requests, and takes no new ones.";
   if (condition.state === "swapped") return "Other models have the memory. A request brings this one back.";
   if (condition.state === "ready") {
     const lost = aside.filter((seat) => seat.lost && seat.held).length;
-    return lost ? `The ring has re-formed on ${counted(ring.length, "node")} after losing ${lost}.` : "";
+    return lost
+      ? `The ring has re-formed on ${counted(ring.length, "node")} after losing ${lost}.`
+      : describeGroups(condition);
   }
   return outageOf(condition) ?? "";
 }
@@ -36,7 +45,7 @@ export function outageOf(condition: Condition): string | undefined {
   return `${state === "failed" ? "The model could not be opened" : trouble}${because}.`;
 }
 
-export function showStatus(card: ModelCard, condition: Condition, seats: Seats): void {
+export function showStatus(card: ModelCard, condition: DrawnRing, seats: Seats): void {
   document.body.classList.remove("stale");
   setText(byId("model", HTMLElement), card.id);
   setText(byId("model-facts", HTMLElement), factsOf(card).join(" · "));

@@ -91,6 +91,21 @@ export class KvPool {
     }
   }
 
+  /** The same outputs, from each layer's own tensors. */
+  joinOutputs(byLayer: readonly (readonly Tensor[])[]): Record<string, Tensor> {
+    const entries = this.planes.map((plane, index) => {
+      const { name, type, width } = plane;
+      const values = byLayer.length * byLayer[0][index].size;
+      const joined = new Tensor(type, new ARRAYS[type](values), [values / width, width]);
+      const words = wordsOf(joined, plane);
+      for (const [layer, planes] of byLayer.entries()) {
+        words.set(wordsOf(planes[index], plane), (layer * words.length) / byLayer.length);
+      }
+      return [`new_${name}`, joined];
+    });
+    return Object.fromEntries(entries);
+  }
+
   /**
    * Keeps the chunk whose first token is the step's `first`, unless its numbers are not finite: a mask does not remove
    * NaN, so one left in the pool would spoil the page's next user.

@@ -1,6 +1,7 @@
 import { type Kernels, STEP_LIMITS } from "../../devices.js";
 import { MIB } from "../../format.js";
 import { ATTENTION_TILE, laneRowsAt } from "../../step-limits.js";
+import { measuredIn, type Portion } from "../portion.js";
 import type { Rope } from "../rope.js";
 import type { Linear, Weight, WeightList } from "../weight-list.js";
 import { declareNorm, type Norm, type NormWeights } from "./norm.js";
@@ -23,6 +24,8 @@ export interface Attending extends HeadShape {
 
 export interface Attention extends Attending {
   readonly kind: "attention";
+  /** Set in a slice: what its heads are of the layer's. */
+  readonly portion?: Portion;
   /** Applied to each head of Q and K, before rope. */
   readonly qNorm?: Norm;
   readonly kNorm?: Norm;
@@ -70,17 +73,24 @@ export function kernelNormsHeads({ normsSpanHeads, lends, borrows }: Attention):
 }
 
 export function declareAttention(list: WeightList, spec: Attention, hidden: number): AttentionWeights {
-  const { kind, heads, kvHeads, headDim, qNorm, kNorm, normsSpanHeads, sinksTensor } = spec;
+  const { kind, heads, kvHeads, headDim, qNorm, kNorm, normsSpanHeads, sinksTensor, portion } = spec;
   const rows = projectedRowsOf(spec);
-  const qkv = { modules: spec.qkvModules, rows, columns: hidden, biased: spec.qkvBias };
-  const out = { modules: [spec.outModule], rows: [hidden], columns: heads * headDim, biased: spec.outBias };
+  const qkv = { modules: spec.qkvModules, rows, columns: hidden, biased: spec.qkvBias, rowsPortion: portion };
+  const out = {
+    modules: [spec.outModule],
+    rows: [hidden],
+    columns: heads * headDim,
+    biased: spec.outBias,
+    columnsPortion: portion,
+  };
+  const ofHeads = { rows: heads, within: portion && measuredIn(portion, heads) };
   return {
     kind,
     spec,
     qkv: list.linear("qkv", qkv, { sensitiveFrom: rows[0] }),
     qNorm: qNorm && declareNorm(list, "q_norm", qNorm, normsSpanHeads ? heads * headDim : headDim),
     kNorm: kNorm && declareNorm(list, "k_norm", kNorm, normsSpanHeads ? kvHeads * headDim : headDim),
-    sinks: sinksTensor ? list.vector("sinks", sinksTensor, heads) : undefined,
+    sinks: sinksTensor ? list.add("sinks", "vector", [{ tensor: sinksTensor, ...ofHeads }], 1) : undefined,
     out: list.linear("out", out),
   };
 }

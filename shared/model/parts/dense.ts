@@ -1,3 +1,4 @@
+import type { Portion } from "../portion.js";
 import type { Linear, WeightList } from "../weight-list.js";
 
 export type Activation = "silu" | "gelu" | "gelu_tanh" | "quick_gelu" | "relu" | "tanh";
@@ -6,6 +7,8 @@ export type Activation = "silu" | "gelu" | "gelu_tanh" | "quick_gelu" | "relu" |
 export interface Dense {
   readonly kind: "dense";
   readonly intermediate: number;
+  /** Set in a slice: which of the MLP's columns it has. */
+  readonly portion?: Portion;
   readonly activation: Activation;
   readonly gated: boolean;
   /** Gate and up, or one module. */
@@ -22,13 +25,19 @@ export interface DenseWeights {
 }
 
 export function declareDense(list: WeightList, spec: Dense, hidden: number): DenseWeights {
-  const { kind, intermediate, gated, bias: biased } = spec;
+  const { kind, intermediate, gated, bias: biased, portion } = spec;
   const rows = gated ? [intermediate, intermediate] : [intermediate];
   return {
     kind,
     spec,
-    up: list.linear("up", { modules: spec.upModules, rows, columns: hidden, biased }),
-    down: list.linear("down", { modules: [spec.downModule], rows: [hidden], columns: intermediate, biased }),
+    up: list.linear("up", { modules: spec.upModules, rows, columns: hidden, biased, rowsPortion: portion }),
+    down: list.linear("down", {
+      modules: [spec.downModule],
+      rows: [hidden],
+      columns: intermediate,
+      biased,
+      columnsPortion: portion,
+    }),
   };
 }
 

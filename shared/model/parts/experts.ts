@@ -1,3 +1,4 @@
+import { leads, type Portion } from "../portion.js";
 import type { Linear, Source, Weight, WeightList } from "../weight-list.js";
 import { type Dense, type DenseWeights, declareDense, denseScratch } from "./dense.js";
 
@@ -17,6 +18,8 @@ export interface Experts {
   readonly count: number;
   readonly active: number;
   readonly intermediate: number;
+  /** Set in a slice: which of each expert's columns it has. */
+  readonly portion?: Portion;
   readonly activation: "silu" | "gelu_tanh";
   /** Set when the product is gate × sigmoid(alpha × gate) × (up + 1), with gate and up held to `limit`. */
   readonly clamped?: { readonly alpha: number; readonly limit: number };
@@ -56,16 +59,17 @@ export function declareExperts(list: WeightList, spec: Experts, hidden: number):
   const { kind, count, active, intermediate, modules, biased = false, sigmoid, shared, sharedGateModule } = spec;
 
   function stacked(name: string, members: readonly string[], rows: number, columns: number): Linear {
+    const [within, withinColumns] = members.length > 1 ? [spec.portion, undefined] : [undefined, spec.portion];
     const sources = (suffix: string): Source[] =>
       Array.from({ length: count }, (_, expert) =>
-        members.map((member) => ({ tensor: `${modules.experts}.${expert}.${member}.${suffix}`, rows })),
+        members.map((member) => ({ tensor: `${modules.experts}.${expert}.${member}.${suffix}`, rows, within })),
       ).flat();
     const singly = runSingly(spec);
     const interleaved = members.length > 1 && !singly;
     const stack = { experts: count, active, widths: [hidden, intermediate], interleaved, singly };
     return {
-      matrix: list.add(name, "matrix", sources("weight"), columns, { stack }),
-      bias: biased ? list.add(`${name}.bias`, "vector", sources("bias"), 1) : undefined,
+      matrix: list.add(name, "matrix", sources("weight"), columns, { stack, withinColumns }),
+      bias: biased && leads(withinColumns) ? list.add(`${name}.bias`, "vector", sources("bias"), 1) : undefined,
     };
   }
 

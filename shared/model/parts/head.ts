@@ -1,3 +1,4 @@
+import { type Portion, sizeOf } from "../portion.js";
 import type { Linear, WeightList } from "../weight-list.js";
 import { declareNorm, type Norm, type NormWeights } from "./norm.js";
 
@@ -7,6 +8,8 @@ export interface LmHead {
   readonly norm: Norm;
   /** The input's `tokensModule`, when the two are tied. */
   readonly module: string;
+  /** Set in a slice: the tokens whose logits it gives. */
+  readonly portion?: Portion;
   /** Divides the logits. */
   readonly divisor?: number;
   /** Set when the logits become cap × tanh(logits ÷ cap). */
@@ -24,9 +27,15 @@ export function declareHead(
   spec: LmHead,
   { hidden, vocabulary }: Readonly<Record<"hidden" | "vocabulary", number>>,
 ): HeadWeights {
-  const { norm, module } = spec;
+  const { norm, module, portion } = spec;
   const balancedBy = { tensor: `${norm.module}.weight`, offset: norm.gainOffset };
-  const shape = { modules: [module], rows: [vocabulary], columns: hidden, biased: false };
+  const shape = {
+    modules: [module],
+    rows: [portion ? sizeOf(portion) : vocabulary],
+    columns: hidden,
+    biased: false,
+    rowsPortion: portion,
+  };
   return {
     spec,
     norm: declareNorm(list, "norm", norm, hidden, { balancedBy }),
