@@ -74,9 +74,8 @@ function join({ cluster, catalog }: Gateway, host: Host, reference: string): Mem
     send: (message) => later(() => cluster.receive(member, message)),
     checkNext: async () => {},
     openOutlet: () => ({ results: { send: (result) => cluster.receiveResult(result), close: () => {} } }),
-    openExchange() {
-      throw new Error("a lone node is in no group");
-    },
+    watchMember: () => ({ close: () => {} }),
+    addressOf: () => NOWHERE,
     timeLink: () => Promise.reject(new Error("a lone node has no links")),
     encodeTile: () => Promise.reject(new Error("a node with no port takes no direct calls")),
     async *readAdapter(fingerprint, layer) {

@@ -60,7 +60,8 @@ export class Host {
   readonly executor = new Executor(this.clock, () => this.startWorker());
   readonly timer: LayerTimer;
   readonly direct: DirectCalls;
-  private readonly server = createServer();
+  private readonly server = createServer((handover) => this.ring?.takeHandover?.(handover) ?? false);
+  private ring: RingCalls | undefined;
 
   static async start(options: NodeOptions): Promise<Host> {
     const { threads = usableCores() } = options;
@@ -108,6 +109,7 @@ export class Host {
   serve(ring: RingCalls): Promise<Address> {
     const { direct, watchdog, hello, options } = this;
     const service = nodeService({ ring, direct, watchdog, instance: hello.instance, security: options.security });
+    this.ring = ring;
     this.server.addService(NodeServiceService, service);
     return listen(this.server, options.listen, options.security, "--port");
   }

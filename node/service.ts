@@ -13,6 +13,7 @@ import { drained } from "../shared/streams.js";
 import { callBackHandler } from "../shared/wire/call-back.js";
 import { messagesOf, toStatus, unary } from "../shared/wire/calls.js";
 import type { Security } from "../shared/wire/channel.js";
+import type { Handover } from "../shared/wire/handover.js";
 import { statusSchema } from "../shared/wire/status.js";
 import { EMPTY_TENSOR } from "../shared/wire/tensor.js";
 import type { DirectCalls } from "./direct/direct-calls.js";
@@ -22,7 +23,8 @@ import type { StageTraining } from "./training/stage-training.js";
 /** The calls that involve the rest of a ring. A node that stands alone answers them by itself. */
 export interface RingCalls {
   receiveStep(step: Step, tensor: Tensor | undefined): Promise<void>;
-  receiveExchange?(frame: ExchangeFrame): void;
+  /** Returns whether a stage took the connection. */
+  takeHandover?(handover: Handover): boolean;
   trainingIn?(epoch: number): StageTraining | undefined;
   score(request: ExampleRequest, signal: AbortSignal): Promise<Loss>;
   collectTopology(request: CollectTopologyRequest): Promise<Topology>;
@@ -57,8 +59,7 @@ export function nodeService({ ring, direct, watchdog, instance, security }: Node
     },
     exchange(call) {
       call.on("data", (frame: ExchangeFrame) => {
-        if (frame.epoch > 0) ring.receiveExchange?.(frame);
-        else if (!call.write(frame)) call.pause().once("drain", () => call.resume());
+        if (!call.write(frame)) call.pause().once("drain", () => call.resume());
       });
       call.on("end", () => call.end());
     },

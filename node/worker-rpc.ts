@@ -1,5 +1,7 @@
 // Typed calls into a worker, which is a thread or a child process. It runs them one at a time, in order.
+// A worker that is a process also trades notices with its parent, which wait for no call.
 import { type ChildProcess, fork } from "node:child_process";
+import type { Socket } from "node:net";
 import { parentPort, Worker, type WorkerOptions } from "node:worker_threads";
 import { type ErrorKind, messageOf, RingletError } from "../shared/errors.js";
 
@@ -10,8 +12,11 @@ interface Call {
   readonly args: never[];
 }
 
+interface Noticed<Notice> {
+  readonly notice: Notice;
+}
+
 type Outcome = { value: unknown } | { kind: ErrorKind; message: string };
-type Reply = Outcome & { rssBytes: number };
 
 /** Asking the system takes a tenth of a millisecond, which is too much to add to every decode step. */
 const RSS_MAX_AGE_MS = 250;
@@ -29,8 +34,12 @@ function endWithParent(): void {
   for (const signal of ["SIGINT", "SIGTERM", "SIGBREAK"]) process.on(signal, () => {});
 }
 
+export function notifyParent(notice: unknown): void {
+  process.send?.({ notice, rssBytes: recentRssBytes() }, undefined, undefined, () => {});
+}
+
 /** The worker's side. */
-export function serveCalls(methods: Methods): void {
+export function serveCalls<Notice>(methods: Methods, onNotice?: (notice: Notice, socket?: Socket) => void): void {
   async function answer({ method, args }: Call): Promise<void> {
     let outcome: Outcome;
     try {
@@ -48,24 +57,34 @@ export function serveCalls(methods: Methods): void {
   }
   if (parentPort) parentPort.on("message", enqueue);
   else {
-    process.on("message", enqueue);
+    process.on("message", (message: Call | Noticed<Notice>, socket?: Socket) =>
+      "notice" in message ? onNotice?.(message.notice, socket) : enqueue(message),
+    );
     endWithParent();
   }
 }
 
-export class WorkerCalls<Api extends Methods> {
+export class WorkerCalls<Api extends Methods, Notice = never, Report = never> {
+  onNotice: ((notice: Report) => void) | undefined;
   /** A process's resident memory at about its last reply. A thread's is part of its parent's, and is 0 here. */
   rssBytes = 0;
   private readonly pending: { resolve(value: unknown): void; reject(error: unknown): void }[] = [];
   private readonly ended: Promise<void>;
   private death: RingletError | undefined;
 
-  static thread<Api extends Methods>(script: URL, options: WorkerOptions): WorkerCalls<Api> {
+  static thread<Api extends Methods, Notice = never, Report = never>(
+    script: URL,
+    options: WorkerOptions,
+  ): WorkerCalls<Api, Notice, Report> {
     // A library's caller may run with flags, such as --input-type, that a worker cannot start under.
     return new WorkerCalls(new Worker(script, { ...options, execArgv: [] }));
   }
 
-  static process<Api extends Methods>(script: URL, execArgv: string[], env = process.env): WorkerCalls<Api> {
+  static process<Api extends Methods, Notice = never, Report = never>(
+    script: URL,
+    execArgv: string[],
+    env = process.env,
+  ): WorkerCalls<Api, Notice, Report> {
     return new WorkerCalls(
       fork(script, { execArgv, env, serialization: "advanced", stdio: ["ignore", "ignore", "inherit", "ipc"] }),
     );
@@ -73,9 +92,10 @@ export class WorkerCalls<Api extends Methods> {
 
   private constructor(private readonly worker: Worker | ChildProcess) {
     const events: NodeJS.EventEmitter = worker;
-    events.on("message", (reply: Reply) => {
-      const call = this.pending.shift();
+    events.on("message", (reply: (Outcome | Noticed<Report>) & { rssBytes: number }) => {
       this.rssBytes = reply.rssBytes;
+      if ("notice" in reply) return this.onNotice?.(reply.notice);
+      const call = this.pending.shift();
       if ("value" in reply) call?.resolve(reply.value);
       else call?.reject(new RingletError(reply.kind, reply.message));
     });
@@ -104,6 +124,12 @@ export class WorkerCalls<Api extends Methods> {
       else this.worker.send({ method, args }, () => {});
       this.pending.push({ resolve, reject });
     });
+  }
+
+  /** `socket` becomes the worker's. */
+  notify(notice: Notice, socket?: Socket): void {
+    if (this.worker instanceof Worker) throw new Error("a worker that is a thread takes no notices");
+    this.worker.send({ notice }, socket, (error) => error && socket?.destroy());
   }
 
   /** Interrupts any call, and resolves once the worker is gone. */

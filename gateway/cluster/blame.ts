@@ -32,8 +32,9 @@ function blameLink(
 ): Consequence {
   const from = index === undefined ? undefined : plan.stages[index].node;
   const next = index === undefined ? plan.stages[0].node : nextAfter(plan, index);
-  const to = plan.stages.find(({ node }) => node.id === peer)?.node ?? next;
-  const [source, target] = [from, to].map((end) => (end ? nodeLabel(end.id) : "the gateway"));
+  const to = peer === undefined ? next : plan.stages.find(({ node }) => node.id === peer)?.node;
+  const source = from ? nodeLabel(from.id) : "the gateway";
+  const target = to ? nodeLabel(to.id) : peer === undefined ? "the gateway" : "its group";
   if (plan === ring.current || !from) {
     // No one is blamed yet: the next plan's link checks tell a lost node from a lost connection.
     return { message: `the link from ${source} to ${target} broke (${reason})`, cause: "link" };

@@ -1,13 +1,11 @@
 import { DEVICES } from "../../shared/devices.js";
 import { invalid, messageOf } from "../../shared/errors.js";
-import type { ExchangeFrame } from "../../shared/generated/node_service.js";
 import {
   type Adapter,
   type Assignment,
   Failure_Kind,
   type Introduction,
   type Measure,
-  type Peer,
   type Prefetch,
   type TensorGroup,
 } from "../../shared/generated/ring_service.js";
@@ -21,14 +19,12 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import { type IntroducedModel, servedBy } from "../../shared/wire/introduced-model.js";
-import type { Link } from "../../shared/wire/link.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { sleep } from "../clock.js";
 import { isOutOfMemory } from "../devices/faults.js";
 import type { Host } from "../host.js";
-import { GroupLinks } from "../stage/group-links.js";
 import type { LoadedLayers } from "../stage/loaded-layers.js";
-import { Stage } from "../stage/stage.js";
+import { Stage, type StageOptions } from "../stage/stage.js";
 import { StageTraining } from "../training/stage-training.js";
 import { fetchAdapter, removeAdapter } from "../weights/adapter-files.js";
 import { withKeptUnits } from "../weights/kept-units.js";
@@ -249,14 +245,20 @@ export class HostedModel {
     return true;
   }
 
-  private openGroup(epoch: number, { members, rank }: TensorGroup): GroupLinks {
-    const linkTo = (peer: Peer): Link<ExchangeFrame> =>
-      this.uplink.openExchange(peer, (reason) => this.fail(epoch, Failure_Kind.LINK, reason, peer.id));
-    return new GroupLinks(
-      epoch,
-      rank,
-      members.map((peer, at) => (at === rank ? undefined : linkTo(peer))),
+  private openGroup(epoch: number, { members, rank }: TensorGroup): StageOptions["group"] {
+    const { uplink, host } = this;
+    const others = members.filter((_, at) => at !== rank);
+    const watches = others.map((peer) =>
+      uplink.watchMember(peer, (reason) => this.fail(epoch, Failure_Kind.LINK, reason, peer.id)),
     );
+    const addresses = members.map((peer) => uplink.addressOf(peer));
+    return {
+      setup: { epoch, rank, addresses, security: host.options.security },
+      onBroken: (reason) => this.fail(epoch, Failure_Kind.LINK, reason, others.length === 1 ? others[0].id : ""),
+      close() {
+        for (const watch of watches) watch.close();
+      },
+    };
   }
 
   private openStage({ epoch, model, pages, next, group }: Assignment, loaded: LoadedLayers): Stage {

@@ -1,6 +1,7 @@
-import type { ExchangeFrame, Step, Tensor } from "../../shared/generated/node_service.js";
+import type { Step, Tensor } from "../../shared/generated/node_service.js";
 import { Failure_Kind, type JoinResponse, type StageReport } from "../../shared/generated/ring_service.js";
 import { sum } from "../../shared/sum.js";
+import type { Handover } from "../../shared/wire/handover.js";
 import type { Host } from "../host.js";
 import type { StageTraining } from "../training/stage-training.js";
 import { HostedModel, type MembershipOptions } from "./hosted-model.js";
@@ -65,9 +66,8 @@ export class Membership {
     }
   }
 
-  /** A frame of an epoch that is not running here is dropped. */
-  receiveExchange(frame: ExchangeFrame): void {
-    for (const { stage } of this.models.values()) if (stage?.epoch === frame.epoch) stage.receiveExchange(frame);
+  takeHandover({ epoch, rank, socket }: Handover): boolean {
+    return [...this.models.values()].some(({ stage }) => stage?.epoch === epoch && stage.acceptMember(rank, socket));
   }
 
   trainingIn(epoch: number): StageTraining | undefined {

@@ -11,7 +11,6 @@ import { messageOf, RingletError } from "../../shared/errors.js";
 import type {
   CollectTopologyRequest,
   ExampleRequest,
-  ExchangeFrame,
   Loss,
   Step,
   Tensor,
@@ -22,6 +21,7 @@ import { type Address, formatAddress } from "../../shared/wire/address.js";
 import { ask, fromStatus, messagesOf, within } from "../../shared/wire/calls.js";
 import { dial } from "../../shared/wire/channel.js";
 import { discover } from "../../shared/wire/discovery.js";
+import type { Handover } from "../../shared/wire/handover.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { capabilitiesOf, reachableFrom } from "../../shared/wire/topology.js";
 import { Host, type NodeOptions } from "../host.js";
@@ -97,8 +97,8 @@ export class RingNode implements RingCalls {
     await this.connection?.membership.receiveStep(step, tensor);
   }
 
-  receiveExchange(frame: ExchangeFrame): void {
-    this.connection?.membership.receiveExchange(frame);
+  takeHandover(handover: Handover): boolean {
+    return this.connection?.membership.takeHandover(handover) ?? false;
   }
 
   trainingIn(epoch: number): StageTraining | undefined {

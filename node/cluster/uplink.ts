@@ -1,6 +1,6 @@
 import { GatewaySource } from "../../shared/checkpoint/gateway.js";
 import { bytesOf, decodeFloats } from "../../shared/floats.js";
-import { type ExchangeFrame, NodeServiceClient } from "../../shared/generated/node_service.js";
+import { NodeServiceClient } from "../../shared/generated/node_service.js";
 import {
   type EncodeTileResponse,
   type JoinRequest,
@@ -12,7 +12,7 @@ import type { Manifest } from "../../shared/model/manifest.js";
 import type { Address } from "../../shared/wire/address.js";
 import { ask, fromStatus, messagesOf } from "../../shared/wire/calls.js";
 import { DOWNLOAD_OPTIONS, dial } from "../../shared/wire/channel.js";
-import { type Link, openExchangeLink, openResultLink, openStepLink } from "../../shared/wire/link.js";
+import { openResultLink, openStepLink, watchLink } from "../../shared/wire/link.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { timeLink } from "../../shared/wire/link-timing.js";
 import type { NodeOptions } from "../host.js";
@@ -28,8 +28,9 @@ export interface Uplink {
   checkNext(next: Peer): Promise<void>;
   /** To the next node or, without one, to the gateway. */
   openOutlet(model: number, next: Peer | undefined, onBroken: (reason: string) => void): Outlet;
-  /** To another member of the node's group. */
-  openExchange(peer: Peer, onBroken: (reason: string) => void): Link<ExchangeFrame>;
+  /** Watches the link to another member of the node's group. A worker that is computing could not answer its pings. */
+  watchMember(peer: Peer, onBroken: (reason: string) => void): { close(): void };
+  addressOf(peer: Peer): Address;
   /** With frames of `bytes`. */
   timeLink(peer: Peer, bytes: number): Promise<LinkTimes>;
   readTokenizer(manifest: Manifest): Promise<string>;
@@ -74,8 +75,8 @@ export class GrpcUplink implements Uplink {
     return { steps: { send: link.send, close }, next: link.client };
   }
 
-  openExchange(peer: Peer, onBroken: (reason: string) => void): Link<ExchangeFrame> {
-    return openExchangeLink(this.addressOf(peer), this.route.security, onBroken);
+  watchMember(peer: Peer, onBroken: (reason: string) => void): { close(): void } {
+    return watchLink(this.addressOf(peer), this.route.security, onBroken);
   }
 
   async timeLink(peer: Peer, bytes: number): Promise<LinkTimes> {
@@ -115,7 +116,7 @@ export class GrpcUplink implements Uplink {
     this.ring?.close();
   }
 
-  private addressOf({ host, port }: Peer): Address {
+  addressOf({ host, port }: Peer): Address {
     return { host: host || this.route.gateway.host, port };
   }
 }

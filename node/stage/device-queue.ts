@@ -42,6 +42,12 @@ export class DeviceQueue<Model> {
     });
   }
 
+  /** A run that did not go through the queue has just ended. */
+  noteOutOfTurn(ms: number): void {
+    this.finishedMs += ms;
+    this.lastEndedMs = this.clock.nowMs();
+  }
+
   /** Fails the model's runs that have not started. */
   forget(model: Model, reason: Error): void {
     for (const { reject } of this.waiting.get(model) ?? []) reject(reason);

@@ -1,8 +1,9 @@
 // One member's links to the rest of its tensor-parallel group, for one epoch, and the all-reduce over them.
+import { EventEmitter } from "node:events";
 import { RingletError } from "../../shared/errors.js";
 import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import type { ExchangeFrame, GroupChunk } from "../../shared/generated/node_service.js";
-import type { Link } from "../../shared/wire/link.js";
+import type { ExchangeCall } from "../../shared/wire/exchange-call.js";
 import type { Chunk, Exchange } from "../backends/backend.js";
 import { joinFloats, stackHidden } from "../backends/tensors.js";
 
@@ -12,12 +13,8 @@ const MOST_SENT_WHOLE = 2 ** 15;
 const MAX_WAITING_FRAMES = 8;
 
 interface Channel {
-  /** Absent in the member's own place. */
-  readonly link?: Link<ExchangeFrame>;
+  call?: ExchangeCall;
   readonly waiting: ExchangeFrame[];
-  sent: number;
-  received: number;
-  wake?: () => void;
 }
 
 /** Always in the members' order, so that each of them gets the very same numbers. */
@@ -52,90 +49,94 @@ function wireChunkOf({
 
 export class GroupLinks {
   private readonly channels: readonly Channel[];
-  private open = true;
+  private readonly changes = new EventEmitter().setMaxListeners(0);
+  private failure: RingletError | undefined;
+  private hasDialled = false;
 
-  /** `links` has one for each member, and a gap at `rank`. */
+  /** `dial` starts a link to a later member, and attaches it. Earlier members dial this one. */
   constructor(
-    private readonly epoch: number,
-    readonly rank: number,
-    links: readonly (Link<ExchangeFrame> | undefined)[],
+    private readonly rank: number,
+    size: number,
+    private readonly dial: (rank: number) => void,
   ) {
-    this.channels = links.map((link) => ({ link, waiting: [], sent: 0, received: 0 }));
+    this.channels = Array.from({ length: size }, () => ({ waiting: [] }));
   }
 
-  /** Throws if the frame is not the next from one of the others. */
-  receive(frame: ExchangeFrame): void {
-    const channel = this.channels.at(frame.rank);
-    if (!channel?.link || frame.number !== channel.received || channel.waiting.length === MAX_WAITING_FRAMES) {
-      throw new Error(`frame ${frame.number} of member ${frame.rank} is out of order`);
-    }
-    channel.received++;
-    channel.waiting.push(frame);
-    channel.wake?.();
+  attach(rank: number, call: ExchangeCall): void {
+    if (this.failure || this.channels[rank].call) call.close();
+    else this.channels[rank].call = call;
+    this.changes.emit("change");
+  }
+
+  receive(rank: number, frame: ExchangeFrame): void {
+    if (this.channels[rank].waiting.push(frame) > MAX_WAITING_FRAMES) this.close("a member ran ahead of its group");
+    this.changes.emit("change");
   }
 
   async exchange(exchange: Exchange): Promise<Float32Array[]> {
+    // By the first run, every member is in the epoch.
+    if (!this.hasDialled) for (let rank = this.rank + 1; rank < this.channels.length; rank++) this.dial(rank);
+    this.hasDialled = true;
     if (exchange.kind === "sum") return [await this.allReduce(exchange.values)];
     if (exchange.kind === "gather" && this.rank === 0) return this.fromEach(exchange.values);
-    if (exchange.kind === "gather") this.send(0, exchange.values);
-    else this.sendToAll(stackHidden(exchange.chunks), exchange.chunks.map(wireChunkOf));
+    if (exchange.kind === "gather") await this.send(0, exchange.values);
+    else await this.sendToAll(stackHidden(exchange.chunks), exchange.chunks.map(wireChunkOf));
     return [];
   }
 
   /** For any member but the first: the run that the first starts next. */
   async nextRun(): Promise<{ chunks: GroupChunk[]; hidden: Float32Array }> {
-    const { chunks, values } = await this.nextFrom(0);
+    const { chunks, values } = await this.until(() => this.channels[0].waiting.shift());
     return { chunks, hidden: decodeFloats(values, "F32") };
   }
 
-  /** Whatever is waiting for another member fails. */
-  close(): void {
-    this.open = false;
-    for (const { link, wake } of this.channels) {
-      link?.close();
-      wake?.();
-    }
+  /** Whatever is waiting for another member fails, and so does every later exchange. */
+  close(reason: string): void {
+    this.failure ??= new RingletError("unavailable", reason);
+    for (const { call } of this.channels) call?.close();
+    this.changes.emit("change");
   }
 
   /** Of many values, each member adds up one piece and hands that round, so that its links carry them only twice. */
   private async allReduce(values: Float32Array): Promise<Float32Array> {
     const members = this.channels.length;
     if (members === 2 || values.length <= MOST_SENT_WHOLE) {
-      this.sendToAll(values);
+      await this.sendToAll(values);
       return addUp(await this.fromEach(values));
     }
     const cut = (rank: number): number => Math.floor((values.length * rank) / members);
     const pieces = this.channels.map((_, rank) => values.subarray(cut(rank), cut(rank + 1)));
-    for (const [rank, piece] of pieces.entries()) this.send(rank, piece);
+    await Promise.all(pieces.map((piece, rank) => this.send(rank, piece)));
     const own = addUp(await this.fromEach(pieces[this.rank]));
-    this.sendToAll(own);
+    await this.sendToAll(own);
     return joinFloats(await this.fromEach(own));
   }
 
-  private sendToAll(values: Float32Array, chunks?: GroupChunk[]): void {
-    for (const rank of this.channels.keys()) this.send(rank, values, chunks);
+  private async sendToAll(values: Float32Array, chunks?: GroupChunk[]): Promise<void> {
+    await Promise.all(this.channels.map((_, rank) => this.send(rank, values, chunks)));
   }
 
-  private send(to: number, values: Float32Array, chunks: GroupChunk[] = []): void {
-    const channel = this.channels[to];
-    channel.link?.send({ epoch: this.epoch, rank: this.rank, number: channel.sent++, chunks, values: bytesOf(values) });
+  /** It is waited for, since nothing more of a frame would leave once the next segment had begun. */
+  private async send(to: number, values: Float32Array, chunks: GroupChunk[] = []): Promise<void> {
+    if (to === this.rank) return;
+    const call = await this.until(() => this.channels[to].call);
+    await call.send({ chunks, values: bytesOf(values) });
   }
 
   private async fromEach(own: Float32Array): Promise<Float32Array[]> {
     const all: Float32Array[] = [];
-    for (const rank of this.channels.keys()) {
-      all.push(rank === this.rank ? own : decodeFloats((await this.nextFrom(rank)).values, "F32"));
+    for (const [rank, { waiting }] of this.channels.entries()) {
+      all.push(rank === this.rank ? own : decodeFloats((await this.until(() => waiting.shift())).values, "F32"));
     }
     return all;
   }
 
-  private async nextFrom(rank: number): Promise<ExchangeFrame> {
-    const channel = this.channels[rank];
-    while (this.open) {
-      const frame = channel.waiting.shift();
-      if (frame) return frame;
-      await new Promise<void>((resolve) => (channel.wake = resolve));
+  private async until<T>(find: () => T | undefined): Promise<T> {
+    while (!this.failure) {
+      const found = find();
+      if (found) return found;
+      await new Promise((resolve) => this.changes.once("change", resolve));
     }
-    throw new RingletError("precondition", "the node's group changed during the call");
+    throw this.failure;
   }
 }

@@ -62,7 +62,7 @@ export class LayerRunner {
   }
 
   private constructor(
-    private readonly settings: RunnerSettings,
+    readonly settings: RunnerSettings,
     private readonly passes: PassRunner,
     /** An encoder has none. */
     private readonly decoder: Backend | undefined,

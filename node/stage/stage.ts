@@ -1,12 +1,7 @@
+import type { Socket } from "node:net";
 import { DEVICES } from "../../shared/devices.js";
-import { invalid, messageOf } from "../../shared/errors.js";
-import type {
-  ExchangeFrame,
-  NodeServiceClient,
-  Step,
-  StepResult,
-  Tensor,
-} from "../../shared/generated/node_service.js";
+import { invalid, messageOf, RingletError } from "../../shared/errors.js";
+import type { NodeServiceClient, Step, StepResult, Tensor } from "../../shared/generated/node_service.js";
 import { streamWidthOf } from "../../shared/model/spec.js";
 import { tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import type { Link, StepFrame } from "../../shared/wire/link.js";
@@ -14,8 +9,7 @@ import { checkMedia, checkPasses, passStatesShape, withoutInputs } from "../../s
 import { MAX_REPORTED_STEPS } from "../../shared/wire/status.js";
 import { checkStep, type StepBounds, tokensIn } from "../../shared/wire/step.js";
 import { floatTensor, readFloats } from "../../shared/wire/tensor.js";
-import { follow } from "./follower.js";
-import type { GroupLinks } from "./group-links.js";
+import type { GroupSetup } from "./group-member.js";
 import type { LoadedLayers } from "./loaded-layers.js";
 import type { StepOutput } from "./step-output.js";
 
@@ -28,7 +22,13 @@ export interface StageOptions {
   readonly pages: number;
   /** Absent on the members of a group that follow its first. They take no steps of their own. */
   readonly out?: Outlet;
-  readonly group?: GroupLinks;
+  readonly group?: {
+    readonly setup: GroupSetup;
+    /** Stops watching the links to the other members. */
+    close(): void;
+    /** The epoch cannot go on, through no fault of this node's. */
+    onBroken(reason: string): void;
+  };
   /** It is closed with the stage. */
   readonly training?: { close(): void };
   /** The epoch cannot go on. */
@@ -63,15 +63,14 @@ export class Stage {
       stepLimits,
       adapters: adapters?.map(({ fingerprint }) => fingerprint),
     };
-    loaded.group = group;
-    if (group && group.rank > 0)
-      follow(loaded, group, (ms) => this.noteStep(ms)).catch((error) => this.fail(messageOf(error)));
+    if (group) this.join(group.setup);
   }
 
   /** Throws for a malformed frame, which changes nothing. Once the epoch has ended, steps are dropped. */
   async receive(step: Step, tensor: Tensor | undefined): Promise<void> {
     if (!this.open) return;
-    if (!this.options.out) throw invalid("only the first member of a group takes steps");
+    const { out } = this.options;
+    if (!out) throw invalid("only the first member of a group takes steps");
     const { layers, cache } = this.loaded.settings;
     const first = layers.start === 0;
     const { spec } = cache.model;
@@ -88,19 +87,18 @@ export class Stage {
       if (step.number !== this.nextNumber) throw new Error(`step ${step.number} came in place of ${this.nextNumber}`);
       this.nextNumber++;
       const { value, ms } = await this.loaded.runStep(step.sequences, hidden);
-      this.passOn(step, shape, value);
+      this.passOn(out, step, shape, value);
       this.noteStep(ms);
     } catch (error) {
-      this.fail(messageOf(error));
+      this.onError(error);
     }
   }
 
-  receiveExchange(frame: ExchangeFrame): void {
-    try {
-      if (this.open) this.options.group?.receive(frame);
-    } catch (error) {
-      this.fail(messageOf(error));
-    }
+  /** Gives the worker a connection from an earlier member of its group. Returns false if there is no such member. */
+  acceptMember(rank: number, socket: Socket): boolean {
+    const isEarlier = Number.isInteger(rank) && rank >= 0 && rank < (this.options.group?.setup.rank ?? 0);
+    if (this.open && isEarlier) this.loaded.worker.acceptMember(rank, socket);
+    return this.open && isEarlier;
   }
 
   /** How long each step has taken on the device since this was last called. */
@@ -117,21 +115,38 @@ export class Stage {
 
   close(): void {
     const { out, group, training } = this.options;
+    if (group && this.open) this.loaded.worker.leaveGroup();
     this.open = false;
     training?.close();
     group?.close();
     if (out) ("steps" in out ? out.steps : out.results).close();
   }
 
+  private join(setup: GroupSetup): void {
+    const { loaded } = this;
+    loaded.worker.joinGroup(setup, (ms) => {
+      loaded.noteRunOutOfTurn(ms);
+      this.noteStep(ms);
+    });
+    if (setup.rank > 0) loaded.worker.follow().catch((error) => this.onError(error));
+  }
+
+  private onError(error: unknown): void {
+    const { group } = this.options;
+    if (group && this.open && error instanceof RingletError && error.kind === "unavailable") {
+      this.close();
+      group.onBroken(error.message);
+    } else this.fail(messageOf(error));
+  }
+
   private noteStep(ms: number): void {
     if (this.stepMs.length < MAX_REPORTED_STEPS) this.stepMs.push(Math.round(100 * ms) / 100);
   }
 
-  private passOn(step: Step, shape: number[], output: StepOutput): void {
-    const { out } = this.options;
-    if (out && "results" in out && "results" in output) {
+  private passOn(out: Outlet, step: Step, shape: number[], output: StepOutput): void {
+    if ("results" in out && "results" in output) {
       out.results.send({ epoch: step.epoch, number: step.number, sequences: output.results });
-    } else if (out && "steps" in out && "hidden" in output) {
+    } else if ("steps" in out && "hidden" in output) {
       const sequences = step.sequences.map((sequence, index) => ({
         ...withoutInputs(sequence),
         failure: output.failures[index],

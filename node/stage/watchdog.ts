@@ -53,7 +53,8 @@ export class Watchdog {
     };
   }
 
-  async watch<T>(what: string, limitMs: number, action: () => Promise<T>): Promise<T> {
+  /** An action that waits for other nodes calls `restart` whenever its own worker shows life. */
+  async watch<T>(what: string, limitMs: number, action: (restart: () => void) => Promise<T>): Promise<T> {
     // Counted in ticks, so that time during which the whole process was suspended does not count.
     let waitedMs = 0;
     const ticks = setInterval(() => {
@@ -61,7 +62,7 @@ export class Watchdog {
       if (waitedMs > limitMs) this.die(`the executor hung: ${what} took over ${Math.round(limitMs / 1000)} s`);
     }, TICK_MS);
     try {
-      return await action();
+      return await action(() => (waitedMs = 0));
     } catch (error) {
       if (isDeviceLost(error)) this.die(`the device was lost: ${messageOf(error)}`);
       throw error;

@@ -1,21 +1,29 @@
 // The worker that loads and runs one stage's layers. Both block, so they cannot share a thread with gRPC.
 
+import type { Socket } from "node:net";
+import { RingletError } from "../../shared/errors.js";
 import type { StepSequence } from "../../shared/generated/node_service.js";
 import { sum } from "../../shared/sum.js";
 import { isTile } from "../../shared/wire/pass.js";
-import type { RunnerSettings } from "../backends/backend.js";
+import type { Exchange, RunnerSettings } from "../backends/backend.js";
 import { measureFlops } from "../devices/speed.js";
-import { serveCalls } from "../worker-rpc.js";
+import { notifyParent, serveCalls } from "../worker-rpc.js";
+import { GroupMember, type GroupSetup } from "./group-member.js";
 import { type DirectChunk, LayerRunner } from "./layer-runner.js";
-import { PausingRun, type SliceProgress, type SliceTask } from "./slice-task.js";
 import type { StepOutput } from "./step-output.js";
 
 const COLLECT_EVERY_TOKENS = 32;
 /** A slice has such tensors anew at every exchange. */
 const COLLECT_EVERY_FLOATS = 2 ** 17;
 
+export type GroupNotice =
+  | { readonly kind: "join"; readonly setup: GroupSetup }
+  /** It comes with a socket. */
+  | { readonly kind: "accept"; readonly rank: number }
+  | { readonly kind: "leave" };
+
 let runner: LayerRunner | undefined;
-const sliced = new PausingRun();
+let member: GroupMember | undefined;
 
 let tokensSinceCollection = 0;
 
@@ -32,24 +40,30 @@ function loaded(): LayerRunner {
   return runner;
 }
 
-async function runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
-  const output = await loaded().runStep(sequences, hidden);
-  collectAfter(isTile(sequences[0].pass) ? Infinity : sum(sequences.map(({ tokens }) => tokens.length)));
-  return output;
+function joined(): GroupMember {
+  if (!member) throw new RingletError("unavailable", "the node is in no group");
+  return member;
 }
 
-async function runSlice(task: SliceTask): Promise<StepOutput> {
-  if (task.kind === "step") return runStep(task.sequences, task.hidden);
-  if (task.kind === "direct") return { hidden: await loaded().runDirect(task.chunk), failures: [] };
-  await loaded().follow(task.chunks);
-  collectAfter(sum(task.chunks.map(({ tokens }) => tokens)));
-  return { results: [] };
+function exchange(wanted: Exchange): Promise<Float32Array[]> {
+  if (wanted.kind === "sum" && wanted.values.length > COLLECT_EVERY_FLOATS) collectAfter(Infinity);
+  return joined().exchange(wanted);
+}
+
+function obey(notice: GroupNotice, socket?: Socket): void {
+  if (notice.kind === "accept") {
+    if (member && socket) void member.accept(notice.rank, socket);
+    else socket?.destroy();
+    return;
+  }
+  member?.leave();
+  member = notice.kind === "join" ? new GroupMember(notice.setup, notifyParent) : undefined;
 }
 
 const api = {
   measureFlops,
   async load(settings: RunnerSettings): Promise<void> {
-    runner = await LayerRunner.load(settings, (exchange) => sliced.pause(exchange));
+    runner = await LayerRunner.load(settings, exchange);
   },
   async unload(): Promise<void> {
     await runner?.close();
@@ -57,14 +71,18 @@ const api = {
     // The KV pool is freed only by a collection.
     globalThis.gc?.();
   },
-  runStep,
-  runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),
-  startSlice: (task: SliceTask): Promise<SliceProgress> => sliced.start(() => runSlice(task)),
-  resumeSlice(answer: Float32Array[]): Promise<SliceProgress> {
-    if (answer[0]?.length > COLLECT_EVERY_FLOATS) collectAfter(Infinity);
-    return sliced.resume(answer);
+  async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
+    const output = await loaded().runStep(sequences, hidden);
+    collectAfter(isTile(sequences[0].pass) ? Infinity : sum(sequences.map(({ tokens }) => tokens.length)));
+    return output;
   },
+  runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),
+  follow: (): Promise<never> =>
+    joined().follow(loaded().settings, async (chunks) => {
+      await loaded().follow(chunks);
+      collectAfter(sum(chunks.map(({ tokens }) => tokens)));
+    }),
 };
 
 export type WorkerApi = typeof api;
-serveCalls(api);
+serveCalls(api, obey);

@@ -1,4 +1,5 @@
 // The node's handle on one stage's worker.
+import type { Socket } from "node:net";
 import { setFlagsFromString } from "node:v8";
 import pLimit from "p-limit";
 import { CPU, type Device, STEP_LIMITS } from "../../shared/devices.js";
@@ -6,11 +7,11 @@ import type { StepSequence } from "../../shared/generated/node_service.js";
 import { isTile } from "../../shared/wire/pass.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { WorkerCalls } from "../worker-rpc.js";
+import type { GroupSetup } from "./group-member.js";
 import type { DirectChunk } from "./layer-runner.js";
-import type { SliceProgress, SliceTask } from "./slice-task.js";
 import type { StepOutput } from "./step-output.js";
 import { type Extent, START_LIMIT_MS, type TimeLimits, type Watchdog } from "./watchdog.js";
-import type { WorkerApi } from "./worker-main.js";
+import type { GroupNotice, WorkerApi } from "./worker-main.js";
 
 const SCRIPT = new URL("./worker-main.js", import.meta.url);
 /** V8's young generation is three of these. */
@@ -26,7 +27,10 @@ export function runsInThread({ kind }: Device): boolean {
   return kind === "cuda";
 }
 
-function start(inThread: boolean): WorkerCalls<WorkerApi> {
+/** What a worker in a group sends back is its beats. */
+type Calls = WorkerCalls<WorkerApi, GroupNotice, number[]>;
+
+function start(inThread: boolean): Calls {
   // ONNX Runtime reads this from its process's environment, before it loads. A thread cannot set it.
   process.env.ORT_DISABLE_TELEMETRY = "1";
   if (!inThread) {
@@ -37,16 +41,12 @@ function start(inThread: boolean): WorkerCalls<WorkerApi> {
   return WorkerCalls.thread(SCRIPT, { resourceLimits: { maxYoungGenerationSizeMb: 3 * SEMI_SPACE_MIB } });
 }
 
-function extentsOf(sequences: readonly StepSequence[]): Extent[] {
-  return sequences.map(({ position, tokens, pass }) => ({ position, tokens: tokens.length, tile: isTile(pass) }));
-}
-
 export class StageWorker {
-  private readonly calls: WorkerCalls<WorkerApi>;
+  private readonly calls: Calls;
   /** Calls wait here, so that each is timed from when it starts. */
   private readonly turn = pLimit(1);
   private limits: TimeLimits | undefined;
-  private sliceLimitMs = START_LIMIT_MS;
+  private restartWatch: (() => void) | undefined;
 
   constructor(
     private readonly watchdog: Watchdog,
@@ -78,9 +78,12 @@ export class StageWorker {
   }
 
   runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
-    return this.watched("a step", this.runLimitMs(extentsOf(sequences)), () =>
-      this.calls.call("runStep", sequences, hidden),
-    );
+    const extents = sequences.map(({ position, tokens, pass }) => ({
+      position,
+      tokens: tokens.length,
+      tile: isTile(pass),
+    }));
+    return this.watched("a step", this.runLimitMs(extents), () => this.calls.call("runStep", sequences, hidden));
   }
 
   runDirect(chunk: DirectChunk, tokens: number): Promise<Float32Array> {
@@ -88,16 +91,29 @@ export class StageWorker {
     return this.watched("a direct call", limitMs, () => this.calls.call("runDirect", chunk));
   }
 
-  /** Runs as far as the first exchange. The wait for the other members is not timed, since each has its own watchdog. */
-  startSlice(task: SliceTask): Promise<SliceProgress> {
-    if (task.kind === "step") this.sliceLimitMs = this.runLimitMs(extentsOf(task.sequences));
-    else if (task.kind === "follow") this.sliceLimitMs = this.runLimitMs(task.chunks);
-    else this.sliceLimitMs = this.runLimitMs([{ position: task.chunk.position, tokens: STEP_LIMITS.cpu.stepTokens }]);
-    return this.watched("a step", this.sliceLimitMs, () => this.calls.call("startSlice", task));
+  /** `onRun` hears how long each run that it has followed took. */
+  joinGroup(setup: GroupSetup, onRun: (ms: number) => void): void {
+    this.calls.onNotice = (runsMs) => {
+      this.restartWatch?.();
+      for (const ms of runsMs) onRun(ms);
+    };
+    this.calls.notify({ kind: "join", setup });
   }
 
-  resumeSlice(answer: Float32Array[]): Promise<SliceProgress> {
-    return this.watched("a step", this.sliceLimitMs, () => this.calls.call("resumeSlice", answer));
+  acceptMember(rank: number, socket: Socket): void {
+    this.calls.notify({ kind: "accept", rank }, socket);
+  }
+
+  /** For a member that is not its group's first. It lasts until the worker leaves the group, or a run fails. */
+  follow(): Promise<never> {
+    // A beat comes between any two segments, and none takes as long as a whole chunk does.
+    const limitMs = this.runLimitMs([{ position: 0, tokens: STEP_LIMITS.cpu.stepTokens }]);
+    return this.watched("a step", limitMs, () => this.calls.call("follow"));
+  }
+
+  /** Fails any call that is waiting for another member. */
+  leaveGroup(): void {
+    this.calls.notify({ kind: "leave" });
   }
 
   /** Resolves once its memory is free. */
@@ -115,6 +131,11 @@ export class StageWorker {
   }
 
   private watched<T>(what: string, limitMs: number, action: () => Promise<T>): Promise<T> {
-    return this.turn(() => this.watchdog.watch(what, limitMs, action));
+    return this.turn(() =>
+      this.watchdog.watch(what, limitMs, (restart) => {
+        this.restartWatch = restart;
+        return action();
+      }),
+    );
   }
 }

@@ -90,11 +90,6 @@ export interface TensorRequest {
 }
 
 export interface ExchangeFrame {
-  epoch: number;
-  /** The sender's place in its group. */
-  rank: number;
-  /** From 0 on each link. */
-  number: number;
   /** Set when the first member starts a run. `values` are then the chunks' hidden states. */
   chunks: GroupChunk[];
   /** float32: partial sums, or some of the logits. */
@@ -1282,25 +1277,16 @@ export const TensorRequest: MessageFns<TensorRequest> = {
 };
 
 function createBaseExchangeFrame(): ExchangeFrame {
-  return { epoch: 0, rank: 0, number: 0, chunks: [], values: Buffer.alloc(0) };
+  return { chunks: [], values: Buffer.alloc(0) };
 }
 
 export const ExchangeFrame: MessageFns<ExchangeFrame> = {
   encode(message: ExchangeFrame, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
-    if (message.epoch !== 0) {
-      writer.uint32(8).uint64(message.epoch);
-    }
-    if (message.rank !== 0) {
-      writer.uint32(16).uint32(message.rank);
-    }
-    if (message.number !== 0) {
-      writer.uint32(24).uint64(message.number);
-    }
     for (const v of message.chunks) {
-      GroupChunk.encode(v!, writer.uint32(34).fork()).join();
+      GroupChunk.encode(v!, writer.uint32(10).fork()).join();
     }
     if (message.values.length !== 0) {
-      writer.uint32(42).bytes(message.values);
+      writer.uint32(18).bytes(message.values);
     }
     return writer;
   },
@@ -1319,39 +1305,15 @@ export const ExchangeFrame: MessageFns<ExchangeFrame> = {
         const tag = reader.uint32();
         switch (tag >>> 3) {
           case 1: {
-            if (tag !== 8) {
-              break;
-            }
-
-            message.epoch = longToNumber(reader.uint64());
-            continue;
-          }
-          case 2: {
-            if (tag !== 16) {
-              break;
-            }
-
-            message.rank = reader.uint32();
-            continue;
-          }
-          case 3: {
-            if (tag !== 24) {
-              break;
-            }
-
-            message.number = longToNumber(reader.uint64());
-            continue;
-          }
-          case 4: {
-            if (tag !== 34) {
+            if (tag !== 10) {
               break;
             }
 
             message.chunks.push(GroupChunk.decode(reader, reader.uint32()));
             continue;
           }
-          case 5: {
-            if (tag !== 42) {
+          case 2: {
+            if (tag !== 18) {
               break;
             }
 
@@ -1375,9 +1337,6 @@ export const ExchangeFrame: MessageFns<ExchangeFrame> = {
   },
   fromPartial(object: DeepPartial<ExchangeFrame>): ExchangeFrame {
     const message = createBaseExchangeFrame();
-    message.epoch = object.epoch ?? 0;
-    message.rank = object.rank ?? 0;
-    message.number = object.number ?? 0;
     message.chunks = object.chunks?.map((e) => GroupChunk.fromPartial(e)) || [];
     message.values = object.values ?? Buffer.alloc(0);
     return message;
@@ -5012,8 +4971,8 @@ export const NodeServiceService = {
     responseDeserialize: (value: Buffer): TrainResponse => TrainResponse.decode(value),
   },
   /**
-   * Between the members of a tensor-parallel group: one call from each to each other, for as long as an epoch lasts.
-   * A frame with no epoch is sent back, to time the link.
+   * Between the workers of a tensor-parallel group, on a connection that the port hands over to one. The port itself
+   * sends each frame back, for timing and watching the link.
    */
   exchange: {
     path: "/node_service.NodeService/Exchange" as const,
@@ -5085,8 +5044,8 @@ export interface NodeServiceServer extends UntypedServiceImplementation {
   /** From the gateway, about the adapter that is being trained. Each node does its part and calls the next. */
   train: handleUnaryCall<TrainRequest, TrainResponse>;
   /**
-   * Between the members of a tensor-parallel group: one call from each to each other, for as long as an epoch lasts.
-   * A frame with no epoch is sent back, to time the link.
+   * Between the workers of a tensor-parallel group, on a connection that the port hands over to one. The port itself
+   * sends each frame back, for timing and watching the link.
    */
   exchange: handleBidiStreamingCall<ExchangeFrame, ExchangeFrame>;
   collectTopology: handleUnaryCall<CollectTopologyRequest, Topology>;
@@ -5181,8 +5140,8 @@ export interface NodeServiceClient extends Client {
     callback: (error: ServiceError | null, response: TrainResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Between the members of a tensor-parallel group: one call from each to each other, for as long as an epoch lasts.
-   * A frame with no epoch is sent back, to time the link.
+   * Between the workers of a tensor-parallel group, on a connection that the port hands over to one. The port itself
+   * sends each frame back, for timing and watching the link.
    */
   exchange(): ClientDuplexStream<ExchangeFrame, ExchangeFrame>;
   exchange(options: Partial<CallOptions>): ClientDuplexStream<ExchangeFrame, ExchangeFrame>;

@@ -100,7 +100,7 @@ export interface Failure {
   epoch: number;
   kind: Failure_Kind;
   reason: string;
-  /** The id of the node at the link's other end, where that is in the same group. */
+  /** The id of the node at the link's other end, where that is in the same group. Empty: some member of it. */
   peer?: string | undefined;
 }
 

@@ -19,6 +19,7 @@ import {
   MAX_WINDOW_BYTES,
   PING_EVERY_MS,
 } from "./flow-control.js";
+import { divertGreeted, type Handover } from "./handover.js";
 import { RING_NAME, type RingIdentity } from "./secret.js";
 
 export const MAX_MESSAGE_BYTES = 64 * MIB;
@@ -79,9 +80,10 @@ export function dial<T>(
   });
 }
 
-export function createServer(): Server {
+/** A node's port passes `takeHandover`. */
+export function createServer(takeHandover?: (handover: Handover) => boolean): Server {
   const server = new Server(OPTIONS);
-  controlFlow(server);
+  controlFlow(server, takeHandover && ((listener) => divertGreeted(listener, takeHandover)));
   return server;
 }
 

@@ -69,13 +69,14 @@ interface ServerInternals {
 }
 
 /** grpc-js has no window option for servers, so this wraps the private method that makes each of its listeners. */
-export function controlFlow(server: Server): void {
+export function controlFlow(server: Server, onListener?: (listener: Http2Server) => void): void {
   const internals = server as unknown as ServerInternals;
   const create = internals.createHttp2Server.bind(server);
   internals.createHttp2Server = (credentials) => {
     const listener = create(credentials);
     // Each stream may use all of its connection's window.
     listener.updateSettings({ initialWindowSize: MAX_WINDOW_BYTES });
+    onListener?.(listener);
     return listener.on("session", watchAccepted);
   };
 }

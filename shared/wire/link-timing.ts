@@ -24,7 +24,7 @@ export async function timeLink(
 
   /** The median of the later half, since the first frames run code that is not yet compiled. */
   async function oneWayMs(size: number, mostTrips: number): Promise<number> {
-    const frame: ExchangeFrame = { epoch: 0, rank: 0, number: 0, chunks: [], values: Buffer.alloc(size) };
+    const frame: ExchangeFrame = { chunks: [], values: Buffer.alloc(size) };
     const samplesMs: number[] = [];
     const untilMs = performance.now() + ENOUGH_MS;
     while (samplesMs.length < LEAST_ROUND_TRIPS || (samplesMs.length < mostTrips && performance.now() < untilMs)) {

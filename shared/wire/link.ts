@@ -66,7 +66,8 @@ export function openStepLink(
   return { ...link, client };
 }
 
-export function openExchangeLink(address: Address, security: Security, onBroken: OnBroken): Link<ExchangeFrame> {
+/** It sends nothing. Its connection's pings tell when the peer can no longer be reached. */
+export function watchLink(address: Address, security: Security, onBroken: OnBroken): Pick<Link<never>, "close"> {
   const client = dial(NodeServiceClient, address, security);
   return openLink<ExchangeFrame>(client, onBroken, (ended) =>
     client
