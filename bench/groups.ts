@@ -8,6 +8,7 @@ export interface GroupOptions {
   readonly quant: Quant;
   readonly depth: number;
   readonly rounds: number;
+  readonly oneStream?: boolean;
 }
 
 export const prose: Scenario = async (target) => {
@@ -16,7 +17,7 @@ export const prose: Scenario = async (target) => {
 };
 
 export function groupFlags({ quant, depth }: GroupOptions): (string | number)[] {
-  return ["--quant", quant, "--context", contextFor(depth), "--no-drafts", "--threads", 1];
+  return ["--quant", quant, "--context", contextFor(depth), "--no-drafts"];
 }
 
 export async function predictionAt({ url }: Contender): Promise<string> {
@@ -27,8 +28,11 @@ export async function predictionAt({ url }: Contender): Promise<string> {
 
 export async function measureGroups(model: string, options: GroupOptions): Promise<void> {
   const flags = groupFlags(options);
-  const group = await serve("A group of two", model, ...flags, "--nodes", 2, "--tensor-parallel", 2);
+  const group = await serve("A group of two", model, ...flags, "--threads", 1, "--nodes", 2, "--tensor-parallel", 2);
+  // What the two cores can do together, with no link between them.
+  const ceiling = await serve("Two threads", model, ...flags, "--threads", 2);
+  const alone = await serve("One node", model, ...flags, "--threads", 1);
   const [, ...others] = speedScenarios(8, options.depth);
-  await compare([group, await serve("One node", model, ...flags)], [prose, ...others], options.rounds);
+  await compare([group, ceiling, alone], options.oneStream ? [prose] : [prose, ...others], options.rounds, prose);
   console.log(`Predicted: ${await predictionAt(group)}`);
 }

@@ -10,6 +10,7 @@ import { drawChart } from "./chart.js";
 import { compare, contextFor, speedScenarios } from "./compare.js";
 import { measureConversion } from "./conversion.js";
 import { measureCycles } from "./cycles.js";
+import { measureDraftModel } from "./draft-model.js";
 import { compareEmbeddings } from "./embeddings.js";
 import { measureGroups } from "./groups.js";
 import { measureGrowth, soak } from "./growth.js";
@@ -102,7 +103,8 @@ program
 program
   .command("groups")
   .description("a tensor-parallel group of two one-thread nodes against one node")
-  .action(async () => measureGroups(await model(), program.opts()));
+  .option("--one-stream", "leave out the prompt and the batch")
+  .action(async (options) => measureGroups(await model(), { ...program.opts(), ...options }));
 
 program
   .command("release")
@@ -154,6 +156,13 @@ program
   .command("drafts")
   .description("speculative decoding against none, on two nodes")
   .action(withModel(measureDrafts));
+program
+  .command("draft-model")
+  .description("a draft model against none, on prose and code; both models must take ChatML")
+  .option("--draft <model>", "the small model", DEFAULTS.model)
+  .addOption(new Option("--on <setups...>").choices(["one", "two", "llama"]).default(["one", "two", "llama"]))
+  .option("--llama-server <path>", "llama.cpp's server", "llama-server")
+  .action(async (options) => measureDraftModel(await model(), { ...program.opts(), ...options }));
 program
   .command("recovery")
   .description("the stall after a node is killed or frozen")

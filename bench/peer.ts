@@ -49,7 +49,7 @@ const FILE_TYPES: Readonly<Record<Quant, GgufQuant>> = {
 };
 
 /** The file that both sides serve. */
-async function ggufFor(reference: string, quant: Quant): Promise<string> {
+export async function ggufFor(reference: string, quant: Quant): Promise<string> {
   if (isGguf(reference)) return reference;
   const model = await open(reference);
   const path = join(CACHE, "bench", `${model.manifest.fingerprint}-${FILE_TYPES[quant]}.gguf`);

@@ -98,7 +98,11 @@ export async function readConfig(file: string): Promise<Listing[]> {
   for (const [index, { template, model, ...rest }] of config.models.entries()) {
     const where = (key: string, item = 0): string => config.where(["models", index, key, item]);
     listings.push({
-      settings: { model: resolveReference(expandHome(model), folder), ...rest },
+      settings: {
+        model: resolveReference(expandHome(model), folder),
+        ...rest,
+        ...(rest.draft && { draft: resolveReference(expandHome(rest.draft), folder) }),
+      },
       template:
         template &&
         (await readTemplate(resolve(folder, expandHome(template))).catch((error) => {

@@ -81,7 +81,9 @@ export async function modelListOf(models: readonly string[], values: Values): Pr
       isAdapter: true,
     }),
   );
-  const named = [withServedName(first, values.servedName), ...rest, ...adapters];
+  const draft = values.draft && resolveReference(values.draft, process.cwd());
+  const drafted = draft ? { ...first, settings: { ...first.settings, draft } } : first;
+  const named = [withServedName(drafted, values.servedName), ...rest, ...adapters];
   if (named.length > MAX_MODELS) throw invalid(`a gateway serves at most ${MAX_MODELS} models, not ${named.length}`);
   checkNames(named);
   const unknown = pin.find((name) => !named.some((listing) => isCalled(listing, name)));

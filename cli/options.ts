@@ -124,6 +124,9 @@ export const catalogFlags = new Command()
       .argParser(appendAdapter)
       .default<NamedAdapter[]>([], "none"),
   )
+  .addOption(
+    flag("--draft <draft>", "a small model with the first one's tokenizer, to speed up a lone reply").argParser(text),
+  )
   .addOption(flag("--state-dir <dir>", "remember loaded and unloaded models here, across restarts").argParser(text));
 
 export const apiFlags = new Command()

@@ -74,6 +74,12 @@ export function reportRing(gateway: Gateway, terminal: Terminal, options: Report
 
   function watch(model: ServedModel): void {
     const said = new Set<string>();
+    const { draft } = model;
+    draft?.deployment.on("live", ({ stages }) => {
+      terminal.say(
+        `${draft.checkpoint.manifest.name} drafts for ${model.name}, on ${stages.map(({ node }) => node.id).join(", ")}`,
+      );
+    });
     model.deployment.on("live", (plan) => {
       verbose = true;
       terminal.say(...servingLines(gateway, model, plan), ...groupingLines(groupingView(plan.grouping)));

@@ -90,7 +90,9 @@ export class Gateway {
       },
       encodeTile: (name, pixels, signal) => encodeTileFor(catalog, name, pixels, signal),
       modelWith: (fingerprint) =>
-        catalog.served.map(({ checkpoint }) => checkpoint).find(({ manifest }) => manifest.fingerprint === fingerprint),
+        catalog.served
+          .flatMap(({ checkpoint, draft }) => (draft ? [checkpoint, draft.checkpoint] : [checkpoint]))
+          .find(({ manifest }) => manifest.fingerprint === fingerprint),
     });
     this.server.addService(RingServiceService, rings);
     this.server.addService(NodeServiceService, gatewayService({ cluster, catalog, training: this.training, security }));

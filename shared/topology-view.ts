@@ -59,6 +59,8 @@ export type GroupingView = z.infer<typeof groupingView>;
 /** One replica of one model. */
 const ringView = z.object({
   model: z.string(),
+  /** Set on the ring of a draft model, which takes no requests. */
+  drafts_for: z.string().optional(),
   state: ringState,
   reason: z.string().optional(),
   epoch: count,

@@ -56,6 +56,9 @@ export function loadCommand(): Command<[string]> {
     .argument("<model>", "a Hugging Face id, optionally with @revision, or a folder on the gateway's machine", text)
     .addOption(new Option("--name <name>", "its name in the API (default: the id or folder name)").argParser(text))
     .addOption(new Option("--base <name>", "an adapter's model (default: the one that it names)").argParser(text))
+    .addOption(
+      new Option("--draft <draft>", "a small model with the same tokenizer, to speed up a lone reply").argParser(text),
+    )
     .addOption(new Option("--quant <type>", "how weights are stored (default: the gateway's)").choices(QUANTS))
     .addOption(new Option("--kv-type <type>", "how a CPU holds KV (default: the gateway's)").choices(KV_CHOICES))
     .addOption(new Option("--context <tokens>", "prompt plus reply").argParser(integer(2, 2 ** 24)))
@@ -63,36 +66,39 @@ export function loadCommand(): Command<[string]> {
     .option("--no-pictures", "serve a model that sees without its tower, to save memory")
     .option("--pin", "never swap it out for another model")
     .option("--json", "print the loaded model as JSON, and progress to standard error")
-    .action(async (reference, { url, apiKey, name, base, quant, kvType, context, replicas, pictures, pin, json }) => {
-      const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
-      const http = new GatewayHttp(url, apiKey);
-      const before = await readModelCards(http);
+    .action(
+      async (reference, { url, apiKey, name, base, draft, quant, kvType, context, replicas, pictures, pin, json }) => {
+        const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
+        const http = new GatewayHttp(url, apiKey);
+        const before = await readModelCards(http);
 
-      const interrupted = new AbortController();
-      void stopSignal().then(() =>
-        interrupted.abort(invalid('interrupted; the gateway goes on loading, and "ringlet unload" cancels that')),
-      );
-      const terminal = new Terminal(json ? process.stderr : process.stdout);
-      const body = {
-        model: resolveReference(reference, "."),
-        name,
-        base,
-        quant,
-        kv_type: kvType,
-        context,
-        replicas,
-        // Without the flag, the gateway's own setting applies.
-        pictures: pictures ? undefined : false,
-        pinned: pin,
-        stream: true,
-      };
-      const cards = http.events("/models/load", body, modelCard, interrupted.signal, NO_TIMEOUT);
-      const card = await follow(cards, terminal).catch((error) => explain(error, http));
-      if (json) console.log(JSON.stringify(card));
-      else terminal.say(`Loaded ${titleOf(card)}`);
-      if (card.advice) terminal.say(`Advice: ${card.advice}`);
-      terminal.say(...displaced(before, await readModelCards(http)));
-    });
+        const interrupted = new AbortController();
+        void stopSignal().then(() =>
+          interrupted.abort(invalid('interrupted; the gateway goes on loading, and "ringlet unload" cancels that')),
+        );
+        const terminal = new Terminal(json ? process.stderr : process.stdout);
+        const body = {
+          model: resolveReference(reference, "."),
+          name,
+          base,
+          draft: draft && resolveReference(draft, "."),
+          quant,
+          kv_type: kvType,
+          context,
+          replicas,
+          // Without the flag, the gateway's own setting applies.
+          pictures: pictures ? undefined : false,
+          pinned: pin,
+          stream: true,
+        };
+        const cards = http.events("/models/load", body, modelCard, interrupted.signal, NO_TIMEOUT);
+        const card = await follow(cards, terminal).catch((error) => explain(error, http));
+        if (json) console.log(JSON.stringify(card));
+        else terminal.say(`Loaded ${titleOf(card)}`);
+        if (card.advice) terminal.say(`Advice: ${card.advice}`);
+        terminal.say(...displaced(before, await readModelCards(http)));
+      },
+    );
 }
 
 export function unloadCommand(): Command<[string]> {

@@ -95,6 +95,9 @@ function manyRingLines({ state, rings, nodes }: TopologyView, cards: readonly Mo
         rings.filter(({ model }) => model === card.id),
       ),
     ),
+    ...rings.flatMap((ring) =>
+      ring.drafts_for ? [[`${ring.model}: ${stateText(ring)}`, ...nodeTable(ring.nodes)]] : [],
+    ),
     ...(standbys.length > 0 ? [["Holding no layers:", ...nodeTable(standbys)]] : []),
   ];
   return sections.flatMap((lines, index) => (index === 0 ? lines : ["", ...lines]));

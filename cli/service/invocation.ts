@@ -65,6 +65,7 @@ function isSecret(variable: string, value: string): boolean {
 
 function absolute(command: CommandUnknownOpts, { flags }: Option, value: string): string {
   if (/<(file|dir)>/.test(flags)) return resolve(value);
+  if (flags.includes("<draft>")) return resolveReference(value, ".");
   if (flags.includes("<name=adapter>")) {
     const { name, reference } = namedAdapter(value);
     return `${name}=${resolveReference(reference, ".")}`;

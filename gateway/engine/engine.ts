@@ -13,11 +13,12 @@ import { hasAdapter, hopsOf, type Plan } from "../ring/plan.js";
 import type { Ring } from "../ring/ring.js";
 import { Admission, type Line, type Load } from "./admission.js";
 import { exposuresTo } from "./crash-record.js";
+import { type DraftModel, ModelDrafter } from "./drafts/model-drafter.js";
 import type { Isolation } from "./isolation.js";
 import type { Job } from "./job.js";
 import { Passes } from "./passes.js";
 import { PromptPacer } from "./prompt-pacer.js";
-import { type Batch, NO_RING, Scheduler, type SchedulerOptions } from "./scheduler.js";
+import { type Batch, DRAFT_WINDOW, NO_RING, Scheduler, type SchedulerOptions } from "./scheduler.js";
 import type { Sequence } from "./sequence.js";
 
 /** Scheduling and encoding steps gives the event loop back after this long. */
@@ -38,6 +39,7 @@ export interface EngineOptions extends SchedulerOptions {
   readonly chunkTokens?: number;
   /** Whether a ring of one node is sent its next step early. Default: true. */
   readonly runAhead?: boolean;
+  readonly draftModel?: DraftModel;
 }
 
 /** A GPU needs long chunks to be busy. On CPUs short ones cost little, and fill a pipeline sooner. */
@@ -69,6 +71,9 @@ export class Engine extends EventEmitter<EngineEvents> {
   private readonly scheduler: Scheduler;
   private lastWasPasses = false;
   private readonly pacer: PromptPacer;
+  private readonly drafter: ModelDrafter | undefined;
+  /** The step in flight that was sent with none before it, if it is of one decoding sequence. */
+  private loneStep: Batch | undefined;
   private readonly sequences = new Map<number, Sequence>();
   private inFlight: Batch[] = [];
   /** When the oldest step in flight began to have the ring's time. */
@@ -87,6 +92,8 @@ export class Engine extends EventEmitter<EngineEvents> {
     this.passes = new Passes(line, options.spec);
     this.scheduler = new Scheduler(this.admission, options);
     this.pacer = new PromptPacer(options.clock, () => this.pump());
+    const { draftModel, clock, vocabulary } = options;
+    this.drafter = draftModel && new ModelDrafter(draftModel, clock, () => this.pumpSoon(), vocabulary);
     // Ahead of other listeners, so that whoever hears that the ring is live can submit to it.
     ring.prependListener("live", (plan) => this.onLive(plan));
     ring.on("down", (outage) => this.onDown(outage));
@@ -146,6 +153,7 @@ export class Engine extends EventEmitter<EngineEvents> {
   close(): void {
     this.cancelPump?.();
     this.pacer.reset(0);
+    this.drafter?.stop();
     this.options.isolation.release(this);
   }
 
@@ -153,7 +161,7 @@ export class Engine extends EventEmitter<EngineEvents> {
     const { clock, isolation, runAhead = true } = this.options;
     const hasSuspect = [...this.sequences.values()].some(({ crashes }) => crashes.suspectedOfKilling);
     if (!isolation.permits(this, hasSuspect, () => this.pumpSoon())) return;
-    while (this.inFlight.length < this.depth) {
+    while (!this.awaitsGuesses() && this.inFlight.length < this.depth) {
       if (this.pumpedMs > MAX_PUMP_MS) {
         this.pumpSoon();
         return;
@@ -168,6 +176,16 @@ export class Engine extends EventEmitter<EngineEvents> {
       const batch = this.scheduler.scheduleAhead(this.inFlight[0]);
       if (batch.sequences.length > 0) this.send(batch);
     }
+  }
+
+  /** The only sequence, once it is past its prompt. A ring that has more is busy enough without a draft model. */
+  private get loneStream(): Sequence | undefined {
+    const [only] = this.admission.running;
+    return this.sequences.size === 1 && only?.state !== "prefilling" ? only : undefined;
+  }
+
+  private awaitsGuesses(): boolean {
+    return this.drafter?.review(this.loneStream, this.ring.current, this.inFlight.length) ?? false;
   }
 
   /** Passes do not wait for each other's results, so one more step keeps the first node busy while results travel. */
@@ -196,7 +214,11 @@ export class Engine extends EventEmitter<EngineEvents> {
   }
 
   private send(batch: Batch): void {
-    if (this.inFlight.push(batch) === 1) this.oldestSinceMs = this.options.clock.nowMs();
+    if (this.inFlight.push(batch) === 1) {
+      this.oldestSinceMs = this.options.clock.nowMs();
+      this.loneStep =
+        this.drafter && this.loneStream && batch.sequences[0].tokens.length <= DRAFT_WINDOW ? batch : undefined;
+    }
     if (batch.delaysStreams) this.pacer.sent();
     this.ring.send(batch.sequences);
   }
@@ -237,8 +259,9 @@ export class Engine extends EventEmitter<EngineEvents> {
       this.ring.reject("its result does not answer the step that was sent");
       return;
     }
-    this.inFlight.shift();
     const nowMs = this.options.clock.nowMs();
+    if (this.inFlight.shift() === this.loneStep)
+      this.drafter?.noteStep(sent[0].tokens.length, nowMs - this.oldestSinceMs);
     if (delaysStreams) this.pacer.returned(nowMs - this.oldestSinceMs);
     this.oldestSinceMs = nowMs;
     for (const [index, result] of results.entries()) {

@@ -11,7 +11,7 @@ import type { Sequence } from "./sequence.js";
 import { StepBudget } from "./step-budget.js";
 
 /** Rows in one step of a drafting sequence. */
-const DRAFT_WINDOW = 8;
+export const DRAFT_WINDOW = 8;
 /** With more sequences than this, batching already does what drafts would. */
 const MAX_DRAFTING = 2;
 /** A request with more chunks than this left to read takes turns with streams. */
@@ -104,7 +104,7 @@ export class Scheduler {
   /** A sequence that was in flight during repeated crashes is replayed alone, to tell whether it is the cause. */
   private isolate(suspect: Sequence): Batch {
     this.admission.force(suspect);
-    const ready = suspect.state === "masking" ? [] : [suspect];
+    const ready = suspect.state === "masking" || suspect.state === "resting" ? [] : [suspect];
     const { chunkTokens, stepLimits } = this.capacity;
     const sequences = this.mutualTile(ready[0]) ?? this.prefill(ready, chunkTokens, stepLimits.logitRows);
     return { sequences, delaysStreams: false };

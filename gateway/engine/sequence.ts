@@ -4,7 +4,8 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { mediaOf, ropePositionsOf } from "../../shared/wire/media.js";
 import { AsyncQueue } from "./async-queue.js";
 import { CrashRecord } from "./crash-record.js";
-import { Drafter } from "./drafter.js";
+import type { Drafter } from "./drafts/drafter.js";
+import { RepeatDrafter } from "./drafts/repeats.js";
 import type { GenerateTask, Job, JobEvent } from "./job.js";
 import { BIAS_BYTES, ID_BYTES } from "./step-budget.js";
 import { type Prompt, Tokens } from "./tokens.js";
@@ -15,8 +16,9 @@ const ANY_TOKEN = new Uint8Array();
  * - `prefilling`: its prompt, or after a replay its reply too, is still to be sent.
  * - `decoding`: it needs one token's work for each turn.
  * - `masking`: it sits out until its grammar has said which tokens may come next.
+ * - `resting`: it is a draft model's, and sits out until another guess is wanted.
  */
-export type SequenceState = "prefilling" | "decoding" | "masking";
+export type SequenceState = "prefilling" | "decoding" | "masking" | "resting";
 
 /** Totals over a model's life. */
 export interface Tally {
@@ -55,6 +57,8 @@ export class Sequence {
   contextTokens = Infinity;
   /** When it was submitted or, later, last got a token. */
   waitingSinceMs = 0;
+  /** Set while a draft model is guessing for it. */
+  modelDrafter: Drafter | undefined;
   /** The constraint's mask for the next token. Undefined while it is being worked out. */
   private allowed: Uint8Array | undefined;
   private masking: Promise<void> | undefined;
@@ -64,7 +68,9 @@ export class Sequence {
   private cachedTokens = 0;
   /** Guesses at the tokens after `tokens`, in flight and not yet confirmed. */
   private drafts: number[] = [];
-  private readonly drafter: Drafter;
+  private readonly repeats: Drafter;
+  /** The one whose guesses are in flight. */
+  private drafter: Drafter;
 
   constructor(
     readonly id: number,
@@ -75,7 +81,8 @@ export class Sequence {
   ) {
     this.tokens = new Tokens(prompt);
     tally.promptTokens += job.prompt.length;
-    this.drafter = new Drafter(this.tokens);
+    this.repeats = new RepeatDrafter(this.tokens);
+    this.drafter = this.repeats;
     this.generate = job.task.type === "generate" ? job.task : undefined;
     this.targets = (job.task.type === "encode" ? undefined : job.task.targets) ?? [];
     this.allowed = this.generate?.constraint?.first ?? ANY_TOKEN;
@@ -127,12 +134,25 @@ export class Sequence {
     return masking;
   }
 
-  /** Up to `count` more guesses, which `dispatch` will take. */
-  guess(count: number): number[] {
+  /** How many guesses it could take in all, those in flight included. */
+  get roomForGuesses(): number {
     const { generate } = this;
     // Suppressed ids are the same for a whole chunk, so they must not change within one.
-    if (!generate || this.allowed !== ANY_TOKEN || this.generated < generate.minTokens) return [];
-    return this.drafter.propose(this.drafts, Math.min(count, this.tokensLeft - this.drafts.length - 1));
+    return generate && this.allowed === ANY_TOKEN && this.generated >= generate.minTokens ? this.tokensLeft - 1 : 0;
+  }
+
+  /** Whether its text is repeating itself, which gives guesses for nothing. */
+  get isRepeating(): boolean {
+    return this.drafts.length > 0 ? this.drafter === this.repeats : this.repeats.propose([], 1).length > 0;
+  }
+
+  /** Up to `count` more guesses, which `dispatch` will take. */
+  guess(count: number): number[] {
+    const { drafts, modelDrafter } = this;
+    const most = Math.min(count, this.roomForGuesses - drafts.length);
+    if (most <= 0) return [];
+    if (drafts.length === 0) this.drafter = modelDrafter && !this.isRepeating ? modelDrafter : this.repeats;
+    return this.drafter.propose(drafts, most);
   }
 
   /** About how large `dispatch` would make a step's message. */
@@ -174,7 +194,7 @@ export class Sequence {
   /** Whether the token after the one in flight is wanted, and can be asked for without knowing that one. */
   get canRunAhead(): boolean {
     const { generate, generated } = this;
-    if (!generate || generate.constraint || this.penalised || this.crashes.suspect) return false;
+    if (!generate || generate.constraint || this.penalised || this.modelDrafter || this.crashes.suspect) return false;
     const oneInFlight = generated > 0 && this.dispatched === this.tokens.length;
     return oneInFlight && generated >= generate.minTokens && this.tokensLeft > 1;
   }

@@ -29,6 +29,8 @@ export class Prompt {
 /** A shared prompt followed by one sequence's own reply, read as one list. */
 export class Tokens {
   readonly reply: number[] = [];
+  /** How many of the last may yet be taken back, as a draft model's are. The prefix cache leaves those alone. */
+  unconfirmed = 0;
 
   constructor(readonly prompt: Prompt) {}
 

@@ -63,9 +63,13 @@ export class Topology {
 
   view(): Omit<TopologyView, "training"> {
     const { catalog, monitor } = this;
-    const rings = catalog.served.flatMap(({ deployment, queue }) =>
-      monitor.ringViews(deployment, (ring) => queue.loadOf(ring)),
-    );
+    const rings = catalog.served.flatMap(({ deployment, queue, draft }) => [
+      ...monitor.ringViews(deployment, (ring) => queue.loadOf(ring)),
+      ...(draft ? monitor.ringViews(draft.deployment, () => draft.ring.engine.load) : []).map((view) => ({
+        ...view,
+        drafts_for: deployment.name,
+      })),
+    ]);
     return { ...modelTopology(catalog.default, monitor), totals: this.totalsWith([...this.counted]), rings };
   }
 

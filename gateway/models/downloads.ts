@@ -7,7 +7,9 @@ export function watchDownloads(catalog: Catalog, report: (doneBytes: number, tot
   const latest = new Map<Deployment, Download>();
   let last: Download | undefined;
   catalog.on("change", () => {
-    const deployments = catalog.served.map(({ deployment }) => deployment);
+    const deployments = catalog.served.flatMap(({ deployment, draft }) =>
+      draft ? [deployment, draft.deployment] : [deployment],
+    );
     if (!deployments.some(({ download }) => download)) {
       latest.clear();
       last = undefined;

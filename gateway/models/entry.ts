@@ -57,6 +57,7 @@ export class Entry extends EventEmitter<EntryEvents> {
   /** Whether there is nothing to wait for: it is ready on all its replicas, is swapped out, or has failed. */
   get isSettled(): boolean {
     const { state } = this.status;
+    if (state === "ready" && this.served?.draft?.deployment.status.state === "loading") return false;
     if (state === "ready") return !this.served?.deployment.rings.some((ring) => ring.plan && !ring.isLive);
     return state === "swapped" || state === "failed" || (state !== "loading" && this.problem !== undefined);
   }

@@ -9,15 +9,20 @@ import type { Entry } from "./entry.js";
 import { nameOf, namesOf, resolveReference } from "./reference.js";
 import type { Fallbacks, Listing, Settings } from "./settings.js";
 
-/** Gives `asked` a `model` that is a folder's absolute path or a hub id. `known` models may be asked for by name. */
-export function locate(asked: Settings, known: readonly Listing[], mayNameFolder: boolean): Settings {
+function locateOne(reference: string, param: string, mayNameFolder: boolean): string {
+  if (mayNameFolder) return resolveReference(reference, process.cwd());
+  // Decided from the text alone, so that the answer says nothing about this machine's files.
+  if (isHubId(reference)) return reference;
+  const message = `${quote(reference)} is not a Hugging Face id such as owner/name, and only a caller on the gateway's own machine may name a folder, a file or a model of Ollama's`;
+  throw new RingletError("forbidden", message, { param, code: "folder_not_allowed" });
+}
+
+/** Makes `model` and `draft` absolute paths or hub ids. `known` models may be asked for by name. */
+export function locate(given: Settings, known: readonly Listing[], mayNameFolder: boolean): Settings {
+  const asked = given.draft ? { ...given, draft: locateOne(given.draft, "draft", mayNameFolder) } : given;
   const named = known.find(({ settings }) => namesOf(settings).includes(asked.model))?.settings;
   if (named) return { ...asked, model: named.model, name: asked.name ?? nameOf(named) };
-  if (mayNameFolder) return { ...asked, model: resolveReference(asked.model, process.cwd()) };
-  // Decided from the text alone, so that the answer says nothing about this machine's files.
-  if (isHubId(asked.model)) return asked;
-  const message = `${quote(asked.model)} is not a Hugging Face id such as owner/name, and only a caller on the gateway's own machine may name a folder, a file or a model of Ollama's`;
-  throw new RingletError("forbidden", message, { param: "model", code: "folder_not_allowed" });
+  return { ...asked, model: locateOne(asked.model, "model", mayNameFolder) };
 }
 
 /** A listed model that was unloaded comes back as it was listed, but for what the request changes. */
@@ -40,6 +45,7 @@ export function checkAgrees(asked: Settings, entry: Entry, fallbacks: Fallbacks)
     model: settings.model,
     aliases: settings.aliases ?? [],
     base: settings.base ?? served?.adapter?.base,
+    draft: settings.draft,
     quant: settled(settings.quant ?? fallbacks.quant),
     context: served?.text.contextTokens ?? settings.context ?? fallbacks.context,
     kv_tokens: settings.kv_tokens ?? fallbacks.kv_tokens,

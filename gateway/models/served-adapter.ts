@@ -20,7 +20,7 @@ import type { Listing } from "./settings.js";
 /** The models that an adapter may go on, once those listed before it have been opened. */
 export type Bases = () => Promise<readonly ServedModel[]>;
 
-const OF_THE_BASE = ["quant", "context", "kv_tokens", "kv_type", "replicas", "pinned", "pictures"] as const;
+const OF_THE_BASE = ["draft", "quant", "context", "kv_tokens", "kv_type", "replicas", "pinned", "pictures"] as const;
 
 interface Match {
   readonly base: ServedModel;

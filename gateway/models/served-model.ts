@@ -3,7 +3,7 @@
 import { isAbsolute } from "node:path";
 import { type OpenModel, openModel } from "../../shared/checkpoint/open-model.js";
 import type { SourceSettings } from "../../shared/checkpoint/opened.js";
-import { RingletError } from "../../shared/errors.js";
+import { invalid, RingletError } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
 import { type Capability, capabilitiesOfModel } from "../../shared/model/capabilities.js";
 import { chooseContext } from "../../shared/model/footprint.js";
@@ -26,6 +26,7 @@ import { Prompts } from "../text/prompts.js";
 import { type RecommendedSampling, recommendedSampling } from "../text/recommended-sampling.js";
 import type { RenderPool } from "../text/render-pool.js";
 import { type TextModel, textModelOf } from "../text/text-model.js";
+import { type OpenDraft, openDraft, type ServedDraft, serveDraft } from "./draft-model.js";
 import { textsInOwnProcess } from "./gguf-texts.js";
 import { JobQueue } from "./queue.js";
 import { nameOf } from "./reference.js";
@@ -60,6 +61,7 @@ export interface ServedModel {
   /** Absent when the model has no tower. */
   readonly pictures?: PictureEncoder;
   readonly deployment: Deployment;
+  readonly draft?: ServedDraft;
   readonly defaults: RequestDefaults;
   /** What the user set of those, which its adapters inherit. */
   readonly givenDefaults: Settings["defaults"];
@@ -147,6 +149,21 @@ export function textsOf(
   return { text, prompts: new Prompts(text, renderPool), grammars: new Grammars(text, grammarPool) };
 }
 
+async function draftOf(
+  listing: Listing,
+  target: Parameters<typeof openDraft>[1],
+  { drafts, source }: ServingOptions,
+  signal: AbortSignal,
+): Promise<OpenDraft | undefined> {
+  const { draft } = listing.settings;
+  try {
+    if (draft && !drafts) throw invalid("a draft model is of no use with --no-drafts", { param: "draft" });
+    return draft ? await openDraft(draft, target, source, signal) : undefined;
+  } catch (error) {
+    throw located(error, listing, "draft");
+  }
+}
+
 async function serve(
   checkpoint: OpenModel,
   thread: TokenizerThread,
@@ -179,6 +196,7 @@ async function serve(
   signal.throwIfAborted();
 
   const { text, prompts, grammars } = textsOf(checkpoint, tokenizer, template, () => queue.context.tokens, options);
+  const openedDraft = await draftOf(listing, { checkpoint, tokenizer }, options, signal);
   const introduction = {
     servedName: name,
     manifestJson: JSON.stringify(manifest),
@@ -194,11 +212,14 @@ async function serve(
     introduction,
     obstacleOn: (holder) => obstacleTo(checkpoint, requirements, holder),
   });
+  const draft = openedDraft && serveDraft(openedDraft, name, options);
+  draft?.deployment.on("change", () => deployment.emit("change"));
   const queue: JobQueue = new JobQueue(deployment, {
     clock: options.clock,
     isolation: options.isolation,
     drafts: options.drafts,
     runAhead: options.runAhead,
+    draftModel: draft?.ring,
     maxQueued: options.maxQueued,
     recoveryTimeoutMs: options.recoveryTimeoutMs,
     tailAt: (tokens) => tailOf(spec, tokens),
@@ -214,7 +235,7 @@ async function serve(
     cluster.remove(deployment);
     grammars.close();
     prompts.close();
-    await Promise.all([thread.close(), checkpoint.close()]);
+    await Promise.all([thread.close(), checkpoint.close(), draft?.close()]);
   }
   return {
     name,
@@ -230,6 +251,7 @@ async function serve(
     queue,
     pictures,
     deployment,
+    draft,
     defaults: defaultsOf(settings, fallbacks, recommended),
     givenDefaults: { ...fallbacks.defaults, ...settings.defaults },
     adapters: new AdapterSet(spec, deployment, requirements),

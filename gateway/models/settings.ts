@@ -58,6 +58,8 @@ export const settingsSchema = z.strictObject({
   aliases: z.array(modelName).max(MAX_ALIASES).optional(),
   /** For an adapter: the served model that it goes on. Default: the one that its config names. */
   base: modelName.optional(),
+  /** A small model with the same tokenizer, given as `model` is, whose guesses this one checks. */
+  draft: line(MAX_REFERENCE_CHARACTERS).optional(),
   quant: z.enum(QUANTS).optional(),
   context: z.int().min(2).max(MAX_TOKENS).optional(),
   kv_tokens: z.int().min(2).max(MAX_TOKENS).optional(),

@@ -5,8 +5,10 @@ import { fractionOf, leads, type Portion } from "../../shared/model/portion.js";
 import { sum } from "../../shared/sum.js";
 import type { Slicing } from "./slicing.js";
 
-/** Beside the link, an exchange takes a call into each member's worker, and the start of a run there. */
-const EXCHANGE_MS = 0.15;
+/** Beside the link, an exchange takes the start of a run in each member, whose caches the weights have emptied. */
+const EXCHANGE_MS = 0.3;
+/** Each exchange waits for whichever member happened to be slowest. */
+const STRAGGLING = 1.1;
 /** Sending to one more member, and hearing from it. */
 const FURTHER_MEMBER_MS = 0.05;
 
@@ -73,7 +75,7 @@ export function layerTimesOf(members: readonly Share[], { hiddenBytes }: Slicing
   const promptBytes = (hiddenBytes * 2 * (count - 1)) / count;
   // A layer has two exchanges.
   return {
-    decodeMs: computeMs(members) + 2 * (EXCHANGE_MS + delayMs + furtherMs),
+    decodeMs: STRAGGLING * computeMs(members) + 2 * (EXCHANGE_MS + delayMs + furtherMs),
     prefillMs: prefillMs + 2 * promptBytes * byteMs,
   };
 }

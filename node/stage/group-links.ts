@@ -1,10 +1,12 @@
 // One member's links to the rest of its tensor-parallel group, for one epoch, and the all-reduce over them.
 import { EventEmitter } from "node:events";
-import { RingletError } from "../../shared/errors.js";
+import { STEP_LIMITS } from "../../shared/devices.js";
+import { invalid, RingletError } from "../../shared/errors.js";
 import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import type { ExchangeFrame, GroupChunk } from "../../shared/generated/node_service.js";
+import { sum } from "../../shared/sum.js";
 import type { ExchangeCall } from "../../shared/wire/exchange-call.js";
-import type { Chunk, Exchange } from "../backends/backend.js";
+import type { Chunk, Exchange, RunnerSettings } from "../backends/backend.js";
 import { joinFloats, stackHidden } from "../backends/tensors.js";
 
 /** Up to this many values, one crossing of the links is quicker than two that carry less. */
@@ -47,6 +49,32 @@ function wireChunkOf({
   };
 }
 
+/** The first member has checked the step in full. This keeps a run within this node's own memory. */
+function chunksOf(given: readonly GroupChunk[], hidden: Float32Array, settings: RunnerSettings): Chunk[] {
+  const width = settings.cache.model.spec.hidden;
+  const tokens = sum(given.map((chunk) => chunk.tokens));
+  const isWithin = ({ position, tokens, logitRows }: GroupChunk): boolean =>
+    position + tokens <= settings.contextTokens && logitRows <= tokens;
+  if (
+    tokens === 0 ||
+    tokens > STEP_LIMITS.cpu.stepTokens ||
+    hidden.length !== tokens * width ||
+    !given.every(isWithin)
+  ) {
+    throw invalid("the group's first member started a run that is out of bounds");
+  }
+  let end = 0;
+  return given.map(({ windowPages, coordinates, ...chunk }) => {
+    end += chunk.tokens * width;
+    return {
+      ...chunk,
+      windowPages: windowPages.length > 0 ? windowPages : undefined,
+      coordinates: coordinates.length > 0 ? coordinates : undefined,
+      hidden: hidden.subarray(end - chunk.tokens * width, end),
+    };
+  });
+}
+
 export class GroupLinks {
   private readonly channels: readonly Channel[];
   private readonly changes = new EventEmitter().setMaxListeners(0);
@@ -85,9 +113,9 @@ export class GroupLinks {
   }
 
   /** For any member but the first: the run that the first starts next. */
-  async nextRun(): Promise<{ chunks: GroupChunk[]; hidden: Float32Array }> {
+  async nextRun(settings: RunnerSettings): Promise<Chunk[]> {
     const { chunks, values } = await this.until(() => this.channels[0].waiting.shift());
-    return { chunks, hidden: decodeFloats(values, "F32") };
+    return chunksOf(chunks, decodeFloats(values, "F32"), settings);
   }
 
   /** Whatever is waiting for another member fails, and so does every later exchange. */

@@ -1,10 +1,7 @@
 // A worker's place in a tensor-parallel group, for one epoch. The worker owns its links, because passing each partial
 // sum through the node's own process would cost more than the group gains.
 import type { Socket } from "node:net";
-import { STEP_LIMITS } from "../../shared/devices.js";
-import { invalid, messageOf } from "../../shared/errors.js";
-import type { GroupChunk } from "../../shared/generated/node_service.js";
-import { sum } from "../../shared/sum.js";
+import { messageOf } from "../../shared/errors.js";
 import type { Address } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { acceptExchange, type ExchangeListener, startExchange } from "../../shared/wire/exchange-call.js";
@@ -12,6 +9,8 @@ import { dialWorker, welcome } from "../../shared/wire/handover.js";
 import type { Chunk, Exchange, RunnerSettings } from "../backends/backend.js";
 import { GroupLinks } from "./group-links.js";
 
+/** The other members are seldom further behind than this, and a core that has gone to sleep takes long to wake. */
+const POLL_FOR_MS = 3;
 const BEAT_MS = 500;
 /** The nodes notice a lost or hung member far sooner. This ends a wait on a link that has stalled alone. */
 const MOST_WAIT_BEATS = 600_000 / BEAT_MS;
@@ -22,32 +21,6 @@ export interface GroupSetup {
   /** The node ports of all the members. */
   readonly addresses: readonly Address[];
   readonly security: Security;
-}
-
-/** The first member has checked the step in full. This keeps a run within this node's own memory. */
-function chunksOf(given: readonly GroupChunk[], hidden: Float32Array, settings: RunnerSettings): Chunk[] {
-  const width = settings.cache.model.spec.hidden;
-  const tokens = sum(given.map((chunk) => chunk.tokens));
-  const isWithin = ({ position, tokens, logitRows }: GroupChunk): boolean =>
-    position + tokens <= settings.contextTokens && logitRows <= tokens;
-  if (
-    tokens === 0 ||
-    tokens > STEP_LIMITS.cpu.stepTokens ||
-    hidden.length !== tokens * width ||
-    !given.every(isWithin)
-  ) {
-    throw invalid("the group's first member started a run that is out of bounds");
-  }
-  let end = 0;
-  return given.map(({ windowPages, coordinates, ...chunk }) => {
-    end += chunk.tokens * width;
-    return {
-      ...chunk,
-      windowPages: windowPages.length > 0 ? windowPages : undefined,
-      coordinates: coordinates.length > 0 ? coordinates : undefined,
-      hidden: hidden.subarray(end - chunk.tokens * width, end),
-    };
-  });
 }
 
 export class GroupMember {
@@ -72,6 +45,11 @@ export class GroupMember {
 
   async exchange(exchange: Exchange): Promise<Float32Array[]> {
     this.waitedBeats = 0;
+    const untilMs = performance.now() + POLL_FOR_MS;
+    const poll = (): void => {
+      if (this.waitedBeats !== undefined && performance.now() < untilMs) setImmediate(poll);
+    };
+    poll();
     const answer = await this.links.exchange(exchange);
     this.waitedBeats = undefined;
     return answer;
@@ -80,9 +58,9 @@ export class GroupMember {
   /** Does whatever runs the first member starts, until one fails or the group ends. */
   async follow(settings: RunnerSettings, run: (chunks: readonly Chunk[]) => Promise<void>): Promise<never> {
     while (true) {
-      const { chunks, hidden } = await this.links.nextRun();
+      const chunks = await this.links.nextRun(settings);
       const startedMs = performance.now();
-      await run(chunksOf(chunks, hidden, settings));
+      await run(chunks);
       this.runsMs.push(performance.now() - startedMs);
     }
   }

@@ -402,6 +402,8 @@ export interface Sampling {
   extraRows: number;
   /** A bit for each id that may be drawn, lowest first. Empty allows all. */
   allowed: Buffer;
+  /** Added to a position for its draw. A draft model reads only the end of a text, and must draw as its target does. */
+  positionOffset?: number | undefined;
 }
 
 export interface TokenBias {
@@ -4282,6 +4284,7 @@ function createBaseSampling(): Sampling {
     promptTokens: 0,
     extraRows: 0,
     allowed: Buffer.alloc(0),
+    positionOffset: undefined,
   };
 }
 
@@ -4336,6 +4339,9 @@ export const Sampling: MessageFns<Sampling> = {
     }
     if (message.allowed.length !== 0) {
       writer.uint32(114).bytes(message.allowed);
+    }
+    if (message.positionOffset !== undefined) {
+      writer.uint32(120).uint32(message.positionOffset);
     }
     return writer;
   },
@@ -4485,6 +4491,14 @@ export const Sampling: MessageFns<Sampling> = {
             message.allowed = Buffer.from(reader.bytes());
             continue;
           }
+          case 15: {
+            if (tag !== 120) {
+              break;
+            }
+
+            message.positionOffset = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4516,6 +4530,7 @@ export const Sampling: MessageFns<Sampling> = {
     message.promptTokens = object.promptTokens ?? 0;
     message.extraRows = object.extraRows ?? 0;
     message.allowed = object.allowed ?? Buffer.alloc(0);
+    message.positionOffset = object.positionOffset ?? undefined;
     return message;
   },
 };

@@ -15,8 +15,13 @@ async function started(names, layers = undefined, options = {}) {
 const holders = (sim) => sim.ring.plan.stages.map(({ node }) => node.id).join("");
 
 /** Runs one random schedule of jobs and faults. Returns counts that show what it exercised. */
-async function runSchedule(seed) {
-  const sim = new Simulation(seed, { kvTokens: CONTEXT * (1 + (seed % 3)), chunkTokens: [7, 24, 128][seed % 5] ?? 16 });
+async function runSchedule(seed, options = {}) {
+  const sim = new Simulation(seed, {
+    kvTokens: CONTEXT * (1 + (seed % 3)),
+    chunkTokens: [7, 24, 128][seed % 5] ?? 16,
+    ...options,
+  });
+  if (options.draft) sim.stepMsOf = ({ isDraft }) => (isDraft ? 0.1 : 20);
   const { random, clock } = sim;
   const below = (n) => Math.floor(random() * n);
   const pick = (items) => items[below(items.length)];
@@ -29,7 +34,7 @@ async function runSchedule(seed) {
 
   const outcomes = [];
   const shared = Array.from({ length: 70 }, () => below(POISON));
-  for (let n = 2 + below(9); n > 0; n--) {
+  for (let n = options.draft ? 1 + below(2) : 2 + below(9); n > 0; n--) {
     const prompt = [
       ...shared.slice(0, below(2) * below(70)),
       ...Array.from({ length: 1 + below(40) }, () => below(POISON)),
@@ -79,7 +84,7 @@ async function runSchedule(seed) {
     if (error) expect(error, `schedule ${seed}`).toBe(cancel.signal.reason);
     expect(values, `schedule ${seed}`).toEqual(expectedFor(job).slice(0, error ? values.length : undefined));
   }
-  return { replays, ...sim.queue.tally };
+  return { replays, plans: sim.plans, ...sim.queue.tally };
 }
 
 it(`ends ${SCHEDULES} schedules of stalls, crashes, stale steps, pauses, joins and cancels with the fault-free tokens`, async () => {
@@ -90,6 +95,25 @@ it(`ends ${SCHEDULES} schedules of stalls, crashes, stale steps, pauses, joins a
   expect(
     runs.filter((run) => run.acceptedDraftTokens > 0 && run.acceptedDraftTokens < run.draftedTokens).length,
   ).toBeGreaterThan(SCHEDULES / 8);
+});
+
+it(`ends ${SCHEDULES / 2} such schedules on tensor-parallel groups, alone and beside single nodes`, async () => {
+  const runs = [];
+  for (let seed = 0; seed < SCHEDULES / 2; seed++)
+    runs.push(await runSchedule(seed, { tensorParallel: 2 + (seed % 3) }));
+  const count = (test) =>
+    runs.filter(({ replays, plans }) => replays > 0 && plans.some(({ stages }) => test(stages))).length;
+  expect(count((stages) => stages.some(({ slice }) => slice))).toBeGreaterThan(SCHEDULES / 8);
+  expect(count((stages) => stages.some(({ slice }) => slice) && stages.some(({ slice }) => !slice))).toBeGreaterThan(5);
+});
+
+it(`ends ${SCHEDULES / 2} such schedules with a draft model`, async () => {
+  const runs = [];
+  for (let seed = 0; seed < SCHEDULES / 2; seed++) {
+    runs.push(await runSchedule(seed, { draft: "small", tensorParallel: seed % 4 === 0 ? 2 : undefined }));
+  }
+  const drafted = runs.filter((run) => run.acceptedDraftTokens > 0 && run.acceptedDraftTokens < run.draftedTokens);
+  expect(drafted.length).toBeGreaterThan(SCHEDULES / 16);
 });
 
 it("fails a request that crashes nodes when alone, and finishes its batch-mates", async () => {

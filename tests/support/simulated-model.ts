@@ -7,6 +7,8 @@ import { GREEDY } from "./fixtures.js";
 export const LAYERS = 6;
 export const CONTEXT = 160;
 export const VOCABULARY = 12;
+/** The most members of a group. A slice's share of a state is then exact in float32. */
+export const PARTS = 4;
 const END = 0;
 /** A node that is sent this token in a step dies. */
 export const POISON = VOCABULARY - 1;
@@ -24,6 +26,21 @@ export const footprintOf = (layers, block, rest = {}) => ({
 
 export const BLOCK = { bytes: 1e6, kvBytes: 1, work: 1 };
 export const DEFAULT_MODEL = "simulated";
+
+/** What placement needs in order to form groups. */
+export const slicingFor = (block) => ({
+  parts: PARTS,
+  layerBytes: 1,
+  headBytes: 0,
+  hiddenBytes: 8,
+  logitsBytes: 48,
+  footprintOf: ({ start, end }) =>
+    footprintOf(LAYERS, {
+      ...block,
+      bytes: (block.bytes * (end - start)) / PARTS,
+      kvBytes: (block.kvBytes * (end - start)) / PARTS,
+    }),
+});
 
 /** Makes each model give its own tokens. */
 export const saltOf = (name) =>
@@ -82,8 +99,9 @@ const CONFIG = {
   num_hidden_layers: LAYERS,
   vocab_size: VOCABULARY,
   hidden_size: 2,
-  intermediate_size: 2,
-  num_attention_heads: 1,
+  intermediate_size: PARTS,
+  num_attention_heads: PARTS,
+  head_dim: 2,
   max_position_embeddings: CONTEXT,
 };
 

@@ -2,7 +2,9 @@
 
 import { Membership } from "../../node/cluster/membership.js";
 import { Executor } from "../../node/stage/executor.js";
+import { GroupLinks } from "../../node/stage/group-links.js";
 import { parseDevice } from "../../shared/devices.js";
+import { fractionOf } from "../../shared/model/portion.js";
 import { attend, draw, LAYERS, POISON, saltOf, score } from "./simulated-model.js";
 
 /** Hidden states travel as float32, which holds half of a 32-bit state exactly. */
@@ -18,6 +20,7 @@ class SimulatedWorker {
   private readonly pool = new Map();
   private readonly interruptions = new Set();
   private busyUntilMs = 0;
+  group;
 
   constructor(
     private readonly node,
@@ -38,24 +41,82 @@ class SimulatedWorker {
   /** Its memory is free only a little later, so a load that does not wait for that finds it still in use. */
   async end() {
     this.alive = false;
+    this.leaveGroup();
     for (const interrupt of this.interruptions) interrupt(new Error("the worker was ended"));
     await this.sim.sleep(20 * this.sim.random());
     this.settings = undefined;
   }
 
+  /** Its real links, over the pretend network. A member that is not in the epoch, or is dead, gets nothing. */
+  joinGroup({ epoch, rank, addresses }) {
+    const { sim } = this;
+    const links = new GroupLinks(rank, addresses.length, () => {});
+    this.group = { epoch, links };
+    for (const [to, peer] of addresses.entries()) {
+      const channel = sim.channel(0);
+      const toPeer = (act) =>
+        channel(() => {
+          const worker = sim.nodeAt(peer).workers.find(({ group }) => group?.epoch === epoch);
+          if (worker && to !== rank) act(worker.group.links);
+        });
+      links.attach(to, {
+        send: async (frame) => toPeer((theirs) => theirs.receive(rank, frame)),
+        close: () => toPeer((theirs) => theirs.close("the peer closed the link")),
+      });
+    }
+  }
+
+  leaveGroup() {
+    const { group } = this;
+    this.group = undefined;
+    group?.links.close("it left its group");
+  }
+
+  async follow() {
+    const { links } = this.group;
+    while (true) await this.run(await links.nextRun(this.settings), links);
+  }
+
   async runStep(sequences, hidden) {
-    const { node } = this;
-    const mishap = node.takeMishap("fail") ?? node.takeMishap("memory");
-    if (sequences.some(({ tokens }) => tokens.includes(POISON))) node.die(5);
-    await this.turn(1 + 4 * this.sim.random());
-    if (mishap) throw new Error(mishap === "memory" ? "out of memory" : "a step failed");
+    if (sequences.some(({ tokens }) => tokens.includes(POISON))) this.node.die(5);
+    const inputs = hidden ?? toHidden(sequences.flatMap(({ tokens }) => tokens));
+    let end = 0;
+    const chunks = sequences.map(({ position, pages, tokens: { length } }) => {
+      end += 2 * length;
+      return { position, pages, tokens: length, logitRows: 0, hidden: inputs.slice(end - 2 * length, end) };
+    });
+    const { links } = this.group ?? {};
+    await links?.exchange({ kind: "start", chunks });
+    const states = await this.run(chunks, links);
     let row = 0;
-    const outputs = sequences.map((sequence) =>
-      this.compute(sequence, hidden ? sequence.tokens.map(() => stateAt(hidden, row++)) : sequence.tokens),
-    );
+    const outputs = sequences.map(({ tokens }) => tokens.map(() => stateAt(states, row++)));
     if (this.settings.layers.end < LAYERS)
       return { hidden: toHidden(outputs.flat()), failures: sequences.map(() => "") };
     return { results: sequences.map((sequence, index) => resultOf(sequence, outputs[index])) };
+  }
+
+  /** Each member of a group gives its share of every state, so the sum is right only if all of their pages are. */
+  private async run(chunks, links) {
+    const { node, sim, settings } = this;
+    const mishap = node.takeMishap("fail") ?? node.takeMishap("memory");
+    await this.turn(
+      sim.stepMsOf(
+        settings,
+        chunks.reduce((total, { tokens }) => total + tokens, 0),
+      ),
+    );
+    if (mishap) throw new Error(mishap === "memory" ? "out of memory" : "a step failed");
+    const states = toHidden(
+      chunks.flatMap((chunk) =>
+        this.compute(
+          chunk,
+          Array.from({ length: chunk.tokens }, (_, row) => stateAt(chunk.hidden, row)),
+        ),
+      ),
+    );
+    if (!links) return states;
+    const share = fractionOf(settings.cache.model.spec.slice);
+    return (await links.exchange({ kind: "sum", values: states.map((value) => value * share) }))[0];
   }
 
   /** Calls run one at a time. Those of a dead process never return. */
@@ -87,15 +148,20 @@ class SimulatedWorker {
   }
 }
 
-function resultOf({ id, generation, sampling, targets, position }, states) {
+function resultOf({ id, generation, sampling, targets, position, topLogprobs }, states) {
   return {
     id,
     generation,
     failure: "",
     tokens: sampling
-      ? states.map((state, row) => draw(state, sampling.seed, position + row + 1)).slice(-1 - sampling.extraRows)
+      ? states
+          .map((state, row) => draw(state, sampling.seed, position + (sampling.positionOffset ?? 0) + row + 1))
+          .slice(-1 - sampling.extraRows)
       : [],
-    scores: targets.map((target, row) => ({ logprob: score(states.at(row - targets.length), target) })),
+    scores: [
+      ...targets.map((target, row) => ({ logprob: score(states.at(row - targets.length), target) })),
+      ...(sampling && topLogprobs !== undefined ? [{ logprob: -0.3 }] : []),
+    ],
   };
 }
 
@@ -118,7 +184,7 @@ export class SimulatedNode {
   /** As the gateway knows it. Each connection has a new one. */
   member;
   private readonly host;
-  private readonly workers = [];
+  readonly workers = [];
   private leaving = false;
   /** Undefined while it is cut off. */
   private membership;
@@ -206,6 +272,13 @@ export class SimulatedNode {
         await sim.sleep(3 * sim.random());
         if (!sim.nodeAt(next).membership || sim.unreachable(hello.id, next.id)) throw new Error("nothing answers");
       },
+      addressOf: (peer) => peer,
+      watchMember: (peer, onBroken) => sim.nodeAt(peer).openLinkFrom(this, onBroken),
+      timeLink: async (peer) => ({
+        instance: peer.instance,
+        delayMs: 0.1 + this.delayMs + sim.nodeAt(peer).delayMs,
+        byteMs: 0,
+      }),
       openOutlet: (_model, next, onBroken) =>
         next ? { steps: sim.nodeAt(next).openLinkFrom(this, onBroken) } : { results: this.openResultLink() },
     };

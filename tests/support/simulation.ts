@@ -2,10 +2,20 @@
 
 import { SimulatedClock } from "../../bench/simulated-clock.js";
 import { Cluster } from "../../gateway/cluster/cluster.js";
+import { DraftRing } from "../../gateway/engine/drafts/draft-ring.js";
 import { Isolation } from "../../gateway/engine/isolation.js";
 import { JobQueue } from "../../gateway/models/queue.js";
 import { seeded } from "./fixtures.js";
-import { BLOCK, CONTEXT, DEFAULT_MODEL, footprintOf, introductionOf, LAYERS, VOCABULARY } from "./simulated-model.js";
+import {
+  BLOCK,
+  CONTEXT,
+  DEFAULT_MODEL,
+  footprintOf,
+  introductionOf,
+  LAYERS,
+  slicingFor,
+  VOCABULARY,
+} from "./simulated-model.js";
 import { SimulatedNode } from "./simulated-node.js";
 
 export { CONTEXT, expectedFor, jobOf, LAYERS, POISON } from "./simulated-model.js";
@@ -45,6 +55,9 @@ class SimulatedModel {
       pinned = false,
       mostContext = undefined,
       obstacleOn = () => undefined,
+      objective = "throughput",
+      tensorParallel = undefined,
+      draft = undefined,
       ...queueOptions
     },
   ) {
@@ -53,13 +66,27 @@ class SimulatedModel {
       footprints: { cpu: footprint, gpu: footprint },
       contextTokens: CONTEXT,
       kvTokens: kvTokens === "auto" ? undefined : kvTokens,
-      objective: "throughput",
+      objective,
+      tensorParallel,
+      slicing: (tensorParallel ? tensorParallel > 1 : objective === "latency") ? slicingFor(block) : undefined,
     };
     if (mostContext) {
       const fixed = { ...requirements };
       requirements.longer = { mostTokens: mostContext, at: (contextTokens) => ({ ...fixed, contextTokens }) };
     }
     this.deployment = cluster.add({ requirements, replicas, pinned, obstacleOn, introduction: introductionOf(name) });
+    if (draft) {
+      const small = footprintOf(LAYERS, { ...BLOCK, bytes: 1000 });
+      const needs = {
+        footprints: { cpu: small, gpu: small },
+        contextTokens: CONTEXT,
+        kvTokens: CONTEXT,
+        objective: "latency",
+      };
+      const introduction = { ...introductionOf(draft), isDraft: true };
+      const { rings } = cluster.add({ requirements: needs, replicas: 1, pinned: false, obstacleOn, introduction });
+      queueOptions.draftModel = new DraftRing(rings[0], { ...queueOptions, vocabulary: VOCABULARY, drafts: false });
+    }
     this.queue = new JobQueue(this.deployment, {
       vocabulary: VOCABULARY,
       chunkTokens: 24,
@@ -110,6 +137,8 @@ export class Simulation {
   readonly ring;
   readonly queue;
   readonly plans;
+  /** How long a worker takes over a step. */
+  stepMsOf = (_settings, _tokens) => 1 + 4 * this.random();
   unreachable = (_from, _to) => false;
   private readonly isolation = new Isolation();
   private pausedUntilMs = -Infinity;

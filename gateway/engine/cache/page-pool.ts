@@ -1,7 +1,7 @@
 import { PageLedger } from "../../../shared/page-ledger.js";
 import type { Tokens } from "../tokens.js";
 
-type TokenList = Pick<Tokens, "length" | "keyOf">;
+type TokenList = Pick<Tokens, "length" | "unconfirmed" | "keyOf">;
 
 /** A full page whose contents are known: these tokens, after those of every ancestor. */
 interface Entry {
@@ -101,8 +101,8 @@ export class PagePool {
   }
 
   /** The last token is left out, since its logits are not kept. */
-  private cacheablePages({ length }: TokenList): number {
-    return Math.floor((length - 1) / this.pageTokens);
+  private cacheablePages({ length, unconfirmed }: TokenList): number {
+    return Math.floor((length - unconfirmed - 1) / this.pageTokens);
   }
 
   private keyOf(tokens: TokenList, page: number): string {

@@ -2,7 +2,7 @@
 import type { Sampling } from "../../../shared/generated/node_service.js";
 import { SHORTLIST_TOKENS, type Shortlist } from "../../backends/backend.js";
 import { adjust, adjustsAny, applyMask, mayRaiseAny } from "./adjust.js";
-import { Candidates, keysFor, NEGLIGIBLE_LOG_WEIGHT } from "./candidates.js";
+import { Candidates, type Keys, keysFor, NEGLIGIBLE_LOG_WEIGHT } from "./candidates.js";
 
 const MIN_TEMPERATURE = 1e-5;
 /** Stands in a race for all the tokens that are not on a shortlist. */
@@ -17,6 +17,10 @@ export function argmax(values: Float32Array): number {
     }
   }
   return best;
+}
+
+function keysAt({ seed, positionOffset = 0 }: Sampling, position: number, round?: number): Keys {
+  return keysFor(seed, position + positionOffset, round);
 }
 
 function isGreedy({ temperature, topP, topK }: Sampling): boolean {
@@ -48,7 +52,7 @@ export class Sampler {
     const begun = shortlist && this.drawListed(shortlist, sampling, position);
     if (begun !== undefined && begun !== UNLISTED) return begun;
     const { candidates } = this;
-    const { temperature, topK, topP, minP, seed } = sampling;
+    const { temperature, topK, topP, minP } = sampling;
     const logits = row.subarray(0, this.vocabulary);
     adjust(logits, sampling, position);
     applyMask(logits, sampling.allowed);
@@ -57,16 +61,16 @@ export class Sampler {
 
     candidates.gather(logits, logits[best], temperature);
     const unlisted =
-      begun === UNLISTED ? candidates.race(keysFor(seed, position), 0, new Set(shortlist?.ids)) : undefined;
+      begun === UNLISTED ? candidates.race(keysAt(sampling, position), 0, new Set(shortlist?.ids)) : undefined;
     if (topK > 0) candidates.keepCount(topK);
     if (topP < 1) candidates.keepMass(topP * candidates.mass());
-    if (begun === undefined) return candidates.race(keysFor(seed, position), minP) ?? best;
+    if (begun === undefined) return candidates.race(keysAt(sampling, position), minP) ?? best;
 
     // Rejection sampling: `unlisted` ends a draw from all tokens, and a fresh draw replaces one that the cuts forbid.
     const isKept = (id: number): boolean =>
       candidates.has(id) && Math.exp((logits[id] - logits[best]) / temperature) >= minP;
     if (unlisted !== undefined && isKept(unlisted)) return unlisted;
-    return candidates.race(keysFor(seed, position, 1), minP) ?? best;
+    return candidates.race(keysAt(sampling, position, 1), minP) ?? best;
   }
 
   /** Undefined when the draw needs the whole row. `shortlistTemperature` must have allowed a shortlist. */
@@ -82,7 +86,7 @@ export class Sampler {
     position: number,
   ): number | undefined {
     const { candidates } = this;
-    const { temperature, topK, topP, minP, seed } = sampling;
+    const { temperature, topK, topP, minP } = sampling;
     // No unlisted token's logit is above this, since adjustments only lower them.
     const bound = ids.length < this.vocabulary ? listed[ids.length - 1] : -Infinity;
     const logits = adjustsAny(sampling) ? adjusted(ids, listed, sampling, position) : listed;
@@ -100,7 +104,7 @@ export class Sampler {
     const listedMass = candidates.mass();
     const unlistedMass = topK > 0 || weightBound === 0 ? 0 : Math.max(0, mass - listedMass);
     if (topP < 1) candidates.keepMass(topP * (listedMass + unlistedMass));
-    const keys = keysFor(seed, position);
+    const keys = keysAt(sampling, position);
     if (candidates.leastWeight() > weightBound || weightBound < minP) return candidates.race(keys, minP);
     // The cuts leave every listed token, and perhaps others. The soonest of those is as soon as one of their total weight.
     candidates.add(UNLISTED, unlistedMass);

@@ -1,4 +1,5 @@
-import type { Tokens } from "./tokens.js";
+import type { Tokens } from "../tokens.js";
+import type { Drafter } from "./drafter.js";
 
 const GRAM = 3;
 /** A repeat this long is trusted at first. Wasted drafts raise the bar, and good ones lower it again. */
@@ -6,14 +7,14 @@ const LEAST_MATCH = 5;
 const MOST_MATCH = 32;
 
 /** Guesses a sequence's next tokens from what followed the last time that it ended in the same way. */
-export class Drafter {
+export class RepeatDrafter implements Drafter {
   private requiredMatch = LEAST_MATCH;
   /** Where the text that is being repeated has got to, relative to the sequence's end. */
   private distance = 0;
 
   constructor(private readonly tokens: Tokens) {}
 
-  /** Up to `count` tokens to follow `drafted`. The longer the repeat so far, the further ahead it will guess. */
+  /** The longer the repeat so far, the further ahead it will guess. */
   propose(drafted: readonly number[], count: number): number[] {
     const { tokens } = this;
     if (drafted.length === 0) this.distance = this.bestDistance();

@@ -1,0 +1,112 @@
+// A draft model against none, on one node and on two, and the same pair in llama.cpp.
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import type { Quant } from "../shared/model/layout.js";
+import { compare, type Scenario } from "./compare.js";
+import { timed } from "./load.js";
+import { ggufFor } from "./peer.js";
+import { CACHE, type Contender, Server, serve, topologyAt } from "./processes.js";
+
+const REPLY_TOKENS = 96;
+const QUESTIONS = {
+  Prose: [
+    "Write a story about a lighthouse keeper.",
+    "Explain why the sky is blue, in a few paragraphs.",
+    "Write a letter to a friend about your first week in a new city.",
+    "What caused the fall of the Roman Empire? Answer in full.",
+  ],
+  Code: [
+    "Write a Python function that merges two sorted lists, with a docstring.",
+    "Write a JavaScript class for a queue with a maximum size.",
+    "Write a C program that counts the lines and words of a file.",
+    "Write a Python script that prints the ten commonest words of a text file.",
+  ],
+};
+
+export interface DraftOptions {
+  readonly quant: Quant;
+  readonly threads: number;
+  readonly rounds: number;
+  readonly draft: string;
+  readonly on: readonly string[];
+  readonly llamaServer: string;
+}
+
+/** ChatML, as text, so that every server reads the same tokens. */
+function ask(target: Contender, question: string, sampling: object, tokens = REPLY_TOKENS): ReturnType<typeof timed> {
+  const prompt = `<|im_start|>user\n${question}<|im_end|>\n<|im_start|>assistant\n`;
+  return timed(target, { prompt, max_tokens: tokens, ...sampling });
+}
+
+/** Each round has the next question. */
+function scenarioOf(name: string, questions: readonly string[], sampling: object = {}): Scenario {
+  const asked = new Map<Contender, number>();
+  return async (target) => {
+    const round = asked.get(target) ?? 0;
+    asked.set(target, round + 1);
+    return { [`${name}, tokens/s`]: (await ask(target, questions[round % questions.length], sampling)).decodeRate };
+  };
+}
+
+async function llamaServers(model: string, { quant, threads, draft, llamaServer }: DraftOptions): Promise<Contender[]> {
+  mkdirSync(join(CACHE, "bench"), { recursive: true });
+  const flags = [
+    "-m",
+    await ggufFor(model, quant),
+    "-t",
+    threads,
+    "-c",
+    2048,
+    "-np",
+    1,
+    "--host",
+    "127.0.0.1",
+    "--port",
+    0,
+    "--offline",
+  ];
+  async function start(name: string, ...more: (string | number)[]): Promise<Contender> {
+    const server = new Server(llamaServer, [...flags, ...more]);
+    return { name, server, url: `${await server.printed(/listening on (http:\S+)/)}/v1` };
+  }
+  // Its best window and threshold for this pair.
+  const drafting = [
+    "-md",
+    await ggufFor(draft, "int8"),
+    "--spec-type",
+    "draft-simple",
+    "--spec-draft-n-max",
+    3,
+    "--spec-draft-p-min",
+    0,
+  ];
+  return [await start("llama.cpp, drafted", ...drafting), await start("llama.cpp")];
+}
+
+export async function measureDraftModel(model: string, options: DraftOptions): Promise<void> {
+  const { quant, threads, rounds, draft, on } = options;
+  async function ringlets(name: string, ...flags: (string | number)[]): Promise<Contender[]> {
+    const common = ["--quant", quant, "--context", 2048, ...flags];
+    return [await serve(`${name}, drafted`, model, ...common, "--draft", draft), await serve(name, model, ...common)];
+  }
+  const setups: Record<string, () => Promise<Contender[]>> = {
+    one: () => ringlets("One node", "--threads", threads),
+    two: () => ringlets("Two nodes", "--nodes", 2, "--threads", 1),
+    llama: () => llamaServers(model, options),
+  };
+  for (const setup of on) {
+    const contenders = await setups[setup]();
+    const scenarios = [
+      ...Object.entries(QUESTIONS).map(([name, questions]) => scenarioOf(name, questions)),
+      scenarioOf("Prose at temperature 0.8", QUESTIONS.Prose, { temperature: 0.8, top_p: 0.95, seed: 1 }),
+    ];
+    await compare(contenders, scenarios, rounds, (target) => ask(target, "Describe a garden in spring.", {}, 48));
+    if (setup !== "llama") {
+      const { totals } = await topologyAt(contenders[0].url);
+      console.log(
+        `${totals.accepted_draft_tokens} of ${totals.drafted_tokens} guesses were accepted, in ${totals.generated_tokens} tokens.`,
+      );
+    }
+    await Promise.all(contenders.map(({ server }) => server?.stop()));
+  }
+}

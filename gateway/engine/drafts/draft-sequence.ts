@@ -1,0 +1,64 @@
+import type { SequenceResult, StepSequence } from "../../../shared/generated/node_service.js";
+import type { Job } from "../job.js";
+import { Sequence, type SequenceState } from "../sequence.js";
+import { Prompt } from "../tokens.js";
+
+export interface Guess {
+  readonly id: number;
+  /** The draft model's own probability for it. */
+  readonly confidence: number;
+}
+
+/** A draft model's copy of another model's sequence. It gives one guess each time that it is asked. */
+export class DraftSequence extends Sequence {
+  /** Those after its last confirmed token. They are in its tokens too. */
+  readonly guesses: Guess[] = [];
+  isAsked = false;
+
+  constructor(
+    id: number,
+    job: Job,
+    private readonly onGuess: () => void,
+  ) {
+    const tally = { promptTokens: 0, generatedTokens: 0, cachedTokens: 0, draftedTokens: 0, acceptedDraftTokens: 0 };
+    super(id, job, new Prompt(job.prompt), { jobs: 1, running: 0, place: 0 }, tally);
+  }
+
+  override get state(): SequenceState {
+    return this.isAsked ? super.state : "resting";
+  }
+
+  override get roomForGuesses(): number {
+    return 0;
+  }
+
+  override get canRunAhead(): boolean {
+    return false;
+  }
+
+  override accept(sent: StepSequence, { tokens: drawn, scores }: SequenceResult): boolean {
+    const { tokens } = this;
+    // KV that may be taken back does not count, so that no window lets go of pages too soon.
+    const end = Math.min(sent.position + sent.tokens.length, tokens.length - tokens.unconfirmed);
+    this.computed = Math.max(this.computed, end);
+    if (drawn.length === 0) return false;
+    tokens.reply.push(drawn[0]);
+    tokens.unconfirmed = this.guesses.push({ id: drawn[0], confidence: Math.exp(scores[0].logprob) });
+    this.isAsked = false;
+    this.onGuess();
+    return false;
+  }
+
+  /** The target's next token. Unless that was the next guess, every guess goes, with any that is being made. */
+  confirm(id: number): void {
+    const { tokens, guesses } = this;
+    if (guesses[0]?.id === id) guesses.shift();
+    else {
+      tokens.reply.length -= guesses.splice(0).length;
+      this.dispatched = Math.min(this.dispatched, tokens.length);
+      this.generation++;
+      tokens.reply.push(id);
+    }
+    tokens.unconfirmed = guesses.length;
+  }
+}
