@@ -69,17 +69,7 @@ async function llamaServers(model: string, { quant, threads, draft, llamaServer 
     const server = new Server(llamaServer, [...flags, ...more]);
     return { name, server, url: `${await server.printed(/listening on (http:\S+)/)}/v1` };
   }
-  // Its best window and threshold for this pair.
-  const drafting = [
-    "-md",
-    await ggufFor(draft, "int8"),
-    "--spec-type",
-    "draft-simple",
-    "--spec-draft-n-max",
-    3,
-    "--spec-draft-p-min",
-    0,
-  ];
+  const drafting = ["-md", await ggufFor(draft, "int8"), "--spec-type", "draft-simple"];
   return [await start("llama.cpp, drafted", ...drafting), await start("llama.cpp")];
 }
 

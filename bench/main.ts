@@ -12,6 +12,8 @@ import { measureConversion } from "./conversion.js";
 import { measureCycles } from "./cycles.js";
 import { measureDraftModel } from "./draft-model.js";
 import { compareEmbeddings } from "./embeddings.js";
+import { measureGroupLinks } from "./group-links.js";
+import { projectGroups } from "./group-projection.js";
 import { measureGroups } from "./groups.js";
 import { measureGrowth, soak } from "./growth.js";
 import { MODEL_NAMES, referenceFor } from "./models.js";
@@ -105,6 +107,15 @@ program
   .description("a tensor-parallel group of two one-thread nodes against one node")
   .option("--one-stream", "leave out the prompt and the batch")
   .action(async (options) => measureGroups(await model(), { ...program.opts(), ...options }));
+
+program
+  .command("group-links")
+  .description("the same across network namespaces, over slower and slower links")
+  .action(async () => measureGroupLinks(await model(), program.opts()));
+program
+  .command("group-projection")
+  .description("what placement predicts for 2, 4 and 8 machines, at 8B and 70B")
+  .action(() => projectGroups(program.opts().quant));
 
 program
   .command("release")

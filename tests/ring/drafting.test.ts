@@ -70,12 +70,16 @@ it("does not run the draft model while the ring has several streams", async () =
   expect(await Promise.all(outcomes)).toEqual(jobs(3).map((job) => ({ values: expectedFor(job) })));
 });
 
-it("goes on without a draft model that has stalled", async () => {
-  const sim = new Simulation(1, { draft: TWIN, minNodes: 2, objective: "latency", tensorParallel: 1 });
+it("goes on without a draft model whose node has stalled", async () => {
+  const sim = new Simulation(1, { draft: TWIN, minNodes: 2 });
   sim.stepMsOf = ({ isDraft }) => (isDraft ? 1e7 : STEP_MS);
-  // Only the first has room for the target, and only the second then has any left.
-  sim.join("a", 5.503);
+  // The first has just the room for the target and its KV, so the second gets the draft model.
+  sim.join("a", 5.51);
   sim.join("b", 0);
   await sim.clock.advance(2000);
+  expect(sim.cluster.deployments.map(({ rings }) => rings[0].current.stages.map(({ node }) => node.id))).toEqual([
+    ["a"],
+    ["b"],
+  ]);
   expect(await timeOf(sim, jobs(2))).toBeLessThan(1.05 * 2 * 70 * (STEP_MS + 3));
 });

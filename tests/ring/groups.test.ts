@@ -25,7 +25,6 @@ const WIFI = { gatewayMs: 8 };
 
 it.each([
   ["two like nodes", [["a"], ["b"]], "a0-6×2 b0-6×2"],
-  ["shares by speed", [["a"], ["b", 6, { flops: 3 }]], "a0-6×1 b0-6×3"],
   [
     "shares by memory",
     [
@@ -81,6 +80,11 @@ it.each([
 ])("forms none %s, and says why", async (_, nodes, layerMs, reason) => {
   const sim = await placed(LATENCY, nodes, layerMs);
   expect([shapeOf(sim), sim.ring.current.grouping.whyPlain]).toEqual(["a0-6", expect.stringMatching(reason)]);
+});
+
+it("gives a faster member more of each layer", async () => {
+  const sim = await placed({ tensorParallel: 2 }, [["a"], ["b", 6, { flops: 3 }]]);
+  expect(shapeOf(sim)).toBe("a0-6×1 b0-6×3");
 });
 
 it("forms none for throughput, and measures nothing", async () => {

@@ -76,7 +76,7 @@ class SimulatedModel {
     }
     this.deployment = cluster.add({ requirements, replicas, pinned, obstacleOn, introduction: introductionOf(name) });
     if (draft) {
-      const small = footprintOf(LAYERS, { ...BLOCK, bytes: 1000 });
+      const small = footprintOf(LAYERS, { ...BLOCK, bytes: 10_000 });
       const needs = {
         footprints: { cpu: small, gpu: small },
         contextTokens: CONTEXT,

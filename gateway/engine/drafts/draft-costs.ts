@@ -4,6 +4,7 @@
 const CLASSES = 8;
 /** What is assumed of a new pair of models counts as this many observations. */
 const PRIOR_WEIGHT = 4;
+const SETTLED_WEIGHT = 12;
 /** While drafting does not pay, this share of the time goes on finding out whether that has changed. */
 const PROBING_SHARE = 0.015;
 
@@ -11,7 +12,7 @@ const PROBING_SHARE = 0.015;
 class Mean {
   constructor(
     public value: number,
-    private weight: number,
+    public weight: number,
     private readonly span: number,
   ) {}
 
@@ -22,8 +23,8 @@ class Mean {
 }
 
 export class DraftCosts {
-  /** A step of one row. Both this and the row's share are fitted to the steps that are seen. */
-  private readonly step = new Mean(0, 0, 8);
+  /** A step of one row. */
+  private readonly step = new Mean(0, 0, 12);
   /** What one more row, and one guess, take as shares of that. */
   private readonly rowShare = new Mean(0.1, 1, 32);
   private readonly guessShare = new Mean(0.1, 1, 16);
@@ -67,7 +68,8 @@ export class DraftCosts {
   noteStep(rows: number, ms: number): void {
     const { step, rowShare } = this;
     if (rows > 1 && step.value > 0) rowShare.add(Math.min(2, Math.max(-0.5, (ms / step.value - 1) / (rows - 1))));
-    if (rows <= 2 || step.value === 0) step.add(ms / (1 + (rows - 1) * rowShare.value));
+    // Steps grow with the context. Those of several rows show that too, once a row's share is known.
+    if (rows === 1 || rowShare.weight > SETTLED_WEIGHT) step.add(ms / (1 + (rows - 1) * Math.max(0, rowShare.value)));
   }
 
   noteTokens(count: number): void {
@@ -77,7 +79,7 @@ export class DraftCosts {
 
   /** The ring waited this long for a guess. */
   noteGuess(ms: number): void {
-    this.guessShare.add(Math.min(1, ms / this.stepMs));
+    this.guessShare.add(Math.min(2, ms / this.stepMs));
     this.spend(ms / this.stepMs);
   }
 

@@ -38,10 +38,11 @@ export class DraftSequence extends Sequence {
 
   override accept(sent: StepSequence, { tokens: drawn, scores }: SequenceResult): boolean {
     const { tokens } = this;
+    const end = sent.position + sent.tokens.length;
     // KV that may be taken back does not count, so that no window lets go of pages too soon.
-    const end = Math.min(sent.position + sent.tokens.length, tokens.length - tokens.unconfirmed);
-    this.computed = Math.max(this.computed, end);
-    if (drawn.length === 0) return false;
+    this.computed = Math.max(this.computed, Math.min(end, tokens.length - tokens.unconfirmed));
+    // The target may have got to this token first.
+    if (drawn.length === 0 || end < tokens.length) return false;
     tokens.reply.push(drawn[0]);
     tokens.unconfirmed = this.guesses.push({ id: drawn[0], confidence: Math.exp(scores[0].logprob) });
     this.isAsked = false;
@@ -55,8 +56,8 @@ export class DraftSequence extends Sequence {
     if (guesses[0]?.id === id) guesses.shift();
     else {
       tokens.reply.length -= guesses.splice(0).length;
+      if (this.dispatched > tokens.length) this.generation++;
       this.dispatched = Math.min(this.dispatched, tokens.length);
-      this.generation++;
       tokens.reply.push(id);
     }
     tokens.unconfirmed = guesses.length;

@@ -64,8 +64,12 @@ export class ModelDrafter implements Drafter {
     if (isWanted && !this.draft && stream.roomForGuesses > DRAFT_WINDOW) this.start(stream);
     const { draft } = this;
     stream.modelDrafter = draft && (isWanted || draft.sequence.guesses.length > 0) ? this : undefined;
-    if (!draft || !isWanted || stream.isRepeating) return this.stopWaiting();
+    if (!draft) return false;
     const { sequence } = draft;
+    if (!isWanted || stream.isRepeating) {
+      sequence.isAsked = false;
+      return this.stopWaiting();
+    }
     const isBehind = sequence.tokens.length - sequence.computed - sequence.guesses.length > MOST_BEHIND_TOKENS;
     const isRingIdle = stream.unsent > 0;
     if (!sequence.isAsked && (isBehind || this.wantsAnother(stream, plan, isRingIdle))) draft.ask();
