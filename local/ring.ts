@@ -23,11 +23,15 @@ export interface LocalRingOptions extends Pick<LocalNodeEvents, "onLog"> {
 }
 
 export function checkNodeCount(count: number, models: readonly ServedModel[]): void {
-  if (models.some(({ deployment }) => deployment.eligibility.mayFormGroups)) return;
-  const most = Math.max(...models.map(({ layers, replicas }) => layers * mostReplicas(replicas)));
+  const partsIn = ({ deployment }: ServedModel): number => {
+    const { slicing } = deployment.options.requirements;
+    return typeof slicing === "object" ? slicing.parts : 1;
+  };
+  const most = Math.max(...models.map((model) => model.layers * partsIn(model) * mostReplicas(model.replicas)));
+  const what = models.some((model) => partsIn(model) > 1) ? "slices" : "layers";
   if (count <= most) return;
   const whose = models.length > 1 ? "the deepest model's" : models[0].replicas === 1 ? "the model's" : "the replicas'";
-  throw invalid(`${count} nodes are more than ${whose} ${most} layers; each node needs at least one`);
+  throw invalid(`${count} nodes are more than ${whose} ${most} ${what}; each node needs at least one`);
 }
 
 /**

@@ -20,6 +20,11 @@ import { byNeed } from "./usage.js";
 
 const NO_MODEL = 0;
 
+/** Pinned models have the best claim to memory, and draft models the worst. */
+function rankOf({ options }: Deployment): number {
+  return options.target ? -1 : Number(options.pinned);
+}
+
 interface ClusterEvents {
   added: [deployment: Deployment];
   report: [member: Member, report: Report];
@@ -174,9 +179,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
   private review(): void {
     const { fleet } = this;
     this.nextReview = undefined;
-    const inLine = this.deployments.toSorted(
-      (a, b) => Number(b.options.pinned) - Number(a.options.pinned) || byNeed(a.usage, b.usage),
-    );
+    const inLine = this.deployments.toSorted((a, b) => rankOf(b) - rankOf(a) || byNeed(a.usage, b.usage));
     askForMeasurements(inLine, fleet);
     this.reviewAt(this.nextChangeMs());
     this.reviewAt(activatePrepared(inLine, fleet));

@@ -24,6 +24,8 @@ export interface DeploymentOptions {
   readonly replicas: Replicas;
   /** It is never swapped out. */
   readonly pinned: boolean;
+  /** Set on a draft model, which is in memory only while this one is. */
+  readonly target?: Deployment;
   readonly introduction: Omit<Introduction, "model">;
   /** Why a device can hold no layer of the model, however much memory it has. */
   readonly obstacleOn: (holder: Holder) => string | undefined;
@@ -193,6 +195,12 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return this.keptForMs <= 0 && !this.usage.isWanted;
   }
 
+  /** For a draft model: whether its target is neither in memory nor on its way there. */
+  get lacksTarget(): boolean {
+    const { target } = this.options;
+    return target !== undefined && (target.status.state === "swapped" || !target.rings.some(({ plan }) => plan));
+  }
+
   /** One client does not decide for others whose requests are under way. */
   keepFor(timeMs: number): void {
     if (this.usage.isWanted) return;
@@ -325,7 +333,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   }
 
   private onLive(plan: Plan): void {
-    this.fleet.everLive = true;
+    this.fleet.everLive ||= !this.options.target;
     this.reasons.noteLive();
     this.usage.noteLive();
     this.publish();

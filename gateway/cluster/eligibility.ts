@@ -81,12 +81,12 @@ export class Eligibility {
 
   /**
    * The members whose speed on the model's own layers matters. Small matrices rank CPUs well enough, but say little of
-   * a GPU or of what a group would gain. A lone node has no rival.
+   * a GPU or of what a group would gain. A lone node has no rival, but may have no memory to spare by the time that it has a partner.
    */
   get toMeasure(): Member[] {
     const { roster } = this.fleet;
     const able = roster.members.filter((member) => !roster.isLeaving(member) && !this.obstacleOn(member));
-    return able.length > 1 && (this.mayFormGroups || able.some(({ device }) => device !== "cpu")) ? able : [];
+    return this.mayFormGroups || (able.length > 1 && able.some(({ device }) => device !== "cpu")) ? able : [];
   }
 
   get mayFormGroups(): boolean {

@@ -8,7 +8,7 @@ import { formatAddress } from "../../shared/wire/address.js";
 import { shareMemory } from "../ring/budgets.js";
 import { groupingView } from "../ring/grouped-fit.js";
 import type { Member } from "../ring/member.js";
-import { nextAfter, type Plan, plannedBytes, uses } from "../ring/plan.js";
+import { hasGroups, nextAfter, type Plan, plannedBytes, uses } from "../ring/plan.js";
 import { withContext } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import type { Cluster } from "./cluster.js";
@@ -131,7 +131,9 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
         layers: options.requirements.footprints.cpu.layers,
         link_ms: this.linkMsOf(plan),
         nodes: plan?.stages.map(({ node }) => this.nodeView(node, deployment, plan, limits)) ?? [],
-        tensor_parallel: groupingView(plan?.grouping),
+        tensor_parallel: groupingView(
+          plan && !hasGroups(plan) && ring.whyPlain ? { whyPlain: ring.whyPlain } : plan?.grouping,
+        ),
         load: loadView(loadOf(ring)),
       };
     });

@@ -3,7 +3,7 @@
 import { sum } from "../../shared/sum.js";
 import { halved } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
-import { type Arrangement, type Plan, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
+import { type Arrangement, hasGroups, type Plan, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
 import { leastKvTokens, withoutGroups } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import { speedsOf } from "../ring/speeds.js";
@@ -21,6 +21,8 @@ import { replicaAdvice } from "./replica-advice.js";
 
 /** After the gateway's own pause nodes get this long to return, or the first one back would load every layer. */
 export const REJOIN_AFTER_PAUSE_MS = 5000;
+
+const NO_TARGET = "the model that it drafts for is not in memory";
 
 const WORTH_LENGTHENING = 1.25;
 
@@ -55,6 +57,8 @@ export class Placer {
   place(): void {
     const reasonToWait = this.reasonToWait();
     if (this.deployment.isExpired) this.deployment.swapOut("its keep_alive ran out");
+    else if (this.deployment.lacksTarget && this.deployment.replicas.reservations.length > 0)
+      this.deployment.swapOut(NO_TARGET);
     else if (reasonToWait) this.wait(reasonToWait);
     else if (this.awaitsMeasurements) this.waitForMeasurements();
     else this.decide();
@@ -100,6 +104,8 @@ export class Placer {
       nodes,
       mayRegrow,
       deployment.whyPlain,
+      // Giving up memory prepares the serving plan again, groups and all.
+      deployment.whyPlain && rings.some(({ pending, current }) => hasGroups(pending ?? current)),
       rings.some(({ current }) => this.mayLengthen(current)),
       isStuck && this.isOnProbation,
       isStuck && others.toSorted((a, b) => a.id - b.id).map(heldBy),
@@ -120,6 +126,7 @@ export class Placer {
   private reasonToWait(): string | undefined {
     const { roster, quorum, clock, everLive } = this.fleet;
     const { isLive, rings, reasons } = this.deployment;
+    if (this.deployment.lacksTarget) return NO_TARGET;
     const lostNodes = rings.some(({ outages }) => outages.last?.cause === "lost");
     if (!isLive && lostNodes && clock.sincePauseMs() < REJOIN_AFTER_PAUSE_MS) return "its nodes are joining again";
     if (roster.members.length === 0) return everLive || reasons.lastFault ? "no node is left" : NO_NODE_YET;
@@ -175,7 +182,7 @@ export class Placer {
       mayDisplace: deployment.mayDisplace,
       isPromising: ({ failed }) => !isOnProbation || (deployment.usage.everServed && !failed),
       unplaced: residents
-        .filter(({ holdings, model }) => holdings.length === 0 && !model.isExpired)
+        .filter(({ holdings, model }) => holdings.length === 0 && !model.isExpired && !model.options.target?.isExpired)
         .map(({ model }) => ({ bytes: leastBytesOf(model), shares: growsContext(model) || !growsContext(deployment) })),
     };
     const decision = decideWithAdapters(deployment, () => {
@@ -241,6 +248,7 @@ export class Placer {
       } else if (!mayKeep) replicas.prepare(ring, proposal);
       else if (!equivalents[index] || !ring.plan) replicas.prepare(ring, equivalents[index] ?? proposal);
       else if (equivalents[index] === ring.current) ring.cancelPending();
+      ring.whyPlain = proposal?.grouping?.whyPlain;
       ring.speed = sum(nodes.map(({ member }, at) => (uses(proposal, member) ? speeds[at] : 0))) || ring.speed;
     }
     reasons.notePlaced(planner.explainStandbys(nodes, proposals));

@@ -2,7 +2,7 @@
 import type { Adapter, Introduction, JoinResponse, Measure } from "../../shared/generated/ring_service.js";
 import { halved, longestContext } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
-import { type Arrangement, type Plan, planOf, uses } from "../ring/plan.js";
+import { type Arrangement, hasGroups, type Plan, planOf, uses } from "../ring/plan.js";
 import { leastKvTokens, type Requirements, withContext } from "../ring/requirements.js";
 import { Ring } from "../ring/ring.js";
 import type { Eligible } from "./eligibility.js";
@@ -106,7 +106,7 @@ export class ReplicaSet {
       this.introduce(node);
       this.engaged.add(node);
     }
-    ring.prepare(planOf(this.fleet.newEpoch(), arrangement, this.adapters));
+    ring.prepare(planOf(this.fleet.newEpoch(), arrangement, hasGroups(arrangement) ? [] : this.adapters));
   }
 
   /** A node holds one stage of a model, so a replica that had any of the plan's nodes stops. */

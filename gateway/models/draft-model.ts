@@ -78,7 +78,7 @@ export async function openDraft(
 /** Its own numbers change no reply, so it is always quantised, and lies on the fewest nodes. */
 export function serveDraft(
   draft: OpenDraft,
-  targetName: string,
+  target: Deployment,
   { cluster, clock, isolation }: { readonly cluster: Cluster; readonly clock: Clock; readonly isolation: Isolation },
 ): ServedDraft {
   const { checkpoint, sampledVocabulary } = draft;
@@ -92,11 +92,12 @@ export function serveDraft(
     objective: "latency",
     tensorParallel: 1,
   });
-  const servedName = `${targetName} (draft)`;
+  const servedName = `${target.name} (draft)`;
   const deployment = cluster.add({
     requirements,
     replicas: 1,
     pinned: false,
+    target,
     introduction: {
       servedName,
       manifestJson: JSON.stringify(manifest),

@@ -212,7 +212,7 @@ async function serve(
     introduction,
     obstacleOn: (holder) => obstacleTo(checkpoint, requirements, holder),
   });
-  const draft = openedDraft && serveDraft(openedDraft, name, options);
+  const draft = openedDraft && serveDraft(openedDraft, deployment, options);
   draft?.deployment.on("change", () => deployment.emit("change"));
   const queue: JobQueue = new JobQueue(deployment, {
     clock: options.clock,

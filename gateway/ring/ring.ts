@@ -42,6 +42,8 @@ export class Ring extends EventEmitter<RingEvents> {
   readonly outages = new OutageLog();
   /** How fast it is, to compare with the model's other replicas. */
   speed = 1;
+  /** Why it has no tensor-parallel groups, where some were wanted. That can change while its plan stays. */
+  whyPlain: string | undefined;
   /** The plan that it last tried to reach, which says where its layers are on disk. */
   latest: Plan | undefined;
   private serving: { plan: Plan; link: Link<StepFrame>; sent: number; returned: number } | undefined;

@@ -6,6 +6,7 @@ import {
   Failure_Kind,
   type Introduction,
   type Measure,
+  type Peer,
   type Prefetch,
   type TensorGroup,
 } from "../../shared/generated/ring_service.js";
@@ -248,9 +249,12 @@ export class HostedModel {
   private openGroup(epoch: number, { members, rank }: TensorGroup): StageOptions["group"] {
     const { uplink, host } = this;
     const others = members.filter((_, at) => at !== rank);
-    const watches = others.map((peer) =>
-      uplink.watchMember(peer, (reason) => this.fail(epoch, Failure_Kind.LINK, reason, peer.id)),
-    );
+    const onSilent = (peer: Peer, reason: string): void => {
+      // A step that is waiting for the peer holds this node's device.
+      if (this.stage?.epoch === epoch) this.stage.close();
+      this.fail(epoch, Failure_Kind.LINK, reason, peer.id);
+    };
+    const watches = others.map((peer) => uplink.watchMember(peer, (reason) => onSilent(peer, reason)));
     const addresses = members.map((peer) => uplink.addressOf(peer));
     return {
       setup: { epoch, rank, addresses, security: host.options.security },

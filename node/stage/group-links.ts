@@ -102,7 +102,7 @@ export class GroupLinks {
   }
 
   async exchange(exchange: Exchange): Promise<Float32Array[]> {
-    // By the first run, every member is in the epoch.
+    // Not sooner, since the others may still be loading.
     if (!this.hasDialled) for (let rank = this.rank + 1; rank < this.channels.length; rank++) this.dial(rank);
     this.hasDialled = true;
     if (exchange.kind === "sum") return [await this.allReduce(exchange.values)];

@@ -1,6 +1,7 @@
 // A worker's place in a tensor-parallel group, for one epoch. The worker owns its links, because passing each partial
 // sum through the node's own process would cost more than the group gains.
 import type { Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../shared/errors.js";
 import type { Address } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
@@ -11,6 +12,8 @@ import { GroupLinks } from "./group-links.js";
 
 /** The other members are seldom further behind than this, and a core that has gone to sleep takes long to wake. */
 const POLL_FOR_MS = 3;
+/** A direct call may come while another member is still loading. */
+const DIAL_FOR_MS = 20_000;
 const BEAT_MS = 500;
 /** The nodes notice a lost or hung member far sooner. This ends a wait on a link that has stalled alone. */
 const MOST_WAIT_BEATS = 600_000 / BEAT_MS;
@@ -27,6 +30,7 @@ export class GroupMember {
   private readonly links: GroupLinks;
   private readonly beats: NodeJS.Timeout;
   private readonly runsMs: number[] = [];
+  private hasLeft = false;
   /** Undefined between exchanges. */
   private waitedBeats: number | undefined;
 
@@ -74,17 +78,22 @@ export class GroupMember {
   }
 
   leave(): void {
+    this.hasLeft = true;
     clearInterval(this.beats);
     this.links.close("the node's group changed during the call");
   }
 
   private async dial(rank: number): Promise<void> {
     const { addresses, epoch, security } = this.setup;
-    try {
-      const socket = await dialWorker(addresses[rank], epoch, this.setup.rank);
-      this.links.attach(rank, startExchange(socket, security, this.listenerFor(rank)));
-    } catch (error) {
-      this.links.close(messageOf(error));
+    const untilMs = performance.now() + DIAL_FOR_MS;
+    while (!this.hasLeft) {
+      try {
+        const socket = await dialWorker(addresses[rank], epoch, this.setup.rank);
+        return this.links.attach(rank, startExchange(socket, security, this.listenerFor(rank)));
+      } catch (error) {
+        if (performance.now() > untilMs) return this.links.close(messageOf(error));
+      }
+      await sleep(BEAT_MS);
     }
   }
 

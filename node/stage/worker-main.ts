@@ -24,6 +24,7 @@ export type GroupNotice =
 
 let runner: LayerRunner | undefined;
 let member: GroupMember | undefined;
+let memberInRun: GroupMember | undefined;
 
 let tokensSinceCollection = 0;
 
@@ -40,14 +41,20 @@ function loaded(): LayerRunner {
   return runner;
 }
 
-function joined(): GroupMember {
-  if (!member) throw new RingletError("unavailable", "the node is in no group");
-  return member;
+function groupOfRun(): GroupMember {
+  if (!memberInRun) throw new RingletError("unavailable", "the node is in no group");
+  return memberInRun;
 }
 
 function exchange(wanted: Exchange): Promise<Float32Array[]> {
   if (wanted.kind === "sum" && wanted.values.length > COLLECT_EVERY_FLOATS) collectAfter(Infinity);
-  return joined().exchange(wanted);
+  return groupOfRun().exchange(wanted);
+}
+
+/** A run stays with the group that it began in, although the next epoch's may be joined between two of its segments. */
+function forRun(): LayerRunner {
+  memberInRun = member;
+  return loaded();
 }
 
 function obey(notice: GroupNotice, socket?: Socket): void {
@@ -72,16 +79,18 @@ const api = {
     globalThis.gc?.();
   },
   async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
-    const output = await loaded().runStep(sequences, hidden);
+    const output = await forRun().runStep(sequences, hidden);
     collectAfter(isTile(sequences[0].pass) ? Infinity : sum(sequences.map(({ tokens }) => tokens.length)));
     return output;
   },
-  runDirect: (chunk: DirectChunk): Promise<Float32Array> => loaded().runDirect(chunk),
-  follow: (): Promise<never> =>
-    joined().follow(loaded().settings, async (chunks) => {
-      await loaded().follow(chunks);
+  runDirect: (chunk: DirectChunk): Promise<Float32Array> => forRun().runDirect(chunk),
+  follow(): Promise<never> {
+    const own = forRun();
+    return groupOfRun().follow(own.settings, async (chunks) => {
+      await own.follow(chunks);
       collectAfter(sum(chunks.map(({ tokens }) => tokens)));
-    }),
+    });
+  },
 };
 
 export type WorkerApi = typeof api;

@@ -83,3 +83,20 @@ it("goes on without a draft model whose node has stalled", async () => {
   ]);
   expect(await timeOf(sim, jobs(2))).toBeLessThan(1.05 * 2 * 70 * (STEP_MS + 3));
 });
+
+it("holds memory only while its target does", async () => {
+  const sim = new Simulation(1, { draft: TWIN });
+  const draftsLoaded = () => sim.nodes.flatMap(({ loaded }) => loaded).filter(({ isDraft }) => isDraft).length;
+  sim.join("a", 3);
+  await sim.clock.advance(2000);
+  expect([sim.model.state, draftsLoaded()]).toEqual(["waiting", 0]);
+  sim.join("b", 3);
+  await sim.clock.advance(2000);
+  expect([sim.model.state, draftsLoaded()]).toEqual(["ready", 1]);
+  sim.deployment.keepFor(0);
+  await sim.clock.advance(2000);
+  expect([sim.model.state, draftsLoaded()]).toEqual(["swapped", 0]);
+  sim.deployment.keepFor(Infinity);
+  await timeOf(sim, jobs(1));
+  expect([sim.model.state, draftsLoaded()]).toEqual(["ready", 1]);
+});

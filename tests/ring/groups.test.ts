@@ -144,3 +144,28 @@ it("runs two models whose groups share nodes", async () => {
   expect(other.plans.at(-1).stages[1].slice).toEqual({ start: 2, end: 4, of: 4 });
   expect(await Promise.all(outcomes)).toEqual([{ values: expectedFor(job) }, { values: expectedFor(job, "other") }]);
 });
+
+it("frees the first member's device for other models when a silent member leaves the group no place", async () => {
+  const sim = await placed({ tensorParallel: 2 }, [
+    ["a", 3.1],
+    ["b", 3.1],
+  ]);
+  const other = sim.addModel("other", { block: { bytes: 1000, kvBytes: 1, work: 1 } });
+  await sim.clock.advance(5000);
+  const job = jobOf([1, 2, 3], 60);
+  void sim.submit(job);
+  await sim.clock.advance(50);
+  sim.nodes[1].die(4000);
+  await sim.clock.advance(10_000);
+  let outcome;
+  void other.submit(job).then((ended) => (outcome = ended));
+  await sim.clock.advance(10_000);
+  expect([sim.model.state, outcome]).toEqual(["waiting", { values: expectedFor(job, "other") }]);
+});
+
+it("says why a node that joins later forms no group", async () => {
+  const sim = await placed(LATENCY, [["a"]]);
+  sim.join("b", 6, WIFI).timesOf = sim.nodes[0].timesOf;
+  await sim.clock.advance(60_000);
+  expect([sim.plans.length, sim.ring.whyPlain]).toEqual([1, expect.stringMatching(/no group is predicted to pay/)]);
+});

@@ -84,7 +84,14 @@ class SimulatedModel {
         objective: "latency",
       };
       const introduction = { ...introductionOf(draft), isDraft: true };
-      const { rings } = cluster.add({ requirements: needs, replicas: 1, pinned: false, obstacleOn, introduction });
+      const { rings } = cluster.add({
+        requirements: needs,
+        replicas: 1,
+        pinned: false,
+        target: this.deployment,
+        obstacleOn,
+        introduction,
+      });
       queueOptions.draftModel = new DraftRing(rings[0], { ...queueOptions, vocabulary: VOCABULARY, drafts: false });
     }
     this.queue = new JobQueue(this.deployment, {

@@ -61,7 +61,8 @@ export class ModelDrafter implements Drafter {
     if (!stream || !plan) return false;
     this.follow(stream);
     const isWanted = this.costs.mayDraft && stream.generated >= PLAIN_TOKENS && stream.roomForGuesses > 0;
-    if (isWanted && !this.draft && stream.roomForGuesses > DRAFT_WINDOW) this.start(stream);
+    if (isWanted && !this.draft && stream.roomForGuesses > DRAFT_WINDOW)
+      this.draft = this.model.start(stream, () => this.onGuess());
     const { draft } = this;
     stream.modelDrafter = draft && (isWanted || draft.sequence.guesses.length > 0) ? this : undefined;
     if (!draft) return false;
@@ -72,6 +73,7 @@ export class ModelDrafter implements Drafter {
     }
     const isBehind = sequence.tokens.length - sequence.computed - sequence.guesses.length > MOST_BEHIND_TOKENS;
     const isRingIdle = stream.unsent > 0;
+    if (!sequence.isAsked && isBehind) this.costs.noteReading(sequence.unsent);
     if (!sequence.isAsked && (isBehind || this.wantsAnother(stream, plan, isRingIdle))) draft.ask();
     this.hasOverlapped = sequence.isAsked && (isBehind || !isRingIdle) ? true : stepsInFlight > 0 && this.hasOverlapped;
     if (!sequence.isAsked || isBehind) return this.stopWaiting();
@@ -109,11 +111,6 @@ export class ModelDrafter implements Drafter {
     this.draft = undefined;
     if (this.target) this.target.modelDrafter = undefined;
     this.seenTokens = 0;
-  }
-
-  private start(stream: Sequence): void {
-    this.draft = this.model.start(stream, () => this.onGuess());
-    this.costs.noteReading(this.draft?.sequence.unsent ?? 0);
   }
 
   private follow({ tokens }: Sequence): void {

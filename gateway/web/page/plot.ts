@@ -52,7 +52,8 @@ export function showPlot(spans: readonly Span[], nowMs: number): void {
 
 /** Over every model, as the plot is. */
 export function showLoad({ rings, totals }: TopologyView): void {
-  const total = (figure: keyof RingView["load"]): number => rings.reduce((sum, { load }) => sum + load[figure], 0);
+  const total = (figure: keyof RingView["load"]): number =>
+    rings.filter((ring) => !ring.drafts_for).reduce((sum, { load }) => sum + load[figure], 0);
   const pages = total("pages");
   setText(byId("running", HTMLElement), String(total("running")));
   setText(byId("waiting", HTMLElement), String(total("waiting")));
