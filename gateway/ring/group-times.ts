@@ -6,7 +6,7 @@ import { sum } from "../../shared/sum.js";
 import type { Slicing } from "./slicing.js";
 
 /** Beside the link, an exchange takes the start of a run in each member, whose caches the weights have emptied. */
-const EXCHANGE_MS = 0.3;
+const EXCHANGE_MS = 0.5;
 /** Each exchange waits for whichever member happened to be slowest. */
 const STRAGGLING = 1.1;
 /** Sending to one more member, and hearing from it. */
