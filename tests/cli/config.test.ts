@@ -25,7 +25,11 @@ it.each([
   [entry("    name: x", "    name: y"), 4, /unique/],
   [entry("---", "models: []"), 3, /second document/],
   [entry("    name: *x"), 3, /\*x has no anchor/],
-  [entry("", "    contex: 5"), 4, /unknown key "contex"; the keys here are model, name, aliases, base, quant, context/],
+  [
+    entry("", "    contex: 5"),
+    4,
+    /unknown key "contex"; the keys here are model, name, aliases, base, draft, quant, context/,
+  ],
   [entry("    defaults:", "      temp: 1"), 4, /unknown key "temp".*temperature/],
   [entry("port: 80"), 3, /unknown key "port"; the keys here are models$/],
   [entry("  - modle: acme/b"), 3, /unknown key "modle"/],

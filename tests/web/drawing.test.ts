@@ -27,6 +27,25 @@ it.each([
   expect(await page.locator("main img").count()).toBe(0);
 });
 
+it("shows a group's slices and its predicted gain, or why there is no group", async () => {
+  const slices = [
+    { start: 0, end: 5, of: 8 },
+    { start: 5, end: 8, of: 8 },
+  ];
+  const nodes = nodesNamed("ab").map((node, index) => ({
+    ...node,
+    layers: { start: 0, end: 6 },
+    slice: slices[index],
+  }));
+  const stub = await stubGateway({ nodes, tensor_parallel: { predicted_gain: 1.5 } });
+  const page = await openPage(stub.url, PHONE);
+  await texts(page, ".node-role").toEqual(["Layers 0–5, 5/8 of each", "Layers 0–5, 3/8 of each"]);
+  await texts(page, "#reason").toEqual([like(/as a group, predicted to give one stream 1.50 times its speed/)]);
+  expect(await page.evaluate(collisions)).toEqual([]);
+  Object.assign(stub.view, { nodes: nodesNamed("ab"), tensor_parallel: { reason: "it has latent attention" } });
+  await texts(page, "#reason").toEqual(["No tensor parallelism: it has latent attention."]);
+});
+
 it("shows a lost node in its place and the download that replaces it, legibly in both themes", async () => {
   const stub = await stubGateway({ nodes: nodesNamed("abcdefg"), layers: 14 });
   const page = await openPage(stub.url, { colorScheme: "dark" }, (page) => page.clock.install());

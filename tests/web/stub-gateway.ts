@@ -27,8 +27,17 @@ const CARD = { aliases: [], state: "ready", quant: "int8", max_model_len: 512, c
 export const otherModel = (id, replicas = [], card = {}) => ({ card: { ...CARD, id, ...card }, replicas });
 
 function ringsOf({ view, others }) {
-  const { model, state, reason, layers, link_ms, load, nodes } = view;
-  const first = { model, state, reason, layers, link_ms, load, nodes: nodes.filter((node) => node.layers) };
+  const { model, state, reason, layers, link_ms, load, nodes, tensor_parallel } = view;
+  const first = {
+    model,
+    state,
+    reason,
+    layers,
+    link_ms,
+    load,
+    tensor_parallel,
+    nodes: nodes.filter((node) => node.layers),
+  };
   const rest = others.flatMap(({ card, replicas }) =>
     (replicas.length > 0 ? replicas : [""]).map((names) => ({
       model: card.id,
