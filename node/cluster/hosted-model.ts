@@ -1,7 +1,6 @@
 import { DEVICES } from "../../shared/devices.js";
-import { invalid, messageOf } from "../../shared/errors.js";
+import { messageOf } from "../../shared/errors.js";
 import {
-  type Adapter,
   type Assignment,
   Failure_Kind,
   type Introduction,
@@ -12,7 +11,6 @@ import {
 } from "../../shared/generated/ring_service.js";
 import { formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import { formatPortion } from "../../shared/model/portion.js";
-import { partsOf, sliceModel, whyUnsliceable } from "../../shared/model/slice.js";
 import { directTailPagesFor, tailOf, tailPagesFor } from "../../shared/model/tail.js";
 import { unitsOf } from "../../shared/model/weights.js";
 import { nodeLabel } from "../../shared/node-label.js";
@@ -30,6 +28,7 @@ import { StageTraining } from "../training/stage-training.js";
 import { fetchAdapter, removeAdapter } from "../weights/adapter-files.js";
 import { withKeptUnits } from "../weights/kept-units.js";
 import type { LayerCache } from "../weights/layer-cache.js";
+import { adaptersOf, checkRange, sliced } from "./assignment.js";
 import { measure } from "./measure.js";
 import type { Uplink } from "./uplink.js";
 
@@ -44,28 +43,6 @@ export interface MembershipOptions {
 interface Prepared {
   readonly assignment: Assignment;
   readonly settings: RunnerSettings;
-}
-
-function checkRange(range: LayerRange | undefined, { model }: LayerCache): LayerRange {
-  if (range && range.start < range.end && range.end <= model.spec.layers) return range;
-  throw invalid("the gateway assigned layers that the model does not have");
-}
-
-function sliced(cache: LayerCache, parts: Pick<TensorGroup, "start" | "end"> | undefined): LayerCache {
-  if (!parts) return cache;
-  const { spec } = cache.model;
-  const slice = { start: parts.start, end: parts.end, of: partsOf(spec) };
-  if (whyUnsliceable(spec) || cache.kernels !== "cpu" || slice.start >= slice.end || slice.end > slice.of) {
-    throw invalid("the gateway assigned a slice that this node cannot hold");
-  }
-  return { ...cache, model: sliceModel(cache.model, slice) };
-}
-
-function adaptersOf({ adapters }: Assignment, { start, end }: LayerRange): Adapter[] {
-  return (adapters?.values ?? []).map(({ fingerprint, weights }) => ({
-    fingerprint,
-    weights: weights.filter(({ layer }) => start <= layer && layer < end),
-  }));
 }
 
 /** Carries out a gateway's orders about one model. Each order cancels the one before it. */
