@@ -6,12 +6,17 @@ import { slicingOf } from "../gateway/ring/slicing.js";
 import { specOf } from "../shared/model/families/index.js";
 import type { Quant } from "../shared/model/layout.js";
 import { printTable } from "./stats.js";
-import { LLAMA3_8B } from "./synthetic-model.js";
+import { LLAMA3_8B_WHOLE } from "./synthetic-model.js";
 
-const WHOLE = { ...LLAMA3_8B, num_hidden_layers: 32, vocab_size: 128_256 };
 const SHAPES = {
-  "8B": WHOLE,
-  "70B": { ...WHOLE, num_hidden_layers: 80, hidden_size: 8192, intermediate_size: 28_672, num_attention_heads: 64 },
+  "8B": LLAMA3_8B_WHOLE,
+  "70B": {
+    ...LLAMA3_8B_WHOLE,
+    num_hidden_layers: 80,
+    hidden_size: 8192,
+    intermediate_size: 28_672,
+    num_attention_heads: 64,
+  },
 };
 const NETWORKS = {
   "10 Gbit/s, 0.2 ms": { ...USUAL, gigabitsPerSecond: 10, roundTripMs: 0.2 },

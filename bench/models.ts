@@ -6,6 +6,7 @@ import { CACHE } from "./processes.js";
 import {
   GPT_OSS_20B,
   LLAMA3_8B,
+  LLAMA3_8B_WHOLE,
   QWEN3_0_6B,
   QWEN3_30B_A3B,
   QWEN35_9B,
@@ -16,7 +17,7 @@ import {
 /** Random weights in these shapes. */
 const SHAPES = new Map<string, Record<string, unknown>>([
   ["llama-8b-shape", LLAMA3_8B],
-  ["llama-8b-whole", { ...LLAMA3_8B, num_hidden_layers: 32, vocab_size: 128_256 }],
+  ["llama-8b-whole", LLAMA3_8B_WHOLE],
   ["qwen3-30b-a3b-shape", QWEN3_30B_A3B],
   ["qwen3-0.6b-shape", QWEN3_0_6B],
   ["qwen3.5-9b-shape", QWEN35_9B],

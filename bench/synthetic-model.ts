@@ -56,6 +56,8 @@ export const LLAMA3_8B = {
   rope_theta: 500_000,
 };
 
+export const LLAMA3_8B_WHOLE = { ...LLAMA3_8B, num_hidden_layers: 32, vocab_size: 128_256 };
+
 export const QWEN3_30B_A3B = {
   ...SHORTENED,
   model_type: "qwen3_moe",

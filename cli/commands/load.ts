@@ -66,39 +66,38 @@ export function loadCommand(): Command<[string]> {
     .option("--no-pictures", "serve a model that sees without its tower, to save memory")
     .option("--pin", "never swap it out for another model")
     .option("--json", "print the loaded model as JSON, and progress to standard error")
-    .action(
-      async (reference, { url, apiKey, name, base, draft, quant, kvType, context, replicas, pictures, pin, json }) => {
-        const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
-        const http = new GatewayHttp(url, apiKey);
-        const before = await readModelCards(http);
+    .action(async (reference, values) => {
+      const { url, apiKey, name, base, draft, quant, kvType, context, replicas, pictures, pin, json } = values;
+      const { GatewayHttp, NO_TIMEOUT } = await import("../../client/http.js");
+      const http = new GatewayHttp(url, apiKey);
+      const before = await readModelCards(http);
 
-        const interrupted = new AbortController();
-        void stopSignal().then(() =>
-          interrupted.abort(invalid('interrupted; the gateway goes on loading, and "ringlet unload" cancels that')),
-        );
-        const terminal = new Terminal(json ? process.stderr : process.stdout);
-        const body = {
-          model: resolveReference(reference, "."),
-          name,
-          base,
-          draft: draft && resolveReference(draft, "."),
-          quant,
-          kv_type: kvType,
-          context,
-          replicas,
-          // Without the flag, the gateway's own setting applies.
-          pictures: pictures ? undefined : false,
-          pinned: pin,
-          stream: true,
-        };
-        const cards = http.events("/models/load", body, modelCard, interrupted.signal, NO_TIMEOUT);
-        const card = await follow(cards, terminal).catch((error) => explain(error, http));
-        if (json) console.log(JSON.stringify(card));
-        else terminal.say(`Loaded ${titleOf(card)}`);
-        if (card.advice) terminal.say(`Advice: ${card.advice}`);
-        terminal.say(...displaced(before, await readModelCards(http)));
-      },
-    );
+      const interrupted = new AbortController();
+      void stopSignal().then(() =>
+        interrupted.abort(invalid('interrupted; the gateway goes on loading, and "ringlet unload" cancels that')),
+      );
+      const terminal = new Terminal(json ? process.stderr : process.stdout);
+      const body = {
+        model: resolveReference(reference, "."),
+        name,
+        base,
+        draft: draft && resolveReference(draft, "."),
+        quant,
+        kv_type: kvType,
+        context,
+        replicas,
+        // Without the flag, the gateway's own setting applies.
+        pictures: pictures ? undefined : false,
+        pinned: pin,
+        stream: true,
+      };
+      const cards = http.events("/models/load", body, modelCard, interrupted.signal, NO_TIMEOUT);
+      const card = await follow(cards, terminal).catch((error) => explain(error, http));
+      if (json) console.log(JSON.stringify(card));
+      else terminal.say(`Loaded ${titleOf(card)}`);
+      if (card.advice) terminal.say(`Advice: ${card.advice}`);
+      terminal.say(...displaced(before, await readModelCards(http)));
+    });
 }
 
 export function unloadCommand(): Command<[string]> {

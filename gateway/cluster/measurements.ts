@@ -15,7 +15,7 @@ interface Question {
 export interface Answer {
   /** Operations a second. */
   readonly flops: number;
-  readonly pace?: Pace;
+  readonly pace: Pace;
 }
 
 /** By model. Undefined where the node could not measure. */

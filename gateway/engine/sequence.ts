@@ -29,6 +29,10 @@ export interface Tally {
   acceptedDraftTokens: number;
 }
 
+export function emptyTally(): Tally {
+  return { promptTokens: 0, generatedTokens: 0, cachedTokens: 0, draftedTokens: 0, acceptedDraftTokens: 0 };
+}
+
 /** Jobs that were submitted together, or for one owner. They share one request's claim on the ring. */
 export interface Request {
   jobs: number;

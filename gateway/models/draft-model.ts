@@ -1,6 +1,5 @@
 // A model's draft model: opened and closed with it, and placed on the cluster as a model of its own.
-import { isAbsolute } from "node:path";
-import { type OpenModel, openModel } from "../../shared/checkpoint/open-model.js";
+import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import type { SourceSettings } from "../../shared/checkpoint/opened.js";
 import { invalid, type RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
@@ -15,7 +14,7 @@ import type { Deployment } from "../cluster/deployment.js";
 import { DRAFT_CONTEXT_TOKENS, DraftRing } from "../engine/drafts/draft-ring.js";
 import type { Isolation } from "../engine/isolation.js";
 import { obstacleTo, requirementsOf } from "../ring/requirements.js";
-import { textsInOwnProcess } from "./gguf-texts.js";
+import { openCheckpoint } from "./open-checkpoint.js";
 import { TokenizerThread } from "./tokenizer-thread.js";
 
 export interface OpenDraft {
@@ -52,8 +51,7 @@ export async function openDraft(
       param: "draft",
       code: "draft_mismatch",
     });
-  const settings = { ...source, hubOnly: !isAbsolute(reference), ggufTexts: textsInOwnProcess };
-  const checkpoint = withoutTower(await openModel(reference, settings, signal));
+  const checkpoint = withoutTower(await openCheckpoint(reference, source, signal));
   const thread = new TokenizerThread(checkpoint.texts["tokenizer.json"] ?? "");
   try {
     const specs = [target.checkpoint.spec, checkpoint.spec];

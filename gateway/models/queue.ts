@@ -8,7 +8,7 @@ import type { Deployment } from "../cluster/deployment.js";
 import { Admission, Line, type Load } from "../engine/admission.js";
 import { Engine, type EngineOptions } from "../engine/engine.js";
 import type { Job, JobEvent, JobRunner } from "../engine/job.js";
-import { type Request, Sequence, type Tally } from "../engine/sequence.js";
+import { emptyTally, type Request, Sequence, type Tally } from "../engine/sequence.js";
 import { Prompt } from "../engine/tokens.js";
 import type { Outage } from "../ring/outage.js";
 import type { Ring } from "../ring/ring.js";
@@ -44,13 +44,7 @@ function totalOf(loads: readonly Load[]): Load {
 }
 
 export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
-  readonly tally: Tally = {
-    promptTokens: 0,
-    generatedTokens: 0,
-    cachedTokens: 0,
-    draftedTokens: 0,
-    acceptedDraftTokens: 0,
-  };
+  readonly tally: Tally = emptyTally();
   readonly context: ContextPromise;
   private readonly line = new Line();
   private readonly engines: readonly Engine[];

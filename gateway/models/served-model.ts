@@ -1,7 +1,6 @@
 // One model that has been opened: its text, its queue and its place on the cluster.
 
-import { isAbsolute } from "node:path";
-import { type OpenModel, openModel } from "../../shared/checkpoint/open-model.js";
+import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import type { SourceSettings } from "../../shared/checkpoint/opened.js";
 import { invalid, RingletError } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
@@ -27,7 +26,7 @@ import { type RecommendedSampling, recommendedSampling } from "../text/recommend
 import type { RenderPool } from "../text/render-pool.js";
 import { type TextModel, textModelOf } from "../text/text-model.js";
 import { type OpenDraft, openDraft, type ServedDraft, serveDraft } from "./draft-model.js";
-import { textsInOwnProcess } from "./gguf-texts.js";
+import { openCheckpoint } from "./open-checkpoint.js";
 import { JobQueue } from "./queue.js";
 import { nameOf } from "./reference.js";
 import type { Fallbacks, Listing, SamplingDefaults, Settings } from "./settings.js";
@@ -269,8 +268,7 @@ export async function openServedModel(
   signal: AbortSignal,
 ): Promise<ServedModel> {
   const { model, pictures = options.fallbacks.pictures ?? true } = listing.settings;
-  const source = { ...options.source, hubOnly: !isAbsolute(model), ggufTexts: textsInOwnProcess };
-  const checkpoint = await openModel(model, source, signal).catch((error) => {
+  const checkpoint = await openCheckpoint(model, options.source, signal).catch((error) => {
     throw located(error, listing, "model");
   });
   const thread = new TokenizerThread(checkpoint.texts["tokenizer.json"] ?? "");

@@ -35,14 +35,14 @@ export interface Share<Node = Paced> {
 type Link = Omit<LinkTimes, "instance">;
 const UNMEASURED: Link = { delayMs: Infinity, byteMs: Infinity };
 
-function linkBetween({ pace: a }: Paced, { pace: b }: Paced): Link {
+export function linkBetween({ pace: a }: Paced, { pace: b }: Paced): Link {
   const from = (own?: Pace, other?: Pace): Link =>
     own?.links.find(({ instance }) => instance === other?.instance) ?? UNMEASURED;
   return from(a, b).delayMs < from(b, a).delayMs ? from(a, b) : from(b, a);
 }
 
 /** Every exchange waits for the slowest of a group's links. */
-export function worstLinkIn(members: readonly Share[]): Link {
+function worstLinkIn(members: readonly Share[]): Link {
   const links = members.flatMap((a, index) => members.slice(index + 1).map((b) => linkBetween(a.node, b.node)));
   return {
     delayMs: Math.max(0, ...links.map(({ delayMs }) => delayMs)),

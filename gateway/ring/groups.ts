@@ -1,7 +1,7 @@
 // Which nodes form tensor-parallel groups, and how a group divides a layer. It is pure.
 import { replyTokenMs } from "../../shared/layer-times.js";
 import { sum } from "../../shared/sum.js";
-import { layerTimesOf, type Paced, type Share, worstLinkIn } from "./group-times.js";
+import { layerTimesOf, linkBetween, type Paced, type Share } from "./group-times.js";
 import type { Slicing } from "./slicing.js";
 
 /** One more member is one more that can fail, so it must make a layer this much quicker. */
@@ -39,7 +39,7 @@ function growingGroups<Node extends Recruit>(nodes: readonly Node[], most: numbe
     // What a newcomer costs the group: its time for a part, and its slowest link.
     const costMs = (node: Node): number =>
       (node.pace?.decodeMs ?? Infinity) / slicing.parts +
-      2 * Math.max(...[...team].map((member) => worstLinkIn([{ node }, { node: member }]).delayMs));
+      2 * Math.max(...[...team].map((member) => linkBetween(node, member).delayMs));
     const free = others.filter((node) => !team.has(node));
     team.add(free.reduce((best, node) => (costMs(node) < costMs(best) ? node : best)));
     groups.push(

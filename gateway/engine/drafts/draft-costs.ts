@@ -4,6 +4,7 @@
 const CLASSES = 8;
 /** What is assumed of a new pair of models counts as this many observations. */
 const PRIOR_WEIGHT = 4;
+/** After this many observations, a row's share counts as known. */
 const SETTLED_WEIGHT = 12;
 /** While drafting does not pay, this share of the time goes on finding out whether that has changed. */
 const PROBING_SHARE = 0.015;

@@ -1,6 +1,6 @@
 import type { SequenceResult, StepSequence } from "../../../shared/generated/node_service.js";
 import type { Job } from "../job.js";
-import { Sequence, type SequenceState } from "../sequence.js";
+import { emptyTally, Sequence, type SequenceState } from "../sequence.js";
 import { Prompt } from "../tokens.js";
 
 export interface Guess {
@@ -20,8 +20,7 @@ export class DraftSequence extends Sequence {
     job: Job,
     private readonly onGuess: () => void,
   ) {
-    const tally = { promptTokens: 0, generatedTokens: 0, cachedTokens: 0, draftedTokens: 0, acceptedDraftTokens: 0 };
-    super(id, job, new Prompt(job.prompt), { jobs: 1, running: 0, place: 0 }, tally);
+    super(id, job, new Prompt(job.prompt), { jobs: 1, running: 0, place: 0 }, emptyTally());
   }
 
   override get state(): SequenceState {
