@@ -11,13 +11,18 @@ export class RepeatDrafter implements Drafter {
   private requiredMatch = LEAST_MATCH;
   /** Where the text that is being repeated has got to, relative to the sequence's end. */
   private distance = 0;
+  /** The sequence's length at the last search. Its tokens only grow, so there is one search for each length. */
+  private searchedLength = 0;
 
   constructor(private readonly tokens: Tokens) {}
 
   /** The longer the repeat so far, the further ahead it will guess. */
   propose(drafted: readonly number[], count: number): number[] {
     const { tokens } = this;
-    if (drafted.length === 0) this.distance = this.bestDistance();
+    if (drafted.length === 0 && this.searchedLength !== tokens.length) {
+      this.distance = this.bestDistance();
+      this.searchedLength = tokens.length;
+    }
     const match = this.matchAt(this.distance);
     if (match < this.requiredMatch) return [];
     const ahead = [...drafted];
@@ -38,7 +43,7 @@ export class RepeatDrafter implements Drafter {
 
   private bestDistance(): number {
     const latest = this.latestRepeat();
-    // A repeat that is going well is kept to, though its last three tokens may have come up again since.
+    // A repeat that is going well is followed further, even if its last three tokens have occurred again since.
     return this.matchAt(latest) > this.matchAt(this.distance) ? latest : this.distance;
   }
 
