@@ -69,6 +69,17 @@ const callsOf = (format, openings, streams) => (pieces) => {
   ];
 };
 
+it("types a bare value by a percent-encoded $ref, and by additionalProperties whatever its key", () => {
+  const parameters = {
+    properties: { id: { $ref: "#/definitions/Id%3CUser%3E" } },
+    additionalProperties: { type: "string" },
+    definitions: { "Id<User>": { type: "string" } },
+  };
+  const parser = new ToolParser(QWEN_XML, [{ function: { name: "f", parameters } }]);
+  const pieces = [...parser.push(xml("f", parameter("id", "7"), parameter("constructor", "8"))), ...parser.flush()];
+  expect(pieces.at(-1).arguments).toBe('{"id": "7", "constructor": "8"}');
+});
+
 it.each([
   [false, "\n<think>\na < b </thin\n</think>\n\nYes <think> ", ["a < b </thin", "Yes <think> "]],
   [false, " <thing> no", ["", " <thing> no"]],

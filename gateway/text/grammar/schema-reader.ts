@@ -1,9 +1,8 @@
 // Reads a JSON Schema of any draft, and refuses one that is malformed by its path.
-
-import { unescape as unescapePercents } from "node:querystring";
 import { messageOf, type RingletError } from "../../../shared/errors.js";
 import { quote } from "../../../shared/format.js";
 import { isEmptyMap, isObject } from "../../../shared/is-object.js";
+import { childAt, childPath, keysIn } from "../json-pointer.js";
 import { above } from "./json-number.js";
 import { Pattern } from "./pattern.js";
 import {
@@ -26,10 +25,6 @@ const KEYWORDS_OF_TYPE: readonly (readonly [Type, readonly string[]])[] = [
   ["string", ["minLength", "maxLength", "pattern"]],
   ["number", ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]],
 ];
-
-function childPath(path: string, key: string | number): string {
-  return `${path}/${String(key).replaceAll("~", "~0").replaceAll("/", "~1")}`;
-}
 
 /** The keywords of one schema. A keyword that is null is taken to be absent. */
 class Fields {
@@ -268,9 +263,8 @@ class Reader {
     if (reference === undefined) return undefined;
     const [, base, pointer = ""] = /^(.*?)(?:#(\/.*)?)?$/s.exec(reference) ?? [];
     let { raw, path } = (base === "" ? { raw: this.shape.schema, path: "#" } : this.find(base)) ?? {};
-    for (const step of pointer.split("/").slice(1)) {
-      const name = unescapePercents(step).replaceAll("~1", "/").replaceAll("~0", "~");
-      raw = typeof raw === "object" && raw !== null && Object.hasOwn(raw, name) ? Reflect.get(raw, name) : undefined;
+    for (const name of keysIn(pointer)) {
+      raw = childAt(raw, name);
       path = childPath(path ?? "", name);
     }
     if (raw !== undefined && path !== undefined) return this.read(raw, path);

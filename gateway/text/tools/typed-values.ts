@@ -3,6 +3,7 @@ import JSON5 from "json5";
 import { escaped } from "../../../shared/format.js";
 import { isObject } from "../../../shared/is-object.js";
 import { type Tool, toolNamed } from "../chat.js";
+import { childAt, keysIn } from "../json-pointer.js";
 import type { Reading } from "../markers.js";
 import type { CallProgress } from "./format.js";
 import { jsonValueOf } from "./json-calls.js";
@@ -16,7 +17,7 @@ const PYTHON_CONSTANTS = new Map([
   ["None", "null"],
 ]);
 
-/** A reader looks for each of them at every token. */
+/** A reader looks for each unwritten key at every token. */
 const MAX_WATCHED_KEYS = 256;
 const STRING_OR_WORD = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\w+/gs;
 
@@ -24,16 +25,11 @@ export function withJsonConstant(text: string): string {
   return PYTHON_CONSTANTS.get(text) ?? text;
 }
 
-function resolve(pointer: string, root: Schema): unknown {
-  const steps = pointer.split("/").slice(1);
-  return steps.reduce<unknown>((value, step) => Object(value)[step.replaceAll("~1", "/").replaceAll("~0", "~")], root);
-}
-
 /** The schemas, and all that they refer to or combine. */
 function branchesOf(schemas: readonly unknown[], root: Schema): Schema[] {
   const branches = new Set(schemas.filter(isObject));
   for (const { $ref, anyOf, oneOf, allOf } of branches) {
-    const more = [typeof $ref === "string" && resolve($ref, root), anyOf, oneOf, allOf].flat();
+    const more = [typeof $ref === "string" && keysIn($ref).reduce<unknown>(childAt, root), anyOf, oneOf, allOf].flat();
     for (const schema of more.filter(isObject)) branches.add(schema);
   }
   return [...branches];
@@ -130,7 +126,7 @@ export class TypedArguments {
 
   private branchesFor(key: string): Schema[] {
     const schemas = this.objects.map(
-      ({ properties, additionalProperties }) => Object(properties)[key] ?? additionalProperties,
+      ({ properties, additionalProperties }) => childAt(properties, key) ?? additionalProperties,
     );
     return branchesOf(schemas, this.root);
   }
