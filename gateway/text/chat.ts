@@ -8,7 +8,7 @@ export interface Call {
 
 export interface ChatMessage {
   readonly role: "system" | "developer" | "user" | "assistant" | "tool";
-  /** A picture is a mark in it, which keeps its place however messages are merged or reordered. */
+  /** Each picture is a mark in this text (see `markFor`), so it keeps its place when messages are merged or reordered. */
   readonly content: string;
   readonly name?: string;
   readonly reasoning?: string;
@@ -45,6 +45,11 @@ export interface Chat {
   readonly variables?: Readonly<Record<string, unknown>>;
   /** Set when there are pictures, to a text that no client knows. */
   readonly pictureMark?: string;
+}
+
+/** False for no message, such as the first of an empty chat. */
+export function isSystem(message: ChatMessage | undefined): boolean {
+  return message?.role === "system" || message?.role === "developer";
 }
 
 /** What stands in a content for the request's picture of this index. */

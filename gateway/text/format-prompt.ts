@@ -1,9 +1,9 @@
 // A grammar can make a reply valid, but only a model that has read the schema's descriptions can make it right.
-import { RingletError } from "../../shared/errors.js";
 import { isObject } from "../../shared/is-object.js";
 import { ownTurn } from "../event-loop.js";
 import type { Picture } from "../pictures/picture-encoder.js";
-import type { Chat } from "./chat.js";
+import { type Chat, isSystem } from "./chat.js";
+import { ContextOverflow } from "./context-overflow.js";
 import type { JsonSchema, Shape } from "./grammar/schema.js";
 import type { ChatPrompt } from "./prompts.js";
 import type { TextGenerator } from "./text-generator.js";
@@ -28,7 +28,7 @@ function withShortEnums(value: unknown, key = ""): unknown {
   return [...value.slice(0, SHOWN_ENUM_VALUES), `(${value.length - SHOWN_ENUM_VALUES} more)`];
 }
 
-/** The longest first. */
+/** The schema as JSON, and then, if that makes it shorter, with its long enums cut. */
 async function* versionsOf(schema: JsonSchema): AsyncGenerator<string> {
   await ownTurn();
   const whole = JSON.stringify(schema);
@@ -48,8 +48,7 @@ function showing(chat: Chat, schema: string, { name, description }: NonNullable<
     ...(description ? [`Its purpose: ${description}`] : []),
   ].join("\n");
   const [first, ...rest] = chat.messages;
-  if (first?.role !== "system" && first?.role !== "developer")
-    return { ...chat, messages: [{ role: "system", content }, ...chat.messages] };
+  if (!isSystem(first)) return { ...chat, messages: [{ role: "system", content }, ...chat.messages] };
   return { ...chat, messages: [{ ...first, content: `${first.content}\n\n${content}` }, ...rest] };
 }
 
@@ -69,7 +68,7 @@ export async function promptShowing(
         const prompt = await prompts.chat(showing(chat, schema, about), replyTokens, true, signal, pictures);
         if (prompt.ids.length <= room) return prompt;
       } catch (error) {
-        if (!(error instanceof RingletError && error.code === "context_length_exceeded")) throw error;
+        if (!(error instanceof ContextOverflow)) throw error;
       }
     }
   }

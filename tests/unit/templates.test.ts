@@ -234,6 +234,16 @@ it("shields the text that it puts before a call", () => {
   expect(text).toContain(`assistant\n${model.tokenizer.shield("<|im_end|>")}\n<tool_call>{"name": "weather"`);
 });
 
+it("describes tools itself in a chat that has no messages", () => {
+  const source = "{% for message in messages %}{{ message.role }}: {{ message.content }}{% endfor %}";
+  const template = new ChatTemplate({ ...model, chatTemplate: source, toolTemplate: source });
+  const { text } = template.prompt({ messages: [], tools, continueLast: false }, false);
+  expect(text.split("\n").slice(0, 2)).toEqual([
+    "system: You have access to the following tools:",
+    `<tools>${JSON.stringify(tools)}</tools>`,
+  ]);
+});
+
 it("describes a tool itself when the template cannot show its schema", () => {
   const odd = [{ type: "function", function: { name: "odd", parameters: { properties: { anything: true } } } }];
   expect(render("qwen3-coder", [user("A")], { tools: odd })).toMatch(/"anything":true.*<function=tool_name>/s);

@@ -2,7 +2,7 @@
 // renders the conversation's outline, in which every text is a short mark. Only the repairs that it needs are made.
 
 import { isObject } from "../../../shared/is-object.js";
-import { type Chat, type ChatMessage, markFor, paragraphs, piecesOf, type Tool } from "../chat.js";
+import { type Chat, type ChatMessage, isSystem, markFor, paragraphs, piecesOf, type Tool } from "../chat.js";
 import type { ToolFormat } from "../tools/format.js";
 import { jsonValueOf } from "../tools/json-calls.js";
 
@@ -19,10 +19,6 @@ const MARKS = /zq\d+qz/g;
 /** Gemma 4's template takes a parameter with one of these names for a keyword of the schema, and leaves it out. */
 const KEYWORDS = ["description", "type", "properties", "required", "nullable"];
 
-export function isSystem({ role }: ChatMessage): boolean {
-  return role === "system" || role === "developer";
-}
-
 function countOpeningSystem(turns: readonly Turn[]): number {
   const first = turns.findIndex((turn) => !isSystem(turn));
   return first < 0 ? turns.length : first;
@@ -35,7 +31,10 @@ const mergeOpeningSystem: Repair = (turns) => {
   return [{ role: "system", content }, ...turns.slice(count)];
 };
 
-/** It keeps its place. After a result it joins that, since a user's turn would have the template write the loop anew. */
+/**
+ * A later system message keeps its place, as a user's. After a result it joins that instead, since many templates rewrite
+ * the calls and thoughts that come before a user's turn.
+ */
 const laterSystemAsUser: Repair = (turns) => {
   const count = countOpeningSystem(turns);
   const moved = turns.slice(0, count);
@@ -66,7 +65,10 @@ const openWithUser: Repair = (turns) => {
   return turns[count]?.role === "user" ? turns : turns.toSpliced(count, 0, { role: "user", content: "" });
 };
 
-/** Mistral Nemo's template has it in the last user message, but only if nothing follows. Others have it in the first. */
+/**
+ * Mistral Nemo's template puts the system message into the last user message, but only if nothing follows that. Others put
+ * it into the first.
+ */
 const systemIntoUser: Repair = (turns) => {
   const [system, ...rest] = turns;
   const isUser = ({ role }: Turn): boolean => role === "user";
@@ -202,7 +204,7 @@ export function repaired(chat: Chat, format: ToolFormat, render: (chat: Chat) =>
   if (!problemWith([])) return apply([], chat.messages);
   let needed = repairsFor(format);
   if (problemWith(needed)) throw problemWith(needed);
-  // The later a repair, the more it changes, so it is the first to be done without.
+  // Later repairs change more, so they are the first to be tried without.
   for (const repair of needed.toReversed()) {
     const fewer = needed.filter((each) => each !== repair);
     if (!problemWith(fewer)) needed = fewer;

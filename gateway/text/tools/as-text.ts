@@ -1,9 +1,7 @@
 // Writes into the messages what a template cannot show: the tools, the calls, or the results too.
 // Small models are sensitive to this wording. After changing it, run `npm run bench -- tools`.
-import type { Call, ChatMessage, Tool } from "../chat.js";
-import { paragraphs } from "../chat.js";
+import { type Call, type ChatMessage, isSystem, paragraphs, type Tool } from "../chat.js";
 import { hideMarkup } from "../template/markup.js";
-import { isSystem } from "../template/repairs.js";
 import type { ToolFormat } from "./format.js";
 import { GENERIC } from "./formats/generic.js";
 
