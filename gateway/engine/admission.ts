@@ -9,7 +9,7 @@ import type { Request, Sequence } from "./sequence.js";
 import { MAX_RUNNING } from "./step-budget.js";
 import type { Tokens } from "./tokens.js";
 
-/** The most of the queue that one request counts for, so that a large one neither fills it nor never fits it. */
+/** The most of the queue that one request counts for. A large one could otherwise fill it, or be too large ever to fit. */
 const MAX_QUEUE_SHARE = 1 / 4;
 /** Looking a prompt up in the prefix cache takes time, so admitting stops for this step after this many tokens. */
 const MAX_LOOKUP_TOKENS = 65_536;
@@ -117,7 +117,7 @@ export class Admission {
     return this.caches.reserve(sequence, tokens);
   }
 
-  /** Starts the sequence whoever has to make way. */
+  /** Starts the sequence, and preempts as many others as that takes. */
   force(sequence: Sequence): void {
     if (!this.waiting.has(sequence)) return;
     while (this.running.length >= MAX_RUNNING || !this.reserve(sequence)) this.preemptOne();
@@ -137,7 +137,7 @@ export class Admission {
     }
   }
 
-  /** Choices of a prompt that is being read wait to share its pages, as others do for a snapshot. */
+  /** Those that may start now. The others wait to share a prompt that is being prefilled: its pages, or its snapshot. */
   private candidates(): Sequence[] {
     const reading = this.running.filter(
       (sequence) =>

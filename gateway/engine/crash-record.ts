@@ -32,8 +32,9 @@ export class CrashRecord {
   private exposures: Exposure[] = [];
   /** How far the sequence has got since the latest of them. */
   private reached = 0;
-  /** How far it has ever got, and the outages since then. */
+  /** How far it has ever got. */
   private furthest = 0;
+  /** The outages since it last got further than ever before. */
   private setbacks: Exposure[] = [];
 
   add(exposure: Exposure): void {

@@ -13,7 +13,7 @@ export interface Constraint {
 
 export interface GenerateTask {
   readonly type: "generate";
-  /** At least 1; with the prompt, at most the context. */
+  /** At least 1. It and the prompt together fit the context. */
   readonly maxTokens: number;
   readonly minTokens: number;
   readonly endTokens: readonly number[];

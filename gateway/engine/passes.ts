@@ -20,7 +20,7 @@ export class Passes {
   /** Those that no step has carried yet, in the order that they came. */
   private readonly unsent = new Map<Request, Set<Entry>>();
   private readonly sent = new Set<Entry>();
-  /** Those that were suspects when they came. Only an outage makes one, and that takes every sequence away. */
+  /** Those suspected of a crash. Noting them as they come is enough: an outage removes every sequence, and adds it anew. */
   private readonly suspects = new Set<Entry>();
 
   constructor(

@@ -46,7 +46,7 @@ export class Sequence {
   readonly events = new AsyncQueue<JobEvent>();
   readonly tokens: Tokens;
   readonly pages: number[] = [];
-  /** Raised whenever work in flight is taken back. */
+  /** Raised whenever work in flight is taken back, so that its results can be recognised and dropped. */
   generation = 0;
   /** Tokens, drafts included, whose KV is in the pool or will be before any later step runs. */
   dispatched = 0;
@@ -73,7 +73,7 @@ export class Sequence {
   /** Guesses at the tokens after `tokens`, in flight and not yet confirmed. */
   private drafts: number[] = [];
   private readonly repeats: Drafter;
-  /** The one whose guesses are in flight. */
+  /** The drafter whose guesses are in flight. */
   private drafter: Drafter;
 
   constructor(
@@ -145,7 +145,7 @@ export class Sequence {
     return generate && this.allowed === ANY_TOKEN && this.generated >= generate.minTokens ? this.tokensLeft - 1 : 0;
   }
 
-  /** Whether its text is repeating itself, which gives guesses for nothing. */
+  /** Whether its text is repeating itself, which gives guesses without running a draft model. */
   get isRepeating(): boolean {
     return this.drafts.length > 0 ? this.drafter === this.repeats : this.repeats.propose([], 1).length > 0;
   }

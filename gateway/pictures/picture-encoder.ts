@@ -30,13 +30,13 @@ export interface Asker {
   readonly allowance: { take(bytes: number): void };
   /** As in `submitAll`. */
   readonly owner: object;
-  /** Must abort in the end. Work stops when that of every request which waits for it has. */
+  /** Must abort in the end. Work on a picture stops once every request that waits for it has aborted. */
   readonly signal: AbortSignal;
 }
 
 type Features = readonly Float32Array[];
 
-/** In an object, since a promise cannot resolve to another. */
+/** The promise is wrapped in an object, so that awaiting a `Promise<Encoding>` does not wait for the tower too. */
 export interface Encoding {
   /** For each tile. */
   readonly features: Promise<Features>;

@@ -9,7 +9,7 @@ import { type Format, promptShowing } from "./format-prompt.js";
 import type { GrammarSpec } from "./grammar/compile.js";
 import { checkEndTokens, constrained, type Gbnf, type Thought } from "./grammar/constraint.js";
 import { PAID, retried, retryOf } from "./grammar/retry.js";
-import { mediaOf } from "./media.js";
+import { mediaSpansOf } from "./media.js";
 import type { ChatPrompt } from "./prompts.js";
 import { type ReplyEvent, type ReplyRequest, type ReplySettings, startReplies } from "./reply.js";
 import { argumentsOf, type CallAgain, StrictCalls } from "./strict-calls.js";
@@ -100,7 +100,10 @@ async function callAgain(
   return undefined;
 }
 
-/** Some clients mend what JSON they can, and would run the call with arguments missing unless they hear that it is cut off. */
+/**
+ * Ends a reply with `length` if a call's arguments are not JSON. Some clients repair such JSON, and would otherwise run
+ * the call with arguments missing.
+ */
 async function* withBrokenCallsAsCutOff(events: AsyncIterable<TurnEvent>): AsyncGenerator<TurnEvent> {
   let isBroken = false;
   for await (const event of events) {
@@ -168,7 +171,7 @@ async function startOpenTurn(generator: TextGenerator, request: OpenTurn, signal
   const prompt = await promptFor(generator, request, { format, param }, signal);
   const { ids, thinking } = prompt;
   if (prompt.pictures.length > 0) generator.queue.expect(request.owner, signal);
-  const media = prompt.pictures.length > 0 ? mediaOf(prompt, await encodeInTurn(prompt.pictures)) : undefined;
+  const media = prompt.pictures.length > 0 ? mediaSpansOf(prompt, await encodeInTurn(prompt.pictures)) : undefined;
   // The turn may yet be refused, and then nothing waits for this.
   media?.catch(() => {});
 

@@ -1,7 +1,7 @@
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
 import { ownTurn } from "../event-loop.js";
 
-/** Each may then be written with 20 alternatives, for each of a request's choices. */
+/** For one turn of the event loop, in which each token may be written with 20 alternatives for each choice. */
 const TOKENS_AT_ONCE = 256;
 
 /** Turns tokens into text as they come, holding back the bytes of an unfinished character. */

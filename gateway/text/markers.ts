@@ -4,7 +4,7 @@
 export type Reading<Result> = Generator<void, Result>;
 
 /** How much of the end of `text` could be the beginning of `marker`. */
-export function partialMarker(text: string, marker: string): number {
+function partialMarker(text: string, marker: string): number {
   let length = Math.min(text.length, marker.length - 1);
   while (length > 0 && !text.endsWith(marker.slice(0, length))) length--;
   return length;

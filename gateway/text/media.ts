@@ -4,7 +4,10 @@ import type { Encoding } from "../pictures/picture-encoder.js";
 import type { ChatPrompt } from "./prompts.js";
 
 /** `encodings` are for the prompt's pictures, in its order. */
-export async function mediaOf({ pictures, tiles }: ChatPrompt, encodings: readonly Encoding[]): Promise<MediaSpan[]> {
+export async function mediaSpansOf(
+  { pictures, tiles }: ChatPrompt,
+  encodings: readonly Encoding[],
+): Promise<MediaSpan[]> {
   const encoded = await Promise.all(encodings.map(({ features }) => features));
   return encoded
     .flatMap((all, picture) => all.map((features, tile) => ({ key: `${pictures[picture].key}/${tile}`, features })))

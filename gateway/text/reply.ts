@@ -14,7 +14,7 @@ import type { TextModel } from "./text-model.js";
 export interface ReplySettings {
   /** Replies for each prompt. */
   readonly choices: number;
-  /** Cut to what the context has room for. Infinity when the client set no limit. */
+  /** It is later cut to what the context has room for. Infinity when the client set no limit. */
   readonly maxTokens: number;
   readonly minTokens: number;
   readonly ignoreEos: boolean;
@@ -155,7 +155,7 @@ async function* spell(
     const reason = stops.stopped ? "stop" : finish;
     if (reason) return yield { type: "finish", reason, stop: stops.found, tokens, cachedTokens };
   }
-  // The job only scored, or the context was cut under it.
+  // The job only scored, or the context shrank while it ran.
   const rest = stops.push(speller.flush()) + stops.flush();
   if (rest) yield { type: "text", text: rest };
   yield { type: "finish", reason: "length", tokens, cachedTokens };

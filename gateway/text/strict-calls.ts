@@ -12,7 +12,7 @@ import { type CallWatcher, wholeCall } from "./tools/call-stream.js";
 import { jsonValueOf } from "./tools/json-calls.js";
 import type { TurnEvent, TurnParser } from "./turn-parser.js";
 
-/** A reply keeps its KV while it waits for its grammar, and those that have the grammars' processes may need that KV. */
+/** Breaks a deadlock: a reply keeps its KV while it waits for a grammar's process, whose users may be waiting for KV. */
 const MAX_GRAMMAR_WAIT_MS = 15_000;
 
 export function argumentsOf({ name, parameters = { additionalProperties: false } }: Tool["function"]): Shape {
@@ -82,7 +82,7 @@ export class StrictCalls implements Constraint, CallWatcher {
     opened?.ended.abort();
   }
 
-  /** Passes the reply on, but for strict tools' calls that no grammar held. Those come when they are known to be right. */
+  /** Passes the reply on. A strict tool's call that no grammar constrained is held back until it has been checked. */
   async *checked(events: AsyncIterable<TurnEvent>, again: CallAgain): AsyncGenerator<TurnEvent> {
     let unchecked: Tool["function"] | undefined;
     /** Calls that are no JSON. Whether they were cut off is known only at the end. */

@@ -8,11 +8,11 @@ interface Use {
   worth: number;
   /** How many sequences have resumed with it. */
   hits: number;
-  /** Whether one of any sequence's `Places` has ended with it. Later sequences do not know of those. */
+  /** Whether one of any sequence's `Places` has ended at it. Kept here, since later sequences list only their own. */
   endsPlace: boolean;
 }
 
-/** A place that several sequences have resumed at, such as a system prompt's end, is worth as much again for each. */
+/** A place's worth is multiplied by how many sequences have resumed there, as at a system prompt's end, up to this. */
 const MOST_COUNTED_HITS = 4;
 
 /** Where in a sequence later requests may resume, in pages. */
@@ -24,7 +24,8 @@ export interface Places {
 
 /**
  * The pages of a second pool, each of which may be cached with one of the main pool's. Eviction is GreedyDual: a page is
- * worth the work that it saves, plus a floor that rises with each eviction, so that one which is never used again goes in the end.
+ * worth the work that it saves, plus a floor that rises with each eviction. So one that is never used again goes in
+ * the end.
  */
 export class Attachments {
   private readonly ledger: PageLedger;
@@ -99,7 +100,8 @@ export class Attachments {
       last.endsPlace ||= isLikely || isPossible;
       if (!last.endsPlace) continue;
       const hits = isPossible ? last.hits : 0;
-      const each = (hits > 1 ? end * Math.min(hits, MOST_COUNTED_HITS) : isLikely ? end : end - before) / span;
+      const savedOnce = isLikely ? end : end - before;
+      const each = (hits > 1 ? end * Math.min(hits, MOST_COUNTED_HITS) : savedOnce) / span;
       for (let index = end - span; index < end; index++) savings[index] = Math.max(savings[index], each);
       before = end;
     }

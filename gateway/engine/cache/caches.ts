@@ -20,7 +20,7 @@ export class Caches {
     this.main = new PagePool(pages, pageTokens, (page) => this.tails?.pool.forget(page));
   }
 
-  /** As in `TailCache`. */
+  /** What the pool of tails has left for sequences that have yet to start, in the unit of `tailCostOf`. */
   get tailRoom(): number {
     return this.tails?.room ?? Infinity;
   }
@@ -51,8 +51,8 @@ export class Caches {
   }
 
   /**
-   * Gives a sequence that is about to start the cached pages that it can skip. It has the same prompt as `sibling`.
-   * Returns how many pages the main pool has for it, if it cannot skip them all.
+   * Gives a sequence that is about to start the cached pages that it can skip. `sibling` is running, with the same prompt.
+   * If the main pool has a longer prefix than the tails let it skip, returns that prefix's length in pages.
    */
   adopt(sequence: Sequence, sibling?: Sequence): number | undefined {
     const { main, tails } = this;
@@ -111,7 +111,7 @@ export class Caches {
     this.main.release(sequence.pages);
   }
 
-  /** Cached pages that it cannot skip are computed again in pages of its own, which it then gives up for them. */
+  /** Where no tail is cached, a sequence computes cached pages again in its own, and then swaps those for the cached ones. */
   private skipWithTail(tails: TailCache, sequence: Sequence): void {
     const { main } = this;
     const { pages, tokens } = sequence;

@@ -45,6 +45,11 @@ export class PagePool {
     return this.ledger.grow(table, length);
   }
 
+  /** How many of the table's first pages are in the prefix cache. */
+  sharedPages(table: readonly number[]): number {
+    return table.findLastIndex((page) => this.entries.has(page)) + 1;
+  }
+
   /** How many of the first tokens the cache has. */
   cachedTokensOf(tokens: TokenList): number {
     return this.lookUp(tokens, 0, undefined).length * this.pageTokens;
@@ -58,8 +63,8 @@ export class PagePool {
   }
 
   /**
-   * Puts into `table` every page that the cache has for `tokens`, up to `most`, in place of the table's own. Returns how many tokens
-   * its shared pages now cover.
+   * Puts into `table` every page that the cache has for `tokens`, up to `most`, in place of the table's own. Returns
+   * how many tokens its shared pages now cover.
    */
   adopt(table: number[], tokens: TokenList, most = Infinity): number {
     const shared = this.sharedPages(table);
@@ -123,10 +128,6 @@ export class PagePool {
   private moveHold(from: Entry | undefined, to: Entry | undefined): void {
     this.hold(to);
     this.letGo(from);
-  }
-
-  sharedPages(table: readonly number[]): number {
-    return table.findLastIndex((page) => this.entries.has(page)) + 1;
   }
 
   private hold(last: Entry | undefined): void {

@@ -10,11 +10,11 @@ export interface TailCache {
   readonly pool: Attachments;
   /** What is left for sequences that have yet to start, in the unit of `costOf`. */
   readonly room: number;
-  /** Of starting a job that has `tokens` so far. */
+  /** The pages or slots that it takes to start a job which has `tokens` so far. */
   costOf(job: Job, tokens: number): number;
   /** Makes sure that the sequence can go on to `tokens` in all. When it cannot, this changes nothing. */
   reserve(sequence: Sequence, tokens: number): boolean;
-  /** Lets the sequence skip to the end of `prefix`, which lists main pages, if there is room. One that is starting has it. */
+  /** Lets the sequence skip to the end of `prefix`, which lists main pages, if there is room. A new one always has room. */
   resume(sequence: Sequence, prefix: readonly number[]): boolean;
   /**
    * Whether a waiting sequence should let `reader` compute the start that their prompts share. `cachedTokens` looks up

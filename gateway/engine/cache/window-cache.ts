@@ -28,7 +28,7 @@ function expectedTokensOf({ prompt, task }: Job): number {
 export class WindowCache implements TailCache {
   readonly pool: Attachments;
   private readonly holdings = new Map<Sequence, Holding>();
-  /** The pages that a token at the start of one sees before it. */
+  /** How many earlier pages the first token of a page attends to. */
   private readonly span: number;
 
   constructor(
@@ -104,7 +104,7 @@ export class WindowCache implements TailCache {
     }
     const marks = [own.branch, lastingPagesOf(sequence, this.pageTokens)];
     if (marks.some((mark) => before < mark && mark <= own.offered)) this.rate(sequence, own, []);
-    // From the start of its page, so that what is left when the sequence ends can be resumed from.
+    // The window is counted from a page's start, so that another sequence can resume from what this one leaves.
     for (; own.first < computedPages - this.span; own.first++) this.pool.letGo(own.pages.splice(0, 1)[0]);
     this.extend(own, sequence.computed, sequence.tokens.length);
   }

@@ -8,6 +8,8 @@ const PRIOR_WEIGHT = 4;
 const SETTLED_WEIGHT = 12;
 /** While drafting does not pay, this share of the time goes on finding out whether that has changed. */
 const PROBING_SHARE = 0.015;
+/** The draft model prefills about this many tokens in the time of one guess. */
+const READ_TOKENS_PER_GUESS = 8;
 
 /** A mean of about the last `span` values. */
 class Mean {
@@ -24,9 +26,9 @@ class Mean {
 }
 
 export class DraftCosts {
-  /** A step of one row. */
+  /** The milliseconds that a step of one row takes. */
   private readonly step = new Mean(0, 0, 12);
-  /** What one more row, and one guess, take as shares of that. */
+  /** The time of one more row in a step, and of one guess by the draft model, as shares of a step's. */
   private readonly rowShare = new Mean(0.1, 1, 32);
   private readonly guessShare = new Mean(0.1, 1, 16);
   private readonly acceptance = new Mean(0.6, PRIOR_WEIGHT, 48);
@@ -35,7 +37,7 @@ export class DraftCosts {
     (_, index) => new Mean(0.2 + (0.75 * (index + 0.5)) / CLASSES, PRIOR_WEIGHT, 128),
   );
   private readonly tokensPerStep = new Mean(1, PRIOR_WEIGHT, 32);
-  /** In steps: what probing may still spend. */
+  /** The time that probing may still spend, in steps. */
   private credit = 0;
 
   get stepMs(): number {
@@ -52,7 +54,7 @@ export class DraftCosts {
     return this.classOf(confidence).value;
   }
 
-  /** `chance` is that of all the guesses so far being right. The ring would wait for one more. */
+  /** Whether the ring should wait for one more guess. `chance` is that of all the guesses so far being right. */
   isWorthGuessing(chance: number): boolean {
     const { acceptance, guessShare, rowShare } = this;
     // The first guess decides whether to draft at all, so it is weighed against plain steps.
@@ -65,11 +67,11 @@ export class DraftCosts {
     return chance * this.tokenSteps > this.rowShare.value;
   }
 
-  /** Of a step that had the ring to itself. */
+  /** Records the time of a step that had the ring to itself. */
   noteStep(rows: number, ms: number): void {
     const { step, rowShare } = this;
     if (rows > 1 && step.value > 0) rowShare.add(Math.min(2, Math.max(-0.5, (ms / step.value - 1) / (rows - 1))));
-    // Steps grow with the context. Those of several rows show that too, once a row's share is known.
+    // Steps get slower as the context grows. Once a row's share is known, steps of several rows can track that too.
     if (rows === 1 || rowShare.weight > SETTLED_WEIGHT) step.add(ms / (1 + (rows - 1) * Math.max(0, rowShare.value)));
   }
 
@@ -84,9 +86,9 @@ export class DraftCosts {
     this.spend(ms / this.stepMs);
   }
 
-  /** The draft model read this many tokens of a text, of which it takes about eight in the time of one guess. */
+  /** The draft model prefilled this many tokens. */
   noteReading(tokens: number): void {
-    this.spend((tokens / 8) * this.guessShare.value);
+    this.spend((tokens / READ_TOKENS_PER_GUESS) * this.guessShare.value);
   }
 
   /** Whether a guess was right, which is known whether or not the ring checked it. */

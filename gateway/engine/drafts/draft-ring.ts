@@ -9,7 +9,7 @@ import type { Sequence } from "../sequence.js";
 import { DraftSequence } from "./draft-sequence.js";
 import type { Draft, DraftModel } from "./model-drafter.js";
 
-/** It reads between one and two times this much of a text, so that a long prompt costs it no more than a short one. */
+/** The draft model starts from a text's last one to two times this many tokens, so a long prompt costs it no more. */
 const READ_TOKENS = 256;
 export const DRAFT_CONTEXT_TOKENS = 2048;
 /** Room for the guesses in flight. */
@@ -60,9 +60,6 @@ export class DraftRing implements DraftModel {
       onGuess,
     );
     engine.add([sequence]);
-    function grow(): void {
-      if (engine.admission.running.includes(sequence)) engine.admission.grow(sequence);
-    }
     const margin = Math.min(MARGIN_TOKENS, readTokens);
     return {
       sequence,
@@ -71,7 +68,7 @@ export class DraftRing implements DraftModel {
       },
       confirm(id) {
         sequence.confirm(known(id));
-        grow();
+        if (engine.admission.running.includes(sequence)) engine.admission.grow(sequence);
       },
       ask() {
         sequence.isAsked = true;

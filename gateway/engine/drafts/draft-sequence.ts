@@ -11,7 +11,7 @@ export interface Guess {
 
 /** A draft model's copy of another model's sequence. It gives one guess each time that it is asked. */
 export class DraftSequence extends Sequence {
-  /** Those after its last confirmed token. They are in its tokens too. */
+  /** The guesses after its last confirmed token. They are also the end of `tokens`. */
   readonly guesses: Guess[] = [];
   isAsked = false;
 
@@ -49,7 +49,7 @@ export class DraftSequence extends Sequence {
     return false;
   }
 
-  /** The target's next token. Unless that was the next guess, every guess goes, with any that is being made. */
+  /** Takes the target's next token. Unless it equals the next guess, all guesses are dropped, also one in flight. */
   confirm(id: number): void {
     const { tokens, guesses } = this;
     if (guesses[0]?.id === id) guesses.shift();

@@ -8,13 +8,16 @@ import { DraftCosts } from "./draft-costs.js";
 import type { DraftSequence } from "./draft-sequence.js";
 import type { Drafter } from "./drafter.js";
 
-/** Many replies end within this many tokens, and these steps are timed undisturbed. */
+/** A reply's first tokens get no guesses: many replies end that soon, and these steps give a plain step's time. */
 const PLAIN_TOKENS = 3;
 /** A draft model with more than this left to read is not waited for. */
 const MOST_BEHIND_TOKENS = 16;
-/** A guess is waited for as long as a step takes, or this long. */
+/** The ring waits for a guess as long as a step takes, but at least this long. */
 const LEAST_PATIENCE_MS = 200;
-/** A window behind one in flight delays the correction if that one is wrong, so it must be this likely to be needed. */
+/**
+ * A window is the guesses of one step. Sending a second while the first is in flight delays the correction if the first
+ * is wrong, so the second must be this likely to be needed.
+ */
 const WORTH_SENDING_AHEAD = 0.4;
 
 /** One stream on the draft model. */
@@ -40,7 +43,7 @@ export class ModelDrafter implements Drafter {
   /** How many of the target's tokens have been seen. */
   private seenTokens = 0;
   private wait: { readonly sinceMs: number; readonly cancel: CancelTimer } | undefined;
-  /** Whether the draft model has run beside the step in flight, whose time then says nothing. */
+  /** Whether the draft model has run beside the step in flight, which spoils that step's timing. */
   private hasOverlapped = false;
 
   /** `wake` has the engine ask `review` again. */
@@ -75,14 +78,15 @@ export class ModelDrafter implements Drafter {
     const isRingIdle = stream.unsent > 0;
     if (!sequence.isAsked && isBehind) this.costs.noteReading(sequence.unsent);
     if (!sequence.isAsked && (isBehind || this.wantsAnother(stream, plan, isRingIdle))) draft.ask();
-    this.hasOverlapped = sequence.isAsked && (isBehind || !isRingIdle) ? true : stepsInFlight > 0 && this.hasOverlapped;
+    const runsBesideRing = sequence.isAsked && (isBehind || !isRingIdle);
+    this.hasOverlapped = runsBesideRing || (stepsInFlight > 0 && this.hasOverlapped);
     if (!sequence.isAsked || isBehind) return this.stopWaiting();
-    // A later window goes when it is whole, and costs the ring nothing meanwhile.
+    // The ring is busy, so waiting for a full window costs nothing.
     if (!isRingIdle) return sequence.guesses.length - (stream.dispatched - stream.tokens.length) < DRAFT_WINDOW;
     return this.waitForGuess();
   }
 
-  /** Of a step of the stream alone, which was sent with none in flight. */
+  /** Records the time of a step that carried only the stream, and was sent with no other in flight. */
   noteStep(rows: number, ms: number): void {
     if (!this.hasOverlapped) this.costs.noteStep(rows, ms);
   }

@@ -33,7 +33,7 @@ type Spell = (markup: string) => Uint8Array;
 /** What follows, given the place that the JSON has reached. */
 type Next = (json: Matcher) => Matcher | undefined;
 
-/** The last is the byte that begins a special token. */
+/** `\xff` is the byte that begins a special token. */
 const NOT_IN_KEYS = /["\\<>:{}\n\xff]/;
 const NOT_FIRST_IN_KEYS = /[ ,[\]]/;
 const ESCAPED = Array.from({ length: 256 }, (_, byte) => escaped(String.fromCharCode(byte)));

@@ -33,7 +33,7 @@ export interface OpenCall {
 
 /** A reply may be any one of the calls, the answer and the text that are given. */
 export interface Rules {
-  /** In place of those. */
+  /** When set, the grammar is of this call's arguments, and `calls`, `answer` and `gbnf` are ignored. */
   readonly openCall?: OpenCall;
   readonly calls?: GrammarSpec;
   readonly answer?: Shape;

@@ -119,7 +119,7 @@ class Reader {
   }
 }
 
-/** The rules of which `holds`, given those found so far, comes to be true. */
+/** A fixed point: adds each rule for which `holds` is true, given the rules found so far, until there are no more. */
 function closure(rules: readonly Rule[], holds: (rule: Rule, found: ReadonlySet<Rule>) => boolean): Set<Rule> {
   const found = new Set<Rule>();
   for (let size = -1; size < found.size; ) {

@@ -36,9 +36,11 @@ function scan(source: string, flags: string): Range[] {
       return [first, first + found.length / (first > 0xffff ? 2 : 1) - 1];
     }),
   );
+  // Taking the complement twice joins the ranges that meet at the edge of a block.
+  const joined = complement(complement(ranges));
   if (knownSets.size >= MAX_KNOWN_SETS) knownSets.clear();
-  knownSets.set(key, complement(complement(ranges)));
-  return scan(source, flags);
+  knownSets.set(key, joined);
+  return joined;
 }
 
 function rangesOf(node: AST.Node, flags: string): readonly Range[] {

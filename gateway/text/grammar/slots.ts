@@ -54,8 +54,8 @@ export type Form = Kind & {
 
 const STRING = schemaOf({ types: ["string"] });
 
-function greatest(parts: readonly Schema[], keyword: keyof Schema & `min${string}`, least = 0): number {
-  return parts.reduce((most, part) => Math.max(most, part[keyword] ?? least), least);
+function greatest(parts: readonly Schema[], keyword: keyof Schema & `min${string}`, floor = 0): number {
+  return parts.reduce((most, part) => Math.max(most, part[keyword] ?? floor), floor);
 }
 
 function least(parts: readonly Schema[], keyword: keyof Schema & `max${string}`): number {

@@ -6,7 +6,7 @@ import { JSON_STRING, jsonValueOf } from "../tools/json-calls.js";
 import type { Jinja } from "./jinja.js";
 import type { Turn } from "./repairs.js";
 
-/** Most templates want neither. DeepSeek's want the first, and R1's both. */
+/** Most templates want both false. DeepSeek's want `argumentsAsText`, and R1's `nullContent` too. */
 export interface CallShape {
   readonly argumentsAsText: boolean;
   /** A turn with calls and no text has null for its content. */
@@ -27,11 +27,7 @@ export function callShapeOf(template: Jinja, variables: object): CallShape {
       { role: "user", content: "Hi" },
       { role: "assistant", content: nullContent ? null : "", tool_calls: calls },
     ];
-    try {
-      return template.render({ ...variables, messages }).includes(value.a);
-    } catch {
-      return false;
-    }
+    return template.writes(value.a, { ...variables, messages });
   }
   return SHAPES.find(shows) ?? SHAPES[0];
 }

@@ -155,4 +155,13 @@ export class Jinja {
   render(variables: Record<string, unknown>): string {
     return this.template.render({ ...variables, ...HELPERS });
   }
+
+  /** Whether the template takes these variables, and writes `text` for them. */
+  writes(text: string, variables: Record<string, unknown>): boolean {
+    try {
+      return this.render(variables).includes(text);
+    } catch {
+      return false;
+    }
+  }
 }

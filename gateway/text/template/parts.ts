@@ -13,22 +13,13 @@ export function partsOf(pieces: readonly (string | number)[]): Part[] {
 
 /** A GGUF file may have the template of its text model, or one that writes a token which the file lacks. */
 export function writesPictures(template: Jinja, variables: object, marker: string): boolean {
-  try {
-    return template.render({ ...variables, messages: [{ role: "user", content: partsOf([0, "a"]) }] }).includes(marker);
-  } catch {
-    return false;
-  }
+  return template.writes(marker, { ...variables, messages: [{ role: "user", content: partsOf([0, "a"]) }] });
 }
 
 /** SmolVLM's and LLaVA's templates show nothing of a content that is a string. */
 export function takesOnlyParts(template: Jinja, variables: object): boolean {
   const text = "zq0qz";
-  function shows(content: string | Part[]): boolean {
-    try {
-      return template.render({ ...variables, messages: [{ role: "user", content }] }).includes(text);
-    } catch {
-      return false;
-    }
-  }
+  const shows = (content: string | Part[]): boolean =>
+    template.writes(text, { ...variables, messages: [{ role: "user", content }] });
   return !shows(text) && shows(partsOf([text]));
 }

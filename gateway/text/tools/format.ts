@@ -56,7 +56,7 @@ export interface ToolFormat {
   readonly end?: string;
   /** JSON at the very start of a reply is a call, with no `start` before it. */
   readonly bare?: boolean;
-  /** So is this text, which is left for `read`. */
+  /** This text at the very start of a reply begins a call too. It is left for `read`. */
   readonly bareStart?: string;
   /** Begins a call even in a thought, which the model may not have closed. */
   readonly startInThought?: string;
