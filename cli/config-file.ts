@@ -1,5 +1,4 @@
 // Reads `--config ringlet.yaml`. Every mistake is reported with its file and line.
-import { homedir } from "node:os";
 import { dirname, resolve } from "node:path";
 import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, visit } from "yaml";
 import { z } from "zod";
@@ -8,6 +7,7 @@ import { type Listing, MAX_MODELS, settingsSchema } from "../gateway/models/sett
 import { invalid, messageOf } from "../shared/errors.js";
 import { quote } from "../shared/format.js";
 import { readTemplate, readUserFile } from "./config-text.js";
+import { expandHome } from "./expand-home.js";
 
 type Path = readonly PropertyKey[];
 
@@ -52,7 +52,7 @@ function explain(issue: z.core.$ZodIssue): { path: Path; message: string } {
 function parseConfig(text: string, file: string): z.infer<typeof configSchema> & { where(path: Path): string } {
   const lineCounter = new LineCounter();
   const document = parseDocument(text, { lineCounter, prettyErrors: false, merge: true, logLevel: "error" });
-  // What is never closed is noticed at the very end, which is after the last line.
+  // An unclosed quote or bracket is reported past the last line, so the offset is clamped.
   const at = (offset: number): string =>
     `${file}, line ${lineCounter.linePos(Math.min(offset, text.trimEnd().length)).line}`;
   const where = (path: Path): string => at(offsetOf(document, path));
@@ -81,11 +81,6 @@ function parseConfig(text: string, file: string): z.infer<typeof configSchema> &
   const { issues } = result.error;
   const { path, message } = explain(issues.find(({ code }) => code === "unrecognized_keys") ?? issues[0]);
   throw invalid(`${where(path)}: ${message}`);
-}
-
-/** No shell has seen these paths, so none has expanded them. */
-function expandHome(path: string): string {
-  return path.replace(/^~(?=[/\\]|$)/, () => homedir());
 }
 
 export async function readConfig(file: string): Promise<Listing[]> {

@@ -1,10 +1,10 @@
 // A chat at the terminal.
-import { homedir } from "node:os";
 import type { FullClient } from "../client/full-client.js";
 import type { ChatInput, Message, PartsMessage, QueryOptions } from "../client/types.js";
 import { invalid, messageOf, RingletError } from "../shared/errors.js";
 import { counted } from "../shared/format.js";
 import { MAX_PICTURES } from "../shared/pictures/limits.js";
+import { expandHome } from "./expand-home.js";
 import { MessageInput } from "./message-input.js";
 import { readPictureFile } from "./picture-file.js";
 import { Terminal } from "./terminal.js";
@@ -19,7 +19,7 @@ export interface ConversationSettings {
   /** For the first message. */
   readonly pictures: readonly Uint8Array[];
   /** Why the model takes no pictures, if it does not. */
-  readonly blindness: string | undefined;
+  readonly pictureRefusal: string | undefined;
 }
 
 /** A model must not be able to send the terminal commands. */
@@ -31,7 +31,7 @@ function printable(text: string): string {
 function pathIn(typed: string): string {
   const quoted = /^(["'])(.*)\1$/.exec(typed)?.[2];
   const path = quoted ?? (process.platform === "win32" ? typed : typed.replace(/\\(.)/g, "$1"));
-  return path.replace(/^~(?=[/\\])/, homedir);
+  return expandHome(path);
 }
 
 /** Models are trained with a message's pictures before its text. */
@@ -96,7 +96,7 @@ export class Conversation {
 
   async run(): Promise<void> {
     const terminal = new Terminal();
-    const help = this.settings.blindness ? [HELP] : [HELP, PICTURE_HELP];
+    const help = this.settings.pictureRefusal ? [HELP] : [HELP, PICTURE_HELP];
     let replying: AbortController | undefined;
     const input = new MessageInput(process.stdin, process.stdout, () => {
       replying?.abort();
@@ -126,7 +126,7 @@ export class Conversation {
   }
 
   private async attach(path: string): Promise<string> {
-    if (this.settings.blindness) throw invalid(this.settings.blindness);
+    if (this.settings.pictureRefusal) throw invalid(this.settings.pictureRefusal);
     const sent = this.turns.flatMap(({ content }) =>
       typeof content === "string" ? [] : content.filter(({ type }) => type === "image"),
     );

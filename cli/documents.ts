@@ -24,7 +24,7 @@ function readJsonLines<Content>(content: string, file: string, schema: z.ZodType
     throw invalid(`${file} is indented JSON, not JSON Lines; put each document on a line of its own, as jq -c . does`);
   }
   return content.split("\n").flatMap((line, index) => {
-    // Python writes NaN for a missing value in any field. The parser that reads it is much slower.
+    // Python writes NaN for a missing value. The parser that reads it takes much else that is not JSON, so other lines avoid it.
     const parse = /NaN|Infinity/.test(line) ? parsePythonJsonAs : parseJsonAs;
     const where = `line ${index + 1} of ${file}`;
     return line.trim() ? { content: parse(schema, line, where), where } : [];
@@ -49,7 +49,7 @@ export async function readDocuments<Content>(
   const { size } = await stat(file).catch(unreadable);
   if (size > MAX_FILE_BYTES) throw invalid(`${file} is over the limit of ${formatBytes(MAX_FILE_BYTES)}`);
   const content = decodeUserText(await readFile(file).catch(unreadable), file);
-  // Any other .json file is scored as the text that it is.
+  // Any other .json file is read as plain text.
   const looksLikeDocuments =
     /\.json$/i.test(file) && new RegExp(`^\\s*(\\[|\\{.*"(${fields.join("|")})")`).test(content);
   const documents =

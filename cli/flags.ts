@@ -1,4 +1,4 @@
-// Building blocks for flags: each is also a RINGLET_* variable, and each value is parsed once, here.
+// Building blocks for flags: `flag` gives one its RINGLET_* variable, and the rest parse values.
 
 import { type CommandUnknownOpts, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { MAX_REPLICAS } from "../gateway/cluster/allocate.js";
@@ -22,6 +22,12 @@ export function integer(min: number, max: number): (text: string) => number {
 }
 
 export const port = integer(0, 65535);
+
+const MAX_TOKENS = 2 ** 24;
+
+export function tokenCount(min: number): (text: string) => number {
+  return integer(min, MAX_TOKENS);
+}
 
 export function replicaCount(text: string): number | "auto" {
   if (text === "auto") return text;

@@ -113,7 +113,7 @@ function verdictOf(
   const placement = placeOn(nodes, model, options);
   if (placement.fits) return { fits: true };
   const cures = ["add a machine", ...curesOf(nodes, model, options, longest)];
-  // Placement's own advice follows a semicolon, and is untried.
+  // Placement's own advice follows a semicolon. It is replaced by the cures that were tried here.
   const reason = `${placement.reason.split("; ")[0]}; ${cures.join(", or ")}`;
   return { fits: false, reason, missing_bytes: placement.missingBytes };
 }

@@ -2,6 +2,7 @@
 import { Command } from "@commander-js/extra-typings";
 import { type Logger, pino } from "pino";
 import { z } from "zod";
+import type { LocalNodeEvents } from "../local/nodes.js";
 import { flag } from "./flags.js";
 import type { ValuesOf } from "./options.js";
 import { Terminal } from "./terminal.js";
@@ -42,6 +43,11 @@ class JsonTerminal extends Terminal {
   override warn(line: string): void {
     this.logger.warn(line);
   }
+}
+
+/** Prints the messages of node processes, each under its node's name. */
+export function nodeLogTo(terminal: Terminal): LocalNodeEvents["onLog"] {
+  return (name, message, trouble) => terminal[trouble ? "warn" : "say"](`${name}: ${message}`);
 }
 
 export function openLog({ logFormat, logLevel }: ValuesOf<[typeof logFlags]>): { terminal: Terminal; logger: Logger } {

@@ -19,7 +19,7 @@ export function titleOf(card: ModelCard): string {
   return `${id} (${quantOf(card)}, context ${max_model_len} tokens${capabilities ? `, ${purposeOf(capabilities)}` : ""})`;
 }
 
-/** A model whose output is itself the answer is rounded less than is asked. */
+/** Delicate weights, such as an embedding model's, are rounded less than `quant` asks. */
 function storedAs(model: Model, quant: Quant): string | undefined {
   const { spec, manifest } = model;
   if (settledQuant(model, quant) !== roundingOf(quant) || !weightsOf(spec, 0).some(({ delicate }) => delicate)) {

@@ -1,7 +1,5 @@
 // The groups of flags that several commands take, and the settings that they stand for.
-import { lookup } from "node:dns/promises";
 import { readFile } from "node:fs/promises";
-import { isIPv6 } from "node:net";
 import { resolve } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { MAX_REPLICAS } from "../gateway/cluster/allocate.js";
@@ -14,16 +12,7 @@ import type { SourceSettings } from "../shared/checkpoint/opened.js";
 import { codeOf, invalid } from "../shared/errors.js";
 import { decodeText } from "../shared/format.js";
 import { KV_CHOICES, QUANTS } from "../shared/model/layout.js";
-import {
-  type Address,
-  ALL_INTERFACES,
-  ALL_INTERFACES_IPV6,
-  hasIpv6,
-  isLoopback,
-  LOOPBACK,
-  LOOPBACK_IPV6,
-  localAddress,
-} from "../shared/wire/address.js";
+import { LOOPBACK } from "../shared/wire/address.js";
 import type { Security } from "../shared/wire/channel.js";
 import { deriveIdentity } from "../shared/wire/secret.js";
 import {
@@ -42,6 +31,7 @@ import {
   seconds,
   size,
   text,
+  tokenCount,
 } from "./flags.js";
 
 /** Commander infers a command's values from its flags, so each group is declared as a command that never runs. */
@@ -86,14 +76,12 @@ export const quantFlags = new Command()
 export const contextFlags = new Command()
   .optionsGroup("Model:")
   .addOption(
-    flag("--context <tokens>", "prompt plus reply (default: as much of the model's as fits)").argParser(
-      integer(2, 2 ** 24),
-    ),
+    flag("--context <tokens>", "prompt plus reply (default: as much of the model's as fits)").argParser(tokenCount(2)),
   );
 
 export const poolFlags = new Command()
   .optionsGroup("Model:")
-  .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(integer(2, 2 ** 24)))
+  .addOption(flag("--kv-tokens <tokens>", "size of the KV pool (default: from memory)").argParser(tokenCount(2)))
   .addOption(flag("--kv-type <type>", "how a CPU holds KV; a GPU's is float16 (default: auto)").choices(KV_CHOICES));
 
 const servedNameFlags = new Command()
@@ -148,7 +136,7 @@ export const apiFlags = new Command()
       .argParser(appendHosts)
       .default<string[]>([], "none"),
   )
-  .addOption(flag("--default-max-tokens <n>", "for requests that set no limit").argParser(integer(1, 2 ** 24)))
+  .addOption(flag("--default-max-tokens <n>", "for requests that set no limit").argParser(tokenCount(1)))
   .addOption(
     flag("--default-stop <text>", "for requests that set no stop; may be repeated")
       .argParser(appendUnescaped)
@@ -222,26 +210,6 @@ export const reachFlags = new Command()
       address(0),
     ),
   );
-
-async function hasIpv6Address(host: string): Promise<boolean> {
-  const addresses = await lookup(host, { all: true }).catch(() => []);
-  return addresses.some(({ family }) => family === 6);
-}
-
-/** A node is dialled where its own connections come from, so it listens in the family that it joins with. */
-export async function listenAddressOf(
-  { host, port, join, advertise, discover }: ValuesOf<[typeof reachFlags, typeof discoverFlags]>,
-  security: Security,
-): Promise<Address> {
-  if (host !== undefined) return { host, port };
-  const remote = discover || [join, advertise].some((peer) => peer && !isLoopback(localAddress(peer).host));
-  const known = (advertise ?? join)?.host;
-  if (remote || security.identity || security.insecure) {
-    const ipv6 = known !== undefined && hasIpv6() && (await hasIpv6Address(known));
-    return { host: ipv6 ? ALL_INTERFACES_IPV6 : ALL_INTERFACES, port };
-  }
-  return { host: advertise?.host ?? (known && isIPv6(known) ? LOOPBACK_IPV6 : LOOPBACK), port };
-}
 
 export const securityFlags = new Command()
   .optionsGroup("Security:")

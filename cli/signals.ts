@@ -1,3 +1,5 @@
+import { invalid } from "../shared/errors.js";
+
 /** Resolves with the first signal to stop. A second Ctrl-C ends the process at once. */
 export function stopSignal(): Promise<NodeJS.Signals> {
   return new Promise((resolve) => {
@@ -11,6 +13,13 @@ export function stopSignal(): Promise<NodeJS.Signals> {
     // Windows has no SIGTERM: there Ctrl-Break, or "ringlet stop", asks for the same orderly end.
     process.on("SIGINT", onSignal).on("SIGTERM", onSignal).on("SIGBREAK", onSignal);
   });
+}
+
+/** Aborts at the first signal to stop, with an error that has this message. */
+export function abortOnStop(message: string): AbortSignal {
+  const interrupted = new AbortController();
+  void stopSignal().then(() => interrupted.abort(invalid(message)));
+  return interrupted.signal;
 }
 
 /** `process.exit` would wait for a run that may never end, or abort in the middle of one. */

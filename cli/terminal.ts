@@ -21,6 +21,7 @@ export class Terminal {
     this.out.write(lines.map((line) => `${/^ */.exec(line)?.[0]}${oneLine(line)}\n`).join(""));
   }
 
+  /** The same as `say` here; a JSON log gives it another level. */
   warn(line: string): void {
     this.say(line);
   }
@@ -39,7 +40,7 @@ export class Terminal {
     this.lastStep = step;
   }
 
-  /** A line that the next one replaces. Where none can be, only one in a while is printed. */
+  /** A line that the next one replaces. Where lines cannot be redrawn, one is printed now and then. */
   status(line: string): void {
     if (this.redraws) this.redraw(line);
     else if (performance.now() - this.lastStatusMs > PLAIN_STATUS_EVERY_MS) {

@@ -7,7 +7,7 @@ import { invalid } from "../shared/errors.js";
 import type { Address } from "../shared/wire/address.js";
 import type { LocalNodeOptions } from "./nodes.js";
 
-const MAX_NAME_LENGTH = 64;
+export const MAX_NAME_LENGTH = 64;
 const MAX_PORT = 65535;
 
 /** A node's settings, before it is known which devices it has. */
@@ -33,8 +33,8 @@ function nextPort({ host, port }: Address, offset: number, flag: string): Addres
 }
 
 /**
- * The first device has the node's name and ports, and each further one a suffix. Those that the user `named` take the
- * next ports. Others take any that is free, since the next may be meant for another node.
+ * The first device has the node's name and ports, and each further one adds a suffix to that name. If the user `named`
+ * the devices, they take the following ports. Otherwise they take any free one, since those may be meant for other nodes.
  */
 export function membersOf(node: LenderOptions, devices: readonly Picked[], named: boolean): LocalNodeOptions[] {
   const names = devices.map(({ device }) => formatDevice(device));

@@ -36,8 +36,8 @@ export function checkNodeCount(count: number, models: readonly ServedModel[]): v
 
 /**
  * `ready` rejects if the default model fails before it has ever served, since trying again would only hide the cause.
- * It goes on if the node that could not load it `hasStandIn`. `fail` reports another kind of failure, and returns
- * false once it is too late to.
+ * A failure to load is let pass if `hasStandIn` says that the node has another device to try. `fail` rejects `ready`
+ * for any other reason, and returns false once the model has served.
  */
 export function firstPlan(
   { catalog }: Gateway,
@@ -59,13 +59,13 @@ export function firstPlan(
     const { deployment } = catalog.default;
     deployment.once("live", succeed);
     catalog.on("change", () => catalog.isSettled && succeed());
-    // A default that was loaded at run time can be unloaded only while the gateway runs, so its failure ends nothing.
+    // A default that was loaded at run time can only be unloaded through a running gateway, so its failure must not end one.
     if (!catalog.defaultIsListedFirst) return;
     deployment.prependListener(
       "unloadable",
       (name, reason) => names.includes(name) && !hasStandIn(name) && fail(reason),
     );
-    // The same goes for a pinned model that has the default's memory.
+    // Nor must a lack of memory while a pinned model holds it, since that model too can be unloaded.
     const isCrowdedOut = (): boolean =>
       catalog.served.some(
         (other) =>
@@ -78,7 +78,7 @@ export function firstPlan(
   return { ready, fail };
 }
 
-/** Told of each failure to load the default model, says whether another device of that node has yet to try. */
+/** Returns a function to call when a member cannot load the default model. It says whether its node has a device left to try. */
 function standIns({ cluster, catalog }: Gateway): (name: string) => boolean {
   const failed = new Set<string>();
   // A device that failed is tried again within seconds, while its stand-in may still be loading. So a second failure

@@ -11,7 +11,7 @@ import type { Capability } from "../../shared/model/capabilities.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { MAX_PICTURES } from "../../shared/pictures/limits.js";
 import { Conversation } from "../conversation.js";
-import { decimal, integer, text } from "../flags.js";
+import { decimal, text, tokenCount } from "../flags.js";
 import { purposeOf } from "../model-facts.js";
 import { cacheFlags, contextFlags, deviceFlags, quantFlags, urlFlags, type ValuesOf, withGroups } from "../options.js";
 import { readPictureFile } from "../picture-file.js";
@@ -50,7 +50,7 @@ const samplingFlags = new Command()
     new Option("--temperature <n>", `0 is greedy; ${TEMPERATURE} if none is recommended`).argParser(decimal(0, 2)),
   )
   .addOption(new Option("--top-p <n>", "1 turns it off").argParser(decimal(0, 1)))
-  .addOption(new Option("--top-k <n>", "0 turns it off").argParser(integer(0, 2 ** 24)))
+  .addOption(new Option("--top-k <n>", "0 turns it off").argParser(tokenCount(0)))
   .addOption(new Option("--min-p <n>", "0 turns it off").argParser(decimal(0, 1)))
   .addOption(new Option("--repetition-penalty <n>", "1 turns it off").argParser(decimal(0.01, 100)));
 
@@ -145,7 +145,7 @@ export function chatCommand(): Command<[string | undefined]> {
       ),
     )
     .option("--system <text>", "the system message")
-    .addOption(new Option("--max-tokens <n>", "the longest reply").argParser(integer(1, 2 ** 24)))
+    .addOption(new Option("--max-tokens <n>", "the longest reply").argParser(tokenCount(1)))
     .action(async (model, values, command) => {
       if (model !== undefined && values.model !== undefined)
         throw invalid("give MODEL to load it here, or --model for one of the gateway's, not both");
@@ -168,7 +168,7 @@ export function chatCommand(): Command<[string | undefined]> {
           options: { ...samplingOf(values, client.recommendedSampling), maxTokens: values.maxTokens },
           system: values.system,
           pictures,
-          blindness: inability(client.model, models, "vision"),
+          pictureRefusal: inability(client.model, models, "vision"),
         });
         const unread = new AbortController();
         process.stdout.on("error", () => unread.abort());

@@ -11,12 +11,12 @@ import { checkDevices, checkSupport } from "../doctor/devices.js";
 import type { Finding } from "../doctor/finding.js";
 import { checkLinks } from "../doctor/links.js";
 import { checkDisk, checkHub, checkSystem } from "../doctor/machine.js";
+import { listenAddressOf } from "../listen-address.js";
 import {
   cacheFlags,
   defaultModel,
   deviceFlags,
   discoverFlags,
-  listenAddressOf,
   MODEL_HELP,
   quantFlags,
   reachFlags,
@@ -87,7 +87,7 @@ export function doctorCommand(): Command<[string | undefined]> {
   return withGroups(new Command("doctor"), GROUPS)
     .summary("find what is wrong, and say how to cure it")
     .description(
-      "check this machine's devices, disk, way to the hub and links to a ring; give it the flags that its node has",
+      "check this machine's devices, disk, way to the hub and links to a ring; give these flags the values that its node has",
     )
     .argument("[model]", `${MODEL_HELP}; with a ring, the name of one of its models`)
     .action(async (reference, values) => {

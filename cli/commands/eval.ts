@@ -6,7 +6,7 @@ import { LOOPBACK } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
 import { checkLink } from "../../shared/wire/link-check.js";
 import { evaluate, readTexts } from "../eval/evaluate.js";
-import { address, flag, integer, text } from "../flags.js";
+import { address, flag, text, tokenCount } from "../flags.js";
 import { securityFlags, securityOf, urlFlags, withGroups } from "../options.js";
 import { Terminal } from "../terminal.js";
 
@@ -38,7 +38,7 @@ export function evalCommand(): Command<[string]> {
     )
     .addOption(
       flag("--window <tokens>", "tokens predicted from one context (default: as many as fit, up to 8191)").argParser(
-        integer(1, 2 ** 24),
+        tokenCount(1),
       ),
     )
     .option("--json", "print the result as JSON")

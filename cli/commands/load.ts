@@ -4,13 +4,13 @@ import { z } from "zod";
 import type { GatewayHttp } from "../../client/http.js";
 import { cardNamed, readModelCards } from "../../client/models.js";
 import { resolveReference } from "../../gateway/models/reference.js";
-import { codeOf, invalid, RingletError } from "../../shared/errors.js";
+import { codeOf, RingletError } from "../../shared/errors.js";
 import { KV_CHOICES, QUANTS } from "../../shared/model/layout.js";
 import { type ModelCard, modelCard } from "../../shared/model-view.js";
-import { integer, replicaCount, text } from "../flags.js";
+import { replicaCount, text, tokenCount } from "../flags.js";
 import { titleOf } from "../model-facts.js";
 import { urlFlags, withGroups } from "../options.js";
-import { stopSignal } from "../signals.js";
+import { abortOnStop } from "../signals.js";
 import { Terminal } from "../terminal.js";
 
 const unloadedSchema = z.object({ id: z.string(), state: z.literal("unloaded") });
@@ -61,7 +61,7 @@ export function loadCommand(): Command<[string]> {
     )
     .addOption(new Option("--quant <type>", "how weights are stored (default: the gateway's)").choices(QUANTS))
     .addOption(new Option("--kv-type <type>", "how a CPU holds KV (default: the gateway's)").choices(KV_CHOICES))
-    .addOption(new Option("--context <tokens>", "prompt plus reply").argParser(integer(2, 2 ** 24)))
+    .addOption(new Option("--context <tokens>", "prompt plus reply").argParser(tokenCount(2)))
     .addOption(new Option("--replicas <n|auto>", "copies of it to run side by side").argParser(replicaCount))
     .option("--no-pictures", "serve a model that sees without its tower, to save memory")
     .option("--pin", "never swap it out for another model")
@@ -72,10 +72,7 @@ export function loadCommand(): Command<[string]> {
       const http = new GatewayHttp(url, apiKey);
       const before = await readModelCards(http);
 
-      const interrupted = new AbortController();
-      void stopSignal().then(() =>
-        interrupted.abort(invalid('interrupted; the gateway goes on loading, and "ringlet unload" cancels that')),
-      );
+      const signal = abortOnStop('interrupted; the gateway goes on loading, and "ringlet unload" cancels that');
       const terminal = new Terminal(json ? process.stderr : process.stdout);
       const body = {
         model: resolveReference(reference, "."),
@@ -91,7 +88,7 @@ export function loadCommand(): Command<[string]> {
         pinned: pin,
         stream: true,
       };
-      const cards = http.events("/models/load", body, modelCard, interrupted.signal, NO_TIMEOUT);
+      const cards = http.events("/models/load", body, modelCard, signal, NO_TIMEOUT);
       const card = await follow(cards, terminal).catch((error) => explain(error, http));
       if (json) console.log(JSON.stringify(card));
       else terminal.say(`Loaded ${titleOf(card)}`);

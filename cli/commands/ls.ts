@@ -1,8 +1,7 @@
 import { Command } from "@commander-js/extra-typings";
 import { readModelCards } from "../../client/models.js";
 import { formatBytes } from "../../shared/format.js";
-import type { ModelCard } from "../../shared/model-view.js";
-import { quantOf } from "../../shared/model-view.js";
+import { type ModelCard, quantOf } from "../../shared/model-view.js";
 import { urlFlags, withGroups } from "../options.js";
 import { Terminal, table } from "../terminal.js";
 

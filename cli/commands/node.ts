@@ -1,6 +1,6 @@
 import { hostname } from "node:os";
 import { Command } from "@commander-js/extra-typings";
-import { devicesToLend, type LenderOptions, membersOf } from "../../local/lending.js";
+import { devicesToLend, type LenderOptions, MAX_NAME_LENGTH, membersOf } from "../../local/lending.js";
 import { NodeGroup } from "../../local/node-group.js";
 import type { LocalNodeOptions } from "../../local/nodes.js";
 import type { RingNode } from "../../node/cluster/ring-node.js";
@@ -10,7 +10,8 @@ import { formatLayers } from "../../shared/model/layers.js";
 import { formatAddress } from "../../shared/wire/address.js";
 import { checkExposure } from "../exposure.js";
 import { flag, layerRange, text } from "../flags.js";
-import { logFlags, openLog } from "../log.js";
+import { listenAddressOf } from "../listen-address.js";
+import { logFlags, nodeLogTo, openLog } from "../log.js";
 import {
   cacheFlags,
   computeFlags,
@@ -18,7 +19,6 @@ import {
   deviceFlags,
   discoverFlags,
   drainFlags,
-  listenAddressOf,
   MODEL_GROUPS,
   reachFlags,
   securityFlags,
@@ -34,7 +34,7 @@ const nodeFlags = new Command()
   .addOption(
     flag("--name <name>", "what the ring calls this node")
       .argParser(text)
-      .default(hostname().slice(0, 64), "the host name"),
+      .default(hostname().slice(0, MAX_NAME_LENGTH), "the host name"),
   )
   .addOption(flag("--layers <first-last>", "hold exactly these layers, both ends included").argParser(layerRange));
 
@@ -59,7 +59,7 @@ async function ringPortOf(values: Values): Promise<Pick<NodeOptions, "listen" | 
   return { listen, security };
 }
 
-async function settingsOf(values: Values): Promise<Omit<LenderOptions, "gateway">> {
+async function settingsOf(values: Values): Promise<Omit<LenderOptions, "gateway" | "drainTimeoutMs">> {
   const { name, layers } = values;
   return {
     ...computeSettings(values),
@@ -82,17 +82,13 @@ function listenersOf(terminal: Terminal): Pick<NodeOptions, "log" | "onDevice" |
   };
 }
 
-/** A single device is served by this process. */
+/** One device is served by this process, and several by a child process each. */
 async function startMembers(
   members: readonly LocalNodeOptions[],
   named: boolean,
   terminal: Terminal,
 ): Promise<RingNode | NodeGroup> {
-  if (members.length > 1) {
-    const onLog = (name: string, message: string, trouble: boolean): void =>
-      terminal[trouble ? "warn" : "say"](`${name}: ${message}`);
-    return new NodeGroup(members, { named, onLog });
-  }
+  if (members.length > 1) return new NodeGroup(members, { named, onLog: nodeLogTo(terminal) });
   const { RingNode } = await import("../../node/cluster/ring-node.js");
   return RingNode.start({ ...members[0], ...listenersOf(terminal), narrate: (message) => terminal.say(message) });
 }

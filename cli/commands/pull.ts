@@ -26,7 +26,7 @@ import {
   towerFlags,
   withGroups,
 } from "../options.js";
-import { stopSignal } from "../signals.js";
+import { abortOnStop } from "../signals.js";
 import { Terminal } from "../terminal.js";
 
 export function pullCommand(): Command<[string]> {
@@ -52,9 +52,7 @@ export function pullCommand(): Command<[string]> {
       const { device: wanted } = values;
       const quant = settledQuant(opened, values.quant);
       const model = { spec, manifest };
-      const interrupted = new AbortController();
-      const { signal } = interrupted;
-      void stopSignal().then(() => interrupted.abort(invalid("interrupted; the layers that were finished are kept")));
+      const signal = abortOnStop("interrupted; the layers that were finished are kept");
       const settings = { hangTimeoutMs: DEFAULTS.hangTimeoutMs, signal };
       const devices = wanted === "auto" ? [(await pickDevice(wanted, { model, quant }, settings)).device] : wanted;
       const refusal = devices.map((device) => deviceRefusal(model, device)).find(Boolean);

@@ -71,21 +71,25 @@ function installationOf(name: string, { format, scope, dir }: Values): Installat
   return new Installation(manager, { name, scope: scope ?? manager.defaultScope(isRoot()) }, dir);
 }
 
-interface Draft extends Pick<Wrapped, "check"> {
+interface RenderedService extends Pick<Wrapped, "check"> {
   readonly installation: Installation;
   readonly unit: string;
   readonly secrets: Readonly<Record<string, string>>;
 }
 
-function draft([name, ...typed]: readonly string[], values: Values, parent: CommandUnknownOpts): Draft {
+function renderService(
+  [name, ...typed]: readonly string[],
+  values: Values,
+  parent: CommandUnknownOpts,
+): RenderedService {
   const { command, values: wrappedValues, check } = wrap(name);
   command.configureOutput(parent.configureOutput());
   const installation = installationOf(values.name ?? `ringlet-${name}`, values);
   const { args, environment, secrets } = readInvocation(command, typed, installation.stateDir);
-  const nodeFlags = Object.keys(secrets).length > 0 ? [`--env-file=${installation.secretsFile}`] : [];
+  const envFileFlags = Object.keys(secrets).length > 0 ? [`--env-file=${installation.secretsFile}`] : [];
   const unit = installation.manager.render({
     ...installation.id,
-    argv: [process.execPath, ...nodeFlags, ENTRY_POINT, ...args],
+    argv: [process.execPath, ...envFileFlags, ENTRY_POINT, ...args],
     environment,
     stopTimeoutSeconds: Math.ceil(wrappedValues().drainTimeout) + STOP_MARGIN_SECONDS,
   });
@@ -97,7 +101,7 @@ function printSteps(heading: string, steps: readonly Step[]): void {
   console.log([heading, ...steps.map((step) => `  ${formatStep(step)}`)].join("\n"));
 }
 
-async function install({ installation, unit, secrets, check }: Draft, { dir }: Values): Promise<void> {
+async function install({ installation, unit, secrets, check }: RenderedService, { dir }: Values): Promise<void> {
   const terminal = new Terminal();
   const { manager, id, unitFile, secretsFile } = installation;
   await check();
@@ -109,7 +113,7 @@ async function install({ installation, unit, secrets, check }: Draft, { dir }: V
   terminal.say(`Started ${id.name}.`, ...manager.describe(id));
 }
 
-async function print({ installation, unit, secrets, check }: Draft): Promise<void> {
+async function print({ installation, unit, secrets, check }: RenderedService): Promise<void> {
   // The unit may be meant for a machine that has the files which this one lacks.
   await check().catch((error) => notice(`This would not start here: ${messageOf(error)}`));
   const names = Object.keys(secrets).join(", ");
@@ -141,7 +145,7 @@ export function serviceCommand(): Command {
     .addCommand(
       subcommand("install", "write a service and start it, in place of any of the same name")
         .argument("<command...>", COMMAND_HELP)
-        .action((words, values, command) => install(draft(words, values, command), values)),
+        .action((words, values, command) => install(renderService(words, values, command), values)),
     )
     .addCommand(
       subcommand("uninstall", "stop a service, and remove its unit and its secrets")
@@ -151,6 +155,6 @@ export function serviceCommand(): Command {
     .addCommand(
       subcommand("print", "print the unit that install would write")
         .argument("<command...>", COMMAND_HELP)
-        .action((words, values, command) => print(draft(words, values, command))),
+        .action((words, values, command) => print(renderService(words, values, command))),
     );
 }

@@ -9,9 +9,10 @@ import { Terminal } from "../terminal.js";
 
 const POLL_MS = 100;
 
+/** How a connection fails once the gateway has ended. */
 const GONE = ["ECONNREFUSED", "ECONNRESET", "EPIPE", "UND_ERR_SOCKET"];
 
-/** The gateway bounds its own drain, so this ends. Any other answer is from a successor, or from a proxy. */
+/** Any answer but "draining" is from a new gateway or a proxy. The gateway bounds its drain, so polling needs no limit. */
 async function isDraining(http: GatewayHttp): Promise<boolean> {
   try {
     await http.call("GET", "/health", z.unknown());

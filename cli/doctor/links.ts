@@ -21,7 +21,7 @@ import { checkExposure } from "../exposure.js";
 import type { Finding } from "./finding.js";
 
 const topic = "link";
-/** Longer than the link check that the other end makes in this time. */
+/** A call-back waits for the link check that the other end makes, so this is longer than that check. */
 const CALL_TIMEOUT_MS = 15_000;
 
 export interface LinkSettings {

@@ -27,14 +27,14 @@ export async function readTexts(file: string): Promise<string[]> {
   return (await readDocuments(file, textSchema, ["text"])).map(({ content }) => content);
 }
 
-/** A ring's context may follow its memory, and a score should not. */
-const MOST_DEFAULT_WINDOW = 8191;
+/** A ring's context may depend on its free memory. This keeps a score from doing so too. */
+const MAX_DEFAULT_WINDOW = 8191;
 
 /** Documents are cut into windows that each predict `window` tokens; a window's last token begins the next. */
 export async function evaluate(
   documents: readonly string[],
   scorer: Scorer,
-  window = Math.min(scorer.maxWindow, MOST_DEFAULT_WINDOW),
+  window = Math.min(scorer.maxWindow, MAX_DEFAULT_WINDOW),
 ): Promise<Evaluation> {
   if (window > scorer.maxWindow) {
     throw invalid(`--window ${window} is more than the ring's context allows, which is ${scorer.maxWindow}`);

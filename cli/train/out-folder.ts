@@ -1,5 +1,5 @@
-// The folder that a run is saved in: PEFT's two files, and a checkpoint. That is one line of JSON and then the
-// gateway's state file, so that a single rename replaces it.
+// The folder that a run is saved in: PEFT's two files, and a checkpoint. The checkpoint is one line of JSON
+// and then the gateway's state file, so that a single rename replaces both.
 import { readdir, readFile, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";

@@ -25,7 +25,7 @@ export function defaultLearningRate(hidden: number): number {
 }
 
 export class Schedule {
-  readonly stepsEach: number;
+  readonly stepsPerEpoch: number;
   readonly steps: number;
   private shuffled: { epoch: number; order: number[] } | undefined;
 
@@ -33,13 +33,13 @@ export class Schedule {
     private readonly examples: number,
     private readonly recipe: Recipe,
   ) {
-    this.stepsEach = Math.ceil(examples / recipe.batchSize);
-    this.steps = this.stepsEach * recipe.epochs;
+    this.stepsPerEpoch = Math.ceil(examples / recipe.batchSize);
+    this.steps = this.stepsPerEpoch * recipe.epochs;
   }
 
   /** Steps and epochs count from 1. */
   epochOf(step: number): number {
-    return Math.ceil(step / this.stepsEach);
+    return Math.ceil(step / this.stepsPerEpoch);
   }
 
   /** The indexes of a step's examples. */
@@ -52,11 +52,11 @@ export class Schedule {
       const order = Array.from({ length: this.examples }, (_, index) => index);
       this.shuffled = { epoch, order: order.sort((a, b) => noise.readUInt32LE(4 * a) - noise.readUInt32LE(4 * b)) };
     }
-    const first = ((step - 1) % this.stepsEach) * this.recipe.batchSize;
+    const first = ((step - 1) % this.stepsPerEpoch) * this.recipe.batchSize;
     return this.shuffled.order.slice(first, first + this.recipe.batchSize);
   }
 
-  /** It rises in a line, and then falls in one to nearly 0. */
+  /** A linear warm-up, and then a linear decay to nearly 0. */
   learningRateAt(step: number): number {
     const warmUp = Math.ceil(WARM_UP_SHARE * this.steps);
     return this.recipe.lr * Math.min(step / warmUp, (this.steps - step + 1) / (this.steps - warmUp + 1));

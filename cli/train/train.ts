@@ -68,7 +68,7 @@ class Training {
   /** Returns the step that it reached, which is saved. */
   async loop(schedule: Schedule, from: number, valid: Dataset | undefined, stop: AbortSignal): Promise<number> {
     const { run, data, terminal } = this;
-    const { steps, stepsEach } = schedule;
+    const { steps, stepsPerEpoch } = schedule;
     await this.save(from);
     if (valid) terminal.say(`Validation loss ${await this.validate(valid)} at the start`);
     const startedMs = performance.now();
@@ -82,7 +82,7 @@ class Training {
       const spentMs = performance.now() - startedMs;
       const pace = `${Math.round((1000 * tokens) / spentMs)} tokens/s, ${formatDuration((spentMs / (step - from)) * (steps - step))} left`;
       const place = `Step ${step} of ${steps}, epoch ${schedule.epochOf(step)}`;
-      if (step % stepsEach > 0) terminal.status(`${place}: loss ${loss.toFixed(4)}, ${pace}`);
+      if (step % stepsPerEpoch > 0) terminal.status(`${place}: loss ${loss.toFixed(4)}, ${pace}`);
       else {
         const validated = valid ? `, validation loss ${await this.validate(valid)}` : "";
         terminal.say(`${place}: mean loss ${(sum(ofEpoch) / ofEpoch.length).toFixed(4)}${validated}, ${pace}`);
@@ -122,7 +122,7 @@ class Training {
   }
 }
 
-/** When `stop` aborts, it saves after the step in progress, and throws. */
+/** `stop` is called once the run has started. When its signal aborts, this saves after the step in progress, and throws. */
 export async function train(
   http: GatewayHttp,
   options: TrainOptions,
@@ -150,7 +150,7 @@ export async function train(
   );
   terminal.say(
     `Training ${name} on ${data.model}: ${counted(data.examples.length, "example")}, ${counted(tokensIn(data.examples), "token")}`,
-    `  ${counted(recipe.epochs, "epoch")} of ${counted(schedule.stepsEach, "step")}, batch size ${recipe.batchSize}, rank ${recipe.rank}, learning rate ${recipe.lr}`,
+    `  ${counted(recipe.epochs, "epoch")} of ${counted(schedule.stepsPerEpoch, "step")}, batch size ${recipe.batchSize}, rank ${recipe.rank}, learning rate ${recipe.lr}`,
     ...(earlier ? [`Resuming after step ${from}`] : []),
   );
 

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { appendOrigins } from "../../cli/flags.js";
-import { listenAddressOf } from "../../cli/options.js";
+import { listenAddressOf } from "../../cli/listen-address.js";
 import { GatewayHttp } from "../../client/http.js";
 import { hasIpv6, hostsToTry, parseAddress } from "../../shared/wire/address.js";
 import { generateSecret } from "../../shared/wire/secret.js";
