@@ -3,8 +3,6 @@ import { RingNode } from "../node/cluster/ring-node.js";
 import { messageOf } from "../shared/errors.js";
 import type { LocalNodeMessage, LocalNodeOptions, LocalNodeOrder } from "./nodes.js";
 
-const LEAVE_TIMEOUT_MS = 30_000;
-
 /** `process.exit` during a run would abort with a core dump. */
 function die(): void {
   process.kill(process.pid, "SIGKILL");
@@ -36,7 +34,7 @@ try {
     narrate: (narration) => tell({ narration }),
     onDead: (fatal) => tell({ fatal, refused: false }, die),
   });
-  process.once("SIGTERM", () => void node.leave(options.drainTimeoutMs ?? LEAVE_TIMEOUT_MS));
+  process.once("SIGTERM", () => void node.leave(options.drainTimeoutMs));
   await Promise.race([node.finished, toLeave.then((timeoutMs) => node.leave(timeoutMs))]);
   process.exit(0);
 } catch (error) {

@@ -8,8 +8,8 @@ const STEADY_AFTER_MS = 60_000;
 
 /** Sent over the process's own channel, so that keys appear in no command line. */
 export type LocalNodeOptions = Omit<RingNodeOptions, "log" | "onDevice" | "narrate" | "onDead"> & {
-  /** For a SIGTERM that reaches the node's own process, as one to a whole process group does. */
-  readonly drainTimeoutMs?: number;
+  /** How long the node goes on serving after a SIGTERM of its own, which a signal to the whole process group gives it. */
+  readonly drainTimeoutMs: number;
 };
 export type LocalNodeOrder = { readonly start: LocalNodeOptions } | { readonly leaveWithinMs: number };
 export type LocalNodeMessage =
@@ -23,7 +23,7 @@ export type Ending = "left" | "refused" | "died";
 
 export interface LocalNodeEvents {
   readonly onLog: (name: string, message: string, trouble: boolean) => void;
-  /** Hears of ordinary events. */
+  /** Hears of routine events, such as joining and taking layers. */
   readonly onNarration?: (name: string, message: string) => void;
   /** Returns whether to start the node again. */
   readonly onExit: (name: string, reason: string, ending: Ending) => boolean;

@@ -20,7 +20,7 @@ import type { Security } from "../../shared/wire/channel.js";
 import { type ModelList, modelListOf } from "../config.js";
 import { checkExposure } from "../exposure.js";
 import { flag, integer } from "../flags.js";
-import { logFlags, openLog } from "../log.js";
+import { logFlags, nodeLogTo, openLog } from "../log.js";
 import {
   apiFlags,
   cacheFlags,
@@ -84,7 +84,7 @@ export async function checkGateway(
   hasLocalNodes: boolean,
 ): Promise<Checked> {
   const security = await securityOf(values);
-  const asked = [
+  const flagsForJoining = [
     values.ringPort,
     values.ringHost,
     values.minNodes,
@@ -92,7 +92,7 @@ export async function checkGateway(
     values.insecure,
     security.identity,
   ];
-  const joinable = !hasLocalNodes || asked.some((value) => value !== undefined);
+  const joinable = !hasLocalNodes || flagsForJoining.some((value) => value !== undefined);
   const ringAddress = ringAddressOf(values, security, joinable);
   checkExposure(ringAddress.host, security);
   if (values.discover && isLoopback(ringAddress.host))
@@ -105,6 +105,7 @@ async function run(models: readonly string[], values: GatewayValues, local: Loca
   const checked = await checkGateway(models, values, local !== undefined);
   const { security, joinable, listed, fallbacks } = checked;
   const source = sourceSettings(values);
+  const drainTimeoutMs = 1000 * values.drainTimeout;
   terminal.say(`Opening ${checked.references.join(", ")}`);
   // Loaded here, so that other commands start without Fastify and the tokenizer.
   const { Gateway } = await import("../../gateway/gateway.js");
@@ -143,21 +144,19 @@ async function run(models: readonly string[], values: GatewayValues, local: Loca
       terminal.say(`API at ${url}/v1`, `Nodes join at ${formatAddress(ringAddress)} (${how})`);
     }
     if (local) {
-      const node = { ...computeSettings(local), ...source, security };
-      const onLog = (name: string, message: string, trouble: boolean): void =>
-        terminal[trouble ? "warn" : "say"](`${name}: ${message}`);
+      const node = { ...computeSettings(local), ...source, security, drainTimeoutMs };
       // Checking a GPU can take a minute, which a signal does not wait for.
       const devices = await Promise.race([devicesToLend(local.device), stopped.then(() => undefined)]);
-      const settings = { count: local.nodes, node, ringAddress, open: joinable, onLog };
+      const settings = { count: local.nodes, node, ringAddress, open: joinable, onLog: nodeLogTo(terminal) };
       const started = devices && startLocalNodes(gateway, { ...settings, devices, named: local.device !== "auto" });
       nodes = started?.nodes;
       await Promise.race([started?.ready, stopped]);
     }
     const cause = await stopped;
-    const drainMs = cause === "SIGINT" ? 0 : 1000 * values.drainTimeout;
+    const drainMs = cause === "SIGINT" ? 0 : drainTimeoutMs;
     terminal.say(drainMs > 0 ? "Finishing the requests in progress, then stopping" : "Stopping");
     await gateway.drain(drainMs);
-    // Its own nodes go first, or they would be started again when dismissed.
+    // The gateway's own nodes end first, because one that is dismissed would be started again.
     await nodes?.close();
     if (cause === "stop") await gateway.dismissNodes();
   } finally {
