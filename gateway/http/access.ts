@@ -24,6 +24,15 @@ export const PROXY_HEADERS = [
   "x-real-ip",
 ];
 
+/** The reply headers that a page from a listed origin may read. */
+const EXPOSED_HEADERS = [
+  "x-request-id",
+  "retry-after",
+  "x-should-retry",
+  "x-ringlet-ignored-tools",
+  "x-truncated-documents",
+];
+
 export interface AccessOptions {
   readonly apiKey?: string;
   /** `*` allows any. */
@@ -93,7 +102,7 @@ export async function guardAccess(app: FastifyInstance, { apiKey, corsOrigins, h
   await app.register(cors, {
     origin: (origin, done) => done(null, origin === undefined || listed(origin)),
     strictPreflight: false,
-    exposedHeaders: ["x-request-id", "retry-after", "retry-after-ms", "x-should-retry", "x-ringlet-ignored-tools"],
+    exposedHeaders: EXPOSED_HEADERS,
   });
   app.addHook("onRequest", async (request) => {
     if (request.routeOptions.config.open) return;
