@@ -1,7 +1,7 @@
 import type { BatchTask, Task, TaskInput, TaskOptions, TaskResult } from "./task-types.js";
 import type { ChatInput, Client, EmbedOptions, QueryOptions, Reply } from "./types.js";
 
-/** What `connect` and `load` resolve with. It is a type apart, so that a program's own `Client` need not have all this. */
+/** What `connect` and `load` resolve with. It is kept apart from `Client`, which programs may implement themselves. */
 export interface FullClient extends Client {
   query(input: ChatInput, options?: QueryOptions): Promise<Reply>;
   stream(input: ChatInput, options?: QueryOptions): AsyncGenerator<string, Reply, undefined>;

@@ -122,7 +122,7 @@ export interface LoadOptions {
   readonly device?: "auto" | "cpu" | "webgpu" | "cuda" | `cuda:${number}`;
   /** Default: every core. */
   readonly threads?: number;
-  /** Tokens of prompt plus reply. Default: the model's, up to 8192. */
+  /** Tokens of prompt plus reply. Default: as much of the model's own as fits in memory. */
   readonly context?: number;
   /** Default: the one that the `ringlet` command uses. */
   readonly cacheDir?: string;

@@ -26,7 +26,7 @@ const MAX_DEPTH = 64;
 const MAX_VALUES = 150_000;
 /** The memory that a byte of a body may come to take, once it is parsed, rendered and tokenized. */
 const MEMORY_PER_BYTE = 16;
-/** A picture's is held as it came, as a string, as a file, and on its way to the decoder. */
+/** A picture is held four times: as it came, as a string, as a file, and on its way to the decoder. */
 const MEMORY_PER_PICTURE_BYTE = 4;
 /** A body up to this size is dealt with in a few milliseconds. */
 const SMALL_BODY_BYTES = 32_768;
@@ -44,8 +44,8 @@ export function withPictures(picturePaths: RegExp, options: RouteShorthandOption
 }
 
 function tooLarge({ textBytes, totalBytes }: Limits): RingletError {
-  const withPictures = totalBytes > textBytes ? `, or of ${formatBytes(totalBytes)} with its pictures` : "";
-  const message = `The request body is over the limit of ${formatBytes(textBytes)}${withPictures}.`;
+  const orWithPictures = totalBytes > textBytes ? `, or of ${formatBytes(totalBytes)} with its pictures` : "";
+  const message = `The request body is over the limit of ${formatBytes(textBytes)}${orWithPictures}.`;
   return new RingletError("too_large", message, { code: "body_too_large" });
 }
 
@@ -146,7 +146,7 @@ async function parseWithPictures(
     await ownTurn();
     closed.throwIfAborted();
   }
-  // The scan knows only UTF-8, and these two begin UTF-16.
+  // The scan knows only UTF-8, and 0xfe or 0xff begins the byte-order mark of UTF-16.
   if (chunks[0][0] >= 0xfe) throw tooLarge(limits);
   const long = new LongStrings();
   for (const chunk of chunks) {

@@ -7,7 +7,7 @@ const MAX_STOP_CHARACTERS = 1024;
 /** Banning a whole script takes about 30,000. */
 const MAX_BIASES = 65_536;
 
-/** The message tells the error mapper which of OpenAI's codes to give. */
+/** `validate` reads the message "decimal", and gives OpenAI's `decimal_…` code in place of its `integer_…` one. */
 export function decimal(min: number, max: number): z.ZodNumber {
   return z.number().min(min, "decimal").max(max, "decimal");
 }

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { isEmptyMap, isObject } from "../../shared/is-object.js";
 
-/** More than a body has room for. */
+/** More than a body of 4 MiB has room for. */
 const MAX_TOKEN_IDS = 2 ** 21;
 
 interface Length {
@@ -11,7 +11,7 @@ interface Length {
   readonly max: number;
 }
 
-export function tooMany(context: z.RefinementCtx, input: unknown, maximum: number): never {
+function tooMany(context: z.RefinementCtx, input: unknown, maximum: number): never {
   context.addIssue({ code: "too_big", origin: "array", maximum, input });
   return z.NEVER;
 }
@@ -34,7 +34,7 @@ function checked<Value>(like: z.ZodType, read: (input: unknown, context: z.Refin
   return z.unknown().transform(read).meta(description);
 }
 
-function counted<Item>(
+function boundedList<Item>(
   item: z.ZodType,
   { min = 0, max }: Length,
   read: (elements: unknown[], context: z.RefinementCtx) => Item[],
@@ -48,7 +48,7 @@ function counted<Item>(
 }
 
 export function list<Item>(item: z.ZodType<Item>, length: Length): z.ZodType<Item[]> {
-  return counted(item, length, (elements, context) => {
+  return boundedList(item, length, (elements, context) => {
     const items: Item[] = [];
     for (const [index, element] of elements.entries()) {
       const result = item.safeParse(element);
@@ -59,16 +59,24 @@ export function list<Item>(item: z.ZodType<Item>, length: Length): z.ZodType<Ite
   });
 }
 
-/** A body can hold millions of these, and zod takes half a second for each million. So it sees only a bad one. */
+/** A body can hold millions of ids, and checking each with zod would hold the event loop. So zod sees only a bad one. */
 export function tokenIds({ min, max = MAX_TOKEN_IDS }: Partial<Length>, least = 0): z.ZodType<number[]> {
   const id = z.int().min(least);
   const isTokenId = (value: unknown): value is number =>
     typeof value === "number" && Number.isSafeInteger(value) && value >= least;
-  return counted(id, { min, max }, (elements, context) => {
+  return boundedList(id, { min, max }, (elements, context) => {
     if (elements.every(isTokenId)) return elements;
     const index = elements.findIndex((element) => !isTokenId(element));
     return badElement(context, id, elements[index], [index]);
   });
+}
+
+/** For a field that takes a text, token ids, or a list of either. A list of over `max` is refused before `field` is tried. */
+export function atMostInputs<Value>(max: number, field: z.ZodType<Value>): z.ZodType<Value> {
+  return z.preprocess((input, context) => {
+    const isTooLong = Array.isArray(input) && typeof input[0] !== "number" && input.length > max;
+    return isTooLong ? tooMany(context, input, max) : input;
+  }, field);
 }
 
 /** An object from token ids to numbers, as a list. Like `tokenIds`, it leaves zod out until an entry is bad. */

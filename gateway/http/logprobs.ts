@@ -27,10 +27,10 @@ export function chatLogprob(tokenizer: Tokenizer, { id, logprob, topTokens, topL
   return { ...entry(id, logprob), top_logprobs: topTokens.map((token, rank) => entry(token, topLogprobs[rank])) };
 }
 
-/** A token at an offset in a choice's text. The first of a prompt has no score. */
-export type Placed = { readonly offset: number } & (Scored | { readonly id: number });
+/** `offset` is where it begins in its choice's text. The first token of a prompt has no score. */
+export type TokenAtOffset = { readonly offset: number } & (Scored | { readonly id: number });
 
-export function completionLogprobs(tokenizer: Tokenizer, tokens: readonly Placed[]): object {
+export function completionLogprobs(tokenizer: Tokenizer, tokens: readonly TokenAtOffset[]): object {
   function topOf({ id, logprob, topTokens, topLogprobs }: Scored): Record<string, number> {
     const top = new Map<string, number>();
     for (const [rank, token] of [...topTokens, id].entries()) {

@@ -11,9 +11,9 @@ interface Operation {
   readonly query?: z.ZodObject;
   /** Default: 200. */
   readonly status?: number;
-  /** The reply's. Default: JSON. */
+  /** The reply's content type. Default: JSON. */
   readonly mediaType?: string;
-  /** The same with `stream`. Default: server-sent events. */
+  /** The content type of a streamed reply. Default: server-sent events. */
   readonly streamType?: string;
 }
 

@@ -9,7 +9,7 @@ declare module "fastify" {
   interface FastifyRequest {
     /** The served name of the model that the request concerns, whatever alias the client used. */
     model?: string;
-    /** Set by the routes that generate. */
+    /** Set by the routes that run a model. */
     usage?: Usage;
     /** The code of the error that was sent, which in a stream comes after a 200. */
     errorCode?: string;

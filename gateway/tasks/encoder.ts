@@ -48,7 +48,7 @@ export class Encoder {
   readonly contextTokens: number;
   readonly signal: AbortSignal;
   readonly allowance: Allowance;
-  /** Those that have been sent to the model. */
+  /** How many have been sent to the model. */
   tokens = 0;
   private workSinceTurn = 0;
 
@@ -67,7 +67,7 @@ export class Encoder {
     return purpose;
   }
 
-  /** Await this before `work` on as many tokens or values. It lets other requests in whenever enough has been done. */
+  /** Await this before handling `work` tokens or values. It gives the event loop a turn whenever enough have added up. */
   async pace(work: number): Promise<void> {
     this.workSinceTurn += work;
     if (this.workSinceTurn < WORK_PER_TURN) return;
@@ -76,8 +76,9 @@ export class Encoder {
     this.signal.throwIfAborted();
   }
 
-  /** Each input's output. An input that a node would refuse ends its epoch, so none gets past here. */
+  /** Gives each input's output. All are checked first, because a node that refuses an input ends the ring's epoch. */
   async run(inputs: readonly TextInput[], field: string): Promise<Float32Array[]> {
+    // Each batch is submitted in a turn of the event loop of its own.
     const batches: TextInput[][] = [];
     let [room, values] = [0, 0];
     for (const input of inputs) {
@@ -113,7 +114,7 @@ export class Encoder {
     return (await Promise.all(outputs)).flat();
   }
 
-  /** The values in the input's output. */
+  /** Checks the input, and gives the number of values in its output. */
   private checkedValues({ ids, rows }: TextInput, field: string): number {
     const { spec } = this.parts;
     if (ids.length === 0) {

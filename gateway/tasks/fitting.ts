@@ -7,7 +7,10 @@ import type { Beginning } from "../../shared/text/tokenizer.js";
 export const ASK_TO_TRUNCATE =
   "Shorten it, or set 'truncate' to true to read only its beginning. For a client that cannot, start the gateway with " +
   "--default-truncate, or give the model 'defaults: {truncate: true}'.";
-/** Of a pair that are both too long, the longer keeps any odd token. To tell which, this many contexts are tokenized. */
+/**
+ * When both texts of a pair are cut, the longer keeps the odd token. To tell which is longer, each is tokenized up to
+ * this many times the context.
+ */
 export const PAIR_READ_AHEAD = 16;
 
 /** The tokens that `frame` leaves for text. `param` is what set `maxTokens`, if the model did not. */

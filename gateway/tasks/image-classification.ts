@@ -74,7 +74,7 @@ export async function classifyPictures(
   const results = [];
   for (const [features] of pictures) {
     await encoder.pace(texts.length * dimensions);
-    // The features are the cache's.
+    // Copied, because the picture cache owns the features.
     const picture = normalise(features.slice());
     const logits = texts.map((text) => Math.exp(logScale) * dot(picture, text) + bias);
     const scores = scoring === "softmax" ? softmax(logits) : logits.map(sigmoid);

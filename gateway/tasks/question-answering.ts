@@ -86,7 +86,10 @@ async function read(encoder: Encoder, questions: readonly Question[], options: A
   return readings;
 }
 
-/** Of an answer's starting (0) or ending (1) at the opening token, which means none, and then at each of the context's. */
+/**
+ * The chance that the answer starts (`edge` 0) or ends (`edge` 1) at each token. The first is for the opening special
+ * token, which stands for no answer, and the rest are for the context's tokens.
+ */
 function chancesOf(logits: Float32Array, { from, to, starts }: Window & Framed, edge: 0 | 1): Float64Array {
   const rows = Array.from({ length: 1 + to - from }, (_, at) => (at === 0 ? 0 : starts[1] + at - 1));
   return softmax(rows.map((row) => logits[2 * row + edge]));

@@ -46,7 +46,7 @@ function tokensIn(
     const place = { index, start, end, scores: softmax(logits.subarray(index * labels, (index + 1) * labels)) };
     if (id === tokenizer.unknownId) return { ...place, piece: text.slice(start, end), continuesWord: false };
     const piece = tokenizer.pieceOf(id);
-    // transformers' tests, which differ from the tokenizer's own words round punctuation.
+    // transformers' rule for a subword. Next to punctuation, it disagrees with the tokenizer's own word boundaries.
     const continuesWord = tokenizer.marksSubwords
       ? [...piece].length !== end - start
       : start > 0 && !text.slice(start - 1, start + 1).includes(" ");

@@ -3,8 +3,7 @@ import { invalid } from "../../../shared/errors.js";
 import { MAX_TOP_LOGPROBS } from "../../../shared/step-limits.js";
 import type { ServedModel } from "../../models/served-model.js";
 import type { TurnRequest } from "../../text/assistant.js";
-import type { ChatMessage } from "../../text/chat.js";
-import { paragraphs } from "../../text/chat.js";
+import { type ChatMessage, paragraphs } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
 import { Attachments, type Conversation, contentOf } from "../content.js";
 import { generationFields, isEmpty, refused } from "../fields.js";
@@ -95,7 +94,7 @@ export const chatSchema = generationFields.extend({
 export type ChatBody = z.infer<typeof chatSchema>;
 
 /** The role `function` and the field `function_call` are what tool calls were before they had ids. */
-function messageOf(given: z.infer<typeof message>, index: number, attachments: Attachments): ChatMessage {
+function chatMessageOf(given: z.infer<typeof message>, index: number, attachments: Attachments): ChatMessage {
   const role = given.role === "function" ? "tool" : given.role;
   const calls = [...(given.tool_calls ?? []), ...(given.function_call ? [{ id: "", ...given.function_call }] : [])];
   return {
@@ -110,7 +109,7 @@ function messageOf(given: z.infer<typeof message>, index: number, attachments: A
 
 export function conversationOf(body: Pick<ChatBody, "messages">): Conversation {
   const attachments = new Attachments();
-  return { messages: body.messages.map((given, index) => messageOf(given, index, attachments)), attachments };
+  return { messages: body.messages.map((given, index) => chatMessageOf(given, index, attachments)), attachments };
 }
 
 export function turnOf(

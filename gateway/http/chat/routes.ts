@@ -21,7 +21,7 @@ type Describe = ((token: Scored) => object) | undefined;
 /** Log-probabilities go with the text that they belong to, unless this many have gathered, as they do inside a call. */
 const MAX_HELD_LOGPROBS = 256;
 
-/** One kind of payload in each, as some clients keep only one. */
+/** Each delta has only one of text, reasoning and calls, because some clients read only one of them from a chunk. */
 async function* streamedChoices(events: Events, describe: Describe, usage: Usage): AsyncGenerator<object> {
   const states: { calls: number; logprobs: object[] }[] = [];
   const choice = (index: number, delta: object, rest?: object): object => ({

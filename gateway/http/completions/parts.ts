@@ -4,13 +4,13 @@ import type { Scored } from "../../engine/job.js";
 import { spellOut } from "../../text/detokenizer.js";
 import type { Indexed, ReplyEvent } from "../../text/reply.js";
 import type { Usage } from "../generation.js";
-import type { Placed } from "../logprobs.js";
+import type { TokenAtOffset } from "../logprobs.js";
 
 /** Some of one choice: text, the tokens behind it, and at last why it ended. */
 export interface Part {
   readonly index: number;
   text: string;
-  readonly tokens: Placed[];
+  readonly tokens: TokenAtOffset[];
   finish: string | null;
 }
 
@@ -44,7 +44,7 @@ async function* echoOf(
   if (text !== undefined) yield { text, tokens: added ? [{ id: ids[0], offset: 0 }] : [] };
   let offset = 0;
   for await (const pieces of spellOut(tokenizer, ids.slice(position), signal)) {
-    const tokens: Placed[] = [];
+    const tokens: TokenAtOffset[] = [];
     for (const piece of scoring ? pieces : []) {
       tokens.push({ ...scores[position - 1], id: ids[position], offset });
       position++;

@@ -2,18 +2,15 @@ import { z } from "zod";
 import { invalid } from "../../../shared/errors.js";
 import { MAX_TOP_LOGPROBS } from "../../../shared/step-limits.js";
 import { generationFields, refused } from "../fields.js";
-import { list, tokenIds, tooMany } from "../lists.js";
+import { atMostInputs, list, tokenIds } from "../lists.js";
 import { grammarField } from "../response-format.js";
 
 /** Prompts × n. */
 const MAX_CHOICES = 256;
 
 const promptIds = tokenIds({ min: 1 });
-const promptField = z.preprocess(
-  (input, context) => {
-    const tooManyPrompts = Array.isArray(input) && typeof input[0] !== "number" && input.length > MAX_CHOICES;
-    return tooManyPrompts ? tooMany(context, input, MAX_CHOICES) : input;
-  },
+const promptField = atMostInputs(
+  MAX_CHOICES,
   z.union(
     [
       z.string().transform((text) => [text]),

@@ -5,18 +5,15 @@ import type { Catalog } from "../../models/catalog.js";
 import { embed } from "../../tasks/embedding.js";
 import { isEmpty, refused } from "../fields.js";
 import { LazyList, sendJson } from "../json-reply.js";
-import { list, tokenIds, tooMany } from "../lists.js";
+import { atMostInputs, list, tokenIds } from "../lists.js";
 import { requestedModel } from "../requested-model.js";
 import { validate } from "../validate.js";
 import { batchRoute, encoderFor, MAX_INPUTS, truncatedLength, truncationFields, usageOf } from "./encoding.js";
 
 const ids = tokenIds({ min: 1 });
 const batch = { min: 1, max: MAX_INPUTS };
-const inputField = z.preprocess(
-  (input, context) => {
-    const tooManyInputs = Array.isArray(input) && typeof input[0] !== "number" && input.length > MAX_INPUTS;
-    return tooManyInputs ? tooMany(context, input, MAX_INPUTS) : input;
-  },
+const inputField = atMostInputs(
+  MAX_INPUTS,
   z.union(
     [
       z.string().transform((text) => ({ texts: [text] })),

@@ -1,7 +1,6 @@
 // Anthropic's messages as a chat's.
 import { invalid } from "../../../shared/errors.js";
-import type { ChatMessage } from "../../text/chat.js";
-import { paragraphs } from "../../text/chat.js";
+import { type ChatMessage, paragraphs } from "../../text/chat.js";
 import { Attachments, type Content, type Conversation, pictureOfBase64 } from "../content.js";
 import type { Block } from "./blocks.js";
 import type { CountBody } from "./request.js";

@@ -2,8 +2,7 @@
 import { z } from "zod";
 import type { ServedModel } from "../../models/served-model.js";
 import type { ToolChoice, TurnRequest } from "../../text/assistant.js";
-import type { Chat, Effort, Tool } from "../../text/chat.js";
-import { paragraphs } from "../../text/chat.js";
+import { type Chat, type Effort, paragraphs, type Tool } from "../../text/chat.js";
 import type { Allowance } from "../../text/memory-budget.js";
 import { type Conversation, withPrefill } from "../content.js";
 import { generationFields, isEmpty, refused, stopStrings } from "../fields.js";

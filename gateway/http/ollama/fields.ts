@@ -75,10 +75,11 @@ export type CommonFields = z.infer<typeof commonFields>;
 
 export function replySettingsOf(served: ServedModel, body: CommonFields, { allowance }: FastifyRequest): ReplySettings {
   const { num_predict, repeat_penalty, repeat_last_n, ...sampling } = body.options ?? {};
-  const maxTokens = num_predict && num_predict > 0 ? num_predict : num_predict ? Infinity : served.defaults.maxTokens;
+  // 0 asks for the default, and a negative number for no limit.
+  const limit = num_predict || (served.defaults.maxTokens ?? Infinity);
   const fields = { ...sampling, repetition_penalty: repeat_last_n === 0 ? 1 : repeat_penalty };
   return {
-    ...settingsOf(served, fields, maxTokens ?? Infinity, allowance),
+    ...settingsOf(served, fields, limit < 0 ? Infinity : limit, allowance),
     topLogprobs: body.logprobs ? (body.top_logprobs ?? 0) : undefined,
   };
 }

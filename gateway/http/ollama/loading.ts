@@ -7,7 +7,7 @@ import type { ServedModel } from "../../models/served-model.js";
 import type { CommonFields } from "./fields.js";
 import { lineOf, type Wording } from "./replies.js";
 
-/** It waits for a model that is swapped out, as any job does. */
+/** The least work there is. Like any job, it brings back a model that is swapped out. */
 const ONE_TOKEN: Job = { prompt: [0], task: { type: "score", targets: [0] } };
 
 export async function loadOrUnload(

@@ -1,7 +1,6 @@
 // The input items of a Responses request, as a chat's messages and tools.
 import { z } from "zod";
-import type { ChatMessage, Effort } from "../../text/chat.js";
-import { paragraphs } from "../../text/chat.js";
+import { type ChatMessage, type Effort, paragraphs } from "../../text/chat.js";
 import { Attachments, type Content, type Conversation, contentOf } from "../content.js";
 import { jsonObject, list } from "../lists.js";
 import { effort, MAX_MESSAGES } from "../turn-fields.js";

@@ -26,9 +26,7 @@ export const responsesSchema = generationFields.omit({ n: true, stream_options: 
   grammar: grammarField,
   text: z
     .object({
-      format: schemaFields
-        .extend({ type: z.enum(["text", "json_object", "json_schema"]), name: z.string().nullish() })
-        .nullish(),
+      format: schemaFields.extend({ type: z.enum(["text", "json_object", "json_schema"]) }).nullish(),
     })
     .nullish(),
   reasoning: z.object({ effort }).nullish(),

@@ -1,8 +1,7 @@
 // The tools of a Responses request. The model knows only functions, so every other kind is shown to it as one.
 import { z } from "zod";
 import { invalid } from "../../../shared/errors.js";
-import type { Tool } from "../../text/chat.js";
-import { paragraphs } from "../../text/chat.js";
+import { paragraphs, type Tool } from "../../text/chat.js";
 import { jsonObject, list } from "../lists.js";
 import { functionFields, longToolName, MAX_TOOLS, toolOf } from "../turn-fields.js";
 

@@ -13,7 +13,7 @@ const LABELS: Readonly<Record<string, string | undefined>> = {
   "zero-shot-image-classification": "picture classification",
 };
 
-/** A model that has not been opened is taken to, as most do. */
+/** A model that has not been opened is assumed to generate, as most do. */
 export function generates({ capabilities }: ModelCard): boolean {
   return capabilities?.includes("completion") ?? true;
 }

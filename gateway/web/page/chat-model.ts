@@ -25,7 +25,7 @@ function isSameModel(a: ModelCard | undefined, b: ModelCard): boolean {
 interface ChatState {
   /** A message is waiting for this model. */
   readonly isAsked: boolean;
-  /** The hint is shown only in their place. */
+  /** The hint is shown only while there are none. */
   readonly hasTurns: boolean;
   readonly hasSentPictures: boolean;
   readonly hasAttached: boolean;
@@ -38,8 +38,7 @@ export class ChatModel {
   isAway = false;
   /** Why it can give no reply now. */
   outage: string | undefined;
-  /** The first served model that takes pictures. */
-  seer: ModelCard | undefined;
+  firstThatSees: ModelCard | undefined;
   private isSwapped = false;
   private replaced: string | undefined;
   /** What the gateway serves instead, while none of its models generates. */
@@ -48,7 +47,7 @@ export class ChatModel {
   constructor(private readonly composer: Composer) {}
 
   set({ card: drawn, chatCard: card, replaced }: Chosen, condition: Condition, cards: readonly ModelCard[]): void {
-    this.seer = cards.filter(canBeChosen).find(sees);
+    this.firstThatSees = cards.filter(canBeChosen).find(sees);
     if (!card) {
       this.standDown(drawn);
       return;
@@ -70,12 +69,12 @@ export class ChatModel {
   }
 
   /** Why a message with pictures cannot be sent now, if so. */
-  get blindness(): string | undefined {
-    const { card, seer } = this;
+  get whyNoPictures(): string | undefined {
+    const { card, firstThatSees } = this;
     if (card && sees(card)) return undefined;
     if (!card) return "There is no model here to show a picture to.";
     if (!card.capabilities) return `${card.id} is not open yet, so it is not known whether it can see pictures.`;
-    return `${card.id} cannot see pictures. ${seer ? `Choose ${seer.id}, which can.` : "Load a model that can."}`;
+    return `${card.id} cannot see pictures. ${firstThatSees ? `Choose ${firstThatSees.id}, which can.` : "Load a model that can."}`;
   }
 
   showNote(state: ChatState): void {
@@ -93,7 +92,7 @@ export class ChatModel {
   private noteOnPictures({ hasAttached, hasSentPictures }: ChatState): string | undefined {
     const { card } = this;
     if (!card || sees(card)) return undefined;
-    if (hasAttached) return this.blindness;
+    if (hasAttached) return this.whyNoPictures;
     return hasSentPictures && card.chat ? `${card.id} cannot see pictures, so it is sent only the text.` : undefined;
   }
 

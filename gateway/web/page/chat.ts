@@ -74,7 +74,7 @@ export class Chat {
     if (model.card && model.card.id !== chosen.chatCard?.id) this.clearNotices();
     model.set(chosen, condition, cards);
     this.hasChoice = cards.filter(generates).length > 1;
-    this.attachments.offer(model.seer !== undefined);
+    this.attachments.offer(model.firstThatSees !== undefined);
     this.notices.setOutage(model.outage);
     if (model.outage !== undefined && running && running.model === model.card?.id) running.turn.pause();
     this.showModel();
@@ -117,7 +117,7 @@ export class Chat {
 
   /** A picture may be attached before the model that sees it is chosen. */
   private pictureRefusal(attached: number): string | undefined {
-    if (!this.model.seer) return this.model.blindness;
+    if (!this.model.firstThatSees) return this.model.whyNoPictures;
     const sent = this.turns.flatMap(({ pictures }) => pictures).filter(isKept).length;
     if (sent + attached < MAX_PICTURES) return undefined;
     return `A conversation can have ${MAX_PICTURES} pictures. For more, start a new chat.`;
@@ -125,14 +125,14 @@ export class Chat {
 
   private sendDraft(): void {
     const prompt = this.composer.draft;
-    const { card, blindness } = this.model;
+    const { card, whyNoPictures } = this.model;
     const { pictures, reading } = this.attachments;
     if (this.running || !card) return;
     if (reading) {
       void reading.then((areAllRead) => areAllRead && this.sendDraft());
       return;
     }
-    if (pictures.length > 0 && blindness) {
+    if (pictures.length > 0 && whyNoPictures) {
       this.attachments.complain("Not sent. Remove the pictures, or change the model.");
       return;
     }

@@ -33,7 +33,7 @@ export interface Piece {
 interface Chunk {
   readonly choices?: readonly {
     readonly text?: string;
-    readonly delta?: { readonly content?: string; readonly reasoning_content?: string; readonly reasoning?: string };
+    readonly delta?: { readonly content?: string; readonly reasoning_content?: string };
     readonly finish_reason?: string | null;
   }[];
   readonly usage?: { readonly completion_tokens: number } | null;
@@ -49,7 +49,6 @@ function messageFor(card: ModelCard, { role, content, pictures = [] }: Message):
 function requestFor(card: ModelCard, ask: Ask): readonly [path: string, body: object] {
   const recommended = Object.keys(card.recommended_sampling).length > 0 ? card.recommended_sampling : undefined;
   if ("prompt" in ask) {
-    // The gateway refuses a request whose prompt and limit together exceed the context.
     const max_tokens = Math.min(CONTINUATION_TOKENS, Math.ceil((card.max_model_len ?? Infinity) / 2));
     return ["v1/completions", { ...(recommended ?? SAMPLING.text), prompt: ask.prompt, max_tokens }];
   }
@@ -67,7 +66,7 @@ export async function* generate(card: ModelCard, ask: Ask, signal: AbortSignal):
     const { text, delta, finish_reason } = choices?.[0] ?? {};
     yield {
       content: text ?? delta?.content ?? "",
-      reasoning: delta?.reasoning_content ?? delta?.reasoning ?? "",
+      reasoning: delta?.reasoning_content ?? "",
       finish: finish_reason ?? undefined,
       tokens: usage?.completion_tokens,
     };

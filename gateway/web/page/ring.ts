@@ -35,7 +35,7 @@ function hopsOf(view: DrawnRing, seats: readonly Seat[]): Hop[] {
   });
 }
 
-/** A machine that works only for other models is in the list of machines, and no standby. */
+/** A machine that works only for other models is not a standby, so only the list of machines shows it. */
 function concernsRing({ node, lost }: Seat): boolean {
   return lost || !node.isInUse || node.otherReplica !== undefined;
 }
