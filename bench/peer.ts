@@ -4,11 +4,9 @@ import { cpSync, existsSync, mkdirSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isGguf } from "../shared/checkpoint/gguf/files.js";
 import { formatBytes } from "../shared/format.js";
-import { sourceBytes, workOf } from "../shared/model/footprint.js";
-import { RESCORED_LOGITS } from "../shared/model/integer-levels.js";
-import { layoutOf, type Quant } from "../shared/model/layout.js";
+import { sourceBytes, tokenReadBytes, workOf } from "../shared/model/footprint.js";
+import type { Quant } from "../shared/model/layout.js";
 import { locate, type Model } from "../shared/model/manifest.js";
-import type { Slab } from "../shared/model/slab-formats.js";
 import type { Weight } from "../shared/model/weight-list.js";
 import { unitsOf, weightsOf } from "../shared/model/weights.js";
 import { sum } from "../shared/sum.js";
@@ -71,12 +69,6 @@ export function servePeer(
   return contender("llama.cpp", new Server(join(PEER, "server.js"), [gguf, threads, streams, context]));
 }
 
-function bytesReadForOneToken({ format, rows, parts, weight: { stack } }: Slab): number {
-  const sizes = parts.map(({ bytes }) => bytes);
-  if (format === "rescored") return sum(sizes.slice(0, 2)) + (sum(sizes.slice(2)) * RESCORED_LOGITS) / rows;
-  return sum(sizes) * (stack ? stack.active / stack.experts : 1);
-}
-
 function fileBytesReadForOneToken({ manifest }: Model, { sources, stack }: Weight): number {
   const spans = sources.flatMap(({ tensor }) => locate(manifest, tensor).encoding.spans);
   return sum(spans.map(({ start, end }) => end - start)) * (stack ? stack.active / stack.experts : 1);
@@ -109,13 +101,13 @@ export async function againstPeer(reference: string, { quant, threads, depth, ro
   await Promise.all(contenders.map(({ server }) => server.stop()));
 
   const { spec } = model;
-  const units = unitsOf(spec, { start: 0, end: spec.layers }).filter((unit) => unit !== "embedding");
+  const units = unitsOf(spec).filter((unit) => unit !== "embedding");
   const weights = sum(units.map((unit) => workOf(spec, unit)));
-  const slabs = units.flatMap((unit) => layoutOf(model, unit, { quant, kernels: "cpu" }).slabs);
+  const ownBytes = sum(units.map((unit) => tokenReadBytes(model, unit, { quant, kernels: "cpu" })));
   const peerBytes = sum(
     units.flatMap((unit) => weightsOf(spec, unit)).map((weight) => fileBytesReadForOneToken(model, weight)),
   );
-  const bytes = [sum(slabs.map(bytesReadForOneToken)), peerBytes];
+  const bytes = [ownBytes, peerBytes];
   const bandwidth = await measureBandwidth(threads);
   const ofFile = (own: number): string => `${formatBytes(own)}, ${(own / fileBytes).toFixed(2)}× the file`;
   printTable(

@@ -1,18 +1,19 @@
 // What a range of layers costs a node, in memory and in work.
 import { bufferBytesOf, DEVICES, type Device, type Kernels, STEP_LIMITS } from "../devices.js";
-import { invalid } from "../errors.js";
 import { MIB } from "../format.js";
 import { sum } from "../sum.js";
 import { cacheCostsOf } from "./cache-cost.js";
+import { RESCORED_LOGITS } from "./integer-levels.js";
 import type { LayerRange } from "./layers.js";
 import { layoutOf, type Storage } from "./layout.js";
 import { locate, type Model } from "./manifest.js";
 import { attentionsIn, blockScratch, passScratch } from "./parts/block.js";
 import { tileRowsOf } from "./parts/tower.js";
 import { fractionOf, leads } from "./portion.js";
+import type { Slab } from "./slab-formats.js";
 import { type ModelSpec, outputWidthOf, streamWidthOf } from "./spec.js";
 import type { Weight } from "./weight-list.js";
-import { towerUnitsOf, type Unit, unitsOf, weightsOf } from "./weights.js";
+import { allWeightsOf, towerUnitsOf, type Unit, unitsOf, weightsOf } from "./weights.js";
 
 /** Node.js, ONNX Runtime and gRPC in a node's main process and one stage's worker, with no model loaded. */
 const PROCESS_BYTES = 160 * MIB;
@@ -22,14 +23,13 @@ const HEAD_SHARE = 0.5;
 const DEQUANTISED_ROWS = 32_768;
 /** What ONNX Runtime keeps for one product of an expert that is run singly, and the branches that lead to it. */
 const SINGLE_PRODUCT_BYTES = 128 * 1024;
-const LEAST_DEFAULT_CONTEXT_TOKENS = 8192;
 const MAX_POOL_CONTEXTS = 16;
 
 export interface BlockFootprint {
   readonly bytes: number;
-  /** For one token, as is `work`. */
+  /** For one token. */
   readonly kvBytes: number;
-  /** Multiply-adds. */
+  /** Multiply-adds for one token. */
   readonly work: number;
 }
 
@@ -49,8 +49,7 @@ const parameterCounts = new WeakMap<ModelSpec, number>();
 export function parametersOf(spec: ModelSpec): number {
   const known = parameterCounts.get(spec);
   if (known !== undefined) return known;
-  const weights = unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit));
-  const sizes = weights.flatMap(({ sources, columns }) =>
+  const sizes = allWeightsOf(spec).flatMap(({ sources, columns }) =>
     sources.map(({ tensor, rows }) => [tensor, rows * columns] as const),
   );
   // A tied head is declared twice.
@@ -74,37 +73,33 @@ export function tileWorkOf(spec: ModelSpec, layers: LayerRange): number {
 }
 
 /** The bytes of the checkpoint that `units` are made from: the whole model unless they are given. */
-export function sourceBytes(
-  { spec, manifest }: Model,
-  units: readonly Unit[] = unitsOf(spec, { start: 0, end: spec.layers }),
-): number {
-  const sources = units
-    .flatMap((unit) => weightsOf(spec, unit))
-    // A slice reads whole rows, and an expert's every row.
-    .flatMap(({ sources, stack }) =>
-      sources.map(({ tensor, within }) => ({ tensor, read: stack ? undefined : within })),
-    );
-  const spans = sources.flatMap(({ tensor, read }) =>
-    locate(manifest, tensor).encoding.spans.map(
-      ({ file, start, end }) => [`${start} ${read?.start} ${file}`, (end - start) * fractionOf(read)] as const,
-    ),
-  );
-  // A tied head and two tensors whose rows alternate have the same bytes.
-  return Math.round(sum([...new Map(spans).values()]));
+export function sourceBytes({ spec, manifest }: Model, units: readonly Unit[] = unitsOf(spec)): number {
+  // The share of each tensor's rows that is read. A slice reads only its own, except of an expert.
+  const shares = new Map<string, number>();
+  for (const { sources, stack } of units.flatMap((unit) => weightsOf(spec, unit))) {
+    for (const { tensor, within } of sources) {
+      shares.set(tensor, Math.min(1, (shares.get(tensor) ?? 0) + (stack ? 1 : fractionOf(within))));
+    }
+  }
+  // Two tensors whose rows alternate have the same spans.
+  const spanBytes = new Map<string, number>();
+  for (const [tensor, share] of shares) {
+    for (const { file, start, end } of locate(manifest, tensor).encoding.spans) {
+      spanBytes.set(`${start} ${file}`, (end - start) * share);
+    }
+  }
+  return Math.round(sum(spanBytes.values()));
 }
 
 /** On disk, after conversion: the whole model unless `units` are given. */
-export function convertedBytes(
-  model: Model,
-  storage: Storage,
-  units: readonly Unit[] = unitsOf(model.spec, { start: 0, end: model.spec.layers }),
-): number {
+export function convertedBytes(model: Model, storage: Storage, units: readonly Unit[] = unitsOf(model.spec)): number {
   return sum(units.map((unit) => layoutOf(model, unit, storage).bytes));
 }
 
 /**
- * The CPU's kernels pack a copy of the scales and a sum for each, and keep the original scales mapped. Those are never
- * read again, so the system can drop them. They are left out for a file's own narrow blocks, where they would add a sixth.
+ * The memory that a unit takes once it is loaded. The CPU's kernels add a packed copy of the scales, and a sum for each
+ * scale. The cache file's scales stay mapped but are never read again, so the system can drop them. They are counted
+ * all the same, except for a checkpoint's own narrow blocks, where they would add a sixth.
  */
 export function loadedBytes(model: Model, unit: Unit, storage: Storage): number {
   // A GPU's cache may have the unit as `gpu1`, which is never the smaller.
@@ -115,13 +110,16 @@ export function loadedBytes(model: Model, unit: Unit, storage: Storage): number 
   return bytes + scales + products * SINGLE_PRODUCT_BYTES;
 }
 
+function slabReadBytes({ weight: { stack }, format, rows, parts }: Slab): number {
+  const sizes = parts.map(({ bytes }) => bytes);
+  if (format !== "rescored") return sum(sizes) * (stack ? stack.active / stack.experts : 1);
+  // All of the 4-bit copy, and the best rows of the 8-bit one.
+  return sum(sizes.slice(0, 2)) + (sum(sizes.slice(2)) * Math.min(rows, RESCORED_LOGITS)) / rows;
+}
+
 /** The bytes of a unit that one token reads, on which a decode step's time depends. */
 export function tokenReadBytes(model: Model, unit: Unit, storage: Storage): number {
-  const bytes = layoutOf(model, unit, storage).slabs.map(({ weight: { stack }, format, parts }) => {
-    const read = format === "rescored" ? parts.slice(0, 2) : parts;
-    return sum(read.map((part) => part.bytes)) * (stack ? stack.active / stack.experts : 1);
-  });
-  return sum(bytes);
+  return sum(layoutOf(model, unit, storage).slabs.map(slabReadBytes));
 }
 
 /** For more than a few tokens, CUDA turns a quantised matrix into float16 before it multiplies. */
@@ -218,38 +216,6 @@ export function poolTokensFor(
   const spareBytes = Math.max(0, bytes - rangeBytes(footprint, range, contextTokens));
   const spareContexts = (spareBytes * spareShare) / (rangeKvBytes(footprint, range) * contextTokens);
   return Math.floor(contextTokens * Math.min(MAX_POOL_CONTEXTS, 1 + spareContexts));
-}
-
-/** What the user called two settings: flags, or fields of a file or a request. */
-export interface ContextLabels {
-  readonly context: string;
-  readonly kvTokens: string;
-}
-
-/** A longer context would put short prompts on LongRoPE's long frequencies too, so that is left to the user. */
-export function longestDefaultContext(spec: ModelSpec): number {
-  const ropes = attentionsIn(spec.blocks).map(({ rope }) => rope?.long?.abovePositions ?? Infinity);
-  return Math.min(spec.maxPositions, ...ropes);
-}
-
-/**
- * With none asked for, it is the least that a ring serves. The pool must hold one whole context, or a request could be
- * admitted that can never finish.
- */
-export function chooseContext(
-  spec: ModelSpec,
-  asked: number | undefined,
-  kvTokens: number | undefined,
-  labels: ContextLabels,
-): number {
-  if (asked === undefined)
-    return Math.min(longestDefaultContext(spec), LEAST_DEFAULT_CONTEXT_TOKENS, kvTokens ?? Infinity);
-  if (asked > spec.maxPositions)
-    throw invalid(`${labels.context} ${asked} is more than this model's ${spec.maxPositions} tokens`);
-  if (kvTokens !== undefined && kvTokens < asked) {
-    throw invalid(`${labels.kvTokens} ${kvTokens} cannot hold one ${labels.context} of ${asked} tokens`);
-  }
-  return asked;
 }
 
 /** The most tokens whose keys, for one layer, fit one of a device's buffers, less what rounding to pages may add. */

@@ -40,8 +40,12 @@ export function towerUnitsOf({ tower, layers, slice }: ModelSpec, { start, end }
   });
 }
 
-/** `towerLayers` are those whose share of the tower is wanted. */
-export function unitsOf(spec: ModelSpec, layers: LayerRange, towerLayers = layers): Unit[] {
+/** The units that `layers` need: by default, the whole model's. `towerLayers` are those whose share of the tower is wanted. */
+export function unitsOf(
+  spec: ModelSpec,
+  layers: LayerRange = { start: 0, end: spec.layers },
+  towerLayers = layers,
+): Unit[] {
   const { start, end } = layers;
   const units: Unit[] = Array.from({ length: end - start }, (_, index) => start + index);
   if (start === 0 && leads(spec.slice)) units.unshift("embedding");
@@ -80,9 +84,10 @@ function declareUnit(spec: ModelSpec, unit: Unit): readonly Weight[] {
   const list = listFor(spec, unit);
   if (typeof unit === "number") declareBlock(list, spec.blocks[unit], hidden);
   else if (unit === "embedding") declareInput(list, spec.input, spec);
-  else if (unit !== "head") tower && declareTowerUnit(list, tower, unit);
-  else if (output.kind === "logits") declareHead(list, output, spec);
-  else declareReadout(list, output, hidden);
+  else if (unit === "head") {
+    if (output.kind === "logits") declareHead(list, output, spec);
+    else declareReadout(list, output, hidden);
+  } else if (tower) declareTowerUnit(list, tower, unit);
   return list.weights;
 }
 
@@ -97,7 +102,11 @@ export function weightsOf(spec: ModelSpec, unit: Unit): readonly Weight[] {
   return weights;
 }
 
-// The rest give a unit's weights by their roles, as its maths takes them.
+export function allWeightsOf(spec: ModelSpec): Weight[] {
+  return unitsOf(spec).flatMap((unit) => weightsOf(spec, unit));
+}
+
+// The functions below give a unit's weights by their roles, as its maths takes them.
 
 export function inputWeightsOf(spec: ModelSpec): InputWeights {
   return declareInput(listFor(spec, "embedding"), spec.input, spec);

@@ -6,10 +6,10 @@ import { describe, expect, it } from "vitest";
 import { place } from "../../gateway/ring/placement.js";
 import { buildUnit } from "../../node/weights/layer-cache.js";
 import { GIB } from "../../shared/format.js";
+import { chooseContext } from "../../shared/model/context.js";
 import { deviceObstacle } from "../../shared/model/device-support.js";
 import { specOf } from "../../shared/model/families/index.js";
 import {
-  chooseContext,
   footprintOf,
   loadedBytes,
   poolTokensFor,
