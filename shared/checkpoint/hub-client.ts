@@ -1,45 +1,25 @@
 import { readFile } from "node:fs/promises";
-import { setTimeout as sleep } from "node:timers/promises";
+import { finished } from "node:stream/promises";
+import pLimit from "p-limit";
 import type { Dispatcher } from "undici";
 import { z } from "zod";
-import { codeOf, invalid, messageOf, parseJsonAs, RingletError } from "../errors.js";
+import { invalid, parseJsonAs, RingletError } from "../errors.js";
 import { VERSION } from "../version.js";
 import type { HubSettings } from "./hub-settings.js";
 import { RateLimitWaits, rateLimitError } from "./rate-limit.js";
 
 const MAX_REDIRECTS = 8;
-const MAX_FAILURES = 6;
-const FIRST_RETRY_MS = 100;
+/** A node asks for dozens of ranges at once, and several nodes and models may share one network link. */
+const MAX_CONNECTIONS = 8;
 const SILENCE_TIMEOUT_MS = 60_000;
 
 export interface HubResponse {
+  /** It holds one of the client's connections until it is read to its end or destroyed. */
   readonly body: Dispatcher.ResponseData["body"];
   /** False when the server ignored `Range` and the body starts at byte 0. */
   readonly partial: boolean;
   readonly fileBytes: number | undefined;
   readonly commit: string | undefined;
-}
-
-/** Counts failures in a row and waits between them. Errors that a retry cannot cure are thrown at once. */
-export class Retries {
-  private failures = 0;
-
-  constructor(private readonly what: string) {}
-
-  progressed(): void {
-    this.failures = 0;
-  }
-
-  async after(error: unknown): Promise<void> {
-    if (error instanceof RingletError || /^E(NOSPC|DQUOT|FBIG)$/.test(String(codeOf(error)))) throw error;
-    // A connection that timed out has already cost ten seconds.
-    this.failures += codeOf(error) === "UND_ERR_CONNECT_TIMEOUT" ? MAX_FAILURES / 2 : 1;
-    if (this.failures >= MAX_FAILURES) {
-      const message = `could not download ${this.what}: ${messageOf(error)}; check the network, HF_ENDPOINT and proxy variables`;
-      throw new RingletError("unavailable", message, { cause: error });
-    }
-    await sleep(FIRST_RETRY_MS * 2 ** (this.failures - 1));
-  }
 }
 
 export interface RequestOptions {
@@ -57,6 +37,9 @@ const listingSchema = z.object({ siblings: z.array(z.object({ rfilename: z.strin
 
 /** Plain `/resolve/` requests for one repository. */
 export class HubClient {
+  /** Whether any request has reached the end of its redirects. */
+  hasAnswered = false;
+  private readonly connections = pLimit(MAX_CONNECTIONS);
   private agent: Dispatcher | undefined;
   private savedToken: Promise<string | undefined> | undefined;
   private readonly closing = new AbortController();
@@ -141,7 +124,7 @@ export class HubClient {
     let url = first;
     let commit: string | undefined;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; ) {
-      const response = await this.send(url, range);
+      const response = await this.sendInTurn(url, range);
       const { statusCode, headers, body } = response;
       commit ??= /^[0-9a-f]{7,64}$/.exec(String(headers["x-repo-commit"]))?.[0];
       if (statusCode === 429) {
@@ -155,10 +138,22 @@ export class HubClient {
         redirects++;
       } else {
         this.waits.served();
+        this.hasAnswered = true;
         return { ...response, url, commit };
       }
     }
     throw new RingletError("unavailable", `the hub redirected ${first.pathname} more than ${MAX_REDIRECTS} times`);
+  }
+
+  /** Waits here for a connection, since `close` does not reach every request in undici's own queue. */
+  private sendInTurn(url: URL, range: string | undefined): Promise<Dispatcher.ResponseData> {
+    return new Promise((resolve, reject) => {
+      this.connections(async () => {
+        const response = await this.send(url, range);
+        resolve(response);
+        await finished(response.body);
+      }).catch(reject);
+    });
   }
 
   private async send(url: URL, range: string | undefined): Promise<Dispatcher.ResponseData> {
@@ -168,6 +163,7 @@ export class HubClient {
     this.agent ??= new EnvHttpProxyAgent({
       ...this.settings.proxy,
       proxyTunnel: false,
+      connections: MAX_CONNECTIONS,
       headersTimeout: SILENCE_TIMEOUT_MS,
       bodyTimeout: SILENCE_TIMEOUT_MS,
     });

@@ -4,8 +4,9 @@ import { cacheRoot, withTemporaryFile, writeAt } from "../cache-file.js";
 import { RingletError } from "../errors.js";
 import { checkSpareDisk } from "../spare-disk.js";
 import { FolderStore, readRange } from "./folder.js";
-import { HubClient, type HubResponse, type RequestOptions, Retries } from "./hub-client.js";
+import { HubClient, type HubResponse, type RequestOptions } from "./hub-client.js";
 import type { HubSettings } from "./hub-settings.js";
+import { Retries } from "./retries.js";
 import type { ModelStore, Prefix } from "./store.js";
 
 const COMMIT_PATTERN = /^[0-9a-f]{40}$/;
@@ -65,19 +66,18 @@ export class HubStore implements ModelStore {
     return (await this.cached(file)) !== undefined;
   }
 
-  /** Those in the Hugging Face cache, if it has any weights: one shard's name tells the others'. */
+  /** The files in the Hugging Face cache if it has any weights, since one shard's name gives the rest. Else the hub's. */
   async list(): Promise<string[]> {
     const cached = (await this.snapshot?.list().catch(() => undefined)) ?? [];
     return cached.some((name) => name.endsWith(".safetensors")) ? cached : this.listOnHub();
   }
 
-  /** Those in the Hugging Face cache. */
   async listCached(): Promise<string[]> {
     return (await this.snapshot?.listNested().catch(() => undefined)) ?? [];
   }
 
   async listOnHub(): Promise<string[]> {
-    for (const retries = new Retries("the list of files"); ; ) {
+    for (const retries = new Retries("the list of files", this.client); ; ) {
       try {
         return await this.client.list(this.revision);
       } catch (error) {
@@ -89,7 +89,7 @@ export class HubStore implements ModelStore {
   async prefix(file: string, maxBytes: number, options?: RequestOptions): Promise<Prefix | undefined> {
     const snapshot = await this.cached(file);
     if (snapshot) return snapshot.prefix(file, maxBytes);
-    for (const retries = new Retries(file); ; ) {
+    for (const retries = new Retries(file, this.client); ; ) {
       try {
         const response = await this.client.get(this.revision, file, 0, maxBytes, options);
         if (!response) return undefined;
@@ -105,7 +105,7 @@ export class HubStore implements ModelStore {
   async *read(file: string, start: number, end: number): AsyncGenerator<Uint8Array> {
     const snapshot = await this.cached(file);
     if (snapshot) return yield* snapshot.read(file, start, end);
-    const retries = new Retries(file);
+    const retries = new Retries(file, this.client);
     for (let at = start; at < end; ) {
       try {
         for await (const chunk of await this.open(file, at, end)) {
@@ -157,7 +157,10 @@ export class HubStore implements ModelStore {
       return handle;
     });
     this.spools.set(file, spool);
-    spool.catch(() => this.spools.delete(file));
+    spool.catch(() => {
+      this.spools.delete(file);
+      response.body.destroy();
+    });
     return spool;
   }
 
