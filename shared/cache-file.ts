@@ -8,10 +8,10 @@ import { crc32 } from "node:zlib";
 import type { z } from "zod";
 import { codeOf, messageOf, RingletError } from "./errors.js";
 import { MIB } from "./format.js";
+import { PARTIAL_SUFFIX } from "./write-atomically.js";
 
 const CACHE_FORMAT = 1;
 const SEAL_BYTES = 16;
-const TEMPORARY_SUFFIX = ".partial";
 const ABANDONED_AFTER_MS = 3_600_000;
 
 export function cacheRoot(cacheDir: string): string {
@@ -77,7 +77,7 @@ export async function withTemporaryFile<T>(
   folder: string,
   use: (file: FileHandle, path: string) => Promise<T>,
 ): Promise<T> {
-  const path = join(folder, randomUUID() + TEMPORARY_SUFFIX);
+  const path = join(folder, randomUUID() + PARTIAL_SUFFIX);
   let file: FileHandle | undefined;
   try {
     await mkdir(folder, { recursive: true });
@@ -123,7 +123,7 @@ export function writeCacheFile(
 /** Deletes what killed writers left in `folder`. Recent files may belong to a live one. */
 export async function sweepAbandoned(folder: string): Promise<void> {
   const names = await readdir(folder).catch(() => []);
-  for (const name of names.filter((name) => name.endsWith(TEMPORARY_SUFFIX))) {
+  for (const name of names.filter((name) => name.endsWith(PARTIAL_SUFFIX))) {
     const stats = await stat(join(folder, name)).catch(() => undefined);
     if (stats && Date.now() - stats.mtimeMs > ABANDONED_AFTER_MS) await rm(join(folder, name), { force: true });
   }

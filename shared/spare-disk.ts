@@ -6,7 +6,7 @@ const RESERVE_SHARE = 0.05;
 const MIN_RESERVE_BYTES = GIB;
 const MAX_RESERVE_BYTES = 10 * GIB;
 
-/** For writes that nobody waits for: throws unless they leave room for those that somebody does, and for other programs. */
+/** For a prefetch: throws unless writing `bytes` leaves room on the disk for needed downloads and for other programs. */
 export async function checkSpareDisk(folder: string, bytes: number): Promise<void> {
   const { bavail, blocks, bsize } = await statfs(folder);
   const reserveBytes = Math.min(MAX_RESERVE_BYTES, Math.max(MIN_RESERVE_BYTES, RESERVE_SHARE * blocks * bsize));

@@ -3,7 +3,7 @@ export interface StepLimits {
   readonly stepTokens: number;
   /** Rows whose logits are computed: each takes a vocabulary's worth of floats. */
   readonly logitRows: number;
-  /** A step of several passes has no more than `logitRows` of them, nor than this many rows if all were the longest. */
+  /** In a step of several encoder passes, the most for their count × the longest one's rows. `logitRows` caps the count. */
   readonly passRows: number;
 }
 

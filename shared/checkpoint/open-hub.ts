@@ -54,7 +54,7 @@ async function readUntagged(
 ): Promise<Contents | undefined> {
   let refusal: RingletError | undefined;
   try {
-    // What the Hugging Face cache lacks is worth waiting for only if the model cannot open without it.
+    // A rate limit is waited out only if the model cannot open from the Hugging Face cache alone.
     const contents = await readContents(view, settings.ggufTexts).catch((error) =>
       view.rateLimited ? readContents(store, settings.ggufTexts) : Promise.reject(error),
     );

@@ -8,13 +8,13 @@ import type { ByteSource } from "./store.js";
 export interface SourceSettings {
   readonly cacheDir: string;
   readonly hub: HubSettings;
-  /** Hears why a download is waiting, and of a file that is passed over. */
+  /** Is told why a download is waiting, and when a file is not used. */
   readonly log?: (message: string) => void;
   /** Makes the tokenizer files from a GGUF header, or from such keys for tiktoken's ranks. Default: on this thread. */
   readonly ggufTexts?: MakeTexts;
   /** Never takes the reference as a path, even if a folder has that name. */
   readonly hubOnly?: boolean;
-  /** Reads a model that sees again, at the same commit, if an earlier release pinned it without its pictures' settings. */
+  /** If an earlier release pinned a vision model without its picture settings, reads it again at the same commit. */
   readonly upgrade?: boolean;
 }
 

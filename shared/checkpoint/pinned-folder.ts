@@ -13,7 +13,7 @@ const stampSchema = z.object({
   inode: z.number(),
   mtimeMs: z.number(),
   ctimeMs: z.number(),
-  /** The ctime when this content was first seen. chmod, chown and new links move the other one. */
+  /** The ctime when this content was first seen. chmod, chown and new links move only `ctimeMs`. */
   firstCtimeMs: z.number(),
   digest: z.string(),
 });

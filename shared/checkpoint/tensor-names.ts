@@ -7,7 +7,7 @@ import type { Manifest } from "../model/manifest.js";
 import { expertsIn } from "../model/parts/block.js";
 import type { Experts } from "../model/parts/experts.js";
 import type { ModelSpec } from "../model/spec.js";
-import { unitsOf, weightsOf } from "../model/weights.js";
+import { allWeightsOf } from "../model/weights.js";
 import type { TensorLocation } from "./location.js";
 import type { Scheme } from "./packed/scheme.js";
 import { bytesOfTensor } from "./safetensors.js";
@@ -151,9 +151,7 @@ export function markAddedGains(spec: ModelSpec, tensors: Record<string, TensorLo
     ([name]) => name.endsWith(".conv1d.weight") && name.startsWith("layers."),
   );
   if (convolution?.[1].shape.at(-1) !== 1) return;
-  for (const { offset, sources } of unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) =>
-    weightsOf(spec, unit),
-  )) {
+  for (const { offset, sources } of allWeightsOf(spec)) {
     const [{ tensor }] = sources;
     if (offset && tensors[tensor]) tensors[tensor] = { ...tensors[tensor], added: offset };
   }

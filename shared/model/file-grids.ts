@@ -41,7 +41,7 @@ export function sameGrid(a: HeldGrid | undefined, b: HeldGrid | undefined): bool
   return a?.bits === b?.bits && a?.block === b?.block && a?.shift === b?.shift && a?.orderOf === b?.orderOf;
 }
 
-/** Whether a stack's hundreds of experts share a grid, by its first tensor and its columns. Planning asks many times. */
+/** Remembers `stackGridOf`, which checks hundreds of experts, and which planning asks many times. */
 const stackGrids = new WeakMap<Manifest, Map<string, HeldGrid | undefined>>();
 
 /** The grid that all the experts of one stack have. A stack has no place for an order of columns. */

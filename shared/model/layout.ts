@@ -25,13 +25,13 @@ export const ROUNDINGS = ["none", "int8", "int4"] as const;
 export type Rounding = (typeof ROUNDINGS)[number];
 
 /**
- * The first two keep a quantised checkpoint's own numbers where a kernel can hold them. `mixed` does so only at 4 bits,
+ * `auto` keeps a quantised checkpoint's own numbers where a kernel can hold them. `mixed` does so only at 4 bits,
  * since the CPU multiplies wider ones faster, and holds them in less, once they are rounded to int8.
  */
 export const QUANTS = ["auto", "mixed", ...ROUNDINGS] as const;
 export type Quant = (typeof QUANTS)[number];
 
-/** For the weights that are not kept. */
+/** How `quant` rounds the weights whose own numbers it does not keep. */
 export function roundingOf(quant: Quant): Rounding {
   return quant === "auto" || quant === "mixed" ? "int8" : quant;
 }
@@ -57,7 +57,7 @@ export interface Storage {
 /** The end of a unit's file name. A new one goes with any change to a format, or to how its weights are rounded. */
 export type LayoutName = "cpu1" | "cpu2" | "gpu1" | "gpu2";
 
-/** From this many weights up, an 8-bit product takes so long that the operators which `rows8` adds to it pay. */
+/** From this many weights up, an 8-bit product takes so long that the extra operators of `rows8` are worth their time. */
 const LARGE_MATRIX = 2 ** 20;
 /** Wide 4-bit blocks cost accuracy, which a model with a smaller hidden size than this cannot spare. */
 const WIDE_HIDDEN = 2048;

@@ -7,7 +7,7 @@ import { quote } from "../format.js";
 import { specOf } from "./families/index.js";
 import type { ModelSpec } from "./spec.js";
 import type { Source, Weight } from "./weight-list.js";
-import { storedShape, unitsOf, weightsOf } from "./weights.js";
+import { allWeightsOf, storedShape } from "./weights.js";
 
 export const REPO_PATTERN = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
 
@@ -70,7 +70,7 @@ export function modelOf(manifest: Manifest): Model {
   const spec = lacksTower(stated, manifest) ? { ...stated, tower: undefined } : stated;
   const unused = new Set(Object.keys(manifest.tensors));
   unused.delete("lm_head.weight");
-  for (const weight of unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit))) {
+  for (const weight of allWeightsOf(spec)) {
     for (const source of weight.sources) {
       checkSource(manifest, weight, source);
       unused.delete(source.tensor);

@@ -19,7 +19,7 @@ export type Fit =
   | { readonly kind: "own"; readonly unit: number; readonly leastPixels: number; readonly mostPixels: number };
 
 export interface Preparation {
-  /** A tile's, in pixels. One in a picture's own shape has at most this square's area. */
+  /** The edge of a tile, in pixels. A tile in a picture's own shape has at most this square's area. */
   readonly side: number;
   readonly fit: Fit;
   readonly filter: Filter;

@@ -16,7 +16,7 @@ function valuesOf(slabs: readonly Slab[]): number {
 export function requantisedIn(model: Model, storage: Storage): string | undefined {
   const { spec, manifest } = model;
   if (!manifest.quantisation || storage.quant === "none") return undefined;
-  const matrices = unitsOf(spec, { start: 0, end: spec.layers })
+  const matrices = unitsOf(spec)
     .flatMap((unit) => layoutOf(model, unit, storage).slabs)
     .filter(({ weight }) => weight.kind === "matrix");
   const rounded = matrices.filter(({ format, held }) => !held && format !== "float");

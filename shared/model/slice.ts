@@ -1,5 +1,6 @@
 // One member's slice of a model, for tensor parallelism. A slice is a narrower model: it has some of each layer's heads
 // and MLP columns, and some of the vocabulary. Its layout, footprint and graph follow from its spec, as any model's do.
+import { greatestCommonDivisor } from "../greatest-common-divisor.js";
 import type { Model } from "./manifest.js";
 import { attentionsIn, type Block, type FeedForward, type Mixer } from "./parts/block.js";
 import type { Dense } from "./parts/dense.js";
@@ -8,12 +9,8 @@ import type { ModelSpec } from "./spec.js";
 
 /** Kernels are quickest with the widest blocks, and a quantised checkpoint's own blocks must not be cut. */
 const ALIGNMENTS = [128, 64, 32, 1];
-/** A cut may move by this share of a part, or of a 16th of the width if that is less, to be aligned. */
+/** To be aligned, a cut may move by this share of a part's width. A model counts as having at least 16 parts. */
 const MOST_SHIFT = 1 / 4;
-
-function greatestCommonDivisor(a: number, b: number): number {
-  return b === 0 ? a : greatestCommonDivisor(b, a % b);
-}
 
 /** The most members that a group may have. A part is one KV head, or more in a layer that has more than others. */
 export function partsOf({ blocks }: ModelSpec): number {

@@ -58,7 +58,7 @@ export function runningSlotsOf(slots: number): number {
   return Math.floor(slots / 2);
 }
 
-/** Those that a node in a ring adds for direct calls. */
+/** The pages or slots that a node in a ring adds for direct calls. */
 export function directTailPagesFor(tail: Tail | undefined, pageTokens: number): number {
   if (!tail) return 0;
   return tail.kind === "state" ? DIRECT_STATE_SLOTS : pagesFor(DIRECT_CALL_TOKENS, pageTokens);

@@ -72,7 +72,7 @@ interface LinearShape {
   readonly rows: readonly number[];
   readonly columns: number;
   readonly biased: boolean;
-  /** In a slice, one of these says what `rows` or `columns` are of the whole. */
+  /** In a slice, one of these says which of the whole matrix's rows or columns it has. */
   readonly rowsPortion?: Portion;
   readonly columnsPortion?: Portion;
 }

@@ -12,7 +12,7 @@ import { type TokenTable, tokenBytes } from "./token-table.js";
 const shortTexts = pLimit(1);
 const longTexts = pLimit(1);
 
-/** Few texts have more, so this many for each token that is wanted nearly always give enough. */
+/** Few texts average more, so reading this many characters for each wanted token nearly always gives enough tokens. */
 const CHARACTERS_PER_TOKEN = 8;
 /** What a text costs in a batch besides its characters. */
 const TEXT_OVERHEAD_CHARACTERS = 16;

@@ -20,7 +20,7 @@ interface Stored {
   readonly spans: readonly Span[];
   /** Those of its spans that are read whole each time, whichever rows are asked for. */
   readonly shared?: readonly Span[];
-  /** Set when it is one span of such rows, in order. */
+  /** Set when the tensor is one span of rows in this format. */
   readonly rowFormat?: RowFormat;
 }
 

@@ -6,7 +6,7 @@ import { emptyLevels, type Grid, type Levels } from "./levels.js";
 type Unpack = (bytes: Uint8Array, at: number, out: Levels, first: number, scale: number) => void;
 
 export interface BlockType {
-  /** In one block, as are the bytes. */
+  /** The values that one block holds, and its size. */
   readonly values: number;
   readonly bytes: number;
   readonly grid: Grid;

@@ -6,7 +6,7 @@ export interface Grid {
   readonly bits: number;
   /** The consecutive columns that share a scale. It divides a row. */
   readonly block: number;
-  /** The level that stands for nothing, unless each block has its own. */
+  /** The zero point: the level whose value is 0, unless each block has its own. */
   readonly zero: number | "per-block";
   /** Whether each block has an offset. Then its zero is not per block. */
   readonly offsets?: boolean;

@@ -1,6 +1,7 @@
 // Integer levels in one tensor, with their scales, and any zero points, offsets and column groups, in others.
 import { invalid } from "../../errors.js";
 import { quote } from "../../format.js";
+import { greatestCommonDivisor } from "../../greatest-common-divisor.js";
 import type { Packing, Piece, TensorLocation } from "../location.js";
 import type { Read } from "../store.js";
 import { wordsIn } from "./bit-fields.js";
@@ -21,14 +22,10 @@ interface Packed {
 /** One number for each group of each of `count` rows. */
 type ByGroup = (from: number, count: number) => Float32Array;
 
-function commonDivisor(a: number, b: number): number {
-  return b === 0 ? a : commonDivisor(b, a % b);
-}
-
 function gridOf({ bits, tile, offsets, asymmetric, reordered }: Packing, columns: number): Grid {
   const zero = offsets ? 0 : asymmetric ? "per-block" : 2 ** (bits - 1);
-  // A block divides a row, so it is smaller than a group that does not.
-  return { bits, block: commonDivisor(columns, tile[1]), zero, offsets: offsets !== undefined, reordered };
+  // A block must divide a row. Where the group size does not, each group becomes several blocks.
+  return { bits, block: greatestCommonDivisor(columns, tile[1]), zero, offsets: offsets !== undefined, reordered };
 }
 
 async function readFactors(read: Read, piece: Piece, { packing, layout, matrix }: Packed): Promise<ByGroup> {

@@ -4,7 +4,7 @@ import type { Encoding, RowFormat } from "./encoding.js";
 import { dequantise, type Grid, type Levels } from "./levels.js";
 import { floatRows } from "./row-major.js";
 
-/** A block's float32 scale and shift, which its levels follow, a byte each. */
+/** A block is a float32 scale, a float32 shift, and then a byte for each level. */
 const FACTOR_BYTES = 8;
 
 function levelRows(grid: Grid): RowFormat {

@@ -130,7 +130,7 @@ function unknownLayout(cause: RingletError): RingletError {
   return invalid(`${problem}; use the model's safetensors, or a GGUF file from llama.cpp's converter`, { cause });
 }
 
-/** With the first of `projectors` that suits the model. One that does not is no reason to refuse its text. */
+/** The model with the first of `projectors` that suits it. If none does, the model is still served for text. */
 async function withProjector(
   store: Store,
   model: GgufModel,

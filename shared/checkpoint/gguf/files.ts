@@ -18,7 +18,7 @@ export interface GgufFiles {
   readonly parts: readonly string[];
   /** Files that may hold the model's tower, the likeliest first. */
   readonly projectors: readonly string[];
-  /** Those of the same model that are known to work, for the message when this one does not. */
+  /** The tags of this model's other files that are supported, to suggest when this file is not. */
   readonly workingTags: readonly string[];
   /** Settings that are kept outside the files, as a header's keys. */
   readonly keys?: Readonly<Record<string, unknown>>;
@@ -57,7 +57,7 @@ export function partsOf(name: string): string[] {
   return Array.from({ length: Number(count) }, (_, index) => name.replace(PART, numbered(index)));
 }
 
-/** A model that was quantised with one may say so in its name too. */
+/** A model that was quantised with an importance matrix may have "imatrix" in its name too, but also has a tag. */
 function isImportanceMatrix(name: string): boolean {
   return /imatrix/i.test(name) && !name.match(TAG);
 }
@@ -67,7 +67,7 @@ export function withoutPart(name: string): string {
   return name.replace(PART, "");
 }
 
-/** Each model's first part. macOS leaves a hidden twin beside a file on another system's disk. */
+/** Each model's first part. Hidden files are skipped, since macOS writes `._NAME` beside files on foreign disks. */
 export function modelsAmong(names: readonly string[]): string[] {
   const isModel = (name: string): boolean =>
     isGguf(name) &&
@@ -102,7 +102,7 @@ function usual(models: readonly string[]): string {
   return tags.map((tag) => withTag(models, tag)).find(Boolean) ?? models[0];
 }
 
-/** A folder may hold many models, and then a projector must have this one's name, or none. Sixteen bits are the usual size. */
+/** In a folder of several models, a projector must have this model's name or no name. F16 ones are preferred. */
 function projectorsFor(model: string, names: readonly string[]): string[] {
   const alone = modelsAmong(names).every((other) => stemOf(other) === stemOf(model));
   const folders = [posix.dirname(model), "."];
@@ -123,7 +123,7 @@ export function filesOf(model: string, names: readonly string[]): GgufFiles {
   return { parts: partsOf(model), projectors: projectorsFor(model, names), workingTags: workingTagsOf(siblings) };
 }
 
-/** Whether `names` have every part of the model with this tag, or with no tag, of the first choice. */
+/** Whether `names` include every part of the model that has this tag. */
 export function hasTag(names: readonly string[], tag = DEFAULT_TAGS[0]): boolean {
   const model = withTag(modelsAmong(names), tag);
   return model !== undefined && partsOf(model).every((part) => names.includes(part));

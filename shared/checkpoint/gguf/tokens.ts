@@ -111,7 +111,7 @@ const ENDS = new Set([
 const SPECIAL_ENDS = new Set(["</s>", "<eos>", "<EOT>", "▁<EOT>", "[EOT]", "[EOS]"]);
 const MASKS = new Set(["<mask>", "[MASK]"]);
 
-/** Its `token_type`. */
+/** The `token_type` that a header gives a token of this kind. */
 export function typeOfKind(kind: TokenKind): number {
   return KINDS.lastIndexOf(kind);
 }

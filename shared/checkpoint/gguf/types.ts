@@ -26,7 +26,7 @@ export function isSupported(type: string): boolean {
   return isFloatType(type) || BLOCK_TYPES.has(type);
 }
 
-/** Whoever knows the model's other files adds which of them would work. */
+/** A tensor type that is not supported. `readGgufContents` catches it, to add the tags that would work. */
 export class UnsupportedType extends RingletError {
   constructor(message: string) {
     super("invalid", message);

@@ -4,7 +4,7 @@ import { quote } from "../../format.js";
 import type { Manifest } from "../../model/manifest.js";
 import type { ModelSpec } from "../../model/spec.js";
 import type { Source, Weight } from "../../model/weight-list.js";
-import { storedShape, unitsOf, weightsOf } from "../../model/weights.js";
+import { allWeightsOf, storedShape } from "../../model/weights.js";
 import { isFp8Type } from "../encodings/fp8.js";
 import { MXFP4_PAIRS } from "../encodings/mxfp4.js";
 import { type TensorLocation, valuesIn } from "../location.js";
@@ -81,7 +81,7 @@ export function foldPieces(
   const left: Tensors = new Map(Object.entries(tensors));
   const entries: Tensors = new Map();
   const used = new Set<string>();
-  for (const weight of unitsOf(spec, { start: 0, end: spec.layers }).flatMap((unit) => weightsOf(spec, unit))) {
+  for (const weight of allWeightsOf(spec)) {
     for (const source of weight.sources) {
       const isNew = !used.has(source.tensor);
       used.add(source.tensor);

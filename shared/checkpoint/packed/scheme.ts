@@ -19,7 +19,7 @@ export function unsupported(what: string): RingletError {
   );
 }
 
-/** True or false if all of `values` are. */
+/** The value that all of `values` have. Undefined if they differ. */
 export function agreed(values: readonly (boolean | null | undefined)[]): boolean | undefined {
   return values.every((value) => value === values[0]) ? (values[0] ?? undefined) : undefined;
 }

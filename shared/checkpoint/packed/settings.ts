@@ -27,10 +27,10 @@ function groupTiles(sizes: readonly (number | null | undefined)[]): Scheme["tile
   return [...new Set(sizes)].flatMap((size) => (size && size > 0 ? [[1, size] as const] : []));
 }
 
-const grouping = z.object({ group_size: z.int().nullish(), sym: flag, desc_act: flag, data_type: name });
+const grouping = z.object({ group_size: z.int().nullish(), sym: flag, desc_act: flag });
 const overrides = z.record(z.string(), grouping.or(z.boolean())).nullish();
 
-/** Overrides name their modules by regular expression. None is run: what any module needs is allowed to all. */
+/** Overrides name their modules by regular expressions, which are never run: any module may use any override's settings. */
 function groupsIn(settings: Settings, what: string): Omit<Scheme, "format"> {
   const schema = grouping.extend({ q_group_size: z.int().nullish(), dynamic: overrides, extra_config: overrides });
   const { dynamic, extra_config, q_group_size, ...base } = parseAs(schema, settings, what);

@@ -92,7 +92,7 @@ export function glm4MoeLite(config: object): GeneratorSpec {
   return deepseekV3({ ...GLM_FLASH_DEFAULTS, ...config });
 }
 
-/** Its text alone. */
+/** Only the text model is served. */
 export function kimiK25(config: object): GeneratorSpec {
   return deepseekV3(textConfigOf(config), "vision_tower", "mm_projector");
 }

@@ -121,7 +121,7 @@ function normsOf(c: Fields, norm: NormAt): Block["norms"] {
   return { mixer, feedForward, layerInput: { after: norm("post_per_layer_input_norm"), ...last } };
 }
 
-/** Its text alone. */
+/** Only the text model is served. */
 export function gemma4(stated: object): GeneratorSpec {
   const config = { ...DEFAULTS, ...textConfigOf(stated) };
   const c = readConfig(config, FIELDS);

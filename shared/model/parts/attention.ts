@@ -24,7 +24,7 @@ export interface Attending extends HeadShape {
 
 export interface Attention extends Attending {
   readonly kind: "attention";
-  /** Set in a slice: what its heads are of the layer's. */
+  /** Set in a slice: which of the layer's heads it has. */
   readonly portion?: Portion;
   /** Applied to each head of Q and K, before rope. */
   readonly qNorm?: Norm;
@@ -97,7 +97,7 @@ export function declareAttention(list: WeightList, spec: Attention, hidden: numb
 
 /** The most scratch memory that several sequences' attention may take in one run on a GPU. */
 export const GPU_RUN_SCRATCH_BYTES = 256 * MIB;
-/** Of a tile's scores, alive at once on the CPU. */
+/** The copies of a tile's scores that are alive at once on the CPU. */
 const SCORE_COPIES = 4;
 
 /** Floats in a largest step's queries and scores, and in the context that is gathered from the pool for it. */

@@ -13,7 +13,7 @@ export interface LayerInput {
   readonly activation: Activation;
   readonly gateModule: string;
   readonly outModule: string;
-  /** Set on the first block, which mixes a projection of the embedding into all `count` vectors. They are not its modules. */
+  /** Set on the first block, which mixes a projection of the embedding into all `count` vectors. These modules are outside the block. */
   readonly mixing?: { readonly count: number; readonly module: string; readonly norm: Norm };
 }
 

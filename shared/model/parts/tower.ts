@@ -13,7 +13,7 @@ export interface Size {
 
 /** From a tile's pixels to the first hidden states. */
 export interface Patches {
-  /** A patch's, in pixels. */
+  /** The edge of a patch, in pixels. */
   readonly side: number;
   readonly module: string;
   readonly bias: boolean;
