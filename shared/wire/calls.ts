@@ -57,11 +57,13 @@ export function within(timeoutMs: number): [Metadata, CallOptions] {
   return [new Metadata(), { deadline: Date.now() + timeoutMs }];
 }
 
+/** Makes a unary call, and cancels it when `signal` fires. If that has already fired, no call is made. */
 export function ask<Response>(
   start: (done: (error: ServiceError | null, response: Response) => void) => { cancel(): void },
   signal?: AbortSignal,
 ): Promise<Response> {
   return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
     const cancel = (): void => call.cancel();
     const call = start((error, response) => {
       signal?.removeEventListener("abort", cancel);
