@@ -2,11 +2,12 @@
 import { Tensor } from "onnxruntime-node";
 import type { Gathering, PoolingMode } from "../../shared/model/parts/readout.js";
 import { sum } from "../../shared/sum.js";
+import { startsOf } from "./tensors.js";
 
 /** One input of an encoder. */
 export interface PassInput {
   readonly tokens: number;
-  /** Those that its output is made from. */
+  /** The indexes of the tokens that its output is made from. */
   readonly rows: readonly number[];
 }
 
@@ -22,11 +23,7 @@ function sharesOf(mode: PoolingMode, rows: readonly number[]): number[] {
 }
 
 export function readoutFeeds(gathering: Gathering, inputs: readonly PassInput[]): Record<string, Tensor> {
-  let end = 0;
-  const starts = inputs.map(({ tokens }) => {
-    end += tokens;
-    return end - tokens;
-  });
+  const starts = startsOf(inputs.map(({ tokens }) => tokens));
   const listed = inputs.map(({ rows }, index) => rows.map((row) => starts[index] + row));
   if (gathering.kind === "each" || gathering.kind === "squares") return { logit_rows: ints(listed.flat()) };
 

@@ -19,6 +19,20 @@ export function joinFloats(parts: readonly Float32Array[]): Float32Array {
   return joined;
 }
 
+/** Where each of these lengths starts, when they lie end to end. */
+export function startsOf(lengths: readonly number[]): number[] {
+  let end = 0;
+  return lengths.map((length) => {
+    end += length;
+    return end - length;
+  });
+}
+
+/** Views of the consecutive parts of `values`. */
+export function splitFloats(values: Float32Array, lengths: readonly number[]): Float32Array[] {
+  return startsOf(lengths).map((start, index) => values.subarray(start, start + lengths[index]));
+}
+
 export function stackHidden(chunks: readonly Chunk[]): Float32Array {
   return joinFloats(chunks.map(({ hidden }) => hidden));
 }

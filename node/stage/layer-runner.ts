@@ -8,9 +8,11 @@ import { sum } from "../../shared/sum.js";
 import { logitRowsIn } from "../../shared/wire/step.js";
 import { tailPlaceOf } from "../../shared/wire/tail.js";
 import type { Backend, Chunk, ChunkOutput, Exchanger, RunnerSettings } from "../backends/backend.js";
+import { logitTokensOf } from "../backends/chunk-part.js";
 import { CpuBackend } from "../backends/cpu/cpu-backend.js";
 import { SliceBackend } from "../backends/cpu/slice-backend.js";
 import { GpuBackend } from "../backends/gpu/gpu-backend.js";
+import { splitFloats } from "../backends/tensors.js";
 import { Embedding } from "../model/embedding.js";
 import { Results, shortlistFor } from "./outputs/results.js";
 import { PassRunner } from "./pass-runner.js";
@@ -26,6 +28,8 @@ export interface DirectChunk {
   readonly media?: Media;
 }
 
+type Place = Pick<Chunk, "position" | "pages" | "windowPages" | "state">;
+
 const MAX_UNDECIDED = 1024;
 const BACKENDS = { cpu: CpuBackend, gpu: GpuBackend };
 
@@ -33,13 +37,6 @@ async function loadDecoder(settings: RunnerSettings, exchange: Exchanger | undef
   const { kernels, model } = settings.cache;
   if (model.spec.encoder) return undefined;
   return model.spec.slice && exchange ? SliceBackend.load(settings, exchange) : BACKENDS[kernels].load(settings);
-}
-
-/** Just the tokens of a chunk that have logits. */
-function logitTokensOf({ position, tokens, pages, windowPages, adapter, hidden, logitRows }: Chunk): Chunk {
-  const skipped = tokens - logitRows;
-  const own = hidden.subarray((skipped * hidden.length) / tokens);
-  return { position: position + skipped, tokens: logitRows, pages, windowPages, adapter, hidden: own, logitRows };
 }
 
 /** Runs a range of layers, inside a worker. The first range embeds tokens, and the last turns logits into results. */
@@ -83,33 +80,9 @@ export class LayerRunner {
   async runStep(sequences: readonly StepSequence[], hidden: Float32Array | undefined): Promise<StepOutput> {
     if (sequences[0].pass) return this.passes.run(sequences, hidden);
     const width = streamWidthOf(this.settings.cache.model.spec);
-    const states = hidden ?? new Float32Array(sum(sequences.map(({ tokens }) => tokens.length)) * width);
-    let end = 0;
-    const chunks = sequences.map((sequence): Chunk => {
-      const { position, pages, tokens, media, adapter } = sequence;
-      const coordinates = sequence.ropePositions?.values;
-      end += tokens.length * width;
-      // A recurrent layer cannot run a token again, so whole rows always come with its shortlists.
-      const shortlist = shortlistFor(sequence, this.tail?.kind === "state" || this.undecided.has(sequence.id));
-      const place = {
-        position,
-        pages,
-        ...tailPlaceOf(this.tail, sequence.tail?.values, position, this.settings.pageTokens),
-      };
-      const own = states.subarray(end - tokens.length * width, end);
-      if (this.embedding) own.set(this.embedding.embed(tokens, position, { media }));
-      const logitRows = logitRowsIn(sequence);
-      return {
-        ...place,
-        coordinates,
-        adapter,
-        tokens: tokens.length,
-        hidden: own,
-        mutual: media?.mutual,
-        logitRows,
-        shortlist,
-      };
-    });
+    const lengths = sequences.map(({ tokens }) => tokens.length * width);
+    const states = hidden ?? new Float32Array(sum(lengths));
+    const chunks = splitFloats(states, lengths).map((own, index) => this.chunkOf(sequences[index], own));
     const ran = await this.backend.forward(chunks.filter((_, index) => !sequences[index].failure));
     const outputs = sequences.map(({ failure }) => (failure ? undefined : ran.shift()));
     const failures = sequences.map(({ failure }, index) =>
@@ -119,6 +92,27 @@ export class LayerRunner {
     if (this.results) return { results: await this.finish(this.results, sequences, chunks, outputs, failures) };
     for (const [index, output] of outputs.entries()) if (output?.values) chunks[index].hidden.set(output.values);
     return { hidden: states, failures };
+  }
+
+  /** `hidden` is the sequence's part of the step's states. The first stage fills it with embeddings. */
+  private chunkOf(sequence: StepSequence, hidden: Float32Array): Chunk {
+    const { id, position, pages, tokens, media, adapter } = sequence;
+    if (this.embedding) hidden.set(this.embedding.embed(tokens, position, { media }));
+    return {
+      ...this.placeOf(position, pages, sequence.tail?.values),
+      tokens: tokens.length,
+      hidden,
+      adapter,
+      coordinates: sequence.ropePositions?.values,
+      mutual: media?.mutual,
+      logitRows: logitRowsIn(sequence),
+      // A recurrent layer cannot run a token again, so whole rows always come with its shortlists.
+      shortlist: shortlistFor(sequence, this.tail?.kind === "state" || this.undecided.has(id)),
+    };
+  }
+
+  private placeOf(position: number, pages: readonly number[], tail: readonly number[] | undefined): Place {
+    return { position, pages, ...tailPlaceOf(this.tail, tail, position, this.settings.pageTokens) };
   }
 
   /** Where a shortlist came alone and cannot decide, its tokens are run again for whole rows. That rewrites the same KV. */
@@ -131,7 +125,7 @@ export class LayerRunner {
   ): Promise<SequenceResult[]> {
     const listed = sequences.map((sequence, index) => results.drawListed(sequence, outputs[index]));
     const undecided = outputs.flatMap((output, index) => (output?.shortlists && !listed[index] ? index : []));
-    // Nothing says when a sequence has ended, so ended ones are dropped with the rest now and then.
+    // A node is not told when a sequence ends, so the set is emptied whenever it grows large.
     if (this.undecided.size > MAX_UNDECIDED) this.undecided.clear();
     for (const { id } of sequences) this.undecided.delete(id);
     for (const index of undecided) this.undecided.add(sequences[index].id);
@@ -147,7 +141,7 @@ export class LayerRunner {
     if (!hidden) throw invalid("only the shard that starts at layer 0 takes token ids");
     if (!allFinite(hidden)) throw invalid("the hidden states are not finite");
     const tokens = hidden.length / streamWidthOf(this.settings.cache.model.spec);
-    const place = { position, pages, ...tailPlaceOf(this.tail, tail, position, this.settings.pageTokens) };
+    const place = this.placeOf(position, pages, tail);
     const [output] = await this.backend.forward([{ ...place, tokens, hidden, mutual: media?.mutual, logitRows: 1 }]);
     if (!output?.values) throw invalid(notFinite(this.settings.layers));
     return output.values;

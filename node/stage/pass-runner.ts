@@ -7,7 +7,7 @@ import { isTile, passSizeOf } from "../../shared/wire/pass.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { textPartOf, towerPartOf } from "../backends/encoder-parts.js";
 import { EncoderSession } from "../backends/encoder-session.js";
-import { joinFloats } from "../backends/tensors.js";
+import { joinFloats, splitFloats } from "../backends/tensors.js";
 import { towerFeeds } from "../backends/tower-feeds.js";
 import { Embedding } from "../model/embedding.js";
 import { outputRowsOf, patchesOf } from "../model/patches.js";
@@ -73,12 +73,8 @@ export class PassRunner {
     const output = (await (tiles ? this.tower : this.text)?.run(inputs, states, places)) ?? states;
 
     const isLast = ((tiles && settings.towerLayers) || settings.layers).end === spec.layers;
-    let end = 0;
-    const parts = sizes.map(({ rows, width, values }) => {
-      const start = end;
-      end += isLast ? values : rows * width;
-      return output.subarray(start, end);
-    });
+    const lengths = sizes.map(({ rows, width, values }) => (isLast ? values : rows * width));
+    const parts = splitFloats(output, lengths);
     const failures = sequences.map(
       ({ failure }, index) => failure || (allFinite(parts[index]) ? "" : notFinite(settings.layers)),
     );

@@ -1,4 +1,5 @@
-// Trains an adapter on a range of layers, inside a worker. Each call runs one layer, so that chat can have the device between two.
+// Trains an adapter on a range of layers, inside a worker. Each call runs one layer, so that a model which is being
+// served can have the device between calls.
 import { Tensor } from "onnxruntime-node";
 import { invalid } from "../../shared/errors.js";
 import type { OpenRun, Update } from "../../shared/generated/node_service.js";
@@ -6,7 +7,7 @@ import type { LayerRange } from "../../shared/model/layers.js";
 import { attentionsIn } from "../../shared/model/parts/block.js";
 import { IGNORED } from "../../shared/training/examples.js";
 import { parametersIn } from "../../shared/training/parameters.js";
-import { floatsOf, joinFloats } from "../backends/tensors.js";
+import { floatsOf, joinFloats, startsOf } from "../backends/tensors.js";
 import { Embedding } from "../model/embedding.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import { type Direction, headGraph } from "./graphs.js";
@@ -27,7 +28,9 @@ export interface TrainerSettings extends Pick<OpenRun, "rank" | "alpha"> {
 interface Pass {
   readonly lengths: readonly number[];
   readonly learns: boolean;
-  /** The inputs of the branches of each layer that it has yet to go back through. Nothing else of the forward pass is kept. */
+  /**
+   * For each layer that it has yet to go back through, its branches' inputs. Nothing else of the forward pass is kept.
+   */
   readonly inputs: Float32Array[][];
   /** Hidden states on the way forward, and their gradient on the way back. */
   flowing: Float32Array;
@@ -77,7 +80,7 @@ export class LayerTrainer {
     pass.flowing = streams[streams.length - 1];
   }
 
-  /** On the last node: `weight` times the summed loss. What flows is then its gradient. */
+  /** On the last node: returns `weight` times the summed loss, and leaves that loss's gradient in `flowing`. */
   async score(id: number, targets: readonly number[], weight: number): Promise<number> {
     const pass = this.pass(id);
     const run = pass.learns ? this.head?.backward : this.head?.forward;
@@ -136,13 +139,8 @@ export class LayerTrainer {
   private embed(ids: readonly number[], lengths: readonly number[]): Float32Array {
     const { embedding } = this;
     if (!embedding) throw invalid("only the first node takes token ids");
-    let end = 0;
-    return joinFloats(
-      lengths.map((length) => {
-        end += length;
-        return embedding.embed(ids.slice(end - length, end), 0);
-      }),
-    );
+    const examples = startsOf(lengths).map((start, index) => ids.slice(start, start + lengths[index]));
+    return joinFloats(examples.map((example) => embedding.embed(example, 0)));
   }
 
   private attentionFeeds({ lengths, attentionFeeds }: Pass, layer: number): Record<string, Tensor> {

@@ -3,13 +3,16 @@ import { Tensor } from "onnxruntime-node";
 import type { HeadShape } from "../../../shared/model/parts/attention.js";
 import { sum } from "../../../shared/sum.js";
 import type { Chunk } from "../backend.js";
+import { startsOf } from "../tensors.js";
 import type { KvPool } from "./kv-pool.js";
 import { BLOCK_TOKENS, type Tile } from "./tiles.js";
 
-/** A tile's shape as [lanes, 1, -1], the lengths of a lane's six lists, and its slots. */
+/**
+ * The sizes of a header's fields: the tile's shape as [lanes, 1, -1], the lengths of a lane's six lists, and its slots.
+ */
 export const HEADER = [3, 6, 1];
 
-/** `prefix` starts the name of each. */
+/** `prefix` starts each input's name. */
 export function tileFeeds(
   tiles: readonly Tile[],
   chunks: readonly Chunk[],
@@ -18,13 +21,10 @@ export function tileFeeds(
   prefix: string,
 ): Record<string, Tensor> {
   const group = heads / kvHeads;
-  let stepTokens = 0;
+  const counts = chunks.map(({ tokens }) => tokens);
   /** Added to a position, each gives that token's number in the step. */
-  const tokenOffsets = chunks.map(({ position, tokens }) => {
-    stepTokens += tokens;
-    return stepTokens - tokens - position;
-  });
-  const order = new Int32Array(stepTokens * heads);
+  const tokenOffsets = startsOf(counts).map((start, chunk) => start - chunks[chunk].position);
+  const order = new Int32Array(sum(counts) * heads);
   const indices: number[] = [];
   const headers: number[] = [];
   const sizes: number[] = [];

@@ -3,7 +3,7 @@ import { Tensor } from "onnxruntime-node";
 import { ZERO_PAGE } from "../../../shared/page-ledger.js";
 import { sum } from "../../../shared/sum.js";
 import type { Chunk } from "../backend.js";
-import { logitRowsOf, stackHidden } from "../tensors.js";
+import { logitRowsOf, stackHidden, startsOf } from "../tensors.js";
 import { type Piece, piecesOf } from "./runs.js";
 
 /** Not every GPU kernel takes an empty tensor, so row 0 stands in for no rows. */
@@ -23,11 +23,11 @@ export function pageFeeds(pieces: readonly Piece[]): Record<string, Tensor> {
   }
   const longestContext = Math.max(...pieces.map(({ position, tokens }) => position + tokens));
   return {
-    token_starts: ints([0, ...counts.map((_, index) => sum(counts.slice(0, index + 1)))]),
+    token_starts: ints([...startsOf(counts), sum(counts)]),
     past_tokens: ints(pieces.map(({ position }) => position)),
     page_table: tableOf(({ pages }) => pages),
     window_table: tableOf(({ pages, windowPages = pages }) => windowPages),
-    // The last is a lower bound. Without it CUDA does not share a long context among its processors.
+    // The third is a lower bound on the context. Without it CUDA does not share a long one among its processors.
     length_bounds: ints([Math.max(...counts), longestContext, longestContext]),
   };
 }

@@ -11,7 +11,7 @@ import type { Backend, Chunk, ChunkOutput, RunnerSettings } from "../backend.js"
 import { chunkRotationFeeds } from "../rotation.js";
 import { createSession } from "../session.js";
 import { StateSlots } from "../state-slots.js";
-import { floatsOf, joinFloats } from "../tensors.js";
+import { floatsOf, joinFloats, splitFloats } from "../tensors.js";
 import { headFeeds, layerFeeds, wantsWholeRows } from "./feeds.js";
 import { buildGpuGraph } from "./gpu-graph.js";
 import { planRuns, type RunRules, runRulesOf } from "./runs.js";
@@ -27,7 +27,7 @@ function notFinite(): RingletError {
   );
 }
 
-/** From the outputs of a chunk's slices. */
+/** From the outputs of a chunk's parts. */
 function joinOutputs(chunk: Chunk, outputs: readonly ChunkOutput[], last: boolean): ChunkOutput {
   const values = joinFloats(outputs.flatMap((output) => output.values ?? []));
   if (!last || !chunk.shortlist) return { values };
@@ -72,7 +72,7 @@ export class GpuBackend implements Backend {
   /** The pool cannot be cleaned from here, so output that is not finite is an error, and the layers must be reloaded. */
   async forward(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
     const outputs = chunks.map((): ChunkOutput[] => []);
-    for (const run of planRuns(chunks, this.rules).flatMap((slices) => this.states.runsOf(slices))) {
+    for (const run of planRuns(chunks, this.rules).flatMap((parts) => this.states.runsOf(parts))) {
       if (this.spoiled) throw notFinite();
       const ran = await this.run(run);
       for (const [index, output] of ran.entries()) outputs[run[index].chunk].push(output);
@@ -100,25 +100,21 @@ export class GpuBackend implements Backend {
   private async run(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
     if (this.last && this.spec.output.kind === "logits") return this.runToLogits(chunks);
     const values = this.checked(floatsOf((await this.runGraph(chunks, ["output"])).output));
-    let end = 0;
-    return chunks.map(({ hidden, logitRows }) => {
-      const length = this.last ? logitRows * outputWidthOf(this.spec) : hidden.length;
-      end += length;
-      return { values: values.subarray(end - length, end) };
-    });
+    const width = outputWidthOf(this.spec);
+    const lengths = chunks.map(({ hidden, logitRows }) => (this.last ? logitRows * width : hidden.length));
+    return splitFloats(values, lengths).map((own) => ({ values: own }));
   }
 
   private async runToLogits(chunks: readonly Chunk[]): Promise<ChunkOutput[]> {
     const anyWhole = chunks.some((chunk) => chunk.logitRows > 0 && wantsWholeRows(chunk));
     const result = await this.runGraph(chunks, anyWhole ? ["shortlists", "output"] : ["shortlists"]);
     const shortlists = readShortlists(this.checked(floatsOf(result.shortlists)), result.shortlists.dims[0]);
-    const logits = anyWhole ? this.checked(floatsOf(result.output)) : undefined;
-    let end = 0;
-    return chunks.map((chunk) => {
-      const length = wantsWholeRows(chunk) ? chunk.logitRows * this.spec.vocabulary : 0;
-      end += length;
-      return { values: logits?.subarray(end - length, end), shortlists: shortlists.splice(0, chunk.logitRows) };
-    });
+    const lengths = chunks.map((chunk) => (wantsWholeRows(chunk) ? chunk.logitRows * this.spec.vocabulary : 0));
+    const logits = anyWhole ? splitFloats(this.checked(floatsOf(result.output)), lengths) : undefined;
+    return chunks.map(({ logitRows }, index) => ({
+      values: logits?.[index],
+      shortlists: shortlists.splice(0, logitRows),
+    }));
   }
 
   private async runGraph(chunks: readonly Chunk[], outputs: string[]): Promise<InferenceSession.ReturnType> {

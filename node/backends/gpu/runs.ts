@@ -3,13 +3,15 @@ import { bufferBytesOf, type Device } from "../../../shared/devices.js";
 import { GPU_RUN_SCRATCH_BYTES } from "../../../shared/model/parts/attention.js";
 import { attentionsIn, type Block, expertsIn } from "../../../shared/model/parts/block.js";
 import { sum } from "../../../shared/sum.js";
-import { ROPE_AXES } from "../../../shared/wire/media.js";
 import type { Chunk } from "../backend.js";
+import { chunkPart } from "../chunk-part.js";
 
 /** Below this many tokens WebGPU attends to each tile of the context apart, and keeps every tile's result. */
 export const LONG_CHUNK_TOKENS = 32;
 const TILE_TOKENS = 64;
-/** Up to this many tokens, as with drafts, running experts for one at a time also takes fewer shaders. */
+/**
+ * In a step of up to this many tokens, as with drafts, running experts one token at a time also takes fewer shaders.
+ */
 const FEW_TOKENS = 16;
 
 /** A run as attention sizes its scratch: every sequence is padded to the longest. */
@@ -54,12 +56,13 @@ export function runRulesOf(blocks: readonly Block[], device: Device): RunRules {
   };
 }
 
-/** Some consecutive tokens of a step's chunk. */
-export interface Slice extends Chunk {
+/** Some consecutive tokens of a step's chunk. Each part of a chunk goes in a different run. */
+export interface Part extends Chunk {
   /** That chunk's index in the step. */
   readonly chunk: number;
 }
 
+/** One sequence, as the attention operator sees it. */
 export type Piece = Pick<Chunk, "position" | "tokens" | "pages" | "windowPages">;
 
 /** The operator stores a run's KV before it attends, so the pieces of one chunk can be sequences of the same run. */
@@ -82,8 +85,10 @@ function scratchOf(chunks: readonly Chunk[], { scratchBytes, pieceTokens }: RunR
   });
 }
 
-/** A chunk stays whole unless its scratch is too large, and that is due to its own length more than its context's. */
-function sliceTokens(chunk: Chunk, rules: RunRules): number {
+/**
+ * The most tokens in a part. A chunk is cut only if its scratch is too large and shorter parts would take much less.
+ */
+function partTokens(chunk: Chunk, rules: RunRules): number {
   const end = chunk.position + chunk.tokens;
   const scratchFor = (tokens: number): number => scratchOf([{ ...chunk, position: end - tokens, tokens }], rules);
   const limit = Math.max(rules.maxScratchBytes, 2 * scratchFor(Math.min(chunk.tokens, 2)));
@@ -92,43 +97,28 @@ function sliceTokens(chunk: Chunk, rules: RunRules): number {
   return tokens;
 }
 
-function slicesOf(whole: Slice, most: number): Slice[] {
-  const end = whole.position + whole.tokens;
-  const { state } = whole;
-  const width = whole.hidden.length / whole.tokens;
-  return piecesOf(whole, most).map(({ position, tokens }) => {
-    const first = position - whole.position;
-    const later = end - position - tokens;
-    return {
-      ...whole,
-      position,
-      tokens,
-      state: state && first > 0 ? { from: state.to, to: state.to } : state,
-      coordinates: whole.coordinates?.slice(ROPE_AXES * first, ROPE_AXES * (first + tokens)),
-      hidden: whole.hidden.subarray(first * width, (first + tokens) * width),
-      logitRows: Math.max(0, Math.min(tokens, whole.logitRows - later)),
-    };
-  });
+function partsOf(whole: Part, most: number): Part[] {
+  return piecesOf(whole, most).map(({ position, tokens }) => chunkPart(whole, position - whole.position, tokens));
 }
 
 /** A mutual chunk stays whole, and has a run to itself. */
-export function planRuns(chunks: readonly Chunk[], rules: RunRules): Slice[][] {
-  const numbered = chunks.map((whole, chunk): Slice => ({ ...whole, chunk }));
+export function planRuns(chunks: readonly Chunk[], rules: RunRules): Part[][] {
+  const numbered = chunks.map((whole, chunk): Part => ({ ...whole, chunk }));
   const causal = numbered.filter(({ mutual }) => !mutual);
-  return [...causalRuns(causal, rules), ...numbered.filter(({ mutual }) => mutual).map((slice) => [slice])];
+  return [...causalRuns(causal, rules), ...numbered.filter(({ mutual }) => mutual).map((part) => [part])];
 }
 
-function causalRuns(chunks: readonly Slice[], rules: RunRules): Slice[][] {
+function causalRuns(chunks: readonly Part[], rules: RunRules): Part[][] {
   const counts = chunks.map(({ tokens }) => tokens);
   if (rules.decodesSingly && sum(counts) <= Math.max(FEW_TOKENS, chunks.length)) {
-    return chunks.flatMap((chunk) => slicesOf(chunk, 1).map((slice) => [slice]));
+    return chunks.flatMap((chunk) => partsOf(chunk, 1).map((part) => [part]));
   }
-  const runs: Slice[][] = [];
-  for (const slice of chunks.flatMap((chunk) => slicesOf(chunk, sliceTokens(chunk, rules)))) {
+  const runs: Part[][] = [];
+  for (const part of chunks.flatMap((chunk) => partsOf(chunk, partTokens(chunk, rules)))) {
     const open = runs.at(-1);
-    if (open && open.at(-1)?.chunk !== slice.chunk && scratchOf([...open, slice], rules) <= rules.maxScratchBytes) {
-      open.push(slice);
-    } else runs.push([slice]);
+    if (open && open.at(-1)?.chunk !== part.chunk && scratchOf([...open, part], rules) <= rules.maxScratchBytes) {
+      open.push(part);
+    } else runs.push([part]);
   }
   return runs;
 }

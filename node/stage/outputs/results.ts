@@ -7,14 +7,14 @@ import { Sampler, shortlistTemperature } from "./sampler.js";
 import { scoreOf } from "./scores.js";
 
 /** Log-probabilities need whole rows, but the token is still drawn from the shortlist, so that asking changes no reply. */
-export function shortlistFor(sequence: StepSequence, wasUndecided: boolean): Chunk["shortlist"] {
+export function shortlistFor(sequence: StepSequence, withWholeRows: boolean): Chunk["shortlist"] {
   const { sampling, targets, topLogprobs } = sequence;
   const temperature = sampling && shortlistTemperature(sampling);
   if (temperature === undefined) return undefined;
-  return { temperature, alone: !wasUndecided && targets.length === 0 && topLogprobs === undefined };
+  return { temperature, alone: !withWholeRows && targets.length === 0 && topLogprobs === undefined };
 }
 
-/** That of the token which is drawn from a row. The last row is -1. */
+/** The position of the token that is drawn from a row. Rows count from the end, so the last is -1. */
 function positionAfter({ position, tokens }: StepSequence, row: number): number {
   return position + tokens.length + row + 1;
 }
