@@ -9,8 +9,8 @@ import { layoutOf } from "../../shared/model/layout.js";
 import type { Unit } from "../../shared/model/weights.js";
 import { checkSpareDisk } from "../../shared/spare-disk.js";
 import { serveCalls } from "../worker-rpc.js";
-import { EncoderPool } from "./encoder-pool.js";
 import { buildUnit, type LayerCache, unitPath } from "./layer-cache.js";
+import { QuantiserPool } from "./quantiser-pool.js";
 import { type RingRoute, ringSource } from "./ring-source.js";
 
 /** Through a ring, or for a node that stands alone, from the model as its user named it. */
@@ -43,13 +43,13 @@ const source =
   "gateway" in route ? ringSource(model.manifest, route, settings) : await reopen(route.reference, route.hub);
 events.once("message", () => void source.close());
 
-const encoders = new EncoderPool(prefetching ? 1 : threads);
+const quantisers = new QuantiserPool(prefetching ? 1 : threads);
 
 async function buildOne(unit: Unit): Promise<void> {
   // Another model or node that shares this file may have built it meanwhile.
   if (await isIntact(unitPath(cache, unit))) return;
   if (prefetching) await checkSpareDisk(cacheDir, layoutOf(model, unit, cache).bytes);
-  await buildUnit(cache, unit, source, (bytes) => tell({ bytes }), encoders);
+  await buildUnit(cache, unit, source, (bytes) => tell({ bytes }), quantisers);
 }
 
 const api = {

@@ -11,9 +11,9 @@ import { sourceRowsOf } from "../../shared/model/slabs.js";
 import { hasTiedHead } from "../../shared/model/spec.js";
 import { type Unit, weightsOf } from "../../shared/model/weights.js";
 import { readBalance } from "./balance.js";
-import { EncoderPool } from "./encoder-pool.js";
 import { expertSlabs } from "./expert-slabs.js";
 import { joinReads, keyOf } from "./joined-reads.js";
+import { QuantiserPool } from "./quantiser-pool.js";
 import { writeSlab } from "./write-slab.js";
 
 /** Hides the latency of each request; with the slab limit it also bounds the memory that converting takes. */
@@ -35,7 +35,7 @@ export function unitFile(cache: LayerCache, unit: Unit): string {
   // An earlier release may have cached a head of logits for the same checkpoint.
   const named = unit === "head" && spec.output.kind === "readout" ? "readout" : unit;
   const stored = storedQuantOf(cache.model, unit, cache);
-  // Such a file is the same as under none, and an earlier release may have used its int8 name for quantised weights.
+  // At int8, a unit with delicate weights is not quantised. An earlier release may have cached a quantised one as int8.
   const quant = stored === "int8" && weightsOf(spec, unit).some(({ delicate }) => delicate) ? "none" : stored;
   const slice = typeof unit === "number" || unit === "head" ? spec.slice : undefined;
   const part = slice ? `.slice-${slice.start}-${slice.end}-of-${slice.of}` : "";
@@ -80,7 +80,7 @@ export async function buildUnit(
   unit: Unit,
   source: ByteSource,
   onBytes: (bytes: number) => void,
-  encoders = new EncoderPool(1),
+  quantisers = new QuantiserPool(1),
 ): Promise<void> {
   const { slabs, tables, bytes } = layoutOf(cache.model, unit, cache);
   const experts = expertSlabs(cache.model.manifest, slabs);
@@ -106,7 +106,7 @@ export async function buildUnit(
   await writeCacheFile(unitPath(cache, unit), bytes, async (file) => {
     const jobs = [
       ...tables.map((table) => () => writeTable(checkpoint, table, file)),
-      ...[...others, ...experts].map((slab) => () => writeSlab({ checkpoint, balance, encoders, file }, slab)),
+      ...[...others, ...experts].map((slab) => () => writeSlab({ checkpoint, balance, quantisers, file }, slab)),
     ];
     // Every job ends before the file is closed, and the first error stops the others.
     await pLimit(SLABS_AT_ONCE).map(jobs, (job) => job().catch((error) => failure.abort(error)));

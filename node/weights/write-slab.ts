@@ -6,22 +6,22 @@ import { bytesOf, encodeHalves } from "../../shared/floats.js";
 import type { Slab } from "../../shared/model/slab-formats.js";
 import { sum } from "../../shared/sum.js";
 import { applyBalance } from "./balance.js";
-import type { EncoderPool } from "./encoder-pool.js";
 import { interleave } from "./expert-slabs.js";
 import { keepLevels } from "./keep-levels.js";
 import { floatsIn } from "./quantise.js";
+import type { QuantiserPool } from "./quantiser-pool.js";
 import { floatsOfSlab, levelsOfSlab } from "./slab-values.js";
 
 /** What all the slabs of one unit are converted with. */
 export interface SlabWriter {
   readonly checkpoint: Checkpoint;
   readonly balance?: Float32Array;
-  readonly encoders: EncoderPool;
+  readonly quantisers: QuantiserPool;
   readonly file: FileHandle;
 }
 
 async function round(
-  { checkpoint, balance, encoders }: SlabWriter,
+  { checkpoint, balance, quantisers }: SlabWriter,
   slab: Slab,
   parts: readonly Uint8Array[],
 ): Promise<void> {
@@ -32,7 +32,7 @@ async function round(
   for await (const values of floatsOfSlab(checkpoint, slab)) {
     if (offset) for (let i = 0; i < values.length; i++) values[i] += offset;
     if (balance) applyBalance(weight, values, balance);
-    const { done } = await encoders.start({
+    const { done } = await quantisers.start({
       slab: { format, block, rotated, rows, columns },
       values,
       firstRow,
@@ -54,10 +54,10 @@ async function keep({ checkpoint, file }: SlabWriter, slab: Slab, parts: readonl
 }
 
 export function writeSlab(writer: SlabWriter, slab: Slab): Promise<void> {
-  const { encoders, file } = writer;
-  // Encoders write float32, which is narrowed on the way out.
+  const { quantisers, file } = writer;
+  // Quantisers write float32, which is narrowed on the way out.
   const sizes = slab.parts.map(({ type, bytes }) => (type === "float16" ? 2 * bytes : bytes));
-  return encoders.withBuffer(sum(sizes), async (buffer) => {
+  return quantisers.withBuffer(sum(sizes), async (buffer) => {
     const parts = sizes.map((size, index) => new Uint8Array(buffer, sum(sizes.slice(0, index)), size));
     await (slab.held ? keep : round)(writer, slab, parts);
     for (const [index, { type, offset }] of slab.parts.entries()) {

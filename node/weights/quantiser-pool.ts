@@ -1,17 +1,17 @@
 // Rounding weights is most of the work of converting them, so it is spread over threads.
 import pLimit, { type LimitFunction } from "p-limit";
 import { WorkerCalls } from "../worker-rpc.js";
-import type { EncoderApi } from "./encoder-worker.js";
 import { encodeRows, type RowBlock } from "./quantise.js";
+import type { QuantiserApi } from "./quantiser-worker.js";
 
-const SCRIPT = new URL("./encoder-worker.js", import.meta.url);
+const SCRIPT = new URL("./quantiser-worker.js", import.meta.url);
 /** The one thread that reads the checkpoint cannot feed more. */
 const MAX_THREADS = 8;
 
 /** Its threads start as they are needed, and end with the thread that made it. */
-export class EncoderPool {
+export class QuantiserPool {
   private readonly turns: LimitFunction;
-  private readonly idle: WorkerCalls<EncoderApi>[] = [];
+  private readonly idle: WorkerCalls<QuantiserApi>[] = [];
   private readonly spareBuffers: SharedArrayBuffer[] = [];
 
   /** With one thread, the caller's own does the work. */
@@ -41,7 +41,7 @@ export class EncoderPool {
           const shared = new Float32Array(buffer, 0, values.length);
           shared.set(values);
           resolve({ done });
-          const worker = this.idle.pop() ?? WorkerCalls.thread<EncoderApi>(SCRIPT, {});
+          const worker = this.idle.pop() ?? WorkerCalls.thread<QuantiserApi>(SCRIPT, {});
           await worker.call("encodeRows", { ...block, values: shared });
           this.idle.push(worker);
         }),

@@ -1,7 +1,7 @@
-// One thread of an EncoderPool.
+// One thread of a QuantiserPool.
 import { serveCalls } from "../worker-rpc.js";
 import { encodeRows } from "./quantise.js";
 
 const api = { encodeRows };
-export type EncoderApi = typeof api;
+export type QuantiserApi = typeof api;
 serveCalls(api);
