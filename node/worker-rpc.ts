@@ -1,11 +1,11 @@
 // Typed calls into a worker, which is a thread or a child process. It runs them one at a time, in order.
-// A worker that is a process also trades notices with its parent, which wait for no call.
+// A worker that is a process can also send and receive notices, which do not wait behind calls.
+// Unlike shared/process-rpc.ts, it sets no limit on time or memory: a node has its Watchdog and its plan for those.
 import { type ChildProcess, fork } from "node:child_process";
 import type { Socket } from "node:net";
 import { parentPort, Worker, type WorkerOptions } from "node:worker_threads";
 import { type ErrorKind, messageOf, RingletError } from "../shared/errors.js";
-
-type Methods = Record<string, (...args: never[]) => unknown>;
+import type { Methods } from "../shared/process-rpc.js";
 
 interface Call {
   readonly method: string;

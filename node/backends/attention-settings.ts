@@ -14,15 +14,15 @@ export interface AttentionSettings extends HeadShape {
   /** Absent when the window covers the whole context. */
   readonly window?: number;
   readonly rope?: RopeTable;
-  /** In its place, a rope whose angles are inputs. */
+  /** Set in place of `rope` when the angles are inputs of the graph; see rotation.ts. */
   readonly fedRope?: Rope;
   /** Whether the tokens of some chunks see each other, as a picture's do in some models. */
   readonly looksAhead?: boolean;
   /** Set when the keys may stand for the values. */
   readonly keysAreValues?: boolean;
-  /** Set when its pool is that of the windows. */
+  /** Set when its KV is in the windows' own pool. */
   readonly keepsWindowOnly?: boolean;
-  /** In its pool. */
+  /** The size of its pool. */
   readonly pages: number;
 }
 

@@ -9,7 +9,7 @@ export interface RunnerSettings {
   readonly layers: LayerRange;
   /** The layers whose share of the tower it holds. Default: `layers`. */
   readonly towerLayers?: LayerRange;
-  /** With only the weights of these layers. */
+  /** Each lists only its weights that are in `layers`. */
   readonly adapters?: readonly Adapter[];
   readonly contextTokens: number;
   readonly sampledVocabulary: number;
@@ -45,7 +45,7 @@ export interface Chunk {
   readonly mutual?: boolean;
   /** How many of its last rows need logits. */
   readonly logitRows: number;
-  /** Set when each row's best logits will usually decide its token. With `alone`, a GPU sends nothing else down. */
+  /** Set when each row's best logits will usually decide its token. With `alone`, a GPU does not return whole rows. */
   readonly shortlist?: { readonly temperature: number; readonly alone: boolean };
 }
 
@@ -69,11 +69,11 @@ export interface ChunkOutput {
 
 /** What a slice needs of the other members of its group, before it can go on. */
 export type Exchange =
-  /** From the first member: the others are to run these too. It has no answer. */
+  /** The first member tells the others to run these chunks too. It has no answer. */
   | { readonly kind: "start"; readonly chunks: readonly Chunk[] }
   /** The answer is the sum of all the members' values. */
   | { readonly kind: "sum"; readonly values: Float32Array }
-  /** The first member's answer is each member's values in turn. The others have none. */
+  /** The first member gets each member's values, in order. The others get no answer. */
   | { readonly kind: "gather"; readonly values: Float32Array };
 
 export type Exchanger = (exchange: Exchange) => Promise<Float32Array[]>;

@@ -1,4 +1,5 @@
-// Rope for tokens that have several positions. The kernels look angles up by one, so these come as inputs.
+// Fed rope: its cosines and sines are inputs of the graph. The kernels' own rope looks angles up by a token's one
+// position, which does not do for tokens that have several, as in M-RoPE.
 import { Tensor } from "onnxruntime-node";
 import { angleAt, type Rope } from "../../shared/model/rope.js";
 import { ROPE_AXES } from "../../shared/wire/media.js";
@@ -6,7 +7,7 @@ import type { Graph, Value } from "../model/graph.js";
 import type { Chunk } from "./backend.js";
 
 /** From float32 heads, side by side or not, to [tokens, heads, headDim]. */
-export function rotate(g: Graph, x: Value, heads: number, headDim: number, { frequencies }: Rope): Value {
+export function applyRope(g: Graph, x: Value, heads: number, headDim: number, { frequencies }: Rope): Value {
   const pairs = frequencies.length;
   const [cos, sin] = ["rope_cos", "rope_sin"].map((name) => g.input(name, "float32", ["tokens", 1, pairs]));
   const sizes = headDim > 2 * pairs ? [pairs, pairs, headDim - 2 * pairs] : [pairs, pairs];

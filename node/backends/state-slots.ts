@@ -17,8 +17,8 @@ function slotsOf({ state, pages }: Chunk): NonNullable<Chunk["state"]> {
 }
 
 /**
- * Gives a state's memory back now. Left to the garbage collector, each step's would lie in fresh pages, which takes twice
- * as long. Node.js 20 has no way to.
+ * Gives a state's memory back now. If that were left to the garbage collector, each step's states would land in fresh
+ * pages, which takes twice as long. Node.js 20 lacks `transfer`, so there it does nothing.
  */
 function free(state: State | undefined): void {
   for (const { buffer } of state ?? []) {
@@ -32,7 +32,7 @@ export class StateSlots {
   /** The last run's states, still end to end, since the next run is often of the same sequences. */
   private latest: { readonly slots: readonly number[]; readonly joined: State } | undefined;
 
-  /** What the run in progress was given, unless a slot owns it. */
+  /** The input states of the run in progress, to be freed after it. Undefined when they may belong to a slot. */
   private fed: State | undefined;
 
   constructor({ cache, layers }: RunnerSettings) {
@@ -46,7 +46,7 @@ export class StateSlots {
     return this.parts.map(({ name }) => `new_${name}`);
   }
 
-  /** The recurrent operators take only sequences of one length, so neighbours of another start a new run. */
+  /** The recurrent operators take only sequences of one length, so a chunk of another length starts a new run. */
   runsOf<Each extends Chunk>(chunks: readonly Each[]): (readonly Each[])[] {
     if (this.parts.length === 0) return [chunks];
     const runs: Each[][] = [];

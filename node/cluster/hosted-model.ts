@@ -48,7 +48,7 @@ interface Prepared {
 /** Carries out a gateway's orders about one model. Each order cancels the one before it. */
 export class HostedModel {
   stage: Stage | undefined;
-  /** Of the same epoch. */
+  /** The training runs of `stage`'s epoch. */
   training: StageTraining | undefined;
   private prepared: Prepared | undefined;
   private loaded: LoadedLayers | undefined;
@@ -177,7 +177,7 @@ export class HostedModel {
     this.tokenizer = undefined;
   }
 
-  /** The gateway is gone. */
+  /** The gateway is gone. The layers stay loaded, in case the next one asks for the same. */
   close(): void {
     this.stop();
     if (this.loaded) this.host.executor.keep(this.loaded);

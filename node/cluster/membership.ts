@@ -23,7 +23,7 @@ export class Membership {
     this.cancelSweep = host.clock.after(CLAIM_KEPT_WITHIN_MS, () => host.executor.unloadKept());
   }
 
-  /** A welcome or a dismissal is for whoever holds the connection. */
+  /** Ignores a welcome or a dismissal, which the owner of the connection handles. */
   obey(order: JoinResponse["message"]): void {
     switch (order?.$case) {
       case "introduce":
@@ -74,7 +74,7 @@ export class Membership {
     return [...this.models.values()].find(({ stage }) => stage?.open && stage.epoch === epoch)?.training;
   }
 
-  /** Of the processes that train. */
+  /** The memory of the processes that train. */
   get trainingRssBytes(): number {
     return sum([...this.models.values()].map(({ training }) => training?.rssBytes ?? 0));
   }
@@ -93,7 +93,7 @@ export class Membership {
 
   private release(id: number): void {
     const model = this.models.get(id);
-    // With nothing loaded for this gateway, the memory that it wants back is held by an earlier one's layers.
+    // If this model has nothing loaded, the memory that the gateway wants is in layers kept from an earlier connection.
     if (!model?.holdsLayers) this.host.executor.unloadKept();
     model?.release();
   }

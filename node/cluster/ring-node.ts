@@ -23,7 +23,7 @@ import { dial } from "../../shared/wire/channel.js";
 import { discover } from "../../shared/wire/discovery.js";
 import type { Handover } from "../../shared/wire/handover.js";
 import { checkLink } from "../../shared/wire/link-check.js";
-import { capabilitiesOf, reachableFrom } from "../../shared/wire/topology.js";
+import { reachableFrom, topologyOfOne } from "../../shared/wire/topology.js";
 import { Host, type NodeOptions } from "../host.js";
 import type { RingCalls } from "../service.js";
 import type { StageTraining } from "../training/stage-training.js";
@@ -112,7 +112,7 @@ export class RingNode implements RingCalls {
   }
 
   async collectTopology(request: CollectTopologyRequest): Promise<Topology> {
-    if (!this.connection) return { nodes: { [this.options.name]: capabilitiesOf(this.host.hello) }, peerGraph: {} };
+    if (!this.connection) return topologyOfOne(this.host.hello);
     const { nodeId, uplink } = this.connection;
     const everything = { visited: [], maxDepth: 2 ** 30 };
     const whole = await ask<Topology>((done) =>
@@ -136,7 +136,7 @@ export class RingNode implements RingCalls {
       } catch (error) {
         if (signal.aborted) return;
         const { kind, message } = fromStatus(error);
-        // A gateway that once accepted this node may be restarted as it was, so then it is worth waiting.
+        // A refusal is final, unless a gateway has accepted this node before and so may come back with those settings.
         const refused = ["unauthorized", "invalid", "precondition"].includes(kind);
         if (refused && !this.everJoined && this.options.gateway !== "discover") throw new RingletError(kind, message);
         this.notice(`${message}; trying again`);

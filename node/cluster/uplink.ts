@@ -25,17 +25,20 @@ export interface Uplink {
   /** Where a model's weights come from. */
   routeTo(manifest: Manifest): Route;
   send(message: JoinRequest["message"]): void;
+  /** Throws if the next node, or another member of the group, cannot be reached. */
   checkNext(next: Peer): Promise<void>;
   /** To the next node or, without one, to the gateway. */
   openOutlet(model: number, next: Peer | undefined, onBroken: (reason: string) => void): Outlet;
-  /** Watches the link to another member of the node's group. A worker that is computing could not answer its pings. */
+  /**
+   * Watches the link to another member of the group. The node does this, since a busy worker could not answer pings.
+   */
   watchMember(peer: Peer, onBroken: (reason: string) => void): { close(): void };
   addressOf(peer: Peer): Address;
-  /** With frames of `bytes`. */
+  /** Times the link with frames of `bytes`. */
   timeLink(peer: Peer, bytes: number): Promise<LinkTimes>;
   readTokenizer(manifest: Manifest): Promise<string>;
   readAdapter(fingerprint: string, layer: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
-  /** Through the whole ring, of whose tower this node has only a share. */
+  /** Sends a tile round the ring, since this node holds only its share of the tower. */
   encodeTile(model: string, pixels: Uint8Array): Promise<Float32Array>;
 }
 

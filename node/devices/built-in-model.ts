@@ -18,7 +18,7 @@ const SIZES = {
 };
 
 export interface BuiltIn {
-  /** All but the sizes above. */
+  /** Its config.json, apart from SIZES. */
   readonly config: Readonly<Record<string, unknown>>;
   /** Multiplies the weights that write to the residual stream. Default: 1. */
   readonly streamScale?: number;

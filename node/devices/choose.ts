@@ -16,7 +16,7 @@ const WEBGPU_CURE =
 export interface Choice {
   readonly device: Device;
   readonly chip: string;
-  /** From small matrices. Absent for the CPU, whose speed depends on the threads that a node has. */
+  /** Measured on small matrices. Absent for the CPU, whose speed depends on the threads that a node has. */
   readonly flops?: number;
   /** The GPU whose memory it uses, where that is known. */
   readonly gpu?: Gpu;

@@ -9,7 +9,7 @@ import { footprintOf, maxPoolTokens, rangeBytes } from "../../shared/model/footp
 import type { LayerRange } from "../../shared/model/layers.js";
 import type { IntroducedModel } from "../../shared/wire/introduced-model.js";
 import type { Choice } from "./choose.js";
-import { memoryPools } from "./resources.js";
+import { leastBytesOf, memoryPools } from "./resources.js";
 
 export interface Workload extends IntroducedModel {
   /** Absent: memory does not decide, as in a ring, where a node's share is not known beforehand. */
@@ -21,7 +21,7 @@ export interface Workload extends IntroducedModel {
 export type Measure = (choice: Choice, served: IntroducedModel, spareBytes: number) => Promise<LayerTimes>;
 
 function bytesOn(choice: Choice, { memoryBytes }: Workload): number {
-  return Math.min(...memoryPools({ instance: "" }, choice, memoryBytes, () => {}).map(({ bytes }) => bytes));
+  return leastBytesOf(memoryPools({ instance: "" }, choice, memoryBytes, () => {}));
 }
 
 function missingBytesOn(choice: Choice, workload: Workload): number {

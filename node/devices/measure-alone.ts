@@ -16,7 +16,7 @@ export interface MeasureSettings {
   readonly signal?: AbortSignal;
 }
 
-/** From small matrices. */
+/** Operations a second, on small matrices. */
 export async function measureCpuFlops({ threads = usableCores(), hangTimeoutMs }: MeasureSettings): Promise<number> {
   const worker = new StageWorker(new Watchdog(hangTimeoutMs, () => void worker.end()));
   try {

@@ -34,9 +34,14 @@ function machinePools(): MemoryPool[] {
   return pools;
 }
 
+/** The tightest of a node's limits. */
+export function leastBytesOf(pools: readonly MemoryPool[]): number {
+  return Math.min(...pools.map(({ bytes }) => bytes));
+}
+
 /** What a CPU node started now could use. */
 export function machineBytes(): number {
-  return Math.min(...machinePools().map(({ bytes }) => bytes));
+  return leastBytesOf(machinePools());
 }
 
 /** What this machine, or its container, has free just now. */
@@ -61,7 +66,7 @@ export function memoryPools(
   }
   // Apple's GPUs share the machine's memory, and so the user's limit, with the CPU.
   if (device.kind === "cpu" || process.platform === "darwin") return [...machinePools(), ...shared];
-  // So may a GPU whose memory is unknown. Alone, it is taken at the user's word.
+  // This GPU's memory is unknown, and may be the machine's too. If the user gave a limit, that alone counts.
   if (shared.length > 0) return shared;
   log(`the GPU's memory is unknown, so ${formatBytes(ASSUMED_GPU_BYTES)} is assumed; give it with --memory`);
   return [{ id: `${machineId()} gpu`, bytes: ASSUMED_GPU_BYTES }, ...machinePools()];

@@ -13,7 +13,9 @@ import { LayerRunner } from "../stage/layer-runner.js";
 import { buildUnit } from "../weights/layer-cache.js";
 import { type BuiltIn, builtInModel } from "./built-in-model.js";
 
-/** In log-probability. On lavapipe, rounding comes to a third of this, and the fault below to over ten times it. */
+/**
+ * In log-probability. On lavapipe, rounding comes to a third of this, and the wrong window shader to over ten times it.
+ */
 const TOLERANCE = 0.05;
 /** The shader with which WebGPU attends to a long chunk in a window gives wrong numbers on Mesa's lavapipe. */
 const SHORT_CHUNK_TOKENS = LONG_CHUNK_TOKENS - 1;
@@ -33,7 +35,7 @@ interface Check extends BuiltIn {
   readonly remedies: readonly Partial<Device>[];
 }
 
-/** In the first layer; the second has a plain MLP. */
+/** The first layer has experts, and the second a plain MLP. */
 const EXPERTS = {
   model_type: "qwen3_moe",
   attention_bias: true,
@@ -111,7 +113,7 @@ async function exercise(device: Device, quant: Quant, cacheDir: string, builtIn:
 }
 
 interface Passed {
-  /** As it must be used to be right. */
+  /** With any remedies that it needed. */
   readonly device: Device;
   /** Its largest difference from the CPU. */
   readonly error: number;

@@ -5,8 +5,7 @@ import { DEVICES } from "../../shared/devices.js";
 import { invalid, RingletError } from "../../shared/errors.js";
 import { formatBytes, MIB, quote } from "../../shared/format.js";
 import type { Pictures, Shard, Tensor } from "../../shared/generated/node_service.js";
-import type { ModelSpec } from "../../shared/model/spec.js";
-import { streamWidthOf } from "../../shared/model/spec.js";
+import { type ModelSpec, streamWidthOf } from "../../shared/model/spec.js";
 import type { PictureReader } from "../../shared/pictures/reader.js";
 import type { Tokenizer } from "../../shared/text/tokenizer.js";
 import { MAX_MESSAGE_BYTES } from "../../shared/wire/channel.js";
@@ -99,7 +98,7 @@ export class DirectModel {
     this.held = undefined;
   }
 
-  /** Also while its layers are gone, if the call in progress may be loading them again. */
+  /** Whether calls for this id belong here. They still do while a call in progress may be reloading the layers. */
   expects(modelId: string): boolean {
     return (this.held !== undefined || this.turn.activeCount > 0) && this.modelIds.includes(modelId);
   }
@@ -143,7 +142,7 @@ export class DirectModel {
 
   reset(shard: Shard): Promise<void> {
     return this.inTurn(shard, async () => {
-      for (const key of [...this.sequences.keys()]) this.drop(key, "was reset");
+      for (const key of [...this.sequences.keys()]) this.drop(key);
       this.lost.clear();
     });
   }
@@ -231,6 +230,7 @@ export class DirectModel {
     return sequence;
   }
 
+  /** With `loss`, which says why it ended, continuing the sequence is an error. */
   private drop(key: string, loss?: string): void {
     const sequence = this.sequences.get(key);
     if (!sequence) return;

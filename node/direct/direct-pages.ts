@@ -16,7 +16,7 @@ export class DirectPages {
   private readonly main: PageLedger;
   private readonly tails: PageLedger;
   private readonly pageTokens: number;
-  /** That one sequence takes in the tails' pool. */
+  /** The most that one sequence takes in the tails' pool. */
   private readonly mostTailPages: number;
 
   /** `ringPages` is the size of the ring's own part, which comes first. */

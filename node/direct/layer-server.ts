@@ -4,15 +4,9 @@ import { openModel } from "../../shared/checkpoint/open-model.js";
 import { DEVICES, type Device } from "../../shared/devices.js";
 import { invalid, messageOf, RingletError } from "../../shared/errors.js";
 import { formatBytes } from "../../shared/format.js";
+import { chooseContext } from "../../shared/model/context.js";
 import { deviceRefusal } from "../../shared/model/device-support.js";
-import {
-  chooseContext,
-  footprintOf,
-  loadedBytes,
-  maxPoolTokens,
-  poolTokensFor,
-  rangeBytes,
-} from "../../shared/model/footprint.js";
+import { footprintOf, loadedBytes, maxPoolTokens, poolTokensFor, rangeBytes } from "../../shared/model/footprint.js";
 import { checkLayers, formatLayers, type LayerRange } from "../../shared/model/layers.js";
 import type { KvChoice, Quant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
@@ -23,9 +17,10 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { sum } from "../../shared/sum.js";
 import { Tokenizer } from "../../shared/text/tokenizer.js";
 import type { Address } from "../../shared/wire/address.js";
-import { capabilitiesOf } from "../../shared/wire/topology.js";
+import { topologyOfOne } from "../../shared/wire/topology.js";
 import type { RunnerSettings } from "../backends/backend.js";
 import { type Picked, pickDevice } from "../devices/pick.js";
+import { leastBytesOf } from "../devices/resources.js";
 import { Host, type NodeOptions } from "../host.js";
 import { withKeptUnits } from "../weights/kept-units.js";
 import { checkGenerates } from "./direct-model.js";
@@ -102,8 +97,8 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
     const units = unitsOf(spec, layers, towerLayers);
     const cache = withKeptUnits({ model, quant, kvType, kernels, cacheDir }, units, options.log);
     const requantised = requantisedIn(model, cache);
-    if (requantised) options.log?.(requantised);
-    const bytes = Math.min(...hello.memory.map((pool) => pool.bytes));
+    if (requantised) options.log(requantised);
+    const bytes = leastBytesOf(hello.memory);
     const unsized = {
       cache,
       layers,
@@ -142,10 +137,7 @@ export async function startLayerServer(options: LayerServerOptions): Promise<Lay
       receiveStep: async () => {},
       score: () =>
         Promise.reject(new RingletError("precondition", "SendExample needs a ring, and this node stands alone")),
-      collectTopology: async () => ({
-        nodes: { [options.name]: capabilitiesOf(hello) },
-        peerGraph: {},
-      }),
+      collectTopology: async () => topologyOfOne(hello),
     });
     return { address, layers, modelId: modelIds[0], modelLayers: spec.layers, close: () => host.close() };
   } catch (error) {

@@ -10,7 +10,7 @@ import type { Adapt } from "./unit-weights.js";
 
 export const ANY_ADAPTER_INPUT = "any_adapter";
 
-/** Whether a run has tokens of the adapter, and for each token a 1 or a 0. */
+/** The names of two inputs: whether any token of the run uses the adapter, and a 1 or a 0 for each token. */
 export function adapterInputsOf({ fingerprint }: Adapter): { used: string; mask: string } {
   return { used: `uses_${fingerprint}`, mask: `mask_${fingerprint}` };
 }

@@ -1,4 +1,5 @@
-// It runs in float32 on every device. All the sequences of a run have the same number of tokens.
+// Gated DeltaNet, a recurrent mixer. It runs in float32 on every device.
+// All the sequences of a run have the same number of tokens.
 import { channelsOf, type DeltaNet, type DeltaNetWeights, stateShapesOf } from "../../shared/model/parts/delta-net.js";
 import { ACTIVATIONS } from "./dense.js";
 import { ABSENT, type Graph, type Value } from "./graph.js";

@@ -16,6 +16,7 @@ import { block } from "./block.js";
 import { Carried } from "./carried.js";
 import type { Graph, Value } from "./graph.js";
 import type { AttentionKernel, ProductKernels } from "./kernels.js";
+import { stackTokens } from "./layer.js";
 import { norm } from "./norm.js";
 import { project, readout } from "./readout.js";
 import { Float32Residual } from "./residual.js";
@@ -26,23 +27,19 @@ export interface EncoderKernels {
   readonly attention: AttentionKernel;
 }
 
-/** The device's token axes, with their number left to follow from the values. */
-function asTokens(g: Graph, { attention }: EncoderKernels, x: Value, hidden: number): Value {
-  return g.reshape(x, ...attention.tokenAxes.map((axis) => (typeof axis === "number" ? axis : -1)), hidden);
-}
-
 export function buildTextEncoder(g: Graph, cache: LayerCache, range: LayerRange, kernels: EncoderKernels): Value {
+  const { products, attention: kernel } = kernels;
   const { spec } = cache.model;
   const { output, hidden } = spec;
-  const cached = (unit: Unit): UnitWeights => UnitWeights.of(g, kernels.products, cache, unit);
-  const input = asTokens(g, kernels, g.input("hidden", "float32", ["tokens", hidden]), hidden);
+  const cached = (unit: Unit): UnitWeights => UnitWeights.of(g, products, cache, unit);
+  const input = stackTokens(g, { kernel }, g.input("hidden", "float32", ["tokens", hidden]), hidden);
   const x = new Float32Residual(
     g,
     range.start === 0 ? norm(g, cached("embedding"), inputWeightsOf(spec).norm, input) : input,
   );
   const carried = new Carried(g, spec, input);
   for (let layer = range.start; layer < range.end; layer++) {
-    block(g, cached(layer), blockWeightsOf(spec, layer), { number: layer, kernel: kernels.attention, carried }, x);
+    block(g, cached(layer), blockWeightsOf(spec, layer), { number: layer, kernel, carried }, x);
   }
   if (range.end < spec.layers || output.kind !== "readout") return x.total();
   return readout(g, cached("head"), readoutWeightsOf(output, hidden), x.total(), hidden);
@@ -81,23 +78,18 @@ export function buildTower(
   units: readonly TowerUnit[],
   kernels: EncoderKernels,
 ): Value {
+  const { products, attention: kernel } = kernels;
   const { hidden } = tower;
-  const cached = (unit: Unit): UnitWeights => UnitWeights.of(g, kernels.products, cache, unit);
+  const cached = (unit: Unit): UnitWeights => UnitWeights.of(g, products, cache, unit);
   const input = units.includes("tower-input")
     ? embedPatches(g, cached("tower-input"), tower)
     : g.input("hidden", "float32", ["tokens", hidden]);
-  const x = new Float32Residual(g, asTokens(g, kernels, input, hidden));
+  const x = new Float32Residual(g, stackTokens(g, { kernel }, input, hidden));
   const carried = new Carried(g, tower, input);
   for (const unit of units) {
     const layer = towerBlockIn(unit);
-    if (layer !== undefined)
-      block(
-        g,
-        cached(unit),
-        towerBlockWeightsOf(tower, layer),
-        { number: layer, kernel: kernels.attention, carried },
-        x,
-      );
+    if (layer === undefined) continue;
+    block(g, cached(unit), towerBlockWeightsOf(tower, layer), { number: layer, kernel, carried }, x);
   }
   if (!units.includes("tower-output")) return x.total();
   return readout(g, cached("tower-output"), readoutWeightsOf(tower.output, hidden), x.total(), hidden);

@@ -1,5 +1,5 @@
 // The backward pass of whatever maths has been built: one rule for each operator, applied from the last to the first.
-// A rule takes an input that varies to have its output's shape, and not to be broadcast.
+// The rules assume that no input which needs a gradient was broadcast.
 import type * as onnx from "../../shared/generated/onnx.js";
 import type { Graph, Value } from "./graph.js";
 
@@ -18,13 +18,13 @@ interface Use {
 type Rule = (g: Graph, use: Use) => (Value | undefined)[];
 
 const shapeOf = (g: Graph, x: Value): Value => g.op("Shape", [x]);
-const oneLess = (g: Graph, x: Value): Value => g.op("Sub", [g.float(1), x]);
+const oneMinus = (g: Graph, x: Value): Value => g.op("Sub", [g.float(1), x]);
 const meanOf = (g: Graph, x: Value): Value => g.op("ReduceMean", [x, g.ints(-1)]);
 
 /** The slope of x × sigmoid(u), where `xSlope` is x × du/dx. */
 function gatedSlope(g: Graph, u: Value, xSlope: Value): Value {
   const gate = g.op("Sigmoid", [u]);
-  return g.mul(gate, g.add(g.mul(xSlope, oneLess(g, gate)), g.float(1)));
+  return g.mul(gate, g.add(g.mul(xSlope, oneMinus(g, gate)), g.float(1)));
 }
 
 const product: Rule = (g, { inputs: [a, b], dy, number }) => {
@@ -80,7 +80,7 @@ const RULES: Readonly<Record<string, Rule>> = {
   },
   Softmax: (g, { output, dy }) => [g.mul(output, g.op("Sub", [dy, g.sum(g.mul(dy, output))]))],
 
-  Tanh: (g, { output, dy }) => [g.mul(dy, oneLess(g, g.mul(output, output)))],
+  Tanh: (g, { output, dy }) => [g.mul(dy, oneMinus(g, g.mul(output, output)))],
   Relu: (g, { output, dy }) => [g.mul(dy, g.op("Sign", [output]))],
   QuickGelu(g, { inputs: [x], dy, number }) {
     const u = number("alpha", 1) === 1 ? x : g.mul(x, g.float(number("alpha", 1)));

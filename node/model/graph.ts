@@ -96,7 +96,7 @@ export class Graph {
     this.graph.output.push(valueInfo(name, type));
   }
 
-  /** It belongs to the branch that is being built, since a matrix from an outer graph is not packed for its kernel. */
+  /** Adds it to the branch that is being built, since ONNX Runtime does not prepack a matrix from an outer graph. */
   external(name: string, { file, offset, bytes, type, dims }: ExternalTensor): Value {
     const place = { location: file, offset, length: bytes };
     const externalData = Object.entries(place).map(([key, value]) => ({ key, value: String(value) }));

@@ -30,7 +30,7 @@ export interface HeadNorms {
 export interface Projections {
   /** Every head's query, then key, then value, on the last axis. */
   readonly qkv: Value;
-  /** What they have been divided by, as the output will be. It is always 1 on the CPU. */
+  /** Q, K and V have been divided by this, and so will the output be. It is always 1 on the CPU. */
   readonly shrink: number;
   readonly norms?: HeadNorms;
   /** For each head, a logit that joins the denominator of its softmax. It is float32. */

@@ -4,7 +4,7 @@ import type { AttentionKernel } from "./kernels.js";
 
 /** What a block works with, beside its weights and the stream. */
 export interface Layer {
-  /** In the whole model. Its KV or state goes by this. */
+  /** Its number in the whole model, which also names its KV or state. */
   readonly number: number;
   readonly kernel: AttentionKernel;
   readonly carried: Carried;
@@ -16,6 +16,6 @@ export function reshapeTokens(g: Graph, { kernel }: Layer, x: Value, ...dims: nu
 }
 
 /** From any shape to the device's, with a row of `width` for each token. */
-export function stackTokens(g: Graph, { kernel }: Layer, x: Value, width: number): Value {
+export function stackTokens(g: Graph, { kernel }: Pick<Layer, "kernel">, x: Value, width: number): Value {
   return g.reshape(x, ...kernel.tokenAxes.slice(1).map(() => 1), -1, width);
 }

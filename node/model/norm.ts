@@ -2,9 +2,13 @@ import type { NormWeights } from "../../shared/model/parts/norm.js";
 import type { Graph, Value } from "./graph.js";
 import type { UnitWeights } from "./unit-weights.js";
 
+export function rmsNorm(g: Graph, x: Value, gain: Value, epsilon: number): Value {
+  return g.op("SimplifiedLayerNormalization", [x, gain], { axis: -1, epsilon: { float: epsilon } });
+}
+
 /** An RMS norm whose gains are all `gain`. */
 export function evenNorm(g: Graph, x: Value, width: number, epsilon: number, gain = 1): Value {
-  return g.op("SimplifiedLayerNormalization", [x, g.filled(width, gain)], { axis: -1, epsilon: { float: epsilon } });
+  return rmsNorm(g, x, g.filled(width, gain), epsilon);
 }
 
 /** From float32 to float32. Where a model has no such norm, `x` passes unchanged. */

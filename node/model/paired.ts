@@ -1,4 +1,4 @@
-// Its experts are run singly, so this runs only on the CPU, in float32.
+// A dense MLP and experts side by side, as in Gemma 4. The experts are run singly, so only on the CPU, in float32.
 import type { PairedWeights } from "../../shared/model/parts/paired.js";
 import { dense } from "./dense.js";
 import type { Graph, Value } from "./graph.js";

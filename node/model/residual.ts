@@ -5,7 +5,7 @@ import type { UnitWeights } from "./unit-weights.js";
 
 /** What the residual stream gives a branch, and asks of it. */
 export interface Branch {
-  /** The normed stream over `divisor`, in the type of the device's products. A branch calls it once. */
+  /** The normed stream divided by `divisor`, in the type of the device's products. A branch calls it once. */
   readonly input: (divisor: number) => Value;
   /** The branch gives its output divided by this. */
   readonly shrink: number;
@@ -32,7 +32,7 @@ export class Float32Residual implements Residual {
     const { before, after, summed, factor = 1, streamFactor } = weights;
     const { narrow, widen } = w.kernels;
     const input = (): Value => narrow(norm(g, w, before, this.stream));
-    // Nothing in training bounds a branch that ends in a norm, so such a branch is finished in float32.
+    // A branch that ends in a norm may have learned outputs of any size, so it is finished in float32.
     const output = run({ input, shrink: 1, wide: after !== undefined });
     const added = after ? norm(g, w, after, output) : widen(output);
     const sum = norm(g, w, summed, g.add(this.stream, factor === 1 ? added : g.mul(added, g.float(factor))));

@@ -26,7 +26,7 @@ export function signedLevels(g: Graph, shares: Value, levels: number): Value {
   return g.op("QuantizeLinear", [shares, g.scalar("float32", 1 / levels), g.scalar("int8", 0)]);
 }
 
-/** A wide Hadamard matrix is the Kronecker product of two narrow ones, which take far less work. This is one's size. */
+/** A wide Hadamard matrix is the Kronecker product of two narrow ones, which take far less work. One has this size. */
 const FACTOR = 32;
 
 /** Rotates [1, tokens, columns] as a rotated slab's rows are, which leaves their product unchanged. */

@@ -13,7 +13,7 @@ export function bitsOf({ format }: Slab): number {
   return format === "q8" ? 8 : 4;
 }
 
-/** Adds to `product`, which is x·matrixᵀ, what adapters add. */
+/** Adds the adapters' updates to `product`, which is x·matrixᵀ. */
 export type Adapt = (matrix: Weight, x: Value, product: Value) => Value;
 
 /** Turns the declared weights of one cache file into values and products in a graph. */
@@ -37,7 +37,9 @@ export class UnitWeights {
     return this.partsOf(this.slabsOf(weight)[0])[0];
   }
 
-  /** Over `divisor`, in the type of the device's products. ONNX Runtime works it out once, as it loads the graph. */
+  /**
+   * Divided by `divisor`, in the type of the device's products. ONNX Runtime works it out once, as it loads the graph.
+   */
   narrowVector(weight: Weight, divisor: number): Value {
     const { g } = this;
     const vector = this.vector(weight);

@@ -6,7 +6,10 @@ import { DeviceQueue } from "./device-queue.js";
 import { LoadedLayers } from "./loaded-layers.js";
 import type { StageWorker } from "./worker.js";
 
-/** Saves a recovery the start of a process. What the allocator kept of the old layers goes to as many new ones. */
+/**
+ * Reusing a worker saves a recovery from starting a process. Its allocator keeps the old layers' memory, so there must
+ * be at least as many new ones to use that.
+ */
 function canReuseWorker({ loading, worker, settings }: LoadedLayers, wanted: RunnerSettings): boolean {
   const count = ({ layers }: RunnerSettings): number => layers.end - layers.start;
   return !loading && worker.alive && count(wanted) >= count(settings);

@@ -11,7 +11,10 @@
  */
 const PATIENCE = { whole: 0.25, split: 3, draft: 0 };
 
-/** Whether all of a model's layers are on this node. A draft model and its target wait for each other as it is. */
+/**
+ * Whether all of a model's layers are on this node, or only some. A draft model is never waited for and never kept
+ * waiting, since it and its target already take turns.
+ */
 export type Spread = keyof typeof PATIENCE;
 
 interface Account {

@@ -53,7 +53,9 @@ export class Watchdog {
     };
   }
 
-  /** An action that waits for other nodes calls `restart` whenever its own worker shows life. */
+  /**
+   * `restart` sets the time back to zero. An action that waits for other nodes calls it while its own worker is alive.
+   */
   async watch<T>(what: string, limitMs: number, action: (restart: () => void) => Promise<T>): Promise<T> {
     // Counted in ticks, so that time during which the whole process was suspended does not count.
     let waitedMs = 0;

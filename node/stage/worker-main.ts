@@ -13,7 +13,7 @@ import { type DirectChunk, LayerRunner } from "./layer-runner.js";
 import type { StepOutput } from "./step-output.js";
 
 const COLLECT_EVERY_TOKENS = 32;
-/** A slice has such tensors anew at every exchange. */
+/** A slice makes new tensors at every exchange, so one of over this many floats is followed by a collection. */
 const COLLECT_EVERY_FLOATS = 2 ** 17;
 
 export type GroupNotice =

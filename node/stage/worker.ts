@@ -27,7 +27,7 @@ export function runsInThread({ kind }: Device): boolean {
   return kind === "cuda";
 }
 
-/** What a worker in a group sends back is its beats. */
+/** A worker in a group sends heartbeats, each with the times of the runs that it has followed. */
 type Calls = WorkerCalls<WorkerApi, GroupNotice, number[]>;
 
 function start(inThread: boolean): Calls {

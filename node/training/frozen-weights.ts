@@ -12,7 +12,7 @@ import { type Adapt, bitsOf, UnitWeights } from "../model/unit-weights.js";
 const GRADIENT_LEVELS = 64;
 /** Keeps a row of zeros from being divided by zero. */
 const LEAST_PEAK = 1e-30;
-/** The columns of such a slab are a multiple of this. */
+/** A `rows8` slab's columns are a multiple of this. */
 const FLOAT_PIECES = 16;
 
 // These two give dy·levels for a `rows8` slab. Its scales include the step of the activations' levels, which they undo.
@@ -86,7 +86,7 @@ export class FrozenWeights extends UnitWeights {
     return g.withGradient(super.multiply(x, slab, rounded), [x], (dy) => [g.apart(() => back(g.mul(dy, scales)))]);
   }
 
-  /** UnitSessions follows a file's bytes with the same ones plus 128, as ONNX Runtime is slow to make those. */
+  /** UnitSessions puts a copy of the file's bytes, plus 128, after them, since ONNX Runtime is slow to convert them. */
   private unsigned(part: Part): Value {
     return this.external({ ...part, type: "uint8", offset: this.fileBytes + part.offset });
   }

@@ -4,7 +4,7 @@ import { Tensor } from "onnxruntime-node";
 import type { Attending } from "../../shared/model/parts/attention.js";
 import { frequenciesFor } from "../../shared/model/rope.js";
 import { normedHeads } from "../backends/cpu/head-norms.js";
-import { rotate, rotationFeeds } from "../backends/rotation.js";
+import { applyRope, rotationFeeds } from "../backends/rotation.js";
 import { gradients } from "../model/gradients.js";
 import type { Graph, Value } from "../model/graph.js";
 import type { AttentionKernel, Projections } from "../model/kernels.js";
@@ -22,7 +22,7 @@ export class PackedAttention implements AttentionKernel {
     const { heads, kvHeads, headDim, rope } = this.spec;
     const [q, k, v] = normedHeads(g, { heads, kvHeads, headDim, pages: 0 }, projections, false);
     const apart = (x: Value, count: number): Value => g.reshape(x, -1, count, headDim);
-    const turned = (x: Value, count: number): Value => (rope ? rotate(g, x, count, headDim, rope) : apart(x, count));
+    const turned = (x: Value, count: number): Value => (rope ? applyRope(g, x, count, headDim, rope) : apart(x, count));
     const byHead = [turned(q, heads), turned(k, kvHeads), apart(v, kvHeads)].map((x) => g.transpose(x, 1, 0, 2));
     const attended = g.withGradient(
       this.eachHead(byHead, (own) => this.oneHead(own)),

@@ -16,7 +16,7 @@ import type { TrainerApi } from "./trainer-main.js";
 const SCRIPT = new URL("./trainer-main.js", import.meta.url);
 /** Its sessions share the heap, which keeps some free pages, so that few tensors need to be mapped anew. */
 const ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x10000000";
-/** No processor is slower than this, in operations a second. */
+/** The speed that time limits assume, in operations a second. */
 const SLOWEST_FLOPS = 2e10;
 
 export interface Packed {
@@ -73,7 +73,7 @@ export class Trainer {
     return this.call("load", { cache, layers, contextTokens, threads, ...this.run });
   }
 
-  /** For all but running the layers. */
+  /** For every call except those of `pass`. */
   call<Name extends keyof TrainerApi>(
     method: Name,
     ...args: Parameters<TrainerApi[Name]>
@@ -132,7 +132,7 @@ export class Trainer {
     while (this.nextToLearn < number) await once(this.learned, "next", { signal: this.ended.signal });
   }
 
-  /** It trains on the CPU, and so is in the way of nothing that a GPU runs. */
+  /** Training runs on the CPU, so on a GPU node it needs no turn on the device. */
   private inTurn<T>(action: () => Promise<T>): Promise<T> {
     this.ended.signal.throwIfAborted();
     return this.settings.device.kind === "cpu" ? this.executor.runBeside(this, action) : action();

@@ -5,10 +5,12 @@ import type { Checkpoint } from "../../shared/checkpoint/checkpoint.js";
 import type { Slab } from "../../shared/model/slab-formats.js";
 import type { Weight } from "../../shared/model/weight-list.js";
 
-/** Of the median gain. A gain near zero must not blow up the norm's bias. */
+/** As a share of the median gain. A gain near zero must not blow up the norm's bias. */
 const GAIN_FLOOR = 0.05;
 
-/** For a unit's slabs, of which the first is the norm's. Undefined unless a matrix is to be rounded that asks for it. */
+/**
+ * The first of a unit's `slabs` is the norm's. Undefined unless it is `balancedBy` a gain and the matrix is rounded.
+ */
 export async function readBalance(checkpoint: Checkpoint, slabs: readonly Slab[]): Promise<Float32Array | undefined> {
   const gain = slabs[0]?.weight.balancedBy;
   if (!gain || slabs.some(({ format, held }) => held || format === "float")) return undefined;

@@ -65,7 +65,7 @@ export async function listCache(cacheDir: string): Promise<CachedModel[]> {
     if (record) records.set(record.fingerprint, path);
   }
   const layersFolder = join(cacheRoot(cacheDir), "layers");
-  const stocked = (await namesIn(layersFolder)).filter((name) => /^[0-9a-f]{16}$/.test(name));
+  const withLayers = (await namesIn(layersFolder)).filter((name) => /^[0-9a-f]{16}$/.test(name));
 
   async function describe(id: string): Promise<CachedModel> {
     const folder = join(layersFolder, id);
@@ -83,7 +83,7 @@ export async function listCache(cacheDir: string): Promise<CachedModel[]> {
     const bytes = sum(await Promise.all([...files.map((file) => join(folder, file)), ...pinPaths].map(diskBytes)));
     return { id, ...label, bytes, layers, paths: [folder, ...pinPaths] };
   }
-  const ids = new Set([...stocked, ...pins.map(({ manifest }) => manifest.fingerprint)]);
+  const ids = new Set([...withLayers, ...pins.map(({ manifest }) => manifest.fingerprint)]);
   const adapters = (await namesIn(adaptersFolder(cacheDir))).map((name) => describeAdapter(cacheDir, name));
   return (await Promise.all([...[...ids].map(describe), ...adapters])).sort((a, b) =>
     (a.name ?? "").localeCompare(b.name ?? ""),

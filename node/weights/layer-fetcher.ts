@@ -45,7 +45,7 @@ export class LayerFetcher {
   /** The size and times of each file when its checksum last held, so that a new plan need not read it again. */
   private readonly verified = new Map<string, string>();
 
-  /** `threads` round the weights of each request. */
+  /** Each request may use `threads` threads to round weights. */
   constructor(
     private readonly log: (message: string) => void,
     private readonly threads: number,

@@ -9,7 +9,7 @@ import type { Security } from "../../shared/wire/channel.js";
 
 /** Reads from the hub until that fails, and from then on through the gateway. */
 class FallbackSource implements ByteSource {
-  private hubFailure: string | undefined;
+  private usesHub = true;
 
   constructor(
     private readonly hub: ByteSource,
@@ -19,7 +19,7 @@ class FallbackSource implements ByteSource {
 
   async *read(file: string, start: number, end: number): AsyncGenerator<Uint8Array> {
     let at = start;
-    if (this.hubFailure === undefined) {
+    if (this.usesHub) {
       try {
         for await (const chunk of this.hub.read(file, start, end)) {
           at += chunk.length;
@@ -28,15 +28,15 @@ class FallbackSource implements ByteSource {
         return;
       } catch (error) {
         if (error instanceof RingletError && error.kind === "exhausted") throw error;
-        if (this.hubFailure === undefined) this.onFallback(messageOf(error));
-        this.hubFailure = messageOf(error);
+        if (this.usesHub) this.onFallback(messageOf(error));
+        this.usesHub = false;
       }
     }
     yield* this.gateway.read(file, at, end);
   }
 
   async close(): Promise<void> {
-    this.hubFailure ??= "closed";
+    this.usesHub = false;
     await Promise.all([this.hub.close(), this.gateway.close()]);
   }
 }

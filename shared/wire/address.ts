@@ -72,8 +72,8 @@ export function hasIpv6(): boolean {
 }
 
 /**
- * Where to look for a listener, in order. Its connections may leave from an address that it does not listen on. Behind
- * NAT it is the other way round: only the address that they are seen to come from works.
+ * Where to look for a peer's port, in order. Behind NAT, only the address that its connections are seen to come from
+ * works. But a peer may also connect from an address that it does not listen on.
  */
 export function hostsToTry(seenHost: string, listenHost: string | undefined): string[] {
   if (!listenHost || isWildcard(listenHost) || listenHost === seenHost) return [seenHost];

@@ -46,7 +46,9 @@ interface DialOptions {
   readonly maxSilenceMs: number;
 }
 
-/** Replies keep HTTP/2's default window: its frequent renewals are what the port hears while a long reply travels. */
+/**
+ * Replies keep HTTP/2's small default window, so that its renewals tell the port that a long reply's reader is alive.
+ */
 const CALL_OPTIONS: DialOptions = { windowBytes: 65_535, maxSilenceMs: MAX_SILENCE_MS };
 
 /** For a connection that only fetches files. */
@@ -80,7 +82,7 @@ export function dial<T>(
   });
 }
 
-/** A node's port passes `takeHandover`. */
+/** A node gives `takeHandover`, for the connections that its port hands to a group's worker. */
 export function createServer(takeHandover?: (handover: Handover) => boolean): Server {
   const server = new Server(OPTIONS);
   controlFlow(server, takeHandover && ((listener) => divertGreeted(listener, takeHandover)));
@@ -93,21 +95,23 @@ export function exposureOf(host: string, { identity, insecure }: Security): stri
   return `refusing to open a ring port on ${host} without a secret`;
 }
 
+/** With an identity, every caller must show a certificate from the ring's CA. */
+function serverCredentialsOf(identity: RingIdentity | undefined): ServerCredentials {
+  if (!identity) return ServerCredentials.createInsecure();
+  const pair = { private_key: Buffer.from(identity.key), cert_chain: Buffer.from(identity.cert) };
+  return ServerCredentials.createSsl(Buffer.from(identity.ca), [pair], true);
+}
+
 /** Returns the address with the port that was bound. */
 export async function listen(server: Server, address: Address, security: Security, portFlag: string): Promise<Address> {
   const exposure = exposureOf(address.host, security);
   if (exposure) throw invalid(exposure);
   const { identity } = security;
-  const pair = identity && { private_key: Buffer.from(identity.key), cert_chain: Buffer.from(identity.cert) };
-  const accepted =
-    identity && pair
-      ? ServerCredentials.createSsl(Buffer.from(identity.ca), [pair], true)
-      : ServerCredentials.createInsecure();
-  // An IPv6 address is often public where an IPv4 one is behind NAT, so only a port with TLS takes both unasked.
+  // An IPv6 address is often public where an IPv4 one is behind NAT, so 0.0.0.0 takes in IPv6 only with TLS.
   const bothFamilies = identity && address.host === ALL_INTERFACES && hasIpv6();
   const bound = bothFamilies ? { ...address, host: ALL_INTERFACES_IPV6 } : address;
   return new Promise((resolve, reject) => {
-    server.bindAsync(formatAddress(bound), accepted, (error, port) => {
+    server.bindAsync(formatAddress(bound), serverCredentialsOf(identity), (error, port) => {
       if (error) reject(explainListenError(error, address, portFlag));
       else resolve({ host: address.host, port });
     });

@@ -1,10 +1,11 @@
 import { invalid } from "../errors.js";
+import { MIB } from "../format.js";
 import type { ExampleRequest } from "../generated/node_service.js";
 import { type Example, IGNORED } from "../training/examples.js";
 import { checkTokenIds, readInts } from "./tensor.js";
 
 const MAX_EXAMPLE_ROWS = 1024;
-const MAX_EXAMPLE_BYTES = 8 * 2 ** 20;
+const MAX_EXAMPLE_BYTES = 8 * MIB;
 
 /** The rows of a SendExample request, each cut to its length. Empty rows are left out. */
 export function readExample(request: ExampleRequest, vocabulary: number, contextTokens: number): Example[] {

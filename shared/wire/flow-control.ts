@@ -16,7 +16,9 @@ export const MAX_WINDOW_BYTES = 16 * MIB;
 export const PING_EVERY_MS = 1000;
 /** A frozen or cut-off peer closes nothing, so only its silence reveals it. */
 export const MAX_SILENCE_MS = 4000;
-/** A node that downloads says little, and is asked behind much data. Nothing relies on this limit for recovery. */
+/**
+ * A node that downloads sends little, and pings reach it behind much data. Nothing relies on this limit for recovery.
+ */
 export const MAX_DOWNLOAD_SILENCE_MS = 120_000;
 
 /** Silence is counted in ticks, so that a pause of this process is not held against the peer. */

@@ -66,7 +66,7 @@ export function openStepLink(
   return { ...link, client };
 }
 
-/** It sends nothing. Its connection's pings tell when the peer can no longer be reached. */
+/** Opens a call that sends nothing, so that its connection's pings tell when the peer can no longer be reached. */
 export function watchLink(address: Address, security: Security, onBroken: OnBroken): Pick<Link<never>, "close"> {
   const client = dial(NodeServiceClient, address, security);
   return openLink<ExchangeFrame>(client, onBroken, (ended) =>

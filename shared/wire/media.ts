@@ -17,14 +17,14 @@ export interface TileSpan {
 /** A time, a line and a column. */
 export const ROPE_AXES = 3;
 
-/** `spans` are in the prompt's order, here and below. */
+/** Every function in this file takes `spans` in the prompt's order. */
 export function spansWithin<Span extends TileSpan>(spans: readonly Span[], start: number, end: number): Span[] {
   return spans.filter((span) => span.start < end && start < span.start + span.tokens);
 }
 
 /**
- * The rest of the mutual tile that `position` is in, or 0. A chunk may begin inside one, since cached KV for its first
- * tokens came from the whole.
+ * How many tokens are left of the mutual tile that `position` is in, or 0. A chunk may begin inside one, since the
+ * cached KV of its first tokens was computed with the whole tile in view.
  */
 export function mutualTokensAt(spans: readonly TileSpan[], position: number): number {
   const span = spansWithin(spans, position, position + 1).find(({ mutual }) => mutual);

@@ -12,10 +12,10 @@ import { checkTokenIds } from "./tensor.js";
 const NO_BYTES = Buffer.alloc(0);
 
 export interface PassSize {
-  /** Of hidden states, each `width` long. */
+  /** Its hidden states are [rows, width]. */
   readonly rows: number;
   readonly width: number;
-  /** In its output, without any scalars. */
+  /** The floats in its output, not counting any scalars. */
   readonly values: number;
 }
 
@@ -38,14 +38,14 @@ export function passSizeOf({ tokens, pass }: StepSequence, spec: ModelSpec): Pas
   return { rows: tokens.length, width: hidden, values: textValuesOf(spec, pass?.rows.length || tokens.length) };
 }
 
-/** An input of any length that the model takes may go alone. */
+/** Whether these passes may share a step. A lone pass is not held to `passRows`. */
 export function fitOneStep(sizes: readonly PassSize[], { logitRows, passRows }: StepLimits): boolean {
   const paddedRows = sizes.length * Math.max(...sizes.map(({ rows }) => rows));
   const fewEnough = sizes.length === 1 || (sizes.length <= logitRows && paddedRows <= passRows);
   return fewEnough && sum(sizes.map(({ values }) => values)) <= MAX_PASS_VALUES;
 }
 
-/** Of the hidden states that cross a link. */
+/** The shape of the hidden states that cross a link. */
 export function passStatesShape(sequences: readonly StepSequence[], spec: ModelSpec): number[] {
   const sizes = sequences.map((sequence) => passSizeOf(sequence, spec));
   return [sum(sizes.map(({ rows }) => rows)), sizes[0].width];

@@ -1,3 +1,4 @@
+// What a node reports about itself.
 import { z } from "zod";
 
 const amount = z.number().min(0);

@@ -13,7 +13,7 @@ export interface StepBounds extends TailBounds {
   readonly contextTokens: number;
   readonly vocabulary: number;
   readonly stepLimits: StepLimits;
-  /** The fingerprints of those that are loaded. */
+  /** The fingerprints of the loaded adapters. */
   readonly adapters?: readonly string[];
 }
 

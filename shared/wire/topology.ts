@@ -8,6 +8,11 @@ export function capabilitiesOf({ device, chip, memory, flops }: Hello): DeviceCa
   return { model: device, chip, memory: Math.floor(bytes / MIB), flops: { fp32: 0, fp16: 0, int8: 0, ...measured } };
 }
 
+/** What a node that is in no ring answers to CollectTopology. */
+export function topologyOfOne(hello: Hello): Topology {
+  return { nodes: { [hello.name]: capabilitiesOf(hello) }, peerGraph: {} };
+}
+
 /** The part of `whole` within `maxDepth` links of `origin`, not passing through a visited node. */
 export function reachableFrom(
   whole: Topology,

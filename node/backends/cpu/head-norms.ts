@@ -1,5 +1,6 @@
 import type { Graph, Value } from "../../model/graph.js";
 import type { HeadNorms, Projections } from "../../model/kernels.js";
+import { rmsNorm } from "../../model/norm.js";
 import type { AttentionSettings } from "../attention-settings.js";
 
 /**
@@ -27,10 +28,10 @@ export function normedHeads(
   const [q, k, v] = g.split(qkv, heads * headDim, kvHeads * headDim, kvHeads * headDim);
   if (!norms) return [q, k, v];
   const balance = roundsKeys ? keyBalance(g, settings, norms) : undefined;
-  const attributes = { axis: -1, epsilon: { float: norms.epsilon } };
+  const { epsilon } = norms;
 
   function normEachHead(x: Value, gain: Value, rebalance: "Mul" | "Div"): Value {
-    const normed = g.op("SimplifiedLayerNormalization", [g.reshape(x, 0, 0, -1, headDim), gain], attributes);
+    const normed = rmsNorm(g, g.reshape(x, 0, 0, -1, headDim), gain, epsilon);
     return g.reshape(balance ? g.op(rebalance, [normed, balance]) : normed, 0, 0, -1);
   }
   return [normEachHead(q, norms.queryGain, "Mul"), normEachHead(k, norms.keyGain, "Div"), v];

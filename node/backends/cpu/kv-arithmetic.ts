@@ -1,4 +1,4 @@
-// What the CPU's attention leaves to the type of the KV pool.
+// The part of the CPU's attention that depends on the KV pool's type. See float-kv.ts and integer-kv.ts.
 import type { Value } from "../../model/graph.js";
 import type { AttentionSettings } from "../attention-settings.js";
 import type { Plane } from "./kv-pool.js";

@@ -41,7 +41,7 @@ export class KvGroup {
 
   private constructor(
     g: Graph,
-    /** It starts the names of its inputs and outputs. */
+    /** The prefix of the names of its inputs and outputs. */
     private readonly name: string,
     private readonly settings: AttentionSettings,
     type: KvType,

@@ -39,7 +39,9 @@ function wordsOf({ data, type }: Tensor, plane: Plane): Words {
   return new Uint8Array(buffer, byteOffset, byteLength);
 }
 
-/** A tensor's blocks lie by token, then layer, then head, so the pages that were never used take no memory. */
+/**
+ * Blocks are ordered by page, then layer, then head, so the system never gives memory to pages that were never used.
+ */
 export class KvPool {
   readonly feeds: Record<string, Tensor> = {};
   private readonly layersPerTensor: number;
@@ -74,7 +76,7 @@ export class KvPool {
     return (page * perPage + (block % perPage)) * this.layersPerTensor * this.shape.kvHeads + head;
   }
 
-  /** Each plane's [...blocks' shape, BLOCK_TOKENS, width] in a layer, which counts from the pool's first. */
+  /** For each plane, one layer's `blocks`, each [BLOCK_TOKENS, width]. `layer` counts from the pool's first. */
   gather(g: Graph, layer: number, blocks: Value): Value[] {
     const own = g.add(blocks, g.scalar("int32", (layer % this.layersPerTensor) * this.shape.kvHeads));
     return this.planes.map(({ name, type, width }) => {
@@ -128,7 +130,7 @@ export class KvPool {
     return true;
   }
 
-  /** Word by word, since rows are too short for `set` to pay. */
+  /** Word by word, since rows are too short for `set` to be quicker. */
   private copy(plane: number, source: Words, { position, tokens, pages }: Chunk, first: number): void {
     const { layers, kvHeads } = this.shape;
     const rowWords = rowBytesOf(this.planes[plane]) / source.BYTES_PER_ELEMENT;

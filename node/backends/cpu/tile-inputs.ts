@@ -67,7 +67,10 @@ export class TileInputs {
     return { blocks, queryRows, freshRows, freshSlot: g.cast(g.reshape(freshSlot, -1), "int64"), mask };
   }
 
-  /** From each slot's age, which is negative for a slot that comes after the token. A lane sees as far as `lastSlot` too. */
+  /**
+   * A slot's age is how far it lies before the token. It is masked if that is negative, or is the window or more. In a
+   * mutual chunk, later slots up to `lastSlot` are seen too.
+   */
   private maskOf(tokenSlots: Value, lastSlot: Value, slotCount: Value): Value {
     const { g, window } = this;
     const far = (slots: Value): Value => g.op("DequantizeLinear", [slots, g.scalar("float32", FAR)]);

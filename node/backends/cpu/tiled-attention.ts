@@ -1,12 +1,14 @@
 import type { Graph, Value } from "../../model/graph.js";
 import type { AttentionKernel, Projections } from "../../model/kernels.js";
 import { type AttentionSettings, ofLayer, ropeValues } from "../attention-settings.js";
-import { rotate } from "../rotation.js";
+import { applyRope } from "../rotation.js";
 import { normedHeads } from "./head-norms.js";
 import type { KvGroup } from "./kv-group.js";
 import type { TileValues } from "./tile-inputs.js";
 
-/** The share of a softmax that is left once `sinks` join its denominator. Any weight is its score's exponential over that. */
+/**
+ * The share of a softmax that is left once `sinks` join its denominator, which follows from the best score and weight.
+ */
 function shareBesideSinks(g: Graph, scores: Value, weights: Value, sinks: Value): Value {
   const [bestScore, bestWeight] = [scores, weights].map((x) => g.op("ReduceMax", [x, g.ints(-1)]));
   const ofSinks = g.mul(bestWeight, g.op("Exp", [g.op("Sub", [sinks, bestScore])]));
@@ -70,7 +72,7 @@ export class TiledAttention implements AttentionKernel {
 
   private rope(x: Value, heads: number, { headDim, rope, fedRope }: AttentionSettings): Value {
     const { g } = this;
-    if (fedRope) return rotate(g, x, heads, headDim, fedRope);
+    if (fedRope) return applyRope(g, x, heads, headDim, fedRope);
     if (!rope) return x;
     const positions = g.input("positions", "int64", this.tokenAxes);
     return g.op("ms.RotaryEmbedding", [x, positions, ...ropeValues(g, rope)], {

@@ -3,7 +3,7 @@ import type { HeadShape } from "../../../shared/model/parts/attention.js";
 import type { Rope } from "../../../shared/model/rope.js";
 import type { Graph, Value } from "../../model/graph.js";
 import type { AttentionKernel, Projections } from "../../model/kernels.js";
-import { rotate } from "../rotation.js";
+import { applyRope } from "../rotation.js";
 
 /**
  * An encoder's attention on the CPU, for inputs that lie end to end. It loops over the runs of inputs that are equally
@@ -40,7 +40,7 @@ export class WholeAttention implements AttentionKernel {
     const { heads, headDim } = this.shape;
     const width = heads * headDim;
     const [queriesAndKeys, values] = g.split(qkv, 2 * width, width);
-    return g.concat(g.reshape(rotate(g, queriesAndKeys, 2 * heads, headDim, fedRope), 1, -1, 2 * width), values);
+    return g.concat(g.reshape(applyRope(g, queriesAndKeys, 2 * heads, headDim, fedRope), 1, -1, 2 * width), values);
   }
 }
 

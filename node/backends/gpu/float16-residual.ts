@@ -1,6 +1,7 @@
 import { kernelNormsHeads } from "../../../shared/model/parts/attention.js";
 import type { Block, BranchNorms, BranchWeights, FeedForward } from "../../../shared/model/parts/block.js";
 import type { Graph, Value } from "../../model/graph.js";
+import { rmsNorm } from "../../model/norm.js";
 import type { Branch, Residual } from "../../model/residual.js";
 import type { UnitWeights } from "../../model/unit-weights.js";
 
@@ -11,7 +12,7 @@ import type { UnitWeights } from "../../model/unit-weights.js";
  */
 const SHRINK = 16;
 
-/** Only RMS norms fuse with the addition, and only SiLU gating can shrink its output with no operator more. */
+/** Only RMS norms fuse with the addition, and only SiLU gating can shrink its output without another operator. */
 export function suitsFloat16Residual({ norms, mixer, feedForward }: Block): boolean {
   const isPlain = ({ before, ...rest }: BranchNorms): boolean =>
     before?.kind === "rms" && !Object.values(rest).some(Boolean);
@@ -50,11 +51,11 @@ export class Float16Residual implements Residual {
 
   private normed(gain: Value, fullSizeEpsilon: number): Value {
     const { g, stream, pending } = this;
-    const epsilon = { float: fullSizeEpsilon / SHRINK ** 2 };
-    if (!pending) return g.op("SimplifiedLayerNormalization", [stream, gain], { axis: -1, epsilon });
+    const epsilon = fullSizeEpsilon / SHRINK ** 2;
+    if (!pending) return rmsNorm(g, stream, gain, epsilon);
     const wanted = [true, false, false, true];
     const [normed, , , sum] = g.ops("ms.SkipSimplifiedLayerNormalization", [stream, pending, gain], wanted, {
-      epsilon,
+      epsilon: { float: epsilon },
     });
     this.stream = sum;
     return normed;

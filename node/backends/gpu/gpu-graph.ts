@@ -18,9 +18,10 @@ import { PagedAttention, type PagedSettings } from "./paged-attention.js";
 import { gpuProducts } from "./products.js";
 import { shortlists } from "./shortlist.js";
 
-/** WebGPU sorts this many values with one shader, and a vocabulary with over 170. */
+/** WebGPU sorts this many values with one shader. Sorting a whole vocabulary at once would take over 170 shaders. */
 const SORT_WIDTHS: Partial<Record<DeviceKind, number>> = { webgpu: 2048 };
 
+/** A file of zeros for a KV pool's initializer. */
 export async function ensureEmptyPool(
   { cache, pages, pageTokens }: Pick<RunnerSettings, "cache" | "pages" | "pageTokens">,
   { kvHeads, headDim }: HeadShape,

@@ -1,7 +1,8 @@
 import { ABSENT, type ExternalTensor, type Graph, type Value } from "../../model/graph.js";
 import type { AttentionKernel, Projections } from "../../model/kernels.js";
+import { rmsNorm } from "../../model/norm.js";
 import { type AttentionSettings, ropeValues } from "../attention-settings.js";
-import { rotate } from "../rotation.js";
+import { applyRope } from "../rotation.js";
 
 export interface PagedSettings extends AttentionSettings {
   /** [pages, pageTokens, kvHeads, headDim]. */
@@ -71,7 +72,7 @@ export class PagedAttention implements AttentionKernel {
     return encoder?.causal === false ? mutual() : causal();
   }
 
-  /** The norms come before rope, so they leave the kernel with it. */
+  /** Applies a fed rope before the operator. The heads' norms come before rope, so they are applied here too. */
   private rotatedIfFed({ heads, kvHeads, headDim, fedRope }: PagedSettings, projections: Projections): Projections {
     const { g } = this;
     if (!fedRope) return projections;
@@ -79,11 +80,8 @@ export class PagedAttention implements AttentionKernel {
     const [q, k, v] = g.split(qkv, heads * headDim, kvHeads * headDim, kvHeads * headDim);
     const prepared = (x: Value, count: number, gain: Value | undefined): Value => {
       const wide = g.reshape(g.cast(x, "float32"), -1, count, headDim);
-      const normed =
-        norms && gain
-          ? g.op("SimplifiedLayerNormalization", [wide, gain], { axis: -1, epsilon: { float: norms.epsilon } })
-          : wide;
-      return g.cast(g.reshape(rotate(g, normed, count, headDim, fedRope), -1, count * headDim), "float16");
+      const normed = norms && gain ? rmsNorm(g, wide, gain, norms.epsilon) : wide;
+      return g.cast(g.reshape(applyRope(g, normed, count, headDim, fedRope), -1, count * headDim), "float16");
     };
     return { ...rest, qkv: g.concat(prepared(q, heads, norms?.queryGain), prepared(k, kvHeads, norms?.keyGain), v) };
   }

@@ -21,7 +21,7 @@ export function gpuProducts(g: Graph, device: Device): ProductKernels {
       return g.mul(widen(product(narrow(g.op("Div", [x, size])))), size);
     },
     floatOperator: "Gemm",
-    // On WebGPU the CPU's level 4 has ten times the error of level 0.
+    // Level 4, which the CPU uses, has ten times the error of level 0 on WebGPU.
     quantisedAttributes: { accuracy_level: 0 },
     quantisedExpertsAttributes: {},
     joinedBytes: bufferBytesOf(device),

@@ -106,7 +106,8 @@ export class Sampler {
     if (topP < 1) candidates.keepMass(topP * (listedMass + unlistedMass));
     const keys = keysAt(sampling, position);
     if (candidates.leastWeight() > weightBound || weightBound < minP) return candidates.race(keys, minP);
-    // The cuts leave every listed token, and perhaps others. The soonest of those is as soon as one of their total weight.
+    // The cuts keep every listed token, and perhaps others. In the race, one entry of their total weight stands for
+    // those.
     candidates.add(UNLISTED, unlistedMass);
     return candidates.race(keys, 0);
   }
