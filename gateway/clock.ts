@@ -9,7 +9,7 @@ export interface Clock {
 }
 
 const BEAT_MS = 500;
-/** Peers hang up after 3 s without an answer, so a shorter pause than this has no effect. */
+/** Peers hang up after 4 s of silence, so a pause shorter than this has no effect. */
 const PAUSE_MS = 2000;
 
 /** Notices a pause by the heartbeats that it misses. */

@@ -20,7 +20,8 @@ export interface FittedAdapter {
   bytesOf(layer: number): Uint8Array;
 }
 
-interface Placed {
+/** One of the adapter's updates, with the base's module that it applies to. */
+interface Update {
   readonly module: AdaptableModule;
   readonly pair: LoraPair;
 }
@@ -29,7 +30,7 @@ function forAnotherBase(why: string): RingletError {
   return invalid(`it is for another base: ${why}`);
 }
 
-function place({ spec, manifest }: Model, modules: ReadonlyMap<string, AdaptableModule>, pair: LoraPair): Placed {
+function updateFor({ spec, manifest }: Model, modules: ReadonlyMap<string, AdaptableModule>, pair: LoraPair): Update {
   const name = renamed(spec, pair.module);
   const module = modules.get(name);
   if (!module) {
@@ -43,8 +44,8 @@ function place({ spec, manifest }: Model, modules: ReadonlyMap<string, Adaptable
 }
 
 /** A deeper model of the same widths would take a shallower one's adapter without complaint. */
-function checkDepth(spec: ModelSpec, { config }: PeftAdapter, placed: readonly Placed[]): void {
-  const depth = 1 + Math.max(...placed.map(({ module }) => module.layer));
+function checkDepth(spec: ModelSpec, { config }: PeftAdapter, updates: readonly Update[]): void {
+  const depth = 1 + Math.max(...updates.map(({ module }) => module.layer));
   if (
     depth < spec.layers &&
     adaptableModulesOf(spec, spec.layers - 1).some(({ name }) => targetsEveryLayer(config, name))
@@ -53,10 +54,10 @@ function checkDepth(spec: ModelSpec, { config }: PeftAdapter, placed: readonly P
   }
 }
 
-function fuse(placed: readonly Placed[], a: Float32Array, b: Float32Array): void {
-  const totalRank = sum(placed.map(({ pair }) => pair.rank));
+function fuse(updates: readonly Update[], a: Float32Array, b: Float32Array): void {
+  const totalRank = sum(updates.map(({ pair }) => pair.rank));
   let firstRank = 0;
-  for (const { module, pair } of placed) {
+  for (const { module, pair } of updates) {
     const { rank, rows, columns, scale } = pair;
     const [ownA, ownB] = pair.read();
     a.set(ownA, firstRank * columns);
@@ -73,16 +74,16 @@ export function fitAdapter(adapter: PeftAdapter, model: Model): FittedAdapter {
   const { spec, manifest } = model;
   const modules = spec.blocks.flatMap((_, layer) => adaptableModulesOf(spec, layer));
   const byName = new Map(modules.map((module) => [module.name, module]));
-  const placed = adapter.pairs.map((pair) => place(model, byName, pair));
-  checkDepth(spec, adapter, placed);
-  const placedIn = (layer: number, name: string): Placed[] =>
-    placed.filter(({ module }) => module.layer === layer && module.weight.name === name);
+  const updates = adapter.pairs.map((pair) => updateFor(model, byName, pair));
+  checkDepth(spec, adapter, updates);
+  const updatesOf = (layer: number, name: string): Update[] =>
+    updates.filter(({ module }) => module.layer === layer && module.weight.name === name);
   const weights = modules
     .filter(({ firstRow }) => firstRow === 0)
     .map(({ layer, weight: { name } }) => ({
       layer,
       name,
-      rank: sum(placedIn(layer, name).map(({ pair }) => pair.rank)),
+      rank: sum(updatesOf(layer, name).map(({ pair }) => pair.rank)),
     }))
     .filter(({ rank }) => rank > 0);
   const description = { fingerprint: fingerprintOf([manifest.fingerprint, adapter.fingerprint]), weights };
@@ -92,7 +93,7 @@ export function fitAdapter(adapter: PeftAdapter, model: Model): FittedAdapter {
       const { matrices, bytes } = adapterLayoutOf(spec, description, layer);
       const all = new Float32Array(bytes / 4);
       for (const [name, [a, b]] of matrices)
-        fuse(placedIn(layer, name), all.subarray(a.offset / 4), all.subarray(b.offset / 4));
+        fuse(updatesOf(layer, name), all.subarray(a.offset / 4), all.subarray(b.offset / 4));
       return bytesOf(all);
     },
   };

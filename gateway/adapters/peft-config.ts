@@ -1,4 +1,4 @@
-// What adapter_config.json says of the maths. Any option that would change it, and is not built, is refused.
+// What adapter_config.json says of the maths. Any option that would change it, and is not supported, is refused.
 import { runInNewContext } from "node:vm";
 import { z } from "zod";
 import { CONFIG_FILE } from "../../shared/adapters/peft-files.js";
@@ -23,7 +23,7 @@ const configSchema = z.looseObject({
 });
 export type PeftConfig = z.infer<typeof configSchema>;
 
-const UNBUILT = [
+const UNSUPPORTED = [
   "bias",
   "lora_bias",
   "modules_to_save",
@@ -34,9 +34,9 @@ const UNBUILT = [
 ];
 /** PEFT names each variant of LoRA so, `use_dora` among them, and keeps adding more. */
 const VARIANT = /^use_|_config$/;
-/** The first is built. The others matter only in training, or go with a start that is checked apart. */
+/** `use_rslora` is supported. The others matter only in training, or go with `init_lora_weights`, which is checked. */
 const HARMLESS = /^(use_rslora|(eva|megatron|velora|loftq|corda|astra|lora_ga)_config)$/;
-/** The others also change the base's weights. */
+/** Any other value of `init_lora_weights` also changes the base's weights. */
 const PLAIN_STARTS = ["gaussian", "eva", "orthogonal"];
 
 function isOn(value: unknown): boolean {
@@ -50,8 +50,8 @@ export function readPeftConfig(text: string): PeftConfig {
   if (!peft_type) throw invalid(`${CONFIG_FILE} has no peft_type; only adapters that PEFT saved are supported`);
   if (peft_type !== "LORA") throw invalid(`its peft_type is ${quote(peft_type)}, and only LORA is supported`);
   for (const [key, value] of Object.entries(config)) {
-    const isUnbuilt = UNBUILT.includes(key) || (VARIANT.test(key) && !HARMLESS.test(key));
-    if (isUnbuilt && isOn(value)) {
+    const isUnsupported = UNSUPPORTED.includes(key) || (VARIANT.test(key) && !HARMLESS.test(key));
+    if (isUnsupported && isOn(value)) {
       throw invalid(`${quote(key)} is ${quote(value)}, which is not supported; merge the adapter into its base`);
     }
   }

@@ -3,11 +3,15 @@ import type { Adapter } from "../../shared/generated/ring_service.js";
 import type { Decision } from "./decision.js";
 import type { Deployment } from "./deployment.js";
 
-/** `decide` goes by the adapters that the deployment carries just then. Those that serve come first, then the oldest. */
+/**
+ * Chooses the adapters to carry, by calling `decide` with one set of them after another. If not all fit, those that are
+ * being served come first, and then the oldest.
+ */
 export function decideWithAdapters(deployment: Deployment, decide: () => Decision): Decision {
-  const { adapters, isLive } = deployment;
+  const { isLive } = deployment;
+  const adapters = deployment.adapters.all;
   function decideWith(some: readonly Adapter[]): Decision {
-    deployment.carry(some);
+    deployment.adapters.carry(some);
     return decide();
   }
   // A model that serves takes no memory from others.
@@ -25,11 +29,11 @@ export function decideWithAdapters(deployment: Deployment, decide: () => Decisio
   if (adapters.length === 0 || suits(withAll)) return withAll;
   const alone = decideWith([]);
   if (!suits(alone) && !isLive) {
-    deployment.carry(adapters);
+    deployment.adapters.carry(adapters);
     return alone;
   }
   const serving = adapters.filter(({ fingerprint }) => deployment.serves(fingerprint));
   const decision = decideWith(suits(alone) ? thoseThatFit(new Set([...serving, ...adapters])) : serving);
-  if (deployment.isCrowded) deployment.emit("crowded");
+  if (deployment.adapters.leftOut.length > 0) deployment.emit("crowded");
   return decision;
 }

@@ -95,7 +95,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     return this.fleet.roster.groupOf(member);
   }
 
-  /** Why a node can hold no layer of any model. A GPU whose machine lends its CPU too waits for a model that it runs. */
+  /** Why a node can hold no layer of any model. A GPU whose machine also lends its CPU may wait for a later model. */
   refusalOf(hello: Hello): string | undefined {
     if (hello.device !== "cpu" && hello.group?.devices.includes("cpu")) return undefined;
     const refusals = this.deployments.map(({ eligibility }) => eligibility.refusalOf(hello));
@@ -168,7 +168,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     this.reviewAt(-Infinity);
   }
 
-  /** The earliest time asked for counts. */
+  /** Does nothing if a review is due sooner. */
   private reviewAt(timeMs: number): void {
     const { clock } = this.fleet;
     if (this.closed || timeMs >= (this.nextReview?.timeMs ?? Infinity)) return;
@@ -209,7 +209,10 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     return Math.min(...times.filter((timeMs) => timeMs > nowMs));
   }
 
-  /** A node that joins again still has its layers, in case it is given the same ones. The ledger does not know them. */
+  /**
+   * A node that joins again keeps its layers, in case it is given the same ones. The ledger does not count them, so
+   * once the plans have settled the node is told to drop any that no plan took over.
+   */
   private clearLeftovers(): void {
     const { roster, everLive } = this.fleet;
     if (!everLive || this.deployments.some(({ replicas }) => replicas.hasPending)) return;

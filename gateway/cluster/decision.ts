@@ -9,8 +9,9 @@ import type { Ledger } from "./ledger.js";
 import { allConcessions, type Concession, ledgerAfter, makeRoom, type Resident } from "./make-room.js";
 import { type Planner, type Proposal, stepMsOf } from "./planner.js";
 
-/** Nodes that come and go are not waited for to settle when the ring would be this many times slower without them. */
+/** Nodes that have not settled are used at once if the ring would be this many times slower without them. */
 const WORTH_A_RISK = 10;
+/** A model that is more than this many times as large is not swapped out to keep another off a reserve. */
 const MUCH_LARGER = 2;
 
 export interface Situation {
@@ -79,8 +80,8 @@ function placeIn(ledger: Ledger, situation: Situation): Decision | undefined {
 }
 
 /**
- * Other models are swapped out sooner than a reserve is used, or whichever came second would stay on the slower device
- * for good. That is not worth it when the reserve is as fast, or when a much larger model would lose its prefix cache.
+ * Swapping another model out is preferred to using a reserve, or the model that came second would stay on the slower
+ * device for good. It is not when the reserve is as fast, or when a much larger model would lose its prefix cache.
  */
 function concessionsBeforeReserves({ nodes, residents, leastBytes }: Situation): Concession<unknown>[] {
   const isOutrun = ({ reserveFor, flops }: Eligible): boolean =>

@@ -13,6 +13,7 @@ import type { Holder, Requirements } from "../ring/requirements.js";
 import type { Mishap, Ring } from "../ring/ring.js";
 import { mostReplicas, type Replicas } from "./allocate.js";
 import { blame } from "./blame.js";
+import { CarriedAdapters, type RequirementsWith } from "./carried-adapters.js";
 import { Eligibility } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
 import { type ModelStatus, NO_NODE_YET, READY, Reasons } from "./reasons.js";
@@ -20,6 +21,7 @@ import { ReplicaSet } from "./replica-set.js";
 import { Usage } from "./usage.js";
 
 export interface DeploymentOptions {
+  /** Of the model alone, without adapters. */
   readonly requirements: Requirements;
   readonly replicas: Replicas;
   /** It is never swapped out. */
@@ -63,24 +65,19 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   readonly usage: Usage;
   readonly reasons = new Reasons((notice) => this.emit("notice", notice));
   readonly downloads = new Map<Member, Download>();
-  /** All that it is to be served with, oldest first. */
-  adapters: readonly Adapter[] = [];
+  readonly adapters: CarriedAdapters;
   /** The circumstances in which it was last placed. Undefined when it must be placed again whatever they are. */
   placedFor: string | undefined;
   /** Set while its plan is prepared: the models that have the memory. */
   blockedBy: readonly string[] | undefined;
-  /** Says so when more replicas would be faster. It is worked out when it is first asked for. */
-  private adviser: () => string | undefined = () => undefined;
   private published = "";
   private trainingRuns = 0;
-  private leftOut: readonly Adapter[] = [];
-  private requirementsWith: (some: readonly Adapter[]) => Requirements = () => this.options.requirements;
 
   /** `id` is the number by which nodes know the model; the first is 1. */
   constructor(
     readonly id: number,
     private readonly fleet: Fleet,
-    public options: DeploymentOptions,
+    readonly options: DeploymentOptions,
   ) {
     super();
     // Each adapter listens too.
@@ -89,9 +86,10 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     this.name = introduction.servedName;
     this.usage = new Usage(fleet.clock);
     this.eligibility = new Eligibility(fleet, { model: id, requirements, obstacleOn, honoursPins: id === 1 });
+    this.adapters = new CarriedAdapters(requirements);
     this.replicas = new ReplicaSet(
       fleet,
-      requirements,
+      this.adapters,
       { ...introduction, model: id },
       mostReplicas(replicas),
       options.pinned,
@@ -109,6 +107,11 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return this.replicas.rings;
   }
 
+  /** What its next plans ask of the nodes, with the adapters that they carry. */
+  get requirements(): Requirements {
+    return this.adapters.requirements;
+  }
+
   get isLive(): boolean {
     return this.rings.some((ring) => ring.isLive);
   }
@@ -118,36 +121,18 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return this.rings.some(({ current }) => hasAdapter(current, adapter));
   }
 
-  /** Moves the model to plans with these adapters. `requirementsWith` counts the memory of any of them. */
-  setAdapters(adapters: readonly Adapter[], requirementsWith: (some: readonly Adapter[]) => Requirements): void {
-    this.adapters = adapters;
-    this.requirementsWith = requirementsWith;
-    this.carry(adapters);
+  /** Moves the model to plans with these adapters, or with as many of them as fit. */
+  setAdapters(adapters: readonly Adapter[], requirementsWith: RequirementsWith): void {
+    this.adapters.set(adapters, requirementsWith);
     this.placedFor = undefined;
     this.emit("unsettled");
   }
 
-  /** The plans to come have only these of its adapters. */
-  carry(some: readonly Adapter[]): void {
-    this.leftOut = this.adapters.filter((adapter) => !some.includes(adapter));
-    this.options = { ...this.options, requirements: this.requirementsWith(some) };
-    this.replicas.setAdapters(some, this.options.requirements);
-  }
-
   /** Why it can have no tensor-parallel groups just now, if it is to have any. */
   get whyPlain(): string | undefined {
-    if (typeof this.options.requirements.slicing !== "object") return undefined;
+    if (!this.eligibility.mayFormGroups) return undefined;
     if (this.trainingRuns > 0) return "it is being trained, which a group cannot do";
-    return this.adapters.length > 0 ? "it has adapters, which a group cannot apply" : undefined;
-  }
-
-  get isCrowded(): boolean {
-    return this.leftOut.length > 0;
-  }
-
-  /** Whether the nodes have no room for this adapter. */
-  leavesOut(adapter: string | undefined): boolean {
-    return this.leftOut.some(({ fingerprint }) => fingerprint === adapter);
+    return this.adapters.all.length > 0 ? "it has adapters, which a group cannot apply" : undefined;
   }
 
   get status(): ModelStatus {
@@ -161,16 +146,18 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     };
   }
 
-  /** Whether a request for it should wait although it has not served yet. A gateway that is starting refuses them. */
+  /** Whether a request should wait for it to load. Until some model has served, only a swapped one is waited for. */
   get isComing(): boolean {
     const { state } = this.status;
     return state === "swapped" || (state === "loading" && this.fleet.everLive);
   }
 
-  /** A busy model gives up no memory. One that cannot get a plan to serve is not, or two could wait for each other. */
+  /** A busy model gives up no memory. One that is waiting or swapped never counts, or two could wait for each other. */
   get isBusy(): boolean {
-    const { running, steps, isWanted, yielding } = this.usage;
-    return (running || steps > 0 || (isWanted && !yielding)) && !["waiting", "swapped"].includes(this.status.state);
+    const { running, trainingSteps, isWanted, yielding } = this.usage;
+    return (
+      (running || trainingSteps > 0 || (isWanted && !yielding)) && !["waiting", "swapped"].includes(this.status.state)
+    );
   }
 
   /** Whether it may take memory from other models: it is needed, and has no replica that can go on as it is. */
@@ -182,7 +169,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
 
   /** The longest sequence that it takes. Before its first plan, that is the most that it may come to. */
   get contextTokens(): number {
-    const { contextTokens, longer } = this.options.requirements;
+    const { contextTokens, longer } = this.requirements;
     return this.replicas.contextTokens ?? longer?.mostTokens ?? contextTokens;
   }
 
@@ -201,7 +188,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return target !== undefined && (target.status.state === "swapped" || !target.rings.some(({ plan }) => plan));
   }
 
-  /** One client does not decide for others whose requests are under way. */
+  /** Applies a client's keep_alive. It is ignored while other requests want the model. */
   keepFor(timeMs: number): void {
     if (this.usage.isWanted) return;
     this.usage.keptUntilMs = this.fleet.clock.nowMs() + timeMs;
@@ -209,7 +196,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   }
 
   get advice(): string | undefined {
-    return this.isLive ? this.adviser() : undefined;
+    return this.isLive ? this.reasons.advice() : undefined;
   }
 
   /** Over every node that is fetching layers for a plan on its way. */
@@ -248,13 +235,13 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     this.emit("unsettled");
   }
 
-  /** Keeps the model in memory until a training step has ended. */
-  async during<T>(step: () => Promise<T>): Promise<T> {
-    this.usage.steps++;
+  /** Keeps the model in memory until the step has ended. */
+  async runTrainingStep<T>(step: () => Promise<T>): Promise<T> {
+    this.usage.trainingSteps++;
     try {
       return await step();
     } finally {
-      this.usage.steps--;
+      this.usage.trainingSteps--;
       this.emit("unsettled");
     }
   }
@@ -262,16 +249,8 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
   setYielding(yielding: boolean): void {
     if (yielding === this.usage.yielding) return;
     this.usage.yielding = yielding;
-    // One that is only claimed, as by a training run between its steps, has just stopped being busy.
+    // Yielding needs a review: a model that is claimed but runs nothing, as between training steps, stops being busy.
     this.emit(yielding ? "unsettled" : "resumed");
-  }
-
-  setAdviser(advise: () => string | undefined): void {
-    this.adviser = () => {
-      const advice = advise();
-      this.adviser = () => advice;
-      return advice;
-    };
   }
 
   /** Why a member has none of its layers, or is given less than it offered. */
@@ -283,7 +262,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     return problem ?? (standsBy ? (reasons.standbyOf(member) ?? eligibility.probationOf(member)) : undefined);
   }
 
-  /** What concerns another model is ignored. */
+  /** Ignores messages about other models. */
   receive(member: Member, message: JoinRequest["message"]): void {
     if (message?.$case === "progress" && message.value.model === this.id && this.replicas.hasPending) {
       this.downloads.set(member, message.value);
@@ -324,7 +303,7 @@ export class Deployment extends EventEmitter<DeploymentEvents> {
     if (!this.replicas.hasPending) this.downloads.clear();
     const summary = JSON.stringify([
       this.status,
-      this.leftOut.map(({ fingerprint }) => fingerprint),
+      this.adapters.leftOut.map(({ fingerprint }) => fingerprint),
       this.rings.map(({ current, pending }) => [current?.epoch, pending?.epoch]),
     ]);
     if (summary === this.published) return;

@@ -5,7 +5,7 @@ import type { Member } from "../ring/member.js";
 
 /** A link has improved once this many reports in a row, about one a second, are under half its figure. */
 const LASTING_REPORTS = 30;
-/** Fewer, so as to cover the links that improved at the same moment but have reported less often since. */
+/** The other links are then revised from this many, since one that improved at the same moment may have sent fewer. */
 const RECENT_REPORTS = 15;
 
 export class Distances {

@@ -81,8 +81,8 @@ export class Eligibility {
 
   /**
    * The members whose speed on the model's own layers matters. Small matrices rank CPUs well enough, but say little of
-   * a GPU or of what a group would gain. A lone node has no rival, but may have no memory to spare by the time
-   * that it has a partner.
+   * a GPU or of what a group would gain. Where groups may form, even a lone node is measured, since it may have no
+   * memory to spare for that once a partner has joined.
    */
   get toMeasure(): Member[] {
     const { roster } = this.fleet;

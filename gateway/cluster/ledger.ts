@@ -1,6 +1,7 @@
 // The nodes' memory, and how much of it models hold. Nodes that name the same pool draw on the same bytes.
 import type { MemoryPool } from "../../shared/generated/ring_service.js";
 import { DIRECT_CALL_TOKENS } from "../../shared/step-limits.js";
+import { sum } from "../../shared/sum.js";
 import type { Candidate, StageOf } from "../ring/placement.js";
 import { plannedBytes } from "../ring/plan.js";
 import { type Holder, leastKvTokens, type PoolSize, type Requirements, withContext } from "../ring/requirements.js";
@@ -16,6 +17,11 @@ export interface Holding {
   readonly contextBytes: number;
 }
 
+export function heldBytes(holdings: readonly Holding[]): number {
+  return sum(holdings.map(({ bytes }) => bytes));
+}
+
+/** `shortest` are the model's requirements at the shortest context that it may be cut to. */
 export function holdingOf(
   shortest: Requirements,
   { kvTokens, contextTokens }: PoolSize,

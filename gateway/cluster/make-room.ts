@@ -1,6 +1,5 @@
 // Which models must give memory up so that another fits. It is pure.
-import { sum } from "../../shared/sum.js";
-import type { Holding, Ledger } from "./ledger.js";
+import { type Holding, heldBytes, type Ledger } from "./ledger.js";
 
 /** A model that holds memory. */
 export interface Resident<Model> {
@@ -45,19 +44,21 @@ export function ledgerAfter<Model>(
   return total.take(residents.flatMap((resident) => keptBy(resident, concessions)));
 }
 
-/** What a model whose context is cut may go on holding. If it is the only one, it gives up no more than `fits` needs. */
+/**
+ * Returns a test of whether a model whose context is being cut may keep certain holdings. If no other model's is cut,
+ * it gives up only what `fits` needs. Otherwise each gives up all that it can.
+ */
 export function keepingRule<Model>(
   total: Ledger,
   residents: readonly Resident<Model>[],
   concessions: readonly Concession<Model>[],
   fits: (ledger: Ledger) => boolean,
 ): (resident: Resident<Model>, holdings: readonly Holding[]) => boolean {
-  const bytesOf = (holdings: readonly Holding[]): number => sum(holdings.map(({ bytes }) => bytes));
   const isOnlyOne = concessions.filter(({ action }) => action === "shorten").length === 1;
   return (resident, holdings) => {
     const others = residents.filter((other) => other !== resident);
     const leavesRoom = fits(ledgerAfter(total, others, concessions).take(holdings));
-    return leavesRoom && (isOnlyOne || bytesOf(holdings) <= bytesOf(keptBy(resident, concessions)));
+    return leavesRoom && (isOnlyOne || heldBytes(holdings) <= heldBytes(keptBy(resident, concessions)));
   };
 }
 

@@ -13,7 +13,7 @@ import { withContext } from "../ring/requirements.js";
 import type { Ring } from "../ring/ring.js";
 import type { Cluster } from "./cluster.js";
 import type { Deployment } from "./deployment.js";
-import { limited } from "./planner.js";
+import { withLimit } from "./planner.js";
 import type { ModelStatus } from "./reasons.js";
 
 const MAX_EVENTS = 50;
@@ -144,7 +144,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
     const { members, deployments } = this.cluster;
     const holders = members.filter((member) => deployments.some(({ replicas }) => replicas.uses(member)));
     const memoryOf = (member: Member): Member["memory"] =>
-      limited(member, member.memory, eligibility.limitOf(member)?.bytes);
+      withLimit(member, member.memory, eligibility.limitOf(member)?.bytes);
     const shares = [members, holders].flatMap((group) =>
       shareMemory(group.map(memoryOf)).map((bytes, index): [Member, number] => [group[index], bytes]),
     );
@@ -167,7 +167,7 @@ export class ClusterMonitor extends EventEmitter<MonitorEvents> {
     const download = deployment.downloads.get(node);
     const feedsNode = plan && stage && nextAfter(plan, plan.stages.indexOf(stage));
     const nextMs = report?.stages.find(({ model }) => model === deployment.id)?.nextMs;
-    const { requirements } = deployment.options;
+    const { requirements } = deployment;
     return {
       id: node.id,
       address: formatAddress(node.address),

@@ -1,4 +1,4 @@
-// The default model's first ring, as CollectTopology gives it.
+// The oldest model's first ring, as CollectTopology gives it.
 import type { Topology } from "../../shared/generated/node_service.js";
 import { capabilitiesOf } from "../../shared/wire/topology.js";
 import { byStage } from "../ring/group-times.js";
@@ -10,10 +10,10 @@ export const GATEWAY_ID = "gateway";
 export function peerGraph({ members, deployments }: Cluster): Topology {
   const ids = members.map(({ id }) => id);
   const plan = deployments.at(0)?.rings.find((ring) => ring.plan)?.plan;
-  const stages = byStage(plan?.stages ?? []).map((members) => members.map(({ node }) => node.id));
+  const stages = byStage(plan?.stages ?? []).map((stage) => stage.map(({ node }) => node.id));
   const order = stages.map(([first]) => first);
   function connections(id: string): { toId: string; description: string }[] {
-    const stage = stages.find((members) => members.includes(id));
+    const stage = stages.find((each) => each.includes(id));
     if (!stage) return ids.filter((toId) => toId !== id).map((toId) => ({ toId, description: "member" }));
     const group = stage.filter((toId) => toId !== id).map((toId) => ({ toId, description: "group" }));
     const index = order.indexOf(id);

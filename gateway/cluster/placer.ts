@@ -1,7 +1,7 @@
 // Decides again where a model should be when its circumstances have changed, and starts to move it there. Other
 // models coming and going are no such change for one that serves, unless they leave room for a longer context.
 import { sum } from "../../shared/sum.js";
-import { halved } from "../ring/context.js";
+import { withHalfContext } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
 import { type Arrangement, hasGroups, type Plan, plannedBytes, sameProcesses, sameStages, uses } from "../ring/plan.js";
 import { leastKvTokens, withoutGroups } from "../ring/requirements.js";
@@ -13,7 +13,7 @@ import { type Decision, decide, type Situation } from "./decision.js";
 import type { Deployment } from "./deployment.js";
 import type { Eligible } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
-import type { Holding, Ledger } from "./ledger.js";
+import { heldBytes, type Ledger } from "./ledger.js";
 import { Planner, type Proposal } from "./planner.js";
 import { countNodes } from "./quorum.js";
 import { NO_NODE_YET } from "./reasons.js";
@@ -24,24 +24,25 @@ export const REJOIN_AFTER_PAUSE_MS = 5000;
 
 const NO_TARGET = "the model that it drafts for is not in memory";
 
+/** A model is reloaded for a longer context only if that is this many times as long. */
 const WORTH_LENGTHENING = 1.25;
 
 /** What a ring is worth when it serves and may keep all of its nodes. */
 const INTACT = 3;
 
-function leastBytesOf({ options: { requirements } }: Deployment): number {
+function leastBytesOf({ requirements }: Deployment): number {
   const layers = { start: 0, end: requirements.footprints.cpu.layers };
   return plannedBytes(requirements, leastKvTokens(requirements), { device: "cpu" }, layers);
 }
 
-function growsContext({ options }: Deployment): boolean {
-  return options.requirements.longer !== undefined;
+function growsContext({ requirements }: Deployment): boolean {
+  return requirements.longer !== undefined;
 }
 
 export class Placer {
   private readonly nodes: readonly Eligible[];
 
-  /** It is for one moment. `others` come least recently used first. */
+  /** Each review makes a new one. `others` come least recently used first. */
   constructor(
     private readonly fleet: Fleet,
     private readonly deployment: Deployment,
@@ -73,11 +74,14 @@ export class Placer {
 
   /** For the adapters that the model carries just now. */
   private get planner(): Planner {
-    const { options, whyPlain, replicas } = this.deployment;
-    return new Planner(withoutGroups(options.requirements, whyPlain), replicas.contextTokens);
+    const { requirements, whyPlain, replicas } = this.deployment;
+    return new Planner(withoutGroups(requirements, whyPlain), replicas.contextTokens);
   }
 
-  /** All that a decision depends on, but for the memory that other models hold while this one serves or is fetched. */
+  /**
+   * A summary of what a decision depends on, so that the model is placed again when it changes. Other models' memory is
+   * left out while this one serves or is being fetched.
+   */
   private circumstances(): string {
     const { deployment, others } = this;
     const { replicas, usage, isLive, rings } = deployment;
@@ -91,12 +95,11 @@ export class Placer {
     ]);
     const mayRegrow = !usage.isWanted && rings.some(({ current }) => current?.squeezed);
     const isStuck = !isLive && (!replicas.hasPending || deployment.blockedBy);
-    // Others' pending plans are left out while this one has its own, or two could answer each other for ever.
-    const bytesOf = (holdings: readonly Holding[]): number => sum(holdings.map(({ bytes }) => bytes));
+    // Others' pending plans are left out while this one has its own, or two could replan in turn for ever.
     const heldBy = (other: Deployment): unknown =>
       replicas.hasPending
-        ? [bytesOf(other.replicas.holdings), other.usage.running]
-        : bytesOf(other.replicas.reservations);
+        ? [heldBytes(other.replicas.holdings), other.usage.running]
+        : heldBytes(other.replicas.reservations);
     return JSON.stringify([
       deployment.isExpired,
       this.reasonToWait(),
@@ -109,14 +112,14 @@ export class Placer {
       rings.some(({ current }) => this.mayLengthen(current)),
       isStuck && this.isOnProbation,
       isStuck && others.toSorted((a, b) => a.id - b.id).map(heldBy),
-      deployment.isCrowded && sum(others.map((other) => bytesOf(other.replicas.reservations))),
+      deployment.adapters.leftOut.length > 0 && sum(others.map((other) => heldBytes(other.replicas.reservations))),
     ]);
   }
 
   /** Whether an idle plan has room for a context that is so much longer as to be worth a reload. */
   private mayLengthen(plan: Arrangement | undefined): boolean {
-    const { usage, options } = this.deployment;
-    const { longer, kvTokens } = options.requirements;
+    const { usage, requirements } = this.deployment;
+    const { longer, kvTokens } = requirements;
     if (!plan || !longer || usage.isWanted || longer.mostTokens < WORTH_LENGTHENING * plan.contextTokens) return false;
     const contextTokens = Math.floor(WORTH_LENGTHENING * plan.contextTokens);
     const wanted = { ...plan, contextTokens, kvTokens: kvTokens ?? contextTokens };
@@ -195,16 +198,12 @@ export class Placer {
     else deployment.swapOut("other models have the memory");
   }
 
-  /** A model that was swapped out would sooner take turns than come back with less than half of its context. */
+  /** A model that was swapped out takes turns with others rather than come back with less than half of its context. */
   private decideOnReturn(situation: Situation): Decision | undefined {
-    const {
-      reasons,
-      options,
-      whyPlain,
-      replicas: { contextTokens = 0 },
-    } = this.deployment;
-    const requirements = halved(options.requirements, contextTokens);
-    if (reasons.hasServed || requirements === options.requirements) return undefined;
+    const { reasons, requirements: full, whyPlain, replicas } = this.deployment;
+    const { contextTokens = 0 } = replicas;
+    const requirements = withHalfContext(full, contextTokens);
+    if (reasons.hasServed || requirements === full) return undefined;
     const decision = decide({
       ...situation,
       planner: new Planner(withoutGroups(requirements, whyPlain), contextTokens),
@@ -234,7 +233,7 @@ export class Placer {
 
   private moveTo(rings: readonly Ring[], proposals: readonly Proposal[], ledger: Ledger, awaitsReturn: boolean): void {
     const { deployment, nodes, planner } = this;
-    const { replicas, reasons, options } = deployment;
+    const { replicas, reasons, requirements } = deployment;
     const equivalents = proposals.map((proposal, index) => this.equivalentOf(proposal, rings[index]));
     // A plan that is kept keeps its KV pool, which may be larger than the proposal's and leave a new replica no room.
     const kept = proposals.flatMap((proposal, index) => planner.holdingsOf(equivalents[index] ?? proposal));
@@ -251,17 +250,17 @@ export class Placer {
       ring.whyPlain = proposal?.grouping?.whyPlain;
       ring.speed = sum(nodes.map(({ member }, at) => (uses(proposal, member) ? speeds[at] : 0))) || ring.speed;
     }
-    reasons.notePlaced(planner.explainStandbys(nodes, proposals));
     const candidates = nodes.flatMap((node) => (node.reserveFor ? [] : { ...node, memory: ledger.left(node.memory) }));
-    deployment.setAdviser(() => replicaAdvice(candidates, options.requirements, proposals.length));
+    const advise = (): string | undefined => replicaAdvice(candidates, requirements, proposals.length);
+    reasons.notePlaced(planner.explainStandbys(nodes, proposals), advise);
   }
 
   /** The ring's own plan, if that is as good as the proposal. A squeezed KV pool regrows only while no request runs. */
   private equivalentOf(proposal: Proposal, { current, pending, latest }: Ring): Arrangement | undefined {
-    const { replicas, reasons } = this.deployment;
-    const matches = (plan?: Plan): boolean => !!plan && sameStages(plan, proposal) && replicas.hasSameAdapters(plan);
+    const { adapters, reasons } = this.deployment;
+    const matches = (plan?: Plan): boolean => !!plan && sameStages(plan, proposal) && adapters.match(plan);
     if (matches(pending)) return pending;
-    if (!current && !pending && latest && reasons.hasServed && replicas.hasSameAdapters(latest)) {
+    if (!current && !pending && latest && reasons.hasServed && adapters.match(latest)) {
       // After a fault the nodes still have their layers, and keep them only if the KV pool is the same too.
       const isSame = sameProcesses(latest, proposal) && !latest.squeezed && !proposal.squeezed;
       return isSame ? { ...proposal, kvTokens: latest.kvTokens, contextTokens: latest.contextTokens } : undefined;

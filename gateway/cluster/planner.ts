@@ -30,11 +30,11 @@ export interface Proposal extends Arrangement {
   /** For one token. */
   readonly computeMs: number;
   /** A step travels at least to the farthest node and back. What nodes add between themselves is not known. */
-  readonly reachMs: number;
+  readonly roundTripMs: number;
 }
 
-export function stepMsOf({ computeMs, reachMs }: Proposal): number {
-  return computeMs + Math.max(0, reachMs - NEGLIGIBLE_DELAY_MS);
+export function stepMsOf({ computeMs, roundTripMs }: Proposal): number {
+  return computeMs + Math.max(0, roundTripMs - NEGLIGIBLE_DELAY_MS);
 }
 
 function isMuchFarther(farMs: number, nearMs: number, computeMs: number): boolean {
@@ -43,7 +43,8 @@ function isMuchFarther(farMs: number, nearMs: number, computeMs: number): boolea
   );
 }
 
-export function limited(member: Member, pools: readonly MemoryPool[], bytes: number | undefined): MemoryPool[] {
+/** A node's limit counts as one more pool, which it shares with no other. */
+export function withLimit(member: Member, pools: readonly MemoryPool[], bytes: number | undefined): MemoryPool[] {
   return bytes === undefined ? [...pools] : [...pools, { id: `${member.instance} limit`, bytes }];
 }
 
@@ -51,13 +52,13 @@ export function limited(member: Member, pools: readonly MemoryPool[], bytes: num
 function within(team: readonly Eligible[], ledger: Ledger, retrying: boolean): Eligible[] {
   return team.map((node) => {
     const bytes = retrying && node.limit?.mayRetry ? undefined : node.limit?.bytes;
-    return { ...node, memory: limited(node.member, ledger.left(node.memory), bytes) };
+    return { ...node, memory: withLimit(node.member, ledger.left(node.memory), bytes) };
   });
 }
 
-/** The nodes that are much nearer than the farthest in `proposal`. Undefined if one that was asked for is not. */
-function nearerThan({ stages, reachMs, computeMs }: Proposal, team: readonly Eligible[]): Eligible[] | undefined {
-  const nearer = team.filter(({ distanceMs }) => isMuchFarther(reachMs, distanceMs, computeMs));
+/** The nodes that are much nearer than the farthest in `proposal`. Undefined if that drops a required or pinned one. */
+function nearerThan({ stages, roundTripMs, computeMs }: Proposal, team: readonly Eligible[]): Eligible[] | undefined {
+  const nearer = team.filter(({ distanceMs }) => isMuchFarther(roundTripMs, distanceMs, computeMs));
   const dropped = team.filter((node) => !nearer.includes(node) && stages.some((stage) => stage.node === node.member));
   const isSpared = ({ required, pinned }: Eligible): boolean =>
     !required && (!pinned || nearer.some((other) => isDeepStrictEqual(other.pinned, pinned)));
@@ -104,7 +105,7 @@ export class Planner {
   /** Why each node that `proposals` leave out gets no layers, where its speed, link or memory is the cause. */
   explainStandbys(nodes: readonly Eligible[], proposals: readonly Proposal[]): Map<Member, string> {
     const { requirements } = this;
-    const [{ reachMs, computeMs }] = proposals;
+    const [{ roundTripMs, computeMs }] = proposals;
     const speeds = new Map(speedsOf(nodes).map((speed, index) => [nodes[index].member, speed]));
     const speedOf = (member: Member): number => speeds.get(member) ?? 0;
     const holders = proposals.flatMap(({ stages }) => stages.map(({ node }) => node));
@@ -122,7 +123,7 @@ export class Planner {
         const lead = speedOf(reserveFor) / speedOf(member);
         const pace = lead > 1 ? `${twoFigures(lead)} times slower than` : "no faster than";
         reasons.set(member, `it is ${pace} ${other} on its machine, so it is kept for when its memory is needed`);
-      } else if (isMuchFarther(distanceMs, reachMs, computeMs)) {
+      } else if (isMuchFarther(distanceMs, roundTripMs, computeMs)) {
         reasons.set(
           member,
           `its round trip to the gateway takes ${Math.round(distanceMs)} ms, and would slow the ring`,
@@ -160,7 +161,7 @@ export class Planner {
       contextTokens: found.contextTokens,
       squeezed: limits.length > 0,
       computeMs: sum(timesMs),
-      reachMs: Math.max(...stages.map(({ node }) => node.distanceMs)),
+      roundTripMs: Math.max(...stages.map(({ node }) => node.distanceMs)),
     };
   }
 

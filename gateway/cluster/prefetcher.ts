@@ -14,7 +14,7 @@ function nearestFirst(layers: ReadonlySet<number>, own: LayerRange | undefined):
 }
 
 export class Prefetcher {
-  /** What the orders given, or being worked out, are for. An order that is sent again starts its download again. */
+  /** The epoch and nodes of the current orders. They are not repeated, since that would restart their downloads. */
   private subject = "";
   private cancel: CancelTimer | undefined;
 
@@ -47,8 +47,8 @@ export class Prefetcher {
       }
     };
     const consider = (lost: number): void => {
-      for (const { node, layers, slice } of place(nodes.filter(({ member }) => member !== stages[lost].node))?.stages ??
-        []) {
+      const survivors = nodes.filter(({ member }) => member !== stages[lost].node);
+      for (const { node, layers, slice } of place(survivors)?.stages ?? []) {
         if (slice) slicesOf.get(node)?.push({ layers, start: slice.start, end: slice.end });
         else for (let layer = layers.start; layer < layers.end; layer++) wanted.get(node)?.add(layer);
       }

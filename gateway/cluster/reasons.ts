@@ -1,4 +1,4 @@
-// Keeps, for people, why a model cannot serve and why a node has none of its layers. It decides nothing.
+// Keeps, for people, why a model cannot serve, why a node has none of its layers, and any advice. It decides nothing.
 import { nodeLabel } from "../../shared/node-label.js";
 import type { RingState } from "../../shared/topology-view.js";
 import type { Member } from "../ring/member.js";
@@ -23,6 +23,7 @@ export class Reasons {
   private obstacle: ModelStatus | undefined;
   private announced = `waiting: ${NO_NODE_YET}`;
   private standbys = new Map<Member, string>();
+  private advise: () => string | undefined = () => undefined;
 
   /** `announce` hears of each reason once, when it begins to apply. */
   constructor(private readonly announce: (notice: string) => void) {}
@@ -43,11 +44,19 @@ export class Reasons {
     return this.standbys.get(member);
   }
 
-  notePlaced(standbys: Map<Member, string>): void {
+  /** Says so when more replicas would be faster. That is costly to work out, so it is done once, on demand. */
+  advice(): string | undefined {
+    const advice = this.advise();
+    this.advise = () => advice;
+    return advice;
+  }
+
+  notePlaced(standbys: Map<Member, string>, advise: () => string | undefined): void {
     for (const [member, reason] of standbys) {
       if (!this.standbys.has(member)) this.announce(`${nodeLabel(member.id)} stands by: ${reason}`);
     }
     this.standbys = standbys;
+    this.advise = advise;
     this.obstacle = undefined;
   }
 

@@ -1,10 +1,11 @@
 // One model's rings, and what each node holds of it. It carries decisions out, and makes none.
-import type { Adapter, Introduction, JoinResponse, Measure } from "../../shared/generated/ring_service.js";
-import { halved, longestContext } from "../ring/context.js";
+import type { Introduction, JoinResponse, Measure } from "../../shared/generated/ring_service.js";
+import { longestContext, withHalfContext } from "../ring/context.js";
 import type { Member } from "../ring/member.js";
-import { type Arrangement, hasGroups, type Plan, planOf, uses } from "../ring/plan.js";
-import { leastKvTokens, type Requirements, withContext } from "../ring/requirements.js";
+import { type Arrangement, hasGroups, planOf, uses } from "../ring/plan.js";
+import { leastKvTokens, withContext } from "../ring/requirements.js";
 import { Ring } from "../ring/ring.js";
+import type { CarriedAdapters } from "./carried-adapters.js";
 import type { Eligible } from "./eligibility.js";
 import type { Fleet } from "./fleet.js";
 import { type Holding, holdingOf } from "./ledger.js";
@@ -18,11 +19,10 @@ export class ReplicaSet {
   private readonly engaged = new Set<Member>();
   private readonly introduced = new WeakSet<Member>();
   private readonly prefetcher: Prefetcher;
-  private adapters: readonly Adapter[] = [];
 
   constructor(
     private readonly fleet: Fleet,
-    private requirements: Requirements,
+    private readonly adapters: CarriedAdapters,
     private readonly introduction: Introduction,
     count: number,
     private readonly pinned: boolean,
@@ -55,18 +55,6 @@ export class ReplicaSet {
 
   get prepared(): Ring[] {
     return this.rings.filter((ring) => ring.phase === "prepared");
-  }
-
-  /** For the plans to come. `requirements` count their memory. */
-  setAdapters(adapters: readonly Adapter[], requirements: Requirements): void {
-    this.adapters = adapters;
-    this.requirements = requirements;
-  }
-
-  /** Whether a plan has just the adapters that a new one would. */
-  hasSameAdapters({ adapters }: Plan): boolean {
-    const summary = (all: readonly Adapter[]): string => all.map(({ fingerprint }) => fingerprint).join();
-    return summary(adapters) === summary(this.adapters);
   }
 
   uses(member: Member): boolean {
@@ -106,7 +94,7 @@ export class ReplicaSet {
       this.introduce(node);
       this.engaged.add(node);
     }
-    ring.prepare(planOf(this.fleet.newEpoch(), arrangement, hasGroups(arrangement) ? [] : this.adapters));
+    ring.prepare(planOf(this.fleet.newEpoch(), arrangement, hasGroups(arrangement) ? [] : this.adapters.carried));
   }
 
   /** A node holds one stage of a model, so a replica that had any of the plan's nodes stops. */
@@ -124,14 +112,15 @@ export class ReplicaSet {
 
   /** Gives each live ring the smallest KV pool, on the same nodes. A context that follows memory is cut until it `fits`. */
   shrink(fits: (holdings: readonly Holding[]) => boolean): void {
+    const { requirements } = this.adapters;
     const cut = (plan: Arrangement, mostTokens: number): Arrangement => {
       const contextTokens = Math.min(plan.contextTokens, mostTokens);
-      const kvTokens = Math.min(plan.kvTokens, leastKvTokens(withContext(this.requirements, contextTokens)));
+      const kvTokens = Math.min(plan.kvTokens, leastKvTokens(withContext(requirements, contextTokens)));
       return { ...plan, contextTokens, kvTokens };
     };
     const plans = this.live.flatMap(({ current }) => current ?? []);
     const longest = Math.max(...plans.map(({ contextTokens }) => contextTokens));
-    const mostTokens = longestContext(this.requirements.contextTokens, longest, (tokens) =>
+    const mostTokens = longestContext(requirements.contextTokens, longest, (tokens) =>
       fits(plans.flatMap((plan) => [...this.holdingsIn(cut(plan, tokens)).values()])),
     );
     const isLarger = (plan: Arrangement): boolean =>
@@ -191,7 +180,7 @@ export class ReplicaSet {
     for (const ring of this.rings) ring.close();
   }
 
-  /** Only a ring that is up, or coming up, has KV to spare, since shrinking takes a new plan. */
+  /** What each node holds now. Shrinking takes a new plan, so only a ring that is up, or coming up, has KV to spare. */
   held(): Map<Member, Holding> {
     const canShrink = (member: Member): boolean =>
       this.rings.some((ring) => uses(ring.phase === "activating" ? ring.pending : ring.current, member));
@@ -205,8 +194,9 @@ export class ReplicaSet {
 
   private holdingsIn(plan: Arrangement | undefined): Map<Member, Holding> {
     if (!plan) return new Map();
+    const { requirements } = this.adapters;
     // A pinned model cannot take turns, so it gives up all of its context that it can.
-    const shortest = this.pinned ? this.requirements : halved(this.requirements, plan.contextTokens);
+    const shortest = this.pinned ? requirements : withHalfContext(requirements, plan.contextTokens);
     return new Map(plan.stages.map((stage) => [stage.node, holdingOf(shortest, plan, stage)]));
   }
 

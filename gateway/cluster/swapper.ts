@@ -41,7 +41,7 @@ function freeAtMs({ usage, replicas, isLive }: Deployment): number {
   return isLive || replicas.isActivating ? usage.staysUntilMs : -Infinity;
 }
 
-/** Those that are only to shrink go on until the ones that are to leave have finished. */
+/** The models that must start nothing new. Those that only shrink go on while one that is to be evicted is busy. */
 function toYield(concessions: readonly Concession<Deployment>[]): Deployment[] {
   const evictions = concessions.filter(({ action }) => action === "evict");
   const asked = evictions.some(({ resident }) => resident.busy) ? evictions : concessions;

@@ -7,8 +7,8 @@ const MIN_TURN_MS = 5000;
 export class Usage {
   /** Whether any of its requests has started and not ended. */
   running = false;
-  /** The training steps that have started and not ended. */
-  steps = 0;
+  /** Those that have started and not ended. */
+  trainingSteps = 0;
   /** It starts no more requests, so that it becomes idle and can give memory to a model that has waited. */
   yielding = false;
   /** Since when it has been wanted without a break, or since it was last swapped out. */
@@ -17,7 +17,7 @@ export class Usage {
   everServed = false;
   /** Until then it is not asked to yield. */
   turnEndsMs = Infinity;
-  /** A model that was loaded for a request keeps its place until then even if idle, or loads could be all that happens. */
+  /** A model that was loaded for a request keeps its memory until then, even if idle, so that models do not thrash. */
   staysUntilMs = -Infinity;
   /** Set by a client: the model leaves memory then, unless it is wanted again. */
   keptUntilMs = Infinity;

@@ -1,13 +1,15 @@
 // Which models a gateway serves: their names, the default, and loading and unloading them while it runs.
 import { EventEmitter } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
-import { invalid, RingletError } from "../../shared/errors.js";
+import { RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { Capability } from "../../shared/model/capabilities.js";
 import type { ModelCard } from "../../shared/model-view.js";
+import { shuttingDown } from "../shutting-down.js";
 import { Entry, noNodes } from "./entry.js";
+import { EntryList } from "./entry-list.js";
+import { progressOf } from "./load-progress.js";
 import { checkAgrees, listingFor, locate } from "./load-request.js";
 import { nameOf, namesOf } from "./reference.js";
 import type { ServedModel, ServingOptions } from "./served-model.js";
@@ -16,10 +18,9 @@ import { StateFile } from "./state-file.js";
 
 /** How long the start waits for the models after the default. Slower ones go on opening while the gateway serves. */
 const START_PATIENCE_MS = 10_000;
-const PROGRESS_INTERVAL_MS = 100;
 
 interface CatalogEvents {
-  /** These two leave out adapters. */
+  /** Neither is emitted for an adapter. */
   added: [model: ServedModel];
   removed: [model: ServedModel];
   /** Some model's card may have changed. */
@@ -35,13 +36,9 @@ export interface CatalogOptions extends ServingOptions {
   readonly stateDir?: string;
 }
 
-function shuttingDown(): RingletError {
-  return new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
-}
-
 export class Catalog extends EventEmitter<CatalogEvents> {
   isDraining = false;
-  private entries: Entry[] = [];
+  private readonly entries = new EntryList();
   private readonly stateFile: StateFile | undefined;
   private readonly oneWriteAtATime = pLimit(1);
 
@@ -53,17 +50,17 @@ export class Catalog extends EventEmitter<CatalogEvents> {
 
   /** The first model that takes requests. Once `start` has resolved, there always is one. */
   get default(): ServedModel {
-    const model = this.defaultEntry?.served;
+    const model = this.entries.default?.served;
     if (!model) throw new Error("the catalog has not been started");
     return model;
   }
 
   /** Every model and adapter that is open, including those being loaded or unloaded. The default comes first. */
   get opened(): ServedModel[] {
-    return this.ordered.flatMap(({ served }) => served ?? []);
+    return this.entries.visible.flatMap(({ served }) => served ?? []);
   }
 
-  /** Those of them that are no adapter, and so have a queue and a place of their own. */
+  /** `opened` without the adapters: the models that have a queue and a deployment of their own. */
   get served(): ServedModel[] {
     return this.opened.filter(({ adapter }) => !adapter);
   }
@@ -71,35 +68,35 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   /** Whether some model is ready, and every other is ready, is swapped out or has failed. */
   get isSettled(): boolean {
     const isAnyLive = this.served.some(({ deployment }) => deployment.isLive);
-    return isAnyLive && this.entries.every((entry) => entry.isSettled || !entry.isKept);
+    return isAnyLive && this.entries.all.every((entry) => entry.isSettled || !entry.isKept);
   }
 
   /** Whether the default is the first listed model, and not one that the state file put in its place. */
   get defaultIsListedFirst(): boolean {
-    return this.defaultEntry?.listing === this.options.listed[0];
+    return this.entries.default?.listing === this.options.listed[0];
   }
 
   /** The first model that takes requests and has this capability. */
   firstFor(capability: Capability): ServedModel | undefined {
-    return this.entries.find(({ available }) => available?.capabilities.includes(capability))?.available;
+    return this.entries.all.find(({ available }) => available?.capabilities.includes(capability))?.available;
   }
 
   cards(): ModelCard[] {
-    return this.ordered.map(({ card }) => card);
+    return this.entries.visible.map(({ card }) => card);
   }
 
   has(name: string): boolean {
-    return this.find(name) !== undefined;
+    return this.entries.find(name) !== undefined;
   }
 
   cardOf(name: string): ModelCard {
-    return this.entryNamed(name).card;
+    return this.entries.named(name).card;
   }
 
   /** The model for a request. An unload waits until `until` aborts. */
   use(name: string | null | undefined, until: AbortSignal): ServedModel {
-    const entry = this.entryNamed(name || this.default.name);
-    if (entry.unloading) throw this.notFound(name);
+    const entry = this.entries.named(name || this.default.name);
+    if (entry.unloading) throw this.entries.notFound(name);
     const model = entry.available;
     if (!model) {
       const { state, reason } = entry.card;
@@ -119,13 +116,13 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     let deadline: Promise<unknown> | undefined;
     // One at a time, because the cluster gives memory to models in the order in which they come.
     for (const entry of entries) {
-      if (this.defaultEntry) deadline ??= sleep(START_PATIENCE_MS, undefined, patience).catch(() => {});
+      if (this.entries.default) deadline ??= sleep(START_PATIENCE_MS, undefined, patience).catch(() => {});
       const opened = entry.open();
       if (!deadline && entry.listing === listed[0]) await opened;
       else await Promise.race([opened.catch(() => {}), ...(deadline ? [deadline] : [])]);
     }
     patience.abort();
-    if (!this.defaultEntry) await this.fallBackToListed();
+    if (!this.entries.default) await this.fallBackToListed();
     for (const { settings } of displaced) {
       const why = `its name is taken by a listed model, or there are ${MAX_MODELS} already`;
       this.emit("warning", `${nameOf(settings)}, which was loaded earlier, is forgotten: ${why}`);
@@ -142,16 +139,16 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     if (this.isDraining) throw shuttingDown();
     const { listed, fallbacks, cluster } = this.options;
     const { stream: _stream, ...given } = request;
-    const asked = locate(given, [...this.entries.map(({ listing }) => listing), ...listed], mayNameFolder);
+    const asked = locate(given, [...this.entries.all.map(({ listing }) => listing), ...listed], mayNameFolder);
     const name = nameOf(asked);
-    const existing = this.find(name);
+    const existing = this.entries.find(name);
     if (existing?.unloading) {
       const message = `${quote(name)} is being unloaded; load it again when its last requests have finished`;
       throw new RingletError("unavailable", message, { code: "model_unloading" });
     }
     const listing = existing?.listing ?? listingFor(asked, listed);
     if (existing) checkAgrees(asked, existing, fallbacks);
-    else this.checkRoomFor(listing);
+    else this.entries.checkRoomFor(listing.settings);
     if (cluster.members.length === 0) throw noNodes(name);
 
     const entry = existing ?? this.add(listing, false);
@@ -160,11 +157,11 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     return progressOf(entry, entry.loading);
   }
 
-  /** Loads an adapter. One that has its name serves until the new one does, and leaves it its aliases and defaults. */
+  /** Loads an adapter. An earlier one of that name serves until it is ready, and passes on its aliases and defaults. */
   async replace(settings: Settings): Promise<void> {
     if (this.isDraining) throw shuttingDown();
-    const old = this.find(nameOf(settings));
-    if (!old) this.checkRoomFor({ settings });
+    const old = this.entries.find(nameOf(settings));
+    if (!old) this.entries.checkRoomFor(settings);
     const entry = this.add({ settings: { ...old?.listing.settings, ...settings } }, false);
     entry.loading = this.bringUp(entry, old).finally(() => (entry.loading = undefined));
     await entry.loading;
@@ -173,22 +170,13 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   /** Refuses new requests for the model at once, and resolves when those in progress have ended. */
   async unload(name: string): Promise<ModelCard["id"]> {
     if (this.isDraining) throw shuttingDown();
-    const entry = this.entryNamed(name);
-    const adapters = this.entries.filter(({ served }) => served?.adapter?.base === entry.name);
+    const entry = this.entries.named(name);
+    const adapters = this.entries.all.filter(({ served }) => served?.adapter?.base === entry.name);
     if (adapters.length > 0) {
       const message = `${quote(entry.name)} is the base of ${adapters.map((each) => quote(each.name)).join(", ")}; unload its adapters first`;
       throw new RingletError("precondition", message, { param: "model", code: "model_has_adapters" });
     }
-    if (entry === this.defaultEntry) {
-      const next = this.entries.find((other) => other !== entry && other.available);
-      if (!next) {
-        const message = `${quote(entry.name)} is the only model that the gateway serves; load another first`;
-        throw new RingletError("precondition", message, { param: "model", code: "only_model" });
-      }
-      // Models in between are not open. If one of them opens later, the default must not change again.
-      this.entries = this.entries.filter((other) => other !== next);
-      this.entries.splice(this.entries.indexOf(entry) + 1, 0, next);
-    }
+    if (entry === this.entries.default) this.entries.prepareSuccessorTo(entry);
     entry.unloading ??= this.takeDown(entry);
     await entry.unloading;
     return entry.name;
@@ -197,75 +185,39 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   /** Fails the loads in progress, and refuses further loads and unloads. */
   stopLoading(): void {
     this.isDraining = true;
-    for (const entry of this.entries) entry.cancel(shuttingDown());
+    for (const entry of this.entries.all) entry.cancel(shuttingDown());
   }
 
   async close(): Promise<void> {
     this.stopLoading();
-    await Promise.all(this.entries.map((entry) => entry.close()));
+    await Promise.all(this.entries.all.map((entry) => entry.close()));
     await this.oneWriteAtATime(() => {});
   }
 
-  private get defaultEntry(): Entry | undefined {
-    return this.entries.find(({ available }) => available);
-  }
-
-  private get ordered(): Entry[] {
-    const first = this.defaultEntry;
-    // Two have one name while one replaces the other.
-    const named = this.entries.filter((entry) => entry === this.find(entry.name));
-    return first ? [first, ...named.filter((entry) => entry !== first)] : named;
-  }
-
-  private find(name: string): Entry | undefined {
-    const named = this.entries.filter(({ names }) => names.includes(name));
-    return named.find(({ isKept, unloading }) => isKept && !unloading) ?? named.at(0);
-  }
-
-  /** Ollama's clients take a name and the same with `:latest` to be one. */
-  private entryNamed(name: string): Entry {
-    const entry = this.find(name) ?? this.find(name.replace(/:latest$/, "")) ?? this.find(`${name}:latest`);
-    if (!entry) throw this.notFound(name);
-    return entry;
-  }
-
-  private notFound(asked: unknown): RingletError {
-    const names = this.ordered.filter(({ unloading }) => !unloading).map(({ name }) => JSON.stringify(name));
-    const message = `The model ${quote(asked)} does not exist. This server serves ${names.join(", ")}.`;
-    return new RingletError("not_found", message, { param: "model", code: "model_not_found" });
-  }
-
-  private checkRoomFor({ settings }: Listing): void {
-    if (this.entries.length >= MAX_MODELS) {
-      throw invalid(`a gateway serves at most ${MAX_MODELS} models; unload one first`, { code: "too_many_models" });
-    }
-    const taken = namesOf(settings).find((name, index, names) => this.find(name) || names.indexOf(name) < index);
-    if (taken)
-      throw invalid(`the name ${quote(taken)} is already in use`, { param: "aliases", code: "model_conflict" });
-  }
-
   private add(listing: Listing, isKept: boolean): Entry {
-    const earlier = [...this.entries];
+    const earlier = this.entries.all;
     const entry = new Entry(listing, isKept, this.options, async () => {
       await Promise.all(earlier.map((each) => each.untilOpened()));
-      return this.entries.flatMap(({ available }) => (available && !available.adapter ? available : []));
+      return this.entries.all.flatMap(({ available }) => (available && !available.adapter ? available : []));
     });
     entry.on("opened", (model) => model.adapter || this.emit("added", model));
     entry.on("closed", (model) => model.adapter || this.emit("removed", model));
     entry.on("change", () => this.emit("change"));
     entry.on("problem", (reason) => {
       // A load tells its caller, and whoever starts the gateway watches the first listed model.
-      const isWatched = listing === this.options.listed[0] && entry === (this.defaultEntry ?? entry);
+      const isWatched = listing === this.options.listed[0] && entry === (this.entries.default ?? entry);
       if (!entry.loading && !isWatched) this.emit("warning", `${entry.name} is not being served: ${reason}`);
     });
-    this.entries.push(entry);
+    this.entries.add(entry);
     return entry;
   }
 
   /** For a start at which nothing that the state file names could be opened. */
   private async fallBackToListed(): Promise<void> {
     const [first] = this.options.listed;
-    this.entries = this.entries.filter(({ names }) => !namesOf(first.settings).some((name) => names.includes(name)));
+    const taken = namesOf(first.settings);
+    for (const entry of this.entries.all)
+      if (entry.names.some((name) => taken.includes(name))) this.entries.remove(entry);
     await this.add(first, true).open();
   }
 
@@ -307,7 +259,7 @@ export class Catalog extends EventEmitter<CatalogEvents> {
 
   private async remove(entry: Entry): Promise<void> {
     await entry.close();
-    this.entries = this.entries.filter((other) => other !== entry);
+    this.entries.remove(entry);
     if (entry.served && !entry.served.adapter) this.emit("removed", entry.served);
     this.emit("change");
   }
@@ -315,7 +267,7 @@ export class Catalog extends EventEmitter<CatalogEvents> {
   /** `newcomer` is kept, and takes the place of `replaced`, only once it is on disk. */
   private save(newcomer?: Entry, replaced?: Entry): Promise<void> {
     return this.oneWriteAtATime(async () => {
-      const staying = this.entries.filter((entry) => (entry.isKept || entry === newcomer) && !entry.unloading);
+      const staying = this.entries.all.filter((entry) => (entry.isKept || entry === newcomer) && !entry.unloading);
       await this.stateFile?.write(staying.flatMap((entry) => (entry === replaced ? [] : entry.listing)));
       if (!newcomer || newcomer.unloading) return;
       newcomer.isKept = true;
@@ -329,16 +281,4 @@ function cancelled({ name }: Entry): RingletError {
   return new RingletError("precondition", `${quote(name)} was unloaded while it was loading`, {
     code: "load_cancelled",
   });
-}
-
-async function* progressOf(entry: Entry, loading: Promise<ModelCard>): AsyncGenerator<ModelCard> {
-  let last: ModelCard | undefined;
-  for (;;) {
-    const { card } = entry;
-    // Only the load's own outcome may say that it has succeeded or failed.
-    if (!["ready", "failed"].includes(card.state) && !isDeepStrictEqual(card, last)) yield card;
-    last = card;
-    const ready = await Promise.race([loading, sleep(PROGRESS_INTERVAL_MS)]);
-    if (ready) return yield ready;
-  }
 }

@@ -73,7 +73,7 @@ export async function openDraft(
   }
 }
 
-/** Its own numbers change no reply, so it is always quantised, and lies on the fewest nodes. */
+/** The target checks every guess, so the draft model can always be quantised. It is placed for latency. */
 export function serveDraft(
   draft: OpenDraft,
   target: Deployment,

@@ -4,8 +4,9 @@ import { messageOf, RingletError } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import type { ModelCard } from "../../shared/model-view.js";
 import { NO_ROOM_FOR_ADAPTER } from "../adapters/adapter-set.js";
+import { openListing } from "./open-listing.js";
 import { nameOf, namesOf } from "./reference.js";
-import { type Bases, openListing } from "./served-adapter.js";
+import type { Bases } from "./served-adapter.js";
 import { replicaShortfall, type ServedModel, type ServingOptions } from "./served-model.js";
 import type { Listing } from "./settings.js";
 
@@ -32,7 +33,7 @@ export class Entry extends EventEmitter<EntryEvents> {
   private wasUnloadable = false;
   private hasServed = false;
   private users = 0;
-  /** An adapter's deployment outlives it. */
+  /** Needed because an adapter's deployment is its base's, which outlives the entry. */
   private stopListening: (() => void) | undefined;
   private readonly ended = new AbortController();
 
@@ -89,7 +90,7 @@ export class Entry extends EventEmitter<EntryEvents> {
     if (!this.served && this.problem && !this.opening) return { state: "failed", reason: this.problem };
     if (!this.served) return { state: "loading", reason: "the gateway is opening the model" };
     const { deployment, adapter } = this.served;
-    if (deployment.leavesOut(adapter?.fingerprint)) return { state: "failed", reason: NO_ROOM_FOR_ADAPTER };
+    if (deployment.adapters.leavesOut(adapter?.fingerprint)) return { state: "failed", reason: NO_ROOM_FOR_ADAPTER };
     const { state, reason } = deployment.status;
     if (state === "ready" && !deployment.serves(adapter?.fingerprint)) {
       if (this.problem) return { state: "failed", reason: this.problem };
@@ -176,11 +177,11 @@ export class Entry extends EventEmitter<EntryEvents> {
     };
     const onUnfit = (reason: string): void => this.noteProblem(reason);
     const onCrowded = (): void => {
-      if (deployment.leavesOut(adapter?.fingerprint)) this.noteProblem(NO_ROOM_FOR_ADAPTER);
+      if (deployment.adapters.leavesOut(adapter?.fingerprint)) this.noteProblem(NO_ROOM_FOR_ADAPTER);
     };
     const onChange = (): void => void this.emit("change");
     const onLive = (): void => {
-      if (deployment.leavesOut(adapter?.fingerprint)) return;
+      if (deployment.adapters.leavesOut(adapter?.fingerprint)) return;
       this.hasServed = true;
       this.problem = undefined;
       this.emit("change");
@@ -211,7 +212,7 @@ export class Entry extends EventEmitter<EntryEvents> {
       const onUnloadable = (_node: string, reason: string): void => refuse(reason, "model_not_loadable");
       const check = (): void => {
         if (signal.aborted) reject(signal.reason);
-        else if (deployment.leavesOut(adapter?.fingerprint)) onUnfit(NO_ROOM_FOR_ADAPTER);
+        else if (deployment.adapters.leavesOut(adapter?.fingerprint)) onUnfit(NO_ROOM_FOR_ADAPTER);
         else if (deployment.serves(adapter?.fingerprint)) resolve();
         else if (this.options.cluster.members.length === 0) reject(noNodes(this.name));
       };

@@ -25,7 +25,7 @@ export function locate(given: Settings, known: readonly Listing[], mayNameFolder
   return { ...asked, model: locateOne(asked.model, "model", mayNameFolder) };
 }
 
-/** A listed model that was unloaded comes back as it was listed, but for what the request changes. */
+/** A listed model that was unloaded comes back as it was listed, except for what the request changes. */
 export function listingFor(asked: Settings, listed: readonly Listing[]): Listing {
   const name = nameOf(asked);
   const earlier = listed.find(({ settings }) => nameOf(settings) === name && settings.model === asked.model);

@@ -2,20 +2,21 @@
 // or wait while the model has none.
 import { EventEmitter } from "node:events";
 import { RingletError } from "../../shared/errors.js";
-import { sum } from "../../shared/sum.js";
 import { NO_ROOM_FOR_ADAPTER } from "../adapters/adapter-set.js";
 import type { Deployment } from "../cluster/deployment.js";
-import { Admission, Line, type Load } from "../engine/admission.js";
-import { Engine, type EngineOptions } from "../engine/engine.js";
+import type { Load } from "../engine/admission.js";
+import type { Engine, EngineOptions } from "../engine/engine.js";
 import type { Job, JobEvent, JobRunner } from "../engine/job.js";
-import { emptyTally, type Request, Sequence, type Tally } from "../engine/sequence.js";
+import { emptyTally, Sequence, type Tally } from "../engine/sequence.js";
 import { Prompt } from "../engine/tokens.js";
 import type { Outage } from "../ring/outage.js";
 import type { Ring } from "../ring/ring.js";
+import { shuttingDown } from "../shutting-down.js";
 import { ContextOverflow } from "../text/context-overflow.js";
-import { ContextPromise } from "./context-promise.js";
+import { AdvertisedContext } from "./advertised-context.js";
+import { Dispatcher } from "./dispatcher.js";
 import { OutageWatch } from "./outage-watch.js";
-import { chooseReplica } from "./routing.js";
+import { Requests } from "./requests.js";
 
 const SMALLEST_JOB: Job = { prompt: [0], task: { type: "score", targets: [] } };
 
@@ -32,32 +33,12 @@ interface QueueEvents {
   gap: [waitedMs: number];
 }
 
-function totalOf(loads: readonly Load[]): Load {
-  const total = (field: keyof Load): number => sum(loads.map((load) => load[field]));
-  return {
-    running: total("running"),
-    waiting: total("waiting"),
-    pages: total("pages"),
-    usedPages: total("usedPages"),
-    cachedPages: total("cachedPages"),
-  };
-}
-
 export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   readonly tally: Tally = emptyTally();
-  readonly context: ContextPromise;
-  private readonly line = new Line();
-  private readonly engines: readonly Engine[];
-  /** The sequences that no replica has. It has no pages, so none of them starts. */
-  private readonly held = new Admission(this.line);
+  readonly context: AdvertisedContext;
+  private readonly requests = new Requests();
+  private readonly dispatcher: Dispatcher;
   private readonly sequences = new Set<Sequence>();
-  /** Those that a replica has, or had before its epoch ended. They go on even while the model yields. */
-  private readonly started = new Set<Sequence>();
-  private readonly requests = new WeakMap<object, Request>();
-  /** The owners that were admitted, and have more to submit. */
-  private readonly expected = new Set<object>();
-  /** The requests of which a replica took something while the model was not yielding. */
-  private readonly begun = new WeakSet<Request>();
   private readonly outageWatch: OutageWatch;
   private nextId = 1;
   /** Whether the model is live or is being waited for. */
@@ -72,28 +53,24 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   ) {
     super();
     this.outageWatch = new OutageWatch(deployment, options.clock, options.recoveryTimeoutMs, () => this.giveUp());
-    this.context = new ContextPromise(deployment, options.clock, options.recoveryTimeoutMs, () => this.dispatch());
-    this.engines = deployment.rings.map((ring) => new Engine(ring, this.line, options));
-    for (const engine of this.engines) {
+    this.context = new AdvertisedContext(deployment, options.clock, options.recoveryTimeoutMs, () => this.dispatch());
+    this.dispatcher = new Dispatcher(deployment, this.requests, options);
+    for (const engine of this.dispatcher.engines) {
       engine.on("up", () => this.onUp());
       engine.on("interrupted", (sequences, outage) => this.onInterrupted(sequences, outage));
       engine.on("tokens", (sequence) => this.time(sequence));
       engine.on("ended", (sequence, error) => this.retire(sequence, error));
       engine.on("outgrown", (sequence) => this.onOutgrown(sequence, engine));
-      engine.on("unmasked", (sequence) => this.engineOf(sequence)?.pumpSoon());
     }
     deployment.on("resumed", () => this.dispatch()).on("crowded", () => this.dispatch());
   }
 
   get load(): Load {
-    return totalOf([this.held, ...this.engines].map(({ load }) => load));
+    return this.dispatcher.load;
   }
 
-  /** Sequences that no replica has count as waiting for the first that has a plan. */
   loadOf(ring: Ring): Load {
-    const { rings } = this.deployment;
-    const { load } = this.engines[rings.indexOf(ring)];
-    return ring === (rings.find(({ plan }) => plan) ?? rings[0]) ? totalOf([load, this.held.load]) : load;
+    return this.dispatcher.loadOf(ring);
   }
 
   get isDraining(): boolean {
@@ -101,13 +78,10 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   }
 
   checkRoom(jobs: readonly Job[] = [SMALLEST_JOB], isExpected = false): void {
-    if (this.closed || (this.draining && !isExpected))
-      throw new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
+    if (this.closed || (this.draining && !isExpected)) throw shuttingDown();
     if (!this.accepting && !this.deployment.isComing) throw this.outage();
     const { maxQueued } = this.options;
-    const open = this.deployment.usage.yielding ? [] : this.liveEngines();
-    const queues: readonly (Engine | Admission)[] = open.length > 0 ? open : [this.held];
-    if (this.sequences.size > 0 && !queues.some((queue) => queue.hasRoom(jobs, maxQueued))) {
+    if (this.sequences.size > 0 && !this.dispatcher.hasRoom(jobs, maxQueued)) {
       const message = `The server is overloaded: its queue of ${maxQueued} requests is full.`;
       throw new RingletError("unavailable", message, { code: "overloaded" });
     }
@@ -115,8 +89,8 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
 
   expect(owner: object, until: AbortSignal): void {
     until.throwIfAborted();
-    this.checkRoom([], this.expected.has(owner));
-    this.expected.add(owner);
+    this.checkRoom([], this.requests.expected.has(owner));
+    this.requests.expected.add(owner);
     this.releaseClaim ??= this.deployment.claim();
     until.addEventListener("abort", () => this.stopExpecting(owner));
   }
@@ -127,20 +101,15 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
 
   submitAll(jobs: readonly Job[], signal: AbortSignal, owner: object = {}): AsyncIterable<JobEvent>[] {
     signal.throwIfAborted();
-    const earlier = this.requests.get(owner);
-    this.checkRoom(earlier ? [] : jobs, this.expected.has(owner));
-    const request = earlier ?? { jobs: 0, running: 0, place: 0 };
-    request.jobs += jobs.length;
-    this.requests.set(owner, request);
-    this.line.sendToBack(request);
+    this.checkRoom(this.requests.has(owner) ? [] : jobs, this.requests.expected.has(owner));
+    const request = this.requests.addJobs(owner, jobs.length);
     let prompt: Prompt | undefined;
     const sequences = jobs.map((job) => {
       if (!prompt || !job.follows) prompt = new Prompt(job.prompt, job.media, job.adapter);
       return new Sequence(this.nextId++, job, prompt, request, this.tally);
     });
     for (const sequence of sequences) this.start(sequence);
-    if (this.expected.has(owner) && this.begun.has(request))
-      for (const sequence of sequences) this.started.add(sequence);
+    if (this.requests.isMidway(owner)) this.dispatcher.markStarted(sequences);
     if (jobs.some(({ task }) => task.type !== "encode")) this.stopExpecting(owner);
     this.dispatch();
     return this.eventsOf(sequences, signal);
@@ -150,21 +119,21 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   drain(): Promise<void> {
     return new Promise((done) => {
       this.draining = [...(this.draining ?? []), done];
-      if (this.sequences.size + this.expected.size === 0) done();
+      if (this.sequences.size + this.requests.expected.size === 0) done();
     });
   }
 
   close(): void {
     this.closed = true;
     this.draining ??= [];
-    this.expected.clear();
+    this.requests.expected.clear();
     this.failAll(
       new RingletError("unavailable", "The server shut down before the reply was finished.", { code: "shutting_down" }),
     );
     this.releaseIfIdle();
     this.outageWatch.stop();
     this.context.stop();
-    for (const engine of this.engines) engine.close();
+    for (const engine of this.dispatcher.engines) engine.close();
   }
 
   private start(sequence: Sequence): void {
@@ -174,7 +143,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     }
     sequence.waitingSinceMs = this.options.clock.nowMs();
     this.sequences.add(sequence);
-    this.held.add([sequence]);
+    this.dispatcher.hold([sequence]);
     this.releaseClaim ??= this.deployment.claim();
   }
 
@@ -193,46 +162,19 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
     });
   }
 
-  private liveEngines(): Engine[] {
-    return this.engines.filter(({ ring }) => ring.isLive);
-  }
-
-  private engineOf(sequence: Sequence): Engine | undefined {
-    return this.engines.find((engine) => engine.has(sequence));
-  }
-
-  /** Gives the held sequences to replicas. The choices of one prompt go together, since they share its pages. */
   private dispatch(): void {
-    const open = this.liveEngines();
-    if (open.length > 0) {
+    if (this.dispatcher.isLive) {
       this.context.review();
       this.stopCulprits();
-      const byPrompt = new Map<Prompt, Sequence[]>();
-      for (const sequence of [...this.held.waiting].sort((a, b) => a.id - b.id)) {
-        if (!this.deployment.usage.yielding) this.begun.add(sequence.request);
-        else if (!this.started.has(sequence) && !this.mayBeAwaited(sequence)) continue;
-        if (!open.some((engine) => engine.canRun(sequence))) {
-          this.turnAway(sequence);
-          continue;
-        }
-        this.held.remove(sequence);
-        this.started.add(sequence);
-        const { prompt } = sequence.tokens;
-        byPrompt.set(prompt, [...(byPrompt.get(prompt) ?? []), sequence]);
-      }
-      for (const choices of byPrompt.values()) {
-        const able = open.filter((engine) => choices.every((choice) => engine.canRun(choice)));
-        chooseReplica(able, choices[0]).add(choices);
-      }
-      for (const { admission } of open) admission.admit();
+      this.dispatcher.dispatch((sequence) => this.turnAway(sequence));
     } else if (!this.closed) this.outageWatch.start();
     this.reportRunning();
   }
 
-  /** For a sequence that no replica can run now. If none ever will, a reply that has begun ends as at any limit. */
+  /** Ends a sequence that no replica can run now, if none ever will. A reply that has begun ends without an error. */
   private turnAway(sequence: Sequence): void {
     const { tokens } = this.context;
-    if (this.deployment.leavesOut(sequence.job.adapter)) {
+    if (this.deployment.adapters.leavesOut(sequence.job.adapter)) {
       const message = `The ring cannot serve: ${NO_ROOM_FOR_ADAPTER}.`;
       this.retire(sequence, new RingletError("unavailable", message, { code: "model_unavailable" }));
     } else if (!sequence.fitsIn(tokens)) {
@@ -244,38 +186,23 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   }
 
   private onOutgrown(sequence: Sequence, engine: Engine): void {
-    engine.remove(sequence);
-    sequence.rewind();
-    this.held.add([sequence]);
+    this.dispatcher.takeBack(sequence, engine);
     this.dispatch();
   }
 
-  /** Whether some request is between two of its parts, and so keeps the model in memory with nothing running. */
-  private get hasUnfinished(): boolean {
-    return [...this.expected].some((owner) => {
-      const request = this.requests.get(owner);
-      return request !== undefined && this.begun.has(request);
-    });
-  }
-
-  /** Requests share a picture's encoding, so one that keeps the model in memory may be waiting for another's tiles. */
-  private mayBeAwaited({ job: { task } }: Sequence): boolean {
-    return task.type === "encode" && task.pixels !== undefined && this.hasUnfinished;
-  }
-
   private reportRunning(): void {
-    this.deployment.setRunning(this.started.size > 0 || this.hasUnfinished);
+    this.deployment.setRunning(this.dispatcher.isRunning);
   }
 
   private stopExpecting(owner: object): void {
-    if (!this.expected.delete(owner)) return;
+    if (!this.requests.expected.delete(owner)) return;
     this.reportRunning();
     this.releaseIfIdle();
   }
 
-  /** Judged only when there is a ring to run on, since a dropped link and a dead node look alike at first. */
+  /** Fails requests that keep crashing the ring. It must be live again, as a lost link first looks like a crash. */
   private stopCulprits(): void {
-    for (const { crashes, request } of this.held.waiting) {
+    for (const { crashes, request } of this.dispatcher.heldSequences) {
       const { verdict } = crashes;
       if (!verdict) continue;
       const message = `This request brought the ring down ${verdict.crashes} times, also when it ran alone, so it was stopped. Last: ${verdict.reason}.`;
@@ -286,15 +213,14 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
 
   private retire(sequence: Sequence, error?: unknown): void {
     if (!this.sequences.delete(sequence)) return;
-    (this.engineOf(sequence) ?? this.held).remove(sequence);
-    this.started.delete(sequence);
+    this.dispatcher.remove(sequence);
     sequence.events.end(error);
     this.reportRunning();
     this.releaseIfIdle();
   }
 
   private releaseIfIdle(): void {
-    if (this.sequences.size + this.expected.size > 0) return;
+    if (this.sequences.size + this.requests.expected.size > 0) return;
     this.releaseClaim?.();
     this.releaseClaim = undefined;
     for (const done of this.draining ?? []) done();
@@ -311,7 +237,7 @@ export class JobQueue extends EventEmitter<QueueEvents> implements JobRunner {
   }
 
   private onInterrupted(sequences: readonly Sequence[], outage: Outage): void {
-    this.held.add(sequences);
+    this.dispatcher.hold(sequences);
     if (outage.fault && this.options.recoveryTimeoutMs === 0 && !this.deployment.isLive) this.giveUp();
     else this.dispatch();
   }

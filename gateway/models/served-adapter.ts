@@ -1,20 +1,13 @@
-// An adapter as a name in the catalog. It is its base's ServedModel, but for its name, its defaults and its jobs' adapter.
+// An adapter as a name in the catalog: a copy of its base's ServedModel, with its own name, defaults and template.
 import { isHubId } from "../../shared/checkpoint/open-hub.js";
-import { invalid, messageOf, RingletError } from "../../shared/errors.js";
+import { invalid, messageOf } from "../../shared/errors.js";
 import { quote } from "../../shared/format.js";
 import { isSameModel } from "../adapters/base-name.js";
 import { type FittedAdapter, fitAdapter } from "../adapters/fitted-adapter.js";
 import { type PeftAdapter, parseAdapter } from "../adapters/peft-adapter.js";
-import { type AdapterFiles, isAdapterOnDisk, readAdapterFiles } from "../adapters/source.js";
+import type { AdapterFiles } from "../adapters/source.js";
 import { nameOf } from "./reference.js";
-import {
-  defaultsOf,
-  located,
-  openServedModel,
-  type ServedModel,
-  type ServingOptions,
-  textsOf,
-} from "./served-model.js";
+import { defaultsOf, type ServedModel, type ServingOptions, textsOf } from "./served-model.js";
 import type { Listing } from "./settings.js";
 
 /** The models that an adapter may go on, once those listed before it have been opened. */
@@ -64,7 +57,7 @@ function namedBase(name: string, all: readonly ServedModel[]): ServedModel {
   return base;
 }
 
-async function serveAdapter(
+export async function serveAdapter(
   files: AdapterFiles,
   listing: Listing,
   options: ServingOptions,
@@ -103,34 +96,4 @@ async function serveAdapter(
       own?.grammars.close();
     },
   };
-}
-
-/** Opens a model or an adapter. A hub id is tried as a model first, since that is what most are. */
-export async function openListing(
-  listing: Listing,
-  options: ServingOptions,
-  bases: Bases,
-  signal: AbortSignal,
-): Promise<ServedModel> {
-  const { model: reference, base } = listing.settings;
-  let modelError: unknown;
-  if (!listing.isAdapter && base === undefined && !isAdapterOnDisk(reference, options.source)) {
-    try {
-      return await openServedModel(listing, options, signal);
-    } catch (error) {
-      if (!(error instanceof RingletError && ["invalid", "not_found"].includes(error.kind))) throw error;
-      modelError = error;
-    }
-  }
-  let files: AdapterFiles | undefined;
-  try {
-    files = await readAdapterFiles(reference, options.source, signal);
-    if (!files) throw invalid("there is no folder or Hugging Face repository of that name with an adapter_config.json");
-    return await serveAdapter(files, listing, options, bases);
-  } catch (error) {
-    if (modelError && !files) throw modelError;
-    const { kind, param, code } = error instanceof RingletError ? error : new RingletError("failed", "");
-    const message = `cannot use adapter ${reference}: ${messageOf(error)}`;
-    throw located(new RingletError(kind, message, { param, code, cause: error }), listing, "model");
-  }
 }

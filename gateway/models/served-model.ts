@@ -2,10 +2,10 @@
 
 import type { OpenModel } from "../../shared/checkpoint/open-model.js";
 import type { SourceSettings } from "../../shared/checkpoint/opened.js";
-import { invalid, RingletError } from "../../shared/errors.js";
+import { invalid } from "../../shared/errors.js";
 import type { Introduction } from "../../shared/generated/ring_service.js";
 import { type Capability, capabilitiesOfModel } from "../../shared/model/capabilities.js";
-import { chooseContext } from "../../shared/model/footprint.js";
+import { chooseContext } from "../../shared/model/context.js";
 import { type Quant, settledQuant } from "../../shared/model/layout.js";
 import { withoutTower } from "../../shared/model/manifest.js";
 import type { ModelSpec } from "../../shared/model/spec.js";
@@ -29,7 +29,7 @@ import { type OpenDraft, openDraft, type ServedDraft, serveDraft } from "./draft
 import { openCheckpoint } from "./open-checkpoint.js";
 import { JobQueue } from "./queue.js";
 import { nameOf } from "./reference.js";
-import type { Fallbacks, Listing, SamplingDefaults, Settings } from "./settings.js";
+import { type Fallbacks, type Listing, type SamplingDefaults, type Settings, withConfigLine } from "./settings.js";
 import { TokenizerThread } from "./tokenizer-thread.js";
 
 /** For requests that leave these fields out. */
@@ -92,12 +92,6 @@ export interface ServingOptions {
   readonly recoveryTimeoutMs: number;
 }
 
-/** Puts the config file's line before an error's message. */
-export function located(error: unknown, { where }: Listing, key: keyof Settings): unknown {
-  if (!where || !(error instanceof RingletError)) return error;
-  return new RingletError(error.kind, `${where(key)}: ${error.message}`, { cause: error });
-}
-
 function contextOf(listing: Listing, spec: ModelSpec, { fallbacks, source }: ServingOptions): number {
   const { settings, labels = { context: "context", kvTokens: "kv_tokens" } } = listing;
   const kvTokens = settings.kv_tokens ?? fallbacks.kv_tokens;
@@ -111,7 +105,7 @@ function contextOf(listing: Listing, spec: ModelSpec, { fallbacks, source }: Ser
   try {
     return chooseContext(spec, settings.context ?? fallbacks.context, kvTokens, labels);
   } catch (error) {
-    throw located(error, listing, "context");
+    throw withConfigLine(error, listing, "context");
   }
 }
 
@@ -159,7 +153,7 @@ async function draftOf(
     if (draft && !drafts) throw invalid("a draft model is of no use with --no-drafts", { param: "draft" });
     return draft ? await openDraft(draft, target, source, signal) : undefined;
   } catch (error) {
-    throw located(error, listing, "draft");
+    throw withConfigLine(error, listing, "draft");
   }
 }
 
@@ -269,7 +263,7 @@ export async function openServedModel(
 ): Promise<ServedModel> {
   const { model, pictures = options.fallbacks.pictures ?? true } = listing.settings;
   const checkpoint = await openCheckpoint(model, options.source, signal).catch((error) => {
-    throw located(error, listing, "model");
+    throw withConfigLine(error, listing, "model");
   });
   const thread = new TokenizerThread(checkpoint.texts["tokenizer.json"] ?? "");
   try {

@@ -1,6 +1,7 @@
 // What a user may say about a model. Flags, the config file, load requests and the state file all use this schema.
 import { z } from "zod";
-import type { ContextLabels } from "../../shared/model/footprint.js";
+import { RingletError } from "../../shared/errors.js";
+import type { ContextLabels } from "../../shared/model/context.js";
 import { KV_CHOICES, QUANTS, type Quant } from "../../shared/model/layout.js";
 import { MAX_REPLICAS } from "../cluster/allocate.js";
 
@@ -97,4 +98,11 @@ export interface Listing {
   readonly labels?: ContextLabels;
   /** The file and line of a setting, for a model of the config file. */
   readonly where?: (key: keyof Settings, index?: number) => string;
+}
+
+/** Puts the config file's line before an error's message. */
+export function withConfigLine(error: unknown, { where }: Listing, key: keyof Settings): unknown {
+  if (!where || !(error instanceof RingletError)) return error;
+  const { kind, message, param, code } = error;
+  return new RingletError(kind, `${where(key)}: ${message}`, { param, code, cause: error });
 }

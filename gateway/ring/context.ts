@@ -9,9 +9,9 @@ import { speedsOf } from "./speeds.js";
 
 /** Coarse, so that a little more or less free memory gives the same context. */
 const STEP_TOKENS = 2048;
-/** The context and the pool may take this many times the share of spare memory that a pool alone may. */
+/** A pool whose context grows too may take this many times the usual share of spare memory. */
 const SHARE_OVER_POOL = 1.8;
-/** A longer context may push layers to slower nodes. One that an agent can work in is worth more of that. */
+/** A longer context may push layers to slower nodes. More slowdown is accepted up to the length that agents need. */
 const AGENT_TOKENS = 32_768;
 const MOST_SLOWDOWN = { forAgent: 2, beyond: 1.25 };
 
@@ -45,8 +45,8 @@ function bytesIn(pool: string, { stages, kvTokens }: Fit<Candidate>, requirement
   return sum(own.map(({ node, layers }) => plannedBytes(requirements, kvTokens + DIRECT_CALL_TOKENS, node, layers)));
 }
 
-/** A model gives up half of its context to share memory with another, and sooner than give up more it takes turns. */
-export function halved(requirements: Requirements, contextTokens: number): Requirements {
+/** The shortest context that a model accepts in order to share memory with another. Below that, they take turns. */
+export function withHalfContext(requirements: Requirements, contextTokens: number): Requirements {
   const tokens = STEP_TOKENS * Math.floor(contextTokens / 2 / STEP_TOKENS);
   const { longer } = requirements;
   return longer && tokens > requirements.contextTokens
@@ -71,7 +71,7 @@ function withShare(
   }));
 }
 
-/** As `bestFit`, which it is for a model whose context is set. */
+/** `bestFit` at the longest context that memory and speed allow. If the context is fixed, it is just `bestFit`. */
 export function longestFit<Node extends Candidate>(
   nodes: readonly Node[],
   requirements: Requirements,

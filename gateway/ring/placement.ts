@@ -120,7 +120,7 @@ function rate<Node extends Candidate>(nodes: readonly Node[], requirements: Requ
 function lineupsOf<Node extends Candidate>(rated: readonly Rated<Node>[], requirements: Requirements): Lineup<Node>[] {
   const { layers } = requirements.footprints.cpu;
   const budgets = shareMemory(rated.map(({ node }) => node.memory));
-  const pins: Seat<Node>[] = new Array(layers + 1).fill(undefined);
+  const pins: (Seat<Node> | undefined)[] = new Array(layers + 1).fill(undefined);
   const given: Seat<Node>[] = [];
   for (const [index, { node, prices, flops, pinned, required }] of rated.entries()) {
     const seat = { node, prices, flops, pinned, required, bytes: budgets[index] };

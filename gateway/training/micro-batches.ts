@@ -3,7 +3,7 @@ import type { Example } from "../../shared/training/examples.js";
 /** Fewer tokens would spend their time reading the weights, and more would leave too few to fill a pipeline. */
 export const MICRO_BATCH_TOKENS = 256;
 
-/** Short examples go together, and a long one alone. The ring's size plays no part, so neither does it in any sum. */
+/** Short examples go together, and a long one alone. The ring's size is ignored, so any ring sums in the same order. */
 export function microBatchesOf(examples: readonly Example[]): Example[][] {
   const packs: Example[][] = [];
   let room = 0;

@@ -25,7 +25,7 @@ const CLOSE_TIMEOUT_MS = 5000;
 
 export const NOT_FINITE = "loss_not_finite";
 
-function notFinite(what: string): RingletError {
+export function notFinite(what: string): RingletError {
   return new RingletError("failed", `the ${what} is not finite; lower the learning rate`, { code: NOT_FINITE });
 }
 
@@ -71,7 +71,7 @@ export class RingTrainers {
   async loss(examples: readonly Example[], train: boolean): Promise<number> {
     const { plan, run } = this;
     const weight = 1 / sum(examples.map(learnedIn));
-    // One for each node keeps them all at work, and one more covers the links.
+    // One micro-batch in flight for each node keeps them all at work, and one more covers the time on the links.
     const losses = await pLimit(plan.stages.length + 1).map(microBatchesOf(examples), async (pack, number) => {
       const [tokens, targets] = [pack.flatMap((each) => each.tokens), pack.flatMap((each) => each.targets)];
       const request = {

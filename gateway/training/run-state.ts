@@ -4,14 +4,14 @@ import { CONFIG_FILE, TENSOR_PREFIX, WEIGHTS_FILE } from "../../shared/adapters/
 import { headerFor } from "../../shared/checkpoint/safetensors.js";
 import { invalid } from "../../shared/errors.js";
 import { bytesOf } from "../../shared/floats.js";
-import { formatBytes, GIB } from "../../shared/format.js";
+import { formatBytes, GIB, MIB } from "../../shared/format.js";
 import type { Model } from "../../shared/model/manifest.js";
 import { sum } from "../../shared/sum.js";
 import { type LayerParameters, parametersIn, STATE_PARTS } from "../../shared/training/parameters.js";
 import { ownTurn } from "../event-loop.js";
 
 /** Node.js reads no larger file whole. */
-const MAX_STATE_BYTES = 2 * GIB - 2 ** 20;
+const MAX_STATE_BYTES = 2 * GIB - MIB;
 
 export interface AdapterShape {
   readonly rank: number;
@@ -83,7 +83,7 @@ export class RunState {
       bias: "none",
       fan_in_fan_out: model.spec.checkpoint.transposed,
       target_modules: [...new Set(modules.map(({ name }) => name.split(".").at(-1)))],
-      // A tower's modules have the same names.
+      // A vision or audio tower has modules of the same names, which PEFT must not adapt.
       exclude_modules: model.manifest.config.text_config ? ".*(vision|visual|audio).*" : undefined,
     };
     return {

@@ -13,7 +13,7 @@ import { OutageWatch } from "../models/outage-watch.js";
 import type { ServedModel } from "../models/served-model.js";
 import { hasGroups } from "../ring/plan.js";
 import { LossCurve } from "./loss-curve.js";
-import { NOT_FINITE, RingTrainers } from "./ring-trainers.js";
+import { NOT_FINITE, notFinite, RingTrainers } from "./ring-trainers.js";
 import { type AdapterShape, RunState } from "./run-state.js";
 
 /** With no call for this long, the nodes' memory is freed. */
@@ -27,7 +27,7 @@ const POLL_MS = 50;
 
 export interface RunSettings extends AdapterShape {
   readonly name: string;
-  /** In its largest micro-batch. */
+  /** The tokens in its largest micro-batch. */
   readonly tokens: number;
   /** The steps that it has taken already, and those that it is to take in all. */
   readonly step: number;
@@ -39,7 +39,7 @@ export interface RunOptions {
   readonly recoveryTimeoutMs: number;
 }
 
-interface Lesson {
+interface Batch {
   readonly examples: readonly Example[];
   readonly learningRate: number;
 }
@@ -58,7 +58,7 @@ export class TrainingRun {
   calls = 0;
   private savedStep: number;
   private savedAtMs: number;
-  private sinceSaved: Lesson[] = [];
+  private sinceSaved: Batch[] = [];
   private files: Record<string, Buffer> | undefined;
   private trainers: RingTrainers | undefined;
   private readonly curve = new LossCurve();
@@ -145,8 +145,7 @@ export class TrainingRun {
     if (this.sinceSaved.length === 0) return;
     const state = new RunState(this.base.checkpoint, this.settings);
     await trainers.readInto(state);
-    if (!state.layers.every(allFinite))
-      throw new RingletError("failed", "the adapter is not finite; lower the learning rate", { code: NOT_FINITE });
+    if (!state.layers.every(allFinite)) throw notFinite("adapter");
     this.saved = state;
     this.savedStep = this.step;
     this.savedAtMs = this.options.clock.nowMs();
@@ -176,7 +175,7 @@ export class TrainingRun {
     for (let attempt = 1; ; attempt++) {
       await this.untilItsTurn(signal);
       try {
-        return await deployment.during(async () => {
+        return await deployment.runTrainingStep(async () => {
           const trainers = this.trainers?.isOpen ? this.trainers : await this.startTrainers();
           const result = await action(trainers);
           // The model is about to be swapped out. If this fails, the batches are still there to replay.
@@ -184,7 +183,7 @@ export class TrainingRun {
           return result;
         });
       } catch (error) {
-        // They may hold part of a batch's gradients.
+        // The trainers may hold part of a batch's gradients.
         this.trainers?.close();
         signal.throwIfAborted();
         if (isFinal(error)) throw error;
@@ -222,7 +221,7 @@ export class TrainingRun {
   }
 
   private async startTrainers(): Promise<RingTrainers> {
-    // Requests go to the first replica when they are level, so the last is the least in their way.
+    // Routing breaks ties in favour of the first replica, so training on the last delays requests least.
     const ring = this.base.deployment.rings.findLast(({ isLive }) => isLive);
     if (!ring?.current) throw new RingletError("unavailable", "the ring went down");
     const trainers = new RingTrainers(ring, ring.current, randomUUID());

@@ -49,7 +49,7 @@ export class TrainingRuns {
     return [...(this.lastFinished ? [this.lastFinished] : []), ...this.runs.map(({ view }) => view)];
   }
 
-  /** It takes the place of a run of the same name whose caller has gone, and at the limit, of the oldest that is paused. */
+  /** Ends an abandoned run of the same name. At the limit of runs, it also ends the oldest one that is paused. */
   async start(base: ServedModel, settings: RunSettings): Promise<TrainingRun> {
     const { name } = settings;
     checkTrainable(base);

@@ -81,7 +81,7 @@ it("takes up an adapter that was left out when another model frees the memory", 
     ),
   );
   await sim.clock.advance(2000);
-  expect([deployment.leavesOut(adapter.fingerprint), all[1].state]).toEqual([true, "ready"]);
+  expect([deployment.adapters.leavesOut(adapter.fingerprint), all[1].state]).toEqual([true, "ready"]);
   await all[1].unload();
   await sim.clock.advance(2000);
   expect(deployment.serves(adapter.fingerprint)).toBe(true);

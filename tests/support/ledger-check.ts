@@ -26,9 +26,9 @@ export function guardMemory(sim, node, blockOf) {
 
 /** Every holding is a stage that a node has loaded, with the same layers, and nodes have loaded nothing else. */
 export function expectBalanced(sim, message?) {
-  const booked = sim.cluster.deployments.flatMap(({ name, replicas, options }) =>
+  const booked = sim.cluster.deployments.flatMap(({ name, replicas, requirements }) =>
     [...replicas.held()].map(([member, { pools, bytes, spareBytes }]) => {
-      const { footprints, kvTokens, contextTokens: least } = options.requirements;
+      const { footprints, kvTokens, contextTokens: least } = requirements;
       const { contextTokens = least } = replicas.rings.find((ring) => ring.uses(member))?.plan ?? {};
       const [block] = footprints.cpu.blocks;
       const layerBytes = block.bytes + block.kvBytes * ((kvTokens ?? contextTokens) + DIRECT_CALL_TOKENS);

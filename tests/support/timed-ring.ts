@@ -67,7 +67,7 @@ export class TimedRing extends EventEmitter {
       usage: { yielding: false },
       claim: () => () => {},
       setRunning() {},
-      leavesOut: () => false,
+      adapters: { leavesOut: () => false },
     });
     this.queue = new JobQueue(deployment, { ...options, clock: this.clock, isolation: new Isolation() });
     this.goLive();

@@ -1,10 +1,10 @@
 import type { CancelTimer, Clock } from "../clock.js";
 
 /**
- * The context that a model takes requests for. One that follows memory is cut when a node is lost, but the node may soon be
- * back. So the longer one holds for a while, and the requests that need it wait.
+ * The context that a model takes requests for. One that follows memory is cut when a node is lost, but the node may
+ * soon be back. So the longer one holds for a while, and the requests that need it wait.
  */
-export class ContextPromise {
+export class AdvertisedContext {
   private servedTokens = 0;
   private cancel: CancelTimer | undefined;
 
@@ -19,7 +19,7 @@ export class ContextPromise {
     return Math.max(this.servedTokens, this.deployment.contextTokens);
   }
 
-  /** Only while some replica serves. */
+  /** Call it only while some replica serves. */
   review(): void {
     const { contextTokens } = this.deployment;
     if (contextTokens >= this.servedTokens) {
