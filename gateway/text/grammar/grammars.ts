@@ -1,6 +1,7 @@
 // One model's grammars, which run in the gateway's pool of processes.
 import { invalid, RingletError } from "../../../shared/errors.js";
 import { ownTurn } from "../../event-loop.js";
+import { shuttingDown } from "../../shutting-down.js";
 import type { TextModel } from "../text-model.js";
 import type { Rules } from "./compile.js";
 import type { GrammarPool, SeatOwner } from "./grammar-pool.js";
@@ -17,10 +18,6 @@ export interface Grammar {
   follow(): (token: number) => Promise<Uint8Array>;
   /** Whether JSON that was written freely satisfies the answer's schema. */
   isAnswer(json: string): Promise<boolean>;
-}
-
-function shuttingDown(): RingletError {
-  return new RingletError("unavailable", "The server is shutting down.", { code: "shutting_down" });
 }
 
 export class Grammars implements SeatOwner {
