@@ -58,12 +58,10 @@ export function createSession(
     enableMemPattern: false,
     ...(sharesMemory && { enableCpuMemArena: false }),
     ...(profilePrefix && { enableProfiling: true, profileFilePrefix: profilePrefix }),
-
     extra: {
       session: {
         // Idle threads must not spin on cores that the next node, on the same machine, needs.
         force_spinning_stop: "1",
-
         // An operator that the GPU lacks fails the load, instead of quietly copying tensors to and fro.
         disable_cpu_ep_fallback: device.kind === "cpu" ? "0" : "1",
         ...(folder && { model_external_initializers_file_folder_path: folder }),

@@ -209,6 +209,15 @@ export class Graph {
     this.graph.input = this.graph.input.filter(({ name }) => needed.has(name));
   }
 
+  /** A graph of its own with these outputs, and only the operators, weights and inputs that they need. */
+  extract(outputs: readonly { name: string; type: ElementType; value: Value }[]): Graph {
+    const part = new Graph(this.opset);
+    Object.assign(part.graph, this.graph, { node: [...this.graph.node], output: [] });
+    for (const { name, type, value } of outputs) part.output(name, type, value);
+    part.prune();
+    return part;
+  }
+
   /** States a shape that ONNX Runtime cannot work out. Axes of one name must have one size. */
   declare(x: Value, type: ElementType, dims: readonly (number | string)[]): Value {
     this.current.valueInfo.push(valueInfo(x, type, dims));

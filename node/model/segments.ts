@@ -4,7 +4,7 @@ import { blockWeightsOf, headWeightsOf } from "../../shared/model/weights.js";
 import type { LayerCache } from "../weights/layer-cache.js";
 import { block } from "./block.js";
 import { Carried } from "./carried.js";
-import type { Graph, Value } from "./graph.js";
+import { ABSENT, type Graph, type Value } from "./graph.js";
 import { head } from "./head.js";
 import type { AttentionKernel, ProductKernels } from "./kernels.js";
 import { norm } from "./norm.js";
@@ -44,7 +44,7 @@ export function segmentsOf(
   const { spec } = cache.model;
   const list = new BranchList();
   for (let number = layers.start; number < layers.end; number++) {
-    const layer = { number, kernel, carried: new Carried(g, spec, "") };
+    const layer = { number, kernel, carried: new Carried(g, spec, ABSENT) };
     block(g, UnitWeights.of(g, products, cache, number), blockWeightsOf(spec, number), layer, list);
   }
 

@@ -16,6 +16,8 @@ import type { GroupNotice, WorkerApi } from "./worker-main.js";
 const SCRIPT = new URL("./worker-main.js", import.meta.url);
 /** V8's young generation is three of these. */
 const SEMI_SPACE_MIB = 2;
+/** The heap is small, and the collector's own threads would wait for cores that the step's threads hold. */
+const V8_FLAGS = ["--expose-gc", "--single-threaded-gc", `--max-semi-space-size=${SEMI_SPACE_MIB}`];
 /** Every step reads all the weights, and with small pages much of that time goes on looking up their addresses. */
 const HUGE_PAGES = "glibc.malloc.hugetlb=1";
 
@@ -35,7 +37,7 @@ function start(inThread: boolean): Calls {
   process.env.ORT_DISABLE_TELEMETRY = "1";
   if (!inThread) {
     const env = { GLIBC_TUNABLES: HUGE_PAGES, ...process.env };
-    return WorkerCalls.process(SCRIPT, ["--expose-gc", `--max-semi-space-size=${SEMI_SPACE_MIB}`], env);
+    return WorkerCalls.process(SCRIPT, V8_FLAGS, env);
   }
   setFlagsFromString("--expose-gc");
   return WorkerCalls.thread(SCRIPT, { resourceLimits: { maxYoungGenerationSizeMb: 3 * SEMI_SPACE_MIB } });

@@ -1,5 +1,6 @@
 // Tensor-parallel groups in this process, against transformers and against whole layers.
 import { expect, it } from "vitest";
+import { shareSessions } from "../../node/backends/cpu/segment-sessions.js";
 import { footprintOf, rangeBytes } from "../../shared/model/footprint.js";
 import { layoutOf } from "../../shared/model/layout.js";
 import { columnsOf, partsOf, sliceModel, whyUnsliceable } from "../../shared/model/slice.js";
@@ -64,6 +65,22 @@ it.each([...FAMILIES, ...VARIANTS, ...NEWER_FAMILIES])(
     expect(relativeError(logits, exact)).toBeLessThan(1e-4);
   },
 );
+
+it("gives each segment a session, until their thread pools would pass 256 threads", () => {
+  const segments = Array.from({ length: 161 }, (_, at) => ({ at, layer: at % 2 || at === 160 ? undefined : at / 2 }));
+  expect(shareSessions(segments, 1)).toHaveLength(161);
+  for (const threads of [2, 4, 16, 64, 129]) {
+    const sessions = shareSessions(segments, threads);
+    expect(sessions.length * (threads - 1)).toBeLessThanOrEqual(256);
+    expect(sessions.flat().sort((a, b) => a.at - b.at)).toEqual(segments);
+  }
+});
+
+it("gives the same logits when many threads make segments share sessions", async () => {
+  const group = unevenPair((await open(tiny("gemma3"))).spec);
+  const own = await logitsFrom(tiny("gemma3"), { group });
+  expect(relativeError(await logitsFrom(tiny("gemma3"), { group, threads: 66 }), own)).toBeLessThan(1e-5);
+});
 
 it("gives one node's tokens and scores for a ragged step, on any number of members", async () => {
   const folder = await wideModel({ num_key_value_heads: 4 });

@@ -11,7 +11,7 @@ import { pagesFor } from "../../shared/page-ledger.js";
 import { open, scratch } from "./fixtures.js";
 
 /** The first member of a group whose slices end at the parts in `ends`. The others follow it over links in memory. */
-async function loadGroup(settings, ends) {
+async function loadGroup(settings, ends, threads = 1) {
   const { model } = settings.cache;
   const links = ends.map((_, rank) => new GroupLinks(rank, ends.length, () => {}));
   const runners = [];
@@ -21,7 +21,7 @@ async function loadGroup(settings, ends) {
     const slice = { start: ends[rank - 1] ?? 0, end: ends[rank], of: partsOf(model.spec) };
     const cache = { ...settings.cache, model: sliceModel(model, slice) };
     for (const unit of unitsOf(cache.model.spec, settings.layers)) await buildUnit(cache, unit, model, () => {});
-    runners.push(await LayerRunner.load({ ...settings, cache, threads: 1 }, (wanted) => own.exchange(wanted)));
+    runners.push(await LayerRunner.load({ ...settings, cache, threads }, (wanted) => own.exchange(wanted)));
   }
   for (const [rank, runner] of runners.entries()) {
     (async () => {
@@ -60,7 +60,7 @@ export async function loadShards(
   const followers = [];
   for (const [index, start] of bounds.slice(0, -1).entries()) {
     const own = { ...settings, layers: { start, end: bounds[index + 1] } };
-    const [first, ...others] = group ? await loadGroup(own, group) : [await LayerRunner.load(own)];
+    const [first, ...others] = group ? await loadGroup(own, group, rest.threads) : [await LayerRunner.load(own)];
     shards.push(first);
     followers.push(...others);
   }

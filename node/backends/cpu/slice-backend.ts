@@ -1,18 +1,15 @@
 // One member's slice of a range of layers. A run stops after each branch, for the group to add up its parts.
-//
-// One session has every segment, in a tree of branches, since each session would bring its own thread pool and scratch.
-import { type InferenceSession, Tensor } from "onnxruntime-node";
+import { Tensor } from "onnxruntime-node";
 import { leads } from "../../../shared/model/portion.js";
 import { sum } from "../../../shared/sum.js";
 import { Graph } from "../../model/graph.js";
 import { type Segment, segmentsOf } from "../../model/segments.js";
-import { cacheFolder } from "../../weights/layer-cache.js";
 import { attentionSettingsOf, ofLayer, ropeValues } from "../attention-settings.js";
 import type { Backend, Chunk, ChunkOutput, Exchanger, RunnerSettings } from "../backend.js";
-import { createSession } from "../session.js";
 import { floatsOf } from "../tensors.js";
 import { CpuRuns, OPSET } from "./cpu-runs.js";
 import { CPU_PRODUCTS } from "./products.js";
+import { SegmentSessions } from "./segment-sessions.js";
 
 /** From each member's columns of `rows` rows to whole rows. */
 function sideBySide(parts: readonly Float32Array[], rows: number): Float32Array {
@@ -36,26 +33,13 @@ export class SliceBackend implements Backend {
     for (const { rope } of byLayer.values()) if (rope) ropeValues(g, rope);
     const runs = new CpuRuns(g, settings, byLayer);
     const segments = segmentsOf(g, settings, CPU_PRODUCTS, runs.attention);
-    const dims = [1, "tokens", settings.cache.model.spec.hidden];
-    const [hidden, total] = ["hidden", "sum"].map((name) => g.input(name, "float32", dims));
-    const planeTypes = runs.groups[0].pool.planes.map(({ type }) => type);
-    const types = ["float32", "float32", ...planeTypes] as const;
-    const outputs = g.select(g.input("segment", "int64", [1]), 0, segments.length, types, (index) => {
-      const { layer, build } = segments[index];
-      const { stream, output } = build(hidden, total);
-      const fresh = layer === undefined ? undefined : ofLayer(runs.groupsByLayer, layer).fresh.at(-1);
-      const planes = fresh ?? planeTypes.map((type) => g.constant(`no_${type}`, type, [0, 1], new Uint8Array()));
-      return [stream, output, ...planes].map((value) => g.op("Identity", [value]));
-    });
-    const names = ["stream", "output", ...planeTypes.map((_, plane) => `plane_${plane}`)];
-    for (const [index, name] of names.entries()) g.output(name, types[index], outputs[index]);
-    const session = await createSession(g, { ...settings, folder: cacheFolder(settings.cache) });
-    return new SliceBackend(settings, session, runs, segments, exchange);
+    const sessions = await SegmentSessions.load(g, segments, runs.groupsByLayer, settings);
+    return new SliceBackend(settings, sessions, runs, segments, exchange);
   }
 
   private constructor(
     private readonly settings: RunnerSettings,
-    private readonly session: InferenceSession,
+    private readonly sessions: SegmentSessions,
     private readonly runs: CpuRuns,
     private readonly segments: readonly Segment[],
     private readonly exchange: Exchanger,
@@ -70,23 +54,20 @@ export class SliceBackend implements Backend {
     const feeds = runs.feeds(chunks);
     const fresh = new Map(runs.groups.map((group): [object, Tensor[][]] => [group, []]));
     let output: Float32Array = floatsOf(feeds.hidden);
-    for (const [index, { layer }] of segments.entries()) {
+    for (const [index, segment] of segments.entries()) {
       const [total] = index === 0 ? [output] : await this.exchange({ kind: "sum", values: output });
       feeds.sum = new Tensor(total, feeds.hidden.dims);
-      feeds.segment = new Tensor("int64", [index], [1]);
-      const results = await this.session.run(feeds);
+      const results = await this.sessions.run(segment, feeds);
       feeds.hidden = results.stream;
       output = floatsOf(results.output);
-      if (layer === undefined) continue;
-      const group = ofLayer(runs.groupsByLayer, layer);
-      fresh.get(group)?.push(group.pool.planes.map((_, plane) => results[`plane_${plane}`]));
+      if (segment.layer !== undefined) fresh.get(ofLayer(runs.groupsByLayer, segment.layer))?.push(results.planes);
     }
     const newKv = Object.assign({}, ...runs.groups.map((group) => group.pool.joinOutputs(fresh.get(group) ?? [])));
     return runs.finish(chunks, settings.layers.end < spec.layers ? output : await this.gather(chunks, output), newKv);
   }
 
   close(): Promise<void> {
-    return this.session.release();
+    return this.sessions.close();
   }
 
   private async gather(chunks: readonly Chunk[], values: Float32Array): Promise<Float32Array> {
