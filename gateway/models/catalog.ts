@@ -157,11 +157,16 @@ export class Catalog extends EventEmitter<CatalogEvents> {
     return progressOf(entry, entry.loading);
   }
 
+  /** Throws if `replace` would find no room for the adapter. */
+  checkRoomToReplace(settings: Settings): void {
+    if (!this.has(nameOf(settings))) this.entries.checkRoomFor(settings);
+  }
+
   /** Loads an adapter. An earlier one of that name serves until it is ready, and passes on its aliases and defaults. */
   async replace(settings: Settings): Promise<void> {
     if (this.isDraining) throw shuttingDown();
+    this.checkRoomToReplace(settings);
     const old = this.entries.find(nameOf(settings));
-    if (!old) this.entries.checkRoomFor(settings);
     const entry = this.add({ settings: { ...old?.listing.settings, ...settings } }, false);
     entry.loading = this.bringUp(entry, old).finally(() => (entry.loading = undefined));
     await entry.loading;

@@ -9,12 +9,11 @@ import { quote } from "../../shared/format.js";
 import { checkExample, type Example, learnedIn, longestExample } from "../../shared/training/examples.js";
 import { type RunView, STATE_FILE } from "../../shared/training/views.js";
 import type { CancelTimer, Clock } from "../clock.js";
-import { OutageWatch } from "../models/outage-watch.js";
 import type { ServedModel } from "../models/served-model.js";
-import { hasGroups } from "../ring/plan.js";
 import { LossCurve } from "./loss-curve.js";
 import { NOT_FINITE, notFinite, RingTrainers } from "./ring-trainers.js";
 import { type AdapterShape, RunState } from "./run-state.js";
+import { untilItsTurn } from "./turn.js";
 
 /** With no call for this long, the nodes' memory is freed. */
 const PAUSE_AFTER_MS = 120_000;
@@ -23,7 +22,6 @@ const SAVE_EVERY_MS = 120_000;
 /** A failure may come before the news of the node's loss that caused it. */
 const RETRY_AFTER_MS = 500;
 const MAX_ATTEMPTS = 6;
-const POLL_MS = 50;
 
 export interface RunSettings extends AdapterShape {
   readonly name: string;
@@ -173,7 +171,7 @@ export class TrainingRun {
   private async untilDone<T>(signal: AbortSignal, action: (trainers: RingTrainers) => Promise<T>): Promise<T> {
     const { deployment } = this.base;
     for (let attempt = 1; ; attempt++) {
-      await this.untilItsTurn(signal);
+      await untilItsTurn(this.base.deployment, this.options, signal);
       try {
         return await deployment.runTrainingStep(async () => {
           const trainers = this.trainers?.isOpen ? this.trainers : await this.startTrainers();
@@ -194,29 +192,6 @@ export class TrainingRun {
         }
         await sleep(RETRY_AFTER_MS * attempt);
       }
-    }
-  }
-
-  /** Until the model is live on plain stages, and no other is waiting for its memory. */
-  private async untilItsTurn(signal: AbortSignal): Promise<void> {
-    const { deployment } = this.base;
-    let expired = false;
-    const watch = new OutageWatch(
-      deployment,
-      this.options.clock,
-      this.options.recoveryTimeoutMs,
-      () => (expired = true),
-    );
-    watch.start();
-    const mustWait = (): boolean =>
-      deployment.usage.yielding || deployment.rings.some(({ current }) => hasGroups(current));
-    while ((deployment.isLive ? mustWait() : !expired) && !signal.aborted) await sleep(POLL_MS);
-    watch.stop();
-    signal.throwIfAborted();
-    if (!deployment.isLive) {
-      throw new RingletError("unavailable", `The ring cannot train: ${deployment.status.reason}.`, {
-        code: "ring_unavailable",
-      });
     }
   }
 

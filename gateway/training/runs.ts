@@ -119,6 +119,7 @@ export class TrainingRuns {
         },
       );
     }
+    this.catalog.checkRoomToReplace({ model: name, name });
     if (base.adapters.size >= MAX_ADAPTERS) {
       throw invalid(`${quote(base.name)} has ${MAX_ADAPTERS} adapters, which is the limit; unload one first`, {
         code: "too_many_models",
