@@ -3,10 +3,13 @@ import { codeOf, messageOf, RingletError } from "../errors.js";
 
 const MAX_FAILURES = 6;
 const FIRST_RETRY_MS = 100;
+/** A connection takes ten seconds to time out. This is two tries, or one that had to wait for its turn. */
+const BLOCKED_AFTER_MS = 15_000;
 
 /** Counts a download's failures in a row and waits between them. Errors that a retry cannot cure are thrown at once. */
 export class Retries {
   private failures = 0;
+  private readonly startedMs = performance.now();
 
   constructor(
     private readonly what: string,
@@ -19,10 +22,9 @@ export class Retries {
 
   async after(error: unknown): Promise<void> {
     if (error instanceof RingletError || /^E(NOSPC|DQUOT|FBIG)$/.test(String(codeOf(error)))) throw error;
-    // A connection takes ten seconds to time out, so a hub that may be behind a firewall gets only two tries.
-    const seemsBlocked = codeOf(error) === "UND_ERR_CONNECT_TIMEOUT" && !this.hub.hasAnswered;
-    this.failures += seemsBlocked ? MAX_FAILURES / 2 : 1;
-    if (this.failures >= MAX_FAILURES) {
+    const timedOut = codeOf(error) === "UND_ERR_CONNECT_TIMEOUT";
+    const seemsBlocked = timedOut && !this.hub.hasAnswered && performance.now() - this.startedMs > BLOCKED_AFTER_MS;
+    if (++this.failures >= MAX_FAILURES || seemsBlocked) {
       const message = `could not download ${this.what}: ${messageOf(error)}; check the network, HF_ENDPOINT and proxy variables`;
       throw new RingletError("unavailable", message, { cause: error });
     }

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, it, onTestFinished } from "vitest";
+import { expect, it, onTestFinished, vi } from "vitest";
 import { HubStore } from "../../shared/checkpoint/hub.js";
 import { HubClient } from "../../shared/checkpoint/hub-client.js";
 import { hubSettings } from "../../shared/checkpoint/hub-settings.js";
@@ -69,11 +69,17 @@ it("tries a connection that times out twice, or six times once the hub has answe
   const timeout = Object.assign(new Error("Connect Timeout Error"), { code: "UND_ERR_CONNECT_TIMEOUT" });
   const client = new HubClient(settingsFor(await startHub(tiny("qwen3"))), REPO);
   onTestFinished(() => client.close());
-  async function triesAllowed() {
+  let nowMs = performance.now();
+  const now = vi.spyOn(performance, "now").mockImplementation(() => nowMs);
+  onTestFinished(() => now.mockRestore());
+  async function triesAllowed(tryMs = 10_000) {
     const retries = new Retries(FILE, client);
-    for (let tries = 1; ; tries++) if (await retries.after(timeout).catch(() => true)) return tries;
+    for (let tries = 1; ; tries++) {
+      nowMs += tryMs;
+      if (await retries.after(timeout).catch(() => true)) return tries;
+    }
   }
-  expect(await triesAllowed()).toBe(2);
+  expect([await triesAllowed(), await triesAllowed(20_000)]).toEqual([2, 1]);
   await client.list(COMMIT);
   expect(await triesAllowed()).toBe(6);
 });
