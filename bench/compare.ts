@@ -1,8 +1,8 @@
 // Runs the same scenarios on several servers in turn, and reports each against the last.
-import { MIB } from "../shared/format.js";
+import type { Quant } from "../shared/model/layout.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import type { Contender } from "./processes.js";
-import { formatFigure, formatRatio, median, printTable, quantile } from "./stats.js";
+import { formatFigure, formatRatio, median, mib, printTable, quantile } from "./stats.js";
 
 export const DECODE = "Decode, tokens/s";
 
@@ -21,6 +21,11 @@ export function streamsScenario(streams: number): Scenario {
 /** The context that holds a prompt of `depth` tokens and its reply. */
 export function contextFor(depth: number): number {
   return depth + 256;
+}
+
+/** For a server that the speed scenarios are to time. */
+export function speedFlags({ quant, depth }: { readonly quant: Quant; readonly depth: number }): (string | number)[] {
+  return ["--quant", quant, "--context", contextFor(depth), "--no-drafts"];
 }
 
 export function speedScenarios(streams: number, depth: number): Scenario[] {
@@ -88,7 +93,7 @@ export async function compare(
       ],
       [
         "Memory by process, MiB",
-        ...usages.map((all) => all.map(({ rssBytes }) => Math.round(rssBytes / MIB)).join(" + ")),
+        ...usages.map((all) => all.map(({ rssBytes }) => mib(rssBytes)).join(" + ")),
         ...blanks,
       ],
     ],

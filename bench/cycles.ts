@@ -1,9 +1,8 @@
 // Whether unloading a model gives its memory back.
 import { setTimeout as sleep } from "node:timers/promises";
-import { MIB } from "../shared/format.js";
 import type { Quant } from "../shared/model/layout.js";
 import { CACHE, ringlet, type Server, totalUsage } from "./processes.js";
-import { median, printTable } from "./stats.js";
+import { median, mib, printTable } from "./stats.js";
 
 const CYCLES = 50;
 const SHOWN_CYCLES = [1, 2, 10, 20, 30, 40, 50];
@@ -18,7 +17,7 @@ async function post(url: string, body: object): Promise<void> {
 }
 
 function rssMib(server: Server): number {
-  return Math.round(totalUsage(server.usage()).rssBytes / MIB);
+  return mib(totalUsage(server.usage()).rssBytes);
 }
 
 /** A gateway cannot unload its only model, so one copy stays while a second comes and goes. */

@@ -1,13 +1,13 @@
 // A draft model against none, on one node and on two, and the same pair in llama.cpp.
-import { mkdirSync } from "node:fs";
-import { join } from "node:path";
 import type { Quant } from "../shared/model/layout.js";
 import { compare, type Scenario } from "./compare.js";
 import { timed } from "./load.js";
-import { ggufFor } from "./peer.js";
-import { CACHE, type Contender, Server, serve, topologyAt } from "./processes.js";
+import { ggufFor, serveLlama } from "./peer.js";
+import { type Contender, serve } from "./processes.js";
+import { formatRatio, printTable } from "./stats.js";
 
 const REPLY_TOKENS = 96;
+const CONTEXT_TOKENS = 2048;
 const QUESTIONS = {
   Prose: [
     "Write a story about a lighthouse keeper.",
@@ -49,54 +49,38 @@ function scenarioOf(name: string, questions: readonly string[], sampling: object
 }
 
 async function llamaServers(model: string, { quant, threads, draft, llamaServer }: DraftOptions): Promise<Contender[]> {
-  mkdirSync(join(CACHE, "bench"), { recursive: true });
-  const flags = [
-    "-m",
-    await ggufFor(model, quant),
-    "-t",
-    threads,
-    "-c",
-    2048,
-    "-np",
-    1,
-    "--host",
-    "127.0.0.1",
-    "--port",
-    0,
-    "--offline",
-  ];
-  async function start(name: string, ...more: (string | number)[]): Promise<Contender> {
-    const server = new Server(llamaServer, [...flags, ...more]);
-    return { name, server, url: `${await server.printed(/listening on (http:\S+)/)}/v1` };
-  }
+  const flags = ["-m", await ggufFor(model, quant), "-t", threads, "-c", CONTEXT_TOKENS, "-np", 1];
   const drafting = ["-md", await ggufFor(draft, "int8"), "--spec-type", "draft-simple"];
-  return [await start("llama.cpp, drafted", ...drafting), await start("llama.cpp")];
+  return [
+    await serveLlama(llamaServer, "llama.cpp, drafted", ...flags, ...drafting),
+    await serveLlama(llamaServer, "llama.cpp", ...flags),
+  ];
 }
 
 export async function measureDraftModel(model: string, options: DraftOptions): Promise<void> {
   const { quant, threads, rounds, draft, on } = options;
   async function ringlets(name: string, ...flags: (string | number)[]): Promise<Contender[]> {
-    const common = ["--quant", quant, "--context", 2048, ...flags];
+    const common = ["--quant", quant, "--context", CONTEXT_TOKENS, ...flags];
     return [await serve(`${name}, drafted`, model, ...common, "--draft", draft), await serve(name, model, ...common)];
   }
+  /** Each gives a server with the draft model, and one without. */
   const setups: Record<string, () => Promise<Contender[]>> = {
     one: () => ringlets("One node", "--threads", threads),
     two: () => ringlets("Two nodes", "--nodes", 2, "--threads", 1),
     llama: () => llamaServers(model, options),
   };
-  for (const setup of on) {
-    const contenders = await setups[setup]();
-    const scenarios = [
-      ...Object.entries(QUESTIONS).map(([name, questions]) => scenarioOf(name, questions)),
-      scenarioOf("Prose at temperature 0.8", QUESTIONS.Prose, { temperature: 0.8, top_p: 0.95, seed: 1 }),
-    ];
-    await compare(contenders, scenarios, rounds, (target) => ask(target, "Describe a garden in spring.", {}, 48));
-    if (setup !== "llama") {
-      const { totals } = await topologyAt(contenders[0].url);
-      console.log(
-        `${totals.accepted_draft_tokens} of ${totals.drafted_tokens} guesses were accepted, in ${totals.generated_tokens} tokens.`,
-      );
-    }
-    await Promise.all(contenders.map(({ server }) => server?.stop()));
-  }
+  const pairs: Contender[][] = [];
+  for (const setup of on) pairs.push(await setups[setup]());
+  const scenarios = [
+    ...Object.entries(QUESTIONS).map(([name, questions]) => scenarioOf(name, questions)),
+    scenarioOf("Prose at temperature 0.8", QUESTIONS.Prose, { temperature: 0.8, top_p: 0.95, seed: 1 }),
+    // No model can guess this, so it shows what drafting costs where it does not pay.
+    scenarioOf("Noise", QUESTIONS.Prose, { temperature: 2, top_k: 0, top_p: 1, min_p: 0, seed: 1 }),
+  ];
+  const warmUp = (target: Contender): Promise<unknown> => ask(target, "Describe a garden in spring.", {}, 48);
+  const results = await compare(pairs.flat(), scenarios, rounds, warmUp);
+  printTable(
+    ["Drafted ÷ not", ...pairs.map(([, { name }]) => name)],
+    [...results].map(([name, all]) => [name, ...pairs.map((_, at) => formatRatio(all[2 * at], all[2 * at + 1]))]),
+  );
 }

@@ -1,7 +1,4 @@
 // Embedding throughput against llama.cpp's server and sentence-transformers, at equal threads.
-import { once } from "node:events";
-import { existsSync, mkdirSync, renameSync } from "node:fs";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { z } from "zod";
 import type { OpenModel } from "../shared/checkpoint/open-model.js";
@@ -11,8 +8,9 @@ import { sum } from "../shared/sum.js";
 import { type BertType, writeBertGguf } from "./bert-gguf.js";
 import { compare, type Scenario } from "./compare.js";
 import { OPTICKS } from "./load.js";
-import { open } from "./models.js";
-import { CACHE, type Contender, contender, ROOT, Server, serve } from "./processes.js";
+import { madeOnce, open } from "./models.js";
+import { serveLlama } from "./peer.js";
+import { type Contender, contender, ROOT, Server, serve } from "./processes.js";
 import { formatRatio, printTable } from "./stats.js";
 
 export interface EmbeddingOptions {
@@ -59,26 +57,10 @@ function cosine(a: Float32Array, b: Float32Array): number {
   return dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b));
 }
 
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = z.object({ port: z.number() }).parse(server.address());
-  await once(server.close(), "close");
-  return port;
-}
-
 async function llamaCpp(model: OpenModel, type: BertType, options: EmbeddingOptions): Promise<Contender> {
-  const path = join(CACHE, "bench", `${model.manifest.fingerprint}.${type}.gguf`);
-  if (!existsSync(path)) {
-    mkdirSync(join(CACHE, "bench"), { recursive: true });
-    await writeBertGguf(model, type, `${path}.partial`);
-    renameSync(`${path}.partial`, path);
-  }
-  const port = await freePort();
-  const flags = ["--model", path, "--embeddings", "--threads", options.threads, "--port", port, ...LLAMA_FLAGS];
-  const server = new Server(options.llamaServer, flags);
-  await server.printed(/(listening on)/);
-  return { name: `llama.cpp ${type}`, url: `http://127.0.0.1:${port}/v1`, server };
+  const path = await madeOnce(`${model.manifest.fingerprint}.${type}.gguf`, (file) => writeBertGguf(model, type, file));
+  const flags = ["--model", path, "--embeddings", "--threads", options.threads, ...LLAMA_FLAGS];
+  return serveLlama(options.llamaServer, `llama.cpp ${type}`, ...flags);
 }
 
 export async function compareEmbeddings(reference: string, options: EmbeddingOptions): Promise<void> {

@@ -1,8 +1,8 @@
 // A group of two across network namespaces, over slower and slower links. It needs Linux, root and iproute2.
 import { execFileSync, spawnSync } from "node:child_process";
 import { generateSecret } from "../shared/wire/secret.js";
-import { compare } from "./compare.js";
-import { type GroupOptions, groupFlags, predictionAt, prose } from "./groups.js";
+import { compare, speedFlags } from "./compare.js";
+import { type GroupOptions, predictionAt, prose } from "./groups.js";
 import { CACHE, CLI, contender, Server, serve } from "./processes.js";
 
 /** A token bucket delays a frame by its size over the rate, with no process on the way. 0 is no limit. */
@@ -27,7 +27,7 @@ async function measureInside(model: string, options: GroupOptions, far: string):
     run(`${prefix}ip address add ${address}/24 dev eth0`);
     run(`${prefix}ip link set eth0 mtu 9000 up`);
   }
-  const flags = groupFlags(options);
+  const flags = speedFlags(options);
   const alone = await serve("One node", model, ...flags, "--threads", 1);
   const shared = ["--cache-dir", CACHE, "--secret", generateSecret()];
   const ofNode = [

@@ -1,6 +1,6 @@
 // One stream on a tensor-parallel group of two one-thread nodes, against one such node.
 import type { Quant } from "../shared/model/layout.js";
-import { compare, contextFor, DECODE, type Scenario, speedScenarios } from "./compare.js";
+import { compare, DECODE, type Scenario, speedFlags, speedScenarios } from "./compare.js";
 import { OPTICKS, timed } from "./load.js";
 import { type Contender, serve, topologyAt } from "./processes.js";
 
@@ -16,10 +16,6 @@ export const prose: Scenario = async (target) => {
   return { [DECODE]: decodeRate };
 };
 
-export function groupFlags({ quant, depth }: GroupOptions): (string | number)[] {
-  return ["--quant", quant, "--context", contextFor(depth), "--no-drafts"];
-}
-
 export async function predictionAt({ url }: Contender): Promise<string> {
   const [{ tensor_parallel: grouping }] = (await topologyAt(url)).rings;
   const { predicted_gain: gain = Number.NaN, predicted_token_ms: ms = Number.NaN } = grouping ?? {};
@@ -27,7 +23,7 @@ export async function predictionAt({ url }: Contender): Promise<string> {
 }
 
 export async function measureGroups(model: string, options: GroupOptions): Promise<void> {
-  const flags = groupFlags(options);
+  const flags = speedFlags(options);
   const group = await serve("A group of two", model, ...flags, "--threads", 1, "--nodes", 2, "--tensor-parallel", 2);
   // What the two cores can do together, with no link between them.
   const ceiling = await serve("Two threads", model, ...flags, "--threads", 2);

@@ -2,7 +2,6 @@
 
 import { randomInt } from "node:crypto";
 import pLimit from "p-limit";
-import { MIB } from "../shared/format.js";
 import { convertedBytes, footprintOf, rangeKvBytes, workOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import { headShapeOf } from "../shared/model/spec.js";
@@ -10,12 +9,11 @@ import { contextFor } from "./compare.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import { open } from "./models.js";
 import { serve, topologyAt } from "./processes.js";
-import { printTable } from "./stats.js";
+import { mib, printTable } from "./stats.js";
 
 const LONG_PROMPT = 16_000;
 const SOAK_REQUESTS = 2000;
 const SOAK_REPORTS = 8;
-const mib = (bytes: number): number => Math.round(bytes / MIB);
 
 export async function measureGrowth(reference: string, quant: Quant): Promise<void> {
   const model = await open(reference);

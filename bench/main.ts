@@ -7,7 +7,7 @@ import { KV_CHOICES, QUANTS, type Quant } from "../shared/model/layout.js";
 import { measureAgent } from "./agent.js";
 import { measureAgreement } from "./agreement.js";
 import { drawChart } from "./chart.js";
-import { compare, contextFor, speedScenarios } from "./compare.js";
+import { compare, speedFlags, speedScenarios } from "./compare.js";
 import { measureConversion } from "./conversion.js";
 import { measureCycles } from "./cycles.js";
 import { measureDraftModel } from "./draft-model.js";
@@ -95,8 +95,8 @@ program
   .command("nodes")
   .description("two one-thread nodes against one")
   .action(async () => {
-    const { quant, depth, rounds } = program.opts();
-    const flags = ["--quant", quant, "--context", contextFor(depth), "--no-drafts"];
+    const { depth, rounds } = program.opts();
+    const flags = speedFlags(program.opts());
     const start = async (name: string, nodes: number) =>
       serve(name, await model(), ...flags, "--threads", 1, "--nodes", nodes);
     await compare([await start("Two nodes", 2), await start("One node", 1)], speedScenarios(16, depth), rounds);
@@ -129,8 +129,8 @@ program
   .description("a GPU against the CPU")
   .argument("<device>")
   .action(async (device) => {
-    const { quant, depth, rounds } = program.opts();
-    const flags = ["--quant", quant, "--context", contextFor(depth), "--no-drafts"];
+    const { depth, rounds } = program.opts();
+    const flags = speedFlags(program.opts());
     const start = async (name: string) => serve(name, await model(), ...flags, "--device", name);
     const gpu = await start(device);
     if ((await gpu.server.printed(/using (.*)/)).includes("software"))

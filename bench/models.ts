@@ -1,4 +1,4 @@
-import { existsSync, renameSync } from "node:fs";
+import { existsSync, mkdirSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";
 import { type OpenModel, openModel } from "../shared/checkpoint/open-model.js";
@@ -32,16 +32,22 @@ const REAL_MODELS = new Map([
 
 export const MODEL_NAMES = [...SHAPES.keys(), ...REAL_MODELS.keys()];
 
+/** The path of a file or folder that benchmarks keep between runs. */
+export async function madeOnce(name: string, write: (path: string) => Promise<unknown>): Promise<string> {
+  const path = join(CACHE, "bench", name);
+  if (!existsSync(path)) {
+    mkdirSync(join(CACHE, "bench"), { recursive: true });
+    await write(`${path}.partial`);
+    renameSync(`${path}.partial`, path);
+  }
+  return path;
+}
+
 /** What to pass to `ringlet` for a model that the benchmark was asked for. */
 export async function referenceFor(name: string): Promise<string> {
   const config = SHAPES.get(name);
   if (!config) return REAL_MODELS.get(name) ?? name;
-  const folder = join(CACHE, "bench", name);
-  if (!existsSync(folder)) {
-    await writeSyntheticModel(`${folder}.partial`, config);
-    renameSync(`${folder}.partial`, folder);
-  }
-  return folder;
+  return madeOnce(name, (folder) => writeSyntheticModel(folder, config));
 }
 
 export function open(reference: string): Promise<OpenModel> {

@@ -1,6 +1,6 @@
 // Ringlet against llama.cpp, on one GGUF file and with equal threads.
 import { execSync } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, renameSync } from "node:fs";
+import { cpSync, existsSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isGguf } from "../shared/checkpoint/gguf/files.js";
 import { formatBytes } from "../shared/format.js";
@@ -13,7 +13,7 @@ import { sum } from "../shared/sum.js";
 import { measureBandwidth } from "./bandwidth.js";
 import { compare, contextFor, DECODE, speedScenarios } from "./compare.js";
 import { type GgufQuant, writeGguf } from "./gguf.js";
-import { open } from "./models.js";
+import { madeOnce, open } from "./models.js";
 import { CACHE, contender, ROOT, Server, serve, totalUsage } from "./processes.js";
 import { median, printTable } from "./stats.js";
 
@@ -37,7 +37,7 @@ function installPeer(): void {
   });
 }
 
-/** Ringlet converts the file when it is given a `quant`, so that one has about as many bits. */
+/** For each `--quant`, the type of file that has about as many bits for a weight. */
 const FILE_TYPES: Readonly<Record<Quant, GgufQuant>> = {
   auto: "Q4_K_M",
   mixed: "Q4_K_M",
@@ -50,11 +50,8 @@ const FILE_TYPES: Readonly<Record<Quant, GgufQuant>> = {
 export async function ggufFor(reference: string, quant: Quant): Promise<string> {
   if (isGguf(reference)) return reference;
   const model = await open(reference);
-  const path = join(CACHE, "bench", `${model.manifest.fingerprint}-${FILE_TYPES[quant]}.gguf`);
-  if (!existsSync(path)) {
-    await writeGguf(model, FILE_TYPES[quant], `${path}.partial`);
-    renameSync(`${path}.partial`, path);
-  }
+  const type = FILE_TYPES[quant];
+  const path = await madeOnce(`${model.manifest.fingerprint}-${type}.gguf`, (file) => writeGguf(model, type, file));
   await model.close();
   return path;
 }
@@ -67,6 +64,16 @@ export function servePeer(
 ): ReturnType<typeof contender> {
   installPeer();
   return contender("llama.cpp", new Server(join(PEER, "server.js"), [gguf, threads, streams, context]));
+}
+
+/** llama.cpp's own server, at the path `program`. */
+export async function serveLlama(
+  program: string,
+  name: string,
+  ...flags: (string | number)[]
+): ReturnType<typeof contender> {
+  const server = new Server(program, [...flags, "--host", "127.0.0.1", "--port", 0, "--offline"]);
+  return { name, server, url: `${await server.printed(/listening on (http:\S+)/)}/v1` };
 }
 
 function fileBytesReadForOneToken({ manifest }: Model, { sources, stack }: Weight): number {
@@ -83,7 +90,6 @@ export interface PeerOptions {
 
 export async function againstPeer(reference: string, { quant, threads, depth, rounds }: PeerOptions): Promise<void> {
   const context = contextFor(depth);
-  mkdirSync(join(CACHE, "bench"), { recursive: true });
   const gguf = await ggufFor(reference, quant);
   const model = await open(gguf);
   await model.close();

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { counted } from "../shared/format.js";
 import type { Quant } from "../shared/model/layout.js";
-import { compare, contextFor, speedScenarios } from "./compare.js";
+import { compare, speedFlags, speedScenarios } from "./compare.js";
 import { CLI, serveWith } from "./processes.js";
 
 const STREAMS = 8;
@@ -21,13 +21,12 @@ export interface ReleaseOptions {
 }
 
 export async function againstRelease(model: string, options: ReleaseOptions): Promise<void> {
-  const { against, quant, threads, depth, rounds } = options;
+  const { against, threads, depth, rounds } = options;
   const otherCli = resolve(against, "dist/cli/main.js");
   if (!existsSync(otherCli)) throw new Error(`${otherCli} does not exist; run \`npm ci\` in that checkout`);
   for (const nodes of options.nodes ? [options.nodes] : [1, 2]) {
     const threadsEach = Math.max(1, Math.floor(threads / nodes));
-    const flags = ["--quant", quant, "--nodes", nodes, "--threads", threadsEach, "--no-drafts"];
-    flags.push("--context", contextFor(depth));
+    const flags = [...speedFlags(options), "--nodes", nodes, "--threads", threadsEach];
     const contenders = [
       await serveWith(CLI, "This build", model, ...flags),
       // A cache of its own, or this build would serve the layers that it left there.

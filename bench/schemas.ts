@@ -33,14 +33,14 @@ function corpus(): Shape[] {
 }
 
 /** Times a reply of random tokens. Every third is a single byte if one is allowed, or few strings would ever close. */
-async function timeReply({ first, endTokens, follow }: Grammar, size: number): Promise<number[]> {
+async function timeReply({ first, endTokens, follow }: Grammar): Promise<number[]> {
   const advance = follow();
   const tokensMs: number[] = [];
   for (let mask = first, state = 1; tokensMs.length < REPLY_TOKENS; ) {
     const has = (id: number): boolean => ((mask[id >> 3] >> (id & 7)) & 1) === 1;
     state = (state * 48_271) % 2_147_483_647;
-    let token = state % (tokensMs.length % 3 === 0 ? '"'.charCodeAt(0) + 1 : size);
-    while (!has(token)) token = (mask[token >> 3] === 0 ? (token | 7) + 1 : token + 1) % size;
+    let token = state % (tokensMs.length % 3 === 0 ? '"'.charCodeAt(0) + 1 : QWEN_VOCABULARY);
+    while (!has(token)) token = (mask[token >> 3] === 0 ? (token | 7) + 1 : token + 1) % QWEN_VOCABULARY;
     if (endTokens.includes(token)) break;
     const startMs = performance.now();
     mask = await advance(token);
@@ -49,17 +49,17 @@ async function timeReply({ first, endTokens, follow }: Grammar, size: number): P
   return tokensMs;
 }
 
-export async function measureSchemas(size = QWEN_VOCABULARY): Promise<void> {
+export async function measureSchemas(): Promise<void> {
   const grammars = new Grammars(
-    { tokenizer: new Tokenizer(JSON.stringify(largeTokenizer(size))), vocabulary: size },
+    { tokenizer: new Tokenizer(JSON.stringify(largeTokenizer(QWEN_VOCABULARY))), vocabulary: QWEN_VOCABULARY },
     new GrammarPool(1),
   );
   async function time(name: string, rules: Omit<Rules, "endTokens">): Promise<Timing> {
     const request = new AbortController();
     const startMs = performance.now();
-    const grammar = await grammars.open({ ...rules, endTokens: [size - 1] }, "schema", request.signal);
+    const grammar = await grammars.open({ ...rules, endTokens: [QWEN_VOCABULARY - 1] }, "schema", request.signal);
     const compileMs = performance.now() - startMs;
-    const tokensMs = await timeReply(grammar, size);
+    const tokensMs = await timeReply(grammar);
     request.abort();
     return { name, compileMs, tokensMs };
   }
@@ -84,7 +84,7 @@ export async function measureSchemas(size = QWEN_VOCABULARY): Promise<void> {
     ["A token's mask, slowest", quantile(tokensMs, 1)],
   ];
   printTable(
-    [`${shapes.length} schemas, ${size} tokens`, "ms"],
+    [`${shapes.length} schemas, ${QWEN_VOCABULARY} tokens`, "ms"],
     rows.map(([what, ms]) => [what, formatFigure(ms)]),
   );
 }

@@ -1,3 +1,4 @@
+import { MIB } from "../shared/format.js";
 import { sum } from "../shared/sum.js";
 
 /** Student's t for a two-sided 95% interval, by degrees of freedom from 1. */
@@ -29,6 +30,10 @@ export function formatRatio(a: readonly number[], b: readonly number[]): string 
 
 export function formatFigure(value: number): string {
   return value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0);
+}
+
+export function mib(bytes: number): number {
+  return Math.round(bytes / MIB);
 }
 
 /** As Markdown, ready for the docs. */

@@ -2,14 +2,13 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { GatewayHttp, NO_TIMEOUT } from "../client/http.js";
-import { MIB } from "../shared/format.js";
 import type { Quant } from "../shared/model/layout.js";
 import { DEFAULT_RANK } from "../shared/training/parameters.js";
 import { examplesView, startedView, stepView } from "../shared/training/views.js";
 import { compare, contextFor, type Scenario, speedScenarios } from "./compare.js";
 import { OPTICKS, randomPrompt, timed } from "./load.js";
 import { type Contender, contender, ROOT, Server, serve } from "./processes.js";
-import { printTable } from "./stats.js";
+import { mib, printTable } from "./stats.js";
 
 const NAME = "bench";
 const EXAMPLE_TOKENS = 512;
@@ -73,8 +72,7 @@ export async function compareTraining(
     await compare([ringlet, peer], [measured], rounds, measured);
     await peer.server.stop();
   }
-  const mib = (bytes = 0): number => Math.round(bytes / MIB);
-  printTable(["The node, MiB", "Serving", "Peak in training"], [["Resident", mib(serving?.rssBytes), mib(peakBytes)]]);
+  printTable(["The node, MiB", "Serving", "Peak in training"], [["Resident", mib(serving.rssBytes), mib(peakBytes)]]);
 }
 
 /** The adapter is a new one of the default rank on every projection. Its values do not affect its speed. */
