@@ -1,7 +1,7 @@
 // `npm start`: set up, then `ringlet serve` on two nodes. It runs in this process so that signals reach it.
 import "./setup.js";
 
-process.env.RINGLET_NODES ??= "2";
+process.env.RINGLET_NODES ||= "2";
 process.argv.splice(2, 0, "serve");
 // npm moves to the package's folder, but a model path is relative to where the user stands.
 process.chdir(process.env.INIT_CWD ?? ".");

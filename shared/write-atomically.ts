@@ -12,11 +12,15 @@ async function syncFolder(path: string): Promise<void> {
 }
 
 /** After a crash or a power cut, the file holds either `data` or what it held before. Its folder is made if need be. */
-export async function writeAtomically(path: string, data: string | Uint8Array | readonly Uint8Array[]): Promise<void> {
+export async function writeAtomically(
+  path: string,
+  data: string | Uint8Array | readonly Uint8Array[],
+  mode?: number,
+): Promise<void> {
   const temporary = `${path}.${randomUUID()}${PARTIAL_SUFFIX}`;
   try {
     await mkdir(dirname(path), { recursive: true });
-    await writeFile(temporary, data, { flag: "wx", flush: true });
+    await writeFile(temporary, data, { flag: "wx", flush: true, mode });
     await rename(temporary, path);
     await syncFolder(dirname(path));
   } catch (error) {

@@ -1,11 +1,11 @@
 // A service's files on this machine, and the commands that make its manager take them up or let them go.
 import { spawnSync } from "node:child_process";
-import { randomUUID } from "node:crypto";
-import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { readFile, rm } from "node:fs/promises";
 import { userInfo } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import envPaths from "env-paths";
 import { codeOf, invalid, messageOf, RingletError } from "../../shared/errors.js";
+import { writeAtomically } from "../../shared/write-atomically.js";
 import { MARK, type ServiceId, type ServiceManager, type Step } from "./service.js";
 
 const FOLDERS = envPaths("ringlet", { suffix: "" });
@@ -39,11 +39,8 @@ export function runSteps(steps: readonly Step[]): void {
 
 /** The mode is set as the file is made, so that no one can open it first. */
 async function replaceFile(path: string, content: string, mode: number): Promise<void> {
-  const temporary = join(dirname(path), `.${randomUUID()}`);
   try {
-    await mkdir(dirname(path), { recursive: true });
-    await writeFile(temporary, content, { flag: "wx", mode });
-    await rename(temporary, path).finally(() => rm(temporary, { force: true }));
+    await writeAtomically(path, content, mode);
   } catch (error) {
     throw new RingletError("failed", `cannot write ${path}: ${messageOf(error)}`);
   }

@@ -1,9 +1,8 @@
 // The request fields that every dialect shares. Unknown fields are dropped, and null means absent.
 import { z } from "zod";
+import { MAX_STOP_CHARACTERS, MAX_STOPS } from "../text/stop-words.js";
 import { list, tokenBiases } from "./lists.js";
 
-const MAX_STOPS = 64;
-const MAX_STOP_CHARACTERS = 1024;
 /** Banning a whole script takes about 30,000. */
 const MAX_BIASES = 65_536;
 

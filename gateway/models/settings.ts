@@ -4,14 +4,13 @@ import { RingletError } from "../../shared/errors.js";
 import type { ContextLabels } from "../../shared/model/context.js";
 import { KV_CHOICES, QUANTS, type Quant } from "../../shared/model/layout.js";
 import { MAX_REPLICAS } from "../cluster/allocate.js";
+import { MAX_STOP_CHARACTERS, MAX_STOPS } from "../text/stop-words.js";
 
 export const MAX_MODELS = 64;
 const MAX_ALIASES = 64;
 const MAX_NAME_CHARACTERS = 256;
 const MAX_REFERENCE_CHARACTERS = 4096;
 const MAX_TOKENS = 2 ** 24;
-const MAX_STOPS = 64;
-const MAX_STOP_CHARACTERS = 1024;
 
 function line(maxCharacters: number): z.ZodString {
   return z

@@ -1,3 +1,6 @@
+export const MAX_STOPS = 64;
+export const MAX_STOP_CHARACTERS = 1024;
+
 /** A stop string, prepared for Knuth-Morris-Pratt matching. All of a request's replies share it. */
 export class Stop {
   private readonly fallback: number[] = [0];

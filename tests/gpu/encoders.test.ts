@@ -14,11 +14,11 @@ import {
   gemmaWithWindow,
   logitsAfter,
   referenceIn,
-  SEEING,
 } from "../support/encoder-suite.js";
 import { FULL, fixture, readJson, seeded } from "../support/fixtures.js";
 import { needsGpu } from "../support/gpu.js";
 import { checkOwnShapes } from "../support/own-shape.js";
+import { SEEING } from "../support/pictures.js";
 import { loadShards } from "../support/shards.js";
 
 const device = await needsGpu();

@@ -20,9 +20,9 @@ import {
   gemmaWithWindow,
   logitsAfter,
   referenceIn,
-  SEEING,
 } from "../support/encoder-suite.js";
 import { fixture, open, readJson, scratch } from "../support/fixtures.js";
+import { SEEING } from "../support/pictures.js";
 import { loadShards } from "../support/shards.js";
 
 const EXACT = 1e-4;

@@ -10,6 +10,7 @@ import { bytesOf, decodeFloats } from "../../shared/floats.js";
 import { parametersIn } from "../../shared/training/parameters.js";
 import { fixture, logitsOf, maxDifference, open, readJson, referenceOf, scratch, tiny } from "./fixtures.js";
 import { ggufOf } from "./gguf.js";
+import { logSoftmax } from "./parity-suite.js";
 import { loadShards } from "./shards.js";
 
 export const TRAINING_ROUTES = ["examples", "start", "step", "save", "read", "write", "finish", "stop"].map(
@@ -78,7 +79,6 @@ export function adapterParityTest(names, options, tolerance) {
     const { prompt } = referenceOf(base);
     const owners = [...adapters.map(({ description }) => description.fingerprint), undefined];
     const rows = logitsOf(base);
-    const logSoftmax = (row, id) => row[id] - Math.log(row.reduce((mass, logit) => mass + Math.exp(logit), 0));
     const expected = [
       ...references.map(({ logprobs }) => logprobs),
       prompt.slice(1).map((id, at) => logSoftmax(rows[at], id)),

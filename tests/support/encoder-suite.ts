@@ -9,7 +9,6 @@ import { mediaOf } from "../../shared/wire/media.js";
 import { fixture, maxDifference, readJson, scratch } from "./fixtures.js";
 
 export const ENCODERS = readdirSync(fixture("encoders")).filter((name) => name !== "qwen3_embed");
-export const SEEING = ["idefics3", "gemma3", "llava"];
 export const referenceIn = (folder) => readJson(join(folder, "reference.json"));
 
 /** A copy, with each named JSON file changed: merged with an object, replaced by a list, or removed by null. */

@@ -15,7 +15,7 @@ import {
 } from "./fixtures.js";
 import { loadShards } from "./shards.js";
 
-function logSoftmax(row, id) {
+export function logSoftmax(row, id) {
   return row[id] - Math.log(row.reduce((mass, logit) => mass + Math.exp(logit), 0));
 }
 

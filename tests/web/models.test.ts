@@ -58,7 +58,7 @@ it("chats with the chosen model, waits for a swapped one, and leaves one that is
 
   await page.selectOption("#picker", "base");
   await texts(page, ":is(#model-facts, #chat-title)").toEqual(["int8 · 128-token context", "Continue a text"]);
-  expect(await exchange(stub, page, "Once", " upon")).toMatchObject({ model: "base", prompt: "Once", max_tokens: 64 });
+  expect(await exchange(stub, page, "Once", " upon")).toMatchObject({ model: "base", prompt: "Once", max_tokens: 200 });
 
   await page.selectOption("#picker", { label: "sleeper (swapped out)" });
   await texts(page, NOTICES).toEqual([like(/^sleeper is swapped out\. A message brings it back/)]);

@@ -49,8 +49,10 @@ function messageFor(card: ModelCard, { role, content, pictures = [] }: Message):
 function requestFor(card: ModelCard, ask: Ask): readonly [path: string, body: object] {
   const recommended = Object.keys(card.recommended_sampling).length > 0 ? card.recommended_sampling : undefined;
   if ("prompt" in ask) {
-    const max_tokens = Math.min(CONTINUATION_TOKENS, Math.ceil((card.max_model_len ?? Infinity) / 2));
-    return ["v1/completions", { ...(recommended ?? SAMPLING.text), prompt: ask.prompt, max_tokens }];
+    return [
+      "v1/completions",
+      { ...(recommended ?? SAMPLING.text), prompt: ask.prompt, max_tokens: CONTINUATION_TOKENS },
+    ];
   }
   const { think } = ask;
   const messages = ask.messages.map((message) => messageFor(card, message));
