@@ -6,9 +6,9 @@ import { sum } from "../../shared/sum.js";
 import type { Slicing } from "./slicing.js";
 
 /** Beside the link, an exchange takes the start of a run in each member, whose caches the weights have emptied. */
-const EXCHANGE_MS = 0.5;
+const EXCHANGE_MS = 0.25;
 /** Each exchange waits for whichever member happened to be slowest. */
-const STRAGGLING = 1.1;
+const STRAGGLING = 1.05;
 /** Sending to one more member, and hearing from it. */
 const FURTHER_MEMBER_MS = 0.05;
 

@@ -27,7 +27,7 @@ const MAX_LAYERS_BYTES = 512 * MIB;
 /** A chunk grows, and layers are added, only while one run is expected to take less than this. */
 const RUN_BUDGET_MS = 400;
 /** A step is repeated until it has run this often or for this long. */
-const MAX_RUNS = 12;
+const MAX_RUNS = 32;
 const ENOUGH_MS = 200;
 /** The most of a run that is taken for its fixed cost, since that is the difference of two noisy times. */
 const MAX_FIXED_SHARE = 0.75;
@@ -103,6 +103,8 @@ export interface TimedDevice {
 export class LayerTimer {
   /** By all that decides a layer's time, so a model that comes back, or another of its shape, is not timed again. */
   private readonly known = new Map<string, LayerTimes>();
+  /** How many layers a shape was first timed on. Times with other threads are compared with that one, so use as many. */
+  private readonly layerCounts = new Map<string, number>();
   private readonly turn = pLimit(1);
   private readonly closing = new AbortController();
 
@@ -122,11 +124,11 @@ export class LayerTimer {
       served.quant,
       served.model.manifest.quantisation,
       served.kvType,
-      threads,
     ]);
+    const key = `${threads} ${shape}`;
     return this.turn(async () => {
-      const times = this.known.get(shape) ?? (await this.timeStandIns(served, spareBytes, threads));
-      this.known.set(shape, times);
+      const times = this.known.get(key) ?? (await this.timeStandIns(served, shape, spareBytes, threads));
+      this.known.set(key, times);
       return times;
     });
   }
@@ -139,6 +141,7 @@ export class LayerTimer {
 
   private async timeStandIns(
     { model, quant, kvType }: IntroducedModel,
+    shape: string,
     spareBytes: number,
     threads: number,
   ): Promise<LayerTimes> {
@@ -171,7 +174,8 @@ export class LayerTimer {
       const most = Math.min(MAX_LAYERS, model.spec.layers, layersWithin(settingsFor(1), spareBytes));
       const one = await trial(1, chunkSizes);
       // One layer alone stays in a CPU's caches, and hides behind a GPU's fixed cost.
-      const count = Math.min(most, Math.floor(RUN_BUDGET_MS / one.chunkMs));
+      const count = Math.min(most, this.layerCounts.get(shape) ?? Math.floor(RUN_BUDGET_MS / one.chunkMs));
+      this.layerCounts.set(shape, count);
       const many = count > 1 ? await trial(count, [one.chunkTokens]) : one;
       return {
         decodeMs: layerShareMs(one.decodeMs, many.decodeMs, many.layers, model.spec.layers),

@@ -64,7 +64,7 @@ it.each([
       ["b", 6, WIFI],
     ],
     10,
-    /no group is predicted to pay: a layer takes 10 ms on the fastest node, and 23 ms/,
+    /no group is predicted to pay: a layer takes 10 ms on the fastest node, and 22 ms/,
   ],
   ["for a small model", [["a"], ["b"]], 0.4, /no group is predicted to pay/],
   ["with a much slower node", [["a", 6, { flops: 5 }], ["b"]], 10, /no group is predicted to pay/],
