@@ -7,6 +7,9 @@ import type { Manifest } from "../../shared/model/manifest.js";
 import type { Address } from "../../shared/wire/address.js";
 import type { Security } from "../../shared/wire/channel.js";
 
+/** A node asks for dozens of ranges at once, and several nodes and models may share one network link. */
+const MAX_HUB_CONNECTIONS = 8;
+
 /** Reads from the hub until that fails, and from then on through the gateway. */
 class FallbackSource implements ByteSource {
   private usesHub = true;
@@ -56,7 +59,12 @@ export function ringSource(
   const gateway = new GatewaySource(fingerprint, route.gateway, route.security);
   if (!hub) return gateway;
   // The gateway may have the files or a token. If it has neither, it waits out a rate limit for the node.
-  const store = new HubStore(hub.repo, hub.commit, { ...settings, hub: route.hub, waitOutRateLimit: false });
+  const store = new HubStore(hub.repo, hub.commit, {
+    ...settings,
+    hub: route.hub,
+    waitOutRateLimit: false,
+    maxConnections: MAX_HUB_CONNECTIONS,
+  });
   return new FallbackSource(store, gateway, (reason) =>
     settings.log?.(`fetching weights through the gateway instead: ${reason}`),
   );

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { finished } from "node:stream/promises";
-import pLimit from "p-limit";
+import pLimit, { type LimitFunction } from "p-limit";
 import type { Dispatcher } from "undici";
 import { z } from "zod";
 import { invalid, parseJsonAs, RingletError } from "../errors.js";
@@ -9,8 +9,6 @@ import type { HubSettings } from "./hub-settings.js";
 import { RateLimitWaits, rateLimitError } from "./rate-limit.js";
 
 const MAX_REDIRECTS = 8;
-/** A node asks for dozens of ranges at once, and several nodes and models may share one network link. */
-const MAX_CONNECTIONS = 8;
 const SILENCE_TIMEOUT_MS = 60_000;
 
 export interface HubResponse {
@@ -39,7 +37,7 @@ const listingSchema = z.object({ siblings: z.array(z.object({ rfilename: z.strin
 export class HubClient {
   /** Whether any request has reached the end of its redirects. */
   hasAnswered = false;
-  private readonly connections = pLimit(MAX_CONNECTIONS);
+  private readonly connections: LimitFunction;
   private agent: Dispatcher | undefined;
   private savedToken: Promise<string | undefined> | undefined;
   private readonly closing = new AbortController();
@@ -51,7 +49,9 @@ export class HubClient {
     private readonly settings: HubSettings,
     private readonly repo: string,
     log?: (message: string) => void,
+    private readonly maxConnections?: number,
   ) {
+    this.connections = pLimit(maxConnections ?? Infinity);
     this.waits = new RateLimitWaits(this.closing.signal, log);
   }
 
@@ -163,7 +163,7 @@ export class HubClient {
     this.agent ??= new EnvHttpProxyAgent({
       ...this.settings.proxy,
       proxyTunnel: false,
-      connections: MAX_CONNECTIONS,
+      connections: this.maxConnections,
       headersTimeout: SILENCE_TIMEOUT_MS,
       bodyTimeout: SILENCE_TIMEOUT_MS,
     });

@@ -19,6 +19,8 @@ export interface HubStoreSettings {
   readonly prefetching?: boolean;
   /** False makes a rate limit on weights an error, for a caller that has another source. */
   readonly waitOutRateLimit?: boolean;
+  /** The gateway sets none: it relays reads at each node's pace, so one frozen node could hold them all. */
+  readonly maxConnections?: number;
 }
 
 /** One revision of a hub repository. Files already in the Hugging Face cache are read from there. */
@@ -35,7 +37,7 @@ export class HubStore implements ModelStore {
     private revision: string,
     private readonly settings: HubStoreSettings,
   ) {
-    this.client = new HubClient(settings.hub, repo, settings.log);
+    this.client = new HubClient(settings.hub, repo, settings.log, settings.maxConnections);
     this.repoCache = join(settings.hub.cacheDir, `models--${repo.replace("/", "--")}`);
   }
 

@@ -14,8 +14,8 @@ const weights = readFileSync(join(tiny("qwen3"), FILE));
 const starts = Array.from({ length: 40 }, (_, index) => 1000 * index);
 const settingsFor = (hub) => hubSettings({ ...hub.env, HF_HOME: scratch() });
 
-function storeOn(hub, cacheDir = scratch()) {
-  const store = new HubStore(REPO, COMMIT, { cacheDir, hub: settingsFor(hub) });
+function storeOn(hub, cacheDir = scratch(), limit = { maxConnections: 8 }) {
+  const store = new HubStore(REPO, COMMIT, { cacheDir, hub: settingsFor(hub), ...limit });
   onTestFinished(() => store.close());
   return store;
 }
@@ -63,6 +63,15 @@ it("cancels the reads that wait for a connection", async () => {
   await store.close();
   const messages = (await results).map(({ reason }) => reason.message);
   expect(new Set(messages)).toEqual(new Set(["the download was cancelled"]));
+});
+
+it("lets no stalled reads hold up another where there is no limit, as on the gateway", async () => {
+  const hub = await startHub(tiny("qwen3"), { intercept: ({ start }) => start > 0 });
+  const store = storeOn(hub, scratch(), {});
+  await collect(store.read(FILE, 0, 10));
+  for (const start of starts) collect(store.read(FILE, start + 1, start + 10)).catch(() => {});
+  await expect.poll(() => hub.requests.filter(({ start }) => start > 0).length).toBe(starts.length);
+  expect(weights.subarray(0, 20).equals(await collect(store.read(FILE, 0, 20)))).toBe(true);
 });
 
 it("tries a connection that times out twice, or six times once the hub has answered", async () => {
