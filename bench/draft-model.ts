@@ -74,8 +74,6 @@ export async function measureDraftModel(model: string, options: DraftOptions): P
   const scenarios = [
     ...Object.entries(QUESTIONS).map(([name, questions]) => scenarioOf(name, questions)),
     scenarioOf("Prose at temperature 0.8", QUESTIONS.Prose, { temperature: 0.8, top_p: 0.95, seed: 1 }),
-    // No model can guess this, so it shows what drafting costs where it does not pay.
-    scenarioOf("Noise", QUESTIONS.Prose, { temperature: 2, top_k: 0, top_p: 1, min_p: 0, seed: 1 }),
   ];
   const warmUp = (target: Contender): Promise<unknown> => ask(target, "Describe a garden in spring.", {}, 48);
   const results = await compare(pairs.flat(), scenarios, rounds, warmUp);
