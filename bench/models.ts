@@ -2,6 +2,7 @@ import { existsSync, mkdirSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { hubSettings } from "../shared/checkpoint/hub-settings.js";
 import { type OpenModel, openModel } from "../shared/checkpoint/open-model.js";
+import { PARTIAL_SUFFIX } from "../shared/write-atomically.js";
 import { CACHE } from "./processes.js";
 import {
   GPT_OSS_20B,
@@ -37,8 +38,8 @@ export async function madeOnce(name: string, write: (path: string) => Promise<un
   const path = join(CACHE, "bench", name);
   if (!existsSync(path)) {
     mkdirSync(join(CACHE, "bench"), { recursive: true });
-    await write(`${path}.partial`);
-    renameSync(`${path}.partial`, path);
+    await write(path + PARTIAL_SUFFIX);
+    renameSync(path + PARTIAL_SUFFIX, path);
   }
   return path;
 }

@@ -7,7 +7,7 @@ import type { ExchangeFrame, GroupChunk } from "../../shared/generated/node_serv
 import { sum } from "../../shared/sum.js";
 import type { ExchangeCall } from "../../shared/wire/exchange-call.js";
 import type { Chunk, Exchange, RunnerSettings } from "../backends/backend.js";
-import { joinFloats, stackHidden } from "../backends/tensors.js";
+import { joinFloats, splitFloats, stackHidden } from "../backends/tensors.js";
 
 /** Up to this many values, one crossing of the links is quicker than two that carry less. */
 const MOST_SENT_WHOLE = 2 ** 15;
@@ -63,16 +63,14 @@ function chunksOf(given: readonly GroupChunk[], hidden: Float32Array, settings: 
   ) {
     throw invalid("the group's first member started a run that is out of bounds");
   }
-  let end = 0;
-  return given.map(({ windowPages, coordinates, ...chunk }) => {
-    end += chunk.tokens * width;
-    return {
-      ...chunk,
-      windowPages: windowPages.length > 0 ? windowPages : undefined,
-      coordinates: coordinates.length > 0 ? coordinates : undefined,
-      hidden: hidden.subarray(end - chunk.tokens * width, end),
-    };
-  });
+  const lengths = given.map((chunk) => chunk.tokens * width);
+  const states = splitFloats(hidden, lengths);
+  return given.map(({ windowPages, coordinates, ...chunk }, index) => ({
+    ...chunk,
+    windowPages: windowPages.length > 0 ? windowPages : undefined,
+    coordinates: coordinates.length > 0 ? coordinates : undefined,
+    hidden: states[index],
+  }));
 }
 
 export class GroupLinks {

@@ -9,7 +9,7 @@ import { adapterFeeds } from "../adapter-feeds.js";
 import { type AttentionSettings, fedRopeOf } from "../attention-settings.js";
 import type { Chunk, ChunkOutput, RunnerSettings } from "../backend.js";
 import { chunkRotationFeeds } from "../rotation.js";
-import { logitRowsOf, stackHidden } from "../tensors.js";
+import { logitRowsOf, splitFloats, stackHidden, startsOf } from "../tensors.js";
 import { KvGroup } from "./kv-group.js";
 import { TiledAttention } from "./tiled-attention.js";
 
@@ -67,17 +67,12 @@ export class CpuRuns {
     const { spec } = this.settings.cache.model;
     const width = outputWidthOf(spec);
     const last = this.settings.layers.end === spec.layers;
-    const outputs: (ChunkOutput | undefined)[] = [];
-    let firstToken = 0;
-    let at = 0;
-    for (const chunk of chunks) {
-      const own = output.subarray(at, at + (last ? chunk.logitRows * width : chunk.hidden.length));
+    const lengths = chunks.map(({ logitRows, hidden }) => (last ? logitRows * width : hidden.length));
+    const firstTokens = startsOf(chunks.map(({ tokens }) => tokens));
+    return splitFloats(output, lengths).map((own, index) => {
       const finite = last ? rowsAreFinite(own, width) : allFinite(own);
-      const stored = finite && this.groups.every((group) => group.store(results, chunk, firstToken));
-      outputs.push(stored ? { values: own } : undefined);
-      firstToken += chunk.tokens;
-      at += own.length;
-    }
-    return outputs;
+      const stored = finite && this.groups.every((group) => group.store(results, chunks[index], firstTokens[index]));
+      return stored ? { values: own } : undefined;
+    });
   }
 }
