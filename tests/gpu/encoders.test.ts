@@ -29,7 +29,8 @@ const CLOSE = 0.02;
 it.each(FULL ? ENCODERS : ["bert_embed", "distilbert_classify", "roberta_mask"])("runs %s", async (name) => {
   const folder = fixture("encoders", name);
   const shards = await loadShards(folder, { device, cuts: name === "bert_embed" ? [1] : [] });
-  await checkTexts(shards, referenceIn(folder).cases, CLOSE);
+  // The reranker gives one logit of about ±1, and for one case it is nearer zero than float16 can resolve.
+  await checkTexts(shards, referenceIn(folder).cases, CLOSE, name === "bert_rerank" ? 1 : 0);
   await shards.close();
 });
 

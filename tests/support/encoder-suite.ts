@@ -58,14 +58,12 @@ export function encodePicture(shards, folder, file) {
   );
 }
 
-export async function checkTexts(shards, cases, tolerance) {
+/** An error is a share of the case's largest value, or of `leastScale` if that is more. */
+export async function checkTexts(shards, cases, tolerance, leastScale = 0) {
   const outputs = await encodeTexts(shards, cases);
-  // A reranker gives one logit, which may be near zero, so its error counts against the largest of all its cases.
-  const lone = cases.flatMap(({ values }) => (values.length === 1 ? values : []));
   for (const [index, { values, text }] of cases.entries()) {
     const own = outputs[index].subarray(0, values.length);
-    const error = values.length === 1 ? errorOf([...own, ...lone], [...values, ...lone]) : errorOf(own, values);
-    expect(error, text).toBeLessThan(tolerance);
+    expect(errorOf([...own, leastScale], [...values, leastScale]), text).toBeLessThan(tolerance);
     expect(outputs[index].length).toBe(values.length + (shards.spec.output.scalars?.length ?? 0));
   }
   return outputs;
