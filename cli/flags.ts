@@ -2,7 +2,7 @@
 
 import { type CommandUnknownOpts, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { MAX_REPLICAS } from "../gateway/cluster/allocate.js";
-import { modelName } from "../gateway/models/settings.js";
+import { MAX_TOKENS, modelName } from "../gateway/models/settings.js";
 import { type Device, parseDevice, parseDevices } from "../shared/devices.js";
 import { invalid, messageOf } from "../shared/errors.js";
 import type { LayerRange } from "../shared/model/layers.js";
@@ -22,8 +22,6 @@ export function integer(min: number, max: number): (text: string) => number {
 }
 
 export const port = integer(0, 65535);
-
-const MAX_TOKENS = 2 ** 24;
 
 export function tokenCount(min: number): (text: string) => number {
   return integer(min, MAX_TOKENS);

@@ -10,7 +10,7 @@ export const MAX_MODELS = 64;
 const MAX_ALIASES = 64;
 const MAX_NAME_CHARACTERS = 256;
 const MAX_REFERENCE_CHARACTERS = 4096;
-const MAX_TOKENS = 2 ** 24;
+export const MAX_TOKENS = 2 ** 24;
 
 function line(maxCharacters: number): z.ZodString {
   return z
