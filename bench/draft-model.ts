@@ -3,7 +3,7 @@ import type { Quant } from "../shared/model/layout.js";
 import { compare, type Scenario } from "./compare.js";
 import { timed } from "./load.js";
 import { ggufFor, serveLlama } from "./peer.js";
-import { type Contender, serve } from "./processes.js";
+import { type Contender, serve, topologyAt } from "./processes.js";
 import { formatRatio, printTable } from "./stats.js";
 
 const REPLY_TOKENS = 96;
@@ -81,4 +81,8 @@ export async function measureDraftModel(model: string, options: DraftOptions): P
     ["Drafted ÷ not", ...pairs.map(([, { name }]) => name)],
     [...results].map(([name, all]) => [name, ...pairs.map((_, at) => formatRatio(all[2 * at], all[2 * at + 1]))]),
   );
+  for (const [{ name, url }] of pairs.filter((_, at) => on[at] !== "llama")) {
+    const { totals } = await topologyAt(url);
+    console.log(`${name}: ${totals.accepted_draft_tokens} of ${totals.drafted_tokens} guesses were accepted.`);
+  }
 }

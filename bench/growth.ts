@@ -5,7 +5,7 @@ import pLimit from "p-limit";
 import { convertedBytes, footprintOf, rangeKvBytes, workOf } from "../shared/model/footprint.js";
 import type { Quant } from "../shared/model/layout.js";
 import { headShapeOf } from "../shared/model/spec.js";
-import { contextFor } from "./compare.js";
+import { speedFlags } from "./compare.js";
 import { concurrently, randomPrompt, timed } from "./load.js";
 import { open } from "./models.js";
 import { serve, topologyAt } from "./processes.js";
@@ -25,7 +25,9 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
   /** Multiply-adds in the layers for a sequence of this length. */
   const work = (tokens: number): number => spec.layers * tokens * (workOf(spec, 0) + heads * headDim * tokens);
 
-  const context = ["--context", contextFor(LONG_PROMPT)];
+  const flags = [...speedFlags({ quant, depth: LONG_PROMPT }), "--threads", 2];
+  // A node that converts the weights has a higher peak than one that serves them.
+  await (await serve("Converting", reference, ...flags)).server.stop();
   const rows: (string | number)[][] = [];
   for (const [clients, promptTokens] of [
     [1, LONG_PROMPT / 10],
@@ -33,7 +35,7 @@ export async function measureGrowth(reference: string, quant: Quant): Promise<vo
     [10, 32],
     [100, 32],
   ]) {
-    const target = await serve("Ringlet", reference, "--quant", quant, "--threads", 2, "--no-drafts", ...context);
+    const target = await serve("Ringlet", reference, ...flags);
     await concurrently(target, 2, 16, 8);
     const { rate } = await concurrently(target, clients, promptTokens, 32);
     const tokens = promptTokens + 32;

@@ -66,7 +66,7 @@ export function servePeer(
   return contender("llama.cpp", new Server(join(PEER, "server.js"), [gguf, threads, streams, context]));
 }
 
-/** llama.cpp's own server, at the path `program`. */
+/** llama.cpp's own server, at the path `program`. A packaged build may lack this processor's kernels. */
 export async function serveLlama(
   program: string,
   name: string,
