@@ -70,7 +70,7 @@ export function formGroups<Node extends Recruit>(
 ): Share<Node>[][] {
   // A member with no room for its part of every layer would limit the others too.
   const roomy = nodes.filter(({ capacity }) => capacity >= 1);
-  let free = roomy.length >= (size ?? 2) ? roomy : nodes;
+  let free = roomy.length >= Math.min(size ?? 2, slicing.parts) ? roomy : nodes;
   const most = Math.min(size ?? Infinity, slicing.parts, free.length);
   const groups: Share<Node>[][] = [];
   while (free.length >= Math.max(2, size ? most : 0)) {

@@ -87,6 +87,11 @@ it("gives a faster member more of each layer", async () => {
   expect(shapeOf(sim)).toBe("a0-6×1 b0-6×3");
 });
 
+it("keeps a node with little room out of a group when the others are enough for every KV head", async () => {
+  const sim = await placed({ tensorParallel: 5 }, [["a", 1, { flops: 2 }], ["b"], ["c"], ["d"], ["e"]]);
+  expect(shapeOf(sim)).toBe("b0-5×1 c0-5×1 d0-5×1 e0-5×1 a5-6");
+});
+
 it("forms none for throughput, and measures nothing", async () => {
   const sim = await placed({}, [["a"], ["b"]]);
   expect([shapeOf(sim), sim.nodes[0].measured]).toEqual(["a0-3 b3-6", []]);
