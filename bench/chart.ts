@@ -15,10 +15,12 @@ export function drawChart(): void {
   const marks: string[] = [];
   let y = 30;
   let heading = "";
+  let hasTargets = false;
   for (const line of readFileSync(join(ROOT, "docs/performance.md"), "utf8").split("\n")) {
     if (line.startsWith("### ")) heading = line.slice(4);
+    hasTargets = line.startsWith("|") && (hasTargets || line.includes("| Target"));
     const [, name, ...figures] = ROW_PATTERN.exec(line.replace(/ +/g, " ")) ?? [];
-    if (!name) continue;
+    if (!name || !hasTargets) continue;
     if (heading) {
       y += 1.5 * ROW;
       marks.push(`<text x="10" y="${y}" font-weight="bold">${heading}</text>`);
