@@ -5,7 +5,7 @@ import { compare, speedFlags } from "./compare.js";
 import { type GroupOptions, predictionAt, prose } from "./groups.js";
 import { CACHE, CLI, contender, Server, serve } from "./processes.js";
 
-/** A token bucket delays a frame by its size over the rate, with no process on the way. 0 is no limit. */
+/** A token bucket delays what follows a frame's first packet, with no process on the way. 0 is no limit. */
 const MEGABITS = [0, 1000, 250, 100];
 const [NEAR, FAR] = ["10.77.0.1", "10.77.0.2"];
 const RING_PORT = 7070;
