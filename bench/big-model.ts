@@ -14,7 +14,7 @@ import { CLI, Server, topologyAt, totalUsage } from "./processes.js";
 import { LLAMA2_7B, writeSyntheticModel } from "./synthetic-model.js";
 
 /** Uneven, so that one shard passes 4 GiB, where 32-bit sizes and offsets would break. */
-const MEMORY_LIMITS = { a: "2.25G", b: "6.5G", c: "2G" };
+const MEMORY_LIMITS = { a: "1.5G", b: "6.5G", c: "1.5G" };
 const CONTEXT_TOKENS = 512;
 const START_TIMEOUT_MS = 30 * 60_000;
 
@@ -104,7 +104,6 @@ async function measure(): Promise<void> {
     if (topology.missing_bytes && topology.nodes.length === limits.length) throw new Error(topology.reason);
     return topology.state === "ready" ? topology : undefined;
   });
-  const loadingPeaks = members.map(({ server }) => totalUsage(server.usage()).peakBytes);
   console.log(`A checkpoint of ${megabytes(modelBytes)} MB was ready to serve in ${secondsSince(startedMs)}`);
 
   const askedMs = Date.now();
@@ -115,18 +114,18 @@ async function measure(): Promise<void> {
   const counts = `${usage.prompt_tokens} tokens in and ${usage.completion_tokens} out`;
   console.log(`${counts} in ${secondsSince(askedMs)}: ${JSON.stringify(choices[0].text)}\nSizes are in MB.`);
 
-  const rows = members.map((member, index) => {
+  const rows = members.map((member) => {
     const layers = nodes.find(({ id }) => id === member.name)?.layers;
-    const { peakBytes, rssBytes } = totalUsage(member.server.usage());
+    // A node converts in its own process and then serves from a worker, so those two peaks do not add up.
+    const [own, ...workers] = member.server.usage();
     const row = {
       ...(layers && {
         "--memory": new Map(limits).get(member.name),
         layers: formatLayers(layers),
         shard: megabytes(cachedBytes(member)),
       }),
-      "peak loading": megabytes(loadingPeaks[index]),
-      "peak overall": megabytes(peakBytes),
-      "final RSS": megabytes(rssBytes),
+      "peak converting": megabytes(own.peakBytes),
+      "peak loading and serving": megabytes(own.rssBytes + totalUsage(workers).peakBytes),
       fetched: megabytes(member.hub.sentBytes),
     };
     return [member.name, row];
