@@ -17,10 +17,17 @@ import {
 import { EVERY_EXPERT, exactExpertsTest, paritySuite, tailPoolTest } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
-// Random weights have no structure for rounding errors to cancel in, so the quantised bounds are wide.
+// Random weights have no structure for rounding errors to cancel in, so the quantised bounds are wide. They also need
+// room for each processor's float kernels, whose last bits decide which way an activation is rounded.
 const TOLERANCES = { none: 1e-4, int8: 0.2, int4: 1.6 };
 // Phi-3's rope sharpens its attention, and rounding can send a token to another expert.
-const WIDER = { phi3: { int8: 0.3, int4: 2.2 }, mistral: { int4: 1.8 }, qwen3_moe: { int8: 0.4, int4: 2.5 } };
+const WIDER = {
+  gemma3: { int8: 0.25 },
+  phi3: { int8: 0.3, int4: 2.2 },
+  mistral: { int4: 1.8 },
+  qwen3_moe: { int8: 0.4, int4: 2.5 },
+  qwen3_5_moe: { int8: 0.5 },
+};
 
 for (const family of [...FAMILIES, ...VARIANTS]) {
   for (const [quant, tolerance] of Object.entries({ ...TOLERANCES, ...WIDER[family] }))
@@ -29,7 +36,7 @@ for (const family of [...FAMILIES, ...VARIANTS]) {
 
 for (const family of NEWER_FAMILIES) {
   paritySuite(family, { quant: "none" }, TOLERANCES.none, FULL ? undefined : [[1, 3]]);
-  paritySuite(family, { quant: "int8" }, 0.4, FULL ? undefined : [[]]);
+  paritySuite(family, { quant: "int8" }, WIDER[family]?.int8 ?? 0.4, FULL ? undefined : [[]]);
   if (FULL) paritySuite(family, { quant: "int4" }, 3.2);
 }
 
