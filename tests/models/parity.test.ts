@@ -17,16 +17,15 @@ import {
 import { EVERY_EXPERT, exactExpertsTest, paritySuite, tailPoolTest } from "../support/parity-suite.js";
 import { loadShards } from "../support/shards.js";
 
-// Random weights have no structure for rounding errors to cancel in, so the quantised bounds are wide. They also need
-// room for each processor's float kernels, whose last bits decide which way an activation is rounded.
+// Random weights have no structure for rounding errors to cancel in, so the quantised bounds are wide.
 const TOLERANCES = { none: 1e-4, int8: 0.2, int4: 1.6 };
 // Phi-3's rope sharpens its attention, and rounding can send a token to another expert.
 const WIDER = {
-  gemma3: { int8: 0.25 },
   phi3: { int8: 0.3, int4: 2.2 },
   mistral: { int4: 1.8 },
   qwen3_moe: { int8: 0.4, int4: 2.5 },
-  qwen3_5_moe: { int8: 0.5 },
+  // It reaches 0.403 with AVX2, and stays under 0.4 with AVX-512.
+  qwen3_5_moe: { int8: 0.42 },
 };
 
 for (const family of [...FAMILIES, ...VARIANTS]) {
@@ -35,9 +34,10 @@ for (const family of [...FAMILIES, ...VARIANTS]) {
 }
 
 for (const family of NEWER_FAMILIES) {
-  paritySuite(family, { quant: "none" }, TOLERANCES.none, FULL ? undefined : [[1, 3]]);
-  paritySuite(family, { quant: "int8" }, WIDER[family]?.int8 ?? 0.4, FULL ? undefined : [[]]);
-  if (FULL) paritySuite(family, { quant: "int4" }, 3.2);
+  const { none, int8, int4 } = { ...TOLERANCES, int8: 0.4, int4: 3.2, ...WIDER[family] };
+  paritySuite(family, { quant: "none" }, none, FULL ? undefined : [[1, 3]]);
+  paritySuite(family, { quant: "int8" }, int8, FULL ? undefined : [[]]);
+  if (FULL) paritySuite(family, { quant: "int4" }, int4);
 }
 
 for (const family of Object.keys(EVERY_EXPERT)) exactExpertsTest({ quant: "int4" }, 0.3, `of ${family} `, family);
