@@ -6,7 +6,7 @@ import { type GroupOptions, predictionAt, prose } from "./groups.js";
 import { CACHE, CLI, contender, Server, serve } from "./processes.js";
 
 /** A token bucket delays what follows a frame's first packet, with no process on the way. 0 is no limit. */
-const MEGABITS = [0, 1000, 250, 100];
+const MEGABITS = [0, 1000, 250, 100, 50];
 const [NEAR, FAR] = ["10.77.0.1", "10.77.0.2"];
 const RING_PORT = 7070;
 const INSIDE = "RINGLET_BENCH_NAMESPACE";

@@ -26,9 +26,10 @@ const MAX_LAYERS = 16;
 const MAX_LAYERS_BYTES = 512 * MIB;
 /** A chunk grows, and layers are added, only while one run is expected to take less than this. */
 const RUN_BUDGET_MS = 400;
-/** A step is repeated until it has run this often or for this long. */
+/** A step is repeated until it has run this often, or for `ENOUGH_MS`. */
 const MAX_RUNS = 32;
-const ENOUGH_MS = 200;
+/** Decoding gets longer, to outlast a busy spell: a group's predicted gain is a ratio of such times. */
+const ENOUGH_MS = { chunk: 200, decode: 1000 };
 /** The most of a run that is taken for its fixed cost, since that is the difference of two noisy times. */
 const MAX_FIXED_SHARE = 0.75;
 
@@ -56,8 +57,9 @@ async function bestMs(loaded: LoadedLayers, position: number, count: number): Pr
   const { cache, pageTokens } = loaded.settings;
   const place = cache.model.spec.encoder ? { pass: {} } : { position, pages: firstPages(position + count, pageTokens) };
   const sequence = StepSequence.create({ ...place, tokens: Array(count).fill(0) });
+  const enoughMs = count === 1 ? ENOUGH_MS.decode : ENOUGH_MS.chunk;
   const timesMs: number[] = [];
-  while (timesMs.length < MAX_RUNS && sum(timesMs.slice(1)) < ENOUGH_MS) {
+  while (timesMs.length < MAX_RUNS && sum(timesMs.slice(1)) < enoughMs) {
     timesMs.push((await loaded.runStep([sequence], noise(count * streamWidthOf(cache.model.spec)))).ms);
   }
   return Math.min(...timesMs);

@@ -10,7 +10,8 @@ const TIMEOUT_MS = 5000;
 /** The large frame is about a member's share of one row of logits. */
 const LARGE_BYTES = 256 * 1024;
 const MAX_ROUND_TRIPS = { small: 300, large: 20 };
-const ENOUGH_MS = 150;
+/** Long enough for a slow or busy machine to get past its first, slowest frames. */
+const ENOUGH_MS = 1000;
 const LEAST_ROUND_TRIPS = 5;
 
 /** Times frames of `bytes`, and of many more, to a peer and back. */

@@ -104,6 +104,12 @@ describe("on the shape of Llama 3.1 8B", () => {
     expect([loads, runs]).toEqual([[1], [32, 32, 1, 1]]);
   });
 
+  it("times decoding past a busy spell of over half a second", async () => {
+    const busyMs = Array(10).fill(60);
+    const { timer } = timerOn(CPU, (_, tokens) => (tokens === 1 ? (busyMs.pop() ?? 15) : 3200));
+    expect((await timer.measure(await served(), 8 * GIB)).decodeMs).toBe(15);
+  });
+
   it("stays within the spare memory, and tries again after it had too little", async () => {
     const { timer, loads } = timerOn(CPU, quick);
     const refusal = await timer.measure(await served(), 100 * MIB).catch(({ message }) => message);
